@@ -1,0 +1,143 @@
+"""Chooses where a call runs."""
+
+import os
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend import gpu, settings
+from gpustat._backend.arrays import gpu_of, to_host
+from gpustat._errors import DeviceError, InputError, warn
+
+GPU_SHARE = 0.8  # Of free memory; the rest is for fragmentation and the kernels' own stacks.
+
+
+@dataclass(frozen=True)
+class Device:
+    """The CPU or one GPU, for the length of one call. GPUs are known by their index."""
+
+    index: int | None = None
+    home: int | None = None  # The GPU that holds the caller's arrays, and so gets the results.
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.index is not None
+
+    @property
+    def name(self) -> str:
+        return f"cuda:{self.index}" if self.is_gpu else "cpu"
+
+    @property
+    def xp(self) -> Any:
+        """NumPy or CuPy."""
+        return gpu.cupy() if self.is_gpu else np
+
+    def put(self, array: Any, dtype: Any = None) -> Any:
+        """`array` in this device's memory and in C order, copied only if need be."""
+        if not self.is_gpu or gpu_of(array) != self.index:
+            array = to_host(array)
+        return self.xp.asarray(array, dtype=dtype, order="C")
+
+    def deliver(self, array: Any) -> Any:
+        """A result as the kind of array that the caller passed."""
+        if self.home is None:
+            return to_host(array)[()]
+        with gpu.cupy().cuda.Device(self.home):
+            return Device(self.home).put(array)
+
+    def budget(self) -> int:
+        """The bytes that one call may allocate here."""
+        if not self.is_gpu:
+            return settings.current().memory or _host_bytes()
+        free = self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes()
+        return min(settings.current().memory or free, int(GPU_SHARE * free))
+
+    def require(self, size: float, what: str, mend: str) -> None:
+        """Refuse a job before it allocates more than the budget."""
+        if size > (budget := self.budget()):
+            raise InputError(
+                f"{what} would take {size / 1e6:,.1f} MB, but the memory budget on {self.name} is "
+                f"{budget / 1e6:,.1f} MB; {mend}, or allow more with gpustat.config(memory=...)"
+            )
+
+    def empty_result(self, shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
+        """An array for chunks to `fill`. It is on the GPU only if the results stay there."""
+        return (self.xp if self.home == self.index else np).empty(shape, dtype)
+
+
+CPU = Device()
+
+
+@contextmanager
+def use(requested: str | None, *inputs: Any) -> Iterator[Device]:
+    """Enter the device for a public call. "auto" prefers the GPU that holds one of `inputs`."""
+    name = settings.default_device() if requested is None else settings.parse_device(requested)
+    home = next((index for index in map(gpu_of, inputs) if index is not None), None)
+    device = Device(_choose(name, home or 0), home)
+    if not device.is_gpu:
+        yield device
+        return
+    try:
+        with device.xp.cuda.Device(device.index):
+            yield device
+    except device.xp.cuda.memory.OutOfMemoryError as error:
+        mend = "lower gpustat.config(memory=...) or pass device='cpu'"
+        raise DeviceError(f"{device.name} ran out of memory ({error}); {mend}") from error
+
+
+def _choose(name: str, preferred: int) -> int | None:
+    if name == "cpu":
+        return None
+    index = int(name.partition(":")[2] or preferred)
+    if not (problem := gpu.probe(index).problem):
+        return index
+    if name != "auto":
+        raise DeviceError(f"device {name!r} is not usable: {problem}")
+    if problem != gpu.NOT_INSTALLED:
+        _warn_once(f"running on the CPU: CuPy is installed, but cannot use a GPU ({problem})")
+    return None
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warn(message, RuntimeWarning)
+
+
+def _host_bytes() -> int:
+    if not hasattr(os, "sysconf"):
+        return 2**63 - 1
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A device's `name` for `device=`, and its model or the reason that it cannot be used."""
+
+    name: str
+    usable: bool
+    description: str
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {'' if self.usable else 'not usable: '}{self.description}"
+
+
+def devices() -> list[DeviceInfo]:
+    """The CPU and every GPU, each with whether it is usable, and if not, why."""
+    found = [DeviceInfo("cpu", True, f"{_cpu_model()}, {settings.thread_count()} thread(s)")]
+    for index in range(max(gpu.count(), 1)):
+        probe = gpu.probe(index)
+        found.append(DeviceInfo(f"cuda:{index}", not probe.problem, probe.problem or probe.name))
+    return found
+
+
+def _cpu_model() -> str:
+    info = Path("/proc/cpuinfo")
+    match = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    return match[1] if match else platform.processor() or platform.machine()

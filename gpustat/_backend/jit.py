@@ -1,0 +1,89 @@
+"""The one policy for compiling CPU kernels, with a disk cache that cannot go stale.
+
+Numba's cache notices changes to a kernel's own file only, and processes that add different
+signatures to one entry at once can swap them. So every specialisation gets an entry of its own,
+named by all that it depends on.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+
+from gpustat._backend.simd import target
+
+_PACKAGE = Path(__file__).parents[1]
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A helper that kernels call and Python never does. It must be global, not a closure."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An entry point that releases the GIL. Values in its closure are compile-time constants."""
+    compiled: dict[Any, Any] = {}
+
+    def call(*args: Any) -> Any:
+        kinds = _kind(args)
+        if kinds not in compiled:
+            compiled.setdefault(kinds, _specialise(function, kinds))
+        return compiled[kinds](*args)
+
+    return call
+
+
+def _kind(value: Any) -> Any:
+    """As much of a value as decides its Numba type."""
+    if isinstance(value, np.ndarray):
+        flags = value.flags
+        return value.dtype.char, value.ndim, flags.c_contiguous, flags.writeable
+    if isinstance(value, tuple):
+        return type(value).__name__, *map(_kind, value)
+    return type(value).__name__
+
+
+def _specialise(function: Any, kinds: Any) -> Any:
+    constants = [cell.cell_contents for cell in function.__closure__ or ()]
+    machine = target.ISA, target.BYTES, numba.config.BOUNDSCHECK
+    sources = _source_digest(function.__module__.removeprefix("gpustat.").partition(".")[0])
+    variant = _digest(repr((constants, kinds, machine)).encode())
+    twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    twin.__qualname__ = f"{function.__name__}_{sources}_{variant}"
+    try:
+        dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(twin)
+    except RuntimeError:  # No cache folder is writable.
+        return numba.njit(nogil=True, **_OPTIONS)(twin)
+    _prune(Path(dispatcher.stats.cache_path), sources)
+    return dispatcher
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+@cache
+def _source_digest(family: str) -> str:
+    """Imports go down only, so a kernel can depend on nothing outside these packages."""
+    files = [
+        path for part in (family, "_core", "_backend") for path in (_PACKAGE / part).rglob("*.py")
+    ]
+    return _digest(b"".join(path.read_bytes() for path in sorted(files)))
+
+
+@cache
+def _prune(cache_folder: Path, sources: str) -> None:
+    """Delete the entries that older sources left."""
+    for path in cache_folder.glob("*.nb[ci]"):
+        match = re.search(r"_([0-9a-f]{16})_[0-9a-f]{16}-", path.name)
+        if match and match[1] != sources:
+            with suppress(OSError):  # Another process may be pruning too.
+                path.unlink()

@@ -1,0 +1,92 @@
+"""What `gpustat.config` and the environment ask for."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpustat._errors import InputError
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The choices of the enclosing `config` blocks; None where none was made."""
+
+    device: str | None = None
+    threads: int | None = None
+    memory: int | None = None
+    progress: bool | None = None
+
+
+_settings = ContextVar("gpustat_settings", default=Settings())  # noqa: B039 (it is frozen)
+current = _settings.get
+
+
+@contextmanager
+def config(
+    *,
+    device: str | None = None,
+    threads: int | None = None,
+    memory: int | str | None = None,
+    progress: bool | None = None,
+    cluster: None = None,
+) -> Iterator[None]:
+    """Change settings inside a `with` block, for the calling thread only.
+
+    Args:
+        device: "auto", "cpu", "cuda" or "cuda:N". The default is GPUSTAT_DEVICE, else "auto".
+        threads: CPU threads. The default is GPUSTAT_THREADS, else every core the process may use.
+        memory: The most that one call may allocate on its device, in bytes or as in "8GB".
+        progress: Show bars for long jobs. The default is to show them on a terminal.
+        cluster: Must be None: a job runs on one machine.
+    """
+    if cluster is not None:
+        raise InputError("cluster must be None: this version runs a job on one machine")
+    chosen: dict[str, Any] = {
+        "device": None if device is None else parse_device(device),
+        "threads": None if threads is None else _parse_threads(threads, "threads"),
+        "memory": None if memory is None else _parse_bytes(memory),
+        "progress": progress,
+    }
+    token = _settings.set(replace(current(), **{k: v for k, v in chosen.items() if v is not None}))
+    try:
+        yield
+    finally:
+        _settings.reset(token)
+
+
+def default_device() -> str:
+    variable = "GPUSTAT_DEVICE"
+    return current().device or parse_device(os.environ.get(variable) or "auto", variable)
+
+
+def thread_count() -> int:
+    if threads := current().threads:
+        return threads
+    if text := os.environ.get("GPUSTAT_THREADS"):
+        return _parse_threads(text, "GPUSTAT_THREADS")
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def parse_device(device: object, source: str = "device") -> str:
+    name = str(device).strip().lower()
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise InputError(f"{source} must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}")
+    return name
+
+
+def _parse_threads(threads: object, source: str) -> int:
+    if not re.fullmatch(r"[1-9]\d*", str(threads).strip()):
+        raise InputError(f"{source} must be a whole number of at least 1, not {threads!r}")
+    return int(str(threads))
+
+
+def _parse_bytes(memory: object) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?) *([kmgt]?)(i?)b?", str(memory).strip().lower())
+    if not match or float(match[1]) == 0:
+        raise InputError(f"memory must be a number of bytes or a size like '8GB', not {memory!r}")
+    number, prefix, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))

@@ -1,0 +1,53 @@
+"""Fixed-width SIMD values for Numba kernels, lowered to LLVM vector IR.
+
+Python's arithmetic, bit and comparison operators work lane by lane. Integers wrap in the lane
+type, and a scalar operand is converted to it. Sizes must be compile-time constants.
+"""
+
+from gpustat._backend.simd.lanes import (
+    add_sat,
+    any_lane,
+    convert,
+    fma,
+    iota,
+    select,
+    shift_up,
+    splat,
+    sub_sat,
+    vabs,
+    view,
+    vmax,
+    vmin,
+)
+from gpustat._backend.simd.memory import aligned, gather, is_set, load, lookup32, scatter, store
+from gpustat._backend.simd.stacks import dot, matvec, stack, transpose
+from gpustat._backend.simd.target import BYTES, ISA
+
+__all__ = [
+    "BYTES",
+    "ISA",
+    "add_sat",
+    "aligned",
+    "any_lane",
+    "convert",
+    "dot",
+    "fma",
+    "gather",
+    "iota",
+    "is_set",
+    "load",
+    "lookup32",
+    "matvec",
+    "scatter",
+    "select",
+    "shift_up",
+    "splat",
+    "stack",
+    "store",
+    "sub_sat",
+    "transpose",
+    "vabs",
+    "view",
+    "vmax",
+    "vmin",
+]

@@ -1,0 +1,1 @@
+"""What the families share: input checks, results and random streams."""

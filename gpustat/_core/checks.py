@@ -1,0 +1,61 @@
+"""Checks of users' arguments, with messages that name the argument and the mend."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats, as_array, to_host
+from gpustat._errors import InputError
+
+
+def real_array(value: Any, name: str) -> Array:
+    """`value` as float64, on the host or GPU where it is. Masked and NA entries become NaN."""
+    try:
+        if np.ma.isMaskedArray(value):
+            value = value.astype(np.float64).filled(np.nan)
+        array = as_array(value)
+        if array.dtype.kind == "O" and hasattr(value, "to_numpy"):  # pandas' nullable columns.
+            array = value.to_numpy(np.float64, na_value=np.nan)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"it holds {array.dtype.name}")
+        return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of real numbers: {error}") from None
+
+
+def finite_array(value: Any, name: str) -> Floats:
+    """`value` as float64 on the host, with no NaN or infinity."""
+    array = to_host(real_array(value, name))
+    if not np.isfinite(array).all():
+        index = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+        place = f"{name}{list(index)}" if index else name
+        raise InputError(f"{place} is {array[index]}, but every value of {name} must be finite")
+    return array
+
+
+def whole_number(value: Any, name: str, least: int, most: int) -> int:
+    if isinstance(value, numbers.Real) and least <= float(value) <= most and value % 1 == 0:
+        return int(float(value))
+    raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
+
+
+def fraction(value: Any, name: str) -> float:
+    if isinstance(value, numbers.Real) and 0 < float(value) < 1:
+        return float(value)
+    raise InputError(f"{name} must be a number between 0 and 1, not {value!r}")
+
+
+def choice(value: Any, name: str, options: Collection[str]) -> str:
+    """The option that `value` spells, in any letter case."""
+    for option in options:
+        if isinstance(value, str) and value.lower() == option.lower():
+            return option
+    raise InputError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+
+
+def only(supported: str | bool | None, value: Any, name: str) -> None:
+    """Refuse any other value of an argument for which this version supports just one."""
+    if not isinstance(value, type(supported)) or value != supported:
+        raise InputError(f"this version supports only {name}={supported!r}, not {value!r}")

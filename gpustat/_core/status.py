@@ -1,0 +1,26 @@
+"""The status of each problem in a batch, and the one warning that counts the bad ones."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Integers
+from gpustat._errors import warn
+
+
+def report(codes: Integers, troubles: Mapping[str, str], noun: str) -> Any:
+    """Names for the codes, where 0 is "ok" and 1, 2, ... are the `troubles` in order.
+
+    Args:
+        troubles: What each status means for the user, by its name.
+        noun: What the problems are called, in the plural.
+    """
+    if codes.any():
+        notes = []
+        for code, (name, meaning) in enumerate(troubles.items(), 1):
+            if len(found := np.flatnonzero(codes == code)):
+                which = f"{len(found):,} of {codes.size:,} {noun} (first at {found[0]}): "
+                notes.append(f"{which if codes.size > 1 else ''}{meaning} [status {name!r}]")
+        warn("; ".join(notes))
+    return np.array(["ok", *troubles], object)[codes]

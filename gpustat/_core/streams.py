@@ -1,0 +1,72 @@
+"""Counter-based random streams: Philox4x32-10 (Salmon et al. 2011), a replicate to a lane.
+
+Draw j of a replicate is word j % 4 of the block with the counter (j // 4, replicate, attempt,
+stream), so it does not depend on who computes it, or when. kernels/common/philox.cuh is the twin.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.jit import inline
+from gpustat._backend.simd import any_lane, select, view, vmin
+from gpustat._errors import InputError
+
+MOST_REPLICATES = 2**32 - 1
+
+_LOW = 0xFFFFFFFF
+_MULTIPLIER_0, _MULTIPLIER_1 = 0xD2511F53, 0xCD9E8D57
+_KEY_STEP_0, _KEY_STEP_1 = 0x9E3779B9, 0xBB67AE85
+
+
+def seed_and_key(rng: Any) -> tuple[int, int]:
+    """An integer that repeats the run when passed as `rng`, and the Philox key that it gives."""
+    try:
+        generator = np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"rng must be a seed or a NumPy Generator: {error}") from None
+    seed = int(rng if isinstance(rng, int | np.integer) else generator.integers(2**63))
+    return seed, int(np.random.default_rng(seed).integers(2**63))
+
+
+@inline
+def philox(c0: Any, c1: Any, c2: Any, c3: Any, key: int) -> tuple[Any, Any, Any, Any]:
+    """Each word is the low half of a uint64 lane; the masks make LLVM pick a 32x32 multiply."""
+    k0, k1 = key & _LOW, key >> 32 & _LOW
+    for _ in range(10):
+        p0, p1 = (c0 & _LOW) * _MULTIPLIER_0, (c2 & _LOW) * _MULTIPLIER_1
+        c0, c1, c2, c3 = p1 >> 32 ^ c1 ^ k0, p1, p0 >> 32 ^ c3 ^ k1, p0
+        k0, k1 = k0 + _KEY_STEP_0, k1 + _KEY_STEP_1
+    return c0 & _LOW, c1 & _LOW, c2 & _LOW, c3 & _LOW
+
+
+@inline
+def _redraw(product: Any, word: Any, bound: int) -> tuple[Any, bool]:
+    threshold = (1 << 32) % bound
+    product = select(product & _LOW < threshold, word * bound, product)
+    return product, any_lane(product & _LOW < threshold)
+
+
+@inline
+def below(bound: int, shrink: int, block: int, replicate: Any, stream: int, key: int) -> Any:
+    """Draws 4 * block + i, for i from 0 to 3, each exactly uniform below bound - i * shrink.
+
+    Lemire's (2019) method: a rejected word is replaced by the same word of the next attempt.
+    """
+    zero = replicate & 0
+    n0, n1 = bound & _LOW, max(bound - shrink, 1) & _LOW
+    n2, n3 = max(bound - 2 * shrink, 1) & _LOW, max(bound - 3 * shrink, 1) & _LOW
+    w0, w1, w2, w3 = philox(zero + block, replicate, zero, zero + stream, key)
+    p0, p1, p2, p3 = w0 * n0, w1 * n1, w2 * n2, w3 * n3
+    lowest = vmin(
+        vmin(view(p0, np.uint32), view(p1, np.uint32)),
+        vmin(view(p2, np.uint32), view(p3, np.uint32)),
+    )
+    attempt, doubtful = 0, any_lane(view(view(lowest, np.uint64) & _LOW, np.int64) < bound)
+    while doubtful:
+        attempt += 1
+        w0, w1, w2, w3 = philox(zero + block, replicate, zero + attempt, zero + stream, key)
+        (p0, again0), (p1, again1) = _redraw(p0, w0, n0), _redraw(p1, w1, n1)
+        (p2, again2), (p3, again3) = _redraw(p2, w2, n2), _redraw(p3, w3, n3)
+        doubtful = again0 or again1 or again2 or again3
+    return p0 >> 32, p1 >> 32, p2 >> 32, p3 >> 32
