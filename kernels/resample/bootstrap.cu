@@ -1,0 +1,132 @@
+// Resampling with replacement. Replicates first to first + count are the outputs' last axis.
+#include "common/philox.cuh"
+#include "common/reduce.cuh"
+
+// Calls visit(index) for each of a resample's draws, which the TEAM lanes share out.
+template <int TEAM, typename Visit>
+__device__ void for_each_draw(const Stream& stream, u32 size, Visit visit) {
+  for (u32 block = threadIdx.x % TEAM; block < (size + 3) / 4; block += TEAM) {
+    const Words draws = stream.below(size, 0, block);
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      if (4 * block + i < size) visit(draws.word[i]);
+  }
+}
+
+// A team sums WIDTH terms over a resample. A block serves `per_block` replicates of one data set.
+// If CACHE is not 0 it holds the terms in shared memory, where scattered reads are cheap.
+template <int WIDTH, int TEAM, int CACHE>
+__global__ void resample_sums(const double* __restrict__ all_terms, u32 size, u64 key, u32 stream,
+                              u32 stream_step, u32 first, i64 count, int per_block,
+                              double* __restrict__ sums) {
+  const i64 blocks_per_set = (count + per_block - 1) / per_block;
+  const i64 data_set = blockIdx.x / blocks_per_set, start = blockIdx.x % blocks_per_set * per_block;
+  const double* terms = all_terms + data_set * WIDTH * size;
+  __shared__ double cache[CACHE ? CACHE : 1];
+  if constexpr (CACHE > 0) {
+    for (u32 i = threadIdx.x; i < WIDTH * size; i += blockDim.x) cache[i] = terms[i];
+    __syncthreads();
+  }
+  const i64 stop = min(start + per_block, count);
+  for (i64 r = start + threadIdx.x / TEAM; r < stop; r += blockDim.x / TEAM) {
+    double totals[WIDTH] = {};
+    const Stream draws{key, u32(first + r), u32(stream + data_set * stream_step)};
+    for_each_draw<TEAM>(draws, size, [&](u32 index) {
+#pragma unroll
+      for (int term = 0; term < WIDTH; ++term)
+        totals[term] += CACHE ? cache[term * size + index] : terms[i64(term) * size + index];
+    });
+#pragma unroll
+    for (int term = 0; term < WIDTH; ++term) {
+      const double total = team_sum<TEAM>(totals[term]);
+      if (threadIdx.x % TEAM == 0) sums[(data_set * WIDTH + term) * count + r] = total;
+    }
+  }
+}
+
+constexpr int kBinBits = 10, kBins = 1 << kBinBits;
+
+// A warp's histogram of a resample's ranks from `low` on, in bins of 2^shift ranks.
+struct Histogram {
+  u32* bins;
+  u32 low, shift, before;  // `before` draws have ranks below `low`.
+
+  // Draws the resample afresh, and returns how many of its ranks lie below the histogram's end.
+  __device__ u32 fill(const Stream& stream, const u32* ranks, u32 size) {
+    __syncwarp();
+    for (int bin = threadIdx.x % kWarp; bin < kBins; bin += kWarp) bins[bin] = 0;
+    __syncwarp();
+    u32 inside = 0;
+    for_each_draw<kWarp>(stream, size, [&](u32 index) {
+      const u32 rank = ranks[index], bin = (rank - low) >> shift;
+      if (rank >= low && bin < kBins) atomicAdd(bins + bin, 1u), ++inside;
+    });
+    __syncwarp();
+    return before + team_sum<kWarp>(inside);
+  }
+
+  // The first rank of the bin that holds the order statistic; `below` draws lie in earlier bins.
+  __device__ u32 find(u32 order, u32& below) const {
+    const int lane = threadIdx.x % kWarp;
+    below = before;
+    for (u32 first_bin = 0;; first_bin += kWarp) {
+      const u32 own = bins[first_bin + lane];
+      u32 running = own;
+#pragma unroll
+      for (int step = 1; step < kWarp; step *= 2) {
+        const u32 earlier = __shfl_up_sync(kWholeWarp, running, step);
+        if (lane >= step) running += earlier;
+      }
+      const int passed = __popc(__ballot_sync(kWholeWarp, below + running <= order));
+      if (passed < kWarp) {
+        below += __shfl_sync(kWholeWarp, running - own, passed);
+        return low + ((first_bin + passed) << shift);
+      }
+      below += __shfl_sync(kWholeWarp, running, kWarp - 1);
+    }
+  }
+};
+
+// A warp finds two neighbouring order statistics of a resample by narrowing a histogram. Drawing
+// again for each pass costs less than storing the draws would.
+template <int WARPS>
+__global__ void order_statistics(const double* __restrict__ ordered, const u32* __restrict__ ranks,
+                                 i64 data_sets, u32 size, u32 rank, u64 key, u32 stream,
+                                 u32 stream_step, u32 first, i64 count, double* __restrict__ pairs) {
+  __shared__ u32 bins[WARPS][kBins];
+  const i64 job = global_thread() / kWarp, data_set = job / count, r = job % count;
+  if (data_set >= data_sets) return;
+  const Stream draws{key, u32(first + r), u32(stream + data_set * stream_step)};
+  u32 widest = 0;
+  while ((size - 1) >> widest >= kBins) ++widest;
+
+  Histogram histogram{};
+  u32 covered = 0, below = 0;
+  for (u32 which = 0; which < 2; ++which) {
+    const u32 order = min(rank + which, size - 1);
+    if (order >= covered) {
+      histogram = {bins[threadIdx.x / kWarp], 0, widest, 0};
+      while (covered = histogram.fill(draws, ranks + data_set * size, size), histogram.shift) {
+        histogram.low = histogram.find(order, below);
+        histogram.before = below;
+        histogram.shift -= min(histogram.shift, u32(kBinBits));
+      }
+    }
+    const u32 position = histogram.find(order, below);
+    if (threadIdx.x % kWarp == 0)
+      pairs[(2 * data_set + which) * count + r] = ordered[data_set * size + position];
+  }
+}
+
+// Writes the draws themselves, as (data sets, replicates, size): four to a thread.
+__global__ void resample_indices(i64 data_sets, u32 size, u64 key, u32 stream, u32 stream_step,
+                                 u32 first, i64 count, int* __restrict__ indices) {
+  const u32 blocks = (size + 3) / 4, block = global_thread() % blocks;
+  const i64 resample = global_thread() / blocks, data_set = resample / count;
+  if (data_set >= data_sets) return;
+  const Stream draws{key, u32(first + resample % count), u32(stream + data_set * stream_step)};
+  const Words four = draws.below(size, 0, block);
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    if (4 * block + i < size) indices[resample * size + 4 * block + i] = four.word[i];
+}
