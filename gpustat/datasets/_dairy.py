@@ -1,0 +1,90 @@
+"""A simulated dairy population, on the scale of Janss and de Jong's (1999) evaluation."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from gpustat._backend.arrays import Integers
+from gpustat._core.checks import whole_number
+from gpustat.mixed import Pedigree
+
+YEARS = 40
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dairy:
+    """Records in `data` that follow `formula` and `variances` exactly, given the pedigree.
+
+    `parents` is the pedigree as a table of id, sire and dam, with 0 for unknown.
+    """
+
+    formula: ClassVar[str] = "y ~ 0 + C(hys) + (1 | A(id)) + (1 | id)"
+    variances: ClassVar[dict[str, float]] = {"A(id)": 0.3, "id": 0.2, "residual": 0.5}
+
+    data: pd.DataFrame
+    parents: pd.DataFrame
+    pedigree: Pedigree
+
+
+def dairy(animals: int = 700_000, rng: Any = 2026) -> Dairy:
+    """Forty overlapping birth years, heavily used sires, and up to five records a cow.
+
+    The default size gives 1.6 million records and 1.4 million equations.
+    """
+    per_year = whole_number(animals, "animals", 1000, 10**8) // YEARS
+    rng, animals = np.random.default_rng(rng), per_year * YEARS
+    sire, dam, year, male, herd = _breed(rng, per_year)
+    ids = np.arange(1, animals + 1)
+    pedigree = Pedigree(ids, sire[1:], dam[1:])
+
+    genetic, permanent, residual = Dairy.variances.values()
+    value = np.append(0, rng.normal(0, np.sqrt(genetic / pedigree._inverse_factors()[1])))
+    for born in ids.reshape(YEARS, -1):
+        value[born] += (value[sire[born]] + value[dam[born]]) / 2
+    lasting = rng.normal(0, permanent**0.5, animals)
+
+    milked = np.flatnonzero(~male & (rng.random(animals) < 0.9))
+    cow = np.repeat(milked, np.minimum(rng.geometric(0.35, len(milked)), 5))
+    calving = year[cow] + np.arange(len(cow)) - np.searchsorted(cow, cow)
+    season = rng.integers(4, size=len(cow))
+    hys = np.unique((herd[cow] * (YEARS + 5) + calving) * 4 + season, return_inverse=True)[1]
+    expected = rng.normal(10, 1, hys.max() + 1)[hys] + value[cow + 1] + lasting[cow]
+    data = pd.DataFrame({"id": cow + 1, "hys": hys, "y": rng.normal(expected, residual**0.5)})
+    return Dairy(data, pd.DataFrame({"id": ids, "sire": sire[1:], "dam": dam[1:]}), pedigree)
+
+
+def _breed(rng: np.random.Generator, per_year: int) -> tuple[Any, ...]:
+    """Parents by id, and year, sex and herd by id - 1.
+
+    Selection is on a merit unrelated to the recorded trait, so that REML stays consistent.
+    """
+    count, young_bulls = per_year * YEARS, max(per_year // 100, 12)
+    year = np.repeat(np.arange(YEARS), per_year)
+    male = np.tile(np.arange(per_year) < young_bulls, YEARS)
+    sire, dam = np.zeros((2, count + 1), np.int64)
+    herd, merit = rng.integers(max(per_year // 40, 5), size=count), rng.normal(0, 0.3**0.5, count)
+
+    def best(animals: Integers, noise: float, chosen: int) -> Integers:
+        return animals[np.argsort(-merit[animals] - rng.normal(0, noise, len(animals)))][:chosen]
+
+    for now in range(5, YEARS):
+        born = np.flatnonzero(year == now)
+        cows = np.flatnonzero(~male & (year >= now - 6) & (year <= now - 2))
+        bulls = np.flatnonzero(male & (year >= now - 8) & (year <= now - 3))
+        bulls = best(bulls, 0.4, len(bulls) // 3)
+        use = 1 / (np.arange(len(bulls)) + 5)
+        fathers, mothers = (
+            rng.choice(bulls, per_year, p=use / use.sum()),
+            rng.choice(cows, per_year),
+        )
+        fathers[:young_bulls] = rng.choice(bulls[: max(len(bulls) // 20, 4)], young_bulls)
+        mothers[:young_bulls] = rng.choice(
+            best(cows, 0.5, max(len(cows) // 50, young_bulls)), young_bulls
+        )
+        merit[born] = (merit[fathers] + merit[mothers]) / 2 + rng.normal(0, 0.15**0.5, per_year)
+        herd[born] = np.where(rng.random(per_year) < 0.1, herd[born], herd[mothers])
+        sire[born + 1] = np.where((rng.random(per_year) < 0.08) & ~male[born], 0, fathers + 1)
+        dam[born + 1] = np.where((rng.random(per_year) < 0.05) & ~male[born], 0, mothers + 1)
+    return sire, dam, year, male, herd

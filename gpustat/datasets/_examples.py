@@ -1,0 +1,32 @@
+"""Real data that ship with the package. data/README.md gives their sources and licences."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from gpustat.align import Sequences
+from gpustat.mixed import Pedigree
+
+_FOLDER = Path(__file__).parent / "data"
+
+
+def bluetits() -> tuple[pd.DataFrame, Pedigree]:
+    """Measurements of 828 cross-fostered blue tit chicks, and their pedigree (Hadfield et al. 2007)."""
+    birds = pd.read_csv(_FOLDER / "bluetit_pedigree.csv")
+    return pd.read_csv(_FOLDER / "bluetit.csv"), Pedigree(birds["id"], birds["sire"], birds["dam"])
+
+
+def nile() -> pd.Series:
+    """The annual flow of the Nile at Aswan from 1871 to 1970 (Cobb 1978)."""
+    return pd.read_csv(_FOLDER / "nile.csv", index_col="year")["volume"]
+
+
+def cd4() -> pd.DataFrame:
+    """CD4 counts of 20 patients, at baseline and after one year (DiCiccio and Efron 1996)."""
+    return pd.read_csv(_FOLDER / "cd4.csv")
+
+
+def haemoglobin() -> Sequences:
+    """The alpha and beta chains of human haemoglobin (Swiss-Prot)."""
+    chains = pd.read_csv(_FOLDER / "haemoglobin.csv")
+    return Sequences(chains["sequence"], chains["name"])

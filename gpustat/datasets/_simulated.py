@@ -1,0 +1,58 @@
+"""Simulated time series and proteins."""
+
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats
+from gpustat._core.checks import whole_number
+
+_AMINO_ACIDS = np.frombuffer(b"ARNDCQEGHILKMFPSTWYV", np.uint8)
+_PERCENT = np.array(
+    [8, 5, 4, 5, 2, 4, 6, 7, 2, 6, 10, 6, 2, 4, 5, 7, 6, 1, 3, 7]
+)  # Roughly nature's.
+
+
+def trend_series(
+    series: int, steps: int, states: int = 2, observed: int = 1, rng: Any = 2026
+) -> tuple[dict[str, Floats], Floats]:
+    """The arguments of a `kalman.StateSpace`, and data from it with 5% missing.
+
+    Each observed variable has a damped linear trend, and any further states are a dummy seasonal.
+    Damping and variances differ between series, and the start is known.
+    """
+    states = whole_number(states, "states", 2 * observed, 1000)
+    rng, levels, season = np.random.default_rng(rng), 2 * np.arange(observed), 2 * observed
+    transition, design = np.zeros((series, states, states)), np.zeros((observed, states))
+    transition[:, levels, levels] = transition[:, levels, levels + 1] = 1
+    transition[:, levels + 1, levels + 1] = rng.uniform(0.8, 0.99, (series, observed))
+    design[np.arange(observed), levels] = 1
+    if states > season:
+        transition[:, season:, season:] = np.eye(states - season, k=-1)
+        transition[:, season, season:], design[:, season] = -1, 1
+    shock_var = rng.uniform(0.01, 0.2, (series, states)) * (np.arange(states) <= season)
+    obs_var = rng.uniform(0.5, 2, (series, observed))
+
+    state, y = rng.normal(size=(series, states)), np.empty((series, steps, observed))
+    for t in range(steps):
+        y[:, t] = state @ design.T + np.sqrt(obs_var) * rng.normal(size=obs_var.shape)
+        shock = np.sqrt(shock_var) * rng.normal(size=state.shape)
+        state = np.einsum("sij,sj->si", transition, state) + shock
+    y[rng.random(y.shape) < 0.05] = np.nan
+    arguments = {
+        "transition": transition,
+        "design": design,
+        "state_cov": shock_var[:, :, None] * np.eye(states),
+        "obs_cov": obs_var[:, :, None] * np.eye(observed),
+        "initial_mean": np.zeros(states),
+        "initial_cov": np.eye(states),
+    }
+    return arguments, y
+
+
+def proteins(count: int, rng: Any = 2026) -> list[str]:
+    """Unrelated proteins, with log-normal lengths around a median of 350."""
+    rng = np.random.default_rng(rng)
+    ends = np.cumsum(np.ceil(rng.lognormal(np.log(350), 0.7, count)), dtype=np.int64).tolist()
+    text = rng.choice(_AMINO_ACIDS, ends[-1], p=_PERCENT / _PERCENT.sum()).tobytes().decode()
+    return [text[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]

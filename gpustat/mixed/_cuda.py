@@ -1,0 +1,102 @@
+"""The twins of `_cpu` on a GPU. Sums are gathered in a fixed order, so that a run repeats."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from gpustat._backend import gpu
+from gpustat._backend.arrays import Array, Floats
+from gpustat._backend.cuda import Kernel, blocks_for
+
+THREADS = 256
+MOST_DOT_BLOCKS = 1024
+LONGEST_FOR_TEAM = {1: 4, 8: 64, 32: 2048}  # A longer row is cut into pieces, summed afterwards.
+
+_FILE = "mixed/conjugate_gradients.cu"
+
+
+class _Matrix:
+    """A CSR matrix whose rows are sorted into classes, by the lanes that their lengths can use."""
+
+    def __init__(self, matrix: sparse.csr_array) -> None:
+        xp, longest = gpu.cupy(), max(LONGEST_FOR_TEAM.values())
+        starts, self._joiner = matrix.indptr, None
+        pieces = np.maximum(-(-np.diff(starts) // longest), 1)
+        if pieces.max(initial=0) > 1:
+            firsts = np.append(0, np.cumsum(pieces))
+            numbers = np.arange(firsts[-1])
+            self._joiner = _Matrix(sparse.csr_array((np.ones(len(numbers)), numbers, firsts)))
+            within = (numbers - np.repeat(firsts[:-1], pieces)) * longest
+            starts = np.append(np.repeat(starts[:-1], pieces) + within, starts[-1])
+        classes = np.searchsorted(list(LONGEST_FOR_TEAM.values()), np.diff(starts))
+        self._classes = [
+            (Kernel("mixed/sparse.cu", "multiply_rows", (team,)), team, xp.asarray(rows, np.int32))
+            for number, team in enumerate(LONGEST_FOR_TEAM)
+            if len(rows := np.flatnonzero(classes == number))
+        ]
+        self._csr = (
+            [xp.asarray(a, np.int32) for a in (starts, matrix.indices)],
+            xp.asarray(matrix.data),
+        )
+        self._pieces, self._no_weights = len(starts) - 1, xp.empty(0)
+
+    def times(self, x: Array, out: Array = None, weights: Array = None) -> Array:
+        """diag(weights) @ matrix @ x."""
+        if self._joiner:
+            return self._joiner.times(self._times_pieces(x, None, None), out, weights)
+        return self._times_pieces(x, out, weights)
+
+    def _times_pieces(self, x: Array, out: Array, weights: Array) -> Array:
+        out = gpu.cupy().empty(self._pieces) if out is None else out
+        scaling = (False, self._no_weights) if weights is None else (True, weights)
+        for kernel, team, rows in self._classes:
+            args = rows, len(rows), *self._csr[0], self._csr[1], x, *scaling, out
+            kernel.launch(blocks_for(len(rows) * team, THREADS), THREADS, *args)
+        return out
+
+
+class Rows:
+    """A sparse matrix B and its transpose, so that neither product needs atomic additions."""
+
+    def __init__(self, matrix: sparse.csr_array) -> None:
+        self._matrix, self._transpose = _Matrix(matrix), _Matrix(matrix.T.tocsr())
+
+    def normal_product(self, weights: Floats) -> Callable[[Array, Array], None]:
+        on_device = gpu.cupy().asarray(weights)
+
+        def multiply(x: Array, out: Array) -> None:
+            self._transpose.times(self._matrix.times(x, weights=on_device), out)
+
+        return multiply
+
+
+def multiplier(matrix: sparse.csr_array) -> Callable[[Array], Array]:
+    return _Matrix(matrix).times
+
+
+def dot(a: Array, b: Array) -> Array:
+    blocks = min(max(blocks_for(len(a), THREADS), 1), MOST_DOT_BLOCKS)
+    partial = gpu.cupy().empty(blocks)
+    Kernel(_FILE, "partial_dot").launch(blocks, THREADS, len(a), a, b, partial)
+    return partial.sum(keepdims=True)
+
+
+def step(
+    norm: Array,
+    curvature: Array,
+    goal: float,
+    direction: Array,
+    image: Array,
+    jacobi: Array,
+    x: Array,
+    residual: Array,
+    scaled: Array,
+) -> None:
+    args = len(x), norm, curvature, goal, direction, image, jacobi, x, residual, scaled
+    Kernel(_FILE, "take_step").launch(blocks_for(len(x), THREADS), THREADS, *args)
+
+
+def turn(norm: Array, previous: Array, scaled: Array, direction: Array) -> None:
+    args = len(scaled), norm, previous, scaled, direction
+    Kernel(_FILE, "turn").launch(blocks_for(len(scaled), THREADS), THREADS, *args)

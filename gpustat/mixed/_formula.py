@@ -1,0 +1,109 @@
+"""Takes lme4's random terms out of a formula, and leaves the rest to formulaic."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpustat._errors import InputError
+
+_COLUMN = r"(?:`[^`]+`|[\w.]+)"
+
+
+@dataclass(frozen=True)
+class RandomSpec:
+    """`(effects | columns)`, or `(effects | relation(columns))`.
+
+    Without a relation, the columns' combinations are the levels. With one, each column holds ids
+    and has effects of its own.
+    """
+
+    name: str
+    effects: str
+    columns: tuple[str, ...]
+    relation: str | None = None
+
+
+@dataclass(frozen=True)
+class Formula:
+    response: str
+    fixed: str
+    random: tuple[RandomSpec, ...]
+
+
+def parse(text: str) -> Formula:
+    sides = _split(text, "~")
+    if len(sides) != 2 or not all(sides):
+        raise InputError(f"the formula must read like 'y ~ x + (1 | group)', not {text!r}")
+    fixed, random, uses = [], [], Counter[str]()
+    for term in _split(sides[1], "+"):
+        # What follows a minus sign belongs to the fixed part, as in "(1 | g) - 1".
+        head, *removed = _split(term, "-")
+        if not _is_random(head):
+            fixed.append(term)
+            continue
+        fixed += [f"- {other}" for other in removed]
+        for name, effects, columns, relation in _expand(head[1:-1]):
+            repeat = f".{uses[name]}" if uses[name] else ""
+            random.append(RandomSpec(name + repeat, effects, columns, relation))
+            uses[name] += 1
+    if any("|" in re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"|[\w.]\(.*\)|\{.*\}", "", t) for t in fixed):
+        raise InputError(
+            f"in {text!r}, write each random term in brackets after a +: + (1 | group)"
+        )
+    if "residual" in uses:
+        raise InputError("a random term cannot be called 'residual'; rename that column")
+    joined = "".join(f" {term}" if term.startswith("-") else f" + {term}" for term in fixed)
+    return Formula(sides[0], "1" + joined, tuple(random))
+
+
+def _outside_brackets(text: str) -> Iterator[int]:
+    """The positions that are in no bracket or quotation."""
+    depth = 0
+    for token in re.finditer(r"`[^`]*`|'[^']*'|\"[^\"]*\"|.", text, re.DOTALL):
+        depth += (token[0] in "([{") - (token[0] in ")]}")
+        if depth < 0:
+            break
+        if depth == 0:
+            yield token.start()
+    if depth:
+        raise InputError(f"the brackets in {text!r} do not match")
+
+
+def _split(text: str, separator: str) -> list[str]:
+    cuts = [-1, *(i for i in _outside_brackets(text) if text[i] == separator), len(text)]
+    return [text[start + 1 : stop].strip() for start, stop in zip(cuts, cuts[1:], strict=False)]
+
+
+def _is_random(term: str) -> bool:
+    is_bracketed = term.startswith("(") and list(_outside_brackets(term)) == [len(term) - 1]
+    return is_bracketed and len(_split(term[1:-1], "|")) > 1
+
+
+def _expand(term: str) -> Iterator[tuple[str, str, tuple[str, ...], str | None]]:
+    """The terms that one bracket stands for: `a/b` nests, and `||` separates the effects."""
+    effects, *between, group = _split(term, "|")
+    if not effects or between not in ([], [""]):
+        raise InputError(f"({term}) must read like (1 | group) or (1 + x | group)")
+    for part in _separate(effects) if between else [effects]:
+        if related := re.fullmatch(rf"(\w+)\(\s*({_COLUMN}(?:\s*,\s*{_COLUMN})*)\s*\)", group):
+            yield group, part, _columns(related[2]), related[1]
+        elif re.fullmatch(rf"{_COLUMN}(\s*[:/]\s*{_COLUMN})*", group):
+            nested = _split(group, "/")
+            for depth in range(1, len(nested) + 1):
+                name = ":".join(nested[:depth])
+                yield name, part, _columns(name), None
+        else:
+            raise InputError(
+                f"in ({term}), the group must be a column, a:b, a/b or RELATION(column)"
+            )
+
+
+def _separate(effects: str) -> list[str]:
+    terms = _split(re.sub(r"-\s*1\b", "+ 0", effects), "+")
+    slopes = [f"0 + {term}" for term in terms if term not in ("0", "1", "")]
+    return slopes if "0" in terms else ["1", *slopes]
+
+
+def _columns(text: str) -> tuple[str, ...]:
+    return tuple(column.strip("`") for column in re.findall(_COLUMN, text))

@@ -1,0 +1,66 @@
+"""Ids are text. While they are all integers they are kept as integers, which is much faster."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpustat._backend.arrays import Integers
+from gpustat._errors import InputError
+
+_UNKNOWN = {"", ".", "*", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "unknown"}
+
+
+def factorize(values: Any, name: str) -> tuple[Integers, pd.Index]:
+    """Each value's place among the distinct ids, or -1 for NaN; and those ids, as first seen."""
+    codes, distinct = pd.factorize(pd.Series(values))
+    if isinstance(distinct, pd.CategoricalIndex):
+        distinct = pd.Index(np.asarray(distinct))
+    if distinct.dtype.kind in "iuf":
+        numbers = np.asarray(distinct)
+        if numbers.dtype.kind == "f" and (np.spacing(np.abs(numbers)) > 1).any():
+            raise InputError(f"{name} holds ids too long for floating point; read them as text")
+        if (np.abs(numbers) < 2.0**63).all() and (numbers % 1 == 0).all():
+            return codes, pd.Index(numbers.astype(np.int64))
+    merged, distinct = pd.factorize(
+        pd.Index([_text(value) for value in distinct.tolist()], dtype=str)
+    )
+    return np.append(merged, -1)[codes], distinct
+
+
+def _text(value: Any) -> str:
+    """6489.0 is 6489, also as text: a column with gaps gets saved that way."""
+    text = str(value).strip()
+    return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
+
+
+def as_text(ids: pd.Index) -> pd.Index:
+    return pd.Index(list(map(str, ids.tolist())), dtype=str) if ids.dtype.kind == "i" else ids
+
+
+def alike(*ids: pd.Index) -> list[pd.Index]:
+    """The same ids in one form, so that they can be compared."""
+    return list(ids if all(index.dtype.kind == "i" for index in ids) else map(as_text, ids))
+
+
+def means_unknown(text: str) -> bool:
+    return not text.strip("0") or text.lower() in _UNKNOWN
+
+
+def known_animals(values: Any, name: str) -> tuple[Integers, pd.Index]:
+    """Like `factorize`, with -1 also for the usual spellings of an unknown animal."""
+    codes, distinct = factorize(values, name)
+    if distinct.dtype.kind == "i":
+        known = np.asarray(distinct != 0)
+    else:
+        known = np.array([not means_unknown(text) for text in distinct.tolist()], bool)
+    return np.append(np.where(known, np.cumsum(known) - 1, -1), -1)[codes], distinct[known]
+
+
+def place_among(known: pd.Index, codes: Integers, distinct: pd.Index) -> tuple[Integers, pd.Index]:
+    """Recode from `distinct` to `known`, which gains at its end the ids that it lacked."""
+    known, distinct = alike(known, distinct)
+    places = known.get_indexer(distinct)
+    new = places < 0
+    places[new] = len(known) + np.arange(new.sum())
+    return np.append(places, -1)[codes], known.append(distinct[new]) if new.any() else known
