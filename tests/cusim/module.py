@@ -44,8 +44,6 @@ class Settings:
 
 
 settings = Settings()
-launched: set[str] = set()
-"""The names of the kernels that have run."""
 
 
 class KernelError(RuntimeError):
@@ -156,9 +154,7 @@ class RawModule:
         index = self._names.index(name)
         signature = ct.create_string_buffer(4096)
         self._library[f"sim_describe{index}"](signature)
-        return RawKernel(
-            name, self, self._address(f"sim_entry{index}"), signature.value.decode().split()
-        )
+        return RawKernel(self, self._address(f"sim_entry{index}"), signature.value.decode().split())
 
     def _address(self, function: str) -> int:
         return ct.cast(self._library[function], ct.c_void_p).value or 0
@@ -181,7 +177,6 @@ class RawModule:
 
 @dataclass
 class RawKernel:
-    name: str
     _module: RawModule
     _entry: int
     _parameters: list[str]
@@ -222,7 +217,6 @@ class RawKernel:
             min(DEFAULT_SHARED_BYTES, total_limit - shared_mem),
         )
         _runtime().sim_launch(ct.byref(launch))
-        launched.add(self.name.partition("<")[0])
         if launch.error:
             where = f"{self._module._locate(launch.error_pc)}: " if launch.error_pc else ""
             raise KernelError(where + launch.error.decode())

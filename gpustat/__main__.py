@@ -1,0 +1,3 @@
+from gpustat._cli import main
+
+main()

@@ -1,0 +1,44 @@
+"""The `gpustat-engine` command. Commands import the engine when they run, so help is quick."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+import gpustat
+from gpustat._cli.bench import bench
+from gpustat._cli.check import check
+from gpustat._cli.demo import demo
+from gpustat._cli.info import info
+
+
+@click.group(
+    commands=[demo, info, check, bench], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(gpustat.__version__)
+def engine() -> None:
+    """Mixed models, Kalman filters, resampling and alignment on GPUs and SIMD CPUs."""
+
+
+def main(args: Sequence[str] | None = None) -> NoReturn:
+    """Bad input gives one line and exit status 2."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: click.echo(f"warning: {message}", err=True)
+            sys.exit(engine.main(args, "gpustat-engine", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        sys.exit(0)
+    except click.ClickException as error:
+        _fail(error.format_message(), 2)
+    except (gpustat.InputError, gpustat.DeviceError, OSError) as error:
+        _fail(str(error), 2)
+    except click.Abort:
+        _fail("interrupted", 130)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"error: {' '.join(message.split())}", err=True)
+    sys.exit(status)

@@ -1,0 +1,27 @@
+import click
+
+import gpustat
+from gpustat._backend.settings import default_device
+from gpustat._cli import _options
+
+
+@click.command()
+@_options.device_and_threads
+def check() -> int:
+    """Compare every GPU kernel with the CPU. The exit status is 1 if any differs."""
+    asked, gpus = default_device(), gpustat.devices()[1:]
+    if asked == "cpu":
+        raise gpustat.InputError("check compares a GPU with the CPU, so the device cannot be cpu")
+    names = [gpu.name for gpu in gpus if gpu.usable] if asked == "auto" else [asked]
+    if not names:
+        click.echo(f"There is no GPU to check: {gpus[0].description}")
+    different = 0
+    for name in names:
+        for comparison in gpustat.bench.check(name):
+            click.echo(f"{name:<8}{comparison}")
+            different += not comparison.agrees
+    if names:
+        click.echo(
+            f"{different} case(s) differ." if different else "Every case agrees with the CPU."
+        )
+    return int(different > 0)

@@ -1,0 +1,59 @@
+import click
+
+import gpustat
+from gpustat._cli import _options
+
+
+@click.command()
+@_options.quick
+@_options.device_and_threads
+def demo(quick: bool) -> int:
+    """Run one job of each family on real data, and then each at a large size."""
+    click.echo("Kernels are compiled on first use, and then cached.", err=True)
+    for title, job in {
+        "Mixed model: tarsus length of cross-fostered blue tits": _blue_tits,
+        "Kalman filter: the level of the Nile, 1871-1970": _nile,
+        "Bootstrap: correlation of CD4 counts before and after a year": _cd4,
+        "Alignment: human haemoglobin alpha against beta": _haemoglobin,
+    }.items():
+        click.secho(f"\n{title}", bold=True)
+        click.echo(job())
+    click.secho("\nThe same jobs on large simulated data, each answer verified", bold=True)
+    wrong = False
+    for name in ("blup", "kalman-2x1", "bootstrap-mean", "protein-scores"):
+        click.echo(measurement := gpustat.bench.measure(name, quick=quick))
+        wrong |= not measurement.is_right
+    return int(wrong)
+
+
+def _blue_tits() -> str:
+    data, pedigree = gpustat.datasets.bluetits()
+    formula = "tarsus ~ sex + hatchdate + (1 | A(animal)) + (1 | fosternest)"
+    model = gpustat.mixed.Model(formula, data, relations={"A": pedigree})
+    fit = model.blup({"A(animal)": 0.44138, "fosternest": 0.07024, "residual": 0.34711})
+    best = fit.random["A(animal)"]["Intercept"].nlargest(3)
+    return f"{fit}\nHighest breeding values: " + ", ".join(f"{k} {v:.4f}" for k, v in best.items())
+
+
+def _nile() -> str:
+    model = gpustat.kalman.StateSpace(transition=1, design=1, state_cov=1469.1, obs_cov=15099)
+    result = gpustat.kalman.filter(model, gpustat.datasets.nile())
+    return f"{result}\nLevel in 1970: {result.mean[-1, 0]:.2f} +- {result.var[-1, 0] ** 0.5:.2f}"
+
+
+def _cd4() -> str:
+    counts = gpustat.datasets.cd4()
+    data, options = (
+        (counts["baseline"], counts["oneyear"]),
+        {"paired": True, "confidence_level": 0.9},
+    )
+    return str(gpustat.resample.bootstrap(data, "pearson", n_resamples=100_000, rng=1, **options))
+
+
+def _haemoglobin() -> str:
+    alpha, beta = gpustat.datasets.haemoglobin()
+    scoring = gpustat.align.Scoring("BLOSUM62", gap_open=11, gap_extend=1)
+    modes = "global", "local", "infix", "overlap"
+    results = [gpustat.align.pairs([alpha], [beta], scoring, mode=mode) for mode in modes]
+    scores = ", ".join(f"{result.mode} {result.score[0]}" for result in results)
+    return f"{scoring} ({results[0].device})\nScores: {scores}"

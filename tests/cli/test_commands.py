@@ -1,0 +1,99 @@
+import dataclasses
+import json
+import re
+
+import pytest
+
+from gpustat import bench
+from gpustat._backend import cuda as launcher
+from gpustat._backend import gpu
+from gpustat._cli import main
+from gpustat.bench import _check
+from tests.backend.test_nvrtc import KERNELS
+
+
+@pytest.fixture
+def run(capsys):
+    def command(*args):
+        with pytest.raises(SystemExit) as ending:
+            main(args)
+        return ending.value.code, *capsys.readouterr()
+
+    return command
+
+
+def test_demo_prints_the_known_answers(run):
+    status, out, _ = run("demo", "--quick", "--threads", "1")
+    assert status == 0
+    for answer in ("0.76861", "-632.546", "0.723165", "global 282, local 285"):
+        assert answer in out
+    assert len(re.findall(r"cpu .* million \w+/s", out)) == 4
+
+
+def test_info_says_what_is_usable(run):
+    status, out, _ = run("info")
+    assert status == 0
+    assert re.search(r"simd .* bits\ncpu .*\ncuda:0 ", out)
+
+
+def test_bench_verifies_every_workload_and_saves_a_record(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(bench._timing, "ENOUGH_SECONDS", 0)
+    assert run("bench", "--quick", "--json", str(tmp_path / "record.json"))[0] == 0
+    record = json.loads((tmp_path / "record.json").read_text())
+    assert record["version"] == 1
+    assert {row["name"]: row["is_right"] for row in record["measurements"]} == dict.fromkeys(
+        bench.WORKLOADS, True
+    )
+
+
+def test_a_wrong_answer_gets_no_score(run, monkeypatch):
+    trial = bench.WORKLOADS["kalman-2x1"](True)
+    wrong = dataclasses.replace(trial, run=lambda: trial.run() * 1.000001)
+    monkeypatch.setitem(bench.WORKLOADS, "kalman-2x1", lambda quick: wrong)
+    status, out, _ = run("bench", "kalman-2x1")
+    assert status == 1
+    assert "WRONG" in out
+    assert "/s" not in out
+
+
+def test_check_launches_every_kernel_and_finds_no_difference(run, cuda, monkeypatch):
+    launched, launch = set(), launcher.Kernel.launch
+    monkeypatch.setattr(
+        launcher.Kernel, "launch", lambda k, *args: launched.add(k.name) or launch(k, *args)
+    )
+    status, out, _ = run("check", "--device", "auto")
+    assert status == 0, out
+    assert launched == {kernel.name for kernel in KERNELS}
+
+
+def test_check_notices_a_faulty_kernel(run, cuda, monkeypatch):
+    source = launcher._with_headers
+    monkeypatch.setattr(
+        launcher, "_with_headers", lambda *args: source(*args).replace("round < 10", "round < 9")
+    )
+    monkeypatch.setattr(launcher, "_compile", launcher._compile.__wrapped__)
+    monkeypatch.setattr(_check, "_cases", lambda: [("mean", lambda: _check._bootstrap("mean", 13))])
+    status, out, _ = run("check", "--device", "cuda")
+    assert status == 1
+    assert "DIFFERENT" in out
+
+
+def test_check_without_a_gpu(run, monkeypatch):
+    monkeypatch.setattr(gpu, "probe", lambda index: gpu.Probe(problem="no driver"))
+    assert run("check", "--device", "auto") == (0, "There is no GPU to check: no driver\n", "")
+    assert run("check", "--device", "cuda")[0] == 2
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["bench", "nothing"],
+        ["info", "--threads", "0"],
+        ["demo", "--fast"],
+        ["bench", "--json", "no/such.json"],
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(run, args):
+    status, out, err = run(*args)
+    assert (status, out) == (2, "")
+    assert re.fullmatch(r"error: .*\n", err)

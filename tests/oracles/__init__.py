@@ -1,0 +1,1 @@
+"""Plain, slow versions of the algorithms. They import nothing from gpustat."""

@@ -1,0 +1,45 @@
+"""Reference cases, and child processes."""
+
+import gzip
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def case(name):
+    """The folder of a reference case. Those that we may not redistribute lie beside the checkout."""
+    for folder in (ROOT / "tests/data", ROOT.parent / "shared/reference"):
+        if (folder / name).is_dir():
+            return folder / name
+    pytest.skip(f"the reference case {name} is not part of the repository, and is not beside it")
+
+
+def expected(name):
+    return json.loads((case(name) / "expected.json").read_text())
+
+
+def fasta(path):
+    text = gzip.decompress(path.read_bytes()).decode() if path.suffix == ".gz" else path.read_text()
+    records = (record.split("\n", 1) for record in f"\n{text}".split("\n>")[1:])
+    return {header.split()[0]: "".join(body.split()) for header, body in records}
+
+
+def python(code, **environment):
+    """Run code in a fresh interpreter, and return what it prints."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env=os.environ | environment,
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
