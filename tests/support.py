@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def case(name):
-    """The folder of a reference case. Those that we may not redistribute lie beside the checkout."""
+    """A reference case's folder. Those that we may not redistribute lie beside the checkout."""
     for folder in (ROOT / "tests/data", ROOT.parent / "shared/reference"):
         if (folder / name).is_dir():
             return folder / name

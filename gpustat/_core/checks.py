@@ -14,7 +14,7 @@ def real_array(value: Any, name: str) -> Array:
     """`value` as float64, on the host or GPU where it is. Masked and NA entries become NaN."""
     try:
         if np.ma.isMaskedArray(value):
-            value = value.astype(np.float64).filled(np.nan)
+            value = np.ma.filled(value.astype(np.float64), np.nan)
         array = as_array(value)
         if array.dtype.kind == "O" and hasattr(value, "to_numpy"):  # pandas' nullable columns.
             array = value.to_numpy(np.float64, na_value=np.nan)

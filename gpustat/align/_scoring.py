@@ -57,10 +57,11 @@ class Scoring:
             if (sequences._used & (places < 0)).any():
                 offset = int((places < 0)[sequences._codes].argmax())
                 raise InputError(
-                    f"{side}: {sequences._locate(offset)} is {LETTERS[sequences._codes[offset]]!r}, "
-                    f"which {self.matrix.name} does not score; remove it or choose another scoring"
+                    f"{side}: {sequences._locate(offset)} is "
+                    f"{LETTERS[sequences._codes[offset]]!r}, which {self.matrix.name} does not "
+                    "score; remove it or choose another scoring"
                 )
-            for code in np.flatnonzero(sequences._used & guessed):
+            for code in np.flatnonzero(sequences._used & guessed).tolist():
                 counts[code] += np.count_nonzero(sequences._codes == code)
         if counts.any():
             found = ", ".join(

@@ -31,7 +31,7 @@ class Sequences:
 
     def __init__(self, texts: Iterable[str] | str, names: Iterable[str] | None = None) -> None:
         if isinstance(texts, Mapping):
-            texts, names = texts.values(), texts.keys() if names is None else names
+            names, texts = list(texts) if names is None else names, texts.values()
         if not isinstance(texts, Iterable) or hasattr(texts, "columns"):
             raise InputError(f"sequences must be a list of texts, not {type(texts).__name__}")
         texts = [texts] if isinstance(texts, str) else list(texts)

@@ -33,8 +33,8 @@ class Measurement:
 
     def __str__(self) -> str:
         score = "WRONG ANSWER"
-        if self.throughput is not None:
-            score = f"{self.throughput / 1e6:,.{2 if self.throughput < 1e8 else 0}f} million {self.unit}/s"
+        if rate := self.throughput:
+            score = f"{rate / 1e6:,.{2 if rate < 1e8 else 0}f} million {self.unit}/s"
         return f"{self.description:<48}{self.device:<7}{self.seconds:>8.4f} s  {score}"
 
 

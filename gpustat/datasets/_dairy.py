@@ -66,7 +66,7 @@ def _breed(rng: np.random.Generator, per_year: int) -> tuple[Any, ...]:
     sire, dam = np.zeros((2, count + 1), np.int64)
     herd, merit = rng.integers(max(per_year // 40, 5), size=count), rng.normal(0, 0.3**0.5, count)
 
-    def best(animals: Integers, noise: float, chosen: int) -> Integers:
+    def best(animals: Integers, noise: float, chosen: int) -> Any:
         return animals[np.argsort(-merit[animals] - rng.normal(0, noise, len(animals)))][:chosen]
 
     for now in range(5, YEARS):

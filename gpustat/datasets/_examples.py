@@ -11,7 +11,7 @@ _FOLDER = Path(__file__).parent / "data"
 
 
 def bluetits() -> tuple[pd.DataFrame, Pedigree]:
-    """Measurements of 828 cross-fostered blue tit chicks, and their pedigree (Hadfield et al. 2007)."""
+    """Records of 828 cross-fostered blue tits, and their pedigree (Hadfield et al. 2007)."""
     birds = pd.read_csv(_FOLDER / "bluetit_pedigree.csv")
     return pd.read_csv(_FOLDER / "bluetit.csv"), Pedigree(birds["id"], birds["sire"], birds["dam"])
 

@@ -45,7 +45,8 @@ def read_pedigree(
         for line, cells in chain(sample[skipped:], rows):
             if len(cells) <= max(places) or any(cells[width:]):
                 raise InputError(
-                    f"line {line} has {len(cells)} cell(s), not {width}; write 0 for an unknown parent"
+                    f"line {line} has {len(cells)} cell(s), not {width}; "
+                    "write 0 for an unknown parent"
                 )
             if skipped and cells == sample[skipped - 1][1]:  # Files were joined, headers and all.
                 continue
@@ -102,7 +103,7 @@ def _find(cells: list[str], wanted: Sequence[Sequence[str]], may_guess: bool) ->
 
 
 def _rows_before_animals(sample: list[Row], width: int) -> int:
-    """Titles, and a header with unfamiliar names: words that no other row has, among numbered ids."""
+    """Titles and an unfamiliar header: words that no other row has, above numbered ids."""
     from gpustat.mixed._ids import means_unknown
 
     def is_word(cell: str) -> bool:
@@ -110,7 +111,8 @@ def _rows_before_animals(sample: list[Row], width: int) -> int:
 
     for number, (line, cells) in enumerate(sample):
         later = [row for _, row in sample[number + 1 :]]
-        is_title = len(cells) != width or (" " in cells[0] and not any(cells[1:]))
+        is_words = " " in cells[0] or (is_word(cells[0]) and not is_word(sample[-1][1][0]))
+        is_title = len(cells) != width or (is_words and not any(cells[1:]))
         if is_title and not cells[0].isdigit() and not any(cells[0] in row for row in later):
             continue
         used = {cell for row in later for cell in row[:3]}
@@ -120,7 +122,7 @@ def _rows_before_animals(sample: list[Row], width: int) -> int:
             return number
         if width > 3 or any(is_word(row[0]) for row in later):
             raise InputError(
-                f"cannot tell what line {line} is: {cells}. If it is a header, pass the names of the "
-                "animal, sire and dam as columns=; if it is an animal, pass columns=(0, 1, 2)"
+                f"cannot tell what line {line} is: {cells}. If it is a header, pass the names of "
+                "the animal, sire and dam as columns=; if it is an animal, pass columns=(0, 1, 2)"
             )
     return len(sample)

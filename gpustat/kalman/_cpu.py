@@ -166,7 +166,7 @@ def _filter_kernel(structure: Structure, keep: bool) -> Any:
         model = transition, design, floor_weights, noise, obs_var, drift, offset
         mean, cov = stack(zero, m), stack(zero, m, m)
         covariances, gains, peak = stack(zero, m), stack(zero, m), stack(zero, m)
-        if q:
+        if q:  # A constant, so a known start compiles none of the diffuse code.
             loadings, factor = stack(zero, m, q), stack(zero, q, q_and_error)
             start = loadings, factor, stack(zero, q), stack(zero, q), stack(zero, q)
             full_mean, full_cov = stack(zero, m), stack(zero, m, m)
@@ -207,13 +207,12 @@ def _filter_kernel(structure: Structure, keep: bool) -> Any:
                     for i in range(m):
                         gains[i] = covariances[i] * inverse
                     _condition(mean, cov, gains, covariances, error)
-                    if q:
-                        if carrying:
-                            variance = select(variance > floor, variance, 0.0)
-                            error, variance, counted = _diffuse.absorb(
-                                start, design[k], gains, present, error, variance
-                            )
-                            inverse = select(counted, 1.0 / variance, 0.0)
+                    if q and carrying:
+                        variance = select(variance > floor, variance, 0.0)
+                        error, variance, counted = _diffuse.absorb(
+                            start, design[k], gains, present, error, variance
+                        )
+                        inverse = select(counted, 1.0 / variance, 0.0)
                     margin = select(counted, vmin(variance - floor, margin), margin)
                     squares += select(counted, fma(error * error, inverse, log_2pi), 0.0)
                     determinant = _multiply(determinant, select(present, variance, 1.0))
@@ -223,12 +222,9 @@ def _filter_kernel(structure: Structure, keep: bool) -> Any:
                         scatter(out.innovation_var, at, rows, select(shown, variance, np.nan))
 
                 if keep:
-                    if q:
-                        if carrying:
-                            _diffuse.marginalise(start, mean, cov, marginal)
-                            _write_moments(
-                                out.mean, out.spread, series * steps, t, full_mean, full_cov
-                            )
+                    if q and carrying:
+                        _diffuse.marginalise(start, mean, cov, marginal)
+                        _write_moments(out.mean, out.spread, series * steps, t, full_mean, full_cov)
                     if not carrying:
                         _write_moments(out.mean, out.spread, series * steps, t, mean, cov)
 
@@ -239,22 +235,19 @@ def _filter_kernel(structure: Structure, keep: bool) -> Any:
                     matvec(t_pattern, transition, cov[i])
                 _add_noise(mean, cov, drift, noise, diagonal_noise)
 
-                if q:
-                    if carrying:
-                        for column in range(q):
-                            matvec(t_pattern, transition, transpose(loadings)[column])
-                        diffuse_steps = select(unknown, zero + (t + 1), diffuse_steps)
-                        unknown = _diffuse.undetermined(start)
-                        # Within m steps, a badly determined state reaches the observations.
-                        due, last = augmented & (diffuse_steps + m <= t + 1), t == steps - 1
-                        if any_lane(due) or last:
-                            _diffuse.marginalise(start, mean, cov, marginal)
-                            due &= _diffuse.is_harmless(cov, full_cov, design, obs_var, varies)
-                            _diffuse.collapse(
-                                start, mean, cov, marginal, augmented if last else due
-                            )
-                            augmented &= ~due
-                            carrying = any_lane(augmented)
+                if q and carrying:
+                    for column in range(q):
+                        matvec(t_pattern, transition, transpose(loadings)[column])
+                    diffuse_steps = select(unknown, zero + (t + 1), diffuse_steps)
+                    unknown = _diffuse.undetermined(start)
+                    # Within m steps, a badly determined state reaches the observations.
+                    due, last = augmented & (diffuse_steps + m <= t + 1), t == steps - 1
+                    if any_lane(due) or last:
+                        _diffuse.marginalise(start, mean, cov, marginal)
+                        due &= _diffuse.is_harmless(cov, full_cov, design, obs_var, varies)
+                        _diffuse.collapse(start, mean, cov, marginal, augmented if last else due)
+                        augmented &= ~due
+                        carrying = any_lane(augmented)
 
             for row, total in enumerate(
                 (

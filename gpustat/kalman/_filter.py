@@ -21,6 +21,8 @@ from gpustat.kalman._system import SINGULAR, TROUBLES, Outputs, System
 if TYPE_CHECKING:
     import pandas as pd
 
+_COUNTS = "status", "diffuse_steps"
+
 
 class State(NamedTuple):
     """The state one step past the data: the `initial_mean` and `initial_cov` to go on from."""
@@ -144,12 +146,10 @@ def _run(model: StateSpace, y: Any, keep: str | None, device: Device) -> tuple[O
     kept = 8 * steps * (states + spread + 2 * errors)
     holder = device if device.home == device.index else CPU
     holder.require(count * kept, "the filter's output", "filter fewer series at a time")
-    out = Outputs(
-        device.empty_result((count,)),
-        *(device.empty_result((count,), np.int32) for _ in range(2)),
-        *(device.empty_result((count, steps, size)) for size in (states, spread, errors, errors)),
-        device.empty_result((count, states)),
-        device.empty_result((count, states, states)),
+    shapes = [(), (), (), *((steps, size) for size in (states, spread, errors, errors))]
+    out = Outputs._make(
+        device.empty_result((count, *shape), np.int32 if name in _COUNTS else np.float64)
+        for name, shape in zip(Outputs._fields, [*shapes, (states,), (states, states)], strict=True)
     )
     kernels = _cuda if device.is_gpu else _cpu
 

@@ -121,7 +121,7 @@ def step(
     residual: Floats,
     scaled: Floats,
 ) -> None:
-    """Move x to the minimum along the direction, unless the goal is met, and rescale the residual."""
+    """Move x to the minimum along the direction unless the goal is met; rescale the residual."""
     length = norm[0] / curvature[0] if norm[0] > goal and curvature[0] > 0 else 0.0
     for i in range(len(x)):
         x[i] += length * direction[i]

@@ -49,7 +49,8 @@ class Fit(Result):
 
     def _heading(self) -> str:
         ending = "converged" if self.converged else "NOT converged"
-        return f"BLUP of {self.formula}: {self.records:,} records, {ending} after {self.iterations} iterations"
+        progress = f"{ending} after {self.iterations} iterations"
+        return f"BLUP of {self.formula}: {self.records:,} records, {progress}"
 
     def _summary(self) -> pd.DataFrame:
         rows = {

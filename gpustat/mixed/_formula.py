@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from gpustat._errors import InputError
 
@@ -72,7 +73,7 @@ def _outside_brackets(text: str) -> Iterator[int]:
 
 def _split(text: str, separator: str) -> list[str]:
     cuts = [-1, *(i for i in _outside_brackets(text) if text[i] == separator), len(text)]
-    return [text[start + 1 : stop].strip() for start, stop in zip(cuts, cuts[1:], strict=False)]
+    return [text[start + 1 : stop].strip() for start, stop in pairwise(cuts)]
 
 
 def _is_random(term: str) -> bool:

@@ -48,8 +48,8 @@ class Pedigree:
         for added in as_text(self._ids[listed:]).tolist():
             if added.startswith("-") and added[1:].isdigit():
                 raise InputError(
-                    f"the parent {added} has no row, and looks like a code for unknown; write 0 for "
-                    "an unknown parent, or give this one a row"
+                    f"the parent {added} has no row, and looks like a code for unknown; write 0 "
+                    "for an unknown parent, or give this one a row"
                 )
 
         # Numbered from 1, with 0 for an unknown parent.

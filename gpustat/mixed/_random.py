@@ -120,7 +120,7 @@ def _animals(
     spec: RandomSpec, records: Records, pedigree: Pedigree
 ) -> tuple[list[Integers], pd.Index]:
     """Each column's animals, -1 if unknown, and all the animals. Only the first must be known."""
-    codes, animals = [], pedigree._ids
+    codes, animals = list[Integers](), pedigree._ids
     for column in spec.columns:
         own, animals = place_among(animals, *known_animals(records.column(column), column))
         if not codes:
@@ -129,12 +129,13 @@ def _animals(
             example = repr(str(animals[own[unlisted.argmax()]]))
             if unlisted.sum() == (own >= 0).sum():
                 raise InputError(
-                    f"no id in {column} is in the pedigree: the data have ids like {example}, the "
-                    f"pedigree like {pedigree.ids[-1]!r}; to keep leading zeros, read ids as text"
+                    f"no id in {column} is in the pedigree: the data have ids like {example}, "
+                    f"the pedigree like {pedigree.ids[-1]!r}; to keep leading zeros, read ids "
+                    "as text"
                 )
             warn(
-                f"{unlisted.sum():,} record(s) have a {column} that is not in the pedigree, such as "
-                f"{example}; those animals were added as unrelated founders"
+                f"{unlisted.sum():,} record(s) have a {column} that is not in the pedigree, such "
+                f"as {example}; those animals were added as unrelated founders"
             )
         codes.append(own)
     return codes, pedigree.ids.append(as_text(animals[len(pedigree) :])).rename(spec.columns[0])

@@ -58,8 +58,8 @@ class Records:
     def refuse_rows(self, bad: Any, what: str) -> None:
         if (bad := np.asarray(bad)).any():
             raise InputError(
-                f"{what} in {bad.sum():,} record(s), first in row {self.frame.index[bad.argmax()]}; "
-                "mend or drop those rows"
+                f"{what} in {bad.sum():,} record(s), first in row "
+                f"{self.frame.index[bad.argmax()]}; mend or drop those rows"
             )
 
     def design(self, formula: str) -> Design:

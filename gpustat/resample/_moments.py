@@ -20,7 +20,7 @@ EPS = np.finfo(float).eps
 class Sums(NamedTuple):
     """Of one sample's deviations d from a centre: the sums of d, d^2, and d times its pair's d."""
 
-    count: int
+    size: int
     centre: Array
     plain: Array
     squares: Array = None
@@ -28,7 +28,7 @@ class Sums(NamedTuple):
 
     @property
     def shift(self) -> Array:
-        return self.plain / self.count
+        return self.plain / self.size
 
     @property
     def mean(self) -> Array:
@@ -38,10 +38,10 @@ class Sums(NamedTuple):
     def spread(self) -> Array:
         """The sum of squares about the mean; exactly 0 where only rounding is left of it."""
         spread = self.squares - self.plain * self.shift
-        return abs(spread) * (spread > 2 * self.count * EPS * self.squares)
+        return abs(spread) * (spread > 2 * self.size * EPS * self.squares)
 
     def variance(self, ddof: int = 1) -> Array:
-        return self.spread / (self.count - ddof)
+        return self.spread / (self.size - ddof)
 
 
 def mean_difference(x: Sums, y: Sums) -> Array:
@@ -49,7 +49,7 @@ def mean_difference(x: Sums, y: Sums) -> Array:
 
 
 def welch_t(x: Sums, y: Sums) -> Array:
-    return mean_difference(x, y) / (x.variance() / x.count + y.variance() / y.count) ** 0.5
+    return mean_difference(x, y) / (x.variance() / x.size + y.variance() / y.size) ** 0.5
 
 
 def pearson(x: Sums, y: Sums) -> Array:
@@ -58,7 +58,7 @@ def pearson(x: Sums, y: Sums) -> Array:
 
 
 def ratio(x: Sums, y: Sums) -> Array:
-    return x.mean * x.count / (y.mean * y.count)
+    return x.mean * x.size / (y.mean * y.size)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ class Draws(NamedTuple):
 
 
 class Subsets(NamedTuple):
-    """Subsets of `size` observations: random ones, or if `ways` is not 0, all that many in order."""
+    """Subsets of `size` observations: at random or, unless `ways` is 0, that many in order."""
 
     key: int
     size: int

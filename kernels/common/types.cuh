@@ -5,8 +5,8 @@ using u32 = unsigned int;
 using i64 = long long;
 using u64 = unsigned long long;
 
-constexpr int kWarp = 32;
-constexpr u32 kWholeWarp = 0xffffffffu;
+[[maybe_unused]] constexpr int kWarp = 32;
+[[maybe_unused]] constexpr u32 kWholeWarp = 0xffffffffu;
 
 __device__ inline i64 global_thread() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 __device__ inline i64 grid_threads() { return i64(gridDim.x) * blockDim.x; }

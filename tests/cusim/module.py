@@ -25,10 +25,12 @@ CACHE = Path(os.environ.get("CUSIM_CACHE", Path.home() / ".cache" / "cusim"))
 DEFAULT_SHARED_BYTES = 48 * 1024
 MAX_SHARED_BYTES = 227 * 1024
 CXX = shlex.split("g++ -std=c++17 -g1 -fPIC -fno-plt -fcf-protection=none -fno-strict-aliasing")
-KERNEL_FLAGS = shlex.split("""-fno-extern-tls-init -fno-gnu-unique -ffp-contract=off -Werror=return-type
-    -Werror=uninitialized -ftrivial-auto-var-init=pattern""")
-CHECK_FLAGS = shlex.split("""-O1 --param=tsan-instrument-func-entry-exit=0 -fsanitize=thread,bounds-strict
-    -fsanitize=alignment,signed-integer-overflow,integer-divide-by-zero,shift-exponent""")
+KERNEL_FLAGS = shlex.split("""
+    -fno-extern-tls-init -fno-gnu-unique -ffp-contract=off -Werror=return-type
+    -Werror=uninitialized -ftrivial-auto-var-init=pattern
+    -O1 --param=tsan-instrument-func-entry-exit=0 -fsanitize=thread,bounds-strict
+    -fsanitize=alignment,signed-integer-overflow,integer-divide-by-zero,shift-exponent
+""")
 
 Order = IntEnum("Order", "FORWARD REVERSE SHUFFLED", start=0)
 Space = IntEnum("Space", "READ_ONLY GLOBAL STATIC_SHARED DYNAMIC_SHARED", start=0)
@@ -99,7 +101,7 @@ def _build(source: str, flags: Sequence[str], *libraries: str) -> Path:
                 "-o",
                 f"{work}/so",
             )
-            os.replace(f"{work}/so", target)
+            Path(work, "so").replace(target)
     return target
 
 
@@ -138,7 +140,7 @@ class RawModule:
         self, *, code: str, name_expressions: Sequence[str], options: tuple[str, ...] = ()
     ):
         defines = [option for option in options if option.startswith(("-D", "-I"))]
-        flags = [*KERNEL_FLAGS, *CHECK_FLAGS, *defines]
+        flags = [*KERNEL_FLAGS, *defines]
         self._names = list(name_expressions)
         self._path = _build(_translation_unit(code, self._names), flags, _runtime()._name)
         self._library = ct.PyDLL(str(self._path))

@@ -28,7 +28,7 @@ def saved(tmp_path):
         "Herd 5, spring\n\nID\tSIRE\tDAM\n" + ROWS.replace(",", "\t") + "\t\t\n",
         "Pedigree of the herd\n" + ROWS.replace(",", "   "),
         "Pedigree,,\n,,\ntier,vater,mutter\n" + ROWS,
-        "tag, sire, dam\n" + ROWS.replace(",0", ",NA").replace(",", " , "),
+        "tag, sire, dam\n" + ROWS.replace(",0,0", ",NA,NA").replace(",", " , "),
         "id,sire,dam\n" + ROWS.replace(",0,0", ",.,*").replace(",0\n", ",\n"),
         "id,sire,dam\n" + ROWS.replace(",1,", ",1.0,"),
         "id,sire,dam\n" + ROWS.replace("4,1", "id,sire,dam\n4,1"),

@@ -18,6 +18,19 @@ from tests.support import case, expected
 X, Y = np.random.default_rng(0).gamma(2, size=(2, 41))
 FEW = {"n_resamples": 21, "method": "percentile", "confidence_level": 0.5, "rng": 3}
 
+
+def cubes(x, axis=-1):
+    return (x**3).mean(axis=axis)
+
+
+def difference(x, y, axis=-1):
+    return x.mean(axis) - y.mean(axis)
+
+
+def welch(x, y, axis=-1):
+    return stats.ttest_ind(x, y, axis=axis, equal_var=False).statistic
+
+
 # Ours, its data, whether they are paired, and the same statistic from NumPy or SciPy.
 STATISTICS = {
     "mean": ("mean", (X,), False, np.mean),
@@ -28,11 +41,11 @@ STATISTICS = {
     "np.std": (np.std, (X,), False, np.std),
     "pearson": ("pearson", (X, Y), True, lambda x, y, axis=-1: stats.pearsonr(x, y, axis=axis)[0]),
     "ratio": ("ratio", (X, Y), True, lambda x, y, axis=-1: x.sum(axis) / y.sum(axis)),
-    "difference": ("mean_difference", (X, Y[:17]), False, lambda x, y, axis=-1: x.mean(axis) - y.mean(axis)),
-    "welch": ("welch_t", (X, Y[:17]), False, lambda x, y, axis=-1: stats.ttest_ind(x, y, axis=axis, equal_var=False)[0]),
+    "difference": ("mean_difference", (X, Y[:17]), False, difference),
+    "welch": ("welch_t", (X, Y[:17]), False, welch),
     "plain function": (lambda x: x[:5].max(), (X,), False, lambda x: x[:5].max()),
-    "vectorised function": (stats.skew, (X,), False, stats.skew),
-}  # fmt: skip
+    "vectorised function": (cubes, (X,), False, cubes),
+}
 
 
 @pytest.mark.parametrize("name", ["cd4", "law"])
@@ -99,7 +112,7 @@ def test_sizes_around_every_boundary(device, size, probability):
     assert_allclose(bootstrap((x,), "mean", **FEW).bootstrap_distribution, resamples.mean(axis=0))
 
 
-@pytest.mark.parametrize("statistic", ["mean", "median", stats.skew])
+@pytest.mark.parametrize("statistic", ["mean", "median", cubes])
 def test_a_batch_shares_its_draws_unless_independent(device, statistic):
     batch = np.broadcast_to(X[None, :, None], (2, 41, 3))
     alone = bootstrap((X,), statistic, **FEW).bootstrap_distribution

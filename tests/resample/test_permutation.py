@@ -19,6 +19,7 @@ def welch(x, y, axis):
     return stats.ttest_ind(x, y, axis=axis, equal_var=False).statistic
 
 
+@pytest.mark.filterwarnings("ignore:Precision loss")  # SciPy's, for groups of equal values.
 @pytest.mark.parametrize("sizes", [(1, 1), (2, 7), (6, 5), (9, 3)])
 @pytest.mark.parametrize("alternative", ["two-sided", "less", "greater"])
 def test_exact_tests_equal_scipys(device, sizes, alternative):

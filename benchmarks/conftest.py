@@ -1,0 +1,86 @@
+"""Races a workload against its peer, and prints the ratios beside their targets."""
+
+import statistics
+import time
+from itertools import count
+
+import pytest
+from threadpoolctl import threadpool_limits
+
+import gpustat
+from gpustat._backend import settings, simd
+
+ROUNDS_PER_PEER_RUN = 3
+TWO_THREAD_TARGET = 1.7
+rows = []
+
+
+def seconds(job):
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
+def fastest(jobs):
+    """The key of the peer's best settings, each given two tries."""
+    return min(jobs, key=lambda key: min(seconds(jobs[key]) for _ in range(2)))
+
+
+@pytest.fixture(autouse=True)
+def _one_cpu_thread():
+    with gpustat.config(device="cpu", threads=1, progress=False), threadpool_limits(1):
+        yield
+
+
+@pytest.fixture
+def record():
+    return lambda *row: rows.append(row)
+
+
+@pytest.fixture
+def race(benchmark, record, request):
+    """Time ours and the peer's in turn, so that a busy spell of the machine slows both.
+
+    A `simd_bound` target is for AVX-512 and is halved without it; such a job also has to scale.
+    """
+    has_two_cores = request.config.stash[CORES] > 1
+
+    def run(name, ours, peer_name, peer, target, simd_bound=True, peer_runs=5):
+        peer_times, two_thread_times, rounds = [], [], count()
+
+        def others():
+            if next(rounds) % ROUNDS_PER_PEER_RUN == 0:
+                peer_times.append(seconds(peer))
+            if simd_bound and has_two_cores:
+                with gpustat.config(threads=2):
+                    two_thread_times.append(seconds(ours))
+
+        benchmark.pedantic(ours, setup=others, rounds=ROUNDS_PER_PEER_RUN * peer_runs)
+        own, theirs = benchmark.stats["median"], statistics.median(peer_times)
+        benchmark.extra_info.update(peer=peer_name, peer_seconds=theirs)
+        target = target / 2 if simd_bound and simd.BYTES < 64 else target
+        figure = f"{own:.4g} s, {peer_name} {theirs:.4g} s: {theirs / own:.3g}x"
+        record(name, figure, f"{target:.3g}x", theirs / own >= target)
+        if two_thread_times:
+            gain = own / statistics.median(two_thread_times)
+            record(
+                "  two threads", f"{gain:.2f}x", f"{TWO_THREAD_TARGET}x", gain >= TWO_THREAD_TARGET
+            )
+
+    return run
+
+
+CORES = pytest.StashKey[int]()
+
+
+def pytest_configure(config):
+    config.stash[CORES] = settings.thread_count()
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.section("ratios")
+    terminalreporter.line(", ".join(f"{k} {v}" for k, v in gpustat.bench.machine().items()))
+    for name, figure, target, is_met in rows:
+        terminalreporter.line(
+            f"{name:<50}{figure:<48}target {target:<9}{'met' if is_met else 'MISSED'}"
+        )

@@ -1,0 +1,36 @@
+"""The dairy workload's equations, assembled for the peers."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import cg
+
+
+def indicator(codes, levels):
+    return sparse.csr_array(
+        (np.ones(len(codes)), (np.arange(len(codes)), codes)), (len(codes), levels)
+    )
+
+
+def designs(herd):
+    """For animals, permanent effects and herd-year-seasons."""
+    cow, season = (np.unique(herd.data[name], return_inverse=True)[1] for name in ("id", "hys"))
+    animals = indicator(herd.data["id"].to_numpy() - 1, len(herd.pedigree))
+    return animals, indicator(cow, cow.max() + 1), indicator(season, season.max() + 1)
+
+
+def single_trait(herd):
+    genetic, lasting, residual = herd.variances.values()
+    _, cows, seasons = parts = designs(herd)
+    design, flat = sparse.hstack(parts, "csr"), sparse.csr_array((seasons.shape[1],) * 2)
+    prior = [herd.pedigree.inverse() / genetic, sparse.eye_array(cows.shape[1]) / lasting, flat]
+    return design.T @ design + residual * sparse.block_diag(prior), design.T @ herd.data[
+        "y"
+    ].to_numpy()
+
+
+def jacobi_cg(matrix, side):
+    """A job that solves to 1e-8."""
+    matrix = matrix.tocsr()
+    matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    jacobi = sparse.diags_array(1 / matrix.diagonal())
+    return lambda: cg(matrix, side, rtol=1e-8, M=jacobi)[0]
