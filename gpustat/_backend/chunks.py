@@ -19,7 +19,7 @@ from gpustat._backend.device import Device
 
 # Costs are rough nanoseconds on one CPU core. They shape the chunks, never the results.
 LONGEST_CHUNK = 20e6
-SHORTEST_CHUNK = 0.3e6  # Below this, waking a thread costs more than it saves.
+SHORTEST_CHUNK = 0.5e6  # Below this, waking a thread costs more than it saves.
 GPU_SPEEDUP = 500
 MOST_THREADS = 1024
 

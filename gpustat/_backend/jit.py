@@ -20,6 +20,7 @@ import numpy as np
 from gpustat._backend.simd import target
 
 _PACKAGE = Path(__file__).parents[1]
+_LAYOUT_FLAGS = 0x503  # NumPy's C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED and WRITEABLE.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
@@ -31,11 +32,15 @@ def inline(function: Callable[..., Any]) -> Any:
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """An entry point that releases the GIL. Values in its closure are compile-time constants."""
     compiled: dict[Any, Any] = {}
+    dispatchers = []  # They own the machine code.
 
     def call(*args: Any) -> Any:
         kinds = _kind(args)
         if kinds not in compiled:
-            compiled.setdefault(kinds, _specialise(function, kinds))
+            # The bare entry point skips Numba's dispatch, which is slow for tuples.
+            signature = tuple(map(numba.typeof, args))
+            dispatchers.append(dispatcher := _specialise(function, kinds))
+            compiled[kinds] = dispatcher.compile(signature)
         return compiled[kinds](*args)
 
     return call
@@ -44,8 +49,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def _kind(value: Any) -> Any:
     """As much of a value as decides its Numba type."""
     if isinstance(value, np.ndarray):
-        flags = value.flags
-        return value.dtype.char, value.ndim, flags.c_contiguous, flags.writeable
+        return value.dtype.str, value.ndim, value.flags.num & _LAYOUT_FLAGS
     if isinstance(value, tuple):
         return type(value).__name__, *map(_kind, value)
     return type(value).__name__
