@@ -28,6 +28,25 @@ def single_trait(herd):
     ].to_numpy()
 
 
+def several_traits(herd, y, variances):
+    """y is (records, traits), with NaN. The unknowns go level by level, and then trait by trait."""
+    genetic, lasting, residual = variances.values()
+    _, cows, seasons = parts = designs(herd)
+    seen, count = ~np.isnan(y), y.shape[1]
+    both = seen[:, :, None] & seen[:, None, :]
+    blocks = np.linalg.inv(np.where(both, residual, np.eye(count))) * both
+    precision = sparse.bsr_array((blocks, np.arange(len(y)), np.arange(len(y) + 1))).tocsr()
+    design = sparse.kron(sparse.hstack(parts), sparse.eye_array(count), "csr")
+    prior = [
+        sparse.kron(herd.pedigree.inverse(), np.linalg.inv(genetic)),
+        sparse.kron(sparse.eye_array(cows.shape[1]), np.linalg.inv(lasting)),
+        sparse.csr_array((seasons.shape[1] * count,) * 2),
+    ]
+    matrix = (design.T @ precision @ design + sparse.block_diag(prior)).tocsr()
+    unseen = sparse.diags_array(1.0 * (matrix.diagonal() == 0))
+    return matrix + unseen, design.T @ (precision @ np.nan_to_num(y).ravel())
+
+
 def jacobi_cg(matrix, side):
     """A job that solves to 1e-8."""
     matrix = matrix.tocsr()

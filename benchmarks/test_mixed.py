@@ -18,7 +18,7 @@ def test_blup(race, dairy):
     peer = equations.jacobi_cg(*equations.single_trait(dairy.inputs))
     values = dairy.run().random["A(id)"].to_numpy()[:, 0]
     np.testing.assert_allclose(values, peer()[: len(values)], atol=1e-4)
-    race(dairy.description, dairy.run, "SciPy", peer, 1.7, simd_bound=False)
+    race(dairy.description, dairy.run, "SciPy", peer, 2.5, simd_bound=False)
 
 
 def test_memory_from_files_to_solutions(record, dairy, tmp_path):

@@ -31,13 +31,16 @@ class Comparison:
         return f"{self.name:<44}{verdict:<10}{self.error or f'{self.difference:.1e}'}"
 
 
-def _blup() -> list[Any]:
-    """The intercept and the covariate have rows long enough to be cut into pieces."""
-    herd = datasets.dairy(2200)
+def _blup(traits: str, responses: int) -> list[Any]:
+    """With 2,200 animals the intercept's row is long enough to be cut into pieces."""
+    herd = datasets.dairy(2200 if responses == 1 else 1000)
     data = herd.data.assign(age=herd.data["id"] % 7, hys=herd.data["hys"] % 11)
-    formula = "y ~ C(hys) + age + (1 | A(id)) + (1 | id)"
-    fit = mixed.Model(formula, data, relations={"A": herd.pedigree}).blup(herd.variances, tol=1e-10)
-    return [fit.fixed["estimate"], *fit.random.values()]
+    data["z"] = data["y"].mask(data["age"] == 3)
+    formula = f"{traits} ~ C(hys) + age + (1 | A(id)) + (1 | id)"
+    model = mixed.Model(formula, data, relations={"A": herd.pedigree})
+    variances = {name: v * (np.eye(len(model.traits)) + 1) for name, v in herd.variances.items()}
+    simulated = [model.simulate(variances, rng=seed) for seed in range(responses)]
+    return [fit.to_frame()["estimate"] for fit in model.blup_many(variances, simulated, tol=1e-10)]
 
 
 def _filter(series: int, states: int, observed: int, diffuse: int) -> list[Any]:
@@ -83,7 +86,8 @@ def _alignment(mode: str, gap_extend: int) -> list[Any]:
 
 
 def _cases() -> Iterator[tuple[str, Callable[[], list[Any]]]]:
-    yield "BLUP", _blup
+    yield "BLUP", partial(_blup, "y", 1)
+    yield "BLUP of two traits, three responses", partial(_blup, "y + z", 3)
     for shape in (131, 2, 1, 2), (33, 4, 2, 0), (9, 13, 1, 13), (3, 17, 2, 4), (2, 64, 8, 16):
         yield "Kalman, {} series of ({},{}), {} diffuse".format(*shape), partial(_filter, *shape)
     statistic: Any

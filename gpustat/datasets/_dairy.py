@@ -40,7 +40,7 @@ def dairy(animals: int = 700_000, rng: Any = 2026) -> Dairy:
     pedigree = Pedigree(ids, sire[1:], dam[1:])
 
     genetic, permanent, residual = Dairy.variances.values()
-    value = np.append(0, rng.normal(0, np.sqrt(genetic / pedigree._inverse_factors()[1])))
+    value = np.append(0, rng.normal(0, np.sqrt(genetic / pedigree._relation_with(0).precisions)))
     for born in ids.reshape(YEARS, -1):
         value[born] += (value[sire[born]] + value[dam[born]]) / 2
     lasting = rng.normal(0, permanent**0.5, animals)

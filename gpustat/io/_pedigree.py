@@ -1,7 +1,7 @@
 """Pedigrees from files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,11 @@ _NAMES = (
 
 
 def read_pedigree(
-    path: File, *, columns: Sequence[str | int] | None = None, use_inbreeding: bool = True
+    path: File,
+    *,
+    columns: Sequence[str | int] | None = None,
+    groups: Iterable[str | int] = (),
+    use_inbreeding: bool = True,
 ) -> "Pedigree":
     """Read animals, sires and dams from delimited text, which may be gzipped.
 
@@ -57,7 +61,7 @@ def read_pedigree(
         if not lines:
             raise InputError("there are no animals")
         animals = pd.Series(ids, pd.Index(lines, name="line"))
-        return Pedigree(animals, pd.Series(sires), pd.Series(dams), use_inbreeding=use_inbreeding)
+        return Pedigree(animals, pd.Series(sires), pd.Series(dams), groups, use_inbreeding)
     except InputError as error:
         raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
 

@@ -1,7 +1,19 @@
-"""Linear mixed models with pedigrees, solved from sparse mixed-model equations."""
+"""Linear mixed models for breeding data: BLUP, REML and reliabilities."""
 
+from gpustat.mixed._compare import LikelihoodRatio, likelihood_ratio_test
 from gpustat.mixed._fit import Fit
+from gpustat.mixed._matrices import Covariance, Precision
 from gpustat.mixed._model import Model
 from gpustat.mixed._pedigree import Pedigree
+from gpustat.mixed._simulation import Simulation
 
-__all__ = ["Fit", "Model", "Pedigree"]
+__all__ = [
+    "Covariance",
+    "Fit",
+    "LikelihoodRatio",
+    "Model",
+    "Pedigree",
+    "Precision",
+    "Simulation",
+    "likelihood_ratio_test",
+]

@@ -31,7 +31,7 @@ class _Matrix:
             starts = np.append(np.repeat(starts[:-1], pieces) + within, starts[-1])
         classes = np.searchsorted(list(LONGEST_FOR_TEAM.values()), np.diff(starts))
         self._classes = [
-            (Kernel("mixed/sparse.cu", "multiply_rows", (team,)), team, xp.asarray(rows, np.int32))
+            (team, xp.asarray(rows, np.int32))
             for number, team in enumerate(LONGEST_FOR_TEAM)
             if len(rows := np.flatnonzero(classes == number))
         ]
@@ -48,9 +48,10 @@ class _Matrix:
         return self._times_pieces(x, out, weights)
 
     def _times_pieces(self, x: Array, out: Array, weights: Array) -> Array:
-        out = gpu.cupy().empty(self._pieces) if out is None else out
+        out = gpu.cupy().empty((self._pieces, x.shape[1])) if out is None else out
         scaling = (False, self._no_weights) if weights is None else (True, weights)
-        for kernel, team, rows in self._classes:
+        for team, rows in self._classes:
+            kernel = Kernel("mixed/sparse.cu", "multiply_rows", (team, x.shape[1]))
             args = rows, len(rows), *self._csr[0], self._csr[1], x, *scaling, out
             kernel.launch(blocks_for(len(rows) * team, THREADS), THREADS, *args)
         return out
@@ -76,27 +77,20 @@ def multiplier(matrix: sparse.csr_array) -> Callable[[Array], Array]:
 
 
 def dot(a: Array, b: Array) -> Array:
-    blocks = min(max(blocks_for(len(a), THREADS), 1), MOST_DOT_BLOCKS)
-    partial = gpu.cupy().empty(blocks)
-    Kernel(_FILE, "partial_dot").launch(blocks, THREADS, len(a), a, b, partial)
-    return partial.sum(keepdims=True)
+    blocks = min(max(blocks_for(a.size, THREADS), 1), MOST_DOT_BLOCKS)
+    partial = gpu.cupy().empty((blocks, a.shape[1]))
+    Kernel(_FILE, "partial_dot", (a.shape[1],)).launch(blocks, THREADS, a.size, a, b, partial)
+    return partial.sum(axis=0)
 
 
-def step(
-    norm: Array,
-    curvature: Array,
-    goal: float,
-    direction: Array,
-    image: Array,
-    jacobi: Array,
-    x: Array,
-    residual: Array,
-    scaled: Array,
-) -> None:
-    args = len(x), norm, curvature, goal, direction, image, jacobi, x, residual, scaled
-    Kernel(_FILE, "take_step").launch(blocks_for(len(x), THREADS), THREADS, *args)
+def step(norm: Array, *arrays: Array) -> None:
+    _launch_per_value("take_step", norm, *arrays)
 
 
 def turn(norm: Array, previous: Array, scaled: Array, direction: Array) -> None:
-    args = len(scaled), norm, previous, scaled, direction
-    Kernel(_FILE, "turn").launch(blocks_for(len(scaled), THREADS), THREADS, *args)
+    _launch_per_value("turn", norm, previous, scaled, direction)
+
+
+def _launch_per_value(name: str, *arrays: Array) -> None:
+    count, width = arrays[-1].size, arrays[-1].shape[1]
+    Kernel(_FILE, name, (width,)).launch(blocks_for(count, THREADS), THREADS, count, *arrays)

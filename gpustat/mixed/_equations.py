@@ -1,146 +1,146 @@
-"""The mixed-model equations, times the residual variance, as B' diag(w) B x = b.
+"""What the mixed-model equations keep at any variances: their unknowns and their design W."""
 
-They are never assembled. B stacks three kinds of short row, and only w depends on the variances:
-
-- each record's row of the design W, with the record's weight;
-- the rows of each term's prior;
-- the rows of Z'W for the absorbed term, with the negative weights -1 / (Z'Z + ratio).
-
-The absorbed term is the largest whose own equations are diagonal, such as permanent environment.
-Its unknowns leave the iteration, and follow from the others at the end.
-"""
-
-from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from gpustat._backend.arrays import Array, Floats, to_host
-from gpustat._backend.device import Device
-from gpustat._errors import InputError
-from gpustat.mixed import _cpu, _cuda
-from gpustat.mixed._fixed import FixedEffects
-from gpustat.mixed._pcg import Outcome, Problem, solve
-from gpustat.mixed._random import RandomTerm
-
-MOST_ENTRIES = 2**31 - 1
+from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.chunks import blas_threads
+from gpustat._backend.device import CPU
+from gpustat._errors import warn
+from gpustat.mixed._components import Component, RandomTerm, Residual, incidence
+from gpustat.mixed._fixed import FixedEffects, invert_independent
+from gpustat.mixed._records import Records
 
 
-class Solution(NamedTuple):
-    fixed: Floats
-    random: dict[str, Floats]
-    outcome: Outcome
+class Response(NamedTuple):
+    """Columns of observations as least squares leaves them, so that no mean affects the solvers."""
+
+    residuals: Floats
+    least_squares: Floats
 
 
 class Equations:
+    """The unknowns are the fixed effects, label by label and then trait by trait, and each term's.
+
+    The `absorbed` term comes last. It is the largest whose levels are independent, such as
+    permanent environment, and iterative solvers eliminate it. Before it comes the next largest.
+
+    Attributes:
+        is_unknown: False for aliased effects, and for a label in a trait that lacks it.
+        kept: What solvers keep for their next call. It is not pickled.
+    """
+
     def __init__(
-        self, fixed: FixedEffects, terms: list[RandomTerm], y: Floats, weights: Floats
+        self,
+        records: Records,
+        fixed: list[FixedEffects],
+        terms: list[RandomTerm],
+        classes: list[Residual],
     ) -> None:
-        self.fixed, self._record_weights = fixed, weights
-        diagonal = [term for term in terms if not term.is_related and len(term.effects) == 1]
-        self._absorbed = max(diagonal, key=lambda term: term.size, default=None)
-        self._terms = [term for term in terms if term is not self._absorbed]
-        ends = np.cumsum([len(fixed.labels), *(term.size for term in self._terms)]).tolist()
-        self._unknowns = [slice(*span) for span in zip([0, *ends], ends, strict=False)]
+        self.records, self.fixed, self.terms, self.classes = records, fixed, terms, classes
+        self.components: list[Component] = [*terms, *classes]
+        traits = self.trait_count = len(fixed)
+        self._observations = [
+            np.flatnonzero(records.observed[:, t]) * traits + t for t in range(traits)
+        ]
+        labels = fixed[0].labels.append([own.labels for own in fixed[1:]]).unique()
+        self.fixed_unknowns = [
+            labels.get_indexer(own.labels) * traits + t for t, own in enumerate(fixed)
+        ]
+        self.fixed_size = len(labels) * traits
 
-        # Only what least squares leaves of y is iterated on, so its mean cannot affect the rest.
-        self._least_squares = fixed.project(y, weights)
-        residual = y - fixed.matrix @ self._least_squares
-        self._scale = float(np.abs(residual).max()) or 1.0
-        residual *= weights / self._scale
+        independent = [term for term in terms if term.relation.contrasts is None]
+        self.absorbed = max(independent, key=lambda term: term.size, default=None)
+        self.in_order = sorted(terms, key=lambda term: (term is self.absorbed, term.size))
+        ends = np.cumsum([self.fixed_size, *(term.size for term in self.in_order)]).tolist()
+        self.unknowns = {
+            t.name: slice(*span) for t, span in zip(self.in_order, pairwise(ends), strict=True)
+        }
+        self.size = ends[-1]
+        self.iterated = self.size - (self.absorbed.size if self.absorbed else 0)
 
-        design = sparse.hstack(
-            [fixed.matrix.tocsr(), *(term.design for term in self._terms)], "csr"
+        self._fixed_design = self._spread_fixed()
+        self.design = sparse.hstack(
+            [self._fixed_design, *(term.design for term in self.in_order)], "csr"
         )
-        incidence = self._absorbed.design if self._absorbed else sparse.csr_array((len(y), 0))
-        weighted = (incidence.T @ sparse.diags_array(weights)).tocsr()
-        self._coupling = weighted @ design
-        self._absorbed_squares = (weighted @ incidence).diagonal()
-        self._side, self._absorbed_side = design.T @ residual, incidence.T @ residual
-        blocks = [sparse.csr_array((0, ends[0])), *(term.prior_rows() for term in self._terms)]
-        others = [sparse.block_diag(blocks, "csr"), self._coupling]
-        self._rows = sparse.vstack([design, *others], "csr")
-        if max(self._rows.nnz, *self._rows.shape) > MOST_ENTRIES:
-            raise InputError(
-                f"the equations have {self._rows.nnz:,} entries; the limit is {MOST_ENTRIES:,}"
+        self.is_unknown = np.arange(self.size) >= self.fixed_size
+        self.aliased: list[str] = []
+        for trait, own, unknowns in zip(records.traits, fixed, self.fixed_unknowns, strict=True):
+            self.is_unknown[unknowns] = ~own.is_aliased
+            self.aliased += [
+                f"{trait}:" * (traits > 1) + label for label in own.labels[own.is_aliased]
+            ]
+        if self.aliased:
+            shown = ", ".join(self.aliased[:10]) + ", ..." * (len(self.aliased) > 10)
+            warn(
+                f"{len(self.aliased):,} fixed effect(s) depend on others and were set to 0: {shown}"
             )
-        self._record_squares = design.power(2).T @ weights
-        self._other_squares = sparse.vstack(others, "csr").power(2).T
-        self._on_device: dict[Any, tuple[Any, Any]] = {}
+        self.is_fixed = np.arange(self.size) < self.fixed_size
+        self.ranks = np.array([np.count_nonzero(~own.is_aliased) for own in fixed])
+        for trait in range(traits):
+            self._constrain_groups(trait)
+        self.kept: dict[Any, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_on_device": {}}
+        return vars(self) | {"kept": {}}
 
-    @property
-    def entries(self) -> int:
-        return self._rows.nnz
+    def fixed_index(self) -> pd.Index:
+        if self.trait_count == 1:
+            return self.fixed[0].labels
+        pairs = zip(self.records.traits, self.fixed, strict=True)
+        tuples = [(trait, label) for trait, own in pairs for label in own.labels]
+        return pd.MultiIndex.from_tuples(tuples, names=["trait", "effect"])
 
-    def solve(
-        self, ratios: dict[str, Floats], tol: float, max_iter: int, device: Device
-    ) -> Solution:
-        """`ratios` holds each term's covariance over the residual variance."""
-        shrinkage = self._shrinkage(ratios)
-        side = self._side - self._coupling.T @ (shrinkage * self._absorbed_side)
-        x, outcome = solve(self._problem(ratios, device), device.put(side), tol, max_iter)
-        x = to_host(x)
-        fixed, *random = (self._scale * x[unknowns] for unknowns in self._unknowns)
-        by_name = {term.name: values for term, values in zip(self._terms, random, strict=True)}
-        if self._absorbed:
-            leftover = self._absorbed_side - self._coupling @ x
-            by_name[self._absorbed.name] = self._scale * shrinkage * leftover
-        return Solution(self.fixed.uncentre(self._least_squares + fixed), by_name, outcome)
+    def response(self, responses: list[Floats]) -> Response:
+        y = np.column_stack([own.ravel() for own in responses])
+        solution = np.zeros((self.fixed_size, len(responses)))
+        for own, rows, unknowns in zip(
+            self.fixed, self._observations, self.fixed_unknowns, strict=True
+        ):
+            solution[unknowns] = own.project(y[rows])
+        return Response(y - self._fixed_design @ solution, solution)
 
-    def fixed_variances(self, ratios: dict[str, Floats], max_iter: int, device: Device) -> Floats:
-        """Of the estimates, over the residual variance: one solve for each."""
-        problem, variances = self._problem(ratios, device), np.full(len(self.fixed.labels), np.nan)
-        for column in np.flatnonzero(~self.fixed.is_aliased).tolist():
-            side = np.zeros(len(self._side))
-            side[self._unknowns[0]] = self.fixed.contrast(column)
-            # The error of a quadratic form is of second order in the residual.
-            x, outcome = solve(problem, device.put(side), 1e-7, max_iter)
-            if outcome.converged:
-                variances[column] = (side * to_host(x)).sum()
-        return variances
+    def _spread_fixed(self) -> sparse.csr_array:
+        parts = []
+        for own, rows, unknowns in zip(
+            self.fixed, self._observations, self.fixed_unknowns, strict=True
+        ):
+            entries = own.matrix.tocoo()
+            parts.append((entries.data, rows[entries.row], unknowns[entries.col]))
+        values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+        return incidence(values, rows, columns, (self.records.y.size, self.fixed_size))
 
-    def _shrinkage(self, ratios: dict[str, Floats]) -> Floats:
-        ratio = ratios[self._absorbed.name].item() if self._absorbed else 0.0
-        return ratio / (ratio * self._absorbed_squares + 1)
-
-    def _problem(self, ratios: dict[str, Floats], device: Device) -> Problem:
-        # A term without variance stays at 0 because the preconditioner leaves it out.
-        absent = [not ratios[term.name].any() for term in self._terms]
-        priors = [
-            term.prior_weights(ratios[term.name] + is_absent)
-            for term, is_absent in zip(self._terms, absent, strict=True)
-        ]
-        weights = np.concatenate([self._record_weights, *priors, -self._shrinkage(ratios)])
-        diagonal = self._record_squares + self._other_squares @ weights[len(self._record_weights) :]
-        jacobi = np.empty(len(diagonal))
-        jacobi[self._unknowns[0]] = self.fixed.diagonal
-        for unknowns, is_absent in zip(self._unknowns[1:], absent, strict=True):
-            jacobi[unknowns] = 0 if is_absent else 1 / diagonal[unknowns]
-
-        size = 40 * self.entries + 24 * len(weights) + 64 * len(jacobi)
-        device.require(size, "the equations", "fit a smaller model")
-        kernels: Any = _cuda if device.is_gpu else _cpu
-        if (key := (device.is_gpu and device.xp, device.index)) not in self._on_device:
-            self._on_device[key] = kernels.Rows(self._rows), self._fixed_correction(kernels, device)
-        rows, correction = self._on_device[key]
-        return Problem(
-            rows.normal_product(weights), device.put(jacobi), correction, kernels, device
-        )
-
-    def _fixed_correction(self, kernels: Any, device: Device) -> Callable[[Array, Array], None]:
-        """Adds what the inverse of X'WX has beyond its diagonal."""
-        fixed, (count, dense) = self._unknowns[0], self.fixed.residuals.shape
-        if dense == 0:
-            return lambda residual, out: None
-        narrow = kernels.multiplier(self.fixed.residuals.T.tocsr())
-        middle = kernels.multiplier(sparse.csr_array(self.fixed.schur_inverse))
-        widen = kernels.multiplier(self.fixed.residuals)
-
-        def correct(residual: Array, out: Array) -> None:
-            out[:count] += widen(middle(narrow(residual[fixed])))
-
-        return correct
+    def _constrain_groups(self, trait: int) -> None:
+        """Set to 0 each group effect that follows from later groups and the fixed effects."""
+        fixed, names, unknowns, designs, shares = self.fixed[trait], [], [], [], []
+        for term in (term for term in self.terms if len(term.relation.groups)):
+            groups = term.relation.groups[::-1]
+            CPU.require(32 * len(term.relation) * len(groups), "the genetic groups", "merge some")
+            own = np.zeros((len(term.relation), len(groups)))
+            own[groups, np.arange(len(groups))] = 1
+            own = term.relation.inherit(own)  # The share of each animal's genes from each group.
+            for effect in np.flatnonzero(term.traits == trait):
+                names += [
+                    f"{term.name}:{term.effects[effect]}[{name}]" for name in term.levels[groups]
+                ]
+                unknowns.append(self.unknowns[term.name].start + groups * term.k + effect)
+                designs.append(term.design[self._observations[trait]][:, effect :: term.k])
+                shares.append(own)
+        if not names:
+            return
+        pairs = list(zip(designs, shares, strict=True))
+        weighted = [(design.T @ sparse.diags_array(fixed.weights), own) for design, own in pairs]
+        with blas_threads():
+            gram = np.block(
+                [[a.T @ (left @ right @ b) for right, b in pairs] for left, a in weighted]
+            )
+            crossed = np.hstack([(left @ fixed.matrix).T @ own for left, own in weighted])
+            kept, _ = invert_independent(gram - crossed.T @ fixed.solve(crossed), gram.diagonal())
+        places: Integers = np.concatenate(unknowns)
+        self.is_fixed[places], self.is_unknown[places] = True, kept
+        self.ranks[trait] += kept.sum()
+        self.aliased += [name for name, is_kept in zip(names, kept, strict=True) if not is_kept]

@@ -1,12 +1,12 @@
-"""Fixed effects, in a form on which the solver does not depend on their coding or units."""
+"""One trait's fixed effects, in a form on whose coding and units the solvers do not depend."""
 
 import numpy as np
+import pandas as pd
 from scipy import linalg, sparse
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.chunks import blas_threads
-from gpustat._errors import warn
-from gpustat.mixed._records import Design
+from gpustat.mixed._design import Design
 
 MOST_DENSE = 3000  # Columns, besides the largest factor's, that are factorised together.
 ALIASED = 1e-11  # A column's share of its sum of squares that the earlier ones do not explain.
@@ -20,9 +20,11 @@ class FixedEffects:
     only a diagonal entry. An aliased column gets no entry at all, so its solution stays 0.
     """
 
-    def __init__(self, design: Design, weights: Floats) -> None:
-        matrix, self.labels, terms = design
-        factor, constant, dense = _arrange(matrix, terms)
+    def __init__(self, formula: str, frame: pd.DataFrame, weights: Floats) -> None:
+        self.design, self.weights = Design(formula), weights
+        matrix = self.design.matrix(frame)
+        self.labels = pd.Index(self.design.labels)
+        factor, constant, dense = _arrange(matrix, self.design.terms)
         self._means = np.zeros(matrix.shape[1])
         if len(constant):
             covariates = dense[np.diff(matrix.indptr)[dense] == matrix.shape[0]]
@@ -39,33 +41,33 @@ class FixedEffects:
         own = sparse.eye_array(len(squares), format="csc")[:, dense]
         residuals = sparse.csc_array(own - sparse.diags_array(in_factor) @ products)
         with blas_threads():
-            kept, self.schur_inverse = _invert((residuals.T @ products).toarray(), squares[dense])
+            kept, self.schur_inverse = invert_independent(
+                (residuals.T @ products).toarray(), squares[dense]
+            )
         self.residuals = sparse.csr_array(residuals[:, kept])
 
         self.is_aliased = squares == 0
         self.is_aliased[dense[~kept]] = True
-        if aliased := [self.labels[column] for column in np.flatnonzero(self.is_aliased)]:
-            shown = ", ".join(aliased[:10]) + ", ..." * (len(aliased) > 10)
-            warn(f"{len(aliased):,} fixed effect(s) depend on others and were set to 0: {shown}")
         self._in_projection = np.isin(np.arange(len(squares)), np.append(factor, dense))
-        self._constant = self.project(np.ones(len(weights)), weights)
+        constant_fit = self.project(np.ones((len(weights), 1))).round(9) * (len(constant) > 0)
+        shift = sparse.csr_array(constant_fit) @ sparse.csr_array(self._means[None])
+        # Gives the coefficients of the user's columns from those of the centred ones.
+        self.uncentring = sparse.csr_array(sparse.eye_array(len(squares)) - shift)
 
-    def project(self, y: Floats, weights: Floats) -> Floats:
-        """Least-squares coefficients on the columns whose X'WX is inverted exactly."""
-        solution = np.zeros(self.matrix.shape[1])
+    def solve(self, sides: Floats) -> Floats:
+        """inverse(X'WX) @ sides, over the columns for which that is known exactly."""
+        sides = sides * self._in_projection[:, None]
+        dense_part = self.residuals @ (self.schur_inverse @ (self.residuals.T @ sides))
+        return self.diagonal[:, None] * sides + dense_part
+
+    def project(self, y: Floats) -> Floats:
+        """Least-squares coefficients for each column of y."""
+        solution = np.zeros((self.matrix.shape[1], y.shape[1]))
         for _ in range(2):  # The second round recovers what forming X'WX lost.
-            side = self.matrix.T @ (weights * (y - self.matrix @ solution)) * self._in_projection
-            dense_part = self.residuals @ (self.schur_inverse @ (self.residuals.T @ side))
-            solution += self.diagonal * side + dense_part
+            solution += self.solve(
+                self.matrix.T @ (self.weights[:, None] * (y - self.matrix @ solution))
+            )
         return solution
-
-    def uncentre(self, solution: Floats) -> Floats:
-        """Coefficients for the user's columns."""
-        return solution - self._constant * (self._means * solution).sum()
-
-    def contrast(self, column: int) -> Floats:
-        """The combination of the centred columns' coefficients that is this user's coefficient."""
-        return (np.arange(len(self._means)) == column) - self._constant[column] * self._means
 
     def _centre(self, matrix: sparse.csc_array, columns: Integers) -> sparse.csc_array:
         matrix = matrix.copy()
@@ -83,7 +85,7 @@ def _arrange(matrix: sparse.csc_array, terms: list[slice]) -> tuple[Integers, In
     def width(term: slice) -> int:
         return term.stop - term.start
 
-    for term in terms:
+    for term in filter(width, terms):
         entries = slice(matrix.indptr[term.start], matrix.indptr[term.stop])
         per_row = np.bincount(matrix.indices[entries], minlength=matrix.shape[0])
         if per_row.max() <= 1 and (matrix.data[entries] == 1).all():
@@ -103,7 +105,7 @@ def _arrange(matrix: sparse.csc_array, terms: list[slice]) -> tuple[Integers, In
     )
 
 
-def _invert(schur: Floats, squares: Floats) -> tuple[np.ndarray, Floats]:
+def invert_independent(schur: Floats, squares: Floats) -> tuple[np.ndarray, Floats]:
     """Which columns are independent of those before them, and the inverse of their block."""
     lower, kept = np.zeros_like(schur), np.zeros(len(schur), bool)
     for j in range(len(schur)):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -27,12 +27,24 @@ class RandomSpec:
 
 @dataclass(frozen=True)
 class Formula:
-    response: str
+    traits: tuple[str, ...]
     fixed: str
     random: tuple[RandomSpec, ...]
 
 
-def parse(text: str) -> Formula:
+def parse_all(formulas: str | Sequence[str]) -> list[Formula]:
+    """One formula, or one for each trait or group of traits."""
+    texts = [formulas] if isinstance(formulas, str) else formulas
+    if not (isinstance(texts, Sequence) and texts and all(isinstance(text, str) for text in texts)):
+        raise InputError(f"formula must be a text or a list of texts, not {formulas!r}")
+    parsed = list(map(_parse, texts))
+    traits = [trait for formula in parsed for trait in formula.traits]
+    if len(set(traits)) < len(traits) or not all(traits):
+        raise InputError(f"each trait must stand once to the left of a ~, but they are {traits}")
+    return parsed
+
+
+def _parse(text: str) -> Formula:
     sides = _split(text, "~")
     if len(sides) != 2 or not all(sides):
         raise InputError(f"the formula must read like 'y ~ x + (1 | group)', not {text!r}")
@@ -52,10 +64,10 @@ def parse(text: str) -> Formula:
         raise InputError(
             f"in {text!r}, write each random term in brackets after a +: + (1 | group)"
         )
-    if "residual" in uses:
-        raise InputError("a random term cannot be called 'residual'; rename that column")
+    if {"residual", "fixed"} & set(uses):
+        raise InputError("a random term cannot be called 'residual' or 'fixed'; rename that column")
     joined = "".join(f" {term}" if term.startswith("-") else f" + {term}" for term in fixed)
-    return Formula(sides[0], "1" + joined, tuple(random))
+    return Formula(tuple(_split(sides[0], "+")), "1" + joined, tuple(random))
 
 
 def _outside_brackets(text: str) -> Iterator[int]:
@@ -86,9 +98,16 @@ def _expand(term: str) -> Iterator[tuple[str, str, tuple[str, ...], str | None]]
     effects, *between, group = _split(term, "|")
     if not effects or between not in ([], [""]):
         raise InputError(f"({term}) must read like (1 | group) or (1 + x | group)")
+    if "legendre(" in effects:  # Its first polynomial is the constant.
+        effects += " + 0"
     for part in _separate(effects) if between else [effects]:
         if related := re.fullmatch(rf"(\w+)\(\s*({_COLUMN}(?:\s*,\s*{_COLUMN})*)\s*\)", group):
-            yield group, part, _columns(related[2]), related[1]
+            yield (
+                f"{related[1]}({', '.join(_split(related[2], ','))})",
+                part,
+                _columns(related[2]),
+                related[1],
+            )
         elif re.fullmatch(rf"{_COLUMN}(\s*[:/]\s*{_COLUMN})*", group):
             nested = _split(group, "/")
             for depth in range(1, len(nested) + 1):

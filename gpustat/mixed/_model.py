@@ -1,71 +1,121 @@
-"""A mixed model: built once from a formula and data, then solved at any variances."""
+"""A mixed model: built once from a formula and data, and then solved or fitted often."""
 
-from collections.abc import Mapping
-from functools import partial
+import copy
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Floats
-from gpustat._backend.device import CPU, use
-from gpustat._core.checks import finite_array, fraction, only, whole_number
+from gpustat._backend.chunks import blas_threads
+from gpustat._backend.device import CPU, Device, use
+from gpustat._core.checks import choice, fraction, only, whole_number
+from gpustat._core.streams import seed_and_key
 from gpustat._errors import ConvergenceWarning, InputError, warn
+from gpustat.mixed import _reml, _variances
+from gpustat.mixed._components import random_term, residuals
+from gpustat.mixed._direct import Direct, within_reach
 from gpustat.mixed._equations import Equations
 from gpustat.mixed._fit import Fit
 from gpustat.mixed._fixed import FixedEffects
-from gpustat.mixed._formula import parse
-from gpustat.mixed._random import RandomTerm
+from gpustat.mixed._formula import RandomSpec, parse_all
+from gpustat.mixed._iterative import Iterative
+from gpustat.mixed._pcg import Outcome
 from gpustat.mixed._records import Records
+from gpustat.mixed._simulation import Simulation, sample
+from gpustat.mixed._solution import REACH, Solution, term_frame
+from gpustat.mixed._summaries import Matrices, Uncertainty
+from gpustat.mixed._system import System
 
-# Standard errors are computed if their solves visit no more entries than this: a few seconds.
-MOST_WORK_FOR_ERRORS = 3e9
+# For method="auto". An exact fit takes about 30 factorisations at 20 Gflop/s, and a stochastic one
+# about 20 microseconds for each entry of W on a CPU. Up to a minute, exactness is worth any ratio.
+_FLOPS_IN_A_MINUTE, _FLOPS_PER_ENTRY, _GPU_GAIN = 4e10, 1.5e4, 10
 
 
 class Model:
-    """A linear mixed model for one trait.
+    """A linear mixed model for one or several traits.
 
     Args:
         formula: Such as "milk ~ C(lact) + log(dim) + (1 | A(id)) + (1 | herd)". The fixed part is
-            formulaic's, and the random terms read as in lme4.
-        data: A DataFrame. Rows in which the trait is NaN are left out.
-        relations: The `Pedigree` for each NAME in a term `(... | NAME(column))`.
+            formulaic's, and random terms read as in lme4. Several traits are "milk + fat ~ ...",
+            or a list of formulas; terms of one name are then correlated across traits.
+        data: A DataFrame. NaN is a missing trait, and a row with no trait is left out.
+        relations: A `Pedigree`, `Covariance` or `Precision` for each NAME in `(... | NAME(id))`.
         weights: A column's name or an array. A record's residual variance is divided by it.
+        residual_by: A column whose values each get a residual variance, named "residual[value]".
+        missing: A number, or several, that stands for a missing trait.
         family: Must be "gaussian".
 
     Attributes:
         terms: The random terms' names, which are their text to the right of the bar.
+        components: The names of all that have a variance: the terms, and then the residuals.
     """
 
     def __init__(
         self,
-        formula: str,
+        formula: str | Sequence[str],
         data: Any,
         *,
         relations: Mapping[str, Any] | None = None,
         weights: Any = None,
+        residual_by: str | None = None,
+        missing: Any = None,
         family: str = "gaussian",
     ) -> None:
         only("gaussian", family, "family")
-        if not isinstance(formula, str):
-            raise InputError("this version fits one trait, so formula must be one text")
         if not isinstance(relations, Mapping | None):
             raise InputError("relations must be a dict, such as {'A': pedigree}")
-        parsed = parse(formula)
-        records = Records(data, parsed.response, weights)
-        self.formula, self.records, self._trait = formula, len(records), parsed.response
-        self._terms = [RandomTerm(spec, records, relations or {}) for spec in parsed.random]
-        self.terms = tuple(term.name for term in self._terms)
-        fixed = FixedEffects(records.design(parsed.fixed), records.weights)
-        self._labels = pd.Index(fixed.labels)
-        self._equations = Equations(fixed, self._terms, records.y, records.weights)
+        by_trait = [(trait, parsed) for parsed in parse_all(formula) for trait in parsed.traits]
+        records = Records(data, [trait for trait, _ in by_trait], weights, missing)
+        fixed, specs = [], dict[str, dict[int, RandomSpec]]()
+        for number, (_, parsed) in enumerate(by_trait):
+            own_weights = records.weights[records.observed[:, number]]
+            fixed.append(FixedEffects(parsed.fixed, records.of_trait(number), own_weights))
+            for spec in parsed.random:
+                specs.setdefault(spec.name, {})[number] = spec
+        terms = [random_term(own, records, relations or {}) for own in specs.values()]
+        self._equations = Equations(records, fixed, terms, residuals(records, residual_by))
+        self._response = self._equations.response([records.y])
+        self.formula = formula if isinstance(formula, str) else "; ".join(formula)
+        self.traits, self.records, self.terms = tuple(records.traits), len(records), tuple(specs)
+        self.components = tuple(component.name for component in self._equations.components)
 
     @property
     def n_equations(self) -> int:
-        return len(self._labels) + sum(term.size for term in self._terms)
+        equations = self._equations
+        return sum(map(len, equations.fixed_unknowns)) + equations.size - equations.fixed_size
 
     def __repr__(self) -> str:
         return f"Model({self.formula!r}, {self.records:,} records, {self.n_equations:,} equations)"
+
+    def with_response(self, y: Any) -> "Model":
+        """The same model for other values of the traits. It shares all of this one's structure.
+
+        Args:
+            y: A `Simulation`, or the traits' values for each record. Those that the model's own
+                data lack are ignored.
+        """
+        other = copy.copy(self)
+        other._response = self._equations.response([self._other_response(y)])
+        return other
+
+    def simulate(self, variances: Mapping[str, Any], *, rng: Any = None) -> Simulation:
+        """Draw random effects and residuals for the model's records. The fixed effects are 0."""
+        equations, records, (seed, key) = (
+            self._equations,
+            self._equations.records,
+            seed_and_key(rng),
+        )
+        inner, _ = _variances.complete(equations, variances)
+        y, effects = sample(equations, inner, 1, key)
+        y = np.where(records.observed, y.reshape(records.y.shape) * inner.scales, np.nan)
+        return Simulation(
+            y=pd.DataFrame(y, records.frame.index, records.traits),
+            random={t.name: term_frame(t, inner, effects[t.name][:, 0]) for t in equations.terms},
+            seed=seed,
+            device="cpu",
+        )
 
     def blup(
         self,
@@ -73,67 +123,233 @@ class Model:
         *,
         tol: float = 1e-8,
         max_iter: int = 10_000,
+        start: Fit | None = None,
         device: str | None = None,
     ) -> Fit:
         """Fixed effects and predicted random effects, by preconditioned conjugate gradients.
 
         Args:
-            variances: For each term and "residual", a number; a k x k matrix for k effects.
+            variances: For each of `components`, a number; a k x k matrix for k effects.
             tol: The relative residual at which to stop, not squared.
+            start: An earlier fit to start from. Levels are matched by id, so the data may differ.
         """
-        tol, max_iter = fraction(tol, "tol"), whole_number(max_iter, "max_iter", 1, 10**9)
-        covariances, residual = self._check_variances(variances)
-        ratios = {name: covariance / residual for name, covariance in covariances.items()}
+        return self._blups(self._response, variances, tol, max_iter, start, device)[0]
+
+    def blup_many(
+        self,
+        variances: Mapping[str, Any],
+        responses: Iterable[Any],
+        *,
+        tol: float = 1e-8,
+        max_iter: int = 10_000,
+        device: str | None = None,
+    ) -> list[Fit]:
+        """`blup` for each of the `responses`, which are as in `with_response`, solved together."""
+        if not (columns := list(map(self._other_response, responses))):
+            return []
+        size = 16 * len(columns) * (columns[0].size + self._equations.size)
+        CPU.require(size, "these fits", "pass fewer responses at a time")
+        return self._blups(
+            self._equations.response(columns), variances, tol, max_iter, None, device
+        )
+
+    def reml(
+        self,
+        *,
+        method: str = "auto",
+        fixed: Mapping[str, Any] | None = None,
+        start: Mapping[str, Any] | None = None,
+        max_iter: int = 100,
+        rng: Any = None,
+        device: str | None = None,
+    ) -> Fit:
+        """Estimate the variances by restricted maximum likelihood, and predict at them.
+
+        Args:
+            method: "exact" factorises the equations, on the host. "stochastic" only solves them,
+                on the device. "auto" chooses by predicted time and memory.
+            fixed: Variances to hold. In a matrix, NaN leaves an entry free.
+            start: Variances to start from. None are needed.
+        """
+        method = choice(method, "method", ("auto", "exact", "stochastic"))
         with use(device) as place:
-            fixed, random, outcome = self._equations.solve(ratios, tol, max_iter, place)
-        if not outcome.converged:
-            mend = "raise max_iter" if outcome.iterations >= max_iter else "rounding allows no less"
+            if method == "auto":
+                flops = (
+                    _FLOPS_PER_ENTRY
+                    * self._equations.design.nnz
+                    / (_GPU_GAIN if place.is_gpu else 1)
+                )
+                is_cheap = within_reach(self._equations, REACH[0], max(flops, _FLOPS_IN_A_MINUTE))
+                method = "exact" if is_cheap else "stochastic"
+            if method == "exact":
+                return self._estimate("REML", fixed, start, max_iter)
+            return self._estimate(
+                "stochastic REML", fixed, start, max_iter, place, seed_and_key(rng)[0]
+            )
+
+    def ml(
+        self,
+        *,
+        fixed: Mapping[str, Any] | None = None,
+        start: Mapping[str, Any] | None = None,
+        max_iter: int = 100,
+    ) -> Fit:
+        """Like exact `reml`, by full maximum likelihood, which can compare fixed effects."""
+        return self._estimate("ML", fixed, start, max_iter)
+
+    def _other_response(self, y: Any) -> Floats:
+        return self._equations.records.other_response(y.y if isinstance(y, Simulation) else y)
+
+    def _blups(
+        self,
+        response: Any,
+        variances: Any,
+        tol: float,
+        max_iter: int,
+        start: Fit | None,
+        device: str | None,
+    ) -> list[Fit]:
+        tol, max_iter = fraction(tol, "tol"), whole_number(max_iter, "max_iter", 1, 10**9)
+        inner, matrices = _variances.complete(self._equations, variances)
+        system, y = System(self._equations, inner), inner.standardise(response.residuals)
+        guess = (
+            None if start is None else system.effects(self._unknowns_of(start, inner), inverse=True)
+        )
+        with use(device) as place:
+            x, outcomes = Iterative(system, place).solve(y, tol, max_iter, guess)
+        _warn_if_short(outcomes, tol, max_iter)
+        x, given = system.effects(x), Uncertainty([], np.empty((0, 0)))
+        return [
+            self._fit(
+                Solution(self._equations, inner, y[:, [j]], response.least_squares[:, j], x[:, j]),
+                matrices,
+                method="BLUP",
+                converged=outcome.converged,
+                iterations=outcome.iterations,
+                device=place.name,
+                _sampling=given,
+                _monte_carlo=given,
+            )
+            for j, outcome in enumerate(outcomes)
+        ]
+
+    def _unknowns_of(self, fit: Fit, inner: _variances.Variances) -> Floats:
+        """Another fit's solution, as far as this model has its effects."""
+        if not isinstance(fit, Fit):
+            raise InputError(f"start must be an earlier fit, not {type(fit).__name__}")
+        equations, x = self._equations, np.zeros((self._equations.size, 1))
+        for term in equations.terms:
+            if term.name in fit.random and term.relation.expansion is None:
+                values = fit.random[term.name].reindex(
+                    index=term.levels, columns=term.effects, fill_value=0
+                )
+                x[equations.unknowns[term.name], 0] = np.linalg.solve(
+                    inner.basis(term), values.T
+                ).T.ravel()
+        known = dict(
+            zip(fit._solution.equations.records.traits, fit._solution.fixed(), strict=True)
+        )
+        labels = dict(
+            zip(known, (own.labels for own in fit._solution.equations.fixed), strict=True)
+        )
+        for trait, own, unknowns, scale in zip(
+            self.traits, equations.fixed, equations.fixed_unknowns, inner.scales, strict=True
+        ):
+            if trait in known:
+                values = pd.Series(known[trait], labels[trait]).reindex(own.labels).to_numpy()
+                centred = 2 * values - own.uncentring @ values  # Undoes the uncentring.
+                x[unknowns, 0] = (
+                    np.nan_to_num(centred - self._response.least_squares[unknowns, 0]) / scale
+                )
+        return x
+
+    def _estimate(
+        self,
+        method: str,
+        fixed: Any,
+        start: Any,
+        max_iter: int,
+        place: Device = CPU,
+        seed: int | None = None,
+    ) -> Fit:
+        equations, (residuals, least_squares) = self._equations, self._response
+        max_iter = whole_number(max_iter, "max_iter", 1, 10**6)
+        parameters = _reml.Parameters(equations, self._response, fixed, start)
+        y = parameters.start.standardise(residuals)
+        with blas_threads():
+            if seed is None:
+                estimate = _reml.maximise(
+                    _reml.Exact(equations, y, parameters, method != "ML"), parameters, max_iter
+                )
+                direct = Direct(system := System(equations, estimate.variances))
+                x = direct.solve(y)
+            else:
+                likelihood = _reml.Stochastic(equations, y, parameters, seed, place)
+                estimate = _reml.maximise(likelihood, parameters, max_iter)
+                system, guess = System(equations, estimate.variances), likelihood.solution
+                guess = None if guess is None else system.effects(guess, inverse=True)
+                x, outcomes = Iterative(system, place).solve(y, 1e-8, 10_000, guess)
+                _warn_if_short(outcomes, 1e-8, 10_000)
+        if not estimate.converged:
             warn(
-                f"conjugate gradients stopped after {outcome.iterations} iterations at a relative "
-                f"residual of {outcome.residual:.1e}, above tol={tol:g}; {mend}",
+                f"{method} stopped short of the optimum after {estimate.iterations} iterations",
                 ConvergenceWarning,
             )
-        frames = {
-            t.name: pd.DataFrame(covariances[t.name], t.effects, t.effects) for t in self._terms
-        }
-        frames["residual"] = pd.DataFrame(residual, [self._trait], [self._trait])
+        inner = estimate.variances
+        solution = Solution(
+            equations, inner, y, least_squares[:, 0], system.effects(x)[:, 0], method != "ML"
+        )
+        if seed is None:
+            solution.direct = direct
+        matrices, changes = {}, []
+        for own in equations.components:
+            held = parameters.held[own.name]
+            matrices[own.name] = np.where(
+                np.isnan(held), inner.outward(own, inner.matrices[own.name]), held
+            )
+            for direction in parameters.directions.get(own.name, ()):
+                changes.append((own.name, inner.outward(own, direction) * np.isnan(held)))
+        return self._fit(
+            solution,
+            matrices,
+            method=method,
+            converged=estimate.converged,
+            iterations=estimate.iterations,
+            boundary=estimate.boundary,
+            seed=seed,
+            device=place.name,
+            _sampling=Uncertainty(changes, estimate.covariance),
+            _monte_carlo=Uncertainty(changes, estimate.noise),
+        )
+
+    def _fit(self, solution: Solution, matrices: Matrices, **fields: Any) -> Fit:
+        equations = self._equations
         return Fit(
             formula=self.formula,
             records=self.records,
-            variances=frames,
-            random={term.name: term.frame(random[term.name]) for term in self._terms},
-            aliased=tuple(self._labels[self._equations.fixed.is_aliased]),
-            converged=outcome.converged,
-            iterations=outcome.iterations,
-            residual_norm=outcome.residual,
-            device=place.name,
-            _estimates=pd.Series(fixed, self._labels),
-            _standard_errors=partial(self._standard_errors, ratios, residual, outcome.iterations),
+            variances={
+                c.name: pd.DataFrame(matrices[c.name], c.effects, c.effects, copy=True)
+                for c in equations.components
+            },
+            random={
+                term.name: term_frame(
+                    term, solution.variances, solution.unknowns[equations.unknowns[term.name]]
+                )
+                for term in equations.terms
+            },
+            aliased=tuple(equations.aliased),
+            _solution=solution,
+            **fields,
         )
 
-    def _standard_errors(
-        self, ratios: dict[str, Floats], residual: float, iterations: int
-    ) -> Floats:
-        """On the CPU, since a fit may be read on a machine other than the one that made it."""
-        per_iteration = self._equations.entries + 30_000
-        if len(self._labels) * max(iterations, 10) * per_iteration > MOST_WORK_FOR_ERRORS:
-            return np.full(len(self._labels), np.nan)
-        return np.sqrt(
-            residual * self._equations.fixed_variances(ratios, 10 * iterations + 500, CPU)
+
+def _warn_if_short(outcomes: list[Outcome], tol: float, max_iter: int) -> None:
+    if short := [outcome for outcome in outcomes if not outcome.converged]:
+        worst = max(short, key=lambda outcome: outcome.residual)
+        mend = "raise max_iter" if worst.iterations >= max_iter else "rounding allows no less"
+        which = f"for {len(short)} of {len(outcomes)} responses, " * (len(outcomes) > 1)
+        warn(
+            f"{which}conjugate gradients stopped after {worst.iterations} iterations at a relative "
+            f"residual of {worst.residual:.1e}, above tol={tol:g}; {mend}",
+            ConvergenceWarning,
         )
-
-    def _check_variances(self, variances: Mapping[str, Any]) -> tuple[dict[str, Floats], float]:
-        def key(name: Any) -> str:
-            return str(name).replace(" ", "")
-
-        wanted = [*self.terms, "residual"]
-        if not isinstance(variances, Mapping) or sorted(map(key, variances)) != sorted(
-            map(key, wanted)
-        ):
-            found = list(variances) if isinstance(variances, Mapping) else variances
-            raise InputError(f"variances must be a dict with the keys {wanted}, not {found!r}")
-        given = {key(name): value for name, value in variances.items()}
-        residual = finite_array(given["residual"], "variances['residual']")
-        if residual.size != 1 or residual.item() <= 0:
-            raise InputError(f"variances['residual'] must be one number above 0, not {residual}")
-        return {t.name: t.covariance(given[key(t.name)]) for t in self._terms}, residual.item()

@@ -1,4 +1,7 @@
-"""Preconditioned conjugate gradients, for either device. Vectors and scalars stay on it."""
+"""Preconditioned conjugate gradients, for either device. Vectors and scalars stay on it.
+
+Each column of an array is a problem of its own, and a scalar is an array of one value a column.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpustat._backend import chunks
-from gpustat._backend.arrays import Array, to_host
+from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._backend.device import Device
 
 # Iterations between the host's looks at the residual. Those past convergence change nothing.
@@ -29,31 +32,39 @@ class Outcome(NamedTuple):
     residual: float
 
 
-def solve(problem: Problem, side: Array, tol: float, max_iter: int) -> tuple[Array, Outcome]:
-    """Solve C x = side, until the residual is `tol` times the side, both in the norm sqrt(r' M r).
+def solve(problem: Problem, sides: Array, x: Array, tol: float, max_iter: int) -> list[Outcome]:
+    """Improve x in place until the residual is `tol` times the side, both in the norm sqrt(r' M r).
 
     That norm does not depend on the units of the unknowns. Rounding lets the iteration's own
     residual drift, so convergence is judged on the true one, with a restart while that helps.
     """
     xp = problem.device.xp
-    x, residual, scaled = xp.zeros(len(side)), side.copy(), xp.empty(len(side))
+    residual, scaled = sides.copy(), xp.empty(sides.shape)
     norm = first = _precondition(problem, residual, scaled)
-    goal, iterations, previous = tol**2 * first, 0, np.inf
+    goal, iterations, previous = tol**2 * first, np.zeros(len(first), int), np.inf + first
+
+    def true_norm() -> Floats:
+        problem.multiply(x, residual)
+        xp.subtract(sides, residual, out=residual)
+        return _precondition(problem, residual, scaled)
+
+    if bool(x.any()):
+        x *= xp.asarray(first > 0)
+        norm = true_norm()
     with chunks.progress("conjugate gradients", None) as advance:
-        while goal < norm < previous / 4 and iterations < max_iter:
+        while ((goal < norm) & (norm < previous / 4)).any() and iterations.max() < max_iter:
             iterations += _iterate(
-                problem, x, residual, scaled, goal, max_iter - iterations, advance
+                problem, x, residual, scaled, goal, max_iter - iterations.max(), advance
             )
-            problem.multiply(x, residual)
-            xp.subtract(side, residual, out=residual)
-            previous, norm = norm, _precondition(problem, residual, scaled)
-    return x, Outcome(norm <= goal, iterations, float(np.sqrt(abs(norm) / first)) if first else 0.0)
+            previous, norm = norm, true_norm()
+    relative = np.sqrt(abs(norm) / np.where(first > 0, first, 1))
+    return list(map(Outcome, (norm <= goal).tolist(), iterations.tolist(), relative.tolist()))
 
 
-def _precondition(problem: Problem, residual: Array, scaled: Array) -> float:
-    problem.device.xp.multiply(problem.jacobi, residual, out=scaled)
+def _precondition(problem: Problem, residual: Array, scaled: Array) -> Floats:
+    problem.device.xp.multiply(problem.jacobi[:, None], residual, out=scaled)
     problem.correct(residual, scaled)
-    return to_host(problem.kernels.dot(residual, scaled)).item()
+    return to_host(problem.kernels.dot(residual, scaled))
 
 
 def _iterate(
@@ -61,27 +72,36 @@ def _iterate(
     x: Array,
     residual: Array,
     scaled: Array,
-    goal: float,
+    goal: Floats,
     most: int,
     advance: Callable[[int], Any],
-) -> int:
-    """Improve x in place until the running norm meets the goal. Returns the iterations taken."""
+) -> Integers:
+    """Iterate until the running norms meet their goals. Returns the iterations that each took."""
     multiply, jacobi, correct, kernels, device = problem
-    direction, image = scaled.copy(), device.xp.empty(len(x))
-    norm, done = kernels.dot(residual, scaled), 0
+    direction, image, goals = scaled.copy(), device.xp.empty(x.shape), device.put(goal)
+    norm, taken, done = kernels.dot(residual, scaled), np.zeros(len(goal), int), 0
     while done < most:
-        norms = []
+        norms = [norm]
         for _ in range(min(GPU_ROUND if device.is_gpu else 1, most - done)):
             multiply(direction, image)
-            curvature = kernels.dot(direction, image)
-            kernels.step(norm, curvature, goal, direction, image, jacobi, x, residual, scaled)
+            kernels.step(
+                norm,
+                kernels.dot(direction, image),
+                goals,
+                direction,
+                image,
+                jacobi,
+                x,
+                residual,
+                scaled,
+            )
             correct(residual, scaled)
-            previous, norm = norm, kernels.dot(residual, scaled)
-            kernels.turn(norm, previous, scaled, direction)
-            norms.append(norm)
-        unfinished = to_host(device.xp.concatenate(norms)) > goal
-        if not unfinished.all():
-            return done + int(unfinished.argmin()) + 1
-        done += len(norms)
-        advance(len(norms))
-    return done
+            norms.append(norm := kernels.dot(residual, scaled))
+            kernels.turn(norm, norms[-2], scaled, direction)
+        unfinished = to_host(device.xp.stack(norms)) > goal
+        taken += unfinished[:-1].sum(axis=0)
+        done += len(norms) - 1
+        advance(len(norms) - 1)
+        if not unfinished[-1].any():
+            break
+    return taken

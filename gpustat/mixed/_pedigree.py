@@ -1,6 +1,6 @@
 """A pedigree, its inbreeding, and the inverse of its relationship matrix A."""
 
-from collections.abc import Sized
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from gpustat._backend.arrays import Floats, Integers
 from gpustat._errors import InputError
 from gpustat.mixed import _ancestry
 from gpustat.mixed._ids import as_text, known_animals, place_among
+from gpustat.mixed._relation import Relation
 
 MOST_ANIMALS = 2**29
 
@@ -23,15 +24,18 @@ class Pedigree:
     parent is 0, NaN, None, "NA", ".", "*" or empty.
 
     Args:
-        groups: Must be empty: unknown parents are unrelated members of one base population.
+        groups: The parents that are genetic groups: fixed effects, in place of unknown parents.
         use_inbreeding: If False, `inverse` follows Henderson's rules for a population without it.
     """
 
     def __init__(
-        self, ids: Any, sires: Any, dams: Any, groups: Sized = (), use_inbreeding: bool = True
+        self,
+        ids: Any,
+        sires: Any,
+        dams: Any,
+        groups: Iterable[Any] = (),
+        use_inbreeding: bool = True,
     ) -> None:
-        if len(groups):
-            raise InputError("this version does not support unknown-parent groups")
         shapes = [np.shape(column) for column in (ids, sires, dams)]
         if len(set(shapes)) > 1 or len(shapes[0]) != 1 or not 0 < len(ids) <= MOST_ANIMALS:
             raise InputError(
@@ -45,12 +49,19 @@ class Pedigree:
         listed, parents = len(self._ids), np.empty((len(ids), 2), np.int32)
         for side, (name, column) in enumerate({"sires": sires, "dams": dams}.items()):
             parents[:, side], self._ids = place_among(self._ids, *known_animals(column, name))
-        for added in as_text(self._ids[listed:]).tolist():
+        groups = self._find_groups(groups, animals[(parents >= 0).any(axis=1)])
+        is_group = np.isin(np.arange(len(self._ids)), groups)
+        for added in as_text(self._ids[listed:][~is_group[listed:]]).tolist():
             if added.startswith("-") and added[1:].isdigit():
                 raise InputError(
                     f"the parent {added} has no row, and looks like a code for unknown; write 0 "
-                    "for an unknown parent, or give this one a row"
+                    "for an unknown parent, name it in groups=, or give it a row"
                 )
+        self._is_group = np.sort(is_group)
+        if is_group.any():
+            order = np.append(np.flatnonzero(~is_group), groups)
+            places = np.append(np.argsort(order), -1)
+            self._ids, animals, parents = self._ids[order], places[animals], places[parents]
 
         # Numbered from 1, with 0 for an unknown parent.
         self._parents = np.zeros((len(self._ids) + 1, 2), np.int32)
@@ -70,12 +81,16 @@ class Pedigree:
         return len(self._ids)
 
     def __repr__(self) -> str:
-        founders = np.count_nonzero(~self._parents[1:].any(axis=1))
-        return f"Pedigree({len(self):,} animals, {founders:,} with no known parent)"
+        animals, groups = np.count_nonzero(~self._is_group), np.count_nonzero(self._is_group)
+        founders = np.count_nonzero(~self._animal_parents[1:].any(axis=1)) - groups
+        return (
+            f"Pedigree({animals:,} animals, {founders:,} with no known parent"
+            f"{f', {groups} groups' if groups else ''})"
+        )
 
     @cached_property
     def ids(self) -> pd.Index:
-        """The animals as they were listed, and then the parents that had no row."""
+        """The animals as they were listed, then the parents that had no row, then the groups."""
         return as_text(self._ids).rename("id")
 
     @property
@@ -84,31 +99,52 @@ class Pedigree:
         return pd.Series(self._inbreeding[1:], self.ids, name="inbreeding", copy=True)
 
     def inverse(self) -> sparse.csr_array:
-        """The inverse of A, in the order of `ids`."""
-        contrasts, precisions = self._inverse_factors()
-        return (contrasts.T @ (sparse.diags_array(precisions) @ contrasts)).tocsr()
+        """The inverse of A, in the order of `ids`. With groups it is Quaas's (1988) form."""
+        return self._relation_with(0).precision
+
+    @property
+    def _animal_parents(self) -> Integers:
+        """With groups as unknown parents."""
+        return np.where(np.append(False, self._is_group)[self._parents], 0, self._parents)
 
     @cached_property
     def _inbreeding(self) -> Floats:
-        return _ancestry.inbreeding(self._parents, self._order)
+        return _ancestry.inbreeding(self._animal_parents, self._order)
 
-    def _inverse_factors(self) -> tuple[sparse.csr_array, Floats]:
-        """M and w in inverse(A) = M' diag(w) M. Row i of M is animal i less its parents' mean."""
-        count, parents = len(self), self._parents[1:]
-        of_parents = self._inbreeding[parents] if self.use_inbreeding else -1.0 * (parents == 0)
-        mendelian = 0.5 - of_parents.sum(axis=1) / 4
+    def _relation_with(self, founders: int) -> Relation:
+        """A, with further unrelated animals at the end."""
+        count, known = len(self) + founders, self._animal_parents
+        inbreeding = self._inbreeding if self.use_inbreeding else np.append(-1, np.zeros(len(self)))
+        mendelian = 0.5 - (inbreeding[known[1:, 0]] + inbreeding[known[1:, 1]]) / 4
         if mendelian.min() < 1e-12:
             raise InputError(
                 f"the parents of {self.ids[mendelian.argmin()]} are completely inbred, so A has no "
                 "inverse; treat the last generations of that line as one animal"
             )
-        columns = np.column_stack([np.arange(count, dtype=np.int32), parents - 1])
-        known = columns >= 0
-        values = np.broadcast_to([1, -0.5, -0.5], columns.shape)[known]
-        starts = np.append(0, np.cumsum(known.sum(axis=1))).astype(np.int32)
-        contrasts = sparse.csr_array((values, columns[known], starts), (count, count))
+        columns = np.full((count, 3), -1, np.int32)
+        columns[:, 2], columns[: len(self), :2] = np.arange(count), self._parents[1:] - 1
+        present = columns.ravel() >= 0
+        starts = np.append(0, np.cumsum(present)[2::3]).astype(np.int32)
+        entries = np.tile([-0.5, -0.5, 1], count)[present], columns.ravel()[present], starts
+        contrasts = sparse.csr_array(entries, (count, count))
         contrasts.sum_duplicates()  # Selfing names one parent twice.
-        return contrasts, 1 / mendelian
+        variances = np.where(self._is_group, np.nan, 1 + inbreeding[1:])
+        return Relation(
+            precisions=np.append(~self._is_group / mendelian, np.ones(founders)),
+            variances=np.append(variances, np.ones(founders)),
+            contrasts=contrasts,
+            order=np.append(self._order[1:] - 1, np.arange(len(self), count)),
+        )
+
+    def _find_groups(self, groups: Iterable[Any], with_parents: Integers) -> Integers:
+        names = [groups] if isinstance(groups, str) else list(groups)
+        if not names:
+            return np.empty(0, np.int64)
+        places = place_among(self._ids, *known_animals(names, "groups"))[0]
+        for name, place in zip(names, places, strict=True):
+            if not 0 <= place < len(self._ids) or place in with_parents:
+                raise InputError(f"the group {name!r} must occur as a parent, and have no parents")
+        return pd.unique(places)
 
     def _refuse_conflicts(self, animals: Integers, parents: Integers, rows: pd.Index) -> None:
         differs = (self._parents[animals + 1] != parents + 1).any(axis=1)

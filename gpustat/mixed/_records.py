@@ -1,116 +1,113 @@
-"""The rows of the data that a model uses, and formulaic's matrices for them."""
+"""The rows of the data that a model uses: those with a value of some trait."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-import formulaic
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from gpustat._backend.arrays import Floats
-from gpustat._core.checks import real_array
-from gpustat._errors import InputError
+from gpustat._backend.arrays import Floats, to_host
+from gpustat._core.checks import finite_array, real_array
+from gpustat._errors import InputError, warn
+from gpustat.mixed._design import Design, refuse_rows, require_columns, variables
+
+_USUAL_CODES = (0, -1, -9, -99, -999, -9999, 99, 999, 9999)
 
 
-class Design(NamedTuple):
-    matrix: sparse.csc_array
-    labels: list[str]
-    terms: list[slice]
+def as_frame(data: Any) -> pd.DataFrame:
+    if not isinstance(data, pd.DataFrame | Mapping):
+        raise InputError(
+            f"data must be a DataFrame or a dict of columns, not {type(data).__name__}"
+        )
+    try:
+        return pd.DataFrame(data)
+    except ValueError as error:
+        raise InputError(f"data is not a table: {error}") from None
 
 
 class Records:
-    """The rows that have a value of the trait: `y`, their `weights`, and the other columns."""
+    """`y` and `observed` are (records, traits), and `y` is 0 where a trait is missing."""
 
-    def __init__(self, data: Any, response: str, weights: Any) -> None:
-        if not isinstance(data, pd.DataFrame | Mapping):
-            raise InputError(
-                f"data must be a DataFrame or a dict of columns, not {type(data).__name__}"
-            )
-        try:
-            self.frame = pd.DataFrame(data)
-        except ValueError as error:
-            raise InputError(f"data is not a table: {error}") from None
-        traits = self._variables(f"0 + {response}")
-        for trait in traits:
-            if self.frame[trait].dtype.kind not in "biuf":
-                raise InputError(
-                    f"the trait {trait!r} must hold numbers, with NaN where it is missing, but "
-                    f"holds {self.frame[trait].dtype}; see pandas.to_numeric"
-                )
-        recorded = self.frame[traits].notna().all(axis=1).to_numpy()
-        if not recorded.any():
-            raise InputError(f"no row of the data has a value of {response}")
-        self.weights = self._weights(weights, recorded)
-        self.frame = self.frame[recorded]
-        values = self.design(f"0 + {response}").matrix
-        if values.shape[1] != 1:
-            raise InputError(f"this version fits one trait, but {response!r} is {values.shape[1]}")
-        self.y: Floats = values.toarray().ravel()
+    def __init__(self, data: Any, traits: list[str], weights: Any, missing: Any) -> None:
+        frame, self.traits = as_frame(data), traits
+        codes = None if missing is None else finite_array(missing, "missing")
+        y = np.column_stack([_trait(frame, trait, codes) for trait in traits])
+        self._kept = ~np.isnan(y).all(axis=1)
+        self.weights = _weights(frame, weights, self._kept)
+        self.frame, self.observed = frame[self._kept], ~np.isnan(y[self._kept])
+        self.y = np.nan_to_num(y[self._kept])
 
     def __len__(self) -> int:
         return len(self.frame)
 
-    def column(self, name: str) -> pd.Series:
-        self._require_columns([name])
-        return self.frame[name]
+    def of_trait(self, trait: int) -> pd.DataFrame:
+        return self.frame[self.observed[:, trait]]
 
-    def refuse_rows(self, bad: Any, what: str) -> None:
-        if (bad := np.asarray(bad)).any():
+    def other_response(self, y: Any) -> Floats:
+        """New values of the traits, for the rows of the data or for the records among them."""
+        if isinstance(y, pd.DataFrame) and set(self.traits) <= set(y.columns):
+            y = y[self.traits]
+        if isinstance(y, pd.Series | pd.DataFrame) and not y.index.equals(self.frame.index):
+            labels = self.frame.index
+            if y.index.is_unique and labels.is_unique and labels.isin(y.index).all():
+                y = y.loc[labels]
+        values = to_host(real_array(y, "y"))
+        values = values[:, None] if values.ndim == 1 else values
+        if values.shape == (len(self._kept), len(self.traits)):
+            values = values[self._kept]
+        if values.shape != self.y.shape:
+            raise InputError(f"y must have the records' shape {self.y.shape}, not {values.shape}")
+        unusable = self.observed & ~np.isfinite(values)
+        refuse_rows(self.frame, unusable.any(axis=1), "y is not finite where the model has a value")
+        return np.where(self.observed, values, 0)
+
+
+def _trait(frame: pd.DataFrame, trait: str, codes: Floats | None) -> Floats:
+    """NaN where it is missing."""
+    names = variables(f"0 + {trait}")
+    require_columns(frame, names)
+    recorded = np.ones(len(frame), bool)
+    for name in names:
+        if frame[name].dtype.kind not in "biuf":
             raise InputError(
-                f"{what} in {bad.sum():,} record(s), first in row "
-                f"{self.frame.index[bad.argmax()]}; mend or drop those rows"
+                f"the trait {name!r} must hold numbers, with NaN where it is missing, but holds "
+                f"{frame[name].dtype}; see pandas.to_numeric"
             )
+        values = frame[name].to_numpy(np.float64, na_value=np.nan)
+        recorded &= ~np.isnan(values) & ~np.isin(values, [] if codes is None else codes)
+        if codes is None:
+            _point_out_codes(values[recorded], name)
+    if not recorded.any():
+        raise InputError(f"no row of the data has a value of {trait}")
+    matrix, y = Design(f"0 + {trait}").matrix(frame[recorded]), np.full(len(frame), np.nan)
+    if matrix.shape[1] != 1:
+        raise InputError(f"the trait {trait!r} makes {matrix.shape[1]} columns; wrap it in I(...)")
+    y[recorded] = matrix.toarray()[:, 0]
+    return y
 
-    def design(self, formula: str) -> Design:
-        used = self.frame[self._variables(formula)].reset_index(drop=True)
-        for name, column in used.items():
-            self.refuse_rows(column.isna(), f"{name} is missing")
-            if isinstance(column.dtype, pd.CategoricalDtype):
-                used[name] = column.cat.remove_unused_categories()
-            elif column.dtype.kind in "iuf":  # Nullable columns, now known to be complete.
-                used[name] = np.asarray(column)
-        try:
-            with np.errstate(all="ignore"):
-                built = formulaic.Formula(formula).get_model_matrix(
-                    used, output="sparse", na_action="ignore"
-                )
-        except (formulaic.errors.FormulaicError, TypeError, ValueError) as error:
-            raise InputError(f"cannot evaluate {formula!r}: {error}") from None
-        spec, matrix = built.model_spec, sparse.csc_array(built.__wrapped__, dtype=np.float64)
-        if not np.isfinite(matrix.data).all():
-            column = np.searchsorted(matrix.indptr, np.isfinite(matrix.data).argmin(), "right") - 1
-            values = matrix[:, [column]].toarray().ravel()
-            self.refuse_rows(~np.isfinite(values), f"{spec.column_names[column]} is not finite")
-        matrix.eliminate_zeros()
-        terms = [slice(own[0], own[-1] + 1) for own in spec.term_indices.values() if own]
-        return Design(matrix, list(spec.column_names), terms)
 
-    def _variables(self, formula: str) -> list[str]:
-        try:
-            names = sorted(map(str, formulaic.Formula(formula).required_variables))
-        except (formulaic.errors.FormulaicError, SyntaxError) as error:
-            raise InputError(f"cannot read {formula!r}: {str(error).splitlines()[0]}") from None
-        self._require_columns(names)
-        return names
-
-    def _require_columns(self, names: Iterable[str]) -> None:
-        columns = list(self.frame.columns)
-        for name in names:
-            if columns.count(name) != 1:
-                raise InputError(
-                    f"the data must have one column {name!r}, but the columns are {columns[:30]}"
+def _point_out_codes(values: Floats, name: str) -> None:
+    """Warn of a usual code for "missing" that stands far outside the other values."""
+    for code in {values.min(initial=np.inf), values.max(initial=-np.inf)} & set(_USUAL_CODES):
+        others = values[(values != code) & np.isfinite(values)]
+        count = np.count_nonzero(values == code)
+        if len(np.unique(others[:1000])) >= 5 and abs(code - others.mean()) > 4 * others.std():
+            gap = np.abs(others - code).min()
+            if count > 1 or gap > 4 * others.std():
+                warn(
+                    f"{name} is {code:g} in {count:,} record(s), far from its other values; if that "
+                    f"means missing, pass missing={code:g}, and otherwise missing=[]"
                 )
 
-    def _weights(self, weights: Any, recorded: Any) -> Floats:
-        if weights is None:
-            return np.ones(recorded.sum())
-        values = real_array(
-            self.column(weights) if isinstance(weights, str) else weights, "weights"
-        )
-        if values.shape != recorded.shape:
-            raise InputError(f"weights must be a column's name or {len(recorded)} numbers")
-        self.refuse_rows(
-            recorded & ~(np.isfinite(values) & (values > 0)), "the weight is not above 0"
-        )
-        return values[recorded]
+
+def _weights(frame: pd.DataFrame, weights: Any, kept: Any) -> Floats:
+    if weights is None:
+        return np.ones(kept.sum())
+    if isinstance(weights, str):
+        require_columns(frame, [weights])
+        weights = frame[weights]
+    values = to_host(real_array(weights, "weights"))
+    if values.shape != kept.shape:
+        raise InputError(f"weights must be a column's name or {len(kept)} numbers")
+    refuse_rows(frame, kept & ~(np.isfinite(values) & (values > 0)), "the weight is not above 0")
+    return values[kept]

@@ -1,33 +1,41 @@
-// The vector steps of conjugate gradients. Scalars are read from device memory, so that the host
-// never has to wait for one.
+// The vector steps of conjugate gradients, for `count` values in WIDTH columns, each a problem of
+// its own. Scalars are read from device memory, so that the host never has to wait for one.
 #include "common/reduce.cuh"
 
-// Each block's share of a . b.
+// Each block's share of a . b, by column. WIDTH divides the block, so a thread keeps its column.
+template <int WIDTH>
 __global__ void partial_dot(i64 count, const double* __restrict__ a, const double* __restrict__ b,
                             double* __restrict__ partial) {
-  double total = 0;
-  for (i64 i = global_thread(); i < count; i += grid_threads()) total = fma(a[i], b[i], total);
-  total = block_sum(total);
-  if (threadIdx.x == 0) partial[blockIdx.x] = total;
+  double own = 0;
+  for (i64 i = global_thread(); i < count; i += grid_threads()) own = fma(a[i], b[i], own);
+  for (int side = 0; side < WIDTH; ++side) {
+    const double total = block_sum(threadIdx.x % WIDTH == side ? own : 0.0);
+    if (threadIdx.x == 0) partial[blockIdx.x * WIDTH + side] = total;
+  }
 }
 
 // Moves x to the minimum along the direction, unless the goal is met, and rescales the residual.
-__global__ void take_step(i64 count, const double* __restrict__ norm,
-                          const double* __restrict__ curvature, double goal,
+template <int WIDTH>
+__global__ void take_step(i64 count, const double* __restrict__ norms,
+                          const double* __restrict__ curvatures, const double* __restrict__ goals,
                           const double* __restrict__ direction, const double* __restrict__ image,
                           const double* __restrict__ jacobi, double* __restrict__ x,
                           double* __restrict__ residual, double* __restrict__ scaled) {
   const i64 i = global_thread();
   if (i >= count) return;
-  const double length = *norm > goal && *curvature > 0 ? *norm / *curvature : 0;
+  const double norm = norms[i % WIDTH], curvature = curvatures[i % WIDTH];
+  const double length = norm > goals[i % WIDTH] && curvature > 0 ? norm / curvature : 0;
   x[i] += length * direction[i];
   residual[i] -= length * image[i];
-  scaled[i] = jacobi[i] * residual[i];
+  scaled[i] = jacobi[i / WIDTH] * residual[i];
 }
 
 // Makes the next direction, conjugate to the last.
-__global__ void turn(i64 count, const double* __restrict__ norm, const double* __restrict__ previous,
+template <int WIDTH>
+__global__ void turn(i64 count, const double* __restrict__ norms, const double* __restrict__ previous,
                      const double* __restrict__ scaled, double* __restrict__ direction) {
   const i64 i = global_thread();
-  if (i < count) direction[i] = scaled[i] + (*previous > 0 ? *norm / *previous : 0) * direction[i];
+  if (i >= count) return;
+  const double carried = previous[i % WIDTH] > 0 ? norms[i % WIDTH] / previous[i % WIDTH] : 0;
+  direction[i] = scaled[i] + carried * direction[i];
 }

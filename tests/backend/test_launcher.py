@@ -3,7 +3,7 @@ import pytest
 
 from gpustat._backend.cuda import Kernel
 
-DOT = Kernel("mixed/conjugate_gradients.cu", "partial_dot")
+DOT = Kernel("mixed/conjugate_gradients.cu", "partial_dot", (1,))
 
 
 def test_python_numbers_take_the_declared_width(cuda):

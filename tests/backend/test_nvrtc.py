@@ -18,10 +18,10 @@ def kalman_kernel(states, observed, diffuse, keep):
 
 KERNELS = [
     *(
-        Kernel("mixed/conjugate_gradients.cu", name)
+        Kernel("mixed/conjugate_gradients.cu", name, (8,))
         for name in ("partial_dot", "take_step", "turn")
     ),
-    *(Kernel("mixed/sparse.cu", "multiply_rows", (team,)) for team in (1, 32)),
+    *(Kernel("mixed/sparse.cu", "multiply_rows", shape) for shape in [(1, 1), (1, 8), (32, 8)]),
     kalman_kernel(2, 1, False, False),
     kalman_kernel(4, 2, False, False),
     kalman_kernel(4, 2, True, True),

@@ -6,58 +6,31 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpustat
-from gpustat import ConvergenceWarning, DataWarning, InputError, datasets, io
+from gpustat import ConvergenceWarning, DataWarning, InputError, datasets
 from gpustat.mixed import Model, Pedigree
 from tests.oracles import mixed as dense
-from tests.support import case, expected
-
-TITS = "tarsus ~ sex + hatchdate + (1 | A(animal)) + (1 | fosternest)"
-TIT_VARIANCES = {"A(animal)": 0.44, "fosternest": 0.07, "residual": 0.35}
-
-
-def reference_model(name, formula):
-    folder = case(f"mixed/{name}")
-    relations = {"A": io.read_pedigree(folder / "pedigree.csv")} if "A(" in formula else None
-    return Model(formula, pd.read_csv(folder / "data.csv"), relations=relations)
-
-
-def assert_close(found, wanted, tolerance=1e-8):
-    wanted = np.asarray(wanted, float)
-    assert_allclose(np.reshape(found, wanted.shape), wanted, 0, tolerance * np.abs(wanted).max())
-
-
-@pytest.fixture(scope="module")
-def tits():
-    data, pedigree = datasets.bluetits()
-    return lambda formula=TITS, **columns: Model(
-        formula, data.assign(**columns), relations={"A": pedigree}
-    )
-
-
-@pytest.mark.parametrize(
-    ("name", "formula", "terms"),
-    [
-        (
-            "milk_repeatability",
-            "I(milk / 1000) ~ C(lact) + log(dim) + (1 | A(id)) + (1 | id) + (1 | herd)",
-            {"animal": "A(id)", "pe": "id"},
-        ),
-        ("bluetit_animal", TITS, {"animal": "A(animal)"}),
-        ("lme4_sleepstudy_slope", "Reaction ~ Days + (Days | Subject)", {}),
-        ("lme4_penicillin_crossed", "diameter ~ (1 | plate) + (1 | sample)", {}),
-    ],
+from tests.mixed.cases import (
+    FIELD_DATA,
+    TIT_VARIANCES,
+    TITS,
+    assert_close,
+    assert_predictions,
+    field_case,
+    reference_model,
 )
-def test_field_data(device, name, formula, terms):
-    answers = expected(f"mixed/{name}")["dense"]
-    variances = {terms.get(term, term): value for term, value in answers["varcomp"].items()}
-    fit = reference_model(name, formula).blup(variances, tol=1e-10)
+from tests.support import expected
+
+
+@pytest.mark.parametrize("name", FIELD_DATA)
+def test_field_data(device, is_simulated, name):
+    if is_simulated and name == "milk_bivariate":
+        pytest.skip("slow in the simulator, which runs the other two-trait case")
+    model, answers = field_case(name)
+    fit = model.blup(answers["varcomp"], tol=1e-10)
     assert (fit.converged, fit.device) == (True, device)
     assert_close(fit.fixed["estimate"], list(answers["fixed"].values()))
     assert_allclose(fit.fixed["se"], list(answers["fixed_se"].values()), 1e-7)
-    for term, answer in answers["random"].items():
-        assert_close(
-            fit.random[terms.get(term, term)].loc[list(map(str, answer["ids"]))], answer["blup"]
-        )
+    assert_predictions(fit.random.get, answers, "blup", 1e-8)
 
 
 def test_mrode_animal(device):

@@ -1,0 +1,187 @@
+"""The parts of the records' covariance: V is the sum of Z (K (x) G) Z' over random terms and residuals.
+
+Observations are numbered record by record and then trait by trait, the missing ones included.
+A component's unknowns go level by level and then effect by effect.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, sparse
+
+from gpustat._backend.arrays import Floats, Integers
+from gpustat._errors import InputError
+from gpustat.mixed._design import Design
+from gpustat.mixed._formula import RandomSpec
+from gpustat.mixed._levels import codes_in, group_levels, related_levels
+from gpustat.mixed._records import Records
+from gpustat.mixed._relation import Relation
+
+
+@dataclass(eq=False)
+class Component:
+    """k effects for each level, with a k x k covariance G.
+
+    Attributes:
+        traits: The trait of each effect.
+        basis: Gives the user's effects from those of `design`, whose covariates are orthonormal,
+            so that their origin and units do not matter to the solvers.
+    """
+
+    name: str
+    effects: pd.Index
+    traits: Integers
+    basis: Floats
+    design: sparse.csr_array
+    relation: Relation
+
+    @property
+    def k(self) -> int:
+        return len(self.effects)
+
+    @property
+    def size(self) -> int:
+        return self.design.shape[1]
+
+    def _whitened_sums(self, values: Floats) -> Floats:
+        return self.relation.root_transposed(
+            (self.design.T @ values).reshape(-1, self.k, values.shape[1])
+        )
+
+    def quadratics(self, projected: Floats) -> Floats:
+        """For each column P y, the matrix Q with y' P dV P y = sum(dG * Q)."""
+        sums = self._whitened_sums(projected)
+        return np.einsum("las,lbs->sab", sums, sums)
+
+    def variates(self, projected: Floats, directions: Floats) -> Floats:
+        """dV P y in columns, for one column P y and each direction dG."""
+        related = self.relation.root(self._whitened_sums(projected)[:, :, 0])
+        return self.design @ np.einsum("la,dab->lbd", related, directions).reshape(self.size, -1)
+
+    def draw(self, noise: Floats, covariance: Floats) -> Floats:
+        """Effects with this covariance, in columns, from noise of shape (levels, k, columns)."""
+        variances, axes = np.linalg.eigh(covariance)
+        root = axes * np.sqrt(variances.clip(0)) @ axes.T  # Unlike the axes, it varies smoothly.
+        return self.relation.root(np.einsum("ab,lbs->las", root, noise)).reshape(self.size, -1)
+
+
+@dataclass(eq=False)
+class Residual(Component):
+    """One class of residuals. Its levels are the `members` among the records."""
+
+    members: Integers
+
+
+@dataclass(eq=False)
+class RandomTerm(Component):
+    """`parts` holds, for each trait that has the term, its number and the design of its effects."""
+
+    spec: RandomSpec
+    levels: pd.Index
+    parts: list[tuple[int, Design]]
+
+    def by_level(self, unknowns: Floats) -> Floats:
+        """(levels, k, ...) in the user's effects, from unknowns along the first axis."""
+        values = unknowns.reshape(len(self.relation), -1)
+        if self.relation.expansion is not None:
+            values = self.relation.expansion @ values
+        values = values.reshape(len(values), self.k, *unknowns.shape[1:])
+        return np.einsum("ab,lb...->la...", self.basis, values)
+
+    def loadings(self, frame: pd.DataFrame, trait: int) -> list[tuple[Integers, Floats]]:
+        """For each of the trait's effects, the level of each row (-1 if new) and its covariate."""
+        design = dict(self.parts).get(trait)
+        covariates = [] if design is None else design.matrix(frame).toarray().T
+        codes = codes_in(self.spec, frame, self.levels) if design else []
+        return [(own, values) for own in codes for values in covariates]
+
+
+def random_term(
+    specs: dict[int, RandomSpec], records: Records, relations: Mapping[str, Any]
+) -> RandomTerm:
+    """The term of one name, from its form in the formula of each trait that has it."""
+    spec, trait_count = next(iter(specs.values())), len(records.traits)
+    rows = np.flatnonzero(records.observed[:, list(specs)].any(axis=1))
+    frame = records.frame.iloc[rows] if len(rows) < len(records) else records.frame
+    if spec.relation is None:
+        codes, levels = group_levels(spec.columns, frame)
+        relation = Relation.independent(np.ones(len(levels)))
+    else:
+        codes, levels, relation = related_levels(spec, frame, relations)
+
+    parts, labels, traits, bases, entries = [], list[str](), list[int](), [], []
+    for trait, own in specs.items():
+        parts.append((trait, design := Design(own.effects)))
+        covariates, basis = _orthonormal(design.matrix(records.of_trait(trait)).toarray(), own)
+        seen = records.observed[rows, trait]
+        for column, column_codes in zip(spec.columns, codes, strict=False):
+            known, bases = column_codes[seen] >= 0, [*bases, basis]
+            for label, values in zip(design.labels, covariates.T, strict=True):
+                observations = rows[seen][known] * trait_count + trait
+                entries.append((values[known], observations, column_codes[seen][known]))
+                names = [records.traits[trait]] * (trait_count > 1) + [column] * (len(codes) > 1)
+                labels.append(
+                    ":".join(names if names and design.labels == ["Intercept"] else [*names, label])
+                )
+                traits.append(trait)
+
+    k = len(labels)
+    values, observations, _ = map(np.concatenate, zip(*entries, strict=True))
+    unknowns = np.concatenate([own * k + effect for effect, (*_, own) in enumerate(entries)])
+    matrix = incidence(values, observations, unknowns, (records.y.size, len(levels) * k))
+    if relation.expansion is not None:
+        matrix = matrix @ sparse.kron(relation.expansion, sparse.eye_array(k), "csr")
+    basis = linalg.block_diag(*bases)
+    return RandomTerm(
+        spec.name, pd.Index(labels), np.array(traits), basis, matrix, relation, spec, levels, parts
+    )
+
+
+def residuals(records: Records, column: str | None) -> list[Residual]:
+    """One class, or one for each value of the column."""
+    codes, names = np.zeros(len(records), np.intp), ["residual"]
+    if column is not None:
+        (codes,), levels = group_levels((column,), records.frame)
+        names = [f"residual[{level}]" for level in levels]
+    count, classes = len(records.traits), []
+    for number, name in enumerate(names):
+        members = np.flatnonzero(codes == number)
+        own = np.flatnonzero(records.observed[members])
+        observations = members[own // count] * count + own % count
+        design = incidence(
+            np.ones(len(own)), observations, own, (records.y.size, len(members) * count)
+        )
+        relation = Relation.independent(records.weights[members])
+        effects = pd.Index(records.traits)
+        classes.append(
+            Residual(name, effects, np.arange(count), np.eye(count), design, relation, members)
+        )
+    return classes
+
+
+def incidence(
+    values: Floats, rows: Integers, columns: Integers, shape: tuple[int, int]
+) -> sparse.csr_array:
+    index = sparse.get_index_dtype(maxval=max(*shape, len(values)))
+    return sparse.csr_array((values, (rows.astype(index), columns.astype(index))), shape)
+
+
+def _orthonormal(covariates: Floats, spec: RandomSpec) -> tuple[Floats, Floats]:
+    """Uncorrelated covariates of unit mean square, and the basis that makes them."""
+    term = f"({spec.effects} | {spec.name})"
+    if not covariates.any():
+        raise InputError(f"the random term {term} has no effect")
+    if covariates.shape[1] == 1:  # Ones then stay exactly ones.
+        scale = np.sqrt(np.mean(covariates**2))
+        return covariates / scale, np.eye(1) / scale
+    upper = np.linalg.qr(covariates, "r") / np.sqrt(len(covariates))
+    if (
+        len(upper) < upper.shape[1]
+        or (abs(upper.diagonal()) <= 1e-12 * abs(upper).max(axis=0)).any()
+    ):
+        raise InputError(f"the effects of {term} depend on each other; drop one")
+    basis = np.linalg.inv(upper)
+    return covariates @ basis, basis

@@ -1,0 +1,83 @@
+"""Finds each record's level of a random term."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpustat._backend.arrays import Integers
+from gpustat._errors import InputError, warn
+from gpustat.mixed._design import refuse_rows, require_columns
+from gpustat.mixed._formula import RandomSpec
+from gpustat.mixed._ids import as_text, factorize, known_animals, place_among
+from gpustat.mixed._matrices import UserMatrix
+from gpustat.mixed._pedigree import Pedigree
+from gpustat.mixed._relation import Relation
+
+
+def group_levels(columns: tuple[str, ...], frame: pd.DataFrame) -> tuple[list[Integers], pd.Index]:
+    """Each row's combination of the columns, and the combinations in sorted order."""
+    require_columns(frame, columns)
+    codes, names = np.zeros(len(frame), np.int64), None
+    for column in columns:
+        own, distinct = factorize(frame[column], column)
+        refuse_rows(frame, own < 0, f"{column} is missing")
+        order = distinct.argsort()
+        pairs, codes = np.unique(codes * len(order) + np.argsort(order)[own], return_inverse=True)
+        last = as_text(distinct[order])[pairs % len(order)]
+        names = last if names is None else names[pairs // len(order)] + ":" + last
+    return [codes], pd.Index(names, name=":".join(columns))
+
+
+def related_levels(
+    spec: RandomSpec, frame: pd.DataFrame, relations: Mapping[str, Any]
+) -> tuple[list[Integers], pd.Index, Relation]:
+    """Each column's levels, all the levels, and their relation. Later columns may be unknown, -1."""
+    source = relations.get(str(spec.relation))
+    if not isinstance(source, Pedigree | UserMatrix):
+        raise InputError(
+            f"the term {spec.name} needs relations={{{spec.relation!r}: ...}}, with a Pedigree, "
+            "Covariance or Precision"
+        )
+    require_columns(frame, spec.columns)
+    codes, ids, listed = list[Integers](), source._ids, len(source._ids)
+    for column in spec.columns:
+        read = known_animals if isinstance(source, Pedigree) else factorize
+        own, ids = place_among(ids, *read(frame[column], column))
+        if not codes:
+            refuse_rows(frame, own < 0, f"{column} is missing or unknown")
+        if (unlisted := own >= listed).any():
+            example = repr(str(ids[own[unlisted.argmax()]]))
+            if not isinstance(source, Pedigree):
+                refuse_rows(
+                    frame, unlisted, f"{column}, such as {example}, is not an id of {spec.relation}"
+                )
+            if unlisted.sum() == (own >= 0).sum():
+                raise InputError(
+                    f"no id in {column} is in the pedigree: the data have ids like {example}, the "
+                    f"pedigree like {source.ids[-1]!r}; to keep leading zeros, read ids as text"
+                )
+            warn(
+                f"{unlisted.sum():,} record(s) have a {column} that is not in the pedigree, such "
+                f"as {example}; those animals were added as unrelated founders"
+            )
+        codes.append(own)
+    relation = (
+        source._relation_with(len(ids) - listed)
+        if isinstance(source, Pedigree)
+        else source._relation
+    )
+    refuse_rows(frame, np.isin(codes[0], relation.groups), f"{spec.columns[0]} is a genetic group")
+    codes = [np.where(np.isin(own, relation.groups), -1, own) for own in codes]
+    return codes, source.ids.append(as_text(ids[listed:])).rename(spec.columns[0]), relation
+
+
+def codes_in(spec: RandomSpec, frame: pd.DataFrame, levels: pd.Index) -> list[Integers]:
+    """For new data: each row's place among the levels, or -1, for each column that has effects."""
+    require_columns(frame, spec.columns)
+    if spec.relation is None:
+        (codes,), names = group_levels(spec.columns, frame)
+        return [levels.get_indexer(names)[codes]]
+    found = [factorize(frame[column], column) for column in spec.columns]
+    return [np.append(levels.get_indexer(as_text(ids)), -1)[codes] for codes, ids in found]

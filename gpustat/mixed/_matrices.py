@@ -1,0 +1,123 @@
+"""A user's own covariance or precision matrix between levels."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, sparse
+
+from gpustat._backend.chunks import blas_threads
+from gpustat._backend.device import CPU
+from gpustat._core.checks import finite_array
+from gpustat._errors import InputError
+from gpustat.mixed._cholesky import Factor, NotPositiveDefinite, analyse
+from gpustat.mixed._ids import as_text, factorize
+from gpustat.mixed._relation import Relation
+
+RANK_TOLERANCE = 1e-9  # A level with no more of its variance to itself is a combination of others.
+ROUNDING = 1e-6  # Allowed in symmetry and semidefiniteness, on the scale of correlations.
+
+
+class UserMatrix:
+    """A symmetric matrix whose rows are matched to the data by id."""
+
+    _relation: Relation
+
+    def _take(self, matrix: Any, ids: Any) -> Any:
+        """Keep the ids, and return the matrix in their order."""
+        is_labelled = isinstance(matrix, pd.DataFrame) and not isinstance(
+            matrix.index, pd.RangeIndex
+        )
+        if ids is None and not isinstance(matrix, pd.DataFrame):
+            raise InputError(
+                "give the ids of the matrix's rows, or a DataFrame that has them as labels"
+            )
+        codes, self._ids = factorize(matrix.index if ids is None else ids, "ids")
+        if len(codes) == 0 or (codes != np.arange(len(codes))).any():
+            raise InputError("the ids of the matrix must be distinct, and none may be missing")
+        if np.shape(matrix) != (len(codes),) * 2:
+            raise InputError(
+                f"{len(codes)} ids need a square matrix of that size, not {np.shape(matrix)}"
+            )
+        if not is_labelled:
+            return matrix
+        places = [
+            as_text(factorize(axis, "labels")[1]).get_indexer(self.ids) for axis in matrix.axes
+        ]
+        if min(map(min, places)) < 0:
+            raise InputError("the row and column labels of the matrix must both be its ids")
+        return matrix.iloc[places[0], places[1]]
+
+    @property
+    def ids(self) -> pd.Index:
+        return as_text(self._ids).rename("id")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self._ids):,} ids, rank {len(self._relation):,})"
+
+
+class Covariance(UserMatrix):
+    """A dense, positive semidefinite covariance between the `ids`. It may be singular."""
+
+    def __init__(self, matrix: Any, ids: Any = None) -> None:
+        matrix = self._take(matrix, ids)
+        CPU.require(100 * len(self._ids) ** 2, "this covariance matrix", "pass a sparse Precision")
+        matrix = finite_array(matrix.toarray() if sparse.issparse(matrix) else matrix, "matrix")
+        scale = np.sqrt(
+            np.where(matrix.diagonal() > 0, matrix.diagonal(), np.abs(matrix).max() or 1)
+        )
+        correlation = matrix / np.outer(scale, scale)
+        with blas_threads():
+            lower, order, rank, _ = linalg.lapack.dpstrf(
+                correlation, tol=RANK_TOLERANCE, lower=True
+            )
+            lower, order = np.tril(lower)[:, :rank], order - 1
+            if rank == 0 or np.abs(lower @ lower.T - correlation[order][:, order]).max() > ROUNDING:
+                raise InputError(
+                    "the covariance matrix is not symmetric and positive semidefinite; if only "
+                    "rounding made it so, add a small constant to its diagonal"
+                )
+            lower *= scale[order, None]
+            inverse = linalg.solve_triangular(lower[:rank], np.eye(rank), lower=True)
+            expansion = sparse.vstack(
+                [sparse.eye_array(rank), sparse.csr_array(lower[rank:] @ inverse)]
+            )
+            precision = inverse.T @ inverse
+        self._relation = Relation(
+            precisions=inverse.diagonal() ** 2,
+            variances=matrix.diagonal().copy(),
+            contrasts=sparse.csr_array(inverse / inverse.diagonal()[:, None]),
+            order=np.arange(rank),
+            expansion=expansion.tocsr()[np.argsort(order)],
+            known_precision=sparse.csr_array(precision),
+        )
+
+
+class Precision(UserMatrix):
+    """The inverse of the covariance between the `ids`: positive definite, and usually sparse."""
+
+    def __init__(self, matrix: Any, ids: Any = None) -> None:
+        matrix = self._take(matrix, ids)
+        matrix = sparse.csr_array(
+            matrix if sparse.issparse(matrix) else finite_array(matrix, "matrix")
+        )
+        finite_array(matrix.data, "the matrix's entries")
+        if abs(matrix - matrix.T).max() > ROUNDING * abs(matrix).max():
+            raise InputError("the precision matrix is not symmetric; give both of its triangles")
+        matrix = sparse.csr_array((matrix + matrix.T) / 2)
+        symbolic = analyse(matrix, CPU.budget() / 100)
+        if symbolic is None:
+            raise InputError("the factor of this precision matrix would not fit the memory budget")
+        try:
+            factor = Factor(symbolic, matrix)
+        except NotPositiveDefinite:
+            raise InputError("the precision matrix is not positive definite") from None
+        lower, places = factor.triangle()
+        upper, levels = lower.T.tocsr()[places], np.arange(len(places))
+        self._relation = Relation(
+            precisions=upper.diagonal() ** 2,
+            variances=factor.selected_inverse().entries(levels, levels),
+            contrasts=sparse.diags_array(1 / upper.diagonal(), format="csr") @ upper,
+            order=np.argsort(-places),
+            known_precision=matrix,
+        )

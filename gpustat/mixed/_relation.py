@@ -1,0 +1,94 @@
+"""The covariance K between the levels of a term, in the one form that the solvers use."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.jit import kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    """inverse(K) = M' diag(precisions) M, where M has a unit diagonal and is triangular in `order`.
+
+    For a pedigree, row i of M is animal i less the mean of its parents. An unknown with a
+    precision of 0 is a genetic group: a fixed effect that its descendants inherit.
+
+    Attributes:
+        contrasts: M, or None for the identity.
+        variances: Each level's own entry of K.
+        expansion: Gives the levels from the unknowns, where a singular K leaves fewer of those.
+        known_precision: inverse(K), where that is cheaper than the sparse product.
+    """
+
+    precisions: Floats
+    variances: Floats
+    contrasts: sparse.csr_array | None = None
+    order: Integers | None = None
+    expansion: sparse.csr_array | None = None
+    known_precision: sparse.csr_array | None = None
+
+    @classmethod
+    def independent(cls, precisions: Floats) -> "Relation":
+        return cls(precisions, 1 / precisions)
+
+    def __len__(self) -> int:
+        return len(self.precisions)
+
+    @cached_property
+    def groups(self) -> Integers:
+        return np.flatnonzero(self.precisions == 0)
+
+    @property
+    def rows(self) -> sparse.csr_array:
+        return (
+            sparse.eye_array(len(self), format="csr") if self.contrasts is None else self.contrasts
+        )
+
+    @cached_property
+    def precision(self) -> sparse.csr_array:
+        if self.known_precision is not None:
+            return self.known_precision
+        return self.rows.T.tocsr() @ (sparse.diags_array(self.precisions, format="csr") @ self.rows)
+
+    def inherit(self, own: Floats, backwards: bool = False) -> Floats:
+        """inverse(M) @ own along the first axis, or its transpose if `backwards`."""
+        values = np.array(own, np.float64, order="C")
+        if self.contrasts is not None:
+            rows = self.contrasts.indptr, self.contrasts.indices, self.contrasts.data
+            (_pass_up if backwards else _pass_down)(rows, self.order, values.reshape(len(self), -1))
+        return values
+
+    def root(self, noise: Floats) -> Floats:
+        """F @ noise, where F F' = K."""
+        return self.inherit(noise * self._deviations(noise.ndim))
+
+    def root_transposed(self, values: Floats) -> Floats:
+        result = self.inherit(values, backwards=True)
+        result *= self._deviations(values.ndim)
+        return result
+
+    def _deviations(self, dimensions: int) -> Floats:
+        deviations = np.where(self.precisions > 0, self.precisions, np.inf) ** -0.5
+        return deviations.reshape(-1, *[1] * (dimensions - 1))
+
+
+@kernel
+def _pass_down(rows: tuple[Integers, Integers, Floats], order: Integers, values: Floats) -> None:
+    starts, columns, entries = rows
+    for i in order:
+        for k in range(starts[i], starts[i + 1]):
+            for side in range(values.shape[1] * (columns[k] != i)):
+                values[i, side] -= entries[k] * values[columns[k], side]
+
+
+@kernel
+def _pass_up(rows: tuple[Integers, Integers, Floats], order: Integers, values: Floats) -> None:
+    starts, columns, entries = rows
+    for i in order[::-1]:
+        for k in range(starts[i], starts[i + 1]):
+            for side in range(values.shape[1] * (columns[k] != i)):
+                values[columns[k], side] -= entries[k] * values[i, side]
