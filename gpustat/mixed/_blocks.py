@@ -27,11 +27,13 @@ def block_diagonal(blocks: Floats) -> sparse.csr_array:
     return matrix
 
 
-def gram_blocks(rows: sparse.csr_array, weights: Floats, columns: slice, k: int) -> Floats:
-    """The k x k diagonal blocks of rows' diag(weights) rows, over a range of the columns."""
-    rows.sort_indices()
+def gram_blocks(parts: list[tuple[sparse.csr_array, Floats]], columns: slice, k: int) -> Floats:
+    """The k x k diagonal blocks of the sum of rows' diag(weights) rows, over some of the columns."""
     blocks = np.zeros(((columns.stop - columns.start) // k, k, k))
-    _gram_blocks(rows.indptr, rows.indices, rows.data, weights, columns.start, blocks)
+    for rows, weights in parts:
+        if k > 1:
+            rows.sort_indices()
+        _gram_blocks(rows.indptr, rows.indices, rows.data, weights, columns.start, blocks)
     return blocks
 
 

@@ -21,24 +21,26 @@ SUMS = 16  # Partial sums of a dot product, so that its additions overlap.
 
 
 class Rows:
-    """A sparse matrix B with its rows in runs of equal length, so no branch is mispredicted."""
+    """Sparse blocks stacked as B, with rows in runs of equal length, so no branch is mispredicted."""
 
-    def __init__(self, matrix: sparse.csr_array) -> None:
-        lengths = np.diff(matrix.indptr)
-        filled = np.flatnonzero(lengths).astype(np.int32)
-        tiles = matrix.indices[matrix.indptr[1:][filled] - 1].astype(np.int64) // TILE
-        keys = tiles * (lengths.max(initial=0) + 1) + lengths[filled]
-        order = np.argsort(keys, kind="stable")
-        self._order, self._height = filled[order], matrix.shape[1]
-        ordered = matrix[self._order]
+    def __init__(self, blocks: list[sparse.csr_array]) -> None:
+        lengths = np.concatenate([np.diff(block.indptr) for block in blocks])
+        tiles = np.concatenate([_last_columns(b.indptr, b.indices) for b in blocks]) // TILE
+        keys = np.where(lengths, tiles * (lengths.max(initial=0) + 1) + lengths, -1)
+        order = np.argsort(keys, kind="stable")[np.count_nonzero(lengths == 0) :]
+        starts, places = np.append(0, np.cumsum(lengths[order])), np.zeros(len(keys), np.int64)
+        places[order] = starts[:-1]
         changes = np.flatnonzero(np.diff(keys[order], prepend=-1))
         self._run_rows = np.union1d(changes, [*range(0, len(order), LONGEST_RUN), len(order)])
-        self._run_entries = ordered.indptr[self._run_rows].astype(np.int64)
-        self._columns = ordered.indices.astype(np.uint32)
-        with np.errstate(over="ignore"):
-            narrow = ordered.data.astype(np.float32)
+        self._run_entries = starts[self._run_rows]
+        self._order, self._height = order.astype(np.int32), blocks[0].shape[1]
         # Counts and halves are exact in half the bytes, and bandwidth is the limit.
-        self._values = narrow if (narrow == ordered.data).all() else ordered.data
+        is_narrow = all(_fits_float32(block.data) for block in blocks)
+        self._columns = np.empty(starts[-1], np.uint32)
+        self._values = np.empty(starts[-1], np.float32 if is_narrow else np.float64)
+        ends = np.cumsum([block.shape[0] for block in blocks])
+        for block, own in zip(blocks, np.split(places, ends), strict=False):
+            _move_rows(block.indptr, block.indices, block.data, own, self._columns, self._values)
 
     def normal_product(self, weights: Floats) -> Callable[[Floats, Floats], None]:
         """A function that writes B' diag(weights) B x, in one pass over B."""
@@ -86,6 +88,38 @@ def turn(norm: Floats, previous: Floats, scaled: Floats, direction: Floats) -> N
     _turn(len(norm))(norm / np.where(previous > 0, previous, np.inf), scaled, direction)
 
 
+@kernel
+def _last_columns(starts: Integers, columns: Integers) -> Integers:
+    last = np.zeros(len(starts) - 1, np.int64)
+    for row in range(len(last)):
+        for entry in range(starts[row], starts[row + 1]):
+            last[row] = max(last[row], columns[entry])
+    return last
+
+
+@kernel
+def _fits_float32(values: Floats) -> bool:
+    fitting = 0
+    while fitting < len(values) and np.float32(values[fitting]) == values[fitting]:
+        fitting += 1
+    return fitting == len(values)
+
+
+@kernel
+def _move_rows(
+    starts: Integers,
+    columns: Integers,
+    values: Floats,
+    places: Integers,
+    new_columns: Integers,
+    new_values: Any,
+) -> None:
+    for row, place in enumerate(places):
+        for k in range(starts[row + 1] - starts[row]):
+            new_columns[place + k] = columns[starts[row] + k]
+            new_values[place + k] = values[starts[row] + k]
+
+
 @inline
 def _add_run(
     columns: Integers, values: Any, weights: Floats, length: int, x: Floats, out: Floats, width: int
@@ -116,6 +150,12 @@ def _normal_product(width: int) -> Any:
                 _add_run(columns, values, weights, 2, x, out, width)
             elif length == 3:
                 _add_run(columns, values, weights, 3, x, out, width)
+            elif length == 4:
+                _add_run(columns, values, weights, 4, x, out, width)
+            elif length == 5:
+                _add_run(columns, values, weights, 5, x, out, width)
+            elif length == 6:
+                _add_run(columns, values, weights, 6, x, out, width)
             else:
                 _add_run(columns, values, weights, length, x, out, width)
 

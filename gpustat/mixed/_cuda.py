@@ -58,9 +58,10 @@ class _Matrix:
 
 
 class Rows:
-    """A sparse matrix B and its transpose, so that neither product needs atomic additions."""
+    """Sparse blocks stacked as B, and its transpose, so that no product needs atomic additions."""
 
-    def __init__(self, matrix: sparse.csr_array) -> None:
+    def __init__(self, blocks: list[sparse.csr_array]) -> None:
+        matrix = sparse.vstack(blocks, "csr")
         self._matrix, self._transpose = _Matrix(matrix), _Matrix(matrix.T.tocsr())
 
     def normal_product(self, weights: Floats) -> Callable[[Array, Array], None]:

@@ -2,21 +2,21 @@
 
 B stacks three kinds of short row: the records', the priors', and with negative weights the rows
 of Z' inverse(R) W for the absorbed term. Its unknowns leave the iteration, and follow from the
-others at the end. The preconditioner inverts each level's block of effects, and each trait's X'X.
+others at the end.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from gpustat._backend.arrays import Array, Floats, to_host
+from gpustat._backend.arrays import Floats, to_host
 from gpustat._backend.device import Device
 from gpustat._errors import InputError
 from gpustat.mixed import _cpu, _cuda
 from gpustat.mixed._blocks import block_diagonal, gram_blocks, whiten
 from gpustat.mixed._pcg import Outcome, Problem, solve
+from gpustat.mixed._preconditioner import preconditioner
 from gpustat.mixed._system import System
 
 WIDTH = 8  # Right-hand sides solved together: a cache line of each unknown.
@@ -24,12 +24,13 @@ MOST_ENTRIES = 2**31 - 1
 
 
 class _Rows(NamedTuple):
-    """B on the host and in the device's form, and the absorbed term's parts of it."""
+    """B's blocks and its form on the device, and the absorbed term's own design."""
 
-    matrix: sparse.csr_array
+    records: sparse.csr_array
+    priors: list[sparse.csr_array]
+    coupling: sparse.csr_array
     on_device: Any
     absorbed: sparse.csr_array
-    coupling: sparse.csr_array
 
 
 class Iterative:
@@ -53,13 +54,10 @@ class Iterative:
         priors = [
             np.outer(t.relation.precisions, system.prior_weights(t)).ravel() for t in self._terms
         ]
+        data = [(rows.records, system.weights), (rows.coupling, -self._shrinkage)]
+        of_terms = dict(zip(self._terms, zip(rows.priors, priors, strict=True), strict=True))
+        jacobi, correct = preconditioner(system, data, of_terms, self._kernels)
         weights = np.concatenate([system.weights, *priors, -self._shrinkage])
-        jacobi, corrections = self._preconditioner(weights)
-
-        def correct(residual: Array, out: Array) -> None:
-            for stop, multiply in corrections:
-                out[:stop] += multiply(residual[:stop])
-
         multiply = rows.on_device.normal_product(weights)
         self._problem = Problem(multiply, device.put(jacobi), correct, self._kernels, device)
 
@@ -96,9 +94,9 @@ class Iterative:
         if (term := self.system.equations.absorbed) is None:
             return np.empty((0, 1, 1)), np.empty(0)
         precisions = self.system.prior_weights(term)
-        blocks = gram_blocks(design, self.system.weights, slice(0, term.size), term.k) + np.diag(
-            precisions
-        )
+        blocks = gram_blocks(
+            [(design, self.system.weights)], slice(0, term.size), term.k
+        ) + np.diag(precisions)
         triangles, weights = whiten(blocks * np.outer(precisions > 0, precisions > 0))
         return triangles, weights.ravel()
 
@@ -112,58 +110,9 @@ class Iterative:
             @ system.on_axes(term)[:, :iterated]
             for term in self._terms
         ]
-        matrix = sparse.vstack([records, *priors, coupling], "csr")
-        if max(matrix.nnz, *matrix.shape) > MOST_ENTRIES:
+        blocks = [records, *priors, coupling]
+        if (entries := sum(max(block.nnz, block.shape[0]) for block in blocks)) > MOST_ENTRIES:
             raise InputError(
-                f"the equations have {matrix.nnz:,} entries; the limit is {MOST_ENTRIES:,}"
+                f"the equations have {entries:,} entries; the limit is {MOST_ENTRIES:,}"
             )
-        matrix.sort_indices()
-        return _Rows(matrix, self._kernels.Rows(matrix), absorbed, coupling)
-
-    def _preconditioner(
-        self, weights: Floats
-    ) -> tuple[Floats, list[tuple[int, Callable[[Array], Array]]]]:
-        """A diagonal, and corrections that each act on the unknowns up to some stop."""
-        system, equations = self.system, self.system.equations
-        in_blocks = system.is_active.copy()
-        for fixed, unknowns in zip(equations.fixed, equations.fixed_unknowns, strict=True):
-            in_blocks[unknowns] &= fixed.diagonal > 0
-        spans = [(slice(0, equations.fixed_size), equations.trait_count)]
-        spans += [(equations.unknowns[term.name], term.k) for term in self._terms]
-        jacobi, inverses = np.zeros(equations.iterated), []
-        for unknowns, k in spans:
-            used = in_blocks[unknowns].reshape(-1, k)
-            blocks = gram_blocks(self._rows.matrix, weights, unknowns, k) * (
-                used[:, :, None] & used[:, None, :]
-            )
-            triangles, own = whiten(blocks)
-            if k == 1:
-                jacobi[unknowns] = own[:, 0]
-                inverses.append(sparse.csr_array((len(own),) * 2))
-            else:
-                inverses.append(block_diagonal((triangles.mT * own[:, None, :]) @ triangles))
-        corrections = []
-        if any(k > 1 for _, k in spans):
-            corrections.append(
-                (equations.iterated, self._kernels.multiplier(sparse.block_diag(inverses, "csr")))
-            )
-        if any(fixed.residuals.shape[1] for fixed in equations.fixed):
-            corrections.append((equations.fixed_size, self._beyond_the_diagonal()))
-        return jacobi, corrections
-
-    def _beyond_the_diagonal(self) -> Callable[[Array], Array]:
-        """What the inverse of each trait's X' inverse(R) X has beyond its diagonal."""
-        equations, columns, inverses = self.system.equations, [], []
-        by_trait = self.system.weights.reshape(-1, equations.trait_count).sum(axis=0)
-        for fixed, unknowns, weight in zip(
-            equations.fixed, equations.fixed_unknowns, by_trait, strict=True
-        ):
-            columns.append(
-                sparse.eye_array(equations.fixed_size, format="csc")[:, unknowns] @ fixed.residuals
-            )
-            inverses.append(sparse.csr_array(fixed.schur_inverse * fixed.weights.sum() / weight))
-        outer = sparse.hstack(columns, "csr")
-        narrow, middle, widen = map(
-            self._kernels.multiplier, (outer.T.tocsr(), sparse.block_diag(inverses, "csr"), outer)
-        )
-        return lambda residual: widen(middle(narrow(residual)))
+        return _Rows(records, priors, coupling, self._kernels.Rows(blocks), absorbed)

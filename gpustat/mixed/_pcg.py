@@ -17,7 +17,7 @@ GPU_ROUND = 16
 
 
 class Problem(NamedTuple):
-    """C, and a preconditioner M: a diagonal, and a correction that is added to its result."""
+    """C, and a preconditioner M: a diagonal, and a correction of its result in place."""
 
     multiply: Callable[[Array, Array], None]
     jacobi: Array

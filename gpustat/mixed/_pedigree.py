@@ -133,7 +133,8 @@ class Pedigree:
             precisions=np.append(~self._is_group / mendelian, np.ones(founders)),
             variances=np.append(variances, np.ones(founders)),
             contrasts=contrasts,
-            order=np.append(self._order[1:] - 1, np.arange(len(self), count)),
+            order=np.append(self._order[1:] - 1, np.arange(len(self), count, dtype=np.int32)),
+            parents=columns[:, :2].copy(),
         )
 
     def _find_groups(self, groups: Iterable[Any], with_parents: Integers) -> Integers:

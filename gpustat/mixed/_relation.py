@@ -20,6 +20,7 @@ class Relation:
     Attributes:
         contrasts: M, or None for the identity.
         variances: Each level's own entry of K.
+        parents: For a pedigree, each animal's two, with -1 for unknown.
         expansion: Gives the levels from the unknowns, where a singular K leaves fewer of those.
         known_precision: inverse(K), where that is cheaper than the sparse product.
     """
@@ -28,6 +29,7 @@ class Relation:
     variances: Floats
     contrasts: sparse.csr_array | None = None
     order: Integers | None = None
+    parents: Integers | None = None
     expansion: sparse.csr_array | None = None
     known_precision: sparse.csr_array | None = None
 
