@@ -21,6 +21,10 @@ def seconds(job):
     return time.perf_counter() - start
 
 
+def as_ratio(speedup):
+    return f"{speedup:.3g}x" if speedup >= 1 else f"{1 / speedup:.3g} runs"
+
+
 def fastest(jobs):
     """The key of the peer's best settings, each given two tries."""
     return min(jobs, key=lambda key: min(seconds(jobs[key]) for _ in range(2)))
@@ -59,8 +63,8 @@ def race(benchmark, record, request):
         own, theirs = benchmark.stats["median"], statistics.median(peer_times)
         benchmark.extra_info.update(peer=peer_name, peer_seconds=theirs)
         target = target / 2 if simd_bound and simd.BYTES < 64 else target
-        figure = f"{own:.4g} s, {peer_name} {theirs:.4g} s: {theirs / own:.3g}x"
-        record(name, figure, f"{target:.3g}x", theirs / own >= target)
+        figure = f"{own:.4g} s, {peer_name} {theirs:.4g} s: {as_ratio(theirs / own)}"
+        record(name, figure, as_ratio(target), theirs / own >= target)
         if two_thread_times:
             gain = own / statistics.median(two_thread_times)
             record(

@@ -12,10 +12,12 @@ from gpustat._cli.bench import bench
 from gpustat._cli.check import check
 from gpustat._cli.demo import demo
 from gpustat._cli.info import info
+from gpustat._cli.mixed import mixed
 
 
 @click.group(
-    commands=[demo, info, check, bench], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[demo, info, check, bench, mixed],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(gpustat.__version__)
 def engine() -> None:

@@ -6,6 +6,7 @@ import click
 
 import gpustat
 from gpustat._cli import _options
+from gpustat.io._write import write_text
 
 RECORD_VERSION = 1
 
@@ -33,6 +34,5 @@ def bench(workloads: tuple[str, ...], quick: bool, path: Path | None) -> int:
             "quick": quick,
             "measurements": list(map(asdict, measurements)),
         }
-        with click.open_file(path, "w", encoding="utf-8", atomic=True) as file:
-            json.dump(record, file, indent=2)
+        write_text(json.dumps(record, indent=2), path)
     return int(not all(measurement.is_right for measurement in measurements))

@@ -4,6 +4,41 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats
 from gpustat.align import Scoring
+from gpustat.datasets import Dairy
+from gpustat.mixed import Fit
+
+
+def largest_gradient(herd: Dairy, fit: Fit) -> float:
+    """Of the log posterior at a dairy fit's solutions, which is 0 if they solve the equations."""
+    genetic, lasting, residual = (np.atleast_2d(value) for value in herd.variances.values())
+    data = herd.data.dropna(subset=fit.variances["residual"].index, how="all")
+    animal, season, y = (
+        data["id"].to_numpy() - 1,
+        data["hys"].to_numpy(),
+        data.iloc[:, 2:].to_numpy(),
+    )
+    cow, seen = np.unique(animal, return_inverse=True)[1], ~np.isnan(y)
+    values, permanent = fit.random["A(id)"].to_numpy(), fit.random["id"].to_numpy()
+    errors, estimates = y - values[animal] - permanent[cow], fit.fixed["estimate"].to_numpy()
+    for trait, own in enumerate(seen.T):
+        levels, codes = np.unique(season[own], return_inverse=True)
+        errors[own, trait] -= estimates[codes]
+        estimates = estimates[len(levels) :]
+    both = seen[:, :, None] & seen[:, None, :]
+    scaled = np.linalg.solve(
+        np.where(both, residual, np.eye(len(residual))), np.nan_to_num(errors)[..., None]
+    )
+    priors = (
+        herd.pedigree.inverse() @ values @ np.linalg.inv(genetic),
+        permanent @ np.linalg.inv(lasting),
+    )
+    largest = 0.0
+    for codes, prior in zip(
+        (animal, cow, season), (*priors, np.zeros((season.max() + 1, y.shape[1]))), strict=True
+    ):
+        np.subtract.at(prior, codes, scaled[..., 0])
+        largest = max(largest, np.abs(prior).max())
+    return largest
 
 
 def kalman_loglik(arguments: dict[str, Floats], y: Floats, series: int) -> float:

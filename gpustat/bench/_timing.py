@@ -1,5 +1,6 @@
 """Times a workload and verifies its answer."""
 
+import math
 import statistics
 import time
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from gpustat._core.checks import choice
 from gpustat.bench._workloads import WORKLOADS
 
 FEWEST_RUNS, MOST_RUNS, ENOUGH_SECONDS = 3, 25, 1.0
+_MAGNITUDES = "", "thousand ", "million ", "billion ", "trillion "
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class Measurement:
     def __str__(self) -> str:
         score = "WRONG ANSWER"
         if rate := self.throughput:
-            score = f"{rate / 1e6:,.{2 if rate < 1e8 else 0}f} million {self.unit}/s"
+            power = min(max(int(math.log10(rate / 0.9995) // 3), 0), len(_MAGNITUDES) - 1)
+            score = f"{rate / 1000**power:.3g} {_MAGNITUDES[power]}{self.unit}/s"
         return f"{self.description:<48}{self.device:<7}{self.seconds:>8.4f} s  {score}"
 
 
@@ -52,7 +55,7 @@ def measure(name: str, *, quick: bool = False, device: str | None = None) -> Mea
         return Measurement(
             name=name,
             description=trial.description,
-            device=place.name,
+            device=getattr(answer, "device", place.name),
             threads=thread_count(),
             first_seconds=times[0],
             seconds=statistics.median(times[1:]),

@@ -24,27 +24,33 @@ class Trial:
     inputs: Any
 
 
-def _blup(quick: bool) -> Trial:
-    herd = datasets.dairy(20_000 if quick else 700_000)
+def _blup(animals: int, traits: int, quick: bool) -> Trial:
+    herd = datasets.dairy(animals // 35 if quick else animals, traits)
     model = mixed.Model(herd.formula, herd.data, relations={"A": herd.pedigree})
 
-    def satisfies_equations(fit: mixed.Fit) -> bool:
-        genetic, lasting = (fit.random[term].to_numpy()[:, 0] for term in ("A(id)", "id"))
-        animal, season, y = (herd.data[name].to_numpy() for name in ("id", "hys", "y"))
-        cow = np.unique(animal, return_inverse=True)[1]
-        error = y - fit.fixed["estimate"].to_numpy()[season] - genetic[animal - 1] - lasting[cow]
-        error /= herd.variances["residual"]
-        of_genetic = herd.pedigree.inverse() @ genetic / herd.variances["A(id)"]
-        gradients = (
-            np.bincount(season, error),
-            np.bincount(animal - 1, error, len(genetic)) - of_genetic,
-            np.bincount(cow, error) - lasting / herd.variances["id"],
-        )
-        return all(np.abs(gradient).max() < 1e-4 for gradient in gradients)
+    def is_right(fit: mixed.Fit) -> bool:
+        return _plain.largest_gradient(herd, fit) < 1e-4
 
-    description = f"Dairy BLUP, {model.n_equations:,} equations"
+    description = f"Dairy BLUP, {traits} trait(s), {model.n_equations:,} equations"
     run = partial(model.blup, herd.variances, tol=1e-8)
-    return Trial(description, run, satisfies_equations, model.n_equations, "equations", herd)
+    return Trial(description, run, is_right, model.n_equations, "equations", herd)
+
+
+def _reml(method: str, quick: bool) -> Trial:
+    herd = datasets.dairy(4000 if quick else 20_000)
+
+    def run() -> mixed.Fit:
+        return mixed.Model(herd.formula, herd.data, relations={"A": herd.pedigree}).reml(
+            method=method, rng=1
+        )
+
+    def recovers_the_variances(fit: mixed.Fit) -> bool:
+        table = fit.variance_table()
+        errors = (table["estimate"] - list(herd.variances.values())) / table["se"]
+        return fit.converged and (errors.abs() < 3).all()
+
+    description = f"Dairy REML, {method}, {len(herd.pedigree):,} animals"
+    return Trial(description, run, recovers_the_variances, len(herd.data), "records", herd)
 
 
 def _likelihood(states: int, observed: int, quick: bool) -> Trial:
@@ -113,7 +119,10 @@ def _search(quick: bool) -> Trial:
 
 # Each takes `quick`, which asks for a small size.
 WORKLOADS: dict[str, Callable[[bool], Trial]] = {
-    "blup": _blup,
+    "blup": partial(_blup, 700_000, 1),
+    "blup-3-traits": partial(_blup, 100_000, 3),
+    "reml-exact": partial(_reml, "exact"),
+    "reml-stochastic": partial(_reml, "stochastic"),
     "kalman-2x1": partial(_likelihood, 2, 1),
     "kalman-4x2": partial(_likelihood, 4, 2),
     "kalman-13x1": partial(_likelihood, 13, 1),

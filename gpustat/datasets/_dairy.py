@@ -1,16 +1,19 @@
 """A simulated dairy population, on the scale of Janss and de Jong's (1999) evaluation."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Integers
 from gpustat._core.checks import whole_number
-from gpustat.mixed import Pedigree
+from gpustat.mixed import Model, Pedigree
 
 YEARS = 40
+EFFECTS = "0 + C(hys) + (1 | A(id)) + (1 | id)"
+VARIANCES = {"A(id)": 0.3, "id": 0.2, "residual": 0.5}
+CORRELATIONS = {"A(id)": 0.8, "id": 0.4, "residual": 0.4}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,26 +23,26 @@ class Dairy:
     `parents` is the pedigree as a table of id, sire and dam, with 0 for unknown.
     """
 
-    formula: ClassVar[str] = "y ~ 0 + C(hys) + (1 | A(id)) + (1 | id)"
-    variances: ClassVar[dict[str, float]] = {"A(id)": 0.3, "id": 0.2, "residual": 0.5}
-
+    formula: str
+    variances: dict[str, Any]
     data: pd.DataFrame
     parents: pd.DataFrame
     pedigree: Pedigree
 
 
-def dairy(animals: int = 700_000, rng: Any = 2026) -> Dairy:
+def dairy(animals: int = 700_000, traits: int = 1, rng: Any = 2026) -> Dairy:
     """Forty overlapping birth years, heavily used sires, and up to five records a cow.
 
-    The default size gives 1.6 million records and 1.4 million equations.
+    The default size gives 1.6 million records and 1.4 million equations for the trait y. Several
+    traits are y1, y2, ...; they are correlated, and a fifth of their values are missing.
     """
     per_year = whole_number(animals, "animals", 1000, 10**8) // YEARS
     rng, animals = np.random.default_rng(rng), per_year * YEARS
-    sire, dam, year, male, herd = _breed(rng, per_year)
+    sire, dam, year, male, farm = _breed(rng, per_year)
     ids = np.arange(1, animals + 1)
     pedigree = Pedigree(ids, sire[1:], dam[1:])
 
-    genetic, permanent, residual = Dairy.variances.values()
+    genetic, permanent, residual = VARIANCES.values()
     value = np.append(0, rng.normal(0, np.sqrt(genetic / pedigree._relation_with(0).precisions)))
     for born in ids.reshape(YEARS, -1):
         value[born] += (value[sire[born]] + value[dam[born]]) / 2
@@ -49,10 +52,25 @@ def dairy(animals: int = 700_000, rng: Any = 2026) -> Dairy:
     cow = np.repeat(milked, np.minimum(rng.geometric(0.35, len(milked)), 5))
     calving = year[cow] + np.arange(len(cow)) - np.searchsorted(cow, cow)
     season = rng.integers(4, size=len(cow))
-    hys = np.unique((herd[cow] * (YEARS + 5) + calving) * 4 + season, return_inverse=True)[1]
+    hys = np.unique((farm[cow] * (YEARS + 5) + calving) * 4 + season, return_inverse=True)[1]
     expected = rng.normal(10, 1, hys.max() + 1)[hys] + value[cow + 1] + lasting[cow]
     data = pd.DataFrame({"id": cow + 1, "hys": hys, "y": rng.normal(expected, residual**0.5)})
-    return Dairy(data, pd.DataFrame({"id": ids, "sire": sire[1:], "dam": dam[1:]}), pedigree)
+    parents = pd.DataFrame({"id": ids, "sire": sire[1:], "dam": dam[1:]})
+    herd = Dairy(f"y ~ {EFFECTS}", dict(VARIANCES), data, parents, pedigree)
+    return herd if whole_number(traits, "traits", 1, 50) == 1 else _with_traits(herd, traits, rng)
+
+
+def _with_traits(herd: Dairy, count: int, rng: np.random.Generator) -> Dairy:
+    names = [f"y{number + 1}" for number in range(count)]
+    formula, data = f"{' + '.join(names)} ~ {EFFECTS}", herd.data[["id", "hys"]]
+    variances = {k: VARIANCES[k] * np.where(np.eye(count), 1, r) for k, r in CORRELATIONS.items()}
+    model = Model(formula, data.assign(**dict.fromkeys(names, 1.0)), relations={"A": herd.pedigree})
+    y = (
+        model.simulate(variances, rng=rng).y
+        + rng.normal(10, 1, (data["hys"].max() + 1, count))[data["hys"]]
+    )
+    data = data.join(y.mask(rng.random(y.shape) < 0.2))
+    return Dairy(formula, variances, data, herd.parents, herd.pedigree)
 
 
 def _breed(rng: np.random.Generator, per_year: int) -> tuple[Any, ...]:

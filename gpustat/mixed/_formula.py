@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from gpustat._errors import InputError
+from gpustat.mixed._design import variables
 
 _COLUMN = r"(?:`[^`]+`|[\w.]+)"
 
@@ -42,6 +43,17 @@ def parse_all(formulas: str | Sequence[str]) -> list[Formula]:
     if len(set(traits)) < len(traits) or not all(traits):
         raise InputError(f"each trait must stand once to the left of a ~, but they are {traits}")
     return parsed
+
+
+def columns_of(formulas: str | Sequence[str]) -> tuple[set[str], set[str]]:
+    """The columns that are read only as ids or categories, and the other columns that are read."""
+    labels, others = set[str](), set[str]()
+    for formula in parse_all(formulas):
+        labels.update(*(spec.columns for spec in formula.random))
+        for part in (*formula.traits, formula.fixed, *(spec.effects for spec in formula.random)):
+            labels.update(variables(part))
+            others.update(variables(re.sub(rf"\bC\(\s*{_COLUMN}\s*\)", "`:`", part)))
+    return labels - others, others - {":"}
 
 
 def _parse(text: str) -> Formula:

@@ -76,7 +76,7 @@ class Model:
                 specs.setdefault(spec.name, {})[number] = spec
         terms = [random_term(own, records, relations or {}) for own in specs.values()]
         self._equations = Equations(records, fixed, terms, residuals(records, residual_by))
-        self._response = self._equations.response([records.y])
+        self._y, self._response = records.y, self._equations.response([records.y])
         self.formula = formula if isinstance(formula, str) else "; ".join(formula)
         self.traits, self.records, self.terms = tuple(records.traits), len(records), tuple(specs)
         self.components = tuple(component.name for component in self._equations.components)
@@ -89,6 +89,14 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.formula!r}, {self.records:,} records, {self.n_equations:,} equations)"
 
+    def describe(self) -> pd.DataFrame:
+        """The count, mean, standard deviation and range of each trait's records."""
+        records = self._equations.records
+        traits = pd.DataFrame(np.where(records.observed, self._y, np.nan), columns=records.traits)
+        return (
+            traits.describe().loc[["count", "mean", "std", "min", "max"]].T.astype({"count": int})
+        )
+
     def with_response(self, y: Any) -> "Model":
         """The same model for other values of the traits. It shares all of this one's structure.
 
@@ -97,7 +105,8 @@ class Model:
                 data lack are ignored.
         """
         other = copy.copy(self)
-        other._response = self._equations.response([self._other_response(y)])
+        other._y = self._other_response(y)
+        other._response = self._equations.response([other._y])
         return other
 
     def simulate(self, variances: Mapping[str, Any], *, rng: Any = None) -> Simulation:

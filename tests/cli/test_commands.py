@@ -7,19 +7,8 @@ import pytest
 from gpustat import bench
 from gpustat._backend import cuda as launcher
 from gpustat._backend import gpu
-from gpustat._cli import main
 from gpustat.bench import _check
 from tests.backend.test_nvrtc import KERNELS
-
-
-@pytest.fixture
-def run(capsys):
-    def command(*args):
-        with pytest.raises(SystemExit) as ending:
-            main(args)
-        return ending.value.code, *capsys.readouterr()
-
-    return command
 
 
 def test_demo_prints_the_known_answers(run):
@@ -27,7 +16,7 @@ def test_demo_prints_the_known_answers(run):
     assert status == 0
     for answer in ("0.76861", "-632.546", "0.723165", "global 282, local 285"):
         assert answer in out
-    assert len(re.findall(r"cpu .* million \w+/s", out)) == 4
+    assert len(re.findall(r"cpu .* \w+/s", out)) == 4
 
 
 def test_info_says_what_is_usable(run):

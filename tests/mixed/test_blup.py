@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpustat
 from gpustat import ConvergenceWarning, DataWarning, InputError, datasets
 from gpustat.mixed import Model, Pedigree
-from tests.oracles import mixed as dense
 from tests.mixed.cases import (
     FIELD_DATA,
     TIT_VARIANCES,
@@ -18,6 +17,7 @@ from tests.mixed.cases import (
     field_case,
     reference_model,
 )
+from tests.oracles import mixed as dense
 from tests.support import expected
 
 

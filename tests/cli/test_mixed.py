@@ -1,0 +1,84 @@
+import re
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.mixed.cases import TITS
+from tests.support import case, expected
+
+FOLDER = case("mixed/bluetit_animal")
+FILES = FOLDER / "data.csv", "--pedigree", FOLDER / "pedigree.csv"
+
+
+def test_reml_from_files_to_ranked_animals(run, tmp_path):
+    status, out, _ = run("mixed", TITS, *FILES, "--out", tmp_path / "new")
+    assert status == 0
+    for text in (
+        "1,040 animals",
+        "828 records",
+        "0.44138",
+        "0.0943162",
+        "-1039.278040",
+        "tarsus: 0.5140",
+    ):
+        assert text in out
+    answer = expected("mixed/bluetit_animal")["dense"]["random"]["animal"]
+    table = pd.read_csv(tmp_path / "new/random.csv", index_col="id").query("term == 'A(animal)'")
+    assert table["estimate"].is_monotonic_decreasing
+    assert_allclose(
+        table.loc[answer["ids"], ["estimate", "pev"]].T, [answer["blup"], answer["pev"]], atol=1e-6
+    )
+    assert_allclose(table["reliability"], 1 - table["pev"] / 0.4413801, atol=1e-6)
+    assert pd.read_csv(tmp_path / "new/fixed.csv")["effect"][1] == "sex[T.Male]"
+    assert len(pd.read_csv(tmp_path / "new/variances.csv")) == 3
+
+
+def test_all_variances_given_is_blup_and_some_are_held(run):
+    formulas, genetic = (
+        "tarsus ~ sex + (1 | A(animal)); back ~ (1 | A(animal))",
+        "A(animal)=0.5,0.1;0.1,0.25",
+    )
+    held = run("mixed", formulas, *FILES, "--variance", genetic)[1]
+    assert re.search(r"REML of.*tarsus, back +0.1 +NaN", held, re.DOTALL)
+    assert (
+        "BLUP of"
+        in run("mixed", formulas, *FILES, "--variance", genetic, "--variance", "residual=1,0;0,1")[
+            1
+        ]
+    )
+
+
+def test_ids_stay_as_the_user_wrote_them_and_stay_text(run, tmp_path):
+    (tmp_path / "data.csv").write_text("ID;Herd;Y\n007;2;1,5\n7;10;2,5\n=1+1;2;0\n8;10;4\n")
+    (tmp_path / "parents.txt").write_text("007 0 0\n7 0 0\n=1+1 7 007\n8 0 0\n")
+    given = "--variance", "A(id)=1", "--variance", "residual=1", "--missing", 0, "--out", tmp_path
+    status, out, _ = run(
+        "mixed",
+        "y ~ C(herd) + (1 | A(id))",
+        tmp_path / "data.csv",
+        "--pedigree",
+        tmp_path / "parents.txt",
+        *given,
+    )
+    assert status == 0
+    assert "3 records of 4 rows" in out
+    assert "C(herd)[T.10]" in out
+    assert set(pd.read_csv(tmp_path / "random.csv", dtype=str)["id"]) == {"007", "7", "'=1+1", "8"}
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ((TITS, FILES[0]), "--pedigree"),
+        (("wing ~ sex", *FILES), "one column 'wing'"),
+        (("tarsus ~ log(back)", *FILES), "line 3"),
+        ((TITS, *FILES, "--variance", "residual"), "must read like"),
+        ((TITS, *FILES, "--variance", "nest=1"), "some of the keys"),
+        ((TITS, "absent.csv"), "does not exist"),
+    ],
+)
+def test_bad_input_is_one_line(run, args, message):
+    status, _, err = run("mixed", *args)
+    assert status == 2
+    assert re.fullmatch(f"error: .*{message}.*\n", err)
