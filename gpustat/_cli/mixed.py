@@ -72,7 +72,8 @@ def mixed(
         inbred = relations["A"].inbreeding
         use = "used" if inbreeding else "ignored"
         click.echo(
-            f"{relations['A']}; inbreeding is {use}: mean {inbred.mean():.4g}, highest {inbred.max():.4g}"
+            f"{relations['A']}; inbreeding is {use}: "
+            f"mean {inbred.mean():.4g}, highest {inbred.max():.4g}"
         )
     model = gpustat.mixed.Model(
         formulas,

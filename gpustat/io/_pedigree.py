@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from gpustat._errors import InputError
-from gpustat.io._rows import SAMPLE_LINES, File, Row, read_rows, usual_width
+from gpustat.io._rows import SAMPLE_LINES, File, Row, read_rows, refuse_mangled_ids, usual_width
 
 if TYPE_CHECKING:
     from gpustat.mixed import Pedigree
@@ -60,6 +60,8 @@ def read_pedigree(
             dams.append(cells[places[2]])
         if not lines:
             raise InputError("there are no animals")
+        for column in (ids, sires, dams):
+            refuse_mangled_ids(path, column, lines)
         animals = pd.Series(ids, pd.Index(lines, name="line"))
         return Pedigree(animals, pd.Series(sires), pd.Series(dams), groups, use_inbreeding)
     except InputError as error:

@@ -3,6 +3,7 @@
 import csv
 import fileinput
 import os
+import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -24,7 +25,11 @@ def read_rows(path: File) -> Iterator[Row]:
         with fileinput.hook_compressed(os.fspath(path), "r", encoding="utf-8-sig") as file:
             sample = list(islice(file, SAMPLE_LINES))
             separator = max(_SEPARATORS, key=lambda separator: _regularity(sample, separator))
-            yield from _parse(chain(sample, file), separator, strict=True)
+            line, cells = 0, [""]
+            for line, cells in _parse(chain(sample, file), separator, strict=True):
+                yield line, cells
+        if re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", cells[0].lower()):
+            raise InputError(f"{path}: line {line} looks like a summary of the rows; delete it")
     except UnicodeError:
         raise InputError(
             f"{path} is not UTF-8 text; save it as CSV with the encoding UTF-8"
@@ -33,6 +38,15 @@ def read_rows(path: File) -> Iterator[Row]:
         raise InputError(
             f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
         ) from None
+
+
+def refuse_mangled_ids(path: File, ids: list[str], lines: list[int]) -> None:
+    """A spreadsheet rounds long ids to the form 8.4E+14, which merges animals."""
+    if found := re.search(r"\0(\d([.,]\d+)?E\+\d+|#[A-Z/0]+[!?])\0", "\0".join(["", *ids, ""])):
+        raise InputError(
+            f"{path}, line {lines[ids.index(found[1])]}: a spreadsheet has turned an id into "
+            f"{found[1]}; save the original ids as text"
+        )
 
 
 def usual_width(rows: Iterable[Row]) -> tuple[int, int]:
@@ -60,6 +74,6 @@ def _parse(lines: Iterable[str], separator: str, strict: bool) -> Iterator[Row]:
             and cells[-1][-1] in "\r\n"
         ):
             raise csv.Error(f"a quotation mark in line {line + 1} is never closed")
-        if any(cells := [cell.strip() for cell in cells]):
+        if any(cells := [cell.strip().rstrip("\0") for cell in cells]):
             yield line + 1, cells
         line = reader.line_num

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpustat._errors import InputError
-from gpustat.io._rows import SAMPLE_LINES, File, Row, read_rows, usual_width
+from gpustat.io._rows import SAMPLE_LINES, File, Row, read_rows, refuse_mangled_ids, usual_width
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +45,8 @@ def read_table(
                 cells_of[name].append(cells[place])
     if not lines:
         raise InputError(f"{path} has no rows under its header")
+    for name in set(labels) & set(places):
+        refuse_mangled_ids(path, cells_of[name], lines)
     coded = {name: pd.factorize(np.array(cells, object)) for name, cells in cells_of.items()}
     numbers = [
         text

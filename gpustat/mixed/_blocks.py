@@ -28,7 +28,7 @@ def block_diagonal(blocks: Floats) -> sparse.csr_array:
 
 
 def gram_blocks(parts: list[tuple[sparse.csr_array, Floats]], columns: slice, k: int) -> Floats:
-    """The k x k diagonal blocks of the sum of rows' diag(weights) rows, over some of the columns."""
+    """The k x k diagonal blocks of the sum of rows' diag(weights) rows, in these columns."""
     blocks = np.zeros(((columns.stop - columns.start) // k, k, k))
     for rows, weights in parts:
         if k > 1:

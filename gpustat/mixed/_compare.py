@@ -13,7 +13,7 @@ from gpustat.mixed._fit import Fit
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class LikelihoodRatio(Result):
-    """`is_mixture` says whether the reference is half chi-square(df - 1) and half chi-square(df)."""
+    """`is_mixture` tells if the reference is half chi-square(df - 1) and half chi-square(df)."""
 
     statistic: float
     df: int
@@ -24,7 +24,8 @@ class LikelihoodRatio(Result):
         return pd.DataFrame({name: [getattr(self, name)] for name in ("statistic", "df", "pvalue")})
 
     def _heading(self) -> str:
-        return f"Likelihood-ratio test against {'a mixture of chi-squares' if self.is_mixture else 'chi-square'}"
+        reference = "a mixture of chi-squares" if self.is_mixture else "chi-square"
+        return f"Likelihood-ratio test against {reference}"
 
 
 def likelihood_ratio_test(first: Fit, second: Fit) -> LikelihoodRatio:
@@ -67,7 +68,7 @@ def likelihood_ratio_test(first: Fit, second: Fit) -> LikelihoodRatio:
 
 
 def _data(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
-    """The observations, and a fingerprint of the fixed effects: a weighted sum of squares a column."""
+    """The observations, and a fingerprint of the fixed effects: weighted sums of squares."""
     solution, equations = fit._solution, fit._solution.equations
     fixed = equations.design[:, : equations.fixed_size]
     y = solution.y[:, 0] * np.tile(solution.variances.scales, len(equations.records))

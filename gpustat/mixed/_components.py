@@ -1,4 +1,4 @@
-"""The parts of the records' covariance: V is the sum of Z (K (x) G) Z' over random terms and residuals.
+"""The parts of the records' covariance V: a Z (K (x) G) Z' for each term and residual class.
 
 Observations are numbered record by record and then trait by trait, the missing ones included.
 A component's unknowns go level by level and then effect by effect.
@@ -112,7 +112,7 @@ def random_term(
     else:
         codes, levels, relation = related_levels(spec, frame, relations)
 
-    parts, labels, traits, bases, entries = [], list[str](), list[int](), [], []
+    parts, labels, traits, bases, entries = [], list[str](), list[int](), list[Floats](), []
     for trait, own in specs.items():
         parts.append((trait, design := Design(own.effects)))
         covariates, basis = _orthonormal(design.matrix(records.of_trait(trait)).toarray(), own)
@@ -142,7 +142,8 @@ def random_term(
 
 def residuals(records: Records, column: str | None) -> list[Residual]:
     """One class, or one for each value of the column."""
-    codes, names = np.zeros(len(records), np.intp), ["residual"]
+    codes: Integers = np.zeros(len(records), np.intp)
+    names = ["residual"]
     if column is not None:
         (codes,), levels = group_levels((column,), records.frame)
         names = [f"residual[{level}]" for level in levels]

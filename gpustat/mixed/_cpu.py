@@ -1,4 +1,4 @@
-"""Sparse products and the vector steps of conjugate gradients on the CPU: a right-hand side to a lane."""
+"""Sparse products and conjugate gradients' steps on the CPU: a right-hand side to a lane."""
 
 from collections.abc import Callable
 from functools import cache
@@ -21,7 +21,7 @@ SUMS = 16  # Partial sums of a dot product, so that its additions overlap.
 
 
 class Rows:
-    """Sparse blocks stacked as B, with rows in runs of equal length, so no branch is mispredicted."""
+    """Sparse blocks stacked as B, in runs of rows of equal length, so that branches are regular."""
 
     def __init__(self, blocks: list[sparse.csr_array]) -> None:
         lengths = np.concatenate([np.diff(block.indptr) for block in blocks])

@@ -1,5 +1,6 @@
 """Formulaic's design matrices, for the records of one trait and later for new data."""
 
+import keyword
 import re
 import warnings
 from collections.abc import Iterable
@@ -33,12 +34,25 @@ def legendre(
 _CONTEXT = {"legendre": legendre}
 
 
+_TOKEN = re.compile(
+    r"""`(?P<ticked>[^`]+)` | \bQ\(["'](?P<quoted>.+?)["']\) | "[^"]*" | '[^']*'
+    | \b(?:np|contr)\.[\w.]+ | ,\s*(?:Treatment|Sum|Poly|Helmert|Diff)\b | \b\d[\w.]*
+    | (?P<object>[\w.]+)\.\w+\s*\( | \w+\s*(?:\(|=(?!=)) | (?P<name>[^\W\d][\w.]*)""",
+    re.VERBOSE,
+)
+
+
 def variables(formula: str) -> list[str]:
-    """The columns that a formula reads."""
+    """The columns that a formula reads: its names that are not functions, options or keywords.
+
+    Formulaic's own list overlooks `birth.wt`, `center`, and the arguments of some transforms.
+    """
     try:
-        return sorted(set(map(str, formulaic.Formula(formula).required_variables)) - set(_CONTEXT))
+        formulaic.Formula(formula)
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
         raise InputError(f"cannot read {formula!r}: {str(error).splitlines()[0]}") from None
+    tokens = [token for token in _TOKEN.finditer(formula) if not keyword.iskeyword(token[0])]
+    return sorted({token[token.lastgroup] for token in tokens if token.lastgroup})
 
 
 def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
@@ -57,7 +71,7 @@ def refuse_rows(frame: pd.DataFrame, bad: Any, what: str) -> None:
 
 
 class Design:
-    """The columns that a formula makes, with their `labels` and the slice of each of its `terms`."""
+    """A formula's columns, with their `labels` and the slice of each of its `terms`."""
 
     labels: list[str]
     terms: list[slice]
@@ -109,6 +123,8 @@ class Design:
             refuse_rows(frame, column.isna(), f"{name} is missing")
             if isinstance(column.dtype, pd.CategoricalDtype):
                 used[name] = column.cat.remove_unused_categories()
+            elif column.dtype.kind in "mM" and f"C({name})" not in self._formula:
+                raise InputError(f"{name} holds times; write C({name}), or turn them into numbers")
             elif column.dtype.kind in "iuf":  # Nullable columns, now known to be complete.
                 used[name] = np.asarray(column)
         return used
@@ -116,13 +132,13 @@ class Design:
     def _evaluate(self, used: pd.DataFrame) -> Any:
         mismatch = formulaic.errors.DataMismatchWarning
         try:
-            with np.errstate(all="ignore"), warnings.catch_warnings():
-                warnings.simplefilter("error", mismatch)
-                if self._spec is not None:
+            with np.errstate(all="ignore"):
+                if self._spec is None:
+                    return formulaic.Formula(self._formula).get_model_matrix(
+                        used, context=_CONTEXT, output="sparse", na_action="ignore"
+                    )
+                with warnings.catch_warnings(action="error", category=mismatch):
                     return self._spec.get_model_matrix(used, context=_CONTEXT)
-                return formulaic.Formula(self._formula).get_model_matrix(
-                    used, context=_CONTEXT, output="sparse", na_action="ignore"
-                )
         except mismatch as error:
             levels = "".join(re.findall(r"\{.*\}", str(error)))
             raise InputError(f"the data have levels that the model lacks: {levels}") from None
@@ -132,7 +148,8 @@ class Design:
 
 def _wide_factors(formula: str, used: pd.DataFrame) -> dict[str, tuple[str, pd.Index]]:
     """The plain factors of many levels whose column no other term reads."""
-    terms, wide = [str(term) for term in formulaic.Formula(formula)], {}
+    terms = [str(term) for term in formulaic.Formula(formula)]
+    wide: dict[str, tuple[str, pd.Index]] = {}
     for term in terms:
         name = term.removeprefix("C(").removesuffix(")")
         if name not in used or (term == name and used[name].dtype.kind != "O"):

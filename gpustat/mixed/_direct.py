@@ -70,8 +70,8 @@ class Direct:
         self.system, equations = system, system.equations
         if (symbolic := structure(equations)) is None:
             raise InputError(
-                f"the factor of these {equations.size:,} equations would not fit the memory budget of "
-                f"{CPU.budget() / 1e9:.3g} GB; use method='stochastic'"
+                f"the factor of these {equations.size:,} equations would not fit the memory "
+                f"budget of {CPU.budget() / 1e9:.3g} GB; use method='stochastic'"
             )
         active = sparse.diags_array(system.is_active * 1.0, format="csr")
         self._rows = system.data_rows @ active
@@ -136,7 +136,7 @@ class Direct:
         return self.system.unit * variances
 
     def _residual_traces(self, own: Residual) -> Floats:
-        """P = inverse(R) - inverse(R) W inverse(C) W' inverse(R), summed over the class's records."""
+        """P = inverse(R) - inverse(R) W inverse(C) W' inverse(R), summed over the class."""
         system, count = self.system, own.k
         weights = sparse.diags_array(system.weights, format="csr")
         observations = own.members[None, :] * count + np.arange(count)[:, None]

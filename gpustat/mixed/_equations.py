@@ -81,8 +81,8 @@ class Equations:
             )
         self.is_fixed = np.arange(self.size) < self.fixed_size
         self.ranks = np.array([np.count_nonzero(~own.is_aliased) for own in fixed])
-        for trait in range(traits):
-            self._constrain_groups(trait)
+        for number in range(traits):
+            self._constrain_groups(number)
         self.kept: dict[Any, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:

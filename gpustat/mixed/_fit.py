@@ -56,7 +56,7 @@ class Fit(Result):
 
     @cached_property
     def loglik(self) -> float:
-        """Restricted unless the method is "ML", with lme4's constant. NaN beyond a factor's reach."""
+        """Restricted unless the method is "ML", with lme4's constant. NaN if out of reach."""
         return self._solution.loglik()
 
     @property
@@ -75,7 +75,7 @@ class Fit(Result):
 
     @property
     def monte_carlo_error(self) -> dict[str, pd.DataFrame]:
-        """How far stochastic REML's variances may lie from exact REML's, as a standard deviation."""
+        """The standard deviation of stochastic REML's variances about exact REML's."""
         return self._errors_of_variances(self._monte_carlo)
 
     def correlations(self, term: str) -> pd.DataFrame:
@@ -119,11 +119,7 @@ class Fit(Result):
         """
         own, solution = self._term(term), self._solution
         method = choice(method, "method", ("auto", "exact", "sampled"))
-        direct = {
-            "auto": solution.factor,
-            "exact": lambda: solution.direct,
-            "sampled": lambda: None,
-        }[method]()
+        direct = solution.direct if method == "exact" else method == "auto" and solution.factor()
         if direct:
             values = solution.exact_pev(own, direct)
         elif method == "exact":
@@ -158,7 +154,7 @@ class Fit(Result):
         return predictions if len(traits) > 1 else predictions.iloc[:, 0]
 
     def plot(self, term: str | None = None, ax: Any = None) -> Any:
-        """Draw a term's first effect in rank order, with 95% intervals. Returns Matplotlib's axes."""
+        """Draw a term's first effect in rank order, with 95% intervals. Returns the axes."""
         from matplotlib import pyplot
 
         name = self._term(next(iter(self.random), "") if term is None else term).name
@@ -224,7 +220,7 @@ class Fit(Result):
         return "\n".join(lines)
 
     def _heading(self) -> str:
-        ending = f"{'converged' if self.converged else 'NOT converged'} after {self.iterations} iterations"
+        ending = f"{'' if self.converged else 'NOT '}converged after {self.iterations} iterations"
         seed = "" if self.seed is None else f", seed {self.seed}"
         return f"{self.method} of {self.formula}\n{self.records:,} records, {ending}{seed}"
 

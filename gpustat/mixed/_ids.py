@@ -8,7 +8,22 @@ import pandas as pd
 from gpustat._backend.arrays import Integers
 from gpustat._errors import InputError
 
-_UNKNOWN = {"", ".", "*", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "unknown"}
+_UNKNOWN = {
+    "",
+    ".",
+    "*",
+    "-",
+    "?",
+    "na",
+    "n/a",
+    "#n/a",
+    "<na>",
+    "nan",
+    "null",
+    "none",
+    "unk",
+    "unknown",
+}
 
 
 def factorize(values: Any, name: str) -> tuple[Integers, pd.Index]:

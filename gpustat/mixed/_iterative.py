@@ -64,7 +64,11 @@ class Iterative:
     def solve(
         self, y: Floats, tol: float, max_iter: int, start: Floats | None = None
     ) -> tuple[Floats, list[Outcome]]:
-        """The solution for each column of observations, and how each iteration ended."""
+        """The solution for each column of observations, and how each iteration ended.
+
+        The solution is along the system's axes, but `start` is in the equations' own unknowns.
+        """
+        start = None if start is None else self.system.effects(start, inverse=True)
         system, iterated = self.system, self.system.equations.iterated
         x, outcomes = np.empty((system.equations.size, y.shape[1])), []
         for first in range(0, y.shape[1], WIDTH):

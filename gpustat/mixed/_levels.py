@@ -33,7 +33,7 @@ def group_levels(columns: tuple[str, ...], frame: pd.DataFrame) -> tuple[list[In
 def related_levels(
     spec: RandomSpec, frame: pd.DataFrame, relations: Mapping[str, Any]
 ) -> tuple[list[Integers], pd.Index, Relation]:
-    """Each column's levels, all the levels, and their relation. Later columns may be unknown, -1."""
+    """Each column's levels, all the levels, and their relation. Later columns may hold -1."""
     source = relations.get(str(spec.relation))
     if not isinstance(source, Pedigree | UserMatrix):
         raise InputError(

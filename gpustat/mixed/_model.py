@@ -8,25 +8,21 @@ import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Floats
-from gpustat._backend.chunks import blas_threads
 from gpustat._backend.device import CPU, Device, use
 from gpustat._core.checks import choice, fraction, only, whole_number
 from gpustat._core.streams import seed_and_key
-from gpustat._errors import ConvergenceWarning, InputError, warn
-from gpustat.mixed import _reml, _variances
+from gpustat._errors import InputError
+from gpustat.mixed import _variances
 from gpustat.mixed._components import random_term, residuals
-from gpustat.mixed._direct import Direct, within_reach
-from gpustat.mixed._equations import Equations
+from gpustat.mixed._direct import within_reach
+from gpustat.mixed._equations import Equations, Response
 from gpustat.mixed._fit import Fit
+from gpustat.mixed._fitting import MAX_ITER, TOL, Fitter
 from gpustat.mixed._fixed import FixedEffects
 from gpustat.mixed._formula import RandomSpec, parse_all
-from gpustat.mixed._iterative import Iterative
-from gpustat.mixed._pcg import Outcome
 from gpustat.mixed._records import Records
 from gpustat.mixed._simulation import Simulation, sample
-from gpustat.mixed._solution import REACH, Solution, term_frame
-from gpustat.mixed._summaries import Matrices, Uncertainty
-from gpustat.mixed._system import System
+from gpustat.mixed._solution import REACH, term_frame
 
 # For method="auto". An exact fit takes about 30 factorisations at 20 Gflop/s, and a stochastic one
 # about 20 microseconds for each entry of W on a CPU. Up to a minute, exactness is worth any ratio.
@@ -130,8 +126,8 @@ class Model:
         self,
         variances: Mapping[str, Any],
         *,
-        tol: float = 1e-8,
-        max_iter: int = 10_000,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
         start: Fit | None = None,
         device: str | None = None,
     ) -> Fit:
@@ -149,8 +145,8 @@ class Model:
         variances: Mapping[str, Any],
         responses: Iterable[Any],
         *,
-        tol: float = 1e-8,
-        max_iter: int = 10_000,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
         device: str | None = None,
     ) -> list[Fit]:
         """`blup` for each of the `responses`, which are as in `with_response`, solved together."""
@@ -181,20 +177,11 @@ class Model:
             start: Variances to start from. None are needed.
         """
         method = choice(method, "method", ("auto", "exact", "stochastic"))
+        fitter, seed = Fitter(self.formula, self._equations, self._response), seed_and_key(rng)[0]
         with use(device) as place:
-            if method == "auto":
-                flops = (
-                    _FLOPS_PER_ENTRY
-                    * self._equations.design.nnz
-                    / (_GPU_GAIN if place.is_gpu else 1)
-                )
-                is_cheap = within_reach(self._equations, REACH[0], max(flops, _FLOPS_IN_A_MINUTE))
-                method = "exact" if is_cheap else "stochastic"
-            if method == "exact":
-                return self._estimate("REML", fixed, start, max_iter)
-            return self._estimate(
-                "stochastic REML", fixed, start, max_iter, place, seed_and_key(rng)[0]
-            )
+            if method == "exact" or (method == "auto" and self._is_cheap_to_factorise(place)):
+                return fitter.exact("REML", fixed, start, _iterations(max_iter))
+            return fitter.stochastic(fixed, start, _iterations(max_iter), seed, place)
 
     def ml(
         self,
@@ -204,161 +191,29 @@ class Model:
         max_iter: int = 100,
     ) -> Fit:
         """Like exact `reml`, by full maximum likelihood, which can compare fixed effects."""
-        return self._estimate("ML", fixed, start, max_iter)
+        fitter = Fitter(self.formula, self._equations, self._response)
+        return fitter.exact("ML", fixed, start, _iterations(max_iter))
 
     def _other_response(self, y: Any) -> Floats:
         return self._equations.records.other_response(y.y if isinstance(y, Simulation) else y)
 
     def _blups(
         self,
-        response: Any,
+        response: Response,
         variances: Any,
         tol: float,
         max_iter: int,
         start: Fit | None,
         device: str | None,
     ) -> list[Fit]:
-        tol, max_iter = fraction(tol, "tol"), whole_number(max_iter, "max_iter", 1, 10**9)
-        inner, matrices = _variances.complete(self._equations, variances)
-        system, y = System(self._equations, inner), inner.standardise(response.residuals)
-        guess = (
-            None if start is None else system.effects(self._unknowns_of(start, inner), inverse=True)
-        )
+        tol, fitter = fraction(tol, "tol"), Fitter(self.formula, self._equations, response)
         with use(device) as place:
-            x, outcomes = Iterative(system, place).solve(y, tol, max_iter, guess)
-        _warn_if_short(outcomes, tol, max_iter)
-        x, given = system.effects(x), Uncertainty([], np.empty((0, 0)))
-        return [
-            self._fit(
-                Solution(self._equations, inner, y[:, [j]], response.least_squares[:, j], x[:, j]),
-                matrices,
-                method="BLUP",
-                converged=outcome.converged,
-                iterations=outcome.iterations,
-                device=place.name,
-                _sampling=given,
-                _monte_carlo=given,
-            )
-            for j, outcome in enumerate(outcomes)
-        ]
+            return fitter.blups(variances, tol, _iterations(max_iter), start, place)
 
-    def _unknowns_of(self, fit: Fit, inner: _variances.Variances) -> Floats:
-        """Another fit's solution, as far as this model has its effects."""
-        if not isinstance(fit, Fit):
-            raise InputError(f"start must be an earlier fit, not {type(fit).__name__}")
-        equations, x = self._equations, np.zeros((self._equations.size, 1))
-        for term in equations.terms:
-            if term.name in fit.random and term.relation.expansion is None:
-                values = fit.random[term.name].reindex(
-                    index=term.levels, columns=term.effects, fill_value=0
-                )
-                x[equations.unknowns[term.name], 0] = np.linalg.solve(
-                    inner.basis(term), values.T
-                ).T.ravel()
-        known = dict(
-            zip(fit._solution.equations.records.traits, fit._solution.fixed(), strict=True)
-        )
-        labels = dict(
-            zip(known, (own.labels for own in fit._solution.equations.fixed), strict=True)
-        )
-        for trait, own, unknowns, scale in zip(
-            self.traits, equations.fixed, equations.fixed_unknowns, inner.scales, strict=True
-        ):
-            if trait in known:
-                values = pd.Series(known[trait], labels[trait]).reindex(own.labels).to_numpy()
-                centred = 2 * values - own.uncentring @ values  # Undoes the uncentring.
-                x[unknowns, 0] = (
-                    np.nan_to_num(centred - self._response.least_squares[unknowns, 0]) / scale
-                )
-        return x
-
-    def _estimate(
-        self,
-        method: str,
-        fixed: Any,
-        start: Any,
-        max_iter: int,
-        place: Device = CPU,
-        seed: int | None = None,
-    ) -> Fit:
-        equations, (residuals, least_squares) = self._equations, self._response
-        max_iter = whole_number(max_iter, "max_iter", 1, 10**6)
-        parameters = _reml.Parameters(equations, self._response, fixed, start)
-        y = parameters.start.standardise(residuals)
-        with blas_threads():
-            if seed is None:
-                estimate = _reml.maximise(
-                    _reml.Exact(equations, y, parameters, method != "ML"), parameters, max_iter
-                )
-                direct = Direct(system := System(equations, estimate.variances))
-                x = direct.solve(y)
-            else:
-                likelihood = _reml.Stochastic(equations, y, parameters, seed, place)
-                estimate = _reml.maximise(likelihood, parameters, max_iter)
-                system, guess = System(equations, estimate.variances), likelihood.solution
-                guess = None if guess is None else system.effects(guess, inverse=True)
-                x, outcomes = Iterative(system, place).solve(y, 1e-8, 10_000, guess)
-                _warn_if_short(outcomes, 1e-8, 10_000)
-        if not estimate.converged:
-            warn(
-                f"{method} stopped short of the optimum after {estimate.iterations} iterations",
-                ConvergenceWarning,
-            )
-        inner = estimate.variances
-        solution = Solution(
-            equations, inner, y, least_squares[:, 0], system.effects(x)[:, 0], method != "ML"
-        )
-        if seed is None:
-            solution.direct = direct
-        matrices, changes = {}, []
-        for own in equations.components:
-            held = parameters.held[own.name]
-            matrices[own.name] = np.where(
-                np.isnan(held), inner.outward(own, inner.matrices[own.name]), held
-            )
-            for direction in parameters.directions.get(own.name, ()):
-                changes.append((own.name, inner.outward(own, direction) * np.isnan(held)))
-        return self._fit(
-            solution,
-            matrices,
-            method=method,
-            converged=estimate.converged,
-            iterations=estimate.iterations,
-            boundary=estimate.boundary,
-            seed=seed,
-            device=place.name,
-            _sampling=Uncertainty(changes, estimate.covariance),
-            _monte_carlo=Uncertainty(changes, estimate.noise),
-        )
-
-    def _fit(self, solution: Solution, matrices: Matrices, **fields: Any) -> Fit:
-        equations = self._equations
-        return Fit(
-            formula=self.formula,
-            records=self.records,
-            variances={
-                c.name: pd.DataFrame(matrices[c.name], c.effects, c.effects, copy=True)
-                for c in equations.components
-            },
-            random={
-                term.name: term_frame(
-                    term, solution.variances, solution.unknowns[equations.unknowns[term.name]]
-                )
-                for term in equations.terms
-            },
-            aliased=tuple(equations.aliased),
-            _solution=solution,
-            **fields,
-        )
+    def _is_cheap_to_factorise(self, device: Device) -> bool:
+        flops = _FLOPS_PER_ENTRY * self._equations.design.nnz / (_GPU_GAIN if device.is_gpu else 1)
+        return within_reach(self._equations, REACH[0], max(flops, _FLOPS_IN_A_MINUTE))
 
 
-def _warn_if_short(outcomes: list[Outcome], tol: float, max_iter: int) -> None:
-    if short := [outcome for outcome in outcomes if not outcome.converged]:
-        worst = max(short, key=lambda outcome: outcome.residual)
-        mend = "raise max_iter" if worst.iterations >= max_iter else "rounding allows no less"
-        which = f"for {len(short)} of {len(outcomes)} responses, " * (len(outcomes) > 1)
-        warn(
-            f"{which}conjugate gradients stopped after {worst.iterations} iterations at a relative "
-            f"residual of {worst.residual:.1e}, above tol={tol:g}; {mend}",
-            ConvergenceWarning,
-        )
+def _iterations(max_iter: int) -> int:
+    return whole_number(max_iter, "max_iter", 1, 10**9)

@@ -32,7 +32,7 @@ class Records:
         frame, self.traits = as_frame(data), traits
         codes = None if missing is None else finite_array(missing, "missing")
         y = np.column_stack([_trait(frame, trait, codes) for trait in traits])
-        self._kept = ~np.isnan(y).all(axis=1)
+        self._kept: Any = ~np.isnan(y).all(axis=1)
         self.weights = _weights(frame, weights, self._kept)
         self.frame, self.observed = frame[self._kept], ~np.isnan(y[self._kept])
         self.y = np.nan_to_num(y[self._kept])
@@ -95,8 +95,8 @@ def _point_out_codes(values: Floats, name: str) -> None:
             gap = np.abs(others - code).min()
             if count > 1 or gap > 4 * others.std():
                 warn(
-                    f"{name} is {code:g} in {count:,} record(s), far from its other values; if that "
-                    f"means missing, pass missing={code:g}, and otherwise missing=[]"
+                    f"{name} is {code:g} in {count:,} record(s), far from its other values; if "
+                    f"that means missing, pass missing={code:g}, and otherwise missing=[]"
                 )
 
 

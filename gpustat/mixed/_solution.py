@@ -36,7 +36,7 @@ def term_frame(term: RandomTerm, variances: Variances, unknowns: Floats) -> pd.D
 
 @dataclass(eq=False)
 class Solution:
-    """The standardised `unknowns` for one column y, which is what least squares left of the data."""
+    """The standardised `unknowns` for one column y, which is the data less least squares."""
 
     equations: Equations
     variances: Variances

@@ -48,7 +48,7 @@ def heritability(
 ) -> Callable[[Matrices], Floats]:
     """The function that gives, for each trait, the term's share of a record's variance.
 
-    As in Willham (1972), a direct-maternal covariance counts once: an animal has half its dam's genes.
+    A direct-maternal covariance counts once (Willham 1972): an animal has half its dam's genes.
     """
     columns = term.spec.columns if term.spec.relation else term.spec.columns[:1]
     if column not in (None, *columns):
@@ -77,7 +77,8 @@ def _loadings(term: RandomTerm, trait: int, at: Any) -> Floats:
     if design := dict(term.parts).get(trait):
         if absent := [name for name in design.variables if name not in (at or {})]:
             raise InputError(
-                f"the variance of {term.name} depends on {absent[0]}; give at={{{absent[0]!r}: ...}}"
+                f"the variance of {term.name} depends on {absent[0]}; "
+                f"give at={{{absent[0]!r}: ...}}"
             )
         covariates = design.matrix(pd.DataFrame(dict(at or {}), [0])).toarray()
         loadings[:, term.traits == trait] = np.kron(np.eye(columns), covariates)

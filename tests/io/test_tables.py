@@ -38,6 +38,7 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("", "needs a header"),
         ("1,2,3\n4,5,6\n", "needs a header"),
         ("id,sex,weight\n", "no rows"),
+        (CLEAN + "Total,,-0.625", "line 5 looks like a summary"),
         (CLEAN + "9,M", "line 5 has 2 cell"),
         (CLEAN + "9,M,1,5\n", "line 5 has 4 cell"),
         (CLEAN + "9,M,3kg\n", "line 5: weight is '3kg'"),

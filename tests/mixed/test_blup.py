@@ -1,5 +1,6 @@
 import pickle
 
+import formulaic
 import numpy as np
 import pandas as pd
 import pytest
@@ -180,6 +181,27 @@ def test_formulas(formula, terms, fixed):
     assert (list(fit.random), fit.fixed.index.tolist()) == (list(terms), fixed)
 
 
+@pytest.mark.parametrize(
+    "fixed",
+    [
+        "birth.wt + center",
+        "bs(hatchdate, df=4) + np.exp(back)",
+        "C(sex, contr.treatment('Male')) + I(1e3 * back)",
+        "Q('birth.wt') + C(sex, Sum) + back.abs()",
+    ],
+)
+def test_the_fixed_part_is_formulaics(fixed):
+    data = datasets.bluetits()[0].assign(
+        **{"birth.wt": lambda d: d["back"] ** 2, "center": lambda d: d["sex"]}
+    )
+    X, fit = (
+        formulaic.model_matrix(fixed, data),
+        Model(f"tarsus ~ {fixed}", data).blup({"residual": 1}),
+    )
+    assert fit.fixed.index.tolist() == X.columns.tolist()
+    assert_close(fit.predict(data), X @ np.linalg.lstsq(X, data["tarsus"])[0])
+
+
 def test_records_without_the_trait_are_dropped_and_animals_without_records_kept(tits):
     data, pedigree = datasets.bluetits()
     lacking = data["sex"] == "UNK"
@@ -230,6 +252,7 @@ def test_a_fit_can_be_pickled_before_its_errors_are_computed(device, tits):
         ("tarsus ~ (1 | nest)", {}, "one column 'nest'"),
         ("tarsus ~ (1 | B(animal))", {}, "relations="),
         ("tarsus ~ log(back)", {}, r"log\(back\) is not finite .* row 1"),
+        ("tarsus ~ day", {"day": pd.Timestamp(0)}, "holds times"),
         ("tarsus ~ nonsense(back)", {}, "nonsense"),
         ("sex ~ back", {}, "must hold numbers"),
         ("tarsus ~ (back + I(2 * back) | dam)", {}, "depend on each other"),

@@ -1,5 +1,6 @@
 """Each kind of model against Mrode's examples and against dense algebra."""
 
+import formulaic
 import numpy as np
 import pandas as pd
 import pytest
@@ -218,8 +219,6 @@ def test_a_code_for_missing_is_pointed_out_and_can_be_declared(code):
 
 
 def test_wide_factors_get_formulaics_coding_and_labels():
-    import formulaic
-
     data = datasets.bluetits()[0].assign(nest=lambda d: d["fosternest"].factorize()[0] * 3)
     for fixed in ("fosternest + back", "0 + C(nest)", "0 + sex + C(nest)"):
         X = formulaic.model_matrix(fixed, data)
@@ -236,7 +235,7 @@ def test_predictions_for_new_levels(tits):
         fit.fixed["estimate"].iloc[:2].sum() + fit.random["A(animal)"].loc["R187557", "Intercept"]
     )
     assert fit.predict(new).item() == pytest.approx(wanted)
-    with pytest.raises(InputError, match="levels that the model lacks.*Other"):
+    with pytest.raises(InputError, match=r"levels that the model lacks.*Other"):
         fit.predict(new.assign(sex="Other"))
 
 

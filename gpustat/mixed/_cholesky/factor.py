@@ -20,7 +20,7 @@ class NotPositiveDefinite(ArithmeticError):
 
 
 class Factor:
-    """C = L L', for a matrix C within the analysed pattern. C is first scaled to a unit diagonal."""
+    """C = L L', for C within the analysed pattern. C is first scaled to a unit diagonal."""
 
     def __init__(self, symbolic: Symbolic, matrix: sparse.csr_array) -> None:
         diagonal = matrix.diagonal()

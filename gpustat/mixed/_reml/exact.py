@@ -25,7 +25,7 @@ def loglik(direct: Direct, y: Floats, projected: Floats) -> float:
 
 
 class Exact(Likelihood):
-    """For one column y of standardised observations. If not `restricted`, it is the full likelihood."""
+    """For one column y of standardised observations. It is ML's if not `restricted`."""
 
     tolerance = 1e-6
 

@@ -1,7 +1,7 @@
 """The iteration that exact and stochastic REML share."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,7 @@ SHORT_STEP, NEGLIGIBLE_STEP = 0.1, 1e-3
 UNIDENTIFIED = 1e-8  # An eigenvalue of the information, scaled to a unit diagonal.
 
 
-@dataclass(frozen=True)
-class Slope:
+class Slope(NamedTuple):
     """The score and average information, and the Monte Carlo covariance of that score."""
 
     score: Floats
@@ -43,12 +42,11 @@ class Likelihood(ABC):
         """At the present place."""
 
     def sharpen(self, errors: Floats, size: float) -> bool:
-        """Given Monte Carlo over standard errors and the step's size: whether it took more samples."""
+        """Whether it takes more samples, given Monte Carlo errors and step in standard errors."""
         return False
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     """`covariance` and `noise` are the parameters' sampling and Monte Carlo covariances."""
 
     variances: Variances
@@ -75,7 +73,7 @@ def maximise(likelihood: Likelihood, parameters: Parameters, max_iter: int) -> E
             is_early = iteration <= CAUTIOUS_STEPS
             rooms = _rooms(parameters, variances, information, floors, is_early)
             step = best_step(slope.score, information, rooms)
-            size = np.sqrt(max(step @ slope.information @ step, 0))
+            size = float(abs(step @ slope.information @ step)) ** 0.5
             sharpened = likelihood.sharpen(_relative_noise(information, slope.noise), size)
             is_small = size < likelihood.tolerance or last_size <= size < NEGLIGIBLE_STEP
             converged = bool(is_small and not is_early and not sharpened)
@@ -158,7 +156,8 @@ def _conclude(
         name for name, own in parameters.places.items() if (unknown & inside)[own].any()
     ]:
         warn(
-            f"the data cannot tell apart the variances of {', '.join(confounded)}; drop a term or hold it fixed"
+            f"the data cannot tell apart the variances of {', '.join(confounded)}; "
+            "drop a term or hold it fixed"
         )
     for matrix in (inverse, noise):
         matrix[unknown] = matrix[:, unknown] = np.nan

@@ -1,7 +1,7 @@
 """Which variances are free, where they start, and the likelihood's slope along them."""
 
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -44,9 +44,7 @@ class Parameters:
         self.start = Variances(units.scales, matrices)
         self.components = [c for c in equations.components if c.name in self.directions]
         ends = np.cumsum([0, *map(len, self.directions.values())]).tolist()
-        self.places = dict(
-            zip(self.directions, map(lambda span: slice(*span), pairwise(ends)), strict=True)
-        )
+        self.places = dict(zip(self.directions, starmap(slice, pairwise(ends)), strict=True))
         self.count = ends[-1]
 
     def moved(self, variances: Variances, step: Floats) -> Variances:
@@ -59,7 +57,7 @@ class Parameters:
         )
 
     def along(self, matrices_of: Callable[[Component], Floats]) -> Floats:
-        """sum(dG * matrix) / 2 for each parameter, along the last axis. The matrices may be stacked."""
+        """sum(dG * matrix) / 2 for each parameter, along the last axis. They may be stacked."""
         parts = [
             np.einsum("...ab,dab->...d", matrices_of(c), self.directions[c.name])
             for c in self.components
@@ -89,7 +87,7 @@ def _scales(equations: Equations, response: Response) -> Floats:
 
 
 def _starting_matrix(component: Component, units: Variances, held: Floats, guess: Floats) -> Floats:
-    """The guess with the held entries put in, and its free variances raised until it is definite."""
+    """The guess with the held entries, and its free variances raised until it is definite."""
     is_free = np.isnan(held)
     if not is_free.any():
         return units.inward(component, held)
@@ -99,8 +97,8 @@ def _starting_matrix(component: Component, units: Variances, held: Floats, guess
         if np.linalg.eigvalsh(matrix)[0] > 1e-12 * matrix.trace():
             return matrix
     raise InputError(
-        f"no positive definite matrix has the entries held for {component.name}; to hold an effect's "
-        "variance at 0, leave it out of the formula"
+        f"no positive definite matrix has the entries held for {component.name}; to hold an "
+        "effect's variance at 0, leave it out of the formula"
     )
 
 

@@ -4,6 +4,8 @@ For data y* simulated at the present variances, y*' P dV P y* has the expectatio
 same noise is used at every iteration, so the iteration converges as the exact one does.
 """
 
+from operator import methodcaller
+
 import numpy as np
 
 from gpustat._backend.arrays import Floats
@@ -51,7 +53,7 @@ class Stochastic(Likelihood):
             if batch == 0:
                 y[:, :1] = self._y
             projected = self._project(solver, y, batch, self._tol)
-            quadratics.append(self._parameters.along(lambda own, p=projected: own.quadratics(p)))  # type: ignore[misc]
+            quadratics.append(self._parameters.along(methodcaller("quadratics", projected)))
             if batch == 0:
                 variates = self._parameters.variates(projected[:, :1])
         observed, *simulated = np.vstack(quadratics)
@@ -76,9 +78,8 @@ class Stochastic(Likelihood):
         return self._batches > before
 
     def _project(self, solver: Iterative, y: Floats, key: int | str, tol: float) -> Floats:
-        system, earlier = solver.system, self._solutions.get(key)
-        start = None if earlier is None else system.effects(earlier, inverse=True)
-        x, outcomes = solver.solve(y, tol, MOST_ITERATIONS, start)
+        system = solver.system
+        x, outcomes = solver.solve(y, tol, MOST_ITERATIONS, self._solutions.get(key))
         if not all(outcome.converged for outcome in outcomes):
             warn("conjugate gradients did not converge within stochastic REML", ConvergenceWarning)
         self._solutions[key] = system.effects(x).astype(np.float32)
