@@ -2,6 +2,8 @@
 
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from itertools import count
 
 import pytest
@@ -19,6 +21,13 @@ def seconds(job):
     start = time.perf_counter()
     job()
     return time.perf_counter() - start
+
+
+def twice_at_once(job):
+    """Two separate one-thread calls show what two cores of this machine can give at present."""
+    with ThreadPoolExecutor(2) as pool:
+        for call in [pool.submit(copy_context().run, job) for _ in range(2)]:
+            call.result()
 
 
 def as_ratio(speedup):
@@ -50,7 +59,7 @@ def race(benchmark, record, request):
     has_two_cores = request.config.stash[CORES] > 1
 
     def run(name, ours, peer_name, peer, target, simd_bound=True, peer_runs=5):
-        peer_times, two_thread_times, rounds = [], [], count()
+        peer_times, two_thread_times, pair_times, rounds = [], [], [], count()
 
         def others():
             if next(rounds) % ROUNDS_PER_PEER_RUN == 0:
@@ -58,6 +67,7 @@ def race(benchmark, record, request):
             if simd_bound and has_two_cores:
                 with gpustat.config(threads=2):
                     two_thread_times.append(seconds(ours))
+                pair_times.append(seconds(lambda: twice_at_once(ours)))
 
         benchmark.pedantic(ours, setup=others, rounds=ROUNDS_PER_PEER_RUN * peer_runs)
         own, theirs = benchmark.stats["median"], statistics.median(peer_times)
@@ -67,9 +77,10 @@ def race(benchmark, record, request):
         record(name, figure, as_ratio(target), theirs / own >= target)
         if two_thread_times:
             gain = own / statistics.median(two_thread_times)
-            record(
-                "  two threads", f"{gain:.2f}x", f"{TWO_THREAD_TARGET}x", gain >= TWO_THREAD_TARGET
+            figure = (
+                f"{gain:.2f}x; two separate calls {2 * own / statistics.median(pair_times):.2f}x"
             )
+            record("  two threads", figure, f"{TWO_THREAD_TARGET}x", gain >= TWO_THREAD_TARGET)
 
     return run
 

@@ -20,6 +20,7 @@ from gpustat._backend.device import Device
 # Costs are rough nanoseconds on one CPU core. They shape the chunks, never the results.
 LONGEST_CHUNK = 20e6
 SHORTEST_CHUNK = 0.5e6  # Below this, waking a thread costs more than it saves.
+SHORT_JOB = 100e6  # It ends so soon that Ctrl-C can wait for it.
 GPU_SPEEDUP = 500
 MOST_THREADS = 1024
 
@@ -88,7 +89,7 @@ def run(
                     device.xp.cuda.get_current_stream().synchronize()
                 advance(chunk.size)
         else:
-            _share_out(work, chunks, threads, advance)
+            _share_out(work, chunks, threads, advance, caller_works=total <= SHORT_JOB)
 
 
 def _cut(
@@ -118,8 +119,11 @@ def _share_out(
     chunks: list[Chunk],
     threads: int,
     advance: Callable[[int], Any],
+    caller_works: bool,
 ) -> None:
-    """Workers take chunks in turn. The caller only waits, so that Ctrl-C reaches it at once."""
+    """Workers take chunks in turn. A caller that only waits sees Ctrl-C at once, but costs a
+    short job the waking of one more thread.
+    """
     waiting, lock, cancelled = iter(chunks), threading.Lock(), chunks[0].cancelled
 
     def take_chunks() -> None:
@@ -134,7 +138,10 @@ def _share_out(
             finished = chunk.size
 
     try:
-        running = {_pool().submit(take_chunks) for _ in range(min(threads, len(chunks)))}
+        helpers = min(threads, len(chunks)) - caller_works
+        running = {_pool().submit(take_chunks) for _ in range(helpers)}
+        if caller_works:
+            take_chunks()
         while running:
             # The timeout lets in a signal that was delivered to another thread.
             done, running = wait(running, timeout=0.1, return_when=FIRST_EXCEPTION)

@@ -18,6 +18,7 @@ from gpustat._backend.simd import (
     iota,
     is_set,
     matvec,
+    prefetch,
     scatter,
     select,
     splat,
@@ -194,6 +195,9 @@ def _filter_kernel(structure: Structure, keep: bool) -> Any:
                 for i in range(m):
                     peak[i] = vmax(cov[i, i], peak[i])
                 for k in range(p):
+                    prefetch(
+                        y, (first + lanes) * steps * p + (t * p + k) * lanes
+                    )  # The next series.
                     value = gather(y, t * p + k, series * (steps * p))
                     present = counted = value == value
                     for i in range(m):

@@ -19,7 +19,16 @@ from gpustat._backend.simd.lanes import (
     vmax,
     vmin,
 )
-from gpustat._backend.simd.memory import aligned, gather, is_set, load, lookup32, scatter, store
+from gpustat._backend.simd.memory import (
+    aligned,
+    gather,
+    is_set,
+    load,
+    lookup32,
+    prefetch,
+    scatter,
+    store,
+)
 from gpustat._backend.simd.stacks import dot, matvec, stack, transpose
 from gpustat._backend.simd.target import BYTES, ISA
 
@@ -38,6 +47,7 @@ __all__ = [
     "load",
     "lookup32",
     "matvec",
+    "prefetch",
     "scatter",
     "select",
     "shift_up",

@@ -61,6 +61,21 @@ def store(_: Any, array: Any, offset: Any, x: Any) -> Any:
         return types.none(array, offset, x), lower
 
 
+@primitive
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for the cache line of an element. One past the end of the array does no harm."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.gep(data, [context.cast(builder, args[1], offset, types.intp)])
+        reading, second_level, as_data = I32(0), I32(2), I32(1)
+        pointer = builder.bitcast(address, cgutils.voidptr_t)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, reading, second_level, as_data)
+
+    if _is_flat(array):
+        return types.none(array, offset), lower
+
+
 def _gather(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     """Scalar loads, which beat the hardware gather."""
     result = ir.Constant(context.get_value_type(signature.return_type), None)
