@@ -64,6 +64,12 @@ def device(request):
     yield from enter(request)
 
 
+@pytest.fixture(params=["cpu", "gpu"])
+def real_device(request):
+    """For the few cases that are too large for the simulator, beside smaller ones that it runs."""
+    yield from enter(request)
+
+
 @pytest.fixture(params=["simulated", "gpu"])
 def cuda(request):
     """Make each kind of GPU the default in turn, and give its array module."""

@@ -195,9 +195,8 @@ def _filter_kernel(structure: Structure, keep: bool) -> Any:
                 for i in range(m):
                     peak[i] = vmax(cov[i, i], peak[i])
                 for k in range(p):
-                    prefetch(
-                        y, (first + lanes) * steps * p + (t * p + k) * lanes
-                    )  # The next series.
+                    # The next lanes' series are one block, which is fetched a line at a time.
+                    prefetch(y, (first + lanes) * steps * p + (t * p + k) * lanes)
                     value = gather(y, t * p + k, series * (steps * p))
                     present = counted = value == value
                     for i in range(m):

@@ -14,24 +14,27 @@ MODES = ["global", "local", "infix", "overlap"]
 DNA, PROTEIN = align.Scoring.dna(), align.Scoring("BLOSUM62", 11, 1)
 
 
-@pytest.mark.parametrize(
-    "name", ["haemoglobin", "protein_pairs", "overflow", "dna_pairs", "mitochondria"]
-)
-def test_reference_pairs(device, is_simulated, name):
+def check_pairs(name, most_cells=np.inf):
     folder = case(f"align/{name}")
     queries, targets = fasta(folder / "query.fa"), fasta(folder / "target.fa")
     rows = pd.read_csv(folder / "expected.tsv", sep="\t")
-    if is_simulated:
-        cells = rows["query"].map(queries).str.len() * rows["target"].map(targets).str.len()
-        rows = rows[cells < (1e7 if name == "overflow" else 5e4)]
-        if rows.empty:
-            pytest.skip("too long for the simulator")
+    cells = rows["query"].map(queries).str.len() * rows["target"].map(targets).str.len()
+    rows = rows[cells <= max(most_cells, cells.min())]
     for (mode, matrix, *gaps), own in rows.groupby(["mode", "matrix", "gap_open", "gap_extend"]):
         scoring = align.Scoring(io.read_matrix(folder / f"{matrix}.mat"), *gaps)
         result = align.pairs(
             own["query"].map(queries), own["target"].map(targets), scoring, mode=mode
         )
         assert_array_equal(result.score, own["score"])
+
+
+@pytest.mark.parametrize("name", ["haemoglobin", "protein_pairs", "overflow", "dna_pairs"])
+def test_reference_pairs(device, is_simulated, name):
+    check_pairs(name, (1e7 if name == "overflow" else 5e4) if is_simulated else np.inf)
+
+
+def test_two_mitochondria(real_device):
+    check_pairs("mitochondria")
 
 
 def test_reference_search(device, is_simulated):

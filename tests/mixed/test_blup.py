@@ -23,9 +23,7 @@ from tests.support import expected
 
 
 @pytest.mark.parametrize("name", FIELD_DATA)
-def test_field_data(device, is_simulated, name):
-    if is_simulated and name == "milk_bivariate":
-        pytest.skip("slow in the simulator, which runs the other two-trait case")
+def test_field_data(device, name):
     model, answers = field_case(name)
     fit = model.blup(answers["varcomp"], tol=1e-10)
     assert (fit.converged, fit.device) == (True, device)

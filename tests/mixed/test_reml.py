@@ -250,12 +250,7 @@ def test_a_variance_at_zero_has_a_p_value_of_one():
     assert batches.heritability("Batch") == 0
 
 
-@pytest.mark.parametrize(
-    "name", ["bluetit_animal", SLEEP, "lme4_dyestuff2_boundary", "milk_two_lactations_missing"]
-)
-def test_stochastic_reml_agrees_within_its_monte_carlo_error(device, is_simulated, name):
-    if is_simulated and not name.startswith("lme4"):
-        pytest.skip("slow in the simulator")
+def check_stochastic_against_exact(name, device):
     model, _ = field_case(name)
     exact, fit = model.reml(), model.reml(method="stochastic", rng=1)
     table = fit.variance_table()
@@ -266,6 +261,16 @@ def test_stochastic_reml_agrees_within_its_monte_carlo_error(device, is_simulate
     assert_allclose(
         estimates(fit), estimates(model.reml(method="stochastic", rng=fit.seed, device="cpu")), 1e-3
     )
+
+
+@pytest.mark.parametrize("name", [SLEEP, "lme4_dyestuff2_boundary"])
+def test_stochastic_reml_agrees_within_its_monte_carlo_error(device, name):
+    check_stochastic_against_exact(name, device)
+
+
+@pytest.mark.parametrize("name", ["bluetit_animal", "milk_two_lactations_missing"])
+def test_stochastic_reml_with_pedigrees(real_device, name):
+    check_stochastic_against_exact(name, real_device)
 
 
 def test_the_reported_monte_carlo_error_is_the_spread_over_seeds(tits):
