@@ -1,22 +1,22 @@
 """The `gpustat-engine` command. Commands import the engine when they run, so help is quick."""
 
+import pkgutil
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NoReturn
 
 import click
 
 import gpustat
-from gpustat._cli.bench import bench
-from gpustat._cli.check import check
-from gpustat._cli.demo import demo
-from gpustat._cli.info import info
-from gpustat._cli.mixed import mixed
+
+# Each public module here holds the command of its name.
+_NAMES = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
 
 
 @click.group(
-    commands=[demo, info, check, bench, mixed],
+    commands=[getattr(import_module(f"{__name__}.{name}"), name) for name in _NAMES],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(gpustat.__version__)

@@ -2,7 +2,8 @@
 
 from gpustat.bench._check import Comparison, check
 from gpustat.bench._machine import machine
+from gpustat.bench._suites import WORKLOADS
 from gpustat.bench._timing import Measurement, measure
-from gpustat.bench._workloads import WORKLOADS, Trial
+from gpustat.bench._trial import Trial
 
 __all__ = ["WORKLOADS", "Comparison", "Measurement", "Trial", "check", "machine", "measure"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gpustat._backend.device import use
 from gpustat._backend.settings import config, thread_count
 from gpustat._core.checks import choice
-from gpustat.bench._workloads import WORKLOADS
+from gpustat.bench._suites import WORKLOADS
 
 FEWEST_RUNS, MOST_RUNS, ENOUGH_SECONDS = 3, 25, 1.0
 _MAGNITUDES = "", "thousand ", "million ", "billion ", "trillion "

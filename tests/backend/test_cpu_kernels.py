@@ -18,8 +18,8 @@ BOOTSTRAP = """
 EVERYTHING = """
     import numpy as np
     {prelude}
-    from gpustat.bench import _check
-    for name, case in _check._cases():
+    from gpustat.bench import _suites
+    for name, case in _suites.cases():
         if not name.startswith("Kalman") or "(2,1)" in name or "(13,1)" in name:
             print(*(np.nansum(np.abs(values)) for values in case()))
 """

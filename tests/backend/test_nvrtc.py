@@ -5,42 +5,14 @@ import re
 
 import pytest
 
-from gpustat import datasets, kalman
-from gpustat._backend.cuda import FOLDER, Kernel
-from gpustat.kalman._cuda import filter_kernel
+from gpustat._backend.cuda import FOLDER
+from tests.align import kernels as align
 from tests.conftest import unavailable
+from tests.kalman import kernels as kalman
+from tests.mixed import kernels as mixed
+from tests.resample import kernels as resample
 
-
-def kalman_kernel(states, observed, diffuse, keep):
-    arguments, _ = datasets.trend_series(2, 1, states, observed)
-    return filter_kernel(kalman.StateSpace(**arguments, diffuse=diffuse)._structure, keep)
-
-
-KERNELS = [
-    *(
-        Kernel("mixed/conjugate_gradients.cu", name, (8,))
-        for name in ("partial_dot", "take_step", "turn")
-    ),
-    *(Kernel("mixed/sparse.cu", "multiply_rows", shape) for shape in [(1, 1), (1, 8), (32, 8)]),
-    kalman_kernel(2, 1, False, False),
-    kalman_kernel(4, 2, False, False),
-    kalman_kernel(4, 2, True, True),
-    kalman_kernel(13, 1, False, False),
-    kalman_kernel(13, 1, True, True),
-    kalman_kernel(64, 1, True, False),
-    *(
-        Kernel("resample/bootstrap.cu", "resample_sums", t)
-        for t in [(1, 32, 4096), (5, 1, 4096), (5, 32, 0)]
-    ),
-    Kernel("resample/bootstrap.cu", "order_statistics", (8,)),
-    Kernel("resample/bootstrap.cu", "resample_indices"),
-    Kernel("resample/subsets.cu", "subset_sums", (2,)),
-    Kernel("resample/subsets.cu", "subset_members"),
-    *(
-        Kernel("align/wavefront.cu", "wavefront", template)
-        for template in [("int", 32, 8, True), ("int", 8, 8, False), ("i64", 16, 8, False)]
-    ),
-]
+KERNELS = [kernel for family in (mixed, kalman, resample, align) for kernel in family.KERNELS]
 
 
 @pytest.fixture

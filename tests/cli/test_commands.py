@@ -7,7 +7,7 @@ import pytest
 from gpustat import bench
 from gpustat._backend import cuda as launcher
 from gpustat._backend import gpu
-from gpustat.bench import _check
+from gpustat.bench import _check, _suites
 from tests.backend.test_nvrtc import KERNELS
 
 
@@ -61,7 +61,8 @@ def test_check_notices_a_faulty_kernel(run, cuda, monkeypatch):
         launcher, "_with_headers", lambda *args: source(*args).replace("round < 10", "round < 9")
     )
     monkeypatch.setattr(launcher, "_compile", launcher._compile.__wrapped__)
-    monkeypatch.setattr(_check, "_cases", lambda: [("mean", lambda: _check._bootstrap("mean", 13))])
+    first = next(_suites.resample.cases())
+    monkeypatch.setattr(_check, "cases", lambda: [first])
     status, out, _ = run("check", "--device", "cuda")
     assert status == 1
     assert "DIFFERENT" in out

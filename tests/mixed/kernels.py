@@ -1,0 +1,11 @@
+"""The specialisations that NVRTC has to compile."""
+
+from gpustat._backend.cuda import Kernel
+
+KERNELS = [
+    *(
+        Kernel("mixed/conjugate_gradients.cu", name, (8,))
+        for name in ("partial_dot", "take_step", "turn")
+    ),
+    *(Kernel("mixed/sparse.cu", "multiply_rows", shape) for shape in [(1, 1), (1, 8), (32, 8)]),
+]
