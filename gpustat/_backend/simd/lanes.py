@@ -80,6 +80,16 @@ def _invert(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.not_(args[0])
 
 
+@type_callable(operator.neg)
+def _type_negate(_: Any) -> Emit:
+    return lambda x: x if isinstance(x, Vec) and x.kind == "f" else None
+
+
+@lower_builtin(operator.neg, Vec)
+def _negate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.fneg(args[0])
+
+
 def _pairwise(**by_kind: Emit) -> Emit:
     def pairwise(_: Any, x: Any, y: Any) -> Any:
         if (vec := common(x, y)) and vec.kind in by_kind:
@@ -103,6 +113,12 @@ sub_sat = _pairwise(s=llvm("ssub.sat"), u=llvm("usub.sat"))
 def vabs(_: Any, x: Any) -> Any:
     if (vec := common(x)) and vec.kind == "f":
         return vec(x), lanewise(vec, llvm("fabs"))
+
+
+@primitive
+def sqrt(_: Any, x: Any) -> Any:
+    if (vec := common(x)) and vec.kind == "f":
+        return vec(x), lanewise(vec, llvm("sqrt"))
 
 
 @primitive
@@ -158,9 +174,11 @@ def shift_up(_: Any, x: Any, by: Any, filler: Any) -> Any:
 
 @primitive
 def convert(_: Any, x: Any, dtype: Any) -> Any:
-    """Change the width of integer lanes, or make floats of them."""
+    """Change the width of lanes, or make floats of integers. `dtype` may be an array's."""
     vec = Vec(dtype.dtype, x.count)
-    if vec.kind == "f":
+    if x.kind == "f":
+        method = "fpext" if vec.dtype.bitwidth > x.dtype.bitwidth else "fptrunc"
+    elif vec.kind == "f":
         method = "sitofp" if x.kind == "s" else "uitofp"
     elif vec.dtype.bitwidth > x.dtype.bitwidth:
         method = "sext" if x.kind == "s" else "zext"
