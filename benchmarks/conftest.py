@@ -54,17 +54,18 @@ def record():
 def race(benchmark, record, request):
     """Time ours and the peer's in turn, so that a busy spell of the machine slows both.
 
-    A `simd_bound` target is for AVX-512 and is halved without it; such a job also has to scale.
+    A `simd_bound` target is for AVX-512 and is halved without it; such a job also has to scale,
+    unless `scales` is off. A peer that takes problems one by one may get a `peer_share` of them.
     """
     has_two_cores = request.config.stash[CORES] > 1
 
-    def run(name, ours, peer_name, peer, target, simd_bound=True, peer_runs=5):
+    def run(name, ours, peer_name, peer, target, simd_bound=True, peer_runs=5, peer_share=1, scales=True):
         peer_times, two_thread_times, pair_times, rounds = [], [], [], count()
 
         def others():
             if next(rounds) % ROUNDS_PER_PEER_RUN == 0:
-                peer_times.append(seconds(peer))
-            if simd_bound and has_two_cores:
+                peer_times.append(seconds(peer) / peer_share)
+            if simd_bound and scales and target and has_two_cores:
                 with gpustat.config(threads=2):
                     two_thread_times.append(seconds(ours))
                 pair_times.append(seconds(lambda: twice_at_once(ours)))
@@ -72,9 +73,9 @@ def race(benchmark, record, request):
         benchmark.pedantic(ours, setup=others, rounds=ROUNDS_PER_PEER_RUN * peer_runs)
         own, theirs = benchmark.stats["median"], statistics.median(peer_times)
         benchmark.extra_info.update(peer=peer_name, peer_seconds=theirs)
-        target = target / 2 if simd_bound and simd.BYTES < 64 else target
+        target = target / 2 if target and simd_bound and simd.BYTES < 64 else target
         figure = f"{own:.4g} s, {peer_name} {theirs:.4g} s: {as_ratio(theirs / own)}"
-        record(name, figure, as_ratio(target), theirs / own >= target)
+        record(name, figure, as_ratio(target) if target else "none", theirs / own >= (target or 0))
         if two_thread_times:
             gain = own / statistics.median(two_thread_times)
             figure = (

@@ -17,16 +17,18 @@ from typing import Any
 import numba
 import numpy as np
 
+from gpustat._backend.helpers import HelperCompiler
 from gpustat._backend.simd import target
 
 _PACKAGE = Path(__file__).parents[1]
-_LAYOUT_FLAGS = 0x503  # NumPy's C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED and WRITEABLE.
+_LAYOUT_FLAGS = 0x501  # NumPy's C_CONTIGUOUS, ALIGNED and WRITEABLE.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that kernels call and Python never does. It must be global, not a closure."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
+    return numba.njit(**options, **_OPTIONS)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,7 +51,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def _kind(value: Any) -> Any:
     """As much of a value as decides its Numba type."""
     if isinstance(value, np.ndarray):
-        return value.dtype.str, value.ndim, value.flags.num & _LAYOUT_FLAGS
+        flags = value.flags
+        return value.dtype.str, value.ndim, flags.num & _LAYOUT_FLAGS, flags.fnc
     if isinstance(value, tuple):
         return type(value).__name__, *map(_kind, value)
     return type(value).__name__

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import Integers
-from gpustat._errors import warn
+from gpustat._errors import DataWarning, warn
 
 
-def report(codes: Integers, troubles: Mapping[str, str], noun: str) -> Any:
+def report(
+    codes: Integers, troubles: Mapping[str, str], noun: str, category: type[Warning] = DataWarning
+) -> Any:
     """Names for the codes, where 0 is "ok" and 1, 2, ... are the `troubles` in order.
 
     Args:
@@ -22,5 +24,5 @@ def report(codes: Integers, troubles: Mapping[str, str], noun: str) -> Any:
             if len(found := np.flatnonzero(codes == code)):
                 which = f"{len(found):,} of {codes.size:,} {noun} (first at {found[0]}): "
                 notes.append(f"{which if codes.size > 1 else ''}{meaning} [status {name!r}]")
-        warn("; ".join(notes))
+        warn("; ".join(notes), category)
     return np.array(["ok", *troubles], object)[codes]

@@ -1,23 +1,46 @@
-"""The linear Gaussian state-space model: its checks, and its form for the kernels."""
+"""The linear Gaussian state-space model, and its checks."""
 
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats, to_host
-from gpustat._core.checks import finite_array
+from gpustat._backend.arrays import Array, Floats, to_host
+from gpustat._core.checks import finite_array, real_array
 from gpustat._errors import InputError
-from gpustat.kalman._system import MOST_OBSERVED, MOST_STATES, Structure, System, pattern
+from gpustat.kalman._covariances import are_invalid, stationary
+from gpustat.kalman._matrices import Matrices, Rows, during, of_series
+from gpustat.kalman._system import MOST_OBSERVED, MOST_STATES, Structure
 
-_ASYMMETRY = _NEGATIVITY = 1e-8  # Allowed in a covariance, on the scale of correlations.
+MOST_COPIED = 2**25  # Bytes. A larger array is used where it is.
+_CHECKED_AT_ONCE = 2**20  # Values.
 
 
-class StateSpace:
+class Source(NamedTuple):
+    """A model for one batch. It makes the arrays for a chunk of series when that is run."""
+
+    structure: Structure
+    matrices: Callable[[Rows], Matrices]
+    series_bytes: int
+    names: Sequence[str] | None = None  # Of the states.
+
+
+class Model(ABC):
+    observed: int
+
+    @abstractmethod
+    def _source(self, series: int, steps: range) -> Source:
+        """Refuses a batch that the model's arrays do not cover."""
+
+
+class StateSpace(Model):
     """y[t] = d + Z a[t] + N(0, H) and a[t+1] = c + T a[t] + R N(0, Q).
 
     Ahead of its own axes an array has none (shared by all series), `(series,)`, or
     `(series or 1, time)`. A number stands for an array of one entry. Index t of T, c, R and Q
-    moves the state from t to t + 1. The arrays are copied.
+    moves the state from t to t + 1. Arrays up to 32 MB are copied, and larger ones used in place.
 
     Args:
         transition: T, (states, states).
@@ -27,8 +50,10 @@ class StateSpace:
         selection: R, (states, shocks). The default is the identity.
         state_intercept: c, (states,).
         obs_intercept: d, (observed,).
-        initial_mean: Of the first observed state, (states,). The default is 0.
-        initial_cov: Of the first observed state, (states, states).
+        initial_mean: Of the first observed state, (states,). The default is 0, or the stationary
+            mean of states that start stationary.
+        initial_cov: Of the first observed state, (states, states). Without it, states that are
+            not diffuse start from their stationary distribution.
         diffuse: Which states start unknown: a bool or a mask. The default is all of them when
             there is no `initial_cov`, else none.
     """
@@ -52,72 +77,63 @@ class StateSpace:
         states = self.states = _own_size(transition, "transition", -1)
         observed = self.observed = _own_size(design, "design", -2)
         shocks = states if selection is None else _own_size(selection, "selection", -1)
-        _require_size(states, observed)
-        mask = _diffuse_mask(diffuse, initial_cov is not None, states)
-
-        noise = self._covariance(state_cov, "state_cov", shocks)
-        if selection is not None:
-            loading, noise = _same_times(self._array(selection, "selection", states, shocks), noise)
-            noise = loading @ noise @ loading.mT
-        errors = self._covariance(obs_cov, "obs_cov", observed)
-        system = System(
-            transition=self._array(transition, "transition", states, states),
-            design=self._array(design, "design", observed, states),
-            noise=noise,
-            obs_var=errors.diagonal(axis1=2, axis2=3)[:, :, None],
-            state_intercept=self._array(
-                _or_zeros(state_intercept, states), "state_intercept", states
-            ),
-            obs_intercept=self._array(
-                _or_zeros(obs_intercept, observed), "obs_intercept", observed
-            ),
-            initial_mean=self._array(_or_zeros(initial_mean, states), "initial_mean", states),
-            initial_cov=self._covariance(
-                _or_zeros(initial_cov, states, states), "initial_cov", states
-            ),
+        require_size(states, observed)
+        self._diffuse = _diffuse_mask(diffuse, initial_cov is not None, states)
+        self._matrices = Matrices(
+            self._array(transition, "transition", states, states),
+            self._array(design, "design", observed, states),
+            self._covariance(state_cov, "state_cov", shocks),
+            self._covariance(obs_cov, "obs_cov", observed),
+            None if selection is None else self._array(selection, "selection", states, shocks),
+            self._array(state_intercept, "state_intercept", states),
+            self._array(obs_intercept, "obs_intercept", observed),
+            self._array(initial_mean, "initial_mean", states),
+            self._covariance(initial_cov, "initial_cov", states),
         )
         for name in {"initial_mean", "initial_cov"} & set(self._steps):
             raise InputError(f"{name} can have a series axis ahead of its own, but no time axis")
-        # In the diffuse limit, what is said of a diffuse state's start has no effect.
-        system.initial_mean[..., mask] = system.initial_cov[..., mask] = 0
-        system.initial_cov[..., mask, :] = 0
-        if not _is_diagonal(errors):
-            _require_size(states + observed, observed)
-            system, mask = _with_errors_as_states(system, errors), np.pad(mask, (0, observed))
-
-        self._system = System(*map(np.ascontiguousarray, system))
-        self._structure = Structure(
-            states=len(mask),
-            reported=states,
-            observed=observed,
-            diffuse="".join(np.where(mask, "1", "0")),
-            transition=pattern(system.transition),
-            design=pattern(system.design.reshape(-1, 1, len(mask))),
-            diagonal_noise=_is_diagonal(system.noise),
-            varies=any(array.shape[1] > 1 for array in system),
-        )
+        if initial_cov is None and not self._diffuse.all():
+            self._start_stationary(with_mean=initial_mean is None)
+        self._structure = self._matrices.structure(self._diffuse)
+        require_size(self._structure.states, observed)
 
     def __repr__(self) -> str:
         series = f"{max(self._series.values()):,} series" if self._series else "shared"
         return (
-            f"StateSpace({self.states} states, {self._structure.diffuse.count('1')} diffuse, "
+            f"StateSpace({self.states} states, {self._structure.unknowns} diffuse, "
             f"{self.observed} observed, {series}{', time-varying' if self._steps else ''})"
         )
 
-    def _for_data(self, series: int, steps: int) -> tuple[System, Structure]:
+    def _source(self, series: int, steps: range) -> Source:
         for name, count in self._series.items():
             if count != series:
                 raise InputError(
                     f"the first axis of {name} is for {count} series, but y has {series}"
                 )
         for name, count in self._steps.items():
-            if count < steps:
-                raise InputError(f"the time axis of {name} has {count} steps, but y has {steps}")
-        return self._system, self._structure
+            if count < steps.stop:
+                raise InputError(
+                    f"the time axis of {name} has {count} steps, but {steps.stop} are needed: "
+                    "those of y, and any that are forecast or came before a resumed state"
+                )
+        matrices, structure = self._matrices, self._structure
+        if any(array is not None and array.nbytes > MOST_COPIED for array in matrices):
+            structure = matrices.structure(self._diffuse)  # Its owner may have changed it.
+        later = during(matrices, slice(steps.start, None))
+        return Source(structure, partial(of_series, later), later.series_bytes)
+
+    def _reject(self, invalid: Any, message: str) -> None:
+        """`invalid` is (series or 1, time or 1), and `message` has a place for the index."""
+        if invalid.any():
+            index = np.argwhere(invalid)[0, : 2 if invalid.shape[1] > 1 else invalid.size > 1]
+            raise InputError(message.format(index.tolist() or ""))
+
+    def _finite(self, value: Any, name: str) -> Floats:
+        return finite_array(value, name)
 
     def _array(self, value: Any, name: str, *own: int) -> Floats:
-        """A copy, as (series or 1, time or 1, rows, columns)."""
-        array = finite_array(value, name)
+        """As (series or 1, time or 1, rows, columns)."""
+        array = np.zeros(own) if value is None else self._finite(value, name)
         if array.ndim == 0 and max(own) == 1:
             array = array.reshape(own)
         ahead = array.shape[: -len(own)]
@@ -134,41 +150,49 @@ class StateSpace:
             self._series[name] = ahead[0]
         if len(ahead) == 2:
             self._steps[name] = ahead[1]
-        return array.reshape(*(*ahead, 1, 1)[:2], *(1, *own)[-2:]).copy()
+        return copy_if_small(array.reshape(*(*ahead, 1, 1)[:2], *(1, *own)[-2:]))
 
     def _covariance(self, value: Any, name: str, size: int) -> Floats:
         cov = self._array(value, name, size, size)
-        variances = cov.diagonal(axis1=2, axis2=3)
-        invalid = (variances < 0).any(axis=-1)
-        if not _is_diagonal(cov):
-            # A variance that rounding took to zero, or just below, is judged beside the largest.
-            largest = np.abs(variances).max(axis=-1, keepdims=True)
-            scale = np.sqrt(np.maximum(variances, 1e-7 * largest + np.finfo(float).tiny))
-            correlation = (cov / scale[..., None] / scale[..., None, :]).clip(-2, 2)
-            invalid = np.abs(correlation - correlation.mT).max(axis=(2, 3)) > _ASYMMETRY
-            invalid |= np.linalg.eigvalsh(correlation)[..., 0] < -_NEGATIVITY
-            cov = (cov + cov.mT) / 2
-        if invalid.any():
-            index = np.argwhere(invalid)[0, : max(np.ndim(value) - 2, 0)].tolist()
-            raise InputError(
-                f"{name}{index or ''} is not a covariance: it must be symmetric and positive "
-                "semidefinite, with no negative variance"
-            )
+        pieces = np.array_split(cov, min(cov.size // _CHECKED_AT_ONCE + 1, len(cov)))
+        self._reject(
+            np.concatenate([are_invalid(piece) for piece in pieces]),
+            f"{name}{{}} is not a covariance: it must be symmetric and positive semidefinite, "
+            "with no negative variance",
+        )
         return cov
 
+    def _start_stationary(self, with_mean: bool) -> None:
+        first, own = during(self._matrices, slice(1)), np.flatnonzero(~self._diffuse)
+        if first.transition[..., own, :][..., self._diffuse].any():
+            raise InputError(
+                "a state that is not diffuse depends on a diffuse one, so it has no stationary "
+                "distribution; make it diffuse too, or give initial_cov"
+            )
+        noise = first.state_cov
+        if first.selection is not None:
+            noise = first.selection @ noise @ first.selection.mT
+        block = ..., own[:, None], own
+        own_mean, own_cov = stationary(
+            first.transition[block], first.state_intercept[..., own], noise[block]
+        )
+        self._reject(
+            np.isnan(own_cov).any(axis=(2, 3)),
+            "transition{} has a root on or outside the unit circle among the states that are not "
+            "diffuse, so they have no stationary start; make them diffuse, or give initial_cov",
+        )
+        mean, cov = (np.zeros((len(own_cov), 1, rows, self.states)) for rows in (1, self.states))
+        mean[..., own], cov[block] = own_mean, own_cov
+        self._matrices = self._matrices._replace(
+            initial_mean=mean if with_mean else first.initial_mean, initial_cov=cov
+        )
 
-def _own_size(value: Any, name: str, axis: int) -> int:
-    shape = finite_array(value, name).shape or (1, 1)
-    if len(shape) < 2 or 0 in shape:
-        raise InputError(f"{name} has shape {shape}, but must be a matrix, such as [[1.0, 0.0]]")
-    return shape[axis]
+
+def copy_if_small(array: Array) -> Array:
+    return array.copy() if array.nbytes <= MOST_COPIED else array
 
 
-def _or_zeros(value: Any, *shape: int) -> Any:
-    return np.zeros(shape) if value is None else value
-
-
-def _require_size(states: int, observed: int) -> None:
+def require_size(states: int, observed: int) -> None:
     if states > MOST_STATES or observed > MOST_OBSERVED:
         raise InputError(
             f"the model has {states} states and {observed} observed variables, but the limits are "
@@ -176,50 +200,15 @@ def _require_size(states: int, observed: int) -> None:
         )
 
 
+def _own_size(value: Any, name: str, axis: int) -> int:
+    shape = real_array(value, name).shape or (1, 1)
+    if len(shape) < 2 or 0 in shape:
+        raise InputError(f"{name} has shape {shape}, but must be a matrix, such as [[1.0, 0.0]]")
+    return shape[axis]
+
+
 def _diffuse_mask(diffuse: Any, has_initial_cov: bool, states: int) -> Any:
     mask = to_host(not has_initial_cov if diffuse is None else diffuse)
     if mask.dtype != bool or mask.shape not in ((), (states,)):
         raise InputError(f"diffuse must be True, False or {states} bools, not {diffuse!r}")
-    if not (has_initial_cov or mask.all()):
-        raise InputError("states that are not diffuse need an initial_cov")
-    return np.broadcast_to(mask, states)
-
-
-def _is_diagonal(matrices: Floats) -> bool:
-    return np.count_nonzero(matrices) == np.count_nonzero(matrices.diagonal(axis1=2, axis2=3))
-
-
-def _same_times(*arrays: Floats) -> list[Floats]:
-    """Cut time axes to the shortest, so that they broadcast."""
-    steps = min((array.shape[1] for array in arrays if array.shape[1] > 1), default=1)
-    return [array[:, :steps] for array in arrays]
-
-
-def _block_diagonal(first: Floats, second: Floats) -> Floats:
-    first, second = _same_times(first, second)
-    before, after = first.shape[-1], second.shape[-1]
-    return np.pad(first, [(0, 0)] * 2 + [(0, after)] * 2) + np.pad(
-        second, [(0, 0)] * 2 + [(before, 0)] * 2
-    )
-
-
-def _with_errors_as_states(system: System, errors: Floats) -> System:
-    """Move correlated observation errors into the state.
-
-    The kernels can then take a row's observations one at a time, whichever are missing.
-    """
-    observed = errors.shape[-1]
-    wider = [(0, 0)] * 3 + [(0, observed)]
-    design = np.pad(system.design, wider)
-    design[..., -observed:] = np.eye(observed)
-    next_errors = np.concatenate([errors[:, 1:], errors[:, -1:]], axis=1)
-    return System(
-        transition=_block_diagonal(system.transition, np.zeros((1, 1, observed, observed))),
-        design=design,
-        noise=_block_diagonal(system.noise, next_errors),
-        obs_var=np.zeros((1, 1, 1, observed)),
-        state_intercept=np.pad(system.state_intercept, wider),
-        obs_intercept=system.obs_intercept,
-        initial_mean=np.pad(system.initial_mean, wider),
-        initial_cov=_block_diagonal(system.initial_cov, errors[:, :1]),
-    )
+    return np.broadcast_to(mask, states).copy()

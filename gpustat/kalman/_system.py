@@ -1,35 +1,37 @@
 """What the host hands to the kernels, and what they hand back."""
 
-from typing import NamedTuple
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpustat._backend.arrays import Array, Floats
 
-MOST_STATES = MOST_OBSERVED = 64
+MOST_STATES = MOST_OBSERVED = 512
+MOST_SPECIALISED = 32  # States. A larger model takes the general kernel.
 
 # A loading on the diffuse start is rounding error if it is this small beside its own terms.
 NEGLIGIBLE = 1e-11
-# An innovation variance this small beside the state variances behind it has under 4 digits left.
-PRECISION_FLOOR = 1e-12
+# A loading that has decayed this far is dropped, since subnormal numbers are slow.
+VANISHED = 1e-140
 # The start is folded into the state once that multiplies no variance by more than this.
 WELL_DETERMINED = 1e3
 
-OK, UNDETERMINED, SINGULAR, NOT_FINITE = range(4)
-TROUBLES = {
-    "undetermined": "the observations do not determine the diffuse start, so the likelihood is NaN",
-    "singular": (
-        "an innovation variance is zero or lost to rounding, so the results are NaN (a huge "
-        "initial_cov can do this: use diffuse=True)"
-    ),
-    "not finite": "y holds an infinity or the filter overflowed, so the results are NaN",
-}
+
+class Mode(IntEnum):
+    """What a pass of the filter keeps, besides its totals."""
+
+    LIKELIHOOD = 0
+    FILTER = 1
+    FORECAST = 2
+    TAPE = 3  # What the smoother's backward pass needs.
 
 
 class System(NamedTuple):
     """Arrays of shape (series or 1, time or 1, rows, columns). A vector is one row.
 
-    The noise is R Q R', and observation errors are independent, with variances `obs_var`.
+    The noise is R Q R', or in square-root form a square root of that. Observation errors are
+    independent, with variances `obs_var`.
     """
 
     transition: Array
@@ -38,12 +40,27 @@ class System(NamedTuple):
     obs_var: Array
     state_intercept: Array
     obs_intercept: Array
-    initial_mean: Array
-    initial_cov: Array
+
+
+class Moments(NamedTuple):
+    """A state, as mean + loadings @ start + N(0, cov), in arrays shaped like a `System`'s.
+
+    In square-root form `cov` is a square root. `equations` is what the data say of the diffuse
+    start: a unit triangular matrix without its diagonal, then a column of right-hand sides, and one
+    of their variances, which is EMPTY for an equation that no observation has supplied yet.
+    """
+
+    mean: Array
+    cov: Array
+    loadings: Array
+    equations: Array
+
+
+EMPTY = -1.0
 
 
 class Structure(NamedTuple):
-    """What a kernel is compiled for. The patterns are those of `_backend.simd.stacks`."""
+    """What a kernel is compiled for. The patterns are those of `_backend.simd.rows`."""
 
     states: int
     reported: int  # The user's states, ahead of any that carry correlated observation errors.
@@ -53,25 +70,64 @@ class Structure(NamedTuple):
     design: str  # One row, which every row of the design fits.
     diagonal_noise: bool
     varies: bool
+    square_root: bool = False
+    stored: Any = np.float64  # The type of y and of the outputs.
+
+    @property
+    def unknowns(self) -> int:
+        return self.diffuse.count("1")
+
+    @property
+    def real(self) -> Any:
+        """The type of the arithmetic. A diffuse start and square roots need all the digits."""
+        return np.float64 if self.unknowns or self.square_root else self.stored
+
+    @property
+    def precision_floor(self) -> float:
+        """An innovation variance this small beside the variances behind it has 3-4 digits left."""
+        return 1e-24 if self.square_root else 1e-12 if self.real == np.float64 else 1e-4
+
+    @property
+    def fading(self) -> float:
+        """How much of the smoother's rounding error outlasts one observation, roughly."""
+        return 0.5 ** (1 / (self.states * self.observed))
+
+    @property
+    def backward_transition(self) -> str:
+        return " ".join(map("".join, zip(*self.transition.split(), strict=True)))
+
+    @property
+    def record(self) -> int:
+        """The values that one step leaves on the tape."""
+        m, q = self.states, self.unknowns
+        return m * (1 + m + q + 2 * m * self.square_root) + self.observed * (2 * m + q + 2)
+
+    def moment_shapes(self, count: int) -> list[tuple[int, ...]]:
+        m, q = self.states, self.unknowns
+        return [(count, 1, *shape) for shape in ((1, m), (m, m), (m, q), (q, q + 2))]
+
+
+class Inputs(NamedTuple):
+    """Some series, on the device. `lengths` is where each one's own data end."""
+
+    system: System
+    start: Moments
+    y: Array
+    lengths: Array
 
 
 class Outputs(NamedTuple):
-    """Series come first. For the likelihood alone, all from `mean` on have no columns."""
+    """Arrays of (series, time, ...). Those that a mode does not fill have no columns."""
 
-    loglik: Array
-    status: Array
-    diffuse_steps: Array
     mean: Array
     spread: Array  # Variances, or whole covariance matrices laid flat.
     innovations: Array
     innovation_var: Array
-    next_mean: Array
-    next_cov: Array
 
 
 def pattern(matrices: Floats) -> str:
     """What all the matrices, which are the last two axes, have in common."""
-    flat = matrices.reshape(-1, *matrices.shape[-2:])
-    low, high = flat.min(axis=0), flat.max(axis=0)
+    ahead = tuple(range(matrices.ndim - 2))
+    low, high = matrices.min(axis=ahead), matrices.max(axis=ahead)
     known = [(low == value) & (high == value) for value in (0, 1, -1)]
     return " ".join(map("".join, np.select(known, ["0", "+", "-"], "?")))

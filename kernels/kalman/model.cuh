@@ -2,18 +2,29 @@
 // The host defines the upper-case macros; gpustat/kalman/_system.py says what they mean.
 #include "common/types.cuh"
 
+using real = REAL;
 constexpr int kStates = STATES, kUnknowns = UNKNOWNS, kColumns = UNKNOWNS ? UNKNOWNS : 1;
-constexpr int kMean = kStates;  // The mean is a last column beside the covariance.
+constexpr int kMean = kStates;                            // A last column beside the covariance.
+constexpr int kSide = kUnknowns, kDoubt = kUnknowns + 1;  // The last columns of the equations.
+constexpr int kPitch = (kStates + 1) | 1;                 // An odd pitch avoids bank conflicts.
+constexpr int kUnrollStates = GENERAL ? 1 : kStates;
 
 // For a team of one, every index is a constant after unrolling, so this lives in registers.
 struct Workspace {
-  double moments[kStates][(kStates + 1) | 1];  // An odd pitch avoids bank conflicts.
-  double covariances[kStates], peak[kStates], full_mean[kStates];
-  double loadings[kStates][kColumns], weights[kStates][kColumns];
-  double factor[kColumns][kColumns + 1], doubt[kColumns], row[kColumns], size[kColumns];
+  real moments[kStates][kPitch];
+  real covariances[kStates], direction[kStates], peak[kStates], full_mean[kStates];
+  real loadings[kStates][kColumns], weights[kStates][kColumns];
+  real equations[kColumns][kColumns + 2], row[kColumns], size[kColumns];
+#if SQUARE_ROOT
+  real wide[2 * kStates][2 * kStates + 1];
+#endif
+#if BACKWARD
+  real information[kStates][kPitch], product[kStates][kPitch], pull_loadings[kStates][kColumns];
+#endif
 };
-static_assert(sizeof(Workspace) == WORKSPACE * sizeof(double));
+static_assert(sizeof(Workspace) <= WORKSPACE * sizeof(real));
 
+// TEAM neighbouring lanes of a warp, or a whole block.
 template <int TEAM>
 struct Team {
   // Loops are unrolled to keep a thread's arrays in registers; a team's are in memory anyway.
@@ -22,7 +33,8 @@ struct Team {
   __device__ static int lane() { return threadIdx.x % TEAM; }
 
   __device__ static void sync() {
-    if constexpr (TEAM > 1) __syncwarp(team_mask<TEAM>());
+    if constexpr (TEAM > kWarp) __syncthreads();
+    else if constexpr (TEAM > 1) __syncwarp(team_mask<TEAM>());
   }
 
   // Shares out body(0), ..., body(COUNT - 1), and waits until all are done.
@@ -40,22 +52,41 @@ struct Team {
 #pragma unroll kUnroll
     for (int i = 0; i < COUNT; ++i) body(i);
   }
+
+  template <int COUNT, typename Term>
+  __device__ static real sum(Term term) {
+    real total = 0;
+    repeat<COUNT>([&](int i) { total += term(i); });
+    return total;
+  }
 };
+
+template <int TEAM, int TEAMS, bool ON_CHIP>
+__device__ Workspace& place_workspace(Workspace& own, real* overflow, i64 series) {
+  if constexpr (TEAM == 1) {
+    return own;
+  } else if constexpr (ON_CHIP) {
+    __shared__ Workspace shared[TEAMS];
+    return shared[threadIdx.x / TEAM];
+  } else {
+    return reinterpret_cast<Workspace*>(overflow)[series];
+  }
+}
 
 // One of the model's arrays. A thread holds it in registers; a team reads it through the cache.
 template <int TEAM, int ROWS, int COLUMNS>
 struct Matrix {
   const double* __restrict__ values;
   i64 time_stride;
-  double held[TEAM == 1 ? ROWS * COLUMNS : 1];
+  real held[TEAM == 1 ? ROWS * COLUMNS : 1];
 
-  __device__ Matrix(const double* all, const i64* strides, i64 series)
-      : values(all + series * strides[0]), time_stride(strides[1]) {
+  __device__ Matrix(const double* all, const i64* strides, i64 series, i64 t = 0)
+      : values(all + series * strides[0] + t * strides[1]), time_stride(strides[1]) {
     hold();
   }
 
-  __device__ void advance() {
-    if (time_stride) values += time_stride, hold();
+  __device__ void advance(int steps = 1) {
+    if (time_stride) values += steps * time_stride, hold();
   }
 
   __device__ void hold() {
@@ -65,17 +96,40 @@ struct Matrix {
     }
   }
 
-  __device__ double operator()(int i, int j) const {
+  __device__ real operator()(int i, int j) const {
     if constexpr (TEAM == 1) return held[i * COLUMNS + j];
     else return __ldg(values + i * COLUMNS + j);
   }
 };
 
+// What one step leaves for the smoother. Teams of one interleave theirs, to coalesce.
+template <int TEAM>
+struct Record {
+  static constexpr int kObservation = 2 * kStates + 2 + kUnknowns;
+  static constexpr int kMoments = OBSERVED * kObservation, kWidth = kStates + 1 + kUnknowns;
+  real* values;
+  i64 stride;
+
+  __device__ Record(real* tape, i64 series, i64 count, i64 t, i64 steps)
+      : values(TEAM == 1 ? tape + t * RECORD * count + series : tape + (series * steps + t) * RECORD),
+        stride(TEAM == 1 ? count : 1) {}
+
+  __device__ real& at(int i) const { return values[i * stride]; }
+  __device__ real& design(int k, int i) const { return at(k * kObservation + i); }
+  __device__ real& gain(int k, int i) const { return design(k, kStates + i); }
+  __device__ real& error(int k) const { return gain(k, kStates); }
+  __device__ real& inverse(int k) const { return gain(k, kStates + 1); }
+  __device__ real& row(int k, int column) const { return gain(k, kStates + 2 + column); }
+  __device__ real& moment(int i, int j) const { return at(kMoments + j * kStates + i); }
+  __device__ real& loading(int i, int column) const { return moment(i, kStates + 1 + column); }
+  __device__ real& rotation(int i, int j) const { return moment(i, kWidth + j); }
+};
+
 // Row i of `matrix` times x, where the row fits `pattern`. The tests fold away when unrolled.
 template <typename Rows, typename Vector>
-__device__ __forceinline__ double dot(const char* pattern, const Rows& matrix, int i, Vector x) {
-  double total = -0.0;
-#pragma unroll
+__device__ __forceinline__ real dot(const char* pattern, const Rows& matrix, int i, Vector x) {
+  real total = -0.0;
+#pragma unroll kUnrollStates
   for (int j = 0; j < kStates; ++j) {
     if (pattern[j] == '+') total += x(j);
     if (pattern[j] == '-') total -= x(j);
@@ -84,14 +138,85 @@ __device__ __forceinline__ double dot(const char* pattern, const Rows& matrix, i
   return total;
 }
 
+#if GENERAL
+// Where the transition is not 0: row i has the columns from kRowStarts[i] on.
+__device__ const int kRowStarts[] = {ROW_STARTS};
+__device__ const short kRowColumns[] = {ROW_COLUMNS};
+#endif
+
 // Replaces the vector whose entries x(j) refers to by transition * x.
 template <typename Rows, typename Vector>
 __device__ __forceinline__ void transform(const Rows& transition, Vector x) {
-  constexpr int kUnroll = kStates <= 32 ? kStates : 1;  // Bounds the time to compile.
-  double old[kStates];
-#pragma unroll
+  real old[kStates];
+#pragma unroll kUnrollStates
   for (int j = 0; j < kStates; ++j) old[j] = x(j);
-#pragma unroll kUnroll
-  for (int i = 0; i < kStates; ++i)
+#pragma unroll kUnrollStates
+  for (int i = 0; i < kStates; ++i) {
+#if GENERAL
+    real total = 0;
+    for (int link = kRowStarts[i]; link < kRowStarts[i + 1]; ++link)
+      total = fma(transition(i, kRowColumns[link]), old[kRowColumns[link]], total);
+    x(i) = total;
+#else
     x(i) = dot(&TRANSITION[i * (kStates + 1)], transition, i, [&](int j) { return old[j]; });
+#endif
+  }
+}
+
+#if SQUARE_ROOT
+// Reflects the columns of the first ROWS rows (Householder) until kStates rows are lower triangular.
+template <int TEAM, int ROWS>
+__device__ void triangularise(Workspace& w) {
+  for (int i = 0; i < kStates; ++i) {
+    real* normal = w.wide[i];
+    real squares = 0;
+    for (int j = i; j < 2 * kStates; ++j) squares += normal[j] * normal[j];
+    const real norm = sqrt(squares), diagonal = normal[i] > 0 ? -norm : norm;
+    const real first = normal[i] - diagonal, scale = norm > 1e-150 ? 1 / (first * diagonal) : 0;
+    Team<TEAM>::template share<ROWS>([&](int other) {
+      if (other <= i) return;
+      real* row = w.wide[other];
+      real along = first * row[i];
+      for (int j = i + 1; j < 2 * kStates; ++j) along += normal[j] * row[j];
+      row[i] += along * scale * first;
+      for (int j = i + 1; j < 2 * kStates; ++j) row[j] += along * scale * normal[j];
+    });
+    Team<TEAM>::template share<kStates>([&](int j) {
+      if (j >= i) normal[j] = j == i ? diagonal : 0;
+    });
+  }
+}
+#endif
+
+// Outputs have the series as their last axis. `width` is REPORTED for variances, its square for
+// matrices, or 0. cov(i, j) is called with i >= j.
+template <int TEAM, typename Stored, typename Mean, typename Cov>
+__device__ void write_moments(Stored* means, Stored* spreads, int width, i64 count, Mean mean, Cov cov) {
+  Team<TEAM>::template share<REPORTED>([&](int i) {
+    means[i * count] = mean(i);
+    if (width == 0) return;
+    const real variance = cov(i, i);
+    spreads[(width == REPORTED ? i : i * REPORTED + i) * count] = variance < 0 ? 0 : variance;
+    if (width == REPORTED) return;
+    Team<TEAM>::template repeat<REPORTED>([&](int j) {
+      if (j < i) spreads[(i * REPORTED + j) * count] = spreads[(j * REPORTED + i) * count] = cov(i, j);
+    });
+  });
+}
+
+// Calls copy(value in the workspace, value in memory) for one series' `Moments`, whose mean and
+// covariance are `moments` here.
+template <int TEAM, typename Value, typename Copy>
+__device__ void pair_moments(real (*moments)[kPitch], real (*loadings)[kColumns], Workspace& w,
+                             Value* mean, Value* cov, Value* all_loadings, Value* equations, Copy copy) {
+  using Lanes = Team<TEAM>;
+  Lanes::template share<kStates>([&](int i) {
+    copy(moments[i][kMean], mean[i]);
+    Lanes::template repeat<kStates>([&](int j) { copy(moments[i][j], cov[i * kStates + j]); });
+    Lanes::template repeat<kUnknowns>([&](int j) { copy(loadings[i][j], all_loadings[i * kUnknowns + j]); });
+  });
+  Lanes::template share<kUnknowns>([&](int i) {
+    Lanes::template repeat<kUnknowns + 2>(
+        [&](int j) { copy(w.equations[i][j], equations[i * (kUnknowns + 2) + j]); });
+  });
 }

@@ -40,5 +40,5 @@ def test_it_compiles_with_its_state_in_registers(nvrtc, kernel, architecture):
     cubin, _ = program.compile(options, log := io.StringIO())
     assert cubin
     assert "warning" not in log.getvalue()
-    if ("STATES", 64) not in kernel.macros:  # The largest model's vectors exceed the registers.
+    if ("GENERAL", 1) not in kernel.macros:  # A large model's vectors exceed the registers.
         assert set(re.findall(r"(\d+) bytes (?:spill|stack)", log.getvalue())) == {"0"}

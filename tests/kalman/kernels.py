@@ -1,19 +1,27 @@
 """The specialisations that NVRTC has to compile."""
 
+import numpy as np
+
 from gpustat import datasets, kalman
-from gpustat.kalman._cuda import filter_kernel
+from gpustat.kalman._cuda import SHRINK, SIMULATE, filter_kernel, smoother_kernel
+from gpustat.kalman._system import Mode
 
 
-def kalman_kernel(states, observed, diffuse, keep):
+def structure(states, observed, diffuse, **options):
     arguments, _ = datasets.trend_series(2, 1, states, observed)
-    return filter_kernel(kalman.StateSpace(**arguments, diffuse=diffuse)._structure, keep)
+    return kalman.StateSpace(**arguments, diffuse=diffuse)._structure._replace(**options)
 
 
 KERNELS = [
-    kalman_kernel(2, 1, False, False),
-    kalman_kernel(4, 2, False, False),
-    kalman_kernel(4, 2, True, True),
-    kalman_kernel(13, 1, False, False),
-    kalman_kernel(13, 1, True, True),
-    kalman_kernel(64, 1, True, False),
+    filter_kernel(structure(2, 1, False), Mode.LIKELIHOOD),
+    filter_kernel(structure(4, 2, False, stored=np.float32), Mode.FORECAST),
+    filter_kernel(structure(3, 1, True), Mode.FILTER),
+    filter_kernel(structure(13, 1, False), Mode.LIKELIHOOD),
+    filter_kernel(structure(13, 1, True, square_root=True), Mode.TAPE),
+    filter_kernel(structure(200, 100, True), Mode.FILTER),
+    smoother_kernel(structure(2, 1, True)),
+    smoother_kernel(structure(13, 1, True)),
+    smoother_kernel(structure(40, 1, True, square_root=True)),
+    SIMULATE,
+    SHRINK,
 ]

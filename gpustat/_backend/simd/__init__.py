@@ -30,13 +30,24 @@ from gpustat._backend.simd.memory import (
     scatter,
     store,
 )
-from gpustat._backend.simd.stacks import dot, matvec, stack, transpose
-from gpustat._backend.simd.target import BYTES, ISA
+from gpustat._backend.simd.rows import add_magnitude, add_scaled, assign, dot, inner, matvec, pop, push
+from gpustat._backend.simd.stacks import arena, carve, constant_or, part, stack, transpose
+from gpustat._backend.simd.target import BYTES, ISA, unroll_sparingly
 
 __all__ = [
     "BYTES",
     "ISA",
     "add_sat",
+    "add_magnitude",
+    "add_scaled",
+    "assign",
+    "inner",
+    "pop",
+    "push",
+    "arena",
+    "carve",
+    "constant_or",
+    "part",
     "aligned",
     "any_lane",
     "convert",
@@ -58,6 +69,7 @@ __all__ = [
     "store",
     "sub_sat",
     "transpose",
+    "unroll_sparingly",
     "vabs",
     "view",
     "vmax",

@@ -1,26 +1,26 @@
-"""Small arrays of vectors in a kernel's own frame, and unrolled products with them.
+"""Small arrays of vectors.
 
-A stack's shape is part of its type, so `len` is a constant, also in the helpers that it is passed
-to. Where every index is a constant, it lives in registers.
-
-A *pattern* is a constant string that tells what is known of a matrix when a kernel is compiled:
-a character an entry and a space between rows, with "0" for 0, "+" for 1, "-" for -1, else "?".
+A size that is a constant is part of a stack's type, so `len` is a constant too, also in the helpers
+that it is passed to. Where every index is a constant, the stack lives in registers.
 """
 
-import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
+from numpy.typing import NDArray
 
-from gpustat._backend.simd.vector import Emit, Vec, llvm, primitive
+from gpustat._backend.simd.vector import Emit, Vec, primitive
 
-MOST_UNROLLED = 600  # Terms of a product. Beyond this its rows stay a loop, to compile quickly.
+Sizes = tuple[int | None, ...]  # None is known only when the kernel runs.
+_LINE = 64
+_MOST_CARVED = 32
 
 
 class Stack(types.Type):  # type: ignore[misc]
-    def __init__(self, vec: Vec, shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
+    def __init__(self, vec: Vec, shape: Sizes, strides: Sizes) -> None:
         self.vec, self.shape, self.strides = vec, shape, strides
         super().__init__(f"Stack[{vec}, {shape}, {strides}]")
 
@@ -33,43 +33,142 @@ class Stack(types.Type):  # type: ignore[misc]
 
 
 @register_model(Stack)
-class _StackModel(models.PrimitiveModel):  # type: ignore[misc]
+class _StackModel(models.StructModel):  # type: ignore[misc]
     def __init__(self, manager: Any, stack: Stack) -> None:
-        super().__init__(manager, stack, manager.lookup(stack.vec).get_value_type().as_pointer())
+        unknown = (stack.shape + stack.strides).count(None)
+        sizes = [(f"size_{i}", types.intp) for i in range(unknown)]
+        super().__init__(manager, stack, [("data", types.CPointer(stack.vec)), *sizes])
+
+
+class Slots(NamedTuple):
+    """A stack in LLVM values."""
+
+    data: Any
+    shape: list[Any]
+    strides: list[Any]
+
+    @classmethod
+    def of(cls, builder: Any, kind: Stack, value: Any) -> "Slots":
+        fields = (builder.extract_value(value, i) for i in range(len(value.type)))
+        data, axes = next(fields), len(kind.shape)
+        sizes = [next(fields) if n is None else cgutils.intp_t(n) for n in kind.shape + kind.strides]
+        return cls(data, sizes[:axes], sizes[axes:])
+
+    def value(self, builder: Any, kind: Stack) -> Any:
+        sizes = zip(self.shape + self.strides, kind.shape + kind.strides, strict=True)
+        return cgutils.pack_struct(builder, [self.data, *(v for v, n in sizes if n is None)])
+
+    def address(self, builder: Any, index: Any) -> Any:
+        position = cgutils.intp_t(index) if isinstance(index, int) else index
+        return builder.gep(self.data, [builder.mul(position, self.strides[0])], inbounds=True)
+
+    def row(self, builder: Any, index: Any) -> "Slots":
+        return Slots(self.address(builder, index), self.shape[1:], self.strides[1:])
+
+
+def _dense(like: Vec, sizes: tuple[Any, ...]) -> Stack:
+    """The type of a vector or a matrix whose rows follow each other."""
+    shape = tuple(getattr(size, "literal_value", None) for size in sizes)
+    strides: Sizes = (1,)
+    for size in reversed(shape[1:]):
+        strides = (None if size is None or strides[0] is None else size * strides[0], *strides)
+    return Stack(like, shape, strides)
+
+
+def _in_frame(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    kind = signature.return_type
+    count = max(kind.shape[0] * kind.strides[0], 1)
+    data = cgutils.alloca_once(builder, context.get_value_type(kind.vec), size=count)
+    return cgutils.pack_struct(builder, [data])
 
 
 @primitive
 def stack(_: Any, like: Any, *sizes: Any) -> Any:
     """Uninitialised vectors of the type of `like`. They must not outlive the calling function."""
-    if not all(isinstance(size, types.IntegerLiteral) for size in sizes):
-        return None
-    shape = tuple(size.literal_value for size in sizes)
-    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    if all(isinstance(size, types.IntegerLiteral) for size in sizes):
+        return _dense(like, sizes)(like, types.StarArgTuple.from_types(sizes)), _in_frame
+
+
+def arena(size: int) -> NDArray[np.int64]:
+    """Room for `carve` to take `size` bytes. The first element counts the bytes taken."""
+    room = np.empty(size // 8 + _MOST_CARVED * _LINE // 8, np.int64)
+    room[0] = 8
+    return room
+
+
+@primitive
+def carve(_: Any, room: Any, like: Any, *sizes: Any) -> Any:
+    """A `stack` if the sizes are constants. Otherwise its memory is taken from an `arena`."""
+    kind = _dense(like, sizes)
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return cgutils.alloca_once(builder, args[0].type, size=max(math.prod(shape), 1))
+        shape, strides = cgutils.unpack_tuple(builder, args[2]), [cgutils.intp_t(1)]
+        for size in reversed(shape):
+            strides.insert(0, builder.mul(size, strides[0]))
+        array, word = context.make_array(room)(context, builder, args[0]), cgutils.intp_t
+        base = builder.ptrtoint(array.data, word)
+        free = builder.add(builder.add(base, builder.load(array.data)), word(_LINE - 1))
+        start = builder.and_(free, word(-_LINE))
+        size = builder.mul(strides[0], word(like.count * like.dtype.bitwidth // 8))
+        taken = builder.sub(builder.add(start, size), base)
+        is_full = builder.icmp_signed(">", taken, builder.mul(array.nitems, word(8)))
+        with cgutils.if_unlikely(builder, is_full):
+            context.call_conv.return_user_exc(builder, MemoryError, ("the arena is too small",))
+        builder.store(taken, array.data)
+        data = builder.inttoptr(start, args[1].type.as_pointer())
+        return Slots(data, shape, strides[1:]).value(builder, kind)
 
-    return Stack(like, shape, strides)(like, types.StarArgTuple.from_types(sizes)), lower
+    signature = kind(room, like, types.StarArgTuple.from_types(sizes))
+    return signature, lower if None in kind.shape else _in_frame
+
+
+@primitive
+def constant_or(_: Any, constant: Any, size: Any) -> Any:
+    """`constant`, which stays one, or `size` if it is None. So one source serves both ways."""
+    if isinstance(constant, types.NoneType):
+        return types.intp(constant, types.intp), lambda context, builder, _, args: args[1]
+    if isinstance(constant, types.IntegerLiteral):
+        return constant(constant, size), lambda *_: cgutils.intp_t(constant.literal_value)
 
 
 @primitive
 def transpose(_: Any, matrix: Any) -> Any:
     """A view whose rows are the columns of `matrix`."""
-    flipped = Stack(matrix.vec, matrix.shape[::-1], matrix.strides[::-1])
-    return flipped(matrix), lambda context, builder, signature, args: args[0]
+    kind = Stack(matrix.vec, matrix.shape[::-1], matrix.strides[::-1])
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data, shape, strides = Slots.of(builder, matrix, args[0])
+        return Slots(data, shape[::-1], strides[::-1]).value(builder, kind)
+
+    return kind(matrix), lower
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    (slots, index_type), pointer = signature.args[:2], args[0]
-    indices = [(args[1], index_type)]
+@primitive
+def part(_: Any, whole: Any, start: Any, stop: Any) -> Any:
+    """The view `whole[start:stop]`."""
+    kind = Stack(whole.vec, (None, *whole.shape[1:]), whole.strides)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        slots = Slots.of(builder, whole, args[0])
+        if context.enable_boundscheck:
+            cgutils.do_boundscheck(context, builder, args[2], builder.add(slots.shape[0], args[2].type(1)))
+        shape = [builder.sub(args[2], args[1]), *slots.shape[1:]]
+        return Slots(slots.address(builder, args[1]), shape, slots.strides).value(builder, kind)
+
+    return kind(whole, types.intp, types.intp), lower
+
+
+def _indexed(context: Any, builder: Any, signature: Any, args: Any) -> Slots:
+    kind, index_type = signature.args[:2]
+    slots, indices = Slots.of(builder, kind, args[0]), [(args[1], index_type)]
     if isinstance(index_type, types.BaseTuple):
         indices = list(zip(cgutils.unpack_tuple(builder, args[1]), index_type, strict=True))
-    for typed_index, size, stride in zip(indices, slots.shape, slots.strides, strict=False):
+    for typed_index in indices:
         index = context.cast(builder, *typed_index, types.intp)
         if context.enable_boundscheck:
-            cgutils.do_boundscheck(context, builder, index, index.type(size))
-        pointer = _slot(builder, pointer, index, stride)
-    return pointer
+            cgutils.do_boundscheck(context, builder, index, slots.shape[0])
+        slots = slots.row(builder, index)
+    return slots
 
 
 @type_callable(len)
@@ -91,76 +190,15 @@ def _type_set(_: Any) -> Emit:
 
 @lower_builtin(len, Stack)
 def _len(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return context.get_constant(types.intp, signature.args[0].shape[0])
+    return Slots.of(builder, signature.args[0], args[0]).shape[0]
 
 
 @lower_builtin(operator.getitem, Stack, types.Any)
 def _get(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    pointer = _address(context, builder, signature, args)
-    return builder.load(pointer) if isinstance(signature.return_type, Vec) else pointer
+    slots, kind = _indexed(context, builder, signature, args), signature.return_type
+    return builder.load(slots.data) if isinstance(kind, Vec) else slots.value(builder, kind)
 
 
 @lower_builtin(operator.setitem, Stack, types.Any, Vec)
 def _set(context: Any, builder: Any, signature: Any, args: Any) -> None:
-    builder.store(args[2], _address(context, builder, signature, args))
-
-
-def _slot(builder: Any, pointer: Any, index: Any, stride: int) -> Any:
-    position = cgutils.intp_t(index) if isinstance(index, int) else index
-    return builder.gep(pointer, [builder.mul(position, cgutils.intp_t(stride))], inbounds=True)
-
-
-def _unrolled_dot(builder: Any, pattern: str, row: Any, stride: int, x: list[Any]) -> Any:
-    """Long rows are summed in two chains, so that the additions overlap."""
-    terms = [(j, entry) for j, entry in enumerate(pattern) if entry != "0"]
-    sums = []
-    for chain in (terms[::2], terms[1::2]) if len(terms) > 4 else (terms,):
-        total = x[0].type([-0.0] * x[0].type.count)  # LLVM drops an addition of -0, but not of +0.
-        for j, entry in chain:
-            if entry == "?":
-                coefficient = builder.load(_slot(builder, row, j, stride))
-                total = llvm("fmuladd")(builder, coefficient, x[j], total)
-            else:
-                total = (builder.fadd if entry == "+" else builder.fsub)(total, x[j])
-        sums.append(total)
-    return builder.fadd(*sums) if len(sums) == 2 else sums[0]
-
-
-def _load_all(builder: Any, x: Stack, pointer: Any) -> list[Any]:
-    return [builder.load(_slot(builder, pointer, j, x.strides[0])) for j in range(x.shape[0])]
-
-
-@primitive
-def dot(_: Any, pattern: Any, row: Any, x: Any) -> Any:
-    """row . x, for a row that fits the pattern."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = _load_all(builder, x, args[2])
-        return _unrolled_dot(builder, pattern.literal_value, args[1], row.strides[0], values)
-
-    if isinstance(pattern, types.StringLiteral):
-        return x.vec(pattern, row, x), lower
-
-
-@primitive
-def matvec(_: Any, pattern: Any, matrix: Any, x: Any) -> Any:
-    """Replace x by matrix @ x, for a square matrix that fits the pattern."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        values = _load_all(builder, x, args[2])
-
-        def emit_row(i: Any, entries: str) -> None:
-            row = _slot(builder, args[1], i, matrix.strides[0])
-            total = _unrolled_dot(builder, entries, row, matrix.strides[1], values)
-            builder.store(total, _slot(builder, args[2], i, x.strides[0]))
-
-        rows = pattern.literal_value.split()
-        if len("".join(rows).replace("0", "")) <= MOST_UNROLLED:
-            for i, entries in enumerate(rows):
-                emit_row(i, entries)
-        else:
-            with cgutils.for_range(builder, cgutils.intp_t(len(rows))) as loop:
-                emit_row(loop.index, "?" * len(rows))
-
-    if isinstance(pattern, types.StringLiteral):
-        return types.none(pattern, matrix, x), lower
+    builder.store(args[2], _indexed(context, builder, signature, args).data)

@@ -1,0 +1,175 @@
+"""Arithmetic on the rows of stacks.
+
+With vectors of one lane, the loops here are made of scalars, which LLVM then packs along the row.
+
+A *pattern* is a constant string that tells what is known of a matrix when a kernel is compiled:
+a character an entry and a space between rows, with "0" for 0, "+" for 1, "-" for -1, else "?".
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+
+from gpustat._backend.simd.stacks import Slots
+from gpustat._backend.simd.vector import I32, Emit, call, llvm, primitive
+
+MOST_UNROLLED = 200  # Terms of a product. Beyond this its rows stay a loop, to compile quickly.
+
+
+def _lane_type(vector: Any) -> Any:
+    return vector.element if vector.count == 1 else vector
+
+
+@contextmanager
+def _along(builder: Any, kinds: Any, rows: Any) -> Iterator[list[Any]]:
+    """A loop over the first row's length, which gives a pointer into each row."""
+    slots = [Slots.of(builder, *typed) for typed in zip(kinds, rows, strict=True)]
+    pointer = _lane_type(slots[0].data.type.pointee).as_pointer()
+    with cgutils.for_range(builder, slots[0].shape[0]) as loop:
+        yield [builder.bitcast(row.address(builder, loop.index), pointer) for row in slots]
+
+
+def _entrywise(emit: Emit) -> Emit:
+    """The primitive (y, a, x) that sets y[j] = emit(y[j], a * x[j]) for all of y."""
+
+    def entrywise(_: Any, y: Any, a: Any, x: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            factor = args[1] if a.count > 1 else builder.extract_element(args[1], I32(0))
+            with _along(builder, (y, x), args[::2]) as (target, source):
+                term = builder.fmul(factor, builder.load(source), flags=["contract"])
+                builder.store(emit(builder, builder.load(target), term), target)
+
+        if y.vec == a == x.vec:
+            return types.none(y, a, x), lower
+
+    return primitive(entrywise)
+
+
+def _magnitude(builder: Any, x: Any) -> Any:
+    if isinstance(x.type, ir.VectorType):
+        return llvm("fabs")(builder, x)
+    return call(builder, f"llvm.fabs.{x.type.intrinsic_name}", x.type, x)
+
+
+add_scaled = _entrywise(lambda builder, y, term: builder.fadd(y, term, flags=["contract"]))
+add_magnitude = _entrywise(lambda builder, y, term: builder.fadd(y, _magnitude(builder, term)))
+
+
+@primitive
+def assign(_: Any, y: Any, x: Any) -> Any:
+    """y[j] = x[j] for all of y, or y[j] = x if that is a number."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        if isinstance(x, types.Number):
+            with _along(builder, [y], args[:1]) as (target,):
+                lane = target.type.pointee
+                value = x.literal_value
+                builder.store(lane(value if y.vec.count == 1 else [value] * lane.count), target)
+        else:
+            with _along(builder, (y, x), args) as (target, source):
+                builder.store(builder.load(source), target)
+
+    if not isinstance(x, types.Number) or isinstance(x, types.IntegerLiteral):
+        return types.none(y, x), lower
+
+
+def _inner(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    vector = context.get_value_type(signature.return_type)
+    total = cgutils.alloca_once_value(builder, ir.Constant(_lane_type(vector), None))
+    flags = ["contract", "reassoc"] if vector.count == 1 else ["contract"]
+    with _along(builder, signature.args[-2:], args[-2:]) as (x, y):
+        term = builder.fmul(builder.load(x), builder.load(y), flags=flags)
+        builder.store(builder.fadd(builder.load(total), term, flags=flags), total)
+    return builder.bitcast(builder.load(total), vector)
+
+
+@primitive
+def inner(_: Any, x: Any, y: Any) -> Any:
+    """x . y, over the length of x."""
+    return x.vec(x, y), _inner
+
+
+def _unrolled_dot(builder: Any, pattern: str, row: Slots, x: list[Any]) -> Any:
+    """Long rows are summed in two chains, so that the additions overlap."""
+    terms = [(j, entry) for j, entry in enumerate(pattern) if entry != "0"]
+    sums = []
+    for chain in (terms[::2], terms[1::2]) if len(terms) > 4 else (terms,):
+        total = x[0].type([-0.0] * x[0].type.count)  # LLVM drops an addition of -0, but not of +0.
+        for j, entry in chain:
+            if entry == "?":
+                coefficient = builder.load(row.address(builder, j))
+                total = llvm("fmuladd")(builder, coefficient, x[j], total)
+            else:
+                total = (builder.fadd if entry == "+" else builder.fsub)(total, x[j])
+        sums.append(total)
+    return builder.fadd(*sums) if len(sums) == 2 else sums[0]
+
+
+def _unpack(builder: Any, signature: Any, args: Any) -> tuple[Slots, Slots, list[Any]]:
+    """The two stacks that follow a pattern, and all the values of the second."""
+    first, x = (Slots.of(builder, signature.args[i], args[i]) for i in (1, 2))
+    return first, x, [builder.load(x.address(builder, j)) for j in range(signature.args[2].shape[0])]
+
+
+@primitive
+def dot(_: Any, pattern: Any, row: Any, x: Any) -> Any:
+    """row . x, for a row that fits the pattern, or any row if that is None."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        coefficients, _, values = _unpack(builder, signature, args)
+        return _unrolled_dot(builder, pattern.literal_value, coefficients, values)
+
+    if isinstance(pattern, types.StringLiteral | types.NoneType):
+        return x.vec(pattern, row, x), _inner if pattern == types.none else lower
+
+
+@primitive
+def matvec(_: Any, pattern: Any, matrix: Any, x: Any) -> Any:
+    """Replace x by matrix @ x, for a square matrix that fits the pattern."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        coefficients, target, values = _unpack(builder, signature, args)
+
+        def emit_row(i: Any, entries: str) -> None:
+            total = _unrolled_dot(builder, entries, coefficients.row(builder, i), values)
+            builder.store(total, target.address(builder, i))
+
+        rows = pattern.literal_value.split()
+        if len("".join(rows).replace("0", "")) <= MOST_UNROLLED:
+            for i, entries in enumerate(rows):
+                emit_row(i, entries)
+        else:
+            with cgutils.for_range(builder, cgutils.intp_t(len(rows))) as loop:
+                emit_row(loop.index, "?" * len(rows))
+
+    if isinstance(pattern, types.StringLiteral):
+        return types.none(pattern, matrix, x), lower
+
+
+def _transfer(pushes: bool) -> Emit:
+    def transfer(_: Any, tape: Any, top: Any, whole: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            slots, word = Slots.of(builder, whole, args[2]), cgutils.intp_t
+            count = builder.mul(builder.mul(slots.shape[0], slots.strides[0]), word(whole.vec.count))
+            new_top = (builder.add if pushes else builder.sub)(args[1], count)
+            low, high = (args[1], new_top) if pushes else (new_top, args[1])
+            array = context.make_array(tape)(context, builder, args[0])
+            if context.enable_boundscheck:
+                for end in low, high:
+                    cgutils.do_boundscheck(context, builder, end, builder.add(array.nitems, word(1)))
+            ends = builder.gep(array.data, [low]), slots.data
+            target, source = ends if pushes else ends[::-1]
+            cgutils.raw_memcpy(builder, target, source, count, tape.dtype.bitwidth // 8)
+            return new_top
+
+        if tape.dtype == whole.vec.dtype:
+            return types.intp(tape, types.intp, whole), lower
+
+    return primitive(transfer)
+
+
+# Copy a whole stack to an array at element `top`, or from just below it. Both give the new top.
+push, pop = _transfer(pushes=True), _transfer(pushes=False)

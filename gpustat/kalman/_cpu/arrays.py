@@ -1,0 +1,62 @@
+"""Moves the values of a group of series, one to a lane, between arrays and stacks."""
+
+from typing import Any
+
+from gpustat._backend.arrays import Floats
+from gpustat._backend.jit import inline
+from gpustat._backend.simd import convert, gather, scatter, select, vmax
+
+
+@inline
+def load_row(row: Any, array: Floats, series: Any, t: int, i: int, real: Any) -> None:
+    """From an array of (series or 1, time or 1, rows, columns)."""
+    _, times, rows, columns = array.shape
+    index = series * (times * rows * columns if len(array) > 1 else 0)
+    start = ((t if times > 1 else 0) * rows + i) * columns
+    for j in range(len(row)):
+        row[j] = convert(gather(array, start + j, index), real)
+
+
+@inline
+def load_matrix(matrix: Any, array: Floats, series: Any, t: int, real: Any) -> None:
+    for i in range(len(matrix)):
+        load_row(matrix[i], array, series, t, i, real)
+
+
+@inline
+def write(array: Floats, offset: int, index: Any, value: Any) -> None:
+    scatter(array, offset, index, convert(value, array.dtype))
+
+
+@inline
+def write_where(chosen: Any, array: Floats, offset: int, index: Any, value: Any) -> None:
+    old = gather(array, offset, index)
+    scatter(array, offset, index, select(chosen, convert(value, array.dtype), old))
+
+
+@inline
+def store_row(chosen: Any, array: Floats, series: Any, i: int, row: Any) -> None:
+    """To an array of (series, 1, rows, columns)."""
+    _, _, rows, columns = array.shape
+    for j in range(len(row)):
+        write_where(chosen, array, i * columns + j, series * (rows * columns), row[j])
+
+
+@inline
+def store_matrix(chosen: Any, array: Floats, series: Any, matrix: Any) -> None:
+    for i in range(len(matrix)):
+        store_row(chosen, array, series, i, matrix[i])
+
+
+@inline
+def write_moments(out: Any, series: Any, t: int, mean: Any, cov: Any) -> None:
+    """The user's states: variances, or matrices from the lower triangle, as `out` has room."""
+    (_, steps, states), width = out.mean.shape, out.spread.shape[2]
+    for i in range(min(states, len(mean))):
+        write(out.mean, t * states + i, series * (steps * states), mean[i])
+        if width == states:
+            write(out.spread, t * width + i, series * (steps * width), vmax(0.0, cov[i, i]))
+        elif width:
+            for j in range(min(states, len(mean))):
+                entry = vmax(0.0, cov[i, i]) if i == j else cov[max(i, j), min(i, j)]
+                write(out.spread, t * width + i * states + j, series * (steps * width), entry)

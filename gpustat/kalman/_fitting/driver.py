@@ -1,0 +1,100 @@
+"""Fits a batch, a block of series at a time."""
+
+from collections.abc import Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from gpustat._backend import chunks
+from gpustat._backend.arrays import to_host
+from gpustat._backend.device import Device, use
+from gpustat._core.status import report
+from gpustat._errors import ConvergenceWarning, InputError
+from gpustat.kalman import _filter
+from gpustat.kalman._fitting import search
+from gpustat.kalman._fitting.regressors import Regressors, as_regressors
+from gpustat.kalman._fitting.result import Fit
+from gpustat.kalman._fitting.selection import Selection, criteria
+from gpustat.kalman._fitting.specification import Block, Estimated, Specification
+from gpustat.kalman._model import copy_if_small
+from gpustat.kalman._series import Batch, as_batch
+
+# Enough series to hide the cost of Python's steps, and to fill the device.
+CPU_BLOCK, GPU_BLOCK, BLOCK_BYTES = 4096, 32_768, 2**26
+_RESERVED = {"loglik", "aic", "aicc", "bic", "observations", "status", "specification", "series"}
+
+
+@overload
+def fit(specification: Specification, y: Any, *, regressors: Any = ..., device: str | None = ...) -> Fit: ...
+@overload
+def fit(
+    specification: Sequence[Specification], y: Any, *, regressors: Any = ..., device: str | None = ...
+) -> Selection: ...
+def fit(specification: Any, y: Any, *, regressors: Any = None, device: str | None = None) -> Fit | Selection:
+    """Estimate each series' parameters by exact maximum likelihood.
+
+    Args:
+        specification: An `ARIMA`, `Structural` or `Custom`. Given a list of them, each series
+            chooses one by AICc.
+        y: As in `loglik`. The fit keeps it: a copy up to 32 MB, and else the array itself.
+        regressors: (time, regressors) for all series, or (series, time, regressors). A DataFrame
+            names them. Times past the end of y serve forecasts.
+    """
+    is_choice = isinstance(specification, list | tuple)
+    candidates = specification if is_choice else [specification]
+    if not candidates or not all(isinstance(own, Specification) for own in candidates):
+        raise InputError(
+            "fit takes a kalman.ARIMA, Structural or Custom, or a list of them, and then y; "
+            f"not {type(specification).__name__}"
+        )
+    if len({own.observed for own in candidates}) > 1:
+        raise InputError("the specifications must have the same number of observed variables")
+    batch, inputs = as_batch(y, candidates[0].observed), as_regressors(regressors)
+    batch = batch._replace(y=copy_if_small(batch.y))
+    inputs.require(*batch.y.shape[:2])
+    _require_aligned(regressors, batch)
+    with use(device, batch.y) as place:
+        fits = [_fit(own, batch, inputs, place) for own in candidates]
+    result: Fit | Selection = fits[0]
+    codes = fits[0]._estimates.status
+    if is_choice:
+        result = Selection(fits=tuple(fits), _criteria=criteria(fits, place.name), device=place.name)
+        codes = np.array([own._estimates.status for own in fits])[result._choice, range(len(codes))]
+    report(codes, search.TROUBLES, "series", ConvergenceWarning)
+    return result
+
+
+def _require_aligned(regressors: Any, batch: Batch) -> None:
+    times = batch.layout.times
+    if hasattr(regressors, "iloc") and times is not None and not regressors.index[: len(times)].equals(times):
+        raise InputError("the index of regressors must start with that of y; or pass an array")
+
+
+def _fit(specification: Specification, batch: Batch, regressors: Regressors, device: Device) -> Fit:
+    (count, steps, observed), names = batch.y.shape, specification._names(regressors.names)
+    searched = len(specification._searched_names(regressors.names))
+    if clashes := {name for name in names if names.count(name) > 1 or name in _RESERVED}:
+        raise InputError(f"the name {clashes.pop()!r} is taken; rename that regressor or parameter")
+    estimates = search.Estimates.blank(count, len(names))
+    model = Estimated(specification, estimates.params[:, :searched], np.arange(count), regressors)
+    series_bytes = 8 * max(4 * steps * (observed + len(regressors.names)), 8 * searched**3)
+    block_bytes = min(BLOCK_BYTES * (8 if device.is_gpu else 1), device.budget() // 4)
+    size = min(GPU_BLOCK if device.is_gpu else CPU_BLOCK, max(block_bytes // series_bytes, 8))
+
+    with chunks.progress(f"Fitting {specification}", count) as advance, chunks.blas_threads():
+        for rows in np.array_split(np.arange(count), -(-count // size)) if count else ():
+            y = to_host(batch.y[rows[0] : rows[-1] + 1]).astype(np.float64, order="C")
+            block = Block(y, rows, regressors.only(rows, steps), device, count)
+            with np.errstate(all="ignore"):  # A trial point may overflow, and is then rejected.
+                for problem in specification._problems(block):
+                    found, own = search.solve(problem, searched), problem.block.series
+                    estimates.params[own, :searched], estimates.se[own, :searched] = found[:2]
+                    for array, values in zip(estimates[2:], found[2:], strict=True):
+                        array[own] = values
+            if searched < len(names):  # The other parameters are the last states.
+                state = _filter.last_state(model.only(rows), y, device.name)
+                estimates.params[rows, searched:] = state.mean[:, searched - len(names) :]
+                variances = state.cov.diagonal(axis1=1, axis2=2)[:, searched - len(names) :]
+                estimates.se[rows, searched:] = np.sqrt(variances.clip(0))
+            advance(len(rows))
+    return Fit(_model=model, _estimates=estimates, _batch=batch, device=device.name)

@@ -1,0 +1,175 @@
+"""A fit, and what follows from it."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, Integers, gpu_of, to_host
+from gpustat._backend.device import Device
+from gpustat._core.result import Result
+from gpustat._errors import InputError
+from gpustat.kalman import _filter, _forecast, _plots, _simulate, _smooth
+from gpustat.kalman._fitting.search import TROUBLES, Estimates
+from gpustat.kalman._fitting.specification import Estimated, Specification
+from gpustat.kalman._model import StateSpace
+from gpustat.kalman._series import Batch
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def aicc(loglik: Floats, parameters: int, observations: Floats) -> Floats:
+    """Hurvich and Tsai's (1989) criterion, which is infinite with too few observations."""
+    spare = observations - parameters - 1
+    penalty = np.where(spare > 0, parameters * observations / np.maximum(spare, 1), np.inf)
+    return 2 * (penalty - loglik)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Fit(Result):
+    """Maximum-likelihood estimates. Figures have a value a series, or are numbers for one series.
+
+    A series whose status is neither "ok" nor "not converged" has NaN throughout.
+    """
+
+    _model: Estimated
+    _estimates: Estimates
+    _batch: Batch
+
+    @property
+    def specification(self) -> Specification:
+        return self._model.specification
+
+    @property
+    def params(self) -> "pd.DataFrame":
+        """A row for each series."""
+        return self._by_parameter(self._estimates.params)
+
+    @property
+    def se(self) -> "pd.DataFrame":
+        """From the observed information. NaN on a bound, or where the likelihood is flat."""
+        return self._by_parameter(self._estimates.se)
+
+    @property
+    def loglik(self) -> Any:
+        return self._by_series(self._estimates.loglik)
+
+    @property
+    def observations(self) -> Any:
+        """Those that are not missing, less those spent on the diffuse start."""
+        return self._by_series(self._estimates.informative.astype(int))
+
+    @property
+    def aic(self) -> Any:
+        return self._by_series(2 * (self._count - self._estimates.loglik))
+
+    @property
+    def aicc(self) -> Any:
+        return self._by_series(aicc(self._estimates.loglik, self._count, self._estimates.informative))
+
+    @property
+    def bic(self) -> Any:
+        penalty = self._count * np.log(np.maximum(self._estimates.informative, 1))
+        return self._by_series(penalty - 2 * self._estimates.loglik)
+
+    @property
+    def status(self) -> Any:
+        return self._by_series(np.array(["ok", *TROUBLES], object)[self._estimates.status])
+
+    @property
+    def converged(self) -> Any:
+        """Whether the estimates were confirmed to be a maximum."""
+        return self._by_series(self._estimates.status == 0)
+
+    @property
+    def iterations(self) -> Any:
+        return self._by_series(self._estimates.iterations)
+
+    @property
+    def model(self) -> StateSpace:
+        """The fitted models, to simulate from or to filter other data with."""
+        if np.isnan(self._model.params).any():
+            raise InputError("some series have no fit; use specification.model(params.dropna())")
+        return self.specification._state_space(self._model.params, self._model.regressors)
+
+    def forecast(
+        self, steps: int = 1, *, regressors: Any = None, device: str | None = None
+    ) -> _forecast.Forecast:
+        """`regressors` are their next values, unless the fit was given those already."""
+        model = self._model
+        if regressors is not None:
+            if self._batch.is_ragged:
+                raise InputError("for series of different lengths, give fit the future regressors")
+            model = replace(model, regressors=model.regressors.extended(self._batch.y.shape[1], regressors))
+        return _forecast.forecast(model, self._batch, steps, device=device)
+
+    def filter(self, *, cov: str = "diag", device: str | None = None) -> _filter.FilterResult:
+        """Its `innovations` are the residuals."""
+        return _filter.filter(self._model, self._batch, cov=cov, device=device)
+
+    def smooth(self, *, cov: str = "diag", device: str | None = None) -> _smooth.SmoothResult:
+        return _smooth.smooth(self._model, self._batch, cov=cov, device=device)
+
+    def sample_states(
+        self, draws: int = 1, *, rng: Any = None, device: str | None = None
+    ) -> _simulate.StateSamples:
+        return _simulate.sample_states(self._model, self._batch, draws, rng=rng, device=device)
+
+    def components(self, *, device: str | None = None) -> _smooth.SmoothResult:
+        """The smoothed level, slope, seasonals and cycle; or ARIMA's y less its regression."""
+        model, names = self._model, self.specification._components()
+        return _smooth.smooth_states(model, self._batch, names, device)
+
+    def plot(self, series: Any = None, *, steps: int = 0, regressors: Any = None) -> Any:
+        """Draw one series with a forecast of `steps`, above its components. Returns the axes."""
+        row = self._batch.layout.position(series, len(self._batch.y))
+        one = self._only(np.array([row]))
+        parts, y = one.components(), to_host(one._batch.y)[0, :, 0]
+        shown = [] if parts._labels() == ["signal"] else list(parts._labels())[:5]
+        axes, times = _plots.panels(1 + len(shown)), one._batch.layout.time_index(len(y))
+        ahead = None
+        if steps:
+            is_own = regressors is not None and np.ndim(regressors) == 3
+            ahead = one.forecast(steps, regressors=regressors[row : row + 1] if is_own else regressors)
+        label = one._batch.layout.series[0] if self._batch.layout.batched else "y"
+        _plots.history(axes[0], times, y, ahead, str(label))
+        for column, (ax, name) in enumerate(zip(axes[1:], shown, strict=True)):
+            parts._draw(ax, None, column, str(name))
+        return axes
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each series: the parameters, their `se_...`, the criteria and the status."""
+        figures = "loglik", "aic", "aicc", "bic", "observations", "status"
+        table = self.params.join(self.se.add_prefix("se_"))
+        return table.assign(**{name: np.ravel(getattr(self, name)) for name in figures})
+
+    @property
+    def _count(self) -> int:
+        return self._estimates.params.shape[1]
+
+    def _by_series(self, values: Any) -> Any:
+        return self._batch.layout.restore(values.copy())
+
+    def _by_parameter(self, values: Floats) -> "pd.DataFrame":
+        import pandas as pd
+
+        names = self.specification._names(self._model.regressors.names)
+        index = self._batch.layout.series_index(len(values)).rename("series")
+        return pd.DataFrame(values, index, names, copy=True)
+
+    def _only(self, rows: Integers) -> "Fit":
+        y, lengths, layout = self._batch
+        y = y[Device(gpu_of(y)).put(rows), : lengths[rows].max()]
+        layout = replace(layout, series=layout.series_index(len(lengths))[rows])
+        estimates = Estimates(*(array[rows] for array in self._estimates))
+        batch = Batch(y, lengths[rows], layout)
+        return replace(self, _model=self._model.only(rows), _estimates=estimates, _batch=batch)
+
+    def _heading(self) -> str:
+        count, steps, _ = self._batch.y.shape
+        converged = np.count_nonzero(self._estimates.status == 0)
+        return f"{self.specification}: {count:,} series, {steps:,} steps, {converged:,} converged"
+
+    def _summary(self) -> "pd.DataFrame":
+        return self.params.assign(**{n: np.ravel(getattr(self, n)) for n in ("loglik", "aic", "status")})

@@ -1,0 +1,129 @@
+"""From a problem to its estimates, their standard errors, and a status for each series."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, Integers
+from gpustat.kalman import _totals
+from gpustat.kalman._fitting import newton
+from gpustat.kalman._fitting.newton import Optimum
+from gpustat.kalman._fitting.specification import Problem
+
+TROUBLES = {
+    "not converged": "the search stopped short of a confirmed maximum; the results are its best",
+    "too short": "there are no more observations than parameters and diffuse states",
+    "not finite": "y holds an infinity",
+    "collinear": "the observations cannot tell the regressors and diffuse states apart",
+    "no start": "the starting values give no likelihood",
+    "exact": "the model fits without error, as it does a constant series, so there is no maximum",
+}
+OK, NOT_CONVERGED, TOO_SHORT, NOT_FINITE, COLLINEAR, NO_START, EXACT = range(len(TROUBLES) + 1)
+
+_HOPELESS = 15  # A further start is not followed from this far below the best maximum so far.
+_SAME_VALUE = 1e-6
+_ROUNDING = 1e-14  # Of the largest value of y.
+
+
+class Estimates(NamedTuple):
+    params: Floats
+    se: Floats
+    loglik: Floats
+    informative: Floats
+    iterations: Integers
+    status: Integers
+
+    @classmethod
+    def blank(cls, count: int, names: int) -> "Estimates":
+        floats = (np.full(shape, np.nan) for shape in [(count, names)] * 2 + [count] * 2)
+        return cls(*floats, *np.zeros((2, count), int))
+
+
+def solve(problem: Problem, names: int) -> Estimates:
+    y, first = problem.block.y, problem.first_guess()
+    totals = problem.totals(np.arange(len(y)), first[:, None])
+    largest = np.nan_to_num(np.fmax.reduce(np.abs(y), axis=(1, 2)))
+    troubles = {
+        NOT_FINITE: np.isinf(y).any(axis=(1, 2)),
+        TOO_SHORT: totals.informative <= names,
+        COLLINEAR: problem.is_collinear | (totals.status == _totals.UNDETERMINED),
+        NO_START: totals.status != _totals.OK,
+        EXACT: problem.is_exact(totals, _ROUNDING * largest),
+    }
+    result = Estimates.blank(len(y), names)
+    result.status[:] = np.select(list(troubles.values()), list(troubles), OK)
+    result.informative[:] = totals.informative
+    if len(rows := np.flatnonzero(result.status == OK)):
+        best = _highest(problem, rows, problem.starts(rows, totals.scale[rows]))
+        is_bound = _settle_on_bounds(problem, rows, best)
+        params, se = _with_errors(problem, rows, best)
+        se[:, : is_bound.shape[1]][is_bound] = np.nan
+        result.params[rows], result.se[rows], result.loglik[rows] = params, se, best.value
+        result.iterations[rows] = best.iterations
+        result.status[rows] = np.where(best.converged, OK, NOT_CONVERGED)
+    return result
+
+
+def _climb(problem: Problem, rows: Integers, start: Any, rival: Optimum | None = None) -> Optimum:
+    return newton.maximise(problem.values, rows, start, problem.strides, problem.fold, rival)
+
+
+def _highest(problem: Problem, rows: Integers, starts: list[tuple[Floats, Floats]]) -> Optimum:
+    """Follow each series' starts, the most promising first."""
+    points, values = map(np.array, zip(*starts, strict=True))
+    order = np.argsort(-values, axis=0)
+    points, values = np.take_along_axis(points, order[..., None], 0), np.take_along_axis(values, order, 0)
+    best = _climb(problem, rows, (points[0], values[0]))
+    for point, value in zip(points[1:], values[1:], strict=True):
+        own = np.flatnonzero((value > best.value - _HOPELESS) | ~best.converged)
+        _challenge(problem, rows, best, own, (point[own], value[own]))
+    return best
+
+
+def _challenge(problem: Problem, rows: Integers, best: Optimum, own: Integers, start: Any) -> None:
+    """Climb again for the series `own`, and keep in `best` what is higher or as high and surer."""
+    rival = Optimum(*(array[own] for array in best))
+    found = _climb(problem, rows[own], start, rival)
+    margin = np.where(found.converged & ~rival.converged, -_SAME_VALUE, _SAME_VALUE)
+    wins = found.value > rival.value + margin
+    for array, new in zip(best, found, strict=True):
+        array[own[wins]] = new[wins]
+
+
+def _settle_on_bounds(problem: Problem, rows: Integers, best: Optimum) -> Any:
+    """Put each parameter on its bound if that costs nothing. Returns which are there."""
+    has_bounds = ~np.isnan(problem.boundaries(best.point[:1]))[0]
+    for may_climb in (True, False):
+        for column in np.flatnonzero(has_bounds):
+            point = best.point.copy()
+            point[:, column] = problem.boundaries(point)[:, column]
+            value = problem.values(rows, point[:, None])[:, 0]
+            gain = value - best.value
+            same = (gain > -_SAME_VALUE / 10) & (gain < 10 * _SAME_VALUE)
+            best.point[same], best.value[same] = point[same], value[same]
+            if may_climb and len(own := np.flatnonzero(~same & (gain > -1))):
+                _challenge(problem, rows, best, own, (point[own], value[own]))
+    return best.point == problem.boundaries(best.point)
+
+
+def _with_errors(problem: Problem, rows: Integers, best: Optimum) -> tuple[Floats, Floats]:
+    """Standard errors come from the observed information, and are NaN along a flat direction."""
+    count, size = best.point.shape
+    offsets = np.vstack([np.zeros((1, size)), newton.stencil(size, central=True)])
+    points = best.point[:, None] + offsets @ best.basis.mT
+    totals = problem.totals(rows, points)
+    params = problem.params(rows.repeat(len(offsets)), points.reshape(count * len(offsets), size))
+    values = totals.loglik
+    if problem.concentrated is not None:
+        params[:, problem.concentrated], values = totals.scale, totals.concentrated_loglik
+    params, values = params.reshape(count, len(offsets), -1), values.reshape(count, -1)
+
+    _, curvature = newton.differences(values[:, 1:] - values[:, :1], size)
+    bends, axes = np.linalg.eigh(np.nan_to_num(curvature) * np.isfinite(values).all(axis=1)[:, None, None])
+    slopes = (params[:, 1 : size + 1] - params[:, size + 1 : 2 * size + 1]).mT / 2 @ axes
+    shares = slopes**2 / np.maximum(bends, newton.FLAT)[:, None]
+    variances = shares.sum(axis=2)
+    variances[(shares * (bends <= newton.FLAT)[:, None]).sum(axis=2) > variances / 2] = np.nan
+    if (column := problem.concentrated) is not None:
+        variances[:, column] += 2 * params[:, 0, column] ** 2 / totals.informative[:: len(offsets)]
+    return params[:, 0], np.sqrt(variances)

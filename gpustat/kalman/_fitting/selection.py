@@ -1,0 +1,160 @@
+"""The choice among several specifications, series by series."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats, Integers, gpu_of
+from gpustat._backend.device import Device
+from gpustat._core.result import Result
+from gpustat.kalman._fitting.result import Fit, aicc
+from gpustat.kalman._forecast import Forecast
+from gpustat.kalman._job import begin
+from gpustat.kalman._matrices import Rows
+from gpustat.kalman._totals import Totals
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Selection(Result):
+    """Several fits, and for each series the one with the least AICc.
+
+    Attributes:
+        fits: Each specification's fit to all the series.
+    """
+
+    fits: tuple[Fit, ...]
+    _criteria: Floats
+
+    @property
+    def aicc(self) -> "pd.DataFrame":
+        """A column for each specification, on a sample that makes them comparable."""
+        import pandas as pd
+
+        names = [repr(fit.specification) for fit in self.fits]
+        return pd.DataFrame(self._criteria, self.fits[0].params.index, names, copy=True)
+
+    @property
+    def choice(self) -> Any:
+        """The position of each series' specification in the list."""
+        return self.fits[0]._by_series(self._choice)
+
+    @property
+    def params(self) -> "pd.DataFrame":
+        """NaN for a parameter that a series' specification does not have."""
+        return self._joined([fit.params for fit in self.chosen()])
+
+    @property
+    def se(self) -> "pd.DataFrame":
+        return self._joined([fit.se for fit in self.chosen()])
+
+    @property
+    def status(self) -> Any:
+        return self._picked("status")
+
+    @property
+    def converged(self) -> Any:
+        return self._picked("converged")
+
+    def chosen(self) -> list[Fit]:
+        """A fit for each specification that was chosen, with only the series that chose it."""
+        return [self.fits[number]._only(rows) for number, rows in self._groups()]
+
+    def forecast(self, steps: int = 1, *, regressors: Any = None, device: str | None = None) -> Forecast:
+        """Each series by its own specification."""
+        parts = []
+        for number, rows in self._groups():
+            future = np.asarray(regressors)[rows] if np.ndim(regressors) == 3 else regressors
+            parts.append(self.fits[number]._only(rows).forecast(steps, regressors=future, device=device))
+        batch = self.fits[0]._batch
+        if not batch.layout.batched:
+            return parts[0]
+        home, layout = Device(gpu_of(parts[0].mean)), batch.layout.ahead(parts[0].mean.shape[1], batch.is_ragged)
+        mean, var = (
+            home.xp.concatenate([getattr(part, name) for part in parts])[home.put(self._order)]
+            for name in ("mean", "var")
+        )
+        status = layout.restore(np.concatenate([part.status for part in parts])[self._order])
+        return Forecast(
+            mean=mean, var=var, status=status, device=parts[0].device, _layout=layout, _names=layout.variables
+        )
+
+    def plot(self, series: Any = None, **options: Any) -> Any:
+        """As `Fit.plot`, with the series' own specification."""
+        row = self.fits[0]._batch.layout.position(series, len(self._criteria))
+        return self.fits[self._choice[row]].plot(series, **options)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """As `Fit.to_frame`, after a column `specification`."""
+        frames = [fit.to_frame().assign(specification=repr(fit.specification)) for fit in self.chosen()]
+        table, names = self._joined(frames), list(self.params)
+        figures = [name for name in frames[0].columns[:-1] if name.removeprefix("se_") not in names]
+        return table[["specification", *names, *(f"se_{name}" for name in names), *figures]]
+
+    @property
+    def _choice(self) -> Integers:
+        criteria = np.nan_to_num(self._criteria, nan=np.inf)  # An infinite AICc beats no fit.
+        return criteria.argmin(axis=1)
+
+    @property
+    def _order(self) -> Integers:
+        """Takes series that are grouped by their choice back to the user's order."""
+        return np.argsort(np.argsort(self._choice, kind="stable"))
+
+    def _groups(self) -> list[tuple[int, Integers]]:
+        choice = self._choice
+        return [(number, np.flatnonzero(choice == number)) for number in np.unique(choice)]
+
+    def _joined(self, frames: "list[pd.DataFrame]") -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.concat(frames).iloc[self._order]
+
+    def _picked(self, name: str) -> Any:
+        table = np.array([np.ravel(getattr(fit, name)) for fit in self.fits])
+        return self.fits[0]._by_series(table[self._choice, np.arange(len(self._criteria))])
+
+    def _heading(self) -> str:
+        return f"Choice by AICc: {len(self._criteria):,} series, {len(self.fits)} specifications"
+
+    def _summary(self) -> "pd.DataFrame":
+        series = np.bincount(self._choice, minlength=len(self.fits))
+        return self.aicc.mean().to_frame("mean aicc").assign(chosen=series)
+
+
+def criteria(fits: Sequence[Fit], device: str) -> Floats:
+    """Each series' AICc under each fit.
+
+    A diffuse likelihood is a density of fewer values than y has, so between unequal diffuse parts
+    its comparison would depend on y's units. Those are compared by the density of y after the
+    longest diffuse phase, given y until then.
+    """
+    if len({fit.specification._diffuse_part() for fit in fits}) == 1:
+        return np.column_stack([np.ravel(fit.aicc) for fit in fits])
+    wholes = [_totals(fit, device, None) for fit in fits]
+    phases = [np.where(np.isfinite(own.loglik), own.diffuse_steps, 0) for own in wholes]
+    heads = [_totals(fit, device, np.max(phases, axis=0)) for fit in fits]
+    return np.column_stack(
+        [
+            aicc(whole.loglik - head.loglik, fit._count, whole.informative - head.informative)
+            for fit, whole, head in zip(fits, wholes, heads, strict=True)
+        ]
+    )
+
+
+def _totals(fit: Fit, device: str, lengths: Floats | None) -> Totals:
+    """Of each series up to its length, or all of it."""
+    with begin(fit._model, fit._batch, device) as (job, _):
+        if lengths is None:
+            return job.likelihood()
+        steps, put = max(int(lengths.max(initial=0)), 1), job.device.put
+
+        def head(rows: Rows) -> Array:
+            is_early = put(np.arange(steps) < lengths[rows, None])[..., None]
+            return job.device.xp.where(is_early, put(job.observations(rows)[:, :steps]), np.nan)
+
+        return replace(job, observations=head, steps=steps).likelihood()

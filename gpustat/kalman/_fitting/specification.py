@@ -1,0 +1,190 @@
+"""What a family of models has to provide to be fitted."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats, Integers
+from gpustat._backend.device import Device
+from gpustat._core.checks import finite_array
+from gpustat._errors import InputError
+from gpustat.kalman._fitting.regressors import Regressors, as_regressors
+from gpustat.kalman._job import Job
+from gpustat.kalman._matrices import Matrices, Rows
+from gpustat.kalman._model import Model, Source, StateSpace
+from gpustat.kalman._totals import Totals
+
+EVALUATED_BYTES = 2**27  # Of the models that a search holds at once.
+
+
+class Block(NamedTuple):
+    """Some series to fit, on the host. `series` is their numbers in the whole batch."""
+
+    y: Floats
+    series: Integers
+    regressors: Regressors
+    device: Device
+    batch_size: int
+
+    def only(self, rows: Integers) -> "Block":
+        own = self.y[rows], self.series[rows], self.regressors.only(rows)
+        return Block(*own, self.device, self.batch_size)
+
+
+class Specification(ABC):
+    """A family of models with named parameters."""
+
+    observed: int = 1
+
+    def model(self, params: Mapping[str, Any], *, regressors: Any = None) -> StateSpace:
+        """The model with these parameters: numbers, or arrays with a value for each series."""
+        own = as_regressors(regressors)
+        names = self._searched_names(own.names)
+        if set(names) - set(params):
+            raise InputError(f"params must have {', '.join(names)}, not {', '.join(params)}")
+        columns = [finite_array(params[name], name).ravel() for name in names]
+        if len(sizes := {len(column) for column in columns} - {1} | own.counts) > 1:
+            raise InputError(f"the parameters and regressors are for {sorted(sizes)} series")
+        values = np.column_stack([np.broadcast_to(c, max(sizes, default=1)) for c in columns])
+        return self._state_space(values, own)
+
+    def _names(self, regressors: tuple[str, ...]) -> list[str]:
+        """The parameters that a fit reports. Any that are not searched come last."""
+        return self._searched_names(regressors)
+
+    @abstractmethod
+    def _searched_names(self, regressors: tuple[str, ...]) -> list[str]: ...
+
+    @abstractmethod
+    def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace: ...
+
+    @abstractmethod
+    def _source(self, params: Floats, series: Integers, regressors: Regressors, steps: int) -> Source:
+        """The models with these rows of parameters. One that is not valid gives NaN."""
+
+    @abstractmethod
+    def _problems(self, block: Block) -> Iterator["Problem"]: ...
+
+    def _diffuse_part(self) -> Hashable:
+        """Likelihoods are comparable between specifications for which this is equal."""
+        return id(self)
+
+    def _components(self) -> list[str] | None:
+        """The states that mean something to a user, or None for all."""
+        return None
+
+
+def state_space(matrices: Matrices, diffuse: Any) -> StateSpace:
+    """The public form of a built-in model."""
+    arguments = {}
+    for name, array in matrices._asdict().items():
+        if array is not None:
+            array = array[:, :, 0] if name.endswith(("intercept", "mean")) else array
+            arguments[name] = array if array.shape[1] > 1 else array[:, 0]
+    return StateSpace(**arguments, diffuse=diffuse)
+
+
+@dataclass(frozen=True)
+class Estimated(Model):
+    """A specification at its parameters, which makes the arrays of only a chunk at a time."""
+
+    specification: Specification
+    params: Floats
+    series: Integers
+    regressors: Regressors
+
+    @property
+    def observed(self) -> int:  # type: ignore[override]
+        return self.specification.observed
+
+    def only(self, rows: Integers) -> "Estimated":
+        own = self.params[rows], self.series[rows], self.regressors.only(rows)
+        return Estimated(self.specification, *own)
+
+    def _source(self, series: int, steps: range) -> Source:
+        self.regressors.require(series, steps.stop)
+        return self.specification._source(self.params, self.series, self.regressors, steps.stop)
+
+
+class Problem(ABC):
+    """The search for some series' parameters, in coordinates where every point is allowed.
+
+    Methods take `rows` of the block, and a point for each.
+
+    Attributes:
+        y: What the likelihood is taken of, on the device.
+        strides: The longest sensible step in each coordinate.
+        concentrated: The parameter that multiplies all variances, if it is solved for, not searched.
+        is_collinear: The series whose regressors cannot be told apart.
+    """
+
+    strides: Floats
+    concentrated: int | None = None
+    is_collinear: Any = False
+
+    def __init__(self, block: Block, y: Floats) -> None:
+        self.block, self.y = block, block.device.put(y)
+        self._bytes_each = 0
+
+    @abstractmethod
+    def params(self, rows: Integers, points: Floats) -> Floats: ...
+
+    @abstractmethod
+    def source(self, rows: Integers, params: Floats) -> Source: ...
+
+    @abstractmethod
+    def first_guess(self) -> Floats:
+        """A point for each series, of which only the ratios of variances need be sensible."""
+
+    @abstractmethod
+    def starts(self, rows: Integers, scale: Floats) -> list[tuple[Floats, Floats]]:
+        """Points and their values, in as many basins as the likelihood may have.
+
+        `scale` is the best factor for the variances of the first guess.
+        """
+
+    def observations(self, rows: Integers, params: Floats) -> Array:
+        return self.y[self.block.device.put(rows)]
+
+    def is_exact(self, totals: Totals, rounding: Floats) -> Any:
+        """Whether the first guess, whose variances are about 1, leaves only rounding errors."""
+        return np.sqrt(totals.scale) <= rounding
+
+    def fold(self, points: Floats) -> Floats:
+        return points
+
+    def boundaries(self, points: Floats) -> Floats:
+        """Each coordinate's nearest value that puts a parameter on its bound, or NaN."""
+        return np.full_like(points, np.nan)
+
+    def totals(self, rows: Integers, points: Floats) -> Totals:
+        """Flat, for points of (rows, tries, size)."""
+        count, tries, size = points.shape
+        rows, flat = rows.repeat(tries), points.reshape(count * tries, size)
+        pieces = min(len(rows) * self._bytes_each // EVALUATED_BYTES + 1, len(rows))
+        parts = map(self._totals, np.array_split(rows, pieces), np.array_split(flat, pieces))
+        return Totals(*np.concatenate(list(parts), axis=1))
+
+    def values(self, rows: Integers, points: Floats) -> Floats:
+        totals = self.totals(rows, points)
+        loglik = totals.loglik if self.concentrated is None else totals.concentrated_loglik
+        return loglik.reshape(points.shape[:2])
+
+    def best_of(self, rows: Integers, points: Floats) -> tuple[Floats, Floats, Floats]:
+        """The best of (tries, size) at its best scale: the point, its value, and that scale."""
+        totals = self.totals(rows, np.broadcast_to(points, (len(rows), *points.shape)))
+        values = np.nan_to_num(totals.concentrated_loglik, nan=-np.inf).reshape(len(rows), -1)
+        best = values.argmax(axis=1)
+        return points[best], values.max(axis=1), totals.scale[np.arange(len(rows)) * len(points) + best]
+
+    def _totals(self, rows: Integers, points: Floats) -> Totals:
+        params, steps = self.params(rows, points), self.y.shape[1]
+
+        def observations(own: Rows) -> Array:
+            return self.observations(rows[own], params[own])
+
+        source, lengths = self.source(rows, params), np.full(len(rows), steps)
+        return Job(source, observations, lengths, steps, self.block.device).likelihood()

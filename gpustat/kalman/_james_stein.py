@@ -1,0 +1,190 @@
+"""The James-Stein estimator, and the state filter built on it (Manton et al. 1998)."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats, to_host
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import use
+from gpustat._core.checks import finite_array, real_array
+from gpustat._core.status import report
+from gpustat._errors import InputError
+from gpustat.kalman._covariances import are_invalid, diagonal
+from gpustat.kalman._estimates import deliver
+from gpustat._core.result import Result
+from gpustat.kalman._job import begin, rows_of
+from gpustat.kalman._matrices import Matrices, during
+from gpustat.kalman._model import StateSpace
+from gpustat.kalman._series import Layout, long_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LEAST_SINGULAR_VALUE = 1e-7  # Of the whitened design, with columns of unit length.
+_TROUBLES = {"not finite": "y holds an infinity or the filter overflowed, so the results are NaN"}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class JamesSteinResult(Result):
+    """Arrays are (series, time, ...), without the series axis if `y` had none.
+
+    Attributes:
+        mean: The estimates of the state.
+        observed_only: The least-squares estimates from each row alone; NaN where it has too few.
+        weight: (series, time). The share of that estimate in `mean`; the rest is the prediction.
+        status: "ok", or what was wrong with that series.
+    """
+
+    mean: Any
+    observed_only: Any
+    weight: Any
+    status: Any
+    _layout: Layout
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each series and time, and the columns `mean_0`, ..., `weight`."""
+        steps, states = self.mean.shape[-2:]
+        table = long_table(self._layout.axes(len(self.mean), steps), mean=(self.mean, range(states)))
+        return table.assign(weight=to_host(self.weight).ravel())
+
+    def _heading(self) -> str:
+        return f"James-Stein filter: {np.size(self.status):,} series, {self.mean.shape[-2]:,} steps"
+
+    def _summary(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        weights = np.nanmean(np.atleast_2d(to_host(self.weight)), axis=1)
+        return pd.DataFrame({"mean weight": weights}, self._layout.series_index(len(weights)))
+
+
+class _Sensors(NamedTuple):
+    """For each kind of row: what least squares makes of it, and how far that may be shrunk."""
+
+    solver: Floats
+    information: Floats
+    constant: Floats
+
+
+def james_stein(model: StateSpace, y: Any, *, device: str | None = None) -> JamesSteinResult:
+    """Shrink each row's least-squares estimate of the state towards the last step's prediction.
+
+    Its total squared error is below that of least squares whatever the true dynamics, if the rows
+    have an effective dimension above 2. Q is not used. The design must have full column rank, and H
+    be positive definite. A row with too many gaps for least squares gets the prediction.
+    """
+    with begin(model, y, device) as (job, batch):
+        steps, states, place = job.steps, job.structure.reported, job.device
+        out = job.outputs(steps, (states, states, 1))
+        is_finite = np.empty(len(batch.y), bool)
+
+        def work(chunk: Chunk) -> None:
+            matrices = during(job.source.matrices(chunk.rows), slice(steps))
+            values = place.put(job.observations(chunk.rows), np.float64)
+            missing = to_host(place.xp.isnan(values))
+            kinds, sensors = _sensors(matrices, missing)
+            first = matrices.initial_mean * (np.nan if job.structure.unknowns else 1)
+            arrays = matrices.transition, matrices.state_intercept, matrices.obs_intercept, first
+            arrays = *arrays, *(array[:, None] for array in sensors), kinds
+            part = rows_of(out, chunk.rows)
+            job.kernels.shrink_series(tuple(map(place.put, arrays)), values, *part[:3], chunk)
+            is_finite[chunk.rows] = ~to_host(place.xp.isinf(values).any(axis=(1, 2)))
+
+        row_bytes = 8 * (model.observed + states) ** 2
+        job.run(work, "James-Stein filter", out, effort=4, scratch=4 * steps * row_bytes)
+        job.blank(~is_finite, out, batch)
+        arrays = {"mean": out.mean, "observed_only": out.spread, "weight": out.innovations[:, :, 0]}
+        status = report((~is_finite).astype(int), _TROUBLES, "series")
+        return JamesSteinResult(
+            **deliver(job, batch.layout, **arrays), status=batch.layout.restore(status)
+        )
+
+
+def shrink(x: Any, cov: Any = 1.0, target: Any = 0.0, *, device: str | None = None) -> Any:
+    """The positive-part James-Stein estimate of a mean from one draw x of N(mean, cov).
+
+    Args:
+        x: (values,), or (problems, values).
+        cov: One variance for all the values, one for each, or their covariance matrix.
+        target: What to shrink towards: a number, or an array like x or like one of its rows.
+    """
+    values, cov = real_array(x, "x"), finite_array(cov, "cov")
+    if values.ndim not in (1, 2) or cov.shape not in [values.shape[-1:] * n for n in range(3)]:
+        raise InputError(
+            f"x has shape {values.shape} and cov {cov.shape}, but they must be (values,) or "
+            "(problems, values), and (), (values,) or (values, values)"
+        )
+    size, target = values.shape[-1], finite_array(target, "target")
+    if target.shape not in ((), (size,), values.shape):
+        raise InputError(f"target has shape {target.shape}, but x has {values.shape}")
+    if not (np.diagonal(cov) if cov.ndim == 2 else cov).min() > 0:
+        raise InputError("the variances in cov must be positive")
+    with use(device, values) as place:
+        xp, centre = place.xp, place.put(target)
+        gap = place.put(values) - centre
+        if cov.ndim == 2:
+            whitener, spectrum = _whiteners(cov[None], "cov")[0], np.linalg.eigvalsh(cov)
+            white = gap @ place.put(whitener.T)
+        else:
+            white, spectrum = gap / place.put(np.sqrt(cov)), np.broadcast_to(cov, size)
+        distance = xp.maximum((white * white).sum(axis=-1, keepdims=True), np.finfo(float).tiny)
+        loss = xp.minimum(distance, float(_constant(spectrum))) / distance
+        estimate = place.deliver(centre + (1 - loss) * gap)
+    return x * 0.0 + estimate if hasattr(x, "iloc") else estimate
+
+
+def _constant(spectrum: Floats) -> Floats:
+    """From the eigenvalues of the estimate's covariance, by way of its effective dimension."""
+    dimension = spectrum.sum(axis=-1) / spectrum.max(axis=-1)
+    return np.minimum(spectrum.shape[-1] - 2, 2 * (dimension - 2)).clip(0)
+
+
+def _whiteners(cov: Floats, name: str) -> Floats:
+    """Matrices W with W cov W' = I."""
+    if (diagonal(cov) > 0).all() and not are_invalid(cov).any():
+        scale = np.sqrt(diagonal(cov))[..., None]
+        values, vectors = np.linalg.eigh(cov / scale / scale.mT)
+        if values.min(initial=1) > _LEAST_SINGULAR_VALUE**2:
+            return (vectors / scale / np.sqrt(values[..., None, :])).mT
+    raise InputError(f"{name} must be positive definite: an exact observation cannot be shrunk")
+
+
+def _sensors(matrices: Matrices, missing: Any) -> tuple[Array, _Sensors]:
+    """Rows are of a kind if they have the same design, errors and gaps."""
+    ahead = np.broadcast_shapes(matrices.design.shape[:2], matrices.obs_cov.shape[:2])
+    design, errors = (
+        np.broadcast_to(array, ahead + array.shape[2:]).reshape(-1, *array.shape[2:])
+        for array in (matrices.design, matrices.obs_cov)
+    )
+    whole = _least_squares(design, errors)
+    if np.isnan(whole.solver).any():
+        raise InputError(
+            "the James-Stein filter needs each row of y to determine the state, but the design "
+            "does not have full column rank; use kalman.filter, or observe more variables"
+        )
+    kinds = np.broadcast_to(np.arange(len(design)).reshape(ahead), missing.shape[:2]).copy()
+    has_gaps = missing.any(axis=2)
+    keys = np.column_stack([kinds[has_gaps], missing[has_gaps]])
+    keys, own_kinds = np.unique(keys, axis=0, return_inverse=True)
+    kinds[has_gaps] = len(design) + own_kinds.ravel()
+    seen = keys[:, 1:, None] == 0
+    partial = _least_squares(
+        design[keys[:, 0]] * seen,
+        np.where(seen & seen.mT, errors[keys[:, 0]], np.eye(missing.shape[2])),
+    )
+    return kinds, _Sensors._make(map(np.concatenate, zip(whole, partial, strict=True)))
+
+
+def _least_squares(design: Floats, errors: Floats) -> _Sensors:
+    """The solver is NaN where the design lacks full column rank."""
+    whiteners = _whiteners(errors, "for the James-Stein filter, obs_cov")
+    white = whiteners @ design
+    lengths = np.linalg.norm(white, axis=1, keepdims=True)
+    lengths[lengths == 0] = 1
+    left, values, right = np.linalg.svd(white / lengths, full_matrices=False)
+    has_rank = (values > _LEAST_SINGULAR_VALUE).sum(axis=1) == design.shape[2]
+    cov_root = right.mT / lengths.mT / np.where(has_rank[:, None], values, 1)[:, None]
+    solver = np.where(has_rank[:, None, None], cov_root @ left.mT @ whiteners, np.nan)
+    constant = _constant(np.linalg.svd(cov_root, compute_uv=False) ** 2)
+    return _Sensors(solver, white.mT @ white, constant[:, None, None])

@@ -1,0 +1,168 @@
+"""A model and a batch of series on a device: the one way from there to the kernels."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend import chunks
+from gpustat._backend.arrays import Array, Integers, fill, to_host
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import CPU, Device, use
+from gpustat._core.status import report
+from gpustat._errors import InputError
+from gpustat.kalman import _cpu, _cuda
+from gpustat.kalman._matrices import Rows, first_state, system_of, with_errors
+from gpustat.kalman._model import Model, Source
+from gpustat.kalman._series import Batch, as_batch
+from gpustat.kalman._state import State
+from gpustat.kalman._system import Inputs, Mode, Moments, Outputs, Structure, System
+from gpustat.kalman._totals import SINGULAR, TROUBLES, Totals
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source
+    observations: Callable[[Rows], Array]
+    lengths: Integers
+    steps: int
+    device: Device
+    state: State | None = None
+
+    @property
+    def structure(self) -> Structure:
+        return self.source.structure
+
+    @property
+    def kernels(self) -> Any:
+        return _cuda if self.device.is_gpu else _cpu
+
+    @property
+    def holder(self) -> Device:
+        """Where the outputs are."""
+        return self.device if self.device.home == self.device.index else CPU
+
+    def model(self, rows: Rows, structure: Structure, steady: bool) -> tuple[System, Moments]:
+        """The model of some series, on the device."""
+        matrices = self.source.matrices(rows)
+        if self.state is None:
+            start = first_state(matrices, structure, steady)
+        else:
+            start = self.state._of_series(rows, structure.square_root)
+        system, start = system_of(matrices, structure), with_errors(start, matrices, structure)
+        return System._make(map(self.device.put, system)), Moments._make(map(self.device.put, start))
+
+    def inputs(self, rows: Rows, structure: Structure, smooths: bool = False) -> Inputs:
+        y = self.device.put(self.observations(rows), structure.stored)
+        model = self.model(rows, structure, steady=smooths or structure.square_root)
+        return Inputs(*model, y, self.device.put(self.lengths[rows], np.int64))
+
+    def outputs(self, steps: int, widths: tuple[int, ...] = (), count: int | None = None) -> Outputs:
+        """Room for all the series. Outputs past the given `widths` have no columns."""
+        count, dtype = len(self.lengths) if count is None else count, self.structure.stored
+        size = count * steps * sum(widths) * np.dtype(dtype).itemsize
+        self.holder.require(size, "the output", "pass fewer series at a time")
+        shapes = [(count, steps, width) for width in (*widths, 0, 0, 0, 0)[:4]]
+        return Outputs._make(self.device.empty_result(shape, dtype) for shape in shapes)
+
+    def run(
+        self,
+        work: Callable[[Chunk], object],
+        label: str | None,
+        out: Outputs,
+        *,
+        effort: float = 1,
+        scratch: float = 0,
+        most: int | None = None,
+    ) -> None:
+        """`effort` is the work beside that of the likelihood, and `scratch` the further bytes."""
+        s, kept = self.structure, sum(array.nbytes for array in out) // max(len(out.mean), 1)
+        terms = s.states**2 * 8 if s.square_root else sum(map(s.transition.count, "+-?"))
+        products = s.states * (s.states * (s.observed + s.unknowns * (kept > 0)) + terms)
+        scratch += 8 * self.steps * s.observed + 4 * self.source.series_bytes
+        chunks.run(
+            work,
+            len(self.lengths),
+            self.device,
+            cost=effort * self.steps * (2 + products / 8) + kept / 2 + self.source.series_bytes,
+            label=label,
+            scratch=scratch + self.kernels.scratch_bytes(s, kept),
+            grain=_cpu.lanes_for(s),
+            most=most,
+        )
+
+    def forward(self, mode: Mode, out: Outputs, label: str | None, end: Moments | None = None) -> Totals:
+        """One pass of the filter over all the series. `end` takes the user's last states."""
+        totals = np.empty((len(Totals._fields), len(self.lengths)))
+
+        def work(chunk: Chunk) -> None:
+            inputs, part = self.inputs(chunk.rows, self.structure), rows_of(out, chunk.rows)
+            totals[:, chunk.rows], last, _ = self.kernels.filter_series(
+                self.structure, mode, inputs, part, chunk
+            )
+            for target, values in zip(end or (), last, strict=False):
+                fill(target[chunk.rows], values[:, :, : target.shape[2], : target.shape[3]])
+
+        self.run(work, label, out)
+        return self.state._totals.then(Totals(*totals)) if self.state else Totals(*totals)
+
+    def likelihood(self, label: str | None = None) -> Totals:
+        return self.forward(Mode.LIKELIHOOD, self.outputs(0), label)
+
+    def blank(self, failed: Any, arrays: Any, batch: Batch | None = None) -> None:
+        """Put NaN in the failed series, and in any steps past the ends of those in `batch`."""
+        if batch is not None and batch.is_ragged:
+            failed = failed[:, None] | (np.arange(self.steps) >= batch.lengths[:, None])
+        if failed.any():
+            for array in arrays:
+                array[self.holder.put(failed)] = np.nan
+
+    def conclude(self, totals: Totals, arrays: Any, batch: Batch | None = None) -> Any:
+        """`blank` the outputs, warn of any troubles, and return the statuses."""
+        self.blank(totals.status >= SINGULAR, arrays, batch)
+        return report(totals.status, TROUBLES, "series")
+
+
+def rows_of(out: Outputs, rows: slice) -> Outputs:
+    return Outputs._make(array[rows] for array in out)
+
+
+def require_model(model: Any) -> Model:
+    if not isinstance(model, Model):
+        raise InputError(f"model must be a kalman.StateSpace, not {type(model).__name__}")
+    return model
+
+
+@contextmanager
+def begin(
+    model: Model,
+    y: Any,
+    device: str | None,
+    *,
+    square_root: bool = False,
+    dtype: Any = np.float64,
+    state: State | None = None,
+    horizon: int = 0,
+) -> Iterator[tuple[Job, Batch]]:
+    """Check the arguments that the public functions share, and enter the device."""
+    if not isinstance(state, State | None):
+        raise InputError(f"state must be the .state of a filter's result, not {type(state).__name__}")
+    if dtype not in (np.float64, np.float32, float, "float64", "float32"):
+        raise InputError(f"dtype must be 'float64' or 'float32', not {dtype!r}")
+    batch = as_batch(y, require_model(model).observed)
+    (count, steps, _), first = batch.y.shape, int(state._steps.max(initial=0)) if state else 0
+    source = model._source(count, range(first, first + steps + horizon))
+    structure = source.structure._replace(square_root=bool(square_root), stored=np.dtype(dtype).type)
+    if state:
+        state._require_fit(structure, count)
+
+    def observations(rows: Rows) -> Array:
+        if isinstance(rows, slice) or isinstance(batch.y, np.ndarray):
+            return batch.y[rows]
+        return batch.y[Device(place.home).put(rows)]
+
+    with use(device, batch.y) as place:
+        source = source._replace(structure=structure)
+        yield Job(source, observations, batch.lengths, steps, place, state), batch

@@ -1,0 +1,41 @@
+"""The pieces that the pictures of series share."""
+
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, to_host
+
+
+def panels(count: int) -> Any:
+    """Axes above each other, with one time axis."""
+    from matplotlib import pyplot
+
+    size = 8, 1.2 + 1.6 * count
+    _, axes = pyplot.subplots(count, figsize=size, sharex=True, squeeze=False, layout="constrained")
+    return axes[:, 0]
+
+
+def positions(times: Any) -> Any:
+    return times.to_timestamp() if hasattr(times, "to_timestamp") else times
+
+
+def band(ax: Any, times: Any, mean: Floats, var: Floats, label: str) -> None:
+    """A line with its 95% interval."""
+    half_width, times = 1.96 * np.sqrt(var), positions(times)
+    (line,) = ax.plot(times, mean, linewidth=1.2)
+    low, high = mean - half_width, mean + half_width
+    ax.fill_between(times, low, high, color=line.get_color(), alpha=0.25, linewidth=0)
+    ax.set_ylabel(label, parse_math=False)
+
+
+def history(ax: Any, times: Any, y: Floats, forecast: Any, label: str) -> None:
+    """A series, and the forecast of it if there is one."""
+    ahead = forecast and forecast._layout.times
+    if forecast and ahead.name == "horizon":  # The times do not go on, so steps are counted.
+        times, ahead = np.arange(len(y)), ahead + len(y) - 1
+    ax.plot(positions(times), y, ".-", color="0.25", linewidth=0.6, markersize=2)
+    ax.set_ylabel(label, parse_math=False)
+    if forecast:
+        mean, var = (to_host(array)[..., 0].ravel() for array in (forecast.mean, forecast.var))
+        band(ax, ahead, mean, var, label)

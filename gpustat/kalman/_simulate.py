@@ -1,0 +1,167 @@
+"""Draws from a model, and from its states given data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpustat._backend.arrays import fill, to_host
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import use
+from gpustat._core.checks import whole_number
+from gpustat._core.result import Result
+from gpustat._core.streams import MOST_REPLICATES, seed_and_key
+from gpustat._errors import InputError
+from gpustat.kalman import _backward
+from gpustat.kalman._estimates import deliver
+from gpustat.kalman._job import Job, begin, require_model, rows_of
+from gpustat.kalman._model import Model, StateSpace
+from gpustat.kalman._series import Layout, long_table
+from gpustat.kalman._totals import Totals
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_STEPS = 2**32 - 1
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Simulation(Result):
+    """Series drawn from a model.
+
+    Attributes:
+        y: The observations, (series, time, observed).
+        states: The states behind them, (series, time, states).
+        seed: Pass it as `rng` to repeat the draws.
+    """
+
+    y: Any
+    states: Any
+    seed: int
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each series and time, and the columns `y_0`, ..., `state_0`, ..."""
+        series, steps, observed = self.y.shape
+        return long_table(
+            {"series": range(series), "time": range(steps)},
+            y=(self.y, range(observed)),
+            state=(self.states, range(self.states.shape[2])),
+        )
+
+    def _heading(self) -> str:
+        return "Simulation: {:,} series, {:,} steps".format(*self.y.shape)
+
+    def _summary(self) -> "pd.DataFrame":
+        return replace(self, y=self.y[:1], states=self.states[:1]).to_frame()
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class StateSamples(Result):
+    """Paths of the state drawn from their joint distribution given the data.
+
+    Attributes:
+        states: (series, draws, time, states), without the series axis if `y` had none.
+        status: "ok", or what was wrong with that series.
+        seed: Pass it as `rng` to repeat the draws.
+    """
+
+    states: Any
+    status: Any
+    seed: int
+    _layout: Layout
+    _names: Sequence[str] | None
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each series, draw and time, and the columns `state_0`, ..."""
+        draws, steps, states = self.states.shape[-3:]
+        axes = self._layout.axes(len(self.states), steps, draw=range(draws))
+        return long_table(axes, state=(self.states, self._names or range(states)))
+
+    def _heading(self) -> str:
+        draws, steps, _ = self.states.shape[-3:]
+        return f"State samples: {np.size(self.status):,} series, {draws:,} draws, {steps:,} steps"
+
+    def _summary(self) -> "pd.DataFrame":
+        first = self.states[:1, :1] if self._layout.batched else self.states[:1]
+        labels = self._layout.series_index(len(self.states))[:1] if self._layout.batched else None
+        return replace(self, states=first, _layout=replace(self._layout, series=labels)).to_frame()
+
+
+def simulate(
+    model: StateSpace,
+    steps: int,
+    *,
+    series: int | None = None,
+    rng: Any = None,
+    device: str | None = None,
+) -> Simulation:
+    """Draw series from a model. A diffuse state starts at its `initial_mean`.
+
+    Args:
+        series: How many. The default is as many as the model has arrays for, or one.
+    """
+    own = max(getattr(require_model(model), "_series", {}).values(), default=1)
+    count = whole_number(own if series is None else series, "series", 1, MOST_REPLICATES)
+    if own not in (1, count):
+        raise InputError(f"the model has arrays for {own:,} series, but series is {count:,}")
+    steps, (seed, key) = whole_number(steps, "steps", 1, MOST_STEPS), seed_and_key(rng)
+    source = model._source(count, range(steps))
+    roots = source.structure._replace(square_root=True)
+    with use(device) as place:
+        job = Job(source, np.asarray, np.broadcast_to(steps, count), steps, place)
+        out = job.outputs(steps, (roots.reported, roots.observed))
+
+        def work(chunk: Chunk) -> None:
+            system, start = job.model(chunk.rows, roots, steady=False)
+            job.kernels.simulate_series(system, start, key, *rows_of(out, chunk.rows)[:2], chunk)
+
+        job.run(work, "Simulation", out, effort=4)
+        return Simulation(states=out.mean, y=out.spread, seed=seed, device=place.name)
+
+
+def sample_states(
+    model: Model,
+    y: Any,
+    draws: int = 1,
+    *,
+    rng: Any = None,
+    square_root: bool = False,
+    device: str | None = None,
+) -> StateSamples:
+    """Draw paths of the state given all the data: the simulation smoother.
+
+    A draw is a path from the model without its means, plus the smoothed state given y less that
+    path's observations (Durbin and Koopman 2002).
+    """
+    seed, key = seed_and_key(rng)
+    with begin(model, y, device, square_root=square_root) as (each, batch):
+        (count, steps, observed), structure = batch.y.shape, each.structure
+        draws = whole_number(draws, "draws", 1, MOST_REPLICATES // max(count, 1))
+        out, xp = each.outputs(steps, (structure.reported,), count * draws), each.device.xp
+        job = replace(each, lengths=np.broadcast_to(steps, count * draws))
+        sums = np.empty((len(Totals._fields), count))
+
+        def work(chunk: Chunk) -> None:
+            rows, part = np.arange(chunk.start, chunk.stop) // draws, rows_of(out, chunk.rows)
+            system, start = job.model(rows, structure._replace(square_root=True), steady=False)
+            system = system._replace(
+                state_intercept=0 * system.state_intercept, obs_intercept=0 * system.obs_intercept
+            )
+            path, fake = xp.empty(part.mean.shape), xp.empty((chunk.size, steps, observed))
+            start = start._replace(mean=0 * start.mean)
+            job.kernels.simulate_series(system, start, key, path, fake, chunk)
+            inputs = job.inputs(rows, structure, smooths=True)
+            inputs = inputs._replace(y=inputs.y - fake)
+            sums[:, rows], _ = _backward.smooth_chunk(job, structure, inputs, part, chunk)
+            fill(part.mean, part.mean + job.holder.put(path))
+
+        _backward.run(job, work, "State samples", out)
+        paths = out.mean.reshape(count, draws, steps, structure.reported)
+        status = each.conclude(Totals(*sums), [paths.transpose(0, 2, 1, 3)], batch)
+        return StateSamples(
+            **deliver(job, batch.layout, states=paths),
+            status=batch.layout.restore(status),
+            seed=seed,
+            _names=job.source.names,
+        )
