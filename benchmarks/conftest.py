@@ -59,7 +59,9 @@ def race(benchmark, record, request):
     """
     has_two_cores = request.config.stash[CORES] > 1
 
-    def run(name, ours, peer_name, peer, target, simd_bound=True, peer_runs=5, peer_share=1, scales=True):
+    def run(
+        name, ours, peer_name, peer, target, simd_bound=True, peer_runs=5, peer_share=1, scales=True
+    ):
         peer_times, two_thread_times, pair_times, rounds = [], [], [], count()
 
         def others():

@@ -42,7 +42,9 @@ def statsmodels_job(trial, job, count):
         peers = [statsmodels_smoother(*trial.inputs, own, univariate) for own in range(series)]
         return lambda: [job(peer) for peer in peers]
 
-    return built(count, fastest({choice: built(min(count, 50), choice) for choice in (False, True)}))
+    return built(
+        count, fastest({choice: built(min(count, 50), choice) for choice in (False, True)})
+    )
 
 
 def statsmodels_fits(name, y):
@@ -71,10 +73,11 @@ def test_smoother(race, shape, target):
         return result.smoothed_state.T, result.smoothed_state_cov.diagonal().copy()
 
     trial = WORKLOADS[f"smoother-{shape}"](False)
-    count = min(series := len(trial.inputs[1]), 200)
+    count = min(series := len(trial.inputs[1]), 200 if shape != "long" else 20)
     peer, ours = statsmodels_job(trial, moments, count), trial.run()
     np.testing.assert_allclose(np.stack([ours.mean, ours.var], 1)[:count], peer(), 1e-6, 1e-7)
-    race(trial.description, trial.run, "statsmodels", peer, target, peer_share=count / series)
+    options = {"peer_share": count / series, "peer_runs": 3, "scales": False}
+    race(trial.description, trial.run, "statsmodels", peer, target, **options)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,17 @@
 """Small real examples, and seeded simulators for benchmarks."""
 
 from gpustat.datasets._dairy import Dairy, dairy
-from gpustat.datasets._examples import bluetits, cd4, haemoglobin, nile
+from gpustat.datasets._examples import airline, bluetits, cd4, haemoglobin, nile
 from gpustat.datasets._simulated import proteins, trend_series
 
-__all__ = ["Dairy", "bluetits", "cd4", "dairy", "haemoglobin", "nile", "proteins", "trend_series"]
+__all__ = [
+    "Dairy",
+    "airline",
+    "bluetits",
+    "cd4",
+    "dairy",
+    "haemoglobin",
+    "nile",
+    "proteins",
+    "trend_series",
+]

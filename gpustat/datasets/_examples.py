@@ -21,6 +21,12 @@ def nile() -> pd.Series:
     return pd.read_csv(_FOLDER / "nile.csv", index_col="year")["volume"]
 
 
+def airline() -> pd.Series:
+    """International airline passengers, in thousands a month from 1949 to 1960 (Box and Jenkins)."""
+    table = pd.read_csv(_FOLDER / "airline.csv", index_col="month", parse_dates=True)
+    return table["passengers"].asfreq("MS")
+
+
 def cd4() -> pd.DataFrame:
     """CD4 counts of 20 patients, at baseline and after one year (DiCiccio and Efron 1996)."""
     return pd.read_csv(_FOLDER / "cd4.csv")

@@ -1,6 +1,7 @@
 """Tables of data from delimited text."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 _MISSING = {"", ".", "*", "-", "?", "na", "n/a", "#n/a", "nan", "null"}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_NUMERAL = re.compile(r"\W*\d[\d\W]*")
 _MAYBE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -75,6 +77,23 @@ def read_table(
     return pd.DataFrame(table, pd.Index(lines, name="line"))
 
 
+def preview(path: File) -> tuple[list[str], list[list[str]]]:
+    """The header, and the first rows under it, each at least as long."""
+    sample = list(islice(read_rows(path), SAMPLE_LINES))
+    start, header = _header(path, sample)
+    if not sample[start:]:
+        raise InputError(f"{path} has no rows under its header")
+    return header, [cells + [""] * len(header) for _, cells in sample[start:]]
+
+
+def is_text(cells: list[str]) -> bool:
+    """Whether most of the cells that are not missing hold something other than a number."""
+    present = [cell for cell in cells if cell.lower() not in _MISSING]
+    return 2 * sum(
+        bool(_NUMERAL.fullmatch(cell) or _NUMBER.fullmatch(cell)) for cell in present
+    ) < len(present)
+
+
 class _BadCell(Exception):
     """A cell's text, and what is wrong with it."""
 
@@ -96,16 +115,23 @@ def _header(path: File, sample: list[Row]) -> tuple[int, list[str]]:
             if any(_NUMBER.fullmatch(cell) for cell in later[0]):
                 # R writes no name over its row names; others end only the data with a separator.
                 return number + 1, ["", *cells] if any(row[-1] for row in later) else [*cells, ""]
-        elif len(cells) >= width and named >= max(used - 1, min(used, 2)):
+        elif len(cells) >= width and named + (not cells[0] and used == 2) >= max(
+            used - 1, min(used, 2)
+        ):
+            # pandas writes no name over its index.
             return number + 1, cells
     raise InputError(f"{path} needs a header that names its columns")
 
 
 def _places(path: File, header: list[str], names: Collection[str]) -> dict[str, int]:
-    places = {}
+    places, alike = {}, defaultdict(list)
+    for place, own in enumerate(header):
+        if own or not place:
+            alike[own.lower()].append(place)
     for name in names:
-        found = [i for i, own in enumerate(header) if own == name]
-        found = found or [i for i, own in enumerate(header) if own.lower() == name.lower()]
+        found = [place for place in alike[name.lower()] if header[place] == name] or alike[
+            name.lower()
+        ]
         if len(found) != 1:
             raise InputError(
                 f"{path} must have one column {name!r}, but its header is {header[:30]}"
@@ -129,7 +155,7 @@ def _values(texts: Any, codes: Any, marks: set[str]) -> Any:
         np.bincount(codes),
         np.array([bool(_NUMBER.fullmatch(text)) for text in plain]),
     )
-    is_numeral = np.array([bool(re.fullmatch(r"\W*\d[\d\W]*", text)) for text in plain])
+    is_numeral = np.array([bool(_NUMERAL.fullmatch(text)) for text in plain])
     if 2 * counts[is_number | is_numeral].sum() < counts[~is_missing].sum():
         return np.where(is_missing, None, texts)
     for text in texts[~is_number & ~is_missing]:

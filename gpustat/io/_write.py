@@ -1,17 +1,41 @@
 """Output files, which are written whole or not at all."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from gpustat._errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def write_text(text: str, path: Path) -> None:
+@contextmanager
+def draft(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` if all goes well."""
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        (draft := Path(folder, path.name)).write_bytes(text.encode())
-        draft.replace(path)
+        yield (unfinished := Path(folder, path.name))
+        unfinished.replace(path)
+
+
+def write_text(text: str, path: Path) -> None:
+    with draft(path) as file:
+        file.write_bytes(text.encode())
+
+
+def write_figure(figure: Any, path: Path) -> None:
+    """In the format that the name's suffix says."""
+    from matplotlib import pyplot
+
+    try:
+        with draft(path) as file:
+            figure.savefig(file, format=path.suffix[1:] or "png", dpi=120)
+    except ValueError as error:
+        raise InputError(f"cannot write {path}: {error}") from None
+    finally:
+        pyplot.close(figure)
 
 
 def write_table(frame: "pd.DataFrame", path: Path) -> None:

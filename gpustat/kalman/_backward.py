@@ -37,7 +37,7 @@ def smooth_chunk(
     def forward(steps: slice, start: Moments) -> tuple[System, Totals, Moments, Array]:
         system = inputs.system if len(stretches) == 1 else during(inputs.system, steps)
         system, y = System._make(map(device.put, system)), device.put(inputs.y[:, steps])
-        own = Inputs(system, start, y, device.xp.full(count, y.shape[1], np.int64))
+        own = Inputs(system, start, y, inputs.rows, device.xp.full(count, y.shape[1], np.int64))
         return system, *job.kernels.filter_series(structure, Mode.TAPE, own, nothing, chunk)
 
     starts, totals = [inputs.start], []

@@ -48,19 +48,17 @@ def stationary(transition: Floats, drift: Floats, noise: Floats) -> tuple[Floats
     Each round doubles the terms summed (Smith 1968). The drift and the mean are rows.
     """
     ahead = np.broadcast_shapes(transition.shape[:-2], drift.shape[:-2], noise.shape[:-2])
-    power, mean, cov = (
-        np.broadcast_to(array, ahead + array.shape[-2:]).copy()
-        for array in (transition, drift, noise)
-    )
+    power, cov = (np.broadcast_to(a, ahead + a.shape[-2:]).copy() for a in (transition, noise))
     going = np.ones(ahead, bool)
     with np.errstate(over="ignore", invalid="ignore"):
         for _ in range(_MOST_DOUBLINGS):
             own = power[going]
-            mean[going] += mean[going] @ own.mT
             cov[going] += own @ cov[going] @ own.mT
             power[going] = own = own @ own
             going[going] = ~(np.abs(own).max(axis=(-2, -1)) < 1e-30)
             if not going.any():
                 break
+    settling = np.eye(transition.shape[-1]) - np.where(going[..., None, None], 0, transition)
+    mean = np.linalg.solve(settling, drift.mT).mT
     mean[going] = cov[going] = np.nan
     return mean, (cov + cov.mT) / 2

@@ -11,7 +11,15 @@ from gpustat._backend.arrays import Array, fill, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.cuda import WARP, Kernel, blocks_for
 from gpustat.kalman import _system
-from gpustat.kalman._system import MOST_SPECIALISED, Inputs, Mode, Moments, Outputs, Structure, System
+from gpustat.kalman._system import (
+    MOST_SPECIALISED,
+    Inputs,
+    Mode,
+    Moments,
+    Outputs,
+    Structure,
+    System,
+)
 from gpustat.kalman._totals import Totals
 
 MOST_THREADS = 128
@@ -31,7 +39,8 @@ def scratch_bytes(structure: Structure, output_bytes: int) -> int:
 def filter_series(
     structure: Structure, mode: Mode, inputs: Inputs, out: Outputs, chunk: Chunk
 ) -> tuple[Totals, Moments, Array]:
-    xp, (count, steps, _), model = gpu.cupy(), inputs.y.shape, (*inputs.system, *inputs.start)
+    xp, count, steps = gpu.cupy(), len(inputs.rows), inputs.y.shape[1]
+    model = *inputs.system, *inputs.start
     team, teams, on_chip = _teams(structure, smooths=mode == Mode.TAPE)
     overflow = xp.empty(0 if on_chip else count * _workspace(structure, False), structure.real)
     tape = xp.empty(count * steps * structure.record * (mode == Mode.TAPE), structure.real)
@@ -42,7 +51,7 @@ def filter_series(
     with _series_last(out) as turned:
         filter_kernel(structure, mode).launch(
             *(blocks_for(count, teams), team * teams, *model, _strides(model)),
-            *(inputs.y, inputs.lengths, count, steps, horizon, width),
+            *(inputs.y, inputs.rows, inputs.lengths, count, steps, horizon, width),
             *(overflow, tape, totals, *end, *turned),
         )
     return Totals(*to_host(totals)), end, tape

@@ -9,11 +9,11 @@ from gpustat._backend.arrays import Array, Floats, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import use
 from gpustat._core.checks import finite_array, real_array
+from gpustat._core.result import Result
 from gpustat._core.status import report
 from gpustat._errors import InputError
 from gpustat.kalman._covariances import are_invalid, diagonal
 from gpustat.kalman._estimates import deliver
-from gpustat._core.result import Result
 from gpustat.kalman._job import begin, rows_of
 from gpustat.kalman._matrices import Matrices, during
 from gpustat.kalman._model import StateSpace
@@ -46,7 +46,9 @@ class JamesSteinResult(Result):
     def to_frame(self) -> "pd.DataFrame":
         """A row for each series and time, and the columns `mean_0`, ..., `weight`."""
         steps, states = self.mean.shape[-2:]
-        table = long_table(self._layout.axes(len(self.mean), steps), mean=(self.mean, range(states)))
+        table = long_table(
+            self._layout.axes(len(self.mean), steps), mean=(self.mean, range(states))
+        )
         return table.assign(weight=to_host(self.weight).ravel())
 
     def _heading(self) -> str:

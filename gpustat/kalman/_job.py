@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend import chunks
-from gpustat._backend.arrays import Array, Integers, fill, to_host
+from gpustat._backend.arrays import Array, Integers, fill
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
 from gpustat._core.status import report
@@ -24,12 +24,15 @@ from gpustat.kalman._totals import SINGULAR, TROUBLES, Totals
 
 @dataclass(frozen=True)
 class Job:
+    """With `y_rows`, many series share each row of the observations, which are on the device."""
+
     source: Source
     observations: Callable[[Rows], Array]
     lengths: Integers
     steps: int
     device: Device
     state: State | None = None
+    y_rows: Integers | None = None
 
     @property
     def structure(self) -> Structure:
@@ -52,14 +55,22 @@ class Job:
         else:
             start = self.state._of_series(rows, structure.square_root)
         system, start = system_of(matrices, structure), with_errors(start, matrices, structure)
-        return System._make(map(self.device.put, system)), Moments._make(map(self.device.put, start))
+        return System._make(map(self.device.put, system)), Moments._make(
+            map(self.device.put, start)
+        )
 
     def inputs(self, rows: Rows, structure: Structure, smooths: bool = False) -> Inputs:
-        y = self.device.put(self.observations(rows), structure.stored)
+        if self.y_rows is None:
+            y = self.device.put(self.observations(rows), structure.stored)
+            own = self.device.xp.arange(len(y), dtype=np.int64)
+        else:
+            y, own = self.observations(slice(None)), self.device.put(self.y_rows[rows], np.int64)
         model = self.model(rows, structure, steady=smooths or structure.square_root)
-        return Inputs(*model, y, self.device.put(self.lengths[rows], np.int64))
+        return Inputs(*model, y, own, self.device.put(self.lengths[rows], np.int64))
 
-    def outputs(self, steps: int, widths: tuple[int, ...] = (), count: int | None = None) -> Outputs:
+    def outputs(
+        self, steps: int, widths: tuple[int, ...] = (), count: int | None = None
+    ) -> Outputs:
         """Room for all the series. Outputs past the given `widths` have no columns."""
         count, dtype = len(self.lengths) if count is None else count, self.structure.stored
         size = count * steps * sum(widths) * np.dtype(dtype).itemsize
@@ -93,7 +104,9 @@ class Job:
             most=most,
         )
 
-    def forward(self, mode: Mode, out: Outputs, label: str | None, end: Moments | None = None) -> Totals:
+    def forward(
+        self, mode: Mode, out: Outputs, label: str | None, end: Moments | None = None
+    ) -> Totals:
         """One pass of the filter over all the series. `end` takes the user's last states."""
         totals = np.empty((len(Totals._fields), len(self.lengths)))
 
@@ -148,13 +161,17 @@ def begin(
 ) -> Iterator[tuple[Job, Batch]]:
     """Check the arguments that the public functions share, and enter the device."""
     if not isinstance(state, State | None):
-        raise InputError(f"state must be the .state of a filter's result, not {type(state).__name__}")
+        raise InputError(
+            f"state must be the .state of a filter's result, not {type(state).__name__}"
+        )
     if dtype not in (np.float64, np.float32, float, "float64", "float32"):
         raise InputError(f"dtype must be 'float64' or 'float32', not {dtype!r}")
     batch = as_batch(y, require_model(model).observed)
     (count, steps, _), first = batch.y.shape, int(state._steps.max(initial=0)) if state else 0
     source = model._source(count, range(first, first + steps + horizon))
-    structure = source.structure._replace(square_root=bool(square_root), stored=np.dtype(dtype).type)
+    structure = source.structure._replace(
+        square_root=bool(square_root), stored=np.dtype(dtype).type
+    )
     if state:
         state._require_fit(structure, count)
 

@@ -33,7 +33,9 @@ class Matrices(NamedTuple):
         transition, design = pattern(self.transition).split(), pattern(self.design[..., None, :])
         (observed, states), diagonal_noise = self.design.shape[2:], is_diagonal(self.state_cov)
         if self.selection is not None:
-            shocked = np.array([[entry != "0" for entry in r] for r in pattern(self.selection).split()])
+            shocked = np.array(
+                [[entry != "0" for entry in r] for r in pattern(self.selection).split()]
+            )
             diagonal_noise &= shocked.sum(axis=0).max() <= 1
         errors = 0 if is_diagonal(self.obs_cov) else observed
         rows = [row + "0" * errors for row in transition] + ["0" * (states + errors)] * errors

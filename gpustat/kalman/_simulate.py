@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpustat._backend.arrays import fill, to_host
+from gpustat._backend.arrays import fill
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import use
 from gpustat._core.checks import whole_number

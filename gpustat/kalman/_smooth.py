@@ -17,7 +17,7 @@ from gpustat.kalman._totals import SINGULAR, Totals
 
 # Where later data outweigh a filtered variance by more than this, as after a long gap, the
 # subtraction of what they explain loses too many digits. That series is redone with square roots.
-MOST_STRAIN = {np.float64: 1e4, np.float32: 1e2}
+MOST_STRAIN = {np.float64: 2e3, np.float32: 30}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

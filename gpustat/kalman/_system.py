@@ -108,11 +108,12 @@ class Structure(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """Some series, on the device. `lengths` is where each one's own data end."""
+    """Some series, on the device. Each has one of the `rows` of y, up to its length."""
 
     system: System
     start: Moments
     y: Array
+    rows: Array
     lengths: Array
 
 

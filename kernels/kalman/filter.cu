@@ -11,11 +11,12 @@ template <typename Stored, int TEAM, int TEAMS>
 struct Observations {
   static constexpr int kTile = 16;
   const Stored* __restrict__ y;
+  const i64* __restrict__ rows;
   i64 count, length, series, position;
 
   __device__ real next() {
     if constexpr (TEAM > 1) {
-      return y[series * length + position++];
+      return y[rows[series] * length + position++];
     } else {
       __shared__ Stored tile[TEAMS][kTile + 1];
       if (position % kTile == 0) {
@@ -25,7 +26,7 @@ struct Observations {
         for (int pass = 0; pass < kTile; ++pass) {
           const int row = threadIdx.x - lane + pass * (kWarp / kTile) + lane / kTile;
           const i64 owner = min(i64(blockIdx.x) * TEAMS + row, count - 1);
-          tile[row][column] = y[owner * length + min(position + column, length - 1)];
+          tile[row][column] = y[rows[owner] * length + min(position + column, length - 1)];
         }
         __syncwarp();
       }
@@ -54,8 +55,8 @@ __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
     const double* transitions, const double* designs, const double* noises, const double* obs_vars,
     const double* drifts, const double* offsets, const double* first_means, const double* first_covs,
     const double* first_loadings, const double* first_equations, const i64* strides,
-    const Stored* __restrict__ y, const i64* lengths, i64 count, i64 steps, i64 horizon, int width,
-    Real* overflow, Real* tape, double* totals, double* last_means, double* last_covs,
+    const Stored* __restrict__ y, const i64* rows, const i64* lengths, i64 count, i64 steps,
+    i64 horizon, int width, Real* overflow, Real* tape, double* totals, double* last_means, double* last_covs,
     double* last_loadings, double* last_equations, Stored* means, Stored* spreads,
     Stored* innovations, Stored* innovation_vars) {
   using Lanes = Team<TEAM>;
@@ -84,7 +85,7 @@ __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
                      first_equations + series * strides[18], [](real& to, double from) { to = from; });
 
   bool carrying = kUnknowns > 0, unknown = start.undetermined(), singular = false;
-  Observations<Stored, TEAM, TEAMS> observations{y, count, steps * OBSERVED, series, 0};
+  Observations<Stored, TEAM, TEAMS> observations{y, rows, count, steps * OBSERVED, series, 0};
   Product determinant;
   double squares = 0;
   i64 informative = 0, diffuse_steps = 0;

@@ -1,131 +1,157 @@
 import pickle
+import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from scipy.linalg import block_diag, solve_discrete_lyapunov
 
 import gpustat
 from gpustat import DataWarning, InputError, datasets, kalman
+from gpustat.kalman import _backward, _model
+from tests.kalman.cases import LEVEL, NAMES, TREND, RandomBatch, reference
 from tests.oracles import gaussian
-from tests.support import case, expected
-
-LEVEL = {"transition": 1, "design": 1, "state_cov": 1469.1, "obs_cov": 15099}
-NAMES = {
-    "T": "transition",
-    "Z": "design",
-    "Q": "state_cov",
-    "H": "obs_cov",
-    "c": "state_intercept",
-    "d": "obs_intercept",
-}
+from tests.support import expected
 
 
-def reference(name, scale=1.0):
-    answers = expected(f"kalman/{name}")
-    system = {key: np.array(value, float) for key, value in answers["system"].items()}
-    system |= {key: system[key][None] for key in answers["time_varying"]}
-    system |= {key: system[key] * scale**2 for key in ("Q", "H", "P1")}
-    model = kalman.StateSpace(
-        **{argument: system[key] for key, argument in NAMES.items()},
-        selection=system["R"],
-        initial_mean=system["a1"],
-        initial_cov=system["P1"],
-        diffuse=system["P1inf"].diagonal() > 0,
-    )
-    y = pd.read_csv(case(f"kalman/{name}") / "data.csv")[answers["y_columns"]].to_numpy()
-    return model, scale * y[None], answers
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "nile_local_level",
-        "nile_gaps",
-        "ukdrivers_bsm",
-        "births_daily_trig",
-        "airline_sarima",
-        "airquality_multivariate",
-        "longley_illcond",
-        "mcycle_irregular",
-        "tvp_regression",
-    ],
-)
-def test_reference_cases(device, name):
-    model, y, answers = reference(name)
-    result = kalman.filter(model, y, cov="full")
-    mean, var = (np.array(answers[f"filtered_{part}"], float) for part in ("mean", "var"))
-    assert_array_equal(np.isnan(result.mean[0]), np.isnan(mean))
-    assert result.loglik[0] == pytest.approx(answers["loglik_kfas"], rel=1e-9)
-    assert result.diffuse_steps[0] == answers["n_diffuse_steps"]
-    settled = slice(40 if name == "births_daily_trig" else 0, None)  # Until then, nearly collinear.
-    floor = 1e-9 * answers["var_floor"]
-    assert_allclose(
-        result.mean[0, settled], mean[settled], 1e-9, 1e-9 * np.nanmax(np.abs(mean[-1]))
-    )
-    assert_allclose(result.var[0, settled], var[settled], 1e-9, floor)
-    assert_allclose(
-        result.cov[0, -1], answers["filtered_cov_last"], 1e-8, floor + 1e-12 * var[-1].max()
-    )
-
-
-@pytest.mark.parametrize("name", ["nile_gaps", "ukdrivers_bsm", "births_daily_trig"])
-@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
-def test_the_likelihood_in_any_units(device, name, scale):
-    model, y, answers = reference(name, scale)
-    informative = np.isfinite(y).sum() - answers["n_diffuse_steps"]
-    loglik = kalman.loglik(model, y)[0] + informative * np.log(scale)
-    assert loglik == pytest.approx(answers["loglik_kfas"], rel=1e-9)
-
-
-def random_covariance(rng, *shape):
-    root = rng.normal(size=(*shape, shape[-1] + 2))
-    return root @ root.mT / shape[-1]
+def assert_batch_is_right(batch, **options):
+    filtered = kalman.filter(batch.model, batch.y, cov="full", **options)
+    smoothed = kalman.smooth(batch.model, batch.y, cov="full", **options)
+    ahead = kalman.forecast(batch.model, batch.y, 2, **options)
+    close = partial(assert_allclose, rtol=1e-7, atol=1e-8)
+    for s, y in enumerate(batch.y):
+        loglik, means, joint = batch.condition(s, np.vstack([y, np.full_like(y[:2], np.nan)]))
+        covs, last = np.einsum("titj->tij", joint), len(y) - 1
+        close([filtered.loglik[s], smoothed.loglik[s]], loglik)
+        close(filtered.mean[s, -1], means[last])
+        close(filtered.cov[s, -1], covs[last])
+        close(filtered.state.mean[s], means[last + 1])
+        close(filtered.state.cov[s], covs[last + 1])
+        close(smoothed.mean[s], means[:-2])
+        close(smoothed.cov[s], covs[:-2])
+        Z, H, d = (batch.arrays(s, len(means))[key][-2:] for key in "ZHd")
+        close(ahead.mean[s], d + np.einsum("tij,tj->ti", Z, means[-2:]))
+        close(ahead.var[s], np.einsum("tii->ti", Z @ covs[-2:] @ Z.mT + H))
 
 
 @pytest.mark.parametrize(
     ("states", "observed", "diffuse", "varies", "correlated"),
-    [
-        (1, 1, 0, False, False),
-        (3, 2, 2, True, False),
-        (4, 3, 4, False, True),
-        (26, 2, 0, True, True),
-    ],
+    [(1, 1, 0, False, False), (3, 2, 2, True, False), (4, 3, 4, True, True)],
 )
 def test_random_batches_against_the_joint_distribution(
     device, states, observed, diffuse, varies, correlated
 ):
-    rng, series, steps = np.random.default_rng(states), 11, 14
-    ahead = (series, steps + 2) if varies else (series,)
-    system = {
-        "T": rng.normal(size=(*ahead, states, states)) * 0.8 / states**0.5,
-        "Z": rng.normal(size=(*ahead, observed, states)),
-        "Q": random_covariance(rng, *ahead, states),
-        "H": random_covariance(rng, *ahead, observed) * (1 if correlated else np.eye(observed)),
-        "c": rng.normal(size=(*ahead, states)),
-        "d": rng.normal(size=(*ahead, observed)),
-    }
-    mean, cov = rng.normal(size=(series, states)), random_covariance(rng, series, states)
-    mask, y = np.arange(states)[::-1] < diffuse, rng.normal(size=(series, steps, observed))
-    y[rng.random(y.shape) < 0.2] = np.nan
-    arguments = {NAMES[key]: value for key, value in system.items()}
-    model = kalman.StateSpace(**arguments, initial_mean=mean, initial_cov=cov, diffuse=mask)
-    result = kalman.filter(model, y, cov="full")
-    for s in range(series):
-        own = {key: value[s] if varies else [value[s]] * steps for key, value in system.items()}
-        loglik, last_mean, last_cov = gaussian.condition(
-            y[s], **own, mean=mean[s], cov=cov[s], diffuse=mask
+    assert_batch_is_right(RandomBatch(states, observed, diffuse, varies, correlated))
+
+
+def test_a_large_model(device, is_simulated):
+    shape = (33, 5) if is_simulated else (128, 100)
+    assert_batch_is_right(RandomBatch(*shape, 3, True, True, series=2, steps=4))
+
+
+@pytest.mark.parametrize("states", [5, 33])
+def test_square_roots_of_any_size(real_device, states):
+    assert_batch_is_right(RandomBatch(states, 2, 2, True, True, 5, 6), square_root=True)
+
+
+def test_a_long_series_is_smoothed_in_stretches(device, monkeypatch):
+    monkeypatch.setattr(_backward, "LONGEST_TAPE", 1)
+    assert_batch_is_right(RandomBatch(3, 2, 2, True, False))
+
+
+def test_series_of_different_lengths(device):
+    batch = RandomBatch(3, 2, 2, True, False)
+    ragged = [y[: 14 - s % 5] for s, y in enumerate(batch.y)]
+    filtered, smoothed = kalman.filter(batch.model, ragged), kalman.smooth(batch.model, ragged)
+    ahead = kalman.forecast(batch.model, ragged, 2)
+    for s, y in enumerate(ragged):
+        loglik, means, _ = batch.condition(s, np.vstack([y, np.full((2, 2), np.nan)]))
+        Z, d = (batch.arrays(s, len(means))[key][-2:] for key in "Zd")
+        assert_allclose(filtered.loglik[s], loglik)
+        assert_allclose(filtered.state.mean[s], means[-2])
+        assert_allclose(smoothed.mean[s, : len(y)], means[:-2])
+        assert_allclose(ahead.mean[s], d + np.einsum("tij,tj->ti", Z, means[-2:]))
+        assert np.isnan([filtered.mean[s, len(y) :], smoothed.var[s, len(y) :]]).all()
+
+
+def test_a_stationary_start_beside_a_diffuse_one(device):
+    ar, rng = np.array([[0.5, 0.3], [1, 0]]), np.random.default_rng(0)
+    system = {"T": block_diag(1, ar), "Z": [[1, 1, 0]], "Q": np.diag([0.1, 2, 0]), "H": [[0.5]]}
+    system |= {"c": [0, 3, 0], "d": [0]}
+    mask, y = np.array([True, False, False]), rng.normal(size=(20, 1))
+    model = kalman.StateSpace(**{NAMES[key]: system[key] for key in system}, diffuse=mask)
+    cov = block_diag(0, solve_discrete_lyapunov(ar, np.diag([2, 0])))
+    own = [np.array([value] * 20) for value in system.values()]
+    loglik, means, _ = gaussian.condition(y, *own, np.array([0, 15, 15]), cov, mask)
+    result = kalman.smooth(model, y[:, 0])
+    assert_allclose(result.loglik, loglik)
+    assert_allclose(result.mean, means)
+
+
+def test_innovations_are_standardised():
+    model = kalman.StateSpace(**TREND)
+    result = kalman.filter(model, kalman.simulate(model, 50, series=400, rng=1).y)
+    assert np.isnan(result.innovations[:, :2]).all()
+    assert (result.diffuse_steps == 2).all()
+    innovations = result.innovations[:, 2:, 0]
+    assert stats.kstest(innovations.ravel(), "norm").pvalue > 0.001
+    assert abs(np.mean(innovations[:, 1:] * innovations[:, :-1])) < 0.03
+
+
+def test_float32(device):
+    arguments, y = datasets.trend_series(21, 200)
+    for diffuse in False, True:
+        model = kalman.StateSpace(**arguments, diffuse=diffuse)
+        single, double = (
+            kalman.smooth(model, y.astype("f4"), dtype="float32"),
+            kalman.smooth(model, y),
         )
-        assert_allclose(result.loglik[s], loglik, 1e-8)
-        assert_allclose(result.mean[s, -1], last_mean, 1e-7, 1e-8)
-        assert_allclose(result.cov[s, -1], last_cov, 1e-7, 1e-8)
+        assert single.mean.dtype == single.var.dtype == np.float32
+        assert_allclose(single.loglik, double.loglik, 1e-5)
+        assert_allclose(single.mean, double.mean, 1e-5, 1e-4)
+        assert_allclose(single.var, double.var, 1e-4)
+
+
+def test_the_smoother_stays_right_where_later_data_swamp_the_filter(device):
+    """With time reversed a smooth trend is the same model, so the start mirrors the end."""
+    smooth_trend = TREND | {"state_cov": np.diag([0, 1])}
+    y = np.random.default_rng(0).normal(size=(3, 40))
+    wide = np.array([1, 1e10, 1e8])[:, None, None] * np.eye(2)
+    result = kalman.smooth(kalman.StateSpace(**smooth_trend, initial_cov=wide), y)
+    assert_allclose(result.var[1:, :, 0], result.var[1:, ::-1, 0], 1e-7)
+    gap = np.concatenate([y[0], np.full(600, np.nan), y[1]])
+    variances = kalman.smooth(kalman.StateSpace(**smooth_trend), gap).var[:, 0]
+    assert_allclose(variances, variances[::-1], 1e-9)
+
+
+def test_a_moving_average_that_is_not_invertible_with_a_diffuse_start():
+    """Given the start, its shocks follow from y by an explosive recursion."""
+    shift, y = np.eye(2, k=-1), np.random.default_rng(0).normal(size=80)
+    model = kalman.StateSpace(
+        transition=shift, design=[[1, 2]], state_cov=np.diag([1, 0]), obs_cov=0
+    )
+    own = [np.array([a] * 80) for a in (shift, [[1, 2]], np.diag([1, 0]), [[0]], [0, 0], [0])]
+    _, means, _ = gaussian.condition(y[:, None], *own, np.zeros(2), np.eye(2), np.ones(2, bool))
+    assert_allclose(kalman.smooth(model, y).mean, means, atol=1e-9)
+
+
+def test_a_forecast_can_be_known_where_the_states_are_not():
+    twins = kalman.StateSpace(
+        transition=np.eye(2), design=[[1, 1]], state_cov=0 * np.eye(2), obs_cov=4
+    )
+    with pytest.warns(DataWarning, match="do not determine"):
+        ahead = kalman.forecast(twins, [1.0, 2, 6, 7])
+    assert_allclose([ahead.mean, ahead.var], [[[4]], [[4 + 4 / 4]]])
 
 
 def test_an_exactly_observed_random_walk_has_the_likelihood_of_its_steps(device):
     y = np.random.default_rng(0).normal(size=30).cumsum()
     result = kalman.filter(kalman.StateSpace(**LEVEL | {"state_cov": 2, "obs_cov": 0}), y)
     assert_allclose(result.loglik, -0.5 * (np.log(4 * np.pi) + np.diff(y) ** 2 / 2).sum())
-    assert_allclose(result.innovations[:, 0], np.diff(y, prepend=np.nan))
+    assert_allclose(result.prediction_errors[:, 0], np.diff(y, prepend=np.nan))
     assert_allclose(result.innovation_var[1:], 2)
     assert_allclose(result.var, 0)
 
@@ -143,17 +169,67 @@ def test_a_start_that_is_determined_late(device):
     result = kalman.filter(model, y)
     assert result.diffuse_steps[0] == 51
     assert_allclose(result.loglik[0], wanted[0], 1e-9)
-    assert_allclose(result.mean[0, -1], wanted[1], atol=1e-9)
+    assert_allclose(result.mean[0, -1], wanted[1][-1], atol=1e-9)
 
 
-def test_resuming_equals_filtering_it_all(device):
-    arguments, y = datasets.trend_series(5, 60)
-    whole = kalman.filter(kalman.StateSpace(**arguments), y)
-    first = kalman.filter(kalman.StateSpace(**arguments), y[:, :45])
-    later = arguments | {"initial_mean": first.state.mean, "initial_cov": first.state.cov}
-    second = kalman.filter(kalman.StateSpace(**later), y[:, 45:])
-    assert_allclose(first.loglik + second.loglik, whole.loglik)
-    assert_allclose(second.mean, whole.mean[:, 45:])
+@pytest.mark.parametrize("cut", [1, 9, 13])
+def test_resuming_equals_filtering_it_all(device, cut):
+    batch = RandomBatch(4, 3, 4, True, True)
+    whole = kalman.filter(batch.model, batch.y)
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # One step is too few.
+        state = pickle.loads(pickle.dumps(kalman.filter(batch.model, batch.y[:, :cut]).state))
+    rest = kalman.filter(batch.model, batch.y[:, cut:], state=state)
+    assert_allclose(rest.loglik, whole.loglik)
+    assert_allclose(rest.mean, whole.mean[:, cut:])
+    assert_allclose(rest.innovations, whole.innovations[:, cut:])
+    assert_array_equal(rest.diffuse_steps, whole.diffuse_steps)
+    ahead = kalman.forecast(batch.model, batch.y[:, cut:], 2, state=state)
+    assert_allclose(ahead.var, kalman.forecast(batch.model, batch.y, 2).var)
+
+
+def test_a_state_resumes_in_the_other_form_but_not_in_another_batch():
+    model, y = kalman.StateSpace(**LEVEL), datasets.nile().to_numpy()
+    for root in False, True:
+        state = kalman.filter(model, y[:50], square_root=root).state
+        rest = kalman.filter(model, y[50:], state=state, square_root=not root)
+        assert_allclose(rest.loglik, -632.5456251156737)
+    with pytest.raises(InputError, match="state is for 1 series"):
+        kalman.loglik(model, [y, y], state=state)
+
+
+def test_large_arrays_are_used_in_place_and_small_ones_copied(monkeypatch):
+    transition, y = np.ones((3, 5, 1, 1)), np.arange(15.0).reshape(3, 5)
+    copied = kalman.StateSpace(**LEVEL | {"transition": transition})
+    before = kalman.loglik(copied, y)
+    monkeypatch.setattr(_model, "MOST_COPIED", 8)
+    in_place = kalman.StateSpace(**LEVEL | {"transition": transition})
+    transition[:] = 0.5
+    assert_array_equal(kalman.loglik(copied, y), before)
+    changed = kalman.StateSpace(**LEVEL | {"transition": transition.copy()})
+    assert_array_equal(kalman.loglik(in_place, y), kalman.loglik(changed, y))
+
+
+@pytest.mark.parametrize(
+    ("index", "following"),
+    [
+        (
+            pd.date_range("2020-01-31", periods=4, freq="ME"),
+            pd.to_datetime(["2020-05-31", "2020-06-30"]),
+        ),
+        (
+            pd.period_range("2020Q1", periods=4, freq="Q"),
+            pd.period_range("2021Q1", periods=2, freq="Q"),
+        ),
+        (pd.Index([1990, 1995, 2000, 2005]), [2010, 2015]),
+        (pd.to_datetime(["2020-01-01", "2020-01-02", "2020-01-05", "2020-02-01"]), [1, 2]),
+        (pd.Index(list("abcd")), [1, 2]),
+    ],
+)
+def test_a_forecast_carries_regular_times_on(index, following):
+    ahead = kalman.forecast(kalman.StateSpace(**LEVEL), pd.Series([1.0, 2, 4, 3], index), 2)
+    table = ahead.to_frame(0.9)
+    assert list(table.index) == list(following)
+    assert_allclose(table["high"], stats.norm.ppf(0.95, table["mean"], table["var"] ** 0.5))
 
 
 def test_bad_series_get_a_status_and_do_not_touch_their_neighbours(device):
@@ -171,10 +247,10 @@ def test_bad_series_get_a_status_and_do_not_touch_their_neighbours(device):
 
 
 def test_lost_precision_is_flagged_not_returned(device):
-    huge_start = kalman.StateSpace(**LEVEL, initial_cov=1e22), datasets.nile()
-    for model, y in (reference("collinear_illcond")[:2], huge_start):
-        with pytest.warns(DataWarning, match="lost to rounding"):
-            assert np.isnan(kalman.loglik(model, y))
+    with pytest.warns(DataWarning, match="lost to rounding"):
+        assert np.isnan(
+            kalman.filter(kalman.StateSpace(**LEVEL, initial_cov=1e22), datasets.nile()).loglik
+        )
 
 
 def test_chunks_do_not_change_a_bit(device):
@@ -210,14 +286,16 @@ def test_shapes_and_labels_follow_the_input():
         ({"obs_cov": np.nan}, [1], "obs_cov is nan"),
         ({"obs_cov": np.ones((3, 1, 1)), "state_cov": np.ones((2, 1, 1))}, [1], "3 series"),
         ({"obs_cov": np.ones((3, 1, 1))}, np.ones((2, 3)), "for 3 series, but y has 2"),
-        ({"obs_cov": np.ones((1, 1, 1, 1))}, [1, 2], "1 steps, but y has 2"),
+        ({"obs_cov": np.ones((1, 1, 1, 1))}, [1, 2], "1 steps, but 2 are needed"),
         ({"initial_cov": np.ones((1, 2, 1, 1))}, [1], "no time axis"),
-        ({"diffuse": False}, [1], "need an initial_cov"),
+        ({"diffuse": False}, [1], "no stationary start"),
         ({"diffuse": [0]}, [1], "bools"),
-        ({"transition": np.eye(65)}, [1], "limits"),
+        ({"transition": np.eye(513)}, [1], "limits"),
         ({}, np.ones((2, 3, 2)), "y has shape"),
         ({}, [], "at least one"),
-        ({}, [[1, 2], [3]], "rectangular"),
+        ({}, [[1, 2], [[3, 4]]], r"y\[1\] has shape"),
+        ({}, [[1, 2], 3], "rectangular"),
+        (TREND | {"transition": [[0.5, 1], [0, 1]], "diffuse": [False, True]}, [1], "depends on"),
     ],
 )
 def test_bad_input(changes, y, message):

@@ -23,10 +23,13 @@ def _lane_type(vector: Any) -> Any:
     return vector.element if vector.count == 1 else vector
 
 
+def _slots(builder: Any, kinds: Any, values: Any) -> list[Slots]:
+    return [Slots.of(builder, *typed) for typed in zip(kinds, values, strict=True)]
+
+
 @contextmanager
-def _along(builder: Any, kinds: Any, rows: Any) -> Iterator[list[Any]]:
+def _along(builder: Any, *slots: Slots) -> Iterator[list[Any]]:
     """A loop over the first row's length, which gives a pointer into each row."""
-    slots = [Slots.of(builder, *typed) for typed in zip(kinds, rows, strict=True)]
     pointer = _lane_type(slots[0].data.type.pointee).as_pointer()
     with cgutils.for_range(builder, slots[0].shape[0]) as loop:
         yield [builder.bitcast(row.address(builder, loop.index), pointer) for row in slots]
@@ -38,7 +41,7 @@ def _entrywise(emit: Emit) -> Emit:
     def entrywise(_: Any, y: Any, a: Any, x: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
             factor = args[1] if a.count > 1 else builder.extract_element(args[1], I32(0))
-            with _along(builder, (y, x), args[::2]) as (target, source):
+            with _along(builder, *_slots(builder, (y, x), args[::2])) as (target, source):
                 term = builder.fmul(factor, builder.load(source), flags=["contract"])
                 builder.store(emit(builder, builder.load(target), term), target)
 
@@ -64,32 +67,62 @@ def assign(_: Any, y: Any, x: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
         if isinstance(x, types.Number):
-            with _along(builder, [y], args[:1]) as (target,):
+            with _along(builder, Slots.of(builder, y, args[0])) as (target,):
                 lane = target.type.pointee
                 value = x.literal_value
                 builder.store(lane(value if y.vec.count == 1 else [value] * lane.count), target)
         else:
-            with _along(builder, (y, x), args) as (target, source):
+            with _along(builder, *_slots(builder, (y, x), args)) as (target, source):
                 builder.store(builder.load(source), target)
 
     if not isinstance(x, types.Number) or isinstance(x, types.IntegerLiteral):
         return types.none(y, x), lower
 
 
-def _inner(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    vector = context.get_value_type(signature.return_type)
+def _looped_dot(builder: Any, x: Slots, y: Slots) -> Any:
+    vector = x.data.type.pointee
     total = cgutils.alloca_once_value(builder, ir.Constant(_lane_type(vector), None))
     flags = ["contract", "reassoc"] if vector.count == 1 else ["contract"]
-    with _along(builder, signature.args[-2:], args[-2:]) as (x, y):
-        term = builder.fmul(builder.load(x), builder.load(y), flags=flags)
+    with _along(builder, x, y) as entries:
+        term = builder.fmul(*map(builder.load, entries), flags=flags)
         builder.store(builder.fadd(builder.load(total), term, flags=flags), total)
     return builder.bitcast(builder.load(total), vector)
+
+
+def _inner(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return _looped_dot(builder, *_slots(builder, signature.args[-2:], args[-2:]))
 
 
 @primitive
 def inner(_: Any, x: Any, y: Any) -> Any:
     """x . y, over the length of x."""
     return x.vec(x, y), _inner
+
+
+@primitive
+def quadratic(_: Any, matrix: Any, x: Any) -> Any:
+    """x' matrix x, from the lower triangle of a symmetric matrix."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows, vector = _slots(builder, signature.args, args)
+        total = cgutils.alloca_once_value(builder, ir.Constant(vector.data.type.pointee, None))
+
+        def add_row(i: Any) -> None:
+            row, own = rows.row(builder, i), builder.load(vector.address(builder, i))
+            below = _looped_dot(builder, vector._replace(shape=[i]), row)
+            diagonal = builder.load(row.address(builder, i))
+            weight = llvm("fmuladd")(builder, diagonal, own, builder.fadd(below, below))
+            builder.store(llvm("fmuladd")(builder, weight, own, builder.load(total)), total)
+
+        if x.shape[0] is None or x.shape[0] ** 2 > 2 * MOST_UNROLLED:
+            with cgutils.for_range(builder, vector.shape[0]) as loop:
+                add_row(loop.index)
+        else:
+            for i in range(x.shape[0]):
+                add_row(cgutils.intp_t(i))
+        return builder.load(total)
+
+    return x.vec(matrix, x), lower
 
 
 def _unrolled_dot(builder: Any, pattern: str, row: Slots, x: list[Any]) -> Any:
@@ -110,8 +143,12 @@ def _unrolled_dot(builder: Any, pattern: str, row: Slots, x: list[Any]) -> Any:
 
 def _unpack(builder: Any, signature: Any, args: Any) -> tuple[Slots, Slots, list[Any]]:
     """The two stacks that follow a pattern, and all the values of the second."""
-    first, x = (Slots.of(builder, signature.args[i], args[i]) for i in (1, 2))
-    return first, x, [builder.load(x.address(builder, j)) for j in range(signature.args[2].shape[0])]
+    first, x = _slots(builder, signature.args[1:], args[1:])
+    return (
+        first,
+        x,
+        [builder.load(x.address(builder, j)) for j in range(signature.args[2].shape[0])],
+    )
 
 
 @primitive
@@ -153,13 +190,17 @@ def _transfer(pushes: bool) -> Emit:
     def transfer(_: Any, tape: Any, top: Any, whole: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             slots, word = Slots.of(builder, whole, args[2]), cgutils.intp_t
-            count = builder.mul(builder.mul(slots.shape[0], slots.strides[0]), word(whole.vec.count))
+            count = builder.mul(
+                builder.mul(slots.shape[0], slots.strides[0]), word(whole.vec.count)
+            )
             new_top = (builder.add if pushes else builder.sub)(args[1], count)
             low, high = (args[1], new_top) if pushes else (new_top, args[1])
             array = context.make_array(tape)(context, builder, args[0])
             if context.enable_boundscheck:
                 for end in low, high:
-                    cgutils.do_boundscheck(context, builder, end, builder.add(array.nitems, word(1)))
+                    cgutils.do_boundscheck(
+                        context, builder, end, builder.add(array.nitems, word(1))
+                    )
             ends = builder.gep(array.data, [low]), slots.data
             target, source = ends if pushes else ends[::-1]
             cgutils.raw_memcpy(builder, target, source, count, tape.dtype.bitwidth // 8)

@@ -51,7 +51,9 @@ class Slots(NamedTuple):
     def of(cls, builder: Any, kind: Stack, value: Any) -> "Slots":
         fields = (builder.extract_value(value, i) for i in range(len(value.type)))
         data, axes = next(fields), len(kind.shape)
-        sizes = [next(fields) if n is None else cgutils.intp_t(n) for n in kind.shape + kind.strides]
+        sizes = [
+            next(fields) if n is None else cgutils.intp_t(n) for n in kind.shape + kind.strides
+        ]
         return cls(data, sizes[:axes], sizes[axes:])
 
     def value(self, builder: Any, kind: Stack) -> Any:
@@ -151,7 +153,9 @@ def part(_: Any, whole: Any, start: Any, stop: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         slots = Slots.of(builder, whole, args[0])
         if context.enable_boundscheck:
-            cgutils.do_boundscheck(context, builder, args[2], builder.add(slots.shape[0], args[2].type(1)))
+            cgutils.do_boundscheck(
+                context, builder, args[2], builder.add(slots.shape[0], args[2].type(1))
+            )
         shape = [builder.sub(args[2], args[1]), *slots.shape[1:]]
         return Slots(slots.address(builder, args[1]), shape, slots.strides).value(builder, kind)
 

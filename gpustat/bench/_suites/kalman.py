@@ -82,7 +82,9 @@ def fit_trial(name: str, series: int, steps: int | None, quick: bool) -> Trial:
     (specification, usual, ranges), rng = FITS[name], np.random.default_rng(2026)
     series, steps = max(series // 20, 4) if quick else series, steps or usual
     truth = {
-        key: np.exp(rng.uniform(*np.log(ends), series)) if ends[0] > 0 else rng.uniform(*ends, series)
+        key: np.exp(rng.uniform(*np.log(ends), series))
+        if ends[0] > 0
+        else rng.uniform(*ends, series)
         for key, ends in ranges.items()
     }
     pieces = np.array_split(np.arange(series), -(-series // 2000))  # To hold few states at once.
@@ -137,7 +139,12 @@ def _simulation_case() -> list[Any]:
 
 
 def cases() -> Iterator[Case]:
-    for shape in (131, 2, 1, 2, False), (9, 13, 2, 4, False), (5, 5, 1, 5, True), (2, 35, 3, 4, False):
+    for shape in (
+        (131, 2, 1, 2, False),
+        (9, 13, 2, 4, False),
+        (5, 5, 1, 5, True),
+        (2, 35, 3, 4, False),
+    ):
         name = "Kalman, {} series of ({},{}), {} diffuse".format(*shape) + ", roots" * shape[4]
         yield name, partial(_filter_case, *shape)
     yield "Simulation and the James-Stein filter", _simulation_case

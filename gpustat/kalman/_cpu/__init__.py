@@ -27,7 +27,7 @@ def filter_series(
     structure: Structure, mode: Mode, inputs: Inputs, out: Outputs, chunk: Chunk
 ) -> tuple[Totals, Moments, Array]:
     """Also returns the state after each series' last step and the tape, if the mode keeps them."""
-    (count, steps, _), lanes = inputs.y.shape, lanes_for(structure)
+    count, steps, lanes = len(inputs.rows), inputs.y.shape[1], lanes_for(structure)
     totals = np.empty((count, len(Totals._fields)))
     kept = count * (mode in (Mode.FILTER, Mode.TAPE))
     end = Moments._make(map(np.zeros, structure.moment_shapes(kept)))
@@ -50,7 +50,17 @@ def smooth_series(
     run = smoother_kernel(build._replace(varies=True, diagonal_noise=False, design=None))
     room = arena_for(structure)
     transitions = _read_only(system.transition)
-    run(transitions, structure.observed, structure.fading, tape, later, strains, out, room, chunk.cancelled)
+    run(
+        transitions,
+        structure.observed,
+        structure.fading,
+        tape,
+        later,
+        strains,
+        out,
+        room,
+        chunk.cancelled,
+    )
     return strains
 
 
@@ -66,7 +76,9 @@ def shrink_series(
     arrays: tuple[Array, ...], y: Array, means: Array, plain: Array, weights: Array, chunk: Chunk
 ) -> None:
     """`shrink_lanes` names the `arrays`."""
-    shrink_lanes(*_read_only((arrays, y)), means, plain, weights, _room(y.shape[2]), chunk.cancelled)
+    shrink_lanes(
+        *_read_only((arrays, y)), means, plain, weights, _room(y.shape[2]), chunk.cancelled
+    )
 
 
 def _read_only(value: Any) -> Any:

@@ -152,8 +152,8 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
         inputs: Inputs, totals: Any, end: Moments, out: Outputs, tape: Any, room: Any, stop: Any
     ) -> None:
         unroll_sparingly()
-        system, initial, y, lengths = inputs
-        count, steps, _ = y.shape
+        system, initial, y, y_rows, lengths = inputs
+        count, steps = len(lengths), y.shape[1]
         m, p = constant_or(states, initial.cov.shape[3]), constant_or(observed, y.shape[2])
         q = constant_or(unknowns, initial.loadings.shape[3])
         horizon = out.mean.shape[1] if forecasts else 0
@@ -179,7 +179,8 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
 
         for first in range(0, count, lanes):
             series = vmin(iota(lanes) + first, count - 1)
-            length = gather(lengths, 0, series)
+            length, own_y = gather(lengths, 0, series), gather(y_rows, 0, series) * (steps * p)
+            next_y = y_rows[min(first + lanes, count - 1)] * steps * p
             _load_model(model, system, series, 0, relative_floor, real)
             load_row(mean, initial.mean, series, 0, 0, real)
             load_matrix(cov, initial.cov, series, 0, real)
@@ -203,10 +204,10 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
 
                 for k in range(p):
                     # The next lanes' series are one block, which is fetched a line at a time.
-                    prefetch(y, (first + lanes) * steps * p + (t * p + k) * lanes)
+                    prefetch(y, next_y + (t * p + k) * lanes)
                     value = zero + np.nan
                     if not forecasts or t < steps:
-                        value = convert(gather(y, t * p + k, series * (steps * p)), real)
+                        value = convert(gather(y, t * p + k, own_y), real)
                     present = counted = value == value
                     if square_root:
                         algebra.combine_sparse(direction, design[k], cov)
@@ -248,7 +249,9 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
                         if has_start and carrying:
                             expected, spread = diffuse.predict(start, expected, variance, marginal)
                         due = (length <= t) & (length > t - horizon)
-                        at = view(select(due, t - length, 0), np.uint64) * p + series * (horizon * p)
+                        at = view(select(due, t - length, 0), np.uint64) * p + series * (
+                            horizon * p
+                        )
                         write_where(due, out.mean, k, at, offset[k] + expected)
                         write_where(due, out.spread, k, at, vmax(0.0, spread))
 

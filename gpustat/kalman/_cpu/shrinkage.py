@@ -5,7 +5,19 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.jit import kernel
-from gpustat._backend.simd import carve, fma, gather, inner, iota, is_set, part, select, splat, vmax, vmin
+from gpustat._backend.simd import (
+    carve,
+    fma,
+    gather,
+    inner,
+    iota,
+    is_set,
+    part,
+    select,
+    splat,
+    vmax,
+    vmin,
+)
 from gpustat.kalman._cpu.arrays import load_matrix, load_row, write
 from gpustat.kalman._cpu.simulation import LANES
 

@@ -24,6 +24,7 @@ from gpustat._backend.simd import (
     is_set,
     part,
     pop,
+    quadratic,
     select,
     splat,
     stack,
@@ -47,7 +48,9 @@ from gpustat.kalman._system import Moments, Outputs
 
 
 @inline
-def _step_back(columns: Any, sources: Any, inverse: Any, design: Any, gains: Any, work: Any) -> None:
+def _step_back(
+    columns: Any, sources: Any, inverse: Any, design: Any, gains: Any, work: Any
+) -> None:
     """columns += design (sources inverse - gains' columns)."""
     algebra.combine(work, gains, columns)
     add_scaled(work, -inverse, sources)
@@ -70,9 +73,11 @@ def _retreat_root(root: Any, rotation: Any, wide: Any) -> None:
 @inline
 def _subtract_explained(result: Any, cov: Any, information: Any, work: Any, whole: bool) -> None:
     for i in range(len(cov)):
-        algebra.combine(work, cov[i], information)
-        for j in range(0 if whole else i, i + 1):
-            result[i, j] = cov[i, j] - inner(work, cov[j])
+        if whole:
+            algebra.combine(work, cov[i], information)
+            for j in range(i):
+                result[i, j] = cov[i, j] - inner(work, cov[j])
+        result[i, i] = cov[i, i] - quadratic(information, cov[i])
 
 
 @inline
@@ -94,7 +99,15 @@ def smoother_kernel(build: Build) -> Any:
 
     @kernel
     def smooth_lanes(
-        transitions: Any, row_length: int, fading: float, tape: Any, later: Moments, strains: Any, out: Outputs, room: Any, stop: Any
+        transitions: Any,
+        row_length: int,
+        fading: float,
+        tape: Any,
+        later: Moments,
+        strains: Any,
+        out: Outputs,
+        room: Any,
+        stop: Any,
     ) -> None:
         unroll_sparingly()
         count, steps, _ = out.mean.shape

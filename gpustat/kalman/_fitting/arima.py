@@ -2,15 +2,14 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
-from itertools import product
-from typing import Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, Floats, Integers
+from gpustat._backend.arrays import Floats, Integers
 from gpustat._core.checks import whole_number
 from gpustat._errors import InputError
 from gpustat.kalman._fitting import arma
+from gpustat.kalman._fitting.arima_search import ArimaProblem
 from gpustat.kalman._fitting.regressors import Regressors, as_regressors
 from gpustat.kalman._fitting.specification import Block, Problem, Specification, state_space
 from gpustat.kalman._matrices import Matrices, Rows
@@ -18,8 +17,6 @@ from gpustat.kalman._model import Source, StateSpace, require_size
 from gpustat.kalman._system import MOST_STATES, Structure
 
 MOST_ORDER = 30
-MOST_PARTIAL = 1 - 1e-8  # The likelihood can rise all the way to a unit root that another cancels.
-_COLLINEAR = 1e-10  # What is left of a regressor of length 1, given the ones before it.
 
 
 class ARIMA(Specification):
@@ -78,7 +75,7 @@ class ARIMA(Specification):
 
     def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace:
         lags = self._differences.size
-        matrices = self._matrices(params, regressors, lags)._replace(initial_mean=None, initial_cov=None)
+        matrices = self._matrices(params, regressors, lags)._replace(initial_cov=None)
         return state_space(matrices, np.arange(lags + self._memory) < lags)
 
     def _source(
@@ -95,7 +92,7 @@ class ARIMA(Specification):
         def matrices(rows: Rows) -> Matrices:
             return self._matrices(params[rows], regressors.only(rows, steps), lags)
 
-        names = ["signal", *(f"signal_{lag}" for lag in range(1, lags))][:lags or 1]
+        names = ["signal", *(f"signal_{lag}" for lag in range(1, lags))][: lags or 1]
         names += [f"arma_{i}" for i in range(not lags, self._memory)]
         structure = _structure(self, lags)._replace(varies=bool(regressors.names))
         return Source(structure, matrices, 24 * size**2 + 8 * steps * structure.varies, names)
@@ -135,12 +132,16 @@ class ARIMA(Specification):
         is_whole = (runs <= 1) | (self._differences.size == 0)
         for differenced in (True, False):
             if len(rows := np.flatnonzero(is_whole == differenced)):
-                yield _Problem(self, block.only(rows), differenced)
+                yield ArimaProblem(self, block.only(rows), differenced)
 
     def _difference(self, values: Floats) -> Floats:
         """Along axis 1. One step is left, as NaN, of a series that is too short."""
         for lag in [1] * self.order[1] + [self.seasonal[3]] * self.seasonal[1]:
-            values = values[:, lag:] - values[:, :-lag] if values.shape[1] > lag else values[:, :1] * np.nan
+            values = (
+                values[:, lag:] - values[:, :-lag]
+                if values.shape[1] > lag
+                else values[:, :1] * np.nan
+            )
         return values
 
 
@@ -150,107 +151,3 @@ def _structure(specification: ARIMA, lags: int) -> Structure:
     typical = np.full((1, specification._ends[-1] + 1), 0.01234)
     matrices = specification._matrices(typical, as_regressors(None), lags)
     return matrices.structure(np.arange(lags + specification._memory) < lags)
-
-
-class _Problem(Problem):
-    """Coordinates are the partial autocorrelations' arcsines, the moving averages themselves, and the
-    regression's departure from least squares, on orthogonal axes in units of the residuals.
-    """
-
-    def __init__(self, specification: ARIMA, block: Block, differenced: bool) -> None:
-        self._specification, self._differenced = specification, differenced
-        y, x = block.y, block.regressors.values
-        if differenced:
-            y, x = specification._difference(y), specification._difference(x) if x.size else x
-        super().__init__(block, y)
-        self._x = block.device.put(x)
-        self._least_squares, self._axes, self.is_collinear = _regression(specification, block)
-        self._split = specification._ends[:4]
-        self.concentrated = self._split[-1] + self._axes.shape[1]
-        orders = np.diff([0, *self._split, self.concentrated])
-        self.strides = np.repeat([0.5, 0.5, 0.5, 0.5, 1], orders)
-        self._is_partial = np.repeat([True, False, True, False, False], orders)
-
-    def params(self, rows: Integers, points: Floats) -> Floats:
-        ar, ma, sar, sma, linear = np.split(points, self._split, axis=1)
-        ar, sar = (arma.from_partials(MOST_PARTIAL * np.sin(own)) for own in (ar, sar))
-        if linear.size:
-            linear = self._least_squares[rows] + (self._axes[rows] @ linear[..., None])[..., 0]
-        return np.column_stack([ar, ma, sar, sma, linear, np.ones(len(rows))])
-
-    def source(self, rows: Integers, params: Floats) -> Source:
-        return self._specification._source(params, rows, as_regressors(None), 0, self._differenced)
-
-    def observations(self, rows: Integers, params: Floats) -> Array:
-        y, put = super().observations(rows, params), self.block.device.put
-        if not self._x.size:
-            return y
-        coefficients = put(params[:, self._specification._ends[-1] : -1])
-        if len(self._x) == 1:
-            return y - (coefficients @ self._x[0].T)[..., None]
-        return y - self._x[put(rows)] @ coefficients[..., None]
-
-    def fold(self, points: Floats) -> Floats:
-        ar, ma, sar, sma, linear = np.split(points, self._split, axis=1)
-        return np.column_stack([ar, arma.inverted(ma), sar, arma.inverted(sma), linear])
-
-    def boundaries(self, points: Floats) -> Floats:
-        return np.where(self._is_partial, (np.floor(points / np.pi) + 0.5) * np.pi, np.nan)
-
-    def first_guess(self) -> Floats:
-        return np.zeros((len(self.block.y), len(self.strides)))
-
-    def starts(self, rows: Integers, scale: Floats) -> list[tuple[Floats, Floats]]:
-        return [self.best_of(rows, points)[:2] for points in self._candidates()]
-
-    def _candidates(self) -> Iterator[Floats]:
-        """Further maxima lie where roots nearly cancel, so those ridges' ends get starts too."""
-        p, q, sp, sq = np.diff(self._split, prepend=0)
-        firsts = 0, *self._split[:3]
-
-        def points(*settings: dict[int, float]) -> Floats:
-            result = np.zeros((len(settings), len(self.strides)))
-            for point, setting in zip(result, settings, strict=True):
-                point[list(setting)] = list(setting.values())
-            return result
-
-        used = [first for first, order in zip(firsts, (p, q, sp, sq), strict=True) if order]
-        signs = product((-0.4, 0.45), repeat=len(used))
-        yield points(*(dict(zip(used, values, strict=True)) for values in signs))
-        for ar, ma, orders in (firsts[0], firsts[1], (p, q)), (firsts[2], firsts[3], (sp, sq)):
-            if min(orders):
-                for sign in (1, -1):
-                    pairs = (0.8, 0.7), (0.8, 0.9), (0.97, 0.92), (0.92, 0.99), (0.98, 0.999)
-                    yield points(*({ar: np.arcsin(sign * a), ma: -sign * m} for a, m in pairs))
-            if min(orders) > 1:  # Complex pairs of roots, at several frequencies.
-                for angle in np.pi * (np.arange(4) + 0.5) / 4:
-                    yield points(*_cancelling_pairs(ar, ma, angle))
-
-
-def _cancelling_pairs(ar: int, ma: int, middle: float) -> Iterator[dict[int, float]]:
-    for angle in middle + np.pi * (np.arange(6) - 2.5) / 24:
-        for own, other in (0.95, 0.88), (0.9, 0.97):
-            partial = 2 * own * np.cos(angle) / (1 + own**2)
-            autoregression = {ar: np.arcsin(partial), ar + 1: np.arcsin(-(own**2))}
-            yield autoregression | {ma: -2 * other * np.cos(angle), ma + 1: other**2}
-
-
-def _regression(specification: ARIMA, block: Block) -> tuple[Floats, Floats, Any]:
-    """Least squares on the differences, axes along which to leave it, and where it is collinear."""
-    (count, steps, _), x = block.y.shape, block.regressors.values
-    if not (size := x.shape[2] + specification.mean):
-        return np.empty((count, 0)), np.empty((count, 0, 0)), False
-    table = np.concatenate([np.broadcast_to(x, (count, steps, x.shape[2])), block.y], axis=2)
-    seen = np.isfinite(block.y)
-    if specification._differences.size:  # Carry rows over the gaps, so that they have differences.
-        latest = np.maximum.accumulate(np.where(seen, np.arange(steps)[:, None], 0), axis=1)
-        table = specification._difference(np.take_along_axis(np.where(seen, table, np.nan), latest, 1))
-        seen = seen[:, -table.shape[1] :] & np.isfinite(table[..., -1:])
-    table = np.where(seen, np.concatenate([seen] * specification.mean + [table], axis=2), 0)
-    lengths = np.linalg.norm(table, axis=1, keepdims=True)
-    lengths[lengths == 0] = 1
-    triangle = np.linalg.qr(np.pad(table / lengths, [(0, 0), (0, size), (0, 0)]), mode="r")
-    is_collinear = (np.abs(triangle[:, range(size), range(size)]) < _COLLINEAR).any(axis=1)
-    inverse = np.linalg.inv(np.where(is_collinear[:, None, None], np.eye(size), triangle[:, :-1, :-1]))
-    inverse *= lengths[..., -1:] / lengths[..., :-1].mT
-    return (inverse @ triangle[:, :-1, -1:])[..., 0], inverse * triangle[:, -1:, -1:], is_collinear

@@ -56,9 +56,13 @@ class Custom(Specification):
         self._is_variance = np.array([name in variances for name in start])
         low, high = np.array([limits.get(name, (None, None)) for name in start], float).T
         self._low, self._high = np.fmax(low, -np.inf), np.fmin(high, np.inf)
-        for (name, value), least, most in zip(self.start.items(), self._low, self._high, strict=True):
+        for (name, value), least, most in zip(
+            self.start.items(), self._low, self._high, strict=True
+        ):
             if not ((least < value) & (value < most)).all():
-                raise InputError(f"the start of {name} must lie strictly between {least} and {most}")
+                raise InputError(
+                    f"the start of {name} must lie strictly between {least} and {most}"
+                )
 
     def __repr__(self) -> str:
         return f"Custom({getattr(self.build, '__name__', 'model')})"
@@ -77,20 +81,26 @@ class Custom(Specification):
         try:
             known.bind(**arguments)
         except TypeError as error:
-            raise InputError(f"build must return a dict of StateSpace's arguments: {error}") from None
+            raise InputError(
+                f"build must return a dict of StateSpace's arguments: {error}"
+            ) from None
         return arguments
 
     def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace:
         return StateSpace(**self._arguments(params, np.arange(len(params))))
 
-    def _source(self, params: Floats, series: Integers, regressors: Regressors, steps: int) -> Source:
+    def _source(
+        self, params: Floats, series: Integers, regressors: Regressors, steps: int
+    ) -> Source:
         # With a last model that has no exact 0 or 1, every call has one pattern, and so one kernel.
         typical = np.array([start[0] for start in self.start.values()]) * 0.999 + 1e-9
         with np.errstate(all="ignore"):
             arguments = self._arguments(np.vstack([params, typical]), np.append(series, series[0]))
             trials = _Trials(len(params) + 1, arguments)
         if trials.observed != self.observed:
-            raise InputError(f"build gives {trials.observed} observed variables: pass that as observed=")
+            raise InputError(
+                f"build gives {trials.observed} observed variables: pass that as observed="
+            )
         return trials._source(len(params) + 1, range(steps))
 
     def _problems(self, block: Block) -> Iterator[Problem]:
@@ -104,7 +114,9 @@ def matrix(rows: Any) -> Floats:
     entries = [to_host(real_array(entry, "an entry")) for row in table for entry in row]
     ahead = max(entry.ndim for entry in entries)
     try:
-        spread = np.broadcast_arrays(*(e.reshape(e.shape + (1,) * (ahead - e.ndim)) for e in entries))
+        spread = np.broadcast_arrays(
+            *(e.reshape(e.shape + (1,) * (ahead - e.ndim)) for e in entries)
+        )
         (width,) = set(map(len, table))
     except ValueError:
         raise InputError(
@@ -145,7 +157,9 @@ class _Problem(Problem):
         self._specification, low, high = specification, specification._low, specification._high
         for name, start in specification.start.items():
             if len(start) not in (1, block.batch_size):
-                raise InputError(f"{name} has {len(start)} starts, but y has {block.batch_size} series")
+                raise InputError(
+                    f"{name} has {len(start)} starts, but y has {block.batch_size} series"
+                )
         starts = [start[block.series % len(start)] for start in specification.start.values()]
         self._start = np.column_stack(starts)
         self._is_free, self._is_boxed = np.isinf(low) & np.isinf(high), np.isfinite(high - low)
@@ -166,10 +180,14 @@ class _Problem(Problem):
 
     def source(self, rows: Integers, params: Floats) -> Source:
         block = self.block
-        return self._specification._source(params, block.series[rows], block.regressors, self.y.shape[1])
+        return self._specification._source(
+            params, block.series[rows], block.regressors, self.y.shape[1]
+        )
 
     def boundaries(self, points: Floats) -> Floats:
-        return np.select([self._is_free, self._is_boxed], [np.nan, coordinates.nearest_end(points)], 0)
+        return np.select(
+            [self._is_free, self._is_boxed], [np.nan, coordinates.nearest_end(points)], 0
+        )
 
     def is_exact(self, totals: Totals, rounding: Floats) -> Any:
         """Starts may be in any units, so the scale tells only if it is far below rounding."""

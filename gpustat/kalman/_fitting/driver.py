@@ -25,12 +25,20 @@ _RESERVED = {"loglik", "aic", "aicc", "bic", "observations", "status", "specific
 
 
 @overload
-def fit(specification: Specification, y: Any, *, regressors: Any = ..., device: str | None = ...) -> Fit: ...
+def fit(
+    specification: Specification, y: Any, *, regressors: Any = ..., device: str | None = ...
+) -> Fit: ...
 @overload
 def fit(
-    specification: Sequence[Specification], y: Any, *, regressors: Any = ..., device: str | None = ...
+    specification: Sequence[Specification],
+    y: Any,
+    *,
+    regressors: Any = ...,
+    device: str | None = ...,
 ) -> Selection: ...
-def fit(specification: Any, y: Any, *, regressors: Any = None, device: str | None = None) -> Fit | Selection:
+def fit(
+    specification: Any, y: Any, *, regressors: Any = None, device: str | None = None
+) -> Fit | Selection:
     """Estimate each series' parameters by exact maximum likelihood.
 
     Args:
@@ -58,7 +66,9 @@ def fit(specification: Any, y: Any, *, regressors: Any = None, device: str | Non
     result: Fit | Selection = fits[0]
     codes = fits[0]._estimates.status
     if is_choice:
-        result = Selection(fits=tuple(fits), _criteria=criteria(fits, place.name), device=place.name)
+        result = Selection(
+            fits=tuple(fits), _criteria=criteria(fits, place.name), device=place.name
+        )
         codes = np.array([own._estimates.status for own in fits])[result._choice, range(len(codes))]
     report(codes, search.TROUBLES, "series", ConvergenceWarning)
     return result
@@ -66,7 +76,11 @@ def fit(specification: Any, y: Any, *, regressors: Any = None, device: str | Non
 
 def _require_aligned(regressors: Any, batch: Batch) -> None:
     times = batch.layout.times
-    if hasattr(regressors, "iloc") and times is not None and not regressors.index[: len(times)].equals(times):
+    if (
+        hasattr(regressors, "iloc")
+        and times is not None
+        and not regressors.index[: len(times)].equals(times)
+    ):
         raise InputError("the index of regressors must start with that of y; or pass an array")
 
 

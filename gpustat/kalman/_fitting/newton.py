@@ -109,7 +109,9 @@ def maximise(
         is_done |= (failures[going] >= _MOST_FAILURES) | (iterations[going] >= MOST_ITERATIONS)
         going = going[~is_done]
         if rival is not None:
-            going = going[~_is_near(Optimum(*(a[going] for a in rival)), point[going], value[going])]
+            going = going[
+                ~_is_near(Optimum(*(a[going] for a in rival)), point[going], value[going])
+            ]
     return Optimum(point, value, basis, converged, iterations)
 
 

@@ -42,7 +42,9 @@ class Regressors(NamedTuple):
         if hasattr(future, "columns") and set(self.names) <= set(map(str, future.columns)):
             future = future.rename(columns=str)[list(self.names)]
         later = as_regressors(future)
-        is_other = hasattr(future, "columns") and later.names != self.names and self.names[:1] != ("x1",)
+        is_other = (
+            hasattr(future, "columns") and later.names != self.names and self.names[:1] != ("x1",)
+        )
         if len(later.names) != len(self.names) or is_other or len(self.counts | later.counts) > 1:
             raise InputError(
                 f"the fit has the regressors {list(self.names)}, but those of the forecast are "

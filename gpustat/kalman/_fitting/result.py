@@ -66,7 +66,9 @@ class Fit(Result):
 
     @property
     def aicc(self) -> Any:
-        return self._by_series(aicc(self._estimates.loglik, self._count, self._estimates.informative))
+        return self._by_series(
+            aicc(self._estimates.loglik, self._count, self._estimates.informative)
+        )
 
     @property
     def bic(self) -> Any:
@@ -101,7 +103,9 @@ class Fit(Result):
         if regressors is not None:
             if self._batch.is_ragged:
                 raise InputError("for series of different lengths, give fit the future regressors")
-            model = replace(model, regressors=model.regressors.extended(self._batch.y.shape[1], regressors))
+            model = replace(
+                model, regressors=model.regressors.extended(self._batch.y.shape[1], regressors)
+            )
         return _forecast.forecast(model, self._batch, steps, device=device)
 
     def filter(self, *, cov: str = "diag", device: str | None = None) -> _filter.FilterResult:
@@ -131,7 +135,9 @@ class Fit(Result):
         ahead = None
         if steps:
             is_own = regressors is not None and np.ndim(regressors) == 3
-            ahead = one.forecast(steps, regressors=regressors[row : row + 1] if is_own else regressors)
+            ahead = one.forecast(
+                steps, regressors=regressors[row : row + 1] if is_own else regressors
+            )
         label = one._batch.layout.series[0] if self._batch.layout.batched else "y"
         _plots.history(axes[0], times, y, ahead, str(label))
         for column, (ax, name) in enumerate(zip(axes[1:], shown, strict=True)):
@@ -172,4 +178,6 @@ class Fit(Result):
         return f"{self.specification}: {count:,} series, {steps:,} steps, {converged:,} converged"
 
     def _summary(self) -> "pd.DataFrame":
-        return self.params.assign(**{n: np.ravel(getattr(self, n)) for n in ("loglik", "aic", "status")})
+        return self.params.assign(
+            **{n: np.ravel(getattr(self, n)) for n in ("loglik", "aic", "status")}
+        )

@@ -71,8 +71,11 @@ def _climb(problem: Problem, rows: Integers, start: Any, rival: Optimum | None =
 def _highest(problem: Problem, rows: Integers, starts: list[tuple[Floats, Floats]]) -> Optimum:
     """Follow each series' starts, the most promising first."""
     points, values = map(np.array, zip(*starts, strict=True))
-    order = np.argsort(-values, axis=0)
-    points, values = np.take_along_axis(points, order[..., None], 0), np.take_along_axis(values, order, 0)
+    order = np.argsort(-values, axis=0, kind="stable")
+    points, values = (
+        np.take_along_axis(points, order[..., None], 0),
+        np.take_along_axis(values, order, 0),
+    )
     best = _climb(problem, rows, (points[0], values[0]))
     for point, value in zip(points[1:], values[1:], strict=True):
         own = np.flatnonzero((value > best.value - _HOPELESS) | ~best.converged)
@@ -119,7 +122,9 @@ def _with_errors(problem: Problem, rows: Integers, best: Optimum) -> tuple[Float
     params, values = params.reshape(count, len(offsets), -1), values.reshape(count, -1)
 
     _, curvature = newton.differences(values[:, 1:] - values[:, :1], size)
-    bends, axes = np.linalg.eigh(np.nan_to_num(curvature) * np.isfinite(values).all(axis=1)[:, None, None])
+    bends, axes = np.linalg.eigh(
+        np.nan_to_num(curvature) * np.isfinite(values).all(axis=1)[:, None, None]
+    )
     slopes = (params[:, 1 : size + 1] - params[:, size + 1 : 2 * size + 1]).mT / 2 @ axes
     shares = slopes**2 / np.maximum(bends, newton.FLAT)[:, None]
     variances = shares.sum(axis=2)

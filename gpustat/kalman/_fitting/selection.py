@@ -64,23 +64,35 @@ class Selection(Result):
         """A fit for each specification that was chosen, with only the series that chose it."""
         return [self.fits[number]._only(rows) for number, rows in self._groups()]
 
-    def forecast(self, steps: int = 1, *, regressors: Any = None, device: str | None = None) -> Forecast:
+    def forecast(
+        self, steps: int = 1, *, regressors: Any = None, device: str | None = None
+    ) -> Forecast:
         """Each series by its own specification."""
         parts = []
         for number, rows in self._groups():
             future = np.asarray(regressors)[rows] if np.ndim(regressors) == 3 else regressors
-            parts.append(self.fits[number]._only(rows).forecast(steps, regressors=future, device=device))
+            parts.append(
+                self.fits[number]._only(rows).forecast(steps, regressors=future, device=device)
+            )
         batch = self.fits[0]._batch
         if not batch.layout.batched:
             return parts[0]
-        home, layout = Device(gpu_of(parts[0].mean)), batch.layout.ahead(parts[0].mean.shape[1], batch.is_ragged)
+        home, layout = (
+            Device(gpu_of(parts[0].mean)),
+            batch.layout.ahead(parts[0].mean.shape[1], batch.is_ragged),
+        )
         mean, var = (
             home.xp.concatenate([getattr(part, name) for part in parts])[home.put(self._order)]
             for name in ("mean", "var")
         )
         status = layout.restore(np.concatenate([part.status for part in parts])[self._order])
         return Forecast(
-            mean=mean, var=var, status=status, device=parts[0].device, _layout=layout, _names=layout.variables
+            mean=mean,
+            var=var,
+            status=status,
+            device=parts[0].device,
+            _layout=layout,
+            _names=layout.variables,
         )
 
     def plot(self, series: Any = None, **options: Any) -> Any:
@@ -90,7 +102,9 @@ class Selection(Result):
 
     def to_frame(self) -> "pd.DataFrame":
         """As `Fit.to_frame`, after a column `specification`."""
-        frames = [fit.to_frame().assign(specification=repr(fit.specification)) for fit in self.chosen()]
+        frames = [
+            fit.to_frame().assign(specification=repr(fit.specification)) for fit in self.chosen()
+        ]
         table, names = self._joined(frames), list(self.params)
         figures = [name for name in frames[0].columns[:-1] if name.removeprefix("se_") not in names]
         return table[["specification", *names, *(f"se_{name}" for name in names), *figures]]

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, Floats, Integers
+from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import Device
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
 from gpustat.kalman._fitting.regressors import Regressors, as_regressors
 from gpustat.kalman._job import Job
-from gpustat.kalman._matrices import Matrices, Rows
+from gpustat.kalman._matrices import Matrices
 from gpustat.kalman._model import Model, Source, StateSpace
 from gpustat.kalman._totals import Totals
 
@@ -62,7 +62,9 @@ class Specification(ABC):
     def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace: ...
 
     @abstractmethod
-    def _source(self, params: Floats, series: Integers, regressors: Regressors, steps: int) -> Source:
+    def _source(
+        self, params: Floats, series: Integers, regressors: Regressors, steps: int
+    ) -> Source:
         """The models with these rows of parameters. One that is not valid gives NaN."""
 
     @abstractmethod
@@ -146,8 +148,12 @@ class Problem(ABC):
         `scale` is the best factor for the variances of the first guess.
         """
 
-    def observations(self, rows: Integers, params: Floats) -> Array:
-        return self.y[self.block.device.put(rows)]
+    def job(self, rows: Integers, params: Floats) -> Job:
+        steps, device = self.y.shape[1], self.block.device
+        lengths = np.broadcast_to(steps, len(rows))
+        return Job(
+            self.source(rows, params), self.y.__getitem__, lengths, steps, device, y_rows=rows
+        )
 
     def is_exact(self, totals: Totals, rounding: Floats) -> Any:
         """Whether the first guess, whose variances are about 1, leaves only rounding errors."""
@@ -178,13 +184,11 @@ class Problem(ABC):
         totals = self.totals(rows, np.broadcast_to(points, (len(rows), *points.shape)))
         values = np.nan_to_num(totals.concentrated_loglik, nan=-np.inf).reshape(len(rows), -1)
         best = values.argmax(axis=1)
-        return points[best], values.max(axis=1), totals.scale[np.arange(len(rows)) * len(points) + best]
+        return (
+            points[best],
+            values.max(axis=1),
+            totals.scale[np.arange(len(rows)) * len(points) + best],
+        )
 
     def _totals(self, rows: Integers, points: Floats) -> Totals:
-        params, steps = self.params(rows, points), self.y.shape[1]
-
-        def observations(own: Rows) -> Array:
-            return self.observations(rows[own], params[own])
-
-        source, lengths = self.source(rows, params), np.full(len(rows), steps)
-        return Job(source, observations, lengths, steps, self.block.device).likelihood()
+        return self.job(rows, self.params(rows, points)).likelihood()

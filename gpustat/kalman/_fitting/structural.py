@@ -24,7 +24,12 @@ DEFAULT_HARMONICS = 6
 MOST_DAMPING = 0.9999
 _TRENDS = {"level": ["level"], "linear": ["level", "slope"], "smooth": ["slope"], "constant": []}
 # Standard deviations to start from, beside 1 for the observations'.
-_STARTS = {"level": (0.35, 0.07, 1.1, 4), "slope": (0.03, 0.002, 0.4), "seasonal": (0.02, 0.3), "cycle": (1,)}
+_STARTS = {
+    "level": (0.35, 0.07, 1.1, 4),
+    "slope": (0.03, 0.002, 0.4),
+    "seasonal": (0.02, 0.3),
+    "cycle": (1,),
+}
 _RESOLUTIONS = {"obs": 0.3, "level": 0.1, "slope": 0.004, "seasonal": 0.03, "cycle": 0.3}
 
 
@@ -58,16 +63,22 @@ class Structural(Specification):
 
     def __init__(self, trend: str = "level", seasonal: Any = None, cycle: Any = False) -> None:
         self.trend, self.cycle = choice(trend, "trend", _TRENDS), _cycle_periods(cycle)
-        given = [] if seasonal is None else seasonal if isinstance(seasonal, Sequence) else [seasonal]
+        given = (
+            [] if seasonal is None else seasonal if isinstance(seasonal, Sequence) else [seasonal]
+        )
         self.seasonal = tuple(map(_seasonal, given))
         self._parts = [_trend(_TRENDS[self.trend]), *_seasonal_parts(self.seasonal)]
-        self._shocked = [name for part in self._parts for name in part.noises] + ["cycle"] * bool(cycle)
+        self._shocked = [name for part in self._parts for name in part.noises] + ["cycle"] * bool(
+            cycle
+        )
         self._fixed = sum(len(part.transition) for part in self._parts)
         require_size(self._fixed + 2 * bool(cycle), 1)
 
     def __repr__(self) -> str:
         seasonals = [
-            f"{own.count} harmonics of {own.period:g}" if isinstance(own, Harmonics) else f"seasonal {own}"
+            f"{own.count} harmonics of {own.period:g}"
+            if isinstance(own, Harmonics)
+            else f"seasonal {own}"
             for own in self.seasonal
         ]
         return f"Structural({', '.join([self.trend, *seasonals, *['cycle'] * bool(self.cycle)])})"
@@ -87,12 +98,16 @@ class Structural(Specification):
         return names + [part.name for part in self._parts[1:]] + ["cycle"] * bool(self.cycle)
 
     def _diffuse(self, regressors: Regressors) -> Any:
-        return np.repeat([True, False, True], [self._fixed, 2 * bool(self.cycle), len(regressors.names)])
+        return np.repeat(
+            [True, False, True], [self._fixed, 2 * bool(self.cycle), len(regressors.names)]
+        )
 
     def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace:
         return state_space(self._matrices(params, regressors), self._diffuse(regressors))
 
-    def _source(self, params: Floats, series: Integers, regressors: Regressors, steps: int) -> Source:
+    def _source(
+        self, params: Floats, series: Integers, regressors: Regressors, steps: int
+    ) -> Source:
         def matrices(rows: Rows) -> Matrices:
             return self._matrices(params[rows], regressors.only(rows, steps))
 
@@ -102,7 +117,9 @@ class Structural(Specification):
         unknown = Regressors(np.full((1, 2, len(regressors.names)), 0.3), regressors.names)
         structure = self._matrices(np.full((1, params.shape[1]), 0.3), unknown).structure(diffuse)
         names = ["level", "slope"][: len(self._parts[0].transition)]
-        for name, size in [(p.name, len(p.transition)) for p in self._parts[1:]] + [("cycle", 2)] * bool(self.cycle):
+        for name, size in [(p.name, len(p.transition)) for p in self._parts[1:]] + [
+            ("cycle", 2)
+        ] * bool(self.cycle):
             names += [name, *(f"{name}.{i}" for i in range(1, size))]
         size = 8 * len(diffuse) * (3 * len(diffuse) + steps * len(regressors.counts))
         return Source(structure, matrices, size, names + list(regressors.names))
@@ -138,7 +155,9 @@ def _cycle_periods(cycle: Any) -> tuple[float, float] | None:
     if isinstance(cycle, bool):
         return (2, math.inf) if cycle else None
     if np.shape(cycle) != (2,) or not 2 <= cycle[0] < cycle[1]:
-        raise InputError(f"cycle must be a bool, or two rising periods of at least 2, not {cycle!r}")
+        raise InputError(
+            f"cycle must be a bool, or two rising periods of at least 2, not {cycle!r}"
+        )
     return float(cycle[0]), float(cycle[1])
 
 
@@ -177,7 +196,9 @@ def _seasonal_parts(seasonals: Sequence[int | Harmonics]) -> Iterator[_Part]:
             transition[0] = -1
             yield _Part(name, transition, {name: np.diag(np.eye(own - 1)[0])})
             continue
-        frequencies = [j / period for j in range(1, (own.count or 0) + 1) if round(j / period, 12) not in taken]
+        frequencies = [
+            j / period for j in range(1, (own.count or 0) + 1) if round(j / period, 12) not in taken
+        ]
         if not frequencies:
             raise InputError(f"the other seasonals already have every frequency of {own}")
         taken += [round(frequency, 12) for frequency in frequencies]
@@ -231,9 +252,15 @@ class _Problem(Problem):
         """Maxima differ in whether the level or the slope moves the trend, and in the cycle."""
         self._unit[rows, 0], count = scale, len(self._kinds)
         rival = "slope" if "slope" in self._kinds else "level"
-        groups = [self._grid({rival: (value,)}) for value in _STARTS[rival][: None if rival in self._kinds else 1]]
+        groups = [
+            self._grid({rival: (value,)})
+            for value in _STARTS[rival][: None if rival in self._kinds else 1]
+        ]
         if self._specification.cycle:
-            groups = [self._with_cycles(own) for own in np.split(np.geomspace(*self._frequencies, 34)[1:-1], 4)] + groups
+            groups = [
+                self._with_cycles(own)
+                for own in np.split(np.geomspace(*self._frequencies, 34)[1:-1], 4)
+            ] + groups
         found = []
         for group in groups:
             points, values, factor = self.best_of(rows, group)
@@ -245,14 +272,23 @@ class _Problem(Problem):
     def _grid(self, settings: dict[str, tuple[float, ...]]) -> Floats:
         """The seasonals move together, so that the grid stays small."""
         kinds = list(dict.fromkeys(self._kinds))
-        grid = np.array(list(product(*(({"obs": (1,)} | _STARTS | settings)[kind] for kind in kinds))))
+        grid = np.array(
+            list(product(*(({"obs": (1,)} | _STARTS | settings)[kind] for kind in kinds)))
+        )
         variances = grid[:, [kinds.index(kind) for kind in self._kinds]] ** 2
-        cycle = np.full((len(grid), len(self.strides) - len(self._kinds)), (0.5, 1.0)[: len(self.strides) - len(self._kinds)])
+        cycle = np.full(
+            (len(grid), len(self.strides) - len(self._kinds)),
+            (0.5, 1.0)[: len(self.strides) - len(self._kinds)],
+        )
         return np.column_stack([coordinates.from_above_zero(variances, self._resolution), cycle])
 
     def _with_cycles(self, frequencies: Floats) -> Floats:
-        base = self._grid({"level": (0.1,), "slope": (0.005,), "seasonal": (0.05,), "cycle": (1, 4)})
+        base = self._grid(
+            {"level": (0.1,), "slope": (0.005,), "seasonal": (0.05,), "cycle": (1, 4)}
+        )
         points = base.repeat(len(frequencies), axis=0)
-        points[:, -2] = np.tile(coordinates.from_between(frequencies, *self._frequencies), len(base))
+        points[:, -2] = np.tile(
+            coordinates.from_between(frequencies, *self._frequencies), len(base)
+        )
         points[:, -1] = coordinates.from_between(0.93, 0, MOST_DAMPING)
         return points

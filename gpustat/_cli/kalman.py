@@ -1,0 +1,146 @@
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+import click
+
+import gpustat
+from gpustat._cli import _options
+from gpustat.io._write import write_figure, write_table
+
+_TRENDS = "level", "linear", "smooth", "constant"
+_STEPS_IN_SEASON = {
+    "B": 5,
+    "h": 24,
+    "30min": 48,
+    "24h": 7,
+    "D": 7,
+    "168h": 365.25 / 7,
+    "7D": 365.25 / 7,
+}
+
+
+@click.command()
+@click.argument("data", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--date", metavar="COLUMN", help="The column of dates, if it is not evident.")
+@click.option("--id", "series", metavar="COLUMN", help="The column of ids in a long table.")
+@click.option("--value", "values", metavar="COLUMN", multiple=True, help="Read only these values.")
+@click.option("--day-first/--month-first", default=None, help="How to read 02/03/2020.")
+@click.option("--arima", metavar="p,d,q[,P,D,Q,s]", multiple=True, help="An ARIMA model.")
+@click.option(
+    "--trend", type=click.Choice(_TRENDS, False), multiple=True, help="A structural model."
+)
+@click.option("--seasonal", metavar="PERIOD[:HARMONICS]", multiple=True, help="A seasonal for it.")
+@click.option("--cycle", is_flag=True, help="A damped cycle for it.")
+@click.option("--steps", type=click.IntRange(1), default=12, show_default=True, help="To forecast.")
+@click.option(
+    "--confidence-level",
+    type=click.FloatRange(0, 1, True, True),
+    default=0.95,
+    show_default=True,
+    help="Of the forecasts' intervals.",
+)
+@click.option(
+    "--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw the first series."
+)
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), help="A folder for CSV files."
+)
+@_options.device_and_threads
+def kalman(
+    data: Path,
+    arima: tuple[str, ...],
+    trend: tuple[str, ...],
+    seasonal: tuple[str, ...],
+    cycle: bool,
+    steps: int,
+    confidence_level: float,
+    plot: Path | None,
+    out: Path | None,
+    **columns: Any,
+) -> int:
+    """Fit and forecast every series of a wide or long (id, date, value) table.
+
+    Given several models, each series chooses by AICc. The default ones are a level and a linear
+    trend, with and without the calendar's seasonal. The exit status is 1 if a fit did not converge.
+    """
+    from gpustat.io._series import read_series
+
+    if plot and not importlib.util.find_spec("matplotlib"):
+        raise gpustat.InputError("--plot needs matplotlib, which the extra 'plot' installs")
+    candidates = [*map(_arima, arima)]
+    if trend or seasonal or cycle:
+        seasonals = list(map(_seasonal, seasonal))
+        candidates += [
+            gpustat.kalman.Structural(own, seasonals, cycle) for own in trend or _TRENDS[:2]
+        ]
+    y = read_series(data, **columns)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    candidates = candidates or _defaults(y.index)
+    first, last = y.index[[0, -1]].astype(str)
+    click.echo(
+        f"{y.shape[1]:,} series of {len(y):,} steps, {first} to {last}; {y.isna().sum().sum():,} "
+        f"values missing\nModels: {'; '.join(map(repr, candidates))}\n"
+    )
+    selection = gpustat.kalman.fit(candidates, y)
+    forecast = selection.forecast(steps).to_frame(confidence_level)
+    for title, table in ("Parameters", _brief(selection)), ("Forecasts", forecast):
+        shown = table.to_string(max_rows=24 if out else None, float_format="{:.6g}".format)
+        click.echo(f"{title}\n{shown}\n")
+    if out:
+        tables = {
+            "parameters": selection.to_frame(),
+            "components": _components(selection),
+            "forecasts": forecast,
+        }
+        for name, table in tables.items():
+            write_table(table.reset_index(), out / f"{name}.csv")
+        click.echo(f"Wrote {', '.join(f'{name}.csv' for name in tables)} to {out}", err=True)
+    if plot:
+        write_figure(selection.plot(steps=steps)[0].figure, plot)
+    return int(not selection.converged.all())
+
+
+def _arima(text: str) -> Any:
+    orders = [part.strip() for part in text.split(",")]
+    if len(orders) not in (3, 7) or not all(order.isdecimal() for order in orders):
+        raise gpustat.InputError(f"--arima must read like 1,1,1 or 0,1,1,0,1,1,12, not {text!r}")
+    numbers = list(map(int, orders))
+    return gpustat.kalman.ARIMA(numbers[:3], numbers[3:] or None)
+
+
+def _seasonal(text: str) -> Any:
+    period, _, count = text.partition(":")
+    try:
+        return gpustat.kalman.Harmonics(float(period), int(count)) if count else float(period)
+    except ValueError:
+        raise gpustat.InputError(
+            f"--seasonal must read like 12 or 365.25:3, not {text!r}"
+        ) from None
+
+
+def _defaults(index: Any) -> list[Any]:
+    period = _STEPS_IN_SEASON.get(getattr(index, "freqstr", ""), 0.0)
+    if (
+        hasattr(index, "month")
+        and len(index) > 1
+        and (index[1] - index[0]).days >= 28
+        and not period
+    ):
+        months = (index[1].month - index[0].month) % 12
+        period = 12 / months if months in (1, 2, 3, 4, 6) and index.freqstr[-1] not in "hD" else 0
+    seasonal = gpustat.kalman.Harmonics(period) if period > 24 else period
+    seasonals = [None, seasonal] if 0 < 2 * period < len(index) else [None]
+    return [gpustat.kalman.Structural(trend, own) for own in seasonals for trend in _TRENDS[:2]]
+
+
+def _brief(selection: Any) -> Any:
+    return selection.to_frame()[["specification", *selection.params, "loglik", "status"]]
+
+
+def _components(selection: Any) -> Any:
+    import pandas as pd
+
+    frames = [fit.components().to_frame() for fit in selection.chosen()]
+    return pd.concat(frames).loc[selection.params.index]

@@ -1,0 +1,153 @@
+"""Dates as people write them, and the regular calendar that they lie on."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpustat._errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_SPARSE = 30  # Steps of the calendar for each date that occurs.
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+_CLOCK = re.compile(r"[ T]+(?=\d{1,2}:\d\d)")
+_NAMED = ("%d %b %Y", "%b %d %Y", "%d %b %y", "%Y %b %d", "%b %Y", "%Y %b", "%b %y", "%y %b")
+_PLAIN = (
+    "%Y %m %d",
+    "%Y %m",
+    "%m %Y",
+    "%G W%V %u",
+    *_NAMED,
+    *(f.replace("b", "B") for f in _NAMED),
+)
+_DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y")
+_REWRITES: tuple[tuple[str, Any], ...] = (
+    (r"^((?:19|20)\d\d)(\d\d)(\d\d)?$", r"\1 \2 \3"),
+    (r"^Q([1-4])\W*(\d{4})$", r"\2Q\1"),
+    (r"^(\d{4})\W*Q([1-4])$", lambda found: f"{found[1]} {3 * int(found[2]) - 2}"),
+    (r"^(\d{4})\W*M(\d\d?)$", r"\1 \2"),
+    (r"^(\d{4})\W*W(\d\d?)$", r"\1 W\2 1"),
+    (r"(?<=\d)(ST|ND|RD|TH)\b|^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\W+|(?<=SEP)T\b", ""),
+    (r"\W+", " "),
+)
+
+
+class NotADate(InputError):
+    """Its arguments are the text that no spelling of the others fits."""
+
+
+def looks_like_date(text: str) -> bool:
+    """A plain number does not."""
+    try:
+        return not _NUMBER.fullmatch(text) and len(parse([text], True)) == 1
+    except NotADate:
+        return False
+
+
+def parse(texts: Sequence[str], day_first: bool | None) -> "pd.Index":
+    """Dates in one spelling, or numbers such as years."""
+    import pandas as pd
+
+    days, clocks = zip(*([*_CLOCK.split(text, 1), "0:00"][:2] for text in texts), strict=True)
+    words = pd.Series(days).str.upper()
+    for old, new in _REWRITES:
+        words = words.str.replace(old, new, regex=True).str.strip()
+    is_numeric = all(map(_NUMBER.fullmatch, texts))
+    if is_numeric and not all(re.fullmatch(r"\d{6}(\d\d)?", text) for text in texts):
+        return pd.Index(pd.to_numeric([text.replace(",", ".") for text in texts]))
+
+    readings = {}
+    other = () if day_first is None else _MONTH_FIRST if day_first else _DAY_FIRST
+    for spelling in (own for own in (*_PLAIN, *_DAY_FIRST, *_MONTH_FIRST) if own not in other):
+        dates = pd.DatetimeIndex(pd.to_datetime(words, format=spelling, errors="coerce"))
+        if "%y" in spelling:  # Two digits mean the past, or the next few years.
+            is_late = dates.year > pd.Timestamp.now().year + 10
+            dates = dates.where(~is_late, dates - pd.DateOffset(years=100))
+        readings[spelling] = dates
+    whole = {spelling: dates for spelling, dates in readings.items() if not dates.hasnans}
+    if not whole and is_numeric:
+        return pd.Index(pd.to_numeric(list(texts)))
+    if not whole:
+        nearest = min(readings.values(), key=lambda dates: dates.isna().sum())
+        raise NotADate(texts[nearest.isna().argmax()])
+    dates = _likeliest(whole, days[0])
+    if len(set(clocks)) == 1 or len({re.split("[-+Z]", clock)[0] for clock in clocks}) == 1:
+        return dates
+    today = [f"2000-01-01 {clock}" for clock in clocks]
+    times = pd.to_datetime(today, format="mixed", utc=True, errors="coerce")
+    if times.hasnans:
+        raise NotADate(texts[times.isna().argmax()])
+    return dates + (times - pd.Timestamp("2000-01-01", tz="UTC"))
+
+
+def _likeliest(readings: "dict[str, pd.DatetimeIndex]", example: str) -> "pd.DatetimeIndex":
+    """Day or month first: points mean the day, and otherwise the calendar has to tell."""
+    first, *others = readings.values()
+    if all(first.equals(other) for other in others) or "." in example:
+        return first
+    sparseness = []
+    for dates in first, others[0]:
+        try:
+            sparseness.append(len(calendar(dates)[0]) / dates.nunique())
+        except InputError:
+            sparseness.append(MOST_SPARSE)
+    if max(sparseness) < 3 * min(sparseness):
+        raise InputError(
+            f"dates such as {example} may have the day or the month first; say which, with "
+            "--day-first or --month-first (day_first= in Python)"
+        )
+    return others[0] if sparseness[1] < sparseness[0] else first
+
+
+def calendar(times: "pd.Index") -> tuple["pd.Index", Any]:
+    """The regular times from the first to the last, and the place of each given one in them."""
+    import pandas as pd
+
+    if not isinstance(times, pd.DatetimeIndex):
+        places, step = _on_grid(times.to_numpy(), times)
+        return pd.Index(times.min() + step * np.arange(places.max() + 1)), places
+    gaps = np.diff(np.unique(times)) / np.timedelta64(1, "D")
+    has_one_day = times.day.nunique() == 1 and times.day[0] <= 28
+    if (
+        len(gaps)
+        and gaps.min() >= 26
+        and (has_one_day or (gaps % 7).any() or times.is_month_end.all())
+    ):
+        months = (times.year * 12 + times.month).to_numpy()
+        places, step = _on_grid(months, times)
+        start, frequency = (
+            times.min(),
+            f"{step}MS" if times.day[0] == 1 else pd.DateOffset(months=step),
+        )
+        if not has_one_day:
+            start, frequency = start + pd.offsets.MonthEnd(0), f"{step}ME"
+    elif len(gaps) >= 10 and gaps.min() == 1 and not (gaps % 1).any() and times.day_of_week.max() < 5:
+        days = times.to_numpy().astype("datetime64[D]")
+        places, _ = _on_grid(np.busday_count(days.min(), days), times)
+        start, frequency = times.min(), "B"
+    else:
+        places, step = _on_grid((times - times.min()) // pd.Timedelta(1, "us"), times)
+        start, frequency = times.min(), pd.Timedelta(step, "us")
+    return pd.date_range(start, periods=places.max() + 1, freq=frequency), places
+
+
+def _on_grid(values: Any, times: "pd.Index") -> tuple[Any, Any]:
+    """Whole numbers lie exactly on their grid, and fractions, which get rounded, nearly."""
+    offsets = np.asarray(values - values.min())
+    gaps = np.diff(np.unique(offsets))
+    if offsets.dtype.kind == "i" or not len(gaps):
+        step = int(np.gcd.reduce(gaps.astype(int))) or 1
+    else:
+        step = offsets.max() / np.round(gaps / gaps.min()).sum()
+    places = np.round(offsets / step).astype(int)
+    if places.max() > MOST_SPARSE * (len(gaps) + 1) or np.abs(offsets / step - places).max() > 0.1:
+        distinct = times.unique().sort_values()
+        near, far = np.argmin(np.diff(distinct)), np.argmax(np.diff(distinct))
+        raise InputError(
+            f"the dates are not on a regular calendar: {distinct[near]} is followed by "
+            f"{distinct[near + 1]}, and {distinct[far]} by {distinct[far + 1]}"
+        )
+    return places, step

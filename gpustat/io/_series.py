@@ -1,0 +1,170 @@
+"""Time series from a wide or a long table."""
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpustat._backend.device import CPU
+from gpustat._errors import InputError
+from gpustat.io import _dates
+from gpustat.io._rows import File
+from gpustat.io._table import is_text, preview, read_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_DATES = {"date", "time", "datetime", "timestamp", "ds", "t", "period", "step"}
+_CALENDAR = "year", "quarter", "month", "week", "day"
+_IDS = {"id", "series", "series_id", "unique_id"}
+_VALUES = {"value", "y"}
+
+
+def read_series(
+    path: File,
+    *,
+    date: str | None = None,
+    series: str | None = None,
+    values: Collection[str] = (),
+    day_first: bool | None = None,
+) -> "pd.DataFrame":
+    """Read a column per series, on a regular calendar where an absent date is NaN.
+
+    The table may be wide, with a series in each column or in each row, or long, with an id, a date
+    and a value in each row. Without dates, its rows are the steps.
+
+    Args:
+        date: The column of dates, or of numbers such as years, if it is not evident.
+        series: The column of ids in a long table, if it is not evident.
+        values: Read only these columns of values.
+        day_first: Whether 02/03/2020 is in March. By default the dates have to show it.
+    """
+    header, rows = preview(path)
+    try:
+        if not (date or values) and _dates_run_across(header):
+            return _across(path, header, day_first)
+        return _down(path, header, rows, date, series, values, day_first)
+    except InputError as error:
+        message = str(error)
+        raise InputError(
+            message if message.startswith(str(path)) else f"{path}: {message}"
+        ) from None
+
+
+def _dates_run_across(header: list[str]) -> bool:
+    last = [name for name in header[1:] if name][-3:]
+    years = all(name.isdigit() and 1800 < int(name) < 2200 for name in last)
+    is_dated = header[0].lower() in (*_DATES, *_CALENDAR, "")
+    return len(last) == 3 and (all(map(_dates.looks_like_date, last)) or (years and not is_dated))
+
+
+def _across(path: File, header: list[str], day_first: bool | None) -> "pd.DataFrame":
+    names = [name for name in header[1:] if name[:1].isdigit() or _dates.looks_like_date(name)]
+    table = read_table(path, columns=[header[0], *names], labels=header[:1])
+    ids, cells = table[header[0]], _numbers(table, names)
+    texts, lines = np.tile(names, len(ids)), table.index.repeat(len(names))
+    return _arrange(
+        texts, ids.to_numpy().repeat(len(names)), cells.reshape(-1, 1), lines, day_first
+    )
+
+
+def _down(
+    path: File,
+    header: list[str],
+    rows: list[list[str]],
+    date: str | None,
+    series: str | None,
+    values: Collection[str],
+    day_first: bool | None,
+) -> "pd.DataFrame":
+    import pandas as pd
+
+    if any(map(_dates.looks_like_date, header[:2])):
+        raise InputError("it needs a header that names its columns")
+    taken = {name.lower() for name in (date, series, *values) if name}
+    samples = {name: [row[i] for row in rows] for i, name in enumerate(header) if name or not i}
+    free = {name: cells for name, cells in samples.items() if name.lower() not in taken}
+    dates = [date] if date else _date_columns(free)
+    others = [name for name in free if name and name not in dates]
+    if not series:
+        ids = [name for name in others if name.lower() in _IDS]
+        ids = ids or [name for name in others if is_text(free[name])]
+        if len(ids) > 1:
+            raise InputError(f"{ids} all hold text; say which holds the ids, or which the values")
+        series = ids[0] if ids else None
+    names = list(values) or [name for name in others if name != series]
+    if series and not values:
+        names = [name for name in names if name.lower() in _VALUES] or names
+    if len(names) != 1 if series else not names:
+        raise InputError(f"say which column holds the values; its header is {header[:30]}")
+
+    labels = [*dates, *([series] if series else [])]
+    table = read_table(path, columns=[*labels, *names], labels=labels)
+    for name in labels:
+        if table[name].isna().any():
+            raise InputError(f"line {table[name].isna().idxmax()} has no {name or 'date'}")
+    if dates:
+        texts = table[dates[0]].astype(str)
+        for name in dates[1:]:
+            mark = {"quarter": "Q", "week": "W"}.get(name.lower(), "-")
+            texts = texts + mark + table[name].astype(str).str.upper().str.removeprefix(mark)
+    else:
+        texts = table.groupby(series).cumcount() if series else pd.RangeIndex(len(table))
+    ids = table[series].to_numpy() if series else None
+    frame = _arrange(np.asarray(texts), ids, _numbers(table, names), table.index, day_first)
+    name = dates[0] if len(dates) == 1 and dates[0] else "date" if dates else "step"
+    return (frame if series else frame.set_axis(names, axis=1)).rename_axis(name)
+
+
+def _date_columns(samples: dict[str, list[str]]) -> list[str]:
+    """One column, or a year and its parts. An unnamed first column may only number the rows."""
+    lower = {name.lower(): name for name in samples}
+    if spelled := [name for name, cells in samples.items() if _dates.looks_like_date(cells[0])]:
+        found = [name for name in spelled if name.lower() in _DATES] or spelled
+    elif not (found := [lower[name] for name in lower if name in _DATES]):
+        parts = [lower[name] for name in _CALENDAR if name in lower]
+        if "year" in lower:
+            return [name for name in parts if name.lower() != "quarter" or "month" not in lower]
+        found = parts or [name for name in samples if not name and not is_text(samples[name])]
+    if len(found) > 1:
+        raise InputError(f"{found} all hold dates; say which to use")
+    return found
+
+
+def _numbers(table: "pd.DataFrame", names: Sequence[str]) -> Any:
+    for name in names:
+        if table[name].dtype.kind != "f" and table[name].notna().any():
+            line = table[name].first_valid_index()
+            raise InputError(f"line {line}: {name} is {table[name][line]!r}, which is not a number")
+    return table[list(names)].to_numpy(float, na_value=np.nan)
+
+
+def _arrange(
+    texts: Any, ids: Any, cells: Any, lines: Any, day_first: bool | None
+) -> "pd.DataFrame":
+    """`cells` has a row for each date in `texts`. With `ids` it has one column."""
+    import pandas as pd
+
+    codes, distinct = pd.factorize(texts)
+    try:
+        index, places = _dates.calendar(_dates.parse(list(map(str, distinct)), day_first))
+    except _dates.NotADate as error:
+        line = lines[np.argmax(texts == error.args[0])]
+        raise InputError(f"line {line}: {error.args[0]!r} is not a date like the others") from None
+    owners, names = pd.factorize(np.zeros(len(texts), int) if ids is None else ids)
+    keys = pd.Index(places[codes] * len(names) + owners)
+    if keys.has_duplicates:
+        again = keys.duplicated().argmax()
+        raise InputError(
+            f"lines {lines[np.argmax(keys == keys[again])]} and {lines[again]} are both for "
+            f"{texts[again]}"
+            + (
+                "; if it is long, say which column holds the ids"
+                if ids is None
+                else f" of {ids[again]}"
+            )
+        )
+    CPU.require(8 * len(index) * len(names) * cells.shape[1], "the series", "split the file")
+    grid = np.full((len(index) * len(names), cells.shape[1]), np.nan)
+    grid[keys] = cells
+    return pd.DataFrame(grid.reshape(len(index), -1), index, None if ids is None else names)

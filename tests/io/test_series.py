@@ -1,0 +1,129 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpustat import InputError
+from gpustat.io._series import read_series
+
+MONTHS = pd.date_range("1961-11-01", periods=15, freq="MS")
+WANTED = pd.DataFrame({"north": np.arange(15.0), "south": np.arange(15) / 2 + 0.25}, MONTHS)
+WANTED.iloc[4] = WANTED.iloc[9, 0] = np.nan
+
+
+@pytest.fixture
+def read(tmp_path):
+    def from_text(text, **options):
+        (tmp_path / "y.csv").write_text(text)
+        return read_series(tmp_path / "y.csv", **options)
+
+    return from_text
+
+
+def long(spelling="%Y-%m-%d", names=("id", "date", "value")):
+    rows = WANTED.stack().dropna().reset_index().set_axis(["d", "i", "v"], axis=1)
+    rows = rows.sample(frac=1, random_state=1).assign(
+        d=lambda rows: rows["d"].dt.strftime(spelling)
+    )
+    return rows[["i", "d", "v"]].set_axis(list(names), axis=1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        WANTED.to_csv(),
+        WANTED.dropna(how="all")[::-1].to_csv(index_label="Month", sep=";", decimal=","),
+        "Sales by region\n\n" + WANTED.to_csv(index_label="when", sep="\t"),
+        WANTED.T.rename(columns=lambda month: f"{month:%b %Y}").to_csv(index_label="region"),
+        WANTED.assign(Year=MONTHS.year, Month=MONTHS.month).to_csv(index=False),
+        long().to_csv(),
+        long(names=("Region", "Day", "Sales")).to_csv(index=False),
+        *(
+            long(spelling).to_csv(index=False)
+            for spelling in [
+                "%d/%m/%Y",
+                "%m/%d/%y",
+                "%d.%m.%Y",
+                "%Y/%m",
+                "%Y%m",
+                "%Y%m%d",
+                "%YM%m",
+                "%b-%y",
+                "%d %B %Y",
+                "%a, %b %d, %Y",
+                "%Y-%m-%dT00:00:00Z",
+            ]
+        ),
+    ],
+)
+def test_every_layout_and_spelling_gives_the_same_series(read, text):
+    found = read(text)
+    assert list(found.index) == list(MONTHS)
+    assert_array_equal(found[["north", "south"]], WANTED)
+    assert found.shape == WANTED.shape
+
+
+@pytest.mark.parametrize(
+    ("dates", "size", "following"),
+    [
+        ("2020-01-31 2020-02-29 2020-04-30", 4, "2020-05-31"),
+        ("2020-01-15 2020-02-15 2020-04-15", 4, "2020-05-15"),
+        ("2020Q3 2020-Q4 2021Q2", 4, "2021-07-01"),
+        ("2020-W52 2020-W53 2021-W02", 4, "2021-01-18"),
+        ("2020-01-06 2020-02-03 2020-03-30", 4, "2020-04-27"),
+        (
+            " ".join(pd.bdate_range("2021-01-04", periods=15).delete(3).astype(str)),
+            15,
+            "2021-01-25",
+        ),
+        (
+            "2020-03-29T00:00+01:00 2020-03-29T01:00+01:00 2020-03-29T04:00+02:00",
+            4,
+            "2020-03-29 03:00",
+        ),
+        ("2020-03-28T00:00+01:00 2020-03-29T00:00+01:00 2020-03-30T00:00+02:00", 3, "2020-03-31"),
+    ],
+)
+def test_calendars(read, dates, size, following):
+    index = read("date,y\n" + "".join(f"{date},1\n" for date in dates.split())).index
+    assert (len(index), index[-1] + index.freq) == (size, pd.Timestamp(following))
+
+
+def test_numbers_as_times_and_no_times(read):
+    assert read("year,flow\n1990,1\n1995,2\n2005,3\n").index.tolist() == [1990, 1995, 2000, 2005]
+    assert len(read("time,x\n1949,1\n1949.083,2\n1949.167,3\n1949.333,4\n")) == 5
+    assert read("a,b\n1,2\n3,4\n").to_numpy().tolist() == [[1, 2], [3, 4]]
+    assert read(",x\n2020-01-01,5\n2020-01-02,6\n")["x"].tolist() == [5, 6]
+    assert list(read("id,t,y\n007,1,5\n7,1,6\n")) == ["007", "7"]
+    assert list(read("shop,t,y\n1,1,5\n2,1,6\n", series="Shop")) == [1, 2]
+
+
+def test_an_ambiguous_order_has_to_be_given(read):
+    text = "date,y\n01/02/2020,1\n01/03/2020,2\n01/04/2020,3\n"
+    with pytest.raises(InputError, match="day or the month first"):
+        read(text)
+    assert read(text, day_first=True).index[-1] == pd.Timestamp("2020-04-01")
+    assert read(text, day_first=False).index[-1] == pd.Timestamp("2020-01-04")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "date,y\n2020-01-01,1\n2020-01-32,2\n2020-01-03,3\n",
+            "line 3: '2020-01-32' is not a date",
+        ),
+        ("date,y\n2020-01-01,1\n,2\n", "line 3 has no date"),
+        ("date,y\n2020-01-01,1\n2020-01-01,2\n", "lines 2 and 3 are both for 2020-01-01"),
+        ("id,date,y\na,2020-01-01,1\na,2020-01-01,2\n", "of a"),
+        ("date,y\n2020-01-01,1\n2020-01-02,2\n2920-01-01,3\n", "regular calendar"),
+        ("id,date,price,units\na,2020-01-01,1,2\n", "which column holds the values"),
+        ("start,end,y\n2020-01-01,2020-01-02,2\n", "all hold dates"),
+        ("2020-01-01,1\n2020-01-02,2\n", "needs a header"),
+        ("date,y\n2020-01-01,1\n2020-01-02,2\n2020-01-03,x\n", "line 4"),
+        ("date,y\n", "no rows"),
+    ],
+)
+def test_what_cannot_be_read_names_its_cause(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
