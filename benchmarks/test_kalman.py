@@ -149,7 +149,9 @@ def test_compile_time(record, tmp_path, call):
     code = f"""
         import time, numpy as np, pandas
         from gpustat import datasets, kalman
-        model = lambda *shape: kalman.StateSpace(**datasets.trend_series(2, 1, *shape)[0], diffuse=True)
+        kalman._system.BRIEF_JOB = 0
+        arguments = lambda shape: datasets.trend_series(2, 1, *shape)[0]
+        model = lambda *shape: kalman.StateSpace(**arguments(shape), diffuse=True)
         y = lambda observed: np.random.default_rng(0).normal(size=(2, 40, observed))
         gaps = y(1)
         gaps[0, 20] = np.nan

@@ -9,15 +9,8 @@ from gpustat._cli import _options
 from gpustat.io._write import write_figure, write_table
 
 _TRENDS = "level", "linear", "smooth", "constant"
-_STEPS_IN_SEASON = {
-    "B": 5,
-    "h": 24,
-    "30min": 48,
-    "24h": 7,
-    "D": 7,
-    "168h": 365.25 / 7,
-    "7D": 365.25 / 7,
-}
+# The steps in the season of a calendar, by the most days that one of its steps can take.
+_SEASONS = {1 / 48: 48, 1 / 24: 24, 1: 7, 7: 365.25 / 7, 31: 12, 92: 4, 184: 2}
 
 
 @click.command()
@@ -121,15 +114,11 @@ def _seasonal(text: str) -> Any:
 
 
 def _defaults(index: Any) -> list[Any]:
-    period = _STEPS_IN_SEASON.get(getattr(index, "freqstr", ""), 0.0)
-    if (
-        hasattr(index, "month")
-        and len(index) > 1
-        and (index[1] - index[0]).days >= 28
-        and not period
-    ):
-        months = (index[1].month - index[0].month) % 12
-        period = 12 / months if months in (1, 2, 3, 4, 6) and index.freqstr[-1] not in "hD" else 0
+    period = 0.0
+    if getattr(index, "freq", None):
+        days = (index[-1] + index.freq - index[-1]).total_seconds() / 86_400
+        fitting = [steps for most, steps in _SEASONS.items() if 0.9 * most < days <= most]
+        period = 5 if index.freqstr == "B" else sum(fitting)
     seasonal = gpustat.kalman.Harmonics(period) if period > 24 else period
     seasonals = [None, seasonal] if 0 < 2 * period < len(index) else [None]
     return [gpustat.kalman.Structural(trend, own) for own in seasonals for trend in _TRENDS[:2]]

@@ -22,7 +22,7 @@ def nile() -> pd.Series:
 
 
 def airline() -> pd.Series:
-    """International airline passengers, in thousands a month from 1949 to 1960 (Box and Jenkins)."""
+    """International airline passengers in thousands a month, 1949 to 1960 (Box and Jenkins)."""
     table = pd.read_csv(_FOLDER / "airline.csv", index_col="month", parse_dates=True)
     return table["passengers"].asfreq("MS")
 

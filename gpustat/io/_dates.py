@@ -109,28 +109,22 @@ def calendar(times: "pd.Index") -> tuple["pd.Index", Any]:
     if not isinstance(times, pd.DatetimeIndex):
         places, step = _on_grid(times.to_numpy(), times)
         return pd.Index(times.min() + step * np.arange(places.max() + 1)), places
-    gaps = np.diff(np.unique(times)) / np.timedelta64(1, "D")
-    has_one_day = times.day.nunique() == 1 and times.day[0] <= 28
-    if (
-        len(gaps)
-        and gaps.min() >= 26
-        and (has_one_day or (gaps % 7).any() or times.is_month_end.all())
-    ):
-        months = (times.year * 12 + times.month).to_numpy()
-        places, step = _on_grid(months, times)
-        start, frequency = (
-            times.min(),
-            f"{step}MS" if times.day[0] == 1 else pd.DateOffset(months=step),
-        )
-        if not has_one_day:
-            start, frequency = start + pd.offsets.MonthEnd(0), f"{step}ME"
-    elif len(gaps) >= 10 and gaps.min() == 1 and not (gaps % 1).any() and times.day_of_week.max() < 5:
+    gaps, start = np.diff(np.unique(times)) / np.timedelta64(1, "D"), times.min()
+    is_sparse, are_weeks = len(gaps) and gaps.min() >= 26, not (gaps % 7).any()
+    is_weekday = (times.day_of_week < 5) & (times == times.normalize())
+    if is_sparse and times.day.nunique() == 1 and start.day <= 28:
+        places, step = _on_grid(times.year * 12 + times.month, times)
+        frequency = f"{step}MS" if start.day == 1 else pd.DateOffset(months=step)
+    elif is_sparse and (times.is_month_end.all() or not are_weeks):
+        places, step = _on_grid(times.year * 12 + times.month, times)
+        start, frequency = start + pd.offsets.MonthEnd(0), f"{step}ME"
+    elif len(gaps) >= 10 and gaps.min() == 1 and is_weekday.all():
         days = times.to_numpy().astype("datetime64[D]")
         places, _ = _on_grid(np.busday_count(days.min(), days), times)
-        start, frequency = times.min(), "B"
+        frequency = "B"
     else:
         places, step = _on_grid((times - times.min()) // pd.Timedelta(1, "us"), times)
-        start, frequency = times.min(), pd.Timedelta(step, "us")
+        frequency = pd.Timedelta(step, "us")
     return pd.date_range(start, periods=places.max() + 1, freq=frequency), places
 
 

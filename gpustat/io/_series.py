@@ -110,8 +110,8 @@ def _down(
             texts = texts + mark + table[name].astype(str).str.upper().str.removeprefix(mark)
     else:
         texts = table.groupby(series).cumcount() if series else pd.RangeIndex(len(table))
-    ids = table[series].to_numpy() if series else None
-    frame = _arrange(np.asarray(texts), ids, _numbers(table, names), table.index, day_first)
+    owners = table[series].to_numpy() if series else None
+    frame = _arrange(np.asarray(texts), owners, _numbers(table, names), table.index, day_first)
     name = dates[0] if len(dates) == 1 and dates[0] else "date" if dates else "step"
     return (frame if series else frame.set_axis(names, axis=1)).rename_axis(name)
 

@@ -38,7 +38,8 @@ def smooth_chunk(
         system = inputs.system if len(stretches) == 1 else during(inputs.system, steps)
         system, y = System._make(map(device.put, system)), device.put(inputs.y[:, steps])
         own = Inputs(system, start, y, inputs.rows, device.xp.full(count, y.shape[1], np.int64))
-        return system, *job.kernels.filter_series(structure, Mode.TAPE, own, nothing, chunk)
+        totals, end, tape = job.kernels.filter_series(structure, Mode.TAPE, own, nothing, chunk)
+        return system, totals, end, tape
 
     starts, totals = [inputs.start], []
     for steps in stretches:
@@ -46,7 +47,9 @@ def smooth_chunk(
         starts.append(end)
         totals.append(own_totals)
 
-    later = Moments(*map(device.xp.zeros, structure.moment_shapes(count)[:3]), end.equations)
+    later = Moments._make(
+        [*map(device.xp.zeros, structure.moment_shapes(count)[:3]), end.equations]
+    )
     if structure.square_root:
         later.cov[...] = device.xp.eye(structure.states)
     strains = np.zeros(count)

@@ -59,6 +59,6 @@ def stationary(transition: Floats, drift: Floats, noise: Floats) -> tuple[Floats
             if not going.any():
                 break
     settling = np.eye(transition.shape[-1]) - np.where(going[..., None, None], 0, transition)
-    mean = np.linalg.solve(settling, drift.mT).mT
+    mean: Any = np.linalg.solve(settling, drift.mT).mT
     mean[going] = cov[going] = np.nan
     return mean, (cov + cov.mT) / 2

@@ -165,7 +165,7 @@ def _teams(structure: Structure, smooths: bool) -> tuple[int, int, bool]:
 
 
 def _strides(arrays: Iterable[Array]) -> Array:
-    """From one series and from one time to the next, for arrays of (series or 1, time or 1, ...)."""
+    """The series and time strides of arrays of (series or 1, time or 1, ...)."""
     strides = [
         [array.size // len(array) * (len(array) > 1), array[0, 0].size * (array.shape[1] > 1)]
         for array in arrays

@@ -25,7 +25,7 @@ class Forecast(Estimates):
     _TITLE = "Forecast"
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
-        """A row for each series and step, with `mean`, `var`, `low` and `high` for each variable."""
+        """A row for each series and step, with each variable's `mean`, `var`, `low`, `high`."""
         arrays = {"mean": self.mean, "var": self.var, **self.interval(level)._asdict()}
         table = self._table(arrays)
         return table if self.mean.shape[-1] > 1 else table.set_axis(list(arrays), axis=1)

@@ -87,8 +87,8 @@ def james_stein(model: StateSpace, y: Any, *, device: str | None = None) -> Jame
             missing = to_host(place.xp.isnan(values))
             kinds, sensors = _sensors(matrices, missing)
             first = matrices.initial_mean * (np.nan if job.structure.unknowns else 1)
-            arrays = matrices.transition, matrices.state_intercept, matrices.obs_intercept, first
-            arrays = *arrays, *(array[:, None] for array in sensors), kinds
+            system = matrices.transition, matrices.state_intercept, matrices.obs_intercept, first
+            arrays = *system, *(array[:, None] for array in sensors), kinds
             part = rows_of(out, chunk.rows)
             job.kernels.shrink_series(tuple(map(place.put, arrays)), values, *part[:3], chunk)
             is_finite[chunk.rows] = ~to_host(place.xp.isinf(values).any(axis=(1, 2)))

@@ -158,6 +158,7 @@ def begin(
     dtype: Any = np.float64,
     state: State | None = None,
     horizon: int = 0,
+    repeats: int = 1,
 ) -> Iterator[tuple[Job, Batch]]:
     """Check the arguments that the public functions share, and enter the device."""
     if not isinstance(state, State | None):
@@ -181,5 +182,5 @@ def begin(
         return batch.y[Device(place.home).put(rows)]
 
     with use(device, batch.y) as place:
-        source = source._replace(structure=structure)
+        source = source._replace(structure=structure.for_batch(count * repeats, steps + horizon))
         yield Job(source, observations, batch.lengths, steps, place, state), batch

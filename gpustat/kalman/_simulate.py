@@ -135,9 +135,10 @@ def sample_states(
     path's observations (Durbin and Koopman 2002).
     """
     seed, key = seed_and_key(rng)
-    with begin(model, y, device, square_root=square_root) as (each, batch):
+    draws = whole_number(draws, "draws", 1, MOST_REPLICATES)
+    with begin(model, y, device, square_root=square_root, repeats=draws) as (each, batch):
         (count, steps, observed), structure = batch.y.shape, each.structure
-        draws = whole_number(draws, "draws", 1, MOST_REPLICATES // max(count, 1))
+        whole_number(count * draws, "the number of series times draws", 0, MOST_REPLICATES)
         out, xp = each.outputs(steps, (structure.reported,), count * draws), each.device.xp
         job = replace(each, lengths=np.broadcast_to(steps, count * draws))
         sums = np.empty((len(Totals._fields), count))

@@ -40,7 +40,8 @@ class State:
 
     def __repr__(self) -> str:
         series, _, _, states = self._moments.mean.shape
-        return f"State({series:,} series, {states} state(s), after {self._steps.max(initial=0):,} steps)"
+        steps = self._steps.max(initial=0)
+        return f"State({series:,} series, {states} state(s), after {steps:,} steps)"
 
     @cached_property
     def _marginal(self) -> tuple[Floats, Floats]:

@@ -9,6 +9,7 @@ from gpustat._backend.arrays import Array, Floats
 
 MOST_STATES = MOST_OBSERVED = 512
 MOST_SPECIALISED = 32  # States. A larger model takes the general kernel.
+BRIEF_JOB = 1e6  # Multiplications. So does a job below this, which takes it a few milliseconds.
 
 # A loading on the diffuse start is rounding error if it is this small beside its own terms.
 NEGLIGIBLE = 1e-11
@@ -72,6 +73,11 @@ class Structure(NamedTuple):
     varies: bool
     square_root: bool = False
     stored: Any = np.float64  # The type of y and of the outputs.
+    is_brief: bool = False  # Whether the job is too short to repay a kernel of its own.
+
+    def for_batch(self, series: int, steps: int) -> "Structure":
+        products = series * steps * self.states**2 * (self.observed + 2)
+        return self._replace(is_brief=products < BRIEF_JOB)
 
     @property
     def unknowns(self) -> int:

@@ -47,6 +47,11 @@ def test_random_batches_against_the_joint_distribution(
     assert_batch_is_right(RandomBatch(states, observed, diffuse, varies, correlated))
 
 
+@pytest.mark.parametrize("shape", [(2, 1, 0, False, False), (4, 3, 4, True, True)])
+def test_specialised_kernels_against_the_joint_distribution(specialised, shape):
+    assert_batch_is_right(RandomBatch(*shape))
+
+
 def test_a_large_model(device, is_simulated):
     shape = (33, 5) if is_simulated else (128, 100)
     assert_batch_is_right(RandomBatch(*shape, 3, True, True, series=2, steps=4))
@@ -101,7 +106,7 @@ def test_innovations_are_standardised():
     assert abs(np.mean(innovations[:, 1:] * innovations[:, :-1])) < 0.03
 
 
-def test_float32(device):
+def test_float32(device, specialised):
     arguments, y = datasets.trend_series(21, 200)
     for diffuse in False, True:
         model = kalman.StateSpace(**arguments, diffuse=diffuse)

@@ -146,7 +146,7 @@ def test_gaps_and_drift_agree_between_the_differenced_and_the_whole_state(device
 
 
 def test_a_regression_with_a_constant_level_is_least_squares():
-    model, y, answers = reference("longley_illcond")
+    _, y, answers = reference("longley_illcond")
     x = np.array(answers["system"]["Z"])[:, 0, 1:]
     fit = kalman.fit(Structural("constant"), y, regressors=x)
     assert_allclose(fit.params.iloc[0, 0], answers["params"]["var_obs"], 1e-4)

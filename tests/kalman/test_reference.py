@@ -52,6 +52,11 @@ def test_default_settings(device, name):
     assert_case(name, 1e-9)
 
 
+@pytest.mark.parametrize("name", ["ukdrivers_bsm", "births_daily_trig"])
+def test_specialised_kernels(specialised, name):
+    assert_case(name, 1e-9)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_square_root_form(real_device, name):
     assert_case(name, 1e-9, square_root=True)

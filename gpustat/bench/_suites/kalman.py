@@ -81,12 +81,10 @@ def _smoother(shape: tuple[int, int], series: int, steps: int, quick: bool) -> T
 def fit_trial(name: str, series: int, steps: int | None, quick: bool) -> Trial:
     (specification, usual, ranges), rng = FITS[name], np.random.default_rng(2026)
     series, steps = max(series // 20, 4) if quick else series, steps or usual
-    truth = {
-        key: np.exp(rng.uniform(*np.log(ends), series))
-        if ends[0] > 0
-        else rng.uniform(*ends, series)
-        for key, ends in ranges.items()
-    }
+    truth = {}
+    for key, (low, high) in ranges.items():
+        share = rng.random(series)
+        truth[key] = low * (high / low) ** share if low > 0 else low + (high - low) * share
     pieces = np.array_split(np.arange(series), -(-series // 2000))  # To hold few states at once.
     models = (specification.model({key: truth[key][own] for key in truth}) for own in pieces)
     y = np.concatenate([kalman.simulate(model, steps, rng=rng).y[..., 0] for model in models])

@@ -1,4 +1,4 @@
-"""The CPU's kernels, behind the signatures that `_cuda` shares. They write their results in place."""
+"""The CPU's kernels, behind the signatures that `_cuda` shares."""
 
 from typing import Any
 

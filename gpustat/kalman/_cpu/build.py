@@ -26,6 +26,11 @@ class Build(NamedTuple):
     design: str | None = None
 
 
+def _is_general(structure: Structure) -> bool:
+    is_large = max(structure.states, structure.observed) > MOST_SPECIALISED
+    return is_large or structure.is_brief or structure.square_root
+
+
 def lanes_for(structure: Structure) -> int:
     """Small models take two registers, to hide a division's latency.
 
@@ -33,18 +38,24 @@ def lanes_for(structure: Structure) -> int:
     """
     if structure.states > MOST_SPECIALISED:
         return 1
-    registers = 2 if structure.states <= 4 and not structure.square_root else 1
+    registers = 2 if structure.states <= 4 and not _is_general(structure) else 1
     return registers * BYTES // np.dtype(structure.real).itemsize
 
 
 def build_for(structure: Structure) -> Build:
     s = structure
     general = Build(lanes_for(s), s.real, s.precision_floor, s.square_root)
-    if s.square_root or max(s.states, s.observed) > MOST_SPECIALISED:
+    if _is_general(s):
         return general
-    unknowns = s.unknowns if s.unknowns <= MOST_UNROLLED_UNKNOWNS else None
-    constants = s.varies, s.diagonal_noise, s.states, s.observed, unknowns, s.transition, s.design
-    return Build(*general[:4], *constants)
+    return general._replace(
+        varies=s.varies,
+        diagonal_noise=s.diagonal_noise,
+        states=s.states,
+        observed=s.observed,
+        unknowns=s.unknowns if s.unknowns <= MOST_UNROLLED_UNKNOWNS else None,
+        transition=s.transition,
+        design=s.design,
+    )
 
 
 def arena_for(structure: Structure) -> Any:

@@ -1,7 +1,7 @@
 """Seasonal ARIMA models with regressors."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +20,11 @@ MOST_ORDER = 30
 
 
 class ARIMA(Specification):
-    """(1 - ar1 B - ...)(1 - sar1 B^s - ...)(w[t] - mean) = (1 + ma1 B + ...)(1 + sma1 B^s + ...) e[t]
+    """A regression whose errors, once differenced, are a seasonal ARMA process w.
 
-    Here w is y less its regression, differenced d times and D times at lag s, and e has the variance
-    `sigma2`. Estimates are stationary and invertible.
+        (1 - ar1 B ...)(1 - sar1 B^s ...)(w[t] - mean) = (1 + ma1 B ...)(1 + sma1 B^s ...) e[t]
+
+    The shocks e have the variance `sigma2`. Estimates are stationary and invertible.
 
     Args:
         order: (p, d, q).
@@ -53,6 +54,7 @@ class ARIMA(Specification):
         for lag in [1] * d + [period] * sd:
             self._differences = arma.multiply(self._differences, -np.ones((1, 1)), lag)
         self._memory = max(p + sp * period, q + sq * period + 1)
+        self._structures: dict[int, Structure] = {}
         require_size(self._memory + self._differences.size, 1)
 
     def __repr__(self) -> str:
@@ -75,8 +77,11 @@ class ARIMA(Specification):
 
     def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace:
         lags = self._differences.size
-        matrices = self._matrices(params, regressors, lags)._replace(initial_cov=None)
-        return state_space(matrices, np.arange(lags + self._memory) < lags)
+        matrices, diffuse = self._matrices(params, regressors, lags), self._diffuse(lags)
+        return state_space(matrices, diffuse, initial_cov=None)  # So stationarity is checked.
+
+    def _diffuse(self, lags: int) -> Any:
+        return np.arange(lags + self._memory) < lags
 
     def _source(
         self,
@@ -94,7 +99,12 @@ class ARIMA(Specification):
 
         names = ["signal", *(f"signal_{lag}" for lag in range(1, lags))][: lags or 1]
         names += [f"arma_{i}" for i in range(not lags, self._memory)]
-        structure = _structure(self, lags)._replace(varies=bool(regressors.names))
+        if lags not in self._structures:  # It holds for any values, so a search compiles once.
+            typical = self._matrices(
+                np.full((1, self._ends[-1] + 1), 0.01), as_regressors(None), lags
+            )
+            self._structures[lags] = typical.structure(self._diffuse(lags))
+        structure = self._structures[lags]._replace(varies=bool(regressors.names))
         return Source(structure, matrices, 24 * size**2 + 8 * steps * structure.varies, names)
 
     def _matrices(self, params: Floats, regressors: Regressors, lags: int) -> Matrices:
@@ -143,11 +153,3 @@ class ARIMA(Specification):
                 else values[:, :1] * np.nan
             )
         return values
-
-
-@cache
-def _structure(specification: ARIMA, lags: int) -> Structure:
-    """Its pattern holds for any parameters, so a search compiles one kernel."""
-    typical = np.full((1, specification._ends[-1] + 1), 0.01234)
-    matrices = specification._matrices(typical, as_regressors(None), lags)
-    return matrices.structure(np.arange(lags + specification._memory) < lags)

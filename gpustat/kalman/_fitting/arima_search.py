@@ -21,7 +21,7 @@ _COLLINEAR = 1e-10  # What is left of a regressor of length 1, given the ones be
 
 
 class ArimaProblem(Problem):
-    """Coordinates are the partial autocorrelations' arcsines, the moving averages themselves, and the
+    """The coordinates are the partial autocorrelations' arcsines, the moving averages, and the
     regression's departure from least squares, on orthogonal axes in units of the residuals.
     """
 
@@ -107,8 +107,8 @@ def _regression(specification: "ARIMA", block: Block) -> tuple[Floats, Floats, A
     table = _differences(specification, block)
     lengths = np.linalg.norm(table, axis=1, keepdims=True)
     lengths[lengths == 0] = 1
-    triangle = np.linalg.qr(np.pad(table / lengths, [(0, 0), (0, size), (0, 0)]), mode="r")
-    is_collinear = (np.abs(triangle[:, range(size), range(size)]) < _COLLINEAR).any(axis=1)
+    triangle: Any = np.linalg.qr(np.pad(table / lengths, [(0, 0), (0, size), (0, 0)]), mode="r")
+    is_collinear: Any = (np.abs(triangle[:, range(size), range(size)]) < _COLLINEAR).any(axis=1)
     inverse = np.linalg.inv(
         np.where(is_collinear[:, None, None], np.eye(size), triangle[:, :-1, :-1])
     )

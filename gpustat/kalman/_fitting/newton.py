@@ -33,6 +33,9 @@ class Optimum(NamedTuple):
     converged: Any
     iterations: Integers
 
+    def only(self, rows: Integers) -> "Optimum":
+        return Optimum._make(array[rows] for array in self)
+
 
 def stencil(size: int, central: bool) -> Floats:
     """Offsets: each axis forwards, each backwards, each pair forwards, and perhaps backwards."""
@@ -42,7 +45,7 @@ def stencil(size: int, central: bool) -> Floats:
 
 
 def differences(rises: Floats, size: int) -> tuple[Floats, Floats]:
-    """The slope and the negative Hessian, from the values on a `stencil` less that at its centre."""
+    """The slope and the negative Hessian, from the rises at the points of a `stencil`."""
     first, second = np.triu_indices(size, 1)
     up, down, pairs, opposite = np.split(rises, [size, 2 * size, 2 * size + len(first)], axis=1)
     curvature = np.empty((len(rises), size, size))
@@ -80,7 +83,7 @@ def maximise(
         own, here = basis[going], point[going]
         rises = objective(problems[going], here[:, None] + offsets @ own.mT) - value[going, None]
         is_lost = ~np.isfinite(rises)
-        is_blind = is_lost.any(axis=1)
+        is_blind: Any = is_lost.any(axis=1)
         slope, curvature = differences(np.where(is_blind[:, None], 0, rises), size)
         bends, axes = np.linalg.eigh(curvature)
         slope, own = (slope[:, None] @ axes)[:, 0], own @ axes
@@ -109,9 +112,7 @@ def maximise(
         is_done |= (failures[going] >= _MOST_FAILURES) | (iterations[going] >= MOST_ITERATIONS)
         going = going[~is_done]
         if rival is not None:
-            going = going[
-                ~_is_near(Optimum(*(a[going] for a in rival)), point[going], value[going])
-            ]
+            going = going[~_is_near(rival.only(going), point[going], value[going])]
     return Optimum(point, value, basis, converged, iterations)
 
 

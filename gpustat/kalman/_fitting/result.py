@@ -168,7 +168,7 @@ class Fit(Result):
         y, lengths, layout = self._batch
         y = y[Device(gpu_of(y)).put(rows), : lengths[rows].max()]
         layout = replace(layout, series=layout.series_index(len(lengths))[rows])
-        estimates = Estimates(*(array[rows] for array in self._estimates))
+        estimates = Estimates._make(array[rows] for array in self._estimates)
         batch = Batch(y, lengths[rows], layout)
         return replace(self, _model=self._model.only(rows), _estimates=estimates, _batch=batch)
 

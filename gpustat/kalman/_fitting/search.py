@@ -85,7 +85,7 @@ def _highest(problem: Problem, rows: Integers, starts: list[tuple[Floats, Floats
 
 def _challenge(problem: Problem, rows: Integers, best: Optimum, own: Integers, start: Any) -> None:
     """Climb again for the series `own`, and keep in `best` what is higher or as high and surer."""
-    rival = Optimum(*(array[own] for array in best))
+    rival = best.only(own)
     found = _climb(problem, rows[own], start, rival)
     margin = np.where(found.converged & ~rival.converged, -_SAME_VALUE, _SAME_VALUE)
     wins = found.value > rival.value + margin
@@ -122,9 +122,8 @@ def _with_errors(problem: Problem, rows: Integers, best: Optimum) -> tuple[Float
     params, values = params.reshape(count, len(offsets), -1), values.reshape(count, -1)
 
     _, curvature = newton.differences(values[:, 1:] - values[:, :1], size)
-    bends, axes = np.linalg.eigh(
-        np.nan_to_num(curvature) * np.isfinite(values).all(axis=1)[:, None, None]
-    )
+    curvature[~np.isfinite(values).all(axis=1)] = 0
+    bends, axes = np.linalg.eigh(curvature)
     slopes = (params[:, 1 : size + 1] - params[:, size + 1 : 2 * size + 1]).mT / 2 @ axes
     shares = slopes**2 / np.maximum(bends, newton.FLAT)[:, None]
     variances = shares.sum(axis=2)

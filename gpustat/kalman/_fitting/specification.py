@@ -79,14 +79,14 @@ class Specification(ABC):
         return None
 
 
-def state_space(matrices: Matrices, diffuse: Any) -> StateSpace:
+def state_space(matrices: Matrices, diffuse: Any, **changes: Any) -> StateSpace:
     """The public form of a built-in model."""
     arguments = {}
     for name, array in matrices._asdict().items():
         if array is not None:
             array = array[:, :, 0] if name.endswith(("intercept", "mean")) else array
             arguments[name] = array if array.shape[1] > 1 else array[:, 0]
-    return StateSpace(**arguments, diffuse=diffuse)
+    return StateSpace(**arguments | changes, diffuse=diffuse)
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Problem(ABC):
     Attributes:
         y: What the likelihood is taken of, on the device.
         strides: The longest sensible step in each coordinate.
-        concentrated: The parameter that multiplies all variances, if it is solved for, not searched.
+        concentrated: The parameter that scales all variances, if that is not searched for.
         is_collinear: The series whose regressors cannot be told apart.
     """
 
@@ -150,10 +150,9 @@ class Problem(ABC):
 
     def job(self, rows: Integers, params: Floats) -> Job:
         steps, device = self.y.shape[1], self.block.device
-        lengths = np.broadcast_to(steps, len(rows))
-        return Job(
-            self.source(rows, params), self.y.__getitem__, lengths, steps, device, y_rows=rows
-        )
+        lengths, source = np.broadcast_to(steps, len(rows)), self.source(rows, params)
+        source = source._replace(structure=source.structure.for_batch(self.block.batch_size, steps))
+        return Job(source, self.y.__getitem__, lengths, steps, device, y_rows=rows)
 
     def is_exact(self, totals: Totals, rounding: Floats) -> Any:
         """Whether the first guess, whose variances are about 1, leaves only rounding errors."""
