@@ -1,45 +1,61 @@
 """Substitution matrices, and NCBI's text form of them."""
 
+from collections.abc import Hashable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpustat._core.checks import choice, finite_array
 from gpustat._errors import InputError
-from gpustat.align._sequences import LETTERS
+from gpustat.align._letters import LETTERS, Alphabet
 
-_FOLDER = Path(__file__).parent / "matrices"
+FOLDER = Path(__file__).parent / "matrices"
+MOST_SCORE = 10**6
 NAMES = ("BLOSUM45", "BLOSUM50", "BLOSUM62", "BLOSUM80", "BLOSUM90", "PAM30", "PAM70", "PAM250")
 
 
 class Matrix:
-    """`scores[i, j]` is for `letters[i]` in the query against `letters[j]` in the target."""
+    """`scores[i, j]` is for `letters[i]` in the query against `letters[j]` in the target.
 
-    def __init__(self, letters: str, scores: Any, name: str = "custom matrix") -> None:
-        self.letters, self.name = "".join(letters).upper(), name
-        size = len(self.letters)
-        if not size or len(set(self.letters) & set(LETTERS)) != size:
-            raise InputError(
-                f"{name}: the letters must be distinct, of A to Z and '*', not {letters!r}"
-            )
-        values = finite_array(scores, "scores")
-        if values.shape != (size, size):
-            raise InputError(
-                f"{name}: {size} letters need {size} x {size} scores, not {values.shape}"
-            )
-        if (unusable := (values % 1 != 0) | (values < -128) | (values > 127)).any():
-            i, j = np.argwhere(unusable)[0]
-            raise InputError(
-                f"{name}: {self.letters[i]} against {self.letters[j]} scores {values[i, j]:g}, but "
-                "scores must be whole numbers from -128 to 127; rescale and round the matrix"
-            )
-        self.scores = values.astype(np.int8)
-        self.scores.flags.writeable = False
+    Args:
+        letters: A text of characters, or a list of any symbols, such as `range(8)`. The letters A
+            to Z and "*" match in either case, if they are all that there is.
+    """
+
+    def __init__(self, letters: Iterable[Hashable], scores: Any, name: str = "custom matrix"):
+        self.letters, self.name = as_alphabet(letters, name), name
+        self.scores = whole_scores(scores, self.letters, self.letters, name)
 
     def __repr__(self) -> str:
         return f"Matrix({self.name}, letters {self.letters})"
+
+
+def as_alphabet(letters: Iterable[Hashable], name: str) -> Alphabet:
+    """A text of capitals if the symbols are distinct letters, and otherwise a tuple."""
+    symbols = tuple(s.item() if isinstance(s, np.generic) else s for s in letters)
+    if not symbols or len(set(symbols)) != len(symbols):
+        raise InputError(f"{name}: the letters must be distinct, not {letters!r}")
+    capitals = [symbol.upper() if isinstance(symbol, str) else "" for symbol in symbols]
+    return "".join(capitals) if len(set(capitals) & set(LETTERS)) == len(symbols) else symbols
+
+
+def whole_scores(scores: Any, rows: Alphabet, columns: Alphabet, name: str) -> NDArray[np.int32]:
+    """A read-only copy of a table of scores, whose rows and columns have these labels."""
+    values = finite_array(scores, "scores")
+    if values.shape != (len(rows), len(columns)):
+        raise InputError(f"{name} needs {len(rows)} x {len(columns)} scores, not {values.shape}")
+    if (unusable := (values % 1 != 0) | (np.abs(values) > MOST_SCORE)).any():
+        i, j = np.argwhere(unusable)[0]
+        raise InputError(
+            f"{name}: {rows[i]} against {columns[j]} scores {values[i, j]:g}, but scores must be "
+            f"whole numbers of at most {MOST_SCORE:,} either way; rescale and round them"
+        )
+    table = values.astype(np.int32, order="C")
+    table.flags.writeable = False
+    return table
 
 
 def from_rows(rows: list[tuple[int, list[str]]], name: str) -> Matrix:
@@ -71,5 +87,5 @@ def _is_header(cells: list[str]) -> bool:
 @cache
 def named(name: str) -> Matrix:
     name = choice(name, "matrix, unless it comes from io.read_matrix,", NAMES)
-    lines = (_FOLDER / name).read_text(encoding="ascii").splitlines()
+    lines = (FOLDER / name).read_text(encoding="ascii").splitlines()
     return from_rows([(number, line.split()) for number, line in enumerate(lines, 1)], name)

@@ -1,38 +1,37 @@
-"""A scoring scheme, and how it treats letters that its matrix lacks."""
+"""A scoring scheme."""
+
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpustat._core.checks import whole_number
-from gpustat._errors import InputError, warn
-from gpustat.align._matrix import Matrix, named
-from gpustat.align._sequences import CODES, LETTERS, Sequences
-
-MOST_GAP_COST = 10**6
-_AMBIGUOUS_BASES = "RYSWKMBDHVN"
+from gpustat._core.checks import finite_array, whole_number
+from gpustat._errors import InputError
+from gpustat.align._matrix import MOST_SCORE, Matrix, named
 
 
 class Scoring:
     """A matrix and gap costs. A gap of length k costs `gap_open + k * gap_extend`, as in BLAST.
 
     Args:
-        matrix: The name of one of NCBI's matrices, such as "BLOSUM62", or a `Matrix`.
+        matrix: The name of one of NCBI's matrices, such as "BLOSUM62"; a `Matrix`; a frame that
+            is labelled by the symbols; or a square array for the integer codes 0, 1, ...
     """
 
-    def __init__(
-        self, matrix: str | Matrix = "BLOSUM62", gap_open: int = 11, gap_extend: int = 1
-    ) -> None:
-        self.matrix = matrix if isinstance(matrix, Matrix) else named(str(matrix))
-        self.gap_open = whole_number(gap_open, "gap_open, a cost,", 0, MOST_GAP_COST)
-        self.gap_extend = whole_number(gap_extend, "gap_extend, a cost,", 0, MOST_GAP_COST)
+    def __init__(self, matrix: Any = "BLOSUM62", gap_open: int = 11, gap_extend: int = 1) -> None:
+        if isinstance(matrix, Matrix):
+            self.matrix = matrix
+        else:
+            self.matrix = Matrix(*labelled(matrix)) if np.ndim(matrix) else named(str(matrix))
+        self.gap_open = whole_number(gap_open, "gap_open, a cost,", 0, MOST_SCORE)
+        self.gap_extend = whole_number(gap_extend, "gap_extend, a cost,", 0, MOST_SCORE)
 
     @classmethod
     def dna(
         cls, match: int = 2, mismatch: int = -3, gap_open: int = 5, gap_extend: int = 2
     ) -> "Scoring":
         """Scores for nucleotides. U is T, and N mismatches everything, itself included."""
-        match = whole_number(match, "match", 0, 127)
-        mismatch = whole_number(mismatch, "mismatch, a score,", -128, 0)
+        match = whole_number(match, "match", 0, MOST_SCORE)
+        mismatch = whole_number(mismatch, "mismatch, a score,", -MOST_SCORE, 0)
         scores = np.where(np.diag([True] * 4 + [False]), match, mismatch)
         return cls(Matrix("ACGTN", scores, f"DNA {match:+}/{mismatch:+}"), gap_open, gap_extend)
 
@@ -40,32 +39,19 @@ class Scoring:
         gap = f"a gap of k costs {self.gap_open} + {self.gap_extend}k"
         return f"Scoring({self.matrix.name}, {gap})"
 
-    def _table(self, **sides: Sequences) -> NDArray[np.int8]:
-        """Scores by letter code, having checked that they cover the sequences. Padding scores 0."""
-        own = self.matrix.letters
-        is_nucleotide = set(own) <= set("ACGTU*" + _AMBIGUOUS_BASES)
-        same = {"U": "T", "T": "U"} if is_nucleotide else {}
-        wildcard, vague = ("N", _AMBIGUOUS_BASES) if is_nucleotide else ("X", LETTERS[:-1])
-        places, guessed = np.full(CODES, -1), np.zeros(CODES, bool)
-        for code, letter in enumerate(LETTERS):
-            places[code] = own.find(letter if letter in own else same.get(letter, letter))
-            if places[code] < 0 and letter in vague:
-                places[code], guessed[code] = own.find(wildcard), True
 
-        counts = np.zeros(CODES, np.int64)
-        for side, sequences in sides.items():
-            if (sequences._used & (places < 0)).any():
-                offset = int((places < 0)[sequences._codes].argmax())
-                raise InputError(
-                    f"{side}: {sequences._locate(offset)} is "
-                    f"{LETTERS[sequences._codes[offset]]!r}, which {self.matrix.name} does not "
-                    "score; remove it or choose another scoring"
-                )
-            for code in np.flatnonzero(sequences._used & guessed).tolist():
-                counts[code] += np.count_nonzero(sequences._codes == code)
-        if counts.any():
-            found = ", ".join(
-                f"{counts[code]:,} {LETTERS[code]}" for code in np.flatnonzero(counts)
-            )
-            warn(f"letters that {self.matrix.name} lacks were scored as {wildcard}: {found}")
-        return np.pad(self.matrix.scores, (0, 1))[np.ix_(places, places)]
+def labelled(table: Any) -> tuple[Any, Any]:
+    """The symbols and values of a square frame or array."""
+    if not hasattr(table, "columns"):
+        return range(len(table)), finite_array(table, "matrix")
+    if set(table.index) == set(table.columns):
+        table = table[table.index]
+    elif list(map(str, table.index)) != list(map(str, table.columns)):  # As read from a CSV file.
+        raise InputError("the matrix's rows and columns must be labelled by the same symbols")
+    return table.index, finite_array(table, "matrix")
+
+
+def check_scoring(scoring: Any) -> Scoring:
+    if not isinstance(scoring, Scoring):
+        raise InputError(f"scoring must be like align.Scoring('BLOSUM62'), not {scoring!r}")
+    return scoring

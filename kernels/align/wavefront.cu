@@ -1,109 +1,173 @@
-// Affine-gap alignment scores. A team of TEAM lanes sweeps one pair: each lane keeps ROWS rows of
-// the query in registers, runs one column behind the lane above, and gets its edge by shuffle.
-// A longer query is swept in strips, each of which leaves its bottom edge in memory for the next.
-#include "common/reduce.cuh"
+// Affine-gap alignment of any pair. A team of lanes sweeps a strip of rows: each lane keeps kRows
+// rows in registers, runs one column behind the lane above, and gets its edge by shuffle. A strip
+// leaves its bottom edge in memory for the next: for each column, the cell and the gap down from it.
+#include "align/task.cuh"
 
-constexpr int kCodes = 32, kPad = kCodes - 1;  // Padding scores 0.
-enum Mode { kGlobal, kInfix, kOverlap, kLocal };
+constexpr int kRows = 8;
 
 template <typename Score>
-struct Rules {
-  int mode;
-  Score gap_open, gap_extend;
+struct End {
+  Score score;
+  int row, column;
 
-  __device__ Score gap(int length) const { return length ? -gap_open - length * gap_extend : 0; }
-  __device__ Score top(int column) const { return mode == kGlobal ? gap(column) : 0; }
-  __device__ Score left(int row) const { return mode <= kInfix ? gap(row) : 0; }
+  __device__ explicit End(const Task& task)
+      : score(Score(max(task.score, i64(Rules<Score>::kNever)))),
+        row(int(task.end_row)), column(int(task.end_column)) {}
+
+  // Of equal scores the one in the first column wins, and then the one in the first row.
+  __device__ void offer(Score other, int at_row, int at_column) {
+    if (other > score || (other == score && at_column < column)) score = other, row = at_row, column = at_column;
+  }
+
+  template <int TEAM>
+  __device__ void report(Task& task) const {
+    constexpr int kLast = 0x7fffffff;
+    const Score best = team_max<TEAM>(score);
+    const int first_column = -team_max<TEAM>(score == best ? -column : -kLast);
+    const int first_row = -team_max<TEAM>(score == best && column == first_column ? -row : -kLast);
+    __syncwarp(team_mask<TEAM>());
+    if (threadIdx.x % TEAM > 0 || best == Rules<Score>::kNever) return;
+    task.score = task.value = best;
+    task.end_row = task.row = first_row;
+    task.end_column = task.column = first_column;
+  }
 };
 
-struct Sequence {
-  const u8* __restrict__ codes;
-  int length;
+// One lane's rows of a strip, in the last column that it swept.
+template <typename Score, typename Query, typename Target, int TEAM>
+struct Strip {
+  static constexpr Score kNever = Rules<Score>::kNever;
+  Letters<Query, Target> letters;
+  Rules<Score> rules;
+  const Target* target;
+  int rows, columns, low, high;
+  int top, bottom, left, right;  // The columns after `left` up to `right` touch the band.
+  int first_row, offsets[kRows];
+  Score corner, cells[kRows], gaps_right[kRows];
 
-  __device__ Sequence(const u8* all, const i64* starts, i64 number)
-      : codes(all + starts[number]), length(int(starts[number + 1] - starts[number])) {}
-};
-
-template <typename Score, int TEAM, int ROWS, bool LOCAL>
-__device__ Score align(Sequence query, Sequence target, const i8* table, Rules<Score> rules, Score* edge) {
-  constexpr Score kNever = -(Score(1) << (8 * sizeof(Score) - 2));
-  const u32 team = team_mask<TEAM>();
-  const int lane = threadIdx.x % TEAM;
-  const Score first_gap = rules.gap_open + rules.gap_extend, gap_extend = rules.gap_extend;
-  Score best = rules.mode == kGlobal ? kNever : rules.left(query.length);
-
-  for (int strip = 0; strip < query.length; strip += TEAM * ROWS) {
-    const int first_row = strip + lane * ROWS, last = query.length - 1 - first_row;
-    const bool leaves_edge = lane == TEAM - 1 && last >= ROWS;
-    int offsets[ROWS];
-    Score cells[ROWS], gaps_right[ROWS];
+  __device__ Strip(Letters<Query, Target> letters, Rules<Score> rules, const Task& task, int top,
+                   int window_bottom, int window_left, int window_right)
+      : letters(letters), rules(rules), target(letters.targets + task.target), rows(int(task.rows)),
+        columns(int(task.columns)), low(int(task.low)), high(int(task.high)), top(top),
+        bottom(min(top + TEAM * kRows, window_bottom)), left(max(window_left, top + low - 1)),
+        right(min(window_right, bottom + high)), first_row(top + threadIdx.x % TEAM * kRows + 1) {
+    corner = rules.border(first_row - 1, left, low);
 #pragma unroll
-    for (int i = 0; i < ROWS; ++i) {
-      offsets[i] = kCodes * (i <= last ? query.codes[first_row + i] : kPad);
-      cells[i] = rules.left(first_row + i + 1), gaps_right[i] = kNever;
+    for (int i = 0; i < kRows; ++i) {
+      offsets[i] = letters.table_width * letters.queries[task.query + min(first_row + i, bottom) - 1];
+      cells[i] = rules.border(first_row + i, left, low), gaps_right[i] = kNever;
     }
-    Score corner = rules.left(first_row), gap_down = kNever, edge_cell = 0, edge_gap = kNever;
+  }
 
-    for (int step = 0; step < target.length + TEAM - 1; ++step) {
+  // Sweeps the columns after `from` up to `to`. `edge` is indexed by column.
+  __device__ void sweep(int from, int to, Score* edge, bool leaves_edge, Kept<Score> kept, End<Score>& end) {
+    const u32 team = team_mask<TEAM>();
+    const int lane = threadIdx.x % TEAM, last = bottom - first_row;
+    const Score first_gap = rules.gap_open + rules.gap_extend;
+    Score gap_down = kNever, edge_cell = kNever, edge_gap = kNever;
+    for (int step = 0; step < to - from + TEAM - 1; ++step) {
       if (step % TEAM == 0) {  // Fetch what the top lane needs for the next TEAM steps.
-        const int ahead = min(step + lane, target.length - 1);
-        if (strip == 0) edge_cell = rules.top(ahead + 1);
-        else if (step + lane < target.length) edge_cell = edge[2 * i64(ahead)], edge_gap = edge[2 * i64(ahead) + 1];
+        const int ahead = from + 1 + step + lane;
+        if (ahead > min(to, top + high)) edge_cell = edge_gap = kNever;
+        else if (top == 0) edge_cell = rules.top(ahead), edge_gap = edge_cell - first_gap;
+        else edge_cell = edge[2 * i64(ahead)], edge_gap = edge[2 * i64(ahead) + 1];
         __syncwarp(team);
       }
-      Score above = __shfl_up_sync(team, cells[ROWS - 1], 1, TEAM);
+      Score above = __shfl_up_sync(team, cells[kRows - 1], 1, TEAM);
       gap_down = __shfl_up_sync(team, gap_down, 1, TEAM);
       const Score top_cell = __shfl_sync(team, edge_cell, step % TEAM, TEAM);
       const Score top_gap = __shfl_sync(team, edge_gap, step % TEAM, TEAM);
       if (lane == 0) above = top_cell, gap_down = top_gap;
 
-      const int column = step - lane;
-      if (column < 0 || column >= target.length) continue;
-      const i8* scores = table + target.codes[column];
-      Score diagonal = corner;
-      corner = above;
-#pragma unroll
-      for (int i = 0; i < ROWS; ++i) {  // From sm_90 on, each max with its sum is one instruction.
-        gaps_right[i] = max(gaps_right[i] - gap_extend, cells[i] - first_gap);
-        gap_down = max(gap_down - gap_extend, above - first_gap);
-        above = max(max(diagonal + scores[offsets[i]], gaps_right[i]), gap_down);
-        if (LOCAL) above = max(above, Score(0)), best = max(best, above);
-        diagonal = cells[i], cells[i] = above;
-      }
-      if (leaves_edge) edge[2 * i64(column)] = above, edge[2 * i64(column) + 1] = gap_down;
-      if (!LOCAL && last < ROWS && (rules.mode != kGlobal || column == target.length - 1)) {
-#pragma unroll
-        for (int i = 0; i < ROWS; ++i) best = max(best, i == last ? cells[i] : kNever);
-      }
-    }
-    if (rules.mode == kOverlap) {
-#pragma unroll
-      for (int i = 0; i < ROWS; ++i) best = max(best, cells[i]);
+      const int column = from + 1 + step - lane;
+      if (column <= from || column > to || last < 0) continue;
+      advance(column, above, gap_down);
+      if (leaves_edge && last == kRows - 1) edge[2 * i64(column)] = cells[kRows - 1], edge[2 * i64(column) + 1] = gap_down;
+      if (kept.cells) keep(column, kept);
+      offer_ends(column, end);
     }
     __syncwarp(team);
   }
-  return team_max<TEAM>(best);
+
+  __device__ void advance(int column, Score above, Score& gap_down) {
+    const int* scores = letters.table + target[column - 1];
+    const int upper = column - high - first_row, lower = column - low - first_row;
+    const Score first_gap = rules.gap_open + rules.gap_extend, floor = rules.mode == kLocal ? 0 : kNever;
+    Score diagonal = corner;
+    corner = above;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {  // From sm_90 on, each max with its sum is one instruction.
+      gaps_right[i] = max(gaps_right[i] - rules.gap_extend, cells[i] - first_gap);
+      const Score cell = max(max(diagonal + scores[offsets[i]], gaps_right[i]), max(gap_down, floor));
+      diagonal = cells[i], cells[i] = upper <= i && i <= lower ? cell : kNever;
+      gap_down = max(gap_down - rules.gap_extend, cells[i] - first_gap);
+    }
+  }
+
+  __device__ void keep(int column, Kept<Score> kept) const {
+    if (first_row == kept.top + 1) kept.at(kept.top, column) = corner;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i)
+      if (first_row + i <= bottom) kept.at(first_row + i, column) = cells[i];
+  }
+
+  __device__ void offer_ends(int column, End<Score>& end) const {
+    const bool any_row = rules.mode == kLocal || (rules.mode == kOverlap && column == columns);
+    const bool last_row = rows < first_row + kRows && (rules.mode != kGlobal || column == columns);
+    if (!any_row && !last_row) return;
+    Score highest = cells[0];
+#pragma unroll
+    for (int i = 1; i < kRows; ++i) highest = max(highest, cells[i]);
+    if (highest < end.score) return;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i)
+      if (any_row ? first_row + i <= bottom : first_row + i == rows) end.offer(cells[i], first_row + i, column);
+  }
+};
+
+// A team to each whole pair.
+template <typename Score, typename Query, typename Target, int TEAM>
+__global__ void sweep_pairs(const Query* queries, const Target* targets, const int* table, int table_width,
+                            int mode, int gap_open, int gap_extend, i64* tasks, i64 count, Score* edges,
+                            const i64* edge_starts, bool keeps, Score* cells, const i64* cell_starts) {
+  const i64 number = global_thread() / TEAM;
+  if (number >= count) return;
+  Task& task = reinterpret_cast<Task*>(tasks)[number];
+  const int rows = int(task.rows), columns = int(task.columns);
+  const Kept<Score> kept{keeps ? cells + cell_starts[number] : nullptr, 0, rows, 0};
+  End<Score> end(task);
+  for (int top = 0; top < rows; top += TEAM * kRows) {
+    Strip<Score, Query, Target, TEAM> strip({queries, targets, table, table_width},
+                                            {mode, gap_open, gap_extend}, task, top, rows, 0, columns);
+    strip.sweep(strip.left, strip.right, edges + edge_starts[number], strip.bottom < rows, kept, end);
+  }
+  end.template report<TEAM>(task);
 }
 
-// Pair k is the k-th of `queries` with the k-th of `targets`; or, if `crossed` is not 0, the
-// queries in turn with each of that many targets.
-template <typename Score, int TEAM, int ROWS, bool LOCAL>
-__global__ void wavefront(const u8* query_codes, const i64* query_starts, const i64* queries,
-                          const u8* target_codes, const i64* target_starts, const i64* targets,
-                          i64 crossed, i64 first, i64 count, const i8* __restrict__ matrix, int mode,
-                          int gap_open, int gap_extend, Score* edges, i64 edge_length,
-                          i64* __restrict__ scores) {
-  __shared__ i8 table[kCodes * kCodes];
-  for (int i = threadIdx.x; i < kCodes * kCodes; i += blockDim.x) table[i] = matrix[i];
-  __syncthreads();
+// One wave of the tiles of a window, a warp to each: strip s takes its segment `wave - s` of the
+// columns. Between waves a strip's registers wait in `sides`, and its best end in its own task.
+template <typename Score, typename Query, typename Target>
+__global__ void sweep_tiles(const Query* queries, const Target* targets, const int* table, int table_width,
+                            int mode, int gap_open, int gap_extend, i64* tasks, int top, int bottom,
+                            int left, int right, int first_strip, int wave, int segment, Score* edge,
+                            Score* sides, bool keeps, Score* cells) {
+  const int number = first_strip + blockIdx.x, start = left + (wave - number) * segment;
+  Task& task = reinterpret_cast<Task*>(tasks)[number];
+  Strip<Score, Query, Target, kWarp> strip({queries, targets, table, table_width}, {mode, gap_open, gap_extend},
+                                           task, top + number * kWarp * kRows, bottom, left, right);
+  const int from = max(start, strip.left), to = min(start + segment, strip.right);
+  if (from >= to) return;
 
-  const i64 team = global_thread() / TEAM;
-  for (i64 k = team; k < count; k += grid_threads() / TEAM) {
-    const i64 pair = first + k;
-    const Sequence query(query_codes, query_starts, queries[crossed ? pair / crossed : pair]);
-    const Sequence target(target_codes, target_starts, targets[crossed ? pair % crossed : pair]);
-    const Score score = align<Score, TEAM, ROWS, LOCAL>(
-        query, target, table, {LOCAL ? kLocal : mode, gap_open, gap_extend}, edges + team * edge_length);
-    if (threadIdx.x % TEAM == 0) scores[k] = score;
+  Score* side = sides + i64(number) * (2 * kRows + 1) * kWarp + threadIdx.x;
+  if (from > strip.left) {
+    strip.corner = side[2 * kRows * kWarp];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) strip.cells[i] = side[2 * i * kWarp], strip.gaps_right[i] = side[(2 * i + 1) * kWarp];
   }
+  End<Score> end(task);
+  strip.sweep(from, to, edge - 2 * i64(left), true, {keeps ? cells : nullptr, top, bottom, left}, end);
+  side[2 * kRows * kWarp] = strip.corner;
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) side[2 * i * kWarp] = strip.cells[i], side[(2 * i + 1) * kWarp] = strip.gaps_right[i];
+  end.template report<kWarp>(task);
 }

@@ -2,9 +2,13 @@
 
 from gpustat._backend.cuda import Kernel
 
+SEARCH = Kernel("align/packed.cu", "sweep_packed", ("u8", 32, 16, True))
 KERNELS = [
-    *(
-        Kernel("align/wavefront.cu", "wavefront", template)
-        for template in [("int", 32, 8, True), ("int", 8, 8, False), ("i64", 16, 8, False)]
-    ),
+    SEARCH,
+    Kernel("align/packed.cu", "sweep_packed", ("int", 8, 16, False)),
+    Kernel("align/wavefront.cu", "sweep_pairs", ("int", "u8", "u8", 8)),
+    Kernel("align/wavefront.cu", "sweep_pairs", ("i64", "int", "int", 32)),
+    Kernel("align/wavefront.cu", "sweep_tiles", ("int", "u8", "u8")),
+    Kernel("align/walk.cu", "walk", ("int", "u8", "u8")),
+    Kernel("align/hmm.cu", "hmm_odds", ("u8", False)),
 ]

@@ -133,3 +133,10 @@ SIM_PACKED3(__vimax3_s16x2, max(max(a, b), c))
 SIM_PACKED3(__vimax3_s16x2_relu, max(max(max(a, b), c), 0))
 SIM_PACKED3(__viaddmax_s16x2, max(short(a + b), c))
 SIM_PACKED3(__viaddmax_s16x2_relu, max(max(short(a + b), c), 0))
+
+// Each digit of `selector` picks one of the eight bytes of x and y.
+inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector) {
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) result |= unsigned((sim::u64(y) << 32 | x) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+  return result;
+}

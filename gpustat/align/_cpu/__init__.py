@@ -1,53 +1,86 @@
 """Alignment on the CPU. No sequence here is empty.
 
-Many targets against one query take a lane each (`interleaved`). Any other pair is spread over all
-the lanes (`striped`), in the narrowest integers that are sure to hold it.
+Many targets against one query take a lane each (`interleaved`), and so do short pairs of DNA
+(`paired`). Any other pair is spread over all the lanes (`striped`), in the narrowest integers that
+are sure to hold it.
 """
 
-import numpy as np
+from collections.abc import Callable
+from typing import Any
 
-from gpustat._backend import chunks
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustat._backend import chunks, settings
 from gpustat._backend.arrays import Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._backend.simd import BYTES
-from gpustat.align._cpu import interleaved, striped
-from gpustat.align._job import Job
+from gpustat.align import _cigars
+from gpustat.align._cpu import paired, striped
+from gpustat.align._cpu.hmm import hmm_odds
+from gpustat.align._cpu.interleaved import fill_table
+from gpustat.align._job import Job, Tasks, Window, allot_steps
+
+__all__ = ["LEAST_BITS", "fill_table", "hmm_odds", "most_kept", "sweep_pairs", "sweep_window"]
+
+LEAST_BITS = 16
 
 
-def score_pairs(job: Job, queries: Integers, targets: Integers, device: Device) -> Integers:
-    """The scores of the pairs with these sequence numbers."""
-    rows, columns = job.queries.lengths[queries], job.targets.lengths[targets]
-    widths = np.select([job.fits(bits, rows, columns) for bits in (16, 32)], [16, 32], 64)
-    costs = (rows * (widths / 8 / BYTES) + 10) * (columns + 30)
-    order, scores = np.argsort(-costs), np.empty(len(queries), np.int64)
-
-    def work(chunk: Chunk) -> None:
-        part = order[chunk.rows]
-        for bits in np.unique(widths[part]).tolist():
-            alike = part[widths[part] == bits]
-            scores[alike] = striped.score(job, bits, queries[alike], targets[alike], chunk)
-
-    if len(order):
-        longest = striped.scratch_bytes(int((rows * widths).max()) // 8)
-        device.require(longest, "the longest query", "align it as the target")
-    chunks.run(work, len(order), device, cost=costs[order], label="alignment")
-    return scores
+def most_kept(device: Device) -> int:
+    """The cells of one pair that a traceback may hold. More would not stay in the cache."""
+    return min(2**20, _thread_budget(device) // 8)
 
 
-def score_all(job: Job, table: Integers, device: Device) -> None:
-    """Fill in the table, but for the rows and columns of empty sequences."""
-    blocks = job.targets._form("blocks", lambda: interleaved.pack(job.targets))
-    queries = job.queries._longest_first()
-    rows, columns = job.queries.lengths[queries, None], np.diff(blocks.starts)
-    usable = interleaved.can_score(job, rows, columns)
-    table[np.ix_(queries, blocks.left_out)] = interleaved.UNSCORED
-    chunks.run(
-        lambda chunk: interleaved.score(job, queries, blocks, usable, chunk, table),
-        usable.size,
-        device,
-        cost=((rows + 20.0) * columns * usable + BYTES).ravel(),
-        label="alignment",
-    )
-    again = np.divmod(np.flatnonzero(table == interleaved.UNSCORED), table.shape[1])
-    table[again] = score_pairs(job, *again, device)
+def sweep_pairs(
+    job: Job, tasks: Tasks, order: Integers, cigars: NDArray[Any] | None, device: Device
+) -> None:
+    """Score the tasks numbered in `order`. With `cigars` to fill in, trace them too."""
+    rows, columns = tasks["rows"][order], tasks["columns"][order]
+    diagonals = tasks["high"][order] - tasks["low"][order] + 1
+    costs = (np.minimum(rows, diagonals) * (4 / BYTES) + 2) * columns + rows
+
+    def run(sweep: Callable[..., None], chosen: Integers, grain: int = 1) -> None:
+        def work(chunk: Chunk) -> None:
+            part = order[chosen[chunk.rows]]
+            steps = None if cigars is None else np.empty(allot_steps(tasks, part), np.uint8)
+            sweep(part, steps, chunk.cancelled)
+            if cigars is not None and steps is not None and not chunk.cancelled[0]:
+                cigars[part] = _cigars.spell(job, tasks, part, steps)
+
+        chunks.run(work, len(chosen), device, cost=costs[chosen], label="alignment", grain=grain)
+
+    def side_by_side(part: Integers, steps: Integers | None, _: Integers) -> None:
+        paired.sweep(job, tasks, part, steps)
+
+    def one_by_one(part: Integers, steps: Integers | None, cancelled: Integers) -> None:
+        widths = job.bits(tasks[part])
+        for bits in np.unique(widths).tolist():
+            alike = part[widths == bits]
+            edge = np.empty((tasks["columns"][alike].max() + 1, 2), f"int{bits}")
+            striped.sweep(job, tasks, alike, Window(), edge, steps, cancelled)
+
+    is_paired = paired.suits(job, rows, columns, _thread_budget(device))
+    short, rest = np.flatnonzero(is_paired), np.flatnonzero(~is_paired)
+    device.require(8 * columns.max(initial=0), "the longest target", "align it as the query")
+    alike = paired.alike_first(rows[short], columns[short], diagonals[short])
+    run(side_by_side, short[alike], paired.LANES)
+    costs[rest] += 15 * columns[rest] + 10 * rows[rest]
+    run(one_by_one, rest[np.argsort(-costs[rest])])
+
+
+def sweep_window(
+    job: Job,
+    tasks: Tasks,
+    window: Window,
+    edge: Integers,
+    steps: Integers | None,
+    cancelled: Integers,
+    device: Device,
+) -> None:
+    """Move `edge` down a window of the one task; or, given `steps`, trace the path through it."""
+    striped.sweep(job, tasks, np.zeros(1, np.int64), window, edge, steps, cancelled)
+
+
+def _thread_budget(device: Device) -> int:
+    return device.budget() // (2 * settings.thread_count())

@@ -1,14 +1,14 @@
-"""The first row and column of the alignment matrix, whose rows are the query's letters."""
+"""The first row and column of the alignment matrix."""
 
 from gpustat._backend.jit import inline
 from gpustat.align._job import GLOBAL, INFIX, Rules
 
 
 @inline
-def top(rules: Rules, column: int) -> int:
+def top_border(rules: Rules, column: int) -> int:
     return -(rules.gap_open + column * rules.gap_extend) if column and rules.mode == GLOBAL else 0
 
 
 @inline
-def left(rules: Rules, row: int) -> int:
+def left_border(rules: Rules, row: int) -> int:
     return -(rules.gap_open + row * rules.gap_extend) if row and rules.mode <= INFIX else 0

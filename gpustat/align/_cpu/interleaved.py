@@ -6,14 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpustat._backend import chunks
 from gpustat._backend.arrays import Integers
 from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import Device
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import (
     BYTES,
     add_sat,
     aligned,
     convert,
+    gather,
     is_set,
     load,
     lookup32,
@@ -24,25 +27,65 @@ from gpustat._backend.simd import (
     sub_sat,
     vmax,
 )
-from gpustat.align._cpu.borders import left, top
-from gpustat.align._job import GLOBAL, LOCAL, OVERLAP, Job, Rules
-from gpustat.align._sequences import CODES, PAD, Sequences
+from gpustat.align._cpu.borders import left_border, top_border
+from gpustat.align._job import GLOBAL, LOCAL, OVERLAP, SHUFFLE_CODES, Job, Rules
+from gpustat.align._sequences import Sequences
 
-UNSCORED = np.iinfo(np.int64).min  # Marks a pair for the striped kernel.
 COLUMNS = 8 if BYTES == 64 else 4  # Swept together, as many as the registers hold.
 STRIPED_SLOWDOWN = 3  # What a cell costs in the striped kernel, against a full block here.
 
 
 class Blocks(NamedTuple):
-    """Targets by falling length, BYTES to a block. Row j of a block has letter j of each."""
+    """Targets by falling length, BYTES to a block. Row j of a block has letter j of each.
 
-    letters: NDArray[np.uint8]
+    The longest targets are left out if most of their block would be padding.
+    """
+
+    letters: Integers
     starts: Integers
     members: Integers
-    left_out: Integers  # So much longer than the rest that most of their block would be padding.
 
 
-def pack(targets: Sequences) -> Blocks:
+class Scratch(NamedTuple):
+    edge: Integers  # For each row, the cell to the left and the gap that goes on from it.
+    profile: Integers  # For each distinct letter of the query, its scores in COLUMNS columns.
+    distinct: Integers
+    profile_of_code: Integers
+    profile_of_row: Integers
+
+
+def fill_table(job: Job, table: Integers, mirrored: bool, device: Device) -> None:
+    """Fill in the scores that lanes can give, and leave the others as they are."""
+    blocks = job.targets._form("blocks", lambda: _pack(job.targets, job.table.shape[1] - 1))
+    queries, local = job.queries._longest_first(), job.rules.mode == LOCAL
+    rows, columns = job.queries.lengths[queries, None], np.diff(blocks.starts)
+    wanted = np.ones((len(queries), len(columns)), bool)
+    if mirrored:  # Queries are in the order of the blocks, after those that were left out.
+        own_blocks = (np.arange(len(queries)) - (len(queries) - len(blocks.members))) // BYTES
+        wanted = np.arange(len(columns)) >= own_blocks[:, None]
+    is_small = np.abs(job.table).max() <= 127
+    shuffles = bool(is_small and job.table.shape[1] == SHUFFLE_CODES)
+
+    for bits in (8,) if local else (16, 32):
+        # Local scores try 8 bits and notice saturation. The other modes must be sure.
+        can_try = is_small and job.rules.gap_open + job.rules.gap_extend <= 127
+        usable = wanted & (can_try if local else job.fits(bits, rows, columns))
+        wanted &= ~usable
+        matrix = job.table.astype(np.int8 if shuffles else f"int{bits}")
+        side = job.queries._codes, job.queries._starts, queries
+
+        def work(
+            chunk: Chunk, bits: int = bits, inputs: Any = (side, blocks, usable, matrix)
+        ) -> None:
+            scratch = _scratch(int(rows[chunk.start // len(columns), 0]), len(job.table), bits)
+            _sweep(bits, shuffles)(*inputs, job.rules, mirrored, chunk, scratch, table)
+
+        if usable.any():
+            cost = (rows + 20.0) * (columns * (bits / 8)) * usable + 1
+            chunks.run(work, usable.size, device, cost=cost.ravel(), label="alignment")
+
+
+def _pack(targets: Sequences, padding: int) -> Blocks:
     order = targets._longest_first()
     lengths, first = targets.lengths[order], 0
     while (
@@ -51,39 +94,27 @@ def pack(targets: Sequences) -> Blocks:
     ):
         first += 1
     starts = np.append(0, np.cumsum(-(-lengths[first::BYTES] // COLUMNS) * COLUMNS))
-    letters = aligned(starts[-1] * BYTES, np.uint8).reshape(-1, BYTES)
-    letters[:] = PAD
-    blocks = Blocks(letters, starts, order[first:], order[:first])
-    _interleave(targets._codes, targets._starts, blocks)
+    letters = aligned(starts[-1] * BYTES, targets._codes.dtype).reshape(-1, BYTES)
+    letters[:] = padding
+    blocks = Blocks(letters, starts, order[first:])
+    if len(letters):
+        _interleave(targets._codes, targets._starts, blocks)
     return blocks
 
 
-def can_score(job: Job, rows: Integers, columns: Integers) -> NDArray[np.bool_]:
-    """Local scores try 8 bits and notice saturation. The other modes must be sure of 16."""
-    if job.rules.mode == LOCAL:
-        return np.full((len(rows), len(columns)), job.rules.gap_open + job.rules.gap_extend <= 127)
-    return job.fits(16, rows, columns)
-
-
-def score(
-    job: Job,
-    queries: Integers,
-    blocks: Blocks,
-    usable: NDArray[np.bool_],
-    chunk: Chunk,
-    table: Integers,
-) -> None:
-    """Score a chunk of the (query, block) combinations into the table."""
-    local = job.rules.mode == LOCAL
-    lane = np.dtype(np.int8 if local else np.int16)
-    longest = job.queries.lengths[queries[chunk.start // usable.shape[1]]]
-    edge = aligned(2 * longest * BYTES // lane.itemsize, lane)
-    side = job.queries._codes, job.queries._starts, queries, np.flatnonzero(job.queries._used)
-    _sweep(local)(side, blocks, usable, job.table, job.rules, chunk, edge, table)
+def _scratch(rows: int, codes: int, bits: int) -> Scratch:
+    lanes, letters = 8 * BYTES // bits, min(rows, codes)
+    return Scratch(
+        edge=aligned(2 * rows * lanes, f"int{bits}"),
+        profile=aligned(letters * COLUMNS * lanes, f"int{bits}"),
+        distinct=np.empty(letters, np.int64),
+        profile_of_code=np.full(codes, -1),
+        profile_of_row=np.empty(rows, np.uint32),
+    )
 
 
 @kernel
-def _interleave(codes: NDArray[np.uint8], starts: Integers, blocks: Blocks) -> None:
+def _interleave(codes: Integers, starts: Integers, blocks: Blocks) -> None:
     for rank, target in enumerate(blocks.members):
         row = blocks.starts[rank // BYTES]
         for j, code in enumerate(codes[starts[target] : starts[target + 1]]):
@@ -91,79 +122,110 @@ def _interleave(codes: NDArray[np.uint8], starts: Integers, blocks: Blocks) -> N
 
 
 @inline
-def _sweep_rows(
-    query: Any, profile: Any, edge: Any, columns: Any, rules: Any, best: Any, lanes: int
-) -> Any:
-    """Take COLUMNS columns down the query. Returns the best match and the last cell.
+def _number_letters(query: Any, scratch: Scratch, lanes: int) -> int:
+    """Give each distinct letter of the query a place in the profile, and count them."""
+    _, _, distinct, profile_of_code, profile_of_row = scratch
+    count = 0
+    for i, code in enumerate(query):
+        if profile_of_code[code] < 0:
+            profile_of_code[code], distinct[count] = count * COLUMNS * lanes, code
+            count += 1
+        profile_of_row[i] = profile_of_code[code]
+    for code in distinct[:count]:
+        profile_of_code[code] = -1
+    return count
 
-    `edge` holds, for each row, the cell to the left and the score of a gap that goes on from it.
-    """
-    above, gap_down = columns
+
+@inline
+def _plus(x: Any, y: Any, saturates: bool) -> Any:
+    return add_sat(x, y) if saturates else x + y
+
+
+@inline
+def _minus(x: Any, y: Any, saturates: bool) -> Any:
+    return sub_sat(x, y) if saturates else x - y
+
+
+@inline
+def _sweep_rows(
+    rows: int, scratch: Scratch, columns: Any, rules: Rules, best: Any, lanes: int, local: bool
+) -> Any:
+    """Take COLUMNS columns down the query. Returns the best match and the last cell."""
+    (above, gap_down), (edge, profile, _, _, profile_of_row) = columns, scratch
     first_gap, gap_extend, cell = rules.gap_open + rules.gap_extend, rules.gap_extend, best
-    for i in range(len(query)):
-        scores = profile[query[i]]
+    for i in range(rows):
+        scores = np.int64(profile_of_row[i])
         cell, gap_right = load(edge, 2 * i * lanes, lanes), load(edge, (2 * i + 1) * lanes, lanes)
         for c in range(COLUMNS):
-            matched = add_sat(above[c], scores[c])
+            matched = _plus(above[c], load(profile, scores + c * lanes, lanes), local)
             above[c] = cell
             best = vmax(best, matched)
             # Adjacent gaps commute, so opening a gap need not wait for the one from the left.
             cell = vmax(matched, gap_down[c])
-            opened = sub_sat(cell, first_gap)
+            opened = _minus(cell, first_gap, local)
             cell = vmax(cell, gap_right)
-            gap_right = vmax(sub_sat(gap_right, gap_extend), opened)
-            gap_down[c] = vmax(sub_sat(gap_down[c], gap_extend), opened)
+            gap_right = vmax(_minus(gap_right, gap_extend, local), opened)
+            gap_down[c] = vmax(_minus(gap_down[c], gap_extend, local), opened)
         store(edge, 2 * i * lanes, cell)
         store(edge, (2 * i + 1) * lanes, gap_right)
     return best, cell
 
 
 @cache
-def _sweep(local: bool) -> Any:
+def _sweep(bits: int, shuffles: bool) -> Any:
     """A local score of 0 is the lane's minimum, so that saturation supplies the floor."""
-    lanes, origin = (BYTES, -128) if local else (BYTES // 2, 0)
-    lane: Any = np.int8 if local else np.int16
+    local, lanes = bits == 8, 8 * BYTES // bits
+    origin = -128 if local else 0
+    lane: Any = np.dtype(f"int{bits}").type
 
     @kernel
     def sweep(
         side: Any,
         blocks: Blocks,
         usable: NDArray[np.bool_],
-        matrix: NDArray[np.int8],
+        matrix: Integers,
         rules: Rules,
+        mirrored: bool,
         chunk: Chunk,
-        edge: Integers,
+        scratch: Scratch,
         table: Integers,
     ) -> None:
-        codes, starts, queries, query_letters = side
+        (codes, starts, queries), (edge, profile, distinct, _, _) = side, scratch
         zero, first_gap = splat(lane(origin), lanes), rules.gap_open + rules.gap_extend
-        profile = stack(zero, CODES, COLUMNS)
         above, gap_down = stack(zero, COLUMNS), stack(zero, COLUMNS)
+        width, query, rows, letter_count = matrix.shape[1], -1, 0, 0
         for item in range(chunk.start, chunk.stop):
             rank, block = divmod(item, usable.shape[1])
-            query, results = (
-                codes[starts[queries[rank]] : starts[queries[rank] + 1]],
-                table[queries[rank]],
-            )
+            if not usable[rank, block]:
+                continue
+            if query != queries[rank]:
+                query = queries[rank]
+                own = codes[starts[query] : starts[query + 1]]
+                rows, letter_count = len(own), _number_letters(own, scratch, lanes)
             members = blocks.members[block * BYTES : (block + 1) * BYTES]
             letters = blocks.letters[blocks.starts[block] : blocks.starts[block + 1]]
             for first in range(0, len(members), lanes):
-                for i in range(len(query)):
-                    store(edge, 2 * i * lanes, zero + left(rules, i + 1))
-                    store(edge, (2 * i + 1) * lanes, sub_sat(zero + left(rules, i + 1), first_gap))
-                best = zero + left(rules, len(query))
-                for j in range(0, len(letters) if usable[rank, block] else 0, COLUMNS):
+                for i in range(rows):
+                    cell = zero + left_border(rules, i + 1)
+                    store(edge, 2 * i * lanes, cell)
+                    store(edge, (2 * i + 1) * lanes, _minus(cell, first_gap, local))
+                best = zero + left_border(rules, rows)
+                for j in range(0, len(letters), COLUMNS):
                     if is_set(chunk.cancelled):
                         return
-                    for code in query_letters:
-                        for c in range(COLUMNS):
-                            column = load(letters, (j + c) * BYTES + first, lanes)
-                            profile[code, c] = convert(lookup32(matrix, CODES * code, column), lane)
                     for c in range(COLUMNS):
-                        above[c] = zero + top(rules, j + c)
-                        gap_down[c] = sub_sat(zero + top(rules, j + c + 1), first_gap)
+                        column = load(letters, (j + c) * BYTES + first, lanes)
+                        for k in range(letter_count):
+                            if shuffles:
+                                scores = lookup32(matrix, width * distinct[k], column)
+                            else:
+                                scores = gather(matrix, width * distinct[k], column)
+                            store(profile, (k * COLUMNS + c) * lanes, convert(scores, lane))
+                    for c in range(COLUMNS):
+                        above[c] = zero + top_border(rules, j + c)
+                        gap_down[c] = _minus(zero + top_border(rules, j + c + 1), first_gap, local)
                     matched, last = _sweep_rows(
-                        query, profile, edge, (above, gap_down), rules, best, lanes
+                        rows, scratch, (above, gap_down), rules, best, lanes, local
                     )
                     if local:
                         best = matched
@@ -172,14 +234,16 @@ def _sweep(local: bool) -> Any:
                     for c in range(COLUMNS):
                         cell = above[c + 1] if c + 1 < COLUMNS else last
                         cell = cell if rules.mode == GLOBAL else vmax(best, cell)
-                        is_letter = load(letters, (j + c) * BYTES + first, lanes) != PAD
+                        is_letter = load(letters, (j + c) * BYTES + first, lanes) != width - 1
                         best = cell if rules.mode == OVERLAP else select(is_letter, cell, best)
                 if rules.mode == OVERLAP:
-                    for i in range(len(query)):
+                    for i in range(rows):
                         best = vmax(best, load(edge, 2 * i * lanes, lanes))
                 store(edge, 0, best)
                 for k, target in enumerate(members[first : first + lanes]):
-                    is_exact = usable[rank, block] and not (local and edge[k] == 127)
-                    results[target] = edge[k] - origin if is_exact else UNSCORED
+                    if not (local and edge[k] == 127):
+                        table[query, target] = edge[k] - origin
+                        if mirrored:
+                            table[target, query] = edge[k] - origin
 
     return sweep

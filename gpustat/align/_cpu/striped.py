@@ -1,142 +1,212 @@
-"""One pair over all the lanes: each lane owns a stripe of the query's rows (Farrar 2007).
+"""One pair over all the lanes: each lane owns a stripe of a strip of rows (Farrar 2007).
 
 A gap that runs down from one stripe into the next is found by a prefix scan after each column
-(Daily 2016), and is applied while the next column reads this one.
+(Daily 2016). A column is stored as a vector of the cells just above each stripe, and then a vector
+for each row of the stripes.
 """
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Integers
-from gpustat._backend.chunks import Chunk
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import (
     BYTES,
     aligned,
+    any_lane,
     convert,
+    iota,
     is_set,
     load,
-    lookup32,
+    select,
     shift_up,
     splat,
     store,
     vmax,
 )
-from gpustat.align._cpu.borders import left, top
-from gpustat.align._job import GLOBAL, LOCAL, OVERLAP, Job, Rules
-from gpustat.align._sequences import CODES, LETTERS, PAD
+from gpustat.align._cpu.borders import left_border, top_border
+from gpustat.align._cpu.walk import end_at, walk
+from gpustat.align._job import GLOBAL, LOCAL, OVERLAP, Inputs, Job, Rules, Tasks, Window, never
 
-_ARRAYS = 2 + len(LETTERS)  # Cells, gaps, and the query's scores against each letter.
-
-
-def scratch_bytes(query_bytes: int) -> int:
-    return _ARRAYS * (query_bytes + BYTES)
+TALLEST, SHORTEST = 1024, 128  # Of a strip. The tallest still fits the first-level cache.
 
 
-def score(job: Job, bits: int, queries: Integers, targets: Integers, chunk: Chunk) -> Integers:
-    lanes, scores = 8 * BYTES // bits, np.empty(len(queries), np.int64)
-    rows = -(-job.queries.lengths[queries].max() // lanes) * lanes
-    scratch = aligned(_ARRAYS * rows, f"int{bits}").reshape(_ARRAYS, rows)
-    _sweep(bits, job.rules.mode == LOCAL)(
-        (job.queries._codes, job.queries._starts, queries),
-        (job.targets._codes, job.targets._starts, targets),
-        *(job.table.T.copy(), job.rules, chunk.cancelled, scratch, scores),
+class Scratch(NamedTuple):
+    cells: Integers  # One column, or all of them for a traceback.
+    gaps_right: Integers
+    profile: Integers  # For each target letter, its scores against the strip.
+    is_profiled: Integers
+    places: Integers  # Where a column holds each row.
+    codes: Integers  # The strip's letters, in the order of a column.
+    spare: Integers  # To read single lanes.
+
+
+def sweep(
+    job: Job,
+    tasks: Tasks,
+    order: Integers,
+    window: Window,
+    edge: Integers,
+    steps: Integers | None,
+    cancelled: Integers,
+) -> None:
+    """Sweep the window of each of these tasks in the integers of `edge`; trace it into `steps`."""
+    lanes, letters = BYTES // edge.itemsize, job.table.shape[1]
+    rows = np.minimum(tasks["rows"][order], window.bottom) - window.top + 2 * lanes
+    columns = np.minimum(tasks["columns"][order], window.right) - window.left + 1
+    tallest = int(rows.max() if steps is not None else min(rows.max(), TALLEST + 2 * lanes))
+    scratch = Scratch(
+        cells=aligned(tallest if steps is None else (rows * columns).max(), edge.dtype),
+        gaps_right=aligned(tallest, edge.dtype),
+        profile=aligned(letters * tallest, edge.dtype),
+        is_profiled=np.empty(letters, np.uint8),
+        places=np.empty(tallest, np.int64),
+        codes=np.empty(tallest, np.uint32),
+        spare=aligned(lanes, edge.dtype),
     )
-    return scores
+    steps = np.empty(0, np.uint8) if steps is None else steps
+    run = _sweep(8 * edge.itemsize)
+    run(job.inputs, job.rules, tasks, order, window, edge, steps, scratch, cancelled)
 
 
 @inline
-def _sequence(side: Any, pair: int) -> Any:
-    codes, starts, numbers = side
-    return codes[starts[numbers[pair]] : starts[numbers[pair] + 1]]
+def _begin_strip(
+    inputs: Inputs, rules: Rules, task: Any, strip: Window, scratch: Scratch, shape: Any
+) -> None:
+    """Lay the strip's rows out in stripes, and fill in its left border."""
+    (queries, _, table, _, _), (lanes, height, minus_infinity) = inputs, shape
+    cells, gaps_right, _, is_profiled, places, codes, _ = scratch
+    is_profiled[:], places[0] = False, 0
+    for stripe in range(lanes):
+        for k in range(height + 1):
+            row, at = strip.top + stripe * height + k, k * lanes + stripe
+            is_open = strip.left == 0 and -row >= task.low
+            cells[at] = left_border(rules, row) if is_open else minus_infinity
+            if k > 0:
+                places[row - strip.top], gaps_right[at] = at, minus_infinity
+                codes[at] = queries[task.query + row - 1] if row <= strip.bottom else len(table) - 1
 
 
 @inline
-def _gaps_entering(leaving: Any, from_top: int, stripe_cost: int, never: int, lanes: int) -> Any:
+def _gaps_entering(leaving: Any, from_top: int, stripe_cost: int, lowest: int, lanes: int) -> Any:
     """The best gap that runs down into each stripe, from the gaps that leave each by itself."""
     gaps = shift_up(leaving, 1, from_top)
-    gaps = vmax(gaps, shift_up(gaps, 1, never) - stripe_cost)
+    gaps = vmax(gaps, shift_up(gaps, 1, lowest) - stripe_cost)
     if lanes > 2:
-        gaps = vmax(gaps, shift_up(gaps, 2, never) - 2 * stripe_cost)
+        gaps = vmax(gaps, shift_up(gaps, 2, lowest) - 2 * stripe_cost)
     if lanes > 4:
-        gaps = vmax(gaps, shift_up(gaps, 4, never) - 4 * stripe_cost)
+        gaps = vmax(gaps, shift_up(gaps, 4, lowest) - 4 * stripe_cost)
     if lanes > 8:
-        gaps = vmax(gaps, shift_up(gaps, 8, never) - 8 * stripe_cost)
+        gaps = vmax(gaps, shift_up(gaps, 8, lowest) - 8 * stripe_cost)
     if lanes > 16:
-        gaps = vmax(gaps, shift_up(gaps, 16, never) - 16 * stripe_cost)
+        gaps = vmax(gaps, shift_up(gaps, 16, lowest) - 16 * stripe_cost)
     return gaps
 
 
+@inline
+def _first_highest(cells: Any, column: int, highest: Any, lanes: int) -> tuple[int, int]:
+    """The stripe with the highest cell of a column, and that cell's first row in it."""
+    stripe, k = 0, 1
+    for other in range(1, lanes):
+        stripe = other if highest[other] > highest[stripe] else stripe
+    while cells[column + k * lanes + stripe] != highest[stripe]:
+        k += 1
+    return stripe, k
+
+
 @cache
-def _sweep(bits: int, local: bool) -> Any:
-    lanes, never = 8 * BYTES // bits, -(1 << bits - 2)
+def _sweep(bits: int) -> Any:
+    lanes, lowest = 8 * BYTES // bits, never(bits)
     lane: Any = np.dtype(f"int{bits}").type
 
     @kernel
     def sweep(
-        queries: Any,
-        targets: Any,
-        by_target: NDArray[np.int8],
+        inputs: Inputs,
         rules: Rules,
-        cancelled: NDArray[np.uint8],
-        scratch: Integers,
-        scores: Integers,
+        tasks: Tasks,
+        order: Integers,
+        window: Window,
+        edge: Integers,
+        steps: Integers,
+        scratch: Scratch,
+        cancelled: Integers,
     ) -> None:
-        cells, gaps_right, profile = scratch[0], scratch[1], scratch[2:]
-        striped, zero = np.empty(len(cells), np.uint8), splat(lane(0), lanes)
+        _, targets, table, _, _ = inputs
+        cells, gaps_right, profile, is_profiled, places, codes, spare = scratch
         first_gap, gap_extend = rules.gap_open + rules.gap_extend, rules.gap_extend
-        for pair in range(len(scores)):
-            query, target = _sequence(queries, pair), _sequence(targets, pair)
-            height = -(-len(query) // lanes)
-            for stripe in range(lanes):
-                for k in range(height):
-                    row, at = stripe * height + k, k * lanes + stripe
-                    striped[at] = query[row] if row < len(query) else PAD
-                    cells[at], gaps_right[at] = left(rules, row + 1), never
-            last_stripe, last_k = divmod(len(query) - 1, height)
-            best, entering, profiled = zero + left(rules, len(query)), zero + never, 0
+        nothing, traces = splat(lane(lowest), lanes), len(steps) > 0
+        floor = splat(lane(0 if rules.mode == LOCAL else lowest), lanes)
+        for number in order:
+            task = tasks[number]
+            bottom, right = min(window.bottom, task.rows), min(window.right, task.columns)
+            for j in range(window.left, right + 1 if window.top == 0 else 0):
+                cell = top_border(rules, j) if j <= task.high else lowest
+                edge[j - window.left, 0], edge[j - window.left, 1] = cell, cell - first_gap
+            # Most of a strip that is taller than the band would lie outside it.
+            tallest = min(max((task.high - task.low) // SHORTEST * SHORTEST, SHORTEST), TALLEST)
+            tallest, stride = bottom - window.top if traces else tallest, 0
 
-            for j, code in enumerate(target):
-                if is_set(cancelled):
-                    return
-                own_scores = code * len(cells)
-                if not profiled >> code & 1:
-                    profiled |= 1 << code
-                    for at in range(0, height * lanes, lanes):
-                        found = lookup32(by_target, CODES * code, load(striped, at, lanes))
-                        store(profile, own_scores + at, convert(found, lane))
-                bottom = load(cells, (height - 1) * lanes, lanes)
-                diagonal = shift_up(
-                    vmax(bottom, entering - (height - 1) * gap_extend), 1, top(rules, j)
-                )
-                gap_down = zero + never
-                for k in range(height):
-                    beside = vmax(load(cells, k * lanes, lanes), entering)
-                    entering -= gap_extend
-                    gap_right = vmax(
-                        load(gaps_right, k * lanes, lanes) - gap_extend, beside - first_gap
-                    )
-                    cell = vmax(diagonal + load(profile, own_scores + k * lanes, lanes), gap_right)
-                    if local:
-                        cell = vmax(cell, 0)
-                        best = vmax(best, cell)
-                    store(cells, k * lanes, vmax(cell, gap_down))
-                    store(gaps_right, k * lanes, gap_right)
-                    diagonal, gap_down = beside, vmax(gap_down - gap_extend, cell - first_gap)
-                from_top = top(rules, j + 1) - first_gap
-                entering = _gaps_entering(gap_down, from_top, height * gap_extend, never, lanes)
-                if not local:
-                    in_last_row = vmax(
-                        load(cells, last_k * lanes, lanes), entering - last_k * gap_extend
-                    )
-                    best = in_last_row if rules.mode == GLOBAL else vmax(best, in_last_row)
+            for top in range(window.top, bottom, tallest):
+                rows, left = min(tallest, bottom - top), max(window.left, top + task.low - 1)
+                strip = Window(top, top + rows, left, min(right, top + rows + task.high), True)
+                height = -(-rows // lanes)
+                size = (height + 1) * lanes
+                stride = size if traces else 0
+                _begin_strip(inputs, rules, task, strip, scratch, (lanes, height, lowest))
+                first_rows = convert(iota(lanes), lane) * height + 1
 
-            store(gaps_right, 0, best)
-            scores[pair] = gaps_right[:lanes].max() if local else gaps_right[last_stripe]
-            if rules.mode == OVERLAP:  # A gap down the last column only loses, so none is applied.
-                scores[pair] = max(scores[pair], cells[: height * lanes].max())
+                for j in range(left + 1, strip.right + 1):
+                    if is_set(cancelled):
+                        return
+                    letter, here = targets[task.target + j - 1], (j - left) * stride
+                    scores, before = letter * size, here - stride
+                    if not is_profiled[letter]:
+                        is_profiled[letter] = True
+                        for at in range(lanes, size):
+                            profile[scores + at] = table[codes[at], letter]
+                    upper, lower = max(j - task.high - top, 1), min(j - task.low - top, rows)
+                    is_clipped = upper > 1 or lower < rows
+
+                    diagonal, gap_down, row = load(cells, before, lanes), nothing, first_rows
+                    for at in range(lanes, size, lanes):
+                        beside = load(cells, before + at, lanes)
+                        gap_right = vmax(load(gaps_right, at, lanes) - gap_extend, beside - first_gap)
+                        found = vmax(diagonal + load(profile, scores + at, lanes), gap_right)
+                        found = vmax(found, floor)
+                        if is_clipped:
+                            found, row = select(row < upper, nothing, found), row + 1
+                        store(cells, here + at, vmax(found, gap_down))
+                        store(gaps_right, at, gap_right)
+                        diagonal, gap_down = beside, vmax(gap_down - gap_extend, found - first_gap)
+
+                    above, from_top = edge[j - window.left, 0], edge[j - window.left, 1]
+                    entering = _gaps_entering(gap_down, from_top, height * gap_extend, lowest, lanes)
+                    found, highest, row = nothing, nothing, first_rows
+                    for at in range(lanes, size, lanes):
+                        found = vmax(load(cells, here + at, lanes), entering)
+                        if is_clipped:
+                            found, row = select(row > lower, nothing, found), row + 1
+                        store(cells, here + at, found)
+                        highest, entering = vmax(highest, found), entering - gap_extend
+                    store(cells, here, shift_up(found, 1, above))
+                    store(spare, 0, vmax(gap_down, entering))
+                    last = cells[here + places[rows]]
+                    edge[j - window.left, 0], edge[j - window.left, 1] = last, spare[lanes - 1]
+
+                    if not window.seeks_end:
+                        continue
+                    to_beat = max(task.score - (j < task.end_column), lowest)
+                    if rules.mode == LOCAL or (rules.mode == OVERLAP and j == task.columns):
+                        if any_lane(highest > to_beat):
+                            store(spare, 0, highest)
+                            stripe, k = _first_highest(cells, here, spare, lanes)
+                            end_at(task, spare[stripe], top + stripe * height + k, j)
+                    elif strip.bottom == task.rows and last > to_beat:
+                        if rules.mode != GLOBAL or j == task.columns:
+                            end_at(task, last, task.rows, j)
+            if traces:
+                walk(inputs, rules, task, window, (cells, stride, places), steps)
 
     return sweep

@@ -1,0 +1,50 @@
+"""How the composition of two sequences changes the worth of a score (Schäffer et al. 2001)."""
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, Integers
+
+LEAST_RATIO = 0.5
+_HALVINGS = 50
+_MOST_ENTRIES = 2**20  # Of the arrays for one batch of pairs.
+
+
+def ungapped_lambda(scores: Integers, chances: Floats) -> float:
+    """The positive root of E[exp(lambda * score)] = 1, or 0 if there is none."""
+    scores, chances = scores[chances > 0], chances[chances > 0] / chances.sum()
+    if scores.max(initial=0) == 0 or scores @ chances >= 0:
+        return 0.0
+    values, which = np.unique(scores, return_inverse=True)
+    weights = np.bincount(which, chances)
+    above = -np.log(weights[-1]) / values[-1]  # The highest score alone sums to 1 here.
+    return float(_root(values, weights[None], 0.0, above)[0])
+
+
+def lambda_ratios(
+    scores: Integers, query_counts: Integers, target_counts: Integers, usual_lambda: float
+) -> Floats:
+    """For each pair, the lambda of its own letters over the usual one, held between 0.5 and 1.
+
+    Args:
+        scores: By query letter, then target letter.
+        query_counts: For each pair, how often its query has each letter. So is `target_counts`.
+    """
+    values, ratios = np.unique(scores), np.empty(len(query_counts))
+    batch = max(_MOST_ENTRIES // max(len(values), *scores.shape), 1)
+    for part in (slice(k, k + batch) for k in range(0, len(ratios), batch)):
+        # Sums of whole numbers are exact, so a pair's ratio does not depend on its batch.
+        own, other = query_counts[part].astype(float), target_counts[part]
+        weights = np.column_stack([(own @ (scores == v) * other).sum(axis=1) for v in values])
+        found = _root(values, weights, LEAST_RATIO * usual_lambda, usual_lambda)
+        ratios[part] = found / usual_lambda
+    return ratios
+
+
+def _root(values: Integers, weights: Floats, low: float, high: float) -> Floats:
+    """For each row of weights, where sum(weights * expm1(x * values)) turns positive."""
+    above, step = np.full(len(weights), high), high - low
+    for _ in range(_HALVINGS):
+        step /= 2
+        trial = above - step
+        above = np.where((weights * np.expm1(trial[:, None] * values)).sum(1) > 0, trial, above)
+    return above

@@ -1,0 +1,58 @@
+"""The letters of proteins and nucleic acids, and the passes over every letter of a text."""
+
+import string
+from collections.abc import Hashable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustat._backend.arrays import Integers
+from gpustat._backend.jit import kernel
+
+Alphabet: TypeAlias = Sequence[Hashable]  # A symbol's code is its place in it.
+
+LETTERS = string.ascii_uppercase + "*"
+STRAY = len(LETTERS)  # The code of any other character.
+AMBIGUOUS_BASES = "RYSWKMBDHVN"
+COMPLEMENT = dict(zip("ACGTURYKMBDHV", "TGCAAYRMKVHDB", strict=True))
+
+# The frequencies that BLAST's statistics assume: Robinson and Robinson (1991) for proteins.
+_PER_THOUSAND = (
+    *(78.05, 19.25, 53.64, 62.95, 38.56, 73.77, 21.99, 51.42, 57.44, 90.19),
+    *(22.43, 44.87, 52.03, 42.64, 51.29, 71.20, 58.41, 64.41, 13.30, 32.16),
+)
+AMINO_ACIDS = {a: n / 1000 for a, n in zip("ACDEFGHIKLMNPQRSTVWY", _PER_THOUSAND, strict=True)}
+
+
+def is_nucleotide(alphabet: Alphabet) -> bool:
+    symbols = set(alphabet)
+    has_bases = symbols >= set("ACGT") or symbols >= set("ACGU")
+    return has_bases and symbols <= set("ACGTUX*" + AMBIGUOUS_BASES)
+
+
+def background(alphabet: Alphabet) -> dict[str, float]:
+    """The usual frequency of each unambiguous letter; empty for an alphabet that has none."""
+    if is_nucleotide(alphabet):
+        return dict.fromkeys("ACGT" if "T" in alphabet else "ACGU", 0.25)
+    return AMINO_ACIDS if set(alphabet) >= set(AMINO_ACIDS) else {}
+
+
+@kernel
+def encode(text: NDArray[np.uint8], codes: NDArray[np.uint8]) -> int:
+    """Fill in the codes of ASCII text. Bit c of the result tells whether code c occurs."""
+    seen = np.uint32(0)
+    for k in range(len(text)):
+        place = np.uint8((text[k] | 32) - 97)  # Counted from "a", in lower case.
+        code = place if place < 26 else np.uint8(26 if text[k] == 42 else STRAY)
+        codes[k] = code
+        seen = np.uint32(seen | np.uint32(1 << code))
+    return int(seen)
+
+
+@kernel
+def count(codes: Integers, starts: Integers, numbers: Integers, counts: Integers) -> None:
+    """Add the codes of each numbered sequence to its row of counts."""
+    for row, number in enumerate(numbers):
+        for code in codes[starts[number] : starts[number + 1]]:
+            counts[row, code] += 1

@@ -1,0 +1,95 @@
+"""What the local scores of some queries are worth."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, Integers
+from gpustat.align._calibration import calibrate
+from gpustat.align._composition import lambda_ratios, ungapped_lambda
+from gpustat.align._letters import background
+from gpustat.align._queries import Queries
+from gpustat.align._sequences import Sequences
+from gpustat.align._statistics import Statistics, tabulated
+
+_SCREENED_SCORES = 256  # Higher ones always get their exact E-value.
+
+
+class Worth(NamedTuple):
+    bits: Floats
+    rate: Floats  # The E-value for each letter of the database, so parts can be compared.
+
+
+class Significance:
+    """The statistics of the queries `members`: all the sequences, or one profile."""
+
+    def __init__(self, queries: Queries, members: range) -> None:
+        self.queries, self.members = queries, members
+        spelling, scoring = queries.spelling, queries.scoring
+        usual = background(spelling.alphabet) if spelling.is_letters else {}
+        self.places, frequencies = spelling.places(list(usual)), np.array(list(usual.values()))
+        if queries.are_profiles:
+            scores = queries.scores[queries.given._codes_of(members.start)][:, self.places]
+            chances = np.outer(np.ones(len(scores)), frequencies)
+        else:
+            scores = scoring.matrix.scores[np.ix_(self.places, self.places)]
+            chances = np.outer(frequencies, frequencies)
+        self.usual_lambda = ungapped_lambda(scores, chances)
+        gaps = scoring.gap_open, scoring.gap_extend
+        self.statistics = None if queries.are_profiles else tabulated(scores, *gaps)
+        if self.statistics is None and self.usual_lambda:
+            key = scores.tobytes(), tuple(frequencies), gaps, queries.are_profiles
+            self.statistics = _calibrated(*key)
+
+    def is_hopeful(self, scores: Integers, rows: Integers, columns: Integers, rate: float) -> Floats:
+        """For a table of scores, a cheap test that passes at least those within this rate."""
+        if self.statistics is None:
+            return scores > 0
+        # The area grows with both lengths, so the powers of two around them bound the rate.
+        row_classes, column_classes = (np.frexp(np.maximum(n, 1))[1] - 1 for n in (rows, columns))
+        shortest = 2.0 ** np.arange(max(row_classes.max(), column_classes.max()) + 1)
+        grid = np.arange(1, _SCREENED_SCORES + 1)
+        least = self.statistics.expected(grid, shortest[:, None, None], shortest[:, None])
+        passes = least * len(self.queries.strands) / (2 * shortest[:, None]) <= rate
+        passes[..., -1] = True
+        return scores >= grid[passes.argmax(axis=2)][np.ix_(row_classes, column_classes)]
+
+    def worth(
+        self, scores: Integers, pairs: tuple[Integers, Integers], part: Sequences, composition: bool
+    ) -> Worth:
+        """`pairs` holds the numbers of packed queries, and of targets in `part`."""
+        if self.statistics is None:
+            return Worth(*np.full((2, len(scores)), np.nan))
+        rows, columns = self.queries.packed.lengths[pairs[0]], part.lengths[pairs[1]]
+        counted = (scores - scores % self.statistics.step).astype(float)
+        rate = self.statistics.expected(counted, rows, columns)
+        if composition and len(scores):
+            counted *= self._ratios(pairs, part)
+            rate = np.maximum(rate, self.statistics.expected(counted, rows, columns))
+        return Worth(self.statistics.bits(counted), rate * len(self.queries.strands) / columns)
+
+    def _ratios(self, pairs: tuple[Integers, Integers], part: Sequences) -> Floats:
+        """Letters that are ambiguous do not count."""
+        packed, spelling = self.queries.packed, self.queries.spelling
+        (queries, own), (targets, other) = (np.unique(n, return_inverse=True) for n in pairs)
+        query_counts, places = packed._counts(queries), spelling.places(part.alphabet)
+        is_plain = self.queries.are_profiles | np.isin(spelling.places(packed.alphabet), self.places)
+        rows = np.flatnonzero(query_counts.any(axis=0) & is_plain)
+        columns = np.flatnonzero(np.isin(places, self.places))
+        if not (len(rows) and len(columns)):
+            return np.ones(len(own))
+        return lambda_ratios(
+            self.queries.scores[np.ix_(rows, places[columns])],
+            query_counts[:, rows][own],
+            part._counts(targets)[:, columns][other],
+            self.usual_lambda,
+        )
+
+
+@lru_cache(maxsize=256)
+def _calibrated(
+    scores: bytes, frequencies: tuple[float, ...], gaps: tuple[int, int], is_profile: bool
+) -> Statistics | None:
+    table = np.frombuffer(scores, np.int32).reshape(-1, len(frequencies))
+    return calibrate(table, np.array(frequencies), gaps, is_profile)
