@@ -1,4 +1,4 @@
-"""Statistics for a scheme or profile that has no table, from its scores against shuffled letters."""
+"""Statistics for a scheme or profile without a table, from its scores on shuffled letters."""
 
 from typing import Any
 

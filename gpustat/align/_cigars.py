@@ -21,8 +21,6 @@ def spell(job: Job, tasks: Tasks, order: Integers, steps: Integers) -> list[str]
 
 @inline
 def _append(text: Any, size: int, run: int, move: int, task: Any) -> int:
-    if run == 0:
-        return size
     task.length += run
     task.gaps += move != MATCH
     digits, power = 1, 10
@@ -42,20 +40,24 @@ def _spell(
     size = 0
     for number in order:
         task = tasks[number]
-        i, j, move, run, matches = task.row, task.column, MATCH, 0, 0
+        i, j, matches = task.row, task.column, 0
+        moves = steps[task.steps : task.steps + task.end_row + task.end_column]
         if mode <= INFIX and i > 0:  # The traceback stops at a border, which is one gap.
-            move, run, task.row = INSERTION, i, 0
+            size, task.row = _append(text, size, i, INSERTION, task), 0
         elif mode == GLOBAL and j > 0:
-            move, run, task.column = DELETION, j, 0
+            size, task.column = _append(text, size, j, DELETION, task), 0
         while i + j < task.end_row + task.end_column:
-            if steps[task.steps + i + j] != move:
-                size = _append(text, size, run, move, task)
-                move, run = steps[task.steps + i + j], 0
+            move, run = moves[i + j], 0
+            for other in moves[i + j :: 2 if move == MATCH else 1]:
+                if other != move:
+                    break
+                run += 1
             if move == MATCH:
-                own, other = queries[task.query + i], targets[task.target + j]
-                matches += query_kinds[own] == target_kinds[other]
-            i, j, run = i + (move != DELETION), j + (move != INSERTION), run + 1
-        size = _append(text, size, run, move, task)
+                query, target = queries[task.query + i :], targets[task.target + j :]
+                for k in range(run):
+                    matches += query_kinds[query[k]] == target_kinds[target[k]]
+            size = _append(text, size, run, move, task)
+            i, j = i + run * (move != DELETION), j + run * (move != INSERTION)
         text[size], task.matches = _SPACE, matches
         size += 1
     return size

@@ -15,7 +15,7 @@ def ungapped_lambda(scores: Integers, chances: Floats) -> float:
     if scores.max(initial=0) == 0 or scores @ chances >= 0:
         return 0.0
     values, which = np.unique(scores, return_inverse=True)
-    weights = np.bincount(which, chances)
+    weights = np.bincount(which, chances).astype(float)
     above = -np.log(weights[-1]) / values[-1]  # The highest score alone sums to 1 here.
     return float(_root(values, weights[None], 0.0, above)[0])
 

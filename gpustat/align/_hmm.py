@@ -20,10 +20,8 @@ _SWISS_PROT = (  # HMMER's background, from release 50.8.
     *(0.0540978, 0.0683364, 0.0540687, 0.0673417, 0.0114135, 0.0304133),
 )
 _VAGUE_RESIDUES = {"B": "DN", "J": "IL", "Z": "EQ", "O": "K", "U": "C", "X": _PROTEIN}
-_VAGUE_BASES = {
-    **{"R": "AG", "Y": "CT", "M": "AC", "K": "GT", "S": "CG", "W": "AT"},
-    **{"H": "ACT", "B": "CGT", "V": "ACG", "D": "AGT", "N": "ACGT", "X": "ACGT"},
-}
+_VAGUE_BASES = {"R": "AG", "Y": "CT", "M": "AC", "K": "GT", "S": "CG", "W": "AT"}
+_VAGUE_BASES |= {"H": "ACT", "B": "CGT", "V": "ACG", "D": "AGT", "N": "ACGT", "X": "ACGT"}
 
 
 class ProfileHMM:
@@ -36,14 +34,17 @@ class ProfileHMM:
             (nodes + 1, 7). The first row is from the begin state.
     """
 
-    def __init__(self, letters: str, emissions: Any, transitions: Any, name: str = "model"):
+    def __init__(self, letters: str, emissions: Any, transitions: Any, name: str = "model") -> None:
         if letters not in (_PROTEIN, "ACGT", "ACGU"):
             raise InputError(f"{name}: letters must be {_PROTEIN}, ACGT or ACGU, not {letters!r}")
         self.letters, self.name = letters, name
         self.emissions = finite_array(emissions, "emissions").copy()
         self.transitions = finite_array(transitions, "transitions").copy()
         nodes = max(self.emissions.size // len(letters), 1)
-        if (self.emissions.shape, self.transitions.shape) != ((nodes, len(letters)), (nodes + 1, 7)):
+        if (self.emissions.shape, self.transitions.shape) != (
+            (nodes, len(letters)),
+            (nodes + 1, 7),
+        ):
             raise InputError(
                 f"{name}: emissions must be (nodes, {len(letters)}) and transitions (nodes + 1, 7)"
             )

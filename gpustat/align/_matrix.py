@@ -25,7 +25,9 @@ class Matrix:
             to Z and "*" match in either case, if they are all that there is.
     """
 
-    def __init__(self, letters: Iterable[Hashable], scores: Any, name: str = "custom matrix"):
+    def __init__(
+        self, letters: Iterable[Hashable], scores: Any, name: str = "custom matrix"
+    ) -> None:
         self.letters, self.name = as_alphabet(letters, name), name
         self.scores = whole_scores(scores, self.letters, self.letters, name)
 

@@ -25,7 +25,9 @@ class Profile:
             it is the one with the highest score.
     """
 
-    def __init__(self, letters: str, scores: Any, name: str = "profile", consensus: str = ""):
+    def __init__(
+        self, letters: str, scores: Any, name: str = "profile", consensus: str = ""
+    ) -> None:
         alphabet = as_alphabet(letters, name)
         if not isinstance(alphabet, str):
             raise InputError(f"{name}: a profile's letters must be of A to Z and '*'")

@@ -130,7 +130,7 @@ class _Ranking:
         groups = [range(k, k + 1) for k in range(count)] if side.are_profiles else [range(count)]
         self.groups = [Significance(side, members) for members in groups]
         self.hits, self.records, self.letters = np.empty(0, _HIT), 0, 0
-        self.targets: dict[int, tuple[str | None, Any]] = {}
+        self.targets: dict[int, tuple[Any, Any]] = {}  # The name and text, by number.
 
     def add(self, part: Sequences) -> None:
         job, found = self.side.job(part, "local"), [self.hits]
@@ -150,8 +150,8 @@ class _Ranking:
 
     def _candidates(self, job: Job, group: Significance, members: range) -> NDArray[Any]:
         rate, found = self.max_evalue / max(self.letters, 1), []
-        for numbers in self.side.strands:
-            first = int(numbers[members].min())
+        for strand in self.side.strands:
+            first = int(strand[members].min())
             queries = job.queries._part(first, first + len(members))
             table = _solve.score_table(job._replace(queries=queries), self.device)
             is_hopeful = group.is_hopeful(table, queries.lengths, job.targets.lengths, rate)
@@ -181,8 +181,8 @@ class _Ranking:
         is_literal = not all(isinstance(text, str) for text in texts)
         targets = Sequences(texts, None if None in names else names, literal=is_literal)
         job = side.job(targets, "local")
-        numbers = hits["packed_query"].copy(), np.searchsorted(list(self.targets), hits["target"])
-        cigars = _solve.trace(job, tasks := job.tasks(*numbers), None, self.device)
+        pairs = hits["packed_query"].copy(), np.searchsorted(list(self.targets), hits["target"])
+        cigars = _solve.trace(job, tasks := job.tasks(*pairs), None, self.device)
         known = [group.statistics for group in self.groups if group.statistics]
         if len(known) < len(self.groups):
             warn(
@@ -190,9 +190,9 @@ class _Ranking:
                 "a negative expected score, and gaps that cost enough to keep chance matches short"
             )
         return Hits(
-            **describe(side.given, job, numbers[0], tasks, cigars),
+            **describe(side.given, job, pairs[0], tasks, cigars),
             target_index=hits["target"].copy(),
-            _numbers=numbers,
+            _numbers=pairs,
             bits=hits["bits"].copy(),
             evalue=hits["rate"] * self.letters,
             statistics=known[0].source if known else "none",

@@ -198,7 +198,9 @@ def _items_and_labels(texts: Any) -> tuple[list[Any], Iterable[Any] | None]:
             raise InputError("a frame holds a symbol in each column; for texts, pass the column")
         # Missing values at the end of a row are a history that stops early.
         lengths = (texts.notna().to_numpy() * np.arange(1, len(texts.columns) + 1)).max(axis=1)
-        return [row[:n] for row, n in zip(texts.to_numpy(object), lengths, strict=True)], texts.index
+        return [
+            row[:n] for row, n in zip(texts.to_numpy(object), lengths, strict=True)
+        ], texts.index
     if not isinstance(texts, Iterable):
         raise InputError(f"sequences must be a list of texts, not {type(texts).__name__}")
     return list(texts), None

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat.align._calibration import calibrate
@@ -42,7 +43,9 @@ class Significance:
             key = scores.tobytes(), tuple(frequencies), gaps, queries.are_profiles
             self.statistics = _calibrated(*key)
 
-    def is_hopeful(self, scores: Integers, rows: Integers, columns: Integers, rate: float) -> Floats:
+    def is_hopeful(
+        self, scores: Integers, rows: Integers, columns: Integers, rate: float
+    ) -> NDArray[np.bool_]:
         """For a table of scores, a cheap test that passes at least those within this rate."""
         if self.statistics is None:
             return scores > 0
@@ -74,7 +77,9 @@ class Significance:
         packed, spelling = self.queries.packed, self.queries.spelling
         (queries, own), (targets, other) = (np.unique(n, return_inverse=True) for n in pairs)
         query_counts, places = packed._counts(queries), spelling.places(part.alphabet)
-        is_plain = self.queries.are_profiles | np.isin(spelling.places(packed.alphabet), self.places)
+        is_plain = self.queries.are_profiles | np.isin(
+            spelling.places(packed.alphabet), self.places
+        )
         rows = np.flatnonzero(query_counts.any(axis=0) & is_plain)
         columns = np.flatnonzero(np.isin(places, self.places))
         if not (len(rows) and len(columns)):

@@ -42,7 +42,9 @@ class Statistics(NamedTuple):
 
     def expected(self, scores: Any, query_lengths: Any, target_lengths: Any) -> Floats:
         """The number of alignments that would score this much by chance, in one pair."""
-        return self.area(scores, query_lengths, target_lengths) * self.k * np.exp(-self.lam * scores)
+        return (
+            self.area(scores, query_lengths, target_lengths) * self.k * np.exp(-self.lam * scores)
+        )
 
     def area(self, scores: Any, query_lengths: Any, target_lengths: Any) -> Floats:
         """The number of cells at which an alignment with this score has room to start."""

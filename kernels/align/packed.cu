@@ -115,13 +115,15 @@ sweep_packed(const Query* query_codes, const i64* query_starts, const i64* queri
     if (group + kGroup <= skipped[number]) continue;
     const i64 rank = group + threadIdx.x / TEAM * 2, *bounds = query_starts + queries[number];
     const Target a = target(rank), b = target(rank + 1);
-    const int rows = int(bounds[1] - bounds[0]), columns = target(group + threadIdx.x / kWarp * (2 * kWarp / TEAM)).length;
+    const i64 first_of_warp = group + threadIdx.x / kWarp * (2 * kWarp / TEAM);
+    const int rows = int(bounds[1] - bounds[0]), columns = target(first_of_warp).length;
     u32 best = twice(rules.mode <= kInfix ? kNever : 0);
 
     for (int top = (rows - 1) % kHeight + 1 - kHeight, strip = 0; top < rows; top += kHeight, ++strip) {
       __syncthreads();
       profile.fill(query_codes + bounds[0], top, table, rules.mode);
       __syncthreads();
+      if (first_of_warp >= target_count) continue;
       Lane<TEAM, ROWS, LOCAL> own(rules, top + lane * ROWS);
       const bool is_last_strip = top + kHeight == rows;
       // A lane that has no edge to read or to write gets no columns of it.

@@ -52,8 +52,11 @@ def test_intrinsics(cuda):
         np.minimum(0x7FF0 + t, 0x7FFF) << 16 | np.maximum(0x8010 - t, 0x8000),
         0x7FF0 + t,
         63 - t,
+        np.where(t % 2, 0x33441122, t << 24 | t),
+        np.maximum(t, 32) << 16,
+        np.maximum(t, 32) << 16 | (t - 1) & 0xFFFF,
     ]
-    out = cuda.empty((11, 64), np.uint32)
+    out = cuda.empty((14, 64), np.uint32)
     run = kernel(cuda, (HERE / "intrinsics.cu").read_text(), "intrinsics")
     run.max_dynamic_shared_size_bytes = 60 * 1024
     run((1,), (16, 4), (out,), shared_mem=60 * 1024)

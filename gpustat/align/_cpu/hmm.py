@@ -38,7 +38,7 @@ def hmm_odds(job: HmmJob, order: Integers, device: Device) -> Floats:
         run = _sweep(job.takes_best)
         run(side, job.emissions, job.moves, states, chunk.cancelled, results[chunk.rows])
 
-    cost = targets.lengths[order] * float(len(job.moves))
+    cost = len(job.moves) * targets.lengths[order].astype(float)
     chunks.run(work, len(order), device, cost=cost, label="profile HMM", grain=LANES)
     return results
 

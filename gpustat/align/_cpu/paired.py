@@ -140,19 +140,22 @@ def _sweep(
             for at in range(upper * LANES, (lower + 1) * LANES, LANES):
                 is_match = load(query_kinds, at - LANES, LANES) == letter
                 gap_right = load(gaps_right, at, LANES)
-                cell = vmax(vmax(diagonal + select(is_match, match, mismatch), gap_right), floor)
-                cell = vmin(vmax(cell, gap_down), load(ceilings, own_ceilings + at, LANES))
+                ceiling = load(ceilings, own_ceilings + at, LANES)
+                found = vmax(vmax(diagonal + select(is_match, match, mismatch), gap_right), floor)
+                cell = vmin(vmax(found, gap_down), ceiling)
                 diagonal, highest = load(cells, before + at, LANES), vmax(highest, cell)
                 store(cells, here + at, cell)
                 store(gaps_right, at, vmax(gap_right - gap_extend, cell - first_gap))
-                gap_down = vmax(gap_down - gap_extend, cell - first_gap)
+                gap_down = vmax(gap_down - gap_extend, vmin(found, ceiling) - first_gap)
 
             if rules.mode != LOCAL:
                 last = nothing
                 for i in range(max(upper, fewest_rows), lower + 1):
                     last = select(own_rows == i, load(cells, here + i * LANES, LANES), last)
                 final = highest if rules.mode == OVERLAP else last
-                earlier = nothing if rules.mode == GLOBAL else select(own_columns > j, last, nothing)
+                earlier = (
+                    nothing if rules.mode == GLOBAL else select(own_columns > j, last, nothing)
+                )
                 highest = select(own_columns == j, final, earlier)
             best, end = vmax(best, highest), select(highest > best, j, end)
 

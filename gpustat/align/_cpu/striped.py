@@ -172,7 +172,9 @@ def _sweep(bits: int) -> Any:
                     diagonal, gap_down, row = load(cells, before, lanes), nothing, first_rows
                     for at in range(lanes, size, lanes):
                         beside = load(cells, before + at, lanes)
-                        gap_right = vmax(load(gaps_right, at, lanes) - gap_extend, beside - first_gap)
+                        gap_right = vmax(
+                            load(gaps_right, at, lanes) - gap_extend, beside - first_gap
+                        )
                         found = vmax(diagonal + load(profile, scores + at, lanes), gap_right)
                         found = vmax(found, floor)
                         if is_clipped:
@@ -182,7 +184,9 @@ def _sweep(bits: int) -> Any:
                         diagonal, gap_down = beside, vmax(gap_down - gap_extend, found - first_gap)
 
                     above, from_top = edge[j - window.left, 0], edge[j - window.left, 1]
-                    entering = _gaps_entering(gap_down, from_top, height * gap_extend, lowest, lanes)
+                    entering = _gaps_entering(
+                        gap_down, from_top, height * gap_extend, lowest, lanes
+                    )
                     found, highest, row = nothing, nothing, first_rows
                     for at in range(lanes, size, lanes):
                         found = vmax(load(cells, here + at, lanes), entering)
@@ -198,14 +202,14 @@ def _sweep(bits: int) -> Any:
                     if not window.seeks_end:
                         continue
                     to_beat = max(task.score - (j < task.end_column), lowest)
+                    may_end_in_last_row = rules.mode != GLOBAL or j == task.columns
                     if rules.mode == LOCAL or (rules.mode == OVERLAP and j == task.columns):
                         if any_lane(highest > to_beat):
                             store(spare, 0, highest)
                             stripe, k = _first_highest(cells, here, spare, lanes)
                             end_at(task, spare[stripe], top + stripe * height + k, j)
-                    elif strip.bottom == task.rows and last > to_beat:
-                        if rules.mode != GLOBAL or j == task.columns:
-                            end_at(task, last, task.rows, j)
+                    elif may_end_in_last_row and strip.bottom == task.rows and last > to_beat:
+                        end_at(task, last, task.rows, j)
             if traces:
                 walk(inputs, rules, task, window, (cells, stride, places), steps)
 

@@ -27,12 +27,17 @@ def hmm_odds(job: HmmJob, order: Integers, device: Device) -> Floats:
     kernel = Kernel("align/hmm.cu", "hmm_odds", (code_type(targets), job.takes_best))
 
     def work(chunk: Chunk) -> None:
-        states, found = device.xp.empty(chunk.size * 3 * span * WARP), device.xp.empty(2 * chunk.size)
+        states, found = (
+            device.xp.empty(chunk.size * 3 * span * WARP),
+            device.xp.empty(2 * chunk.size),
+        )
         side = *upload(targets, device), device.put(order[chunk.rows]), chunk.size
-        kernel.launch(blocks_for(chunk.size, THREADS // WARP), THREADS, *side, *model, states, found)
+        kernel.launch(
+            blocks_for(chunk.size, THREADS // WARP), THREADS, *side, *model, states, found
+        )
         results[chunk.rows] = found.get().reshape(-1, 2)
 
-    cost, scratch = targets.lengths[order] * (10.0 * len(job.moves)), 24 * span * WARP
+    cost, scratch = 10 * len(job.moves) * targets.lengths[order].astype(float), 24 * span * WARP
     chunks.run(
         work, len(order), device, cost=cost, label="profile HMM", scratch=scratch, most=MOST_TARGETS
     )

@@ -13,8 +13,8 @@ from gpustat.align._cuda.memory import code_type, upload
 from gpustat.align._job import LOCAL, SHUFFLE_CODES, UNSCORED, Job
 
 THREADS = 128
-ROWS = 16  # Of the query, in each lane's registers.
-TEAMS = np.array([8, 16, 32])  # The length classes: lanes to a pair of targets.
+ROWS = 24  # Of the query, in each lane's registers.
+TEAMS = np.array([4, 8, 16, 32])  # The length classes: lanes to a pair of targets.
 MOST_BLOCKS = 4096  # Enough to fill any GPU. Blocks then take further work, and reuse their edges.
 MOST_COST = 2**12  # Of any score or gap, so that one step cannot wrap around unnoticed.
 NOT_SCORED = -(2**15)
@@ -32,7 +32,9 @@ def fill_table(job: Job, table: Integers, mirrored: bool, device: Device) -> Non
     heights = TEAMS[:, None] * ROWS
     teams = TEAMS[(-(-rows // heights) * (heights + ROWS)).argmin(axis=0)]
     # A launch's edges are as long as its longest target, so targets go by powers of four.
-    bounds = np.flatnonzero(np.diff(np.frexp(np.maximum(columns, 512))[1] // 2, prepend=0, append=0))
+    bounds = np.flatnonzero(
+        np.diff(np.frexp(np.maximum(columns, 512))[1] // 2, prepend=0, append=0)
+    )
     for start, stop in pairwise(bounds.tolist()):
         usable = job.fits(16, rows, columns[start]) | (job.rules.mode == LOCAL)
         # With `mirrored`, a query skips the targets before itself.

@@ -56,7 +56,9 @@ def sweep_pairs(
 
         cost, scratch = CELL_COST * cells[alike], 2.0**size_class
         most = max(2**30 >> size_class, 1)
-        chunks.run(work, len(alike), device, cost=cost, label="alignment", scratch=scratch, most=most)
+        chunks.run(
+            work, len(alike), device, cost=cost, label="alignment", scratch=scratch, most=most
+        )
 
 
 def sweep_window(

@@ -1,0 +1,133 @@
+"""What the commands `align` and `search` share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+import gpustat
+from gpustat._cli import _options
+
+FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
+
+_USUAL_GAPS = {  # BLAST's own for each matrix.
+    "BLOSUM45": (15, 2),
+    "BLOSUM50": (13, 2),
+    "BLOSUM62": (11, 1),
+    "BLOSUM80": (10, 1),
+    "BLOSUM90": (10, 1),
+    "PAM30": (9, 1),
+    "PAM70": (10, 1),
+    "PAM250": (14, 2),
+}
+_DNA_GAPS = 5, 2
+_LEAST_BASES = 0.75  # Their share of the letters, from which sequences count as nucleotides.
+
+_OPTIONS = (
+    click.option(
+        "--query-type",
+        type=click.Choice(["sequences", "pssm", "msa"]),
+        default="sequences",
+        help="QUERIES may be one profile instead: a PSSM, or a multiple alignment.",
+    ),
+    click.option("--matrix", metavar="NAME|FILE", help="For proteins the default is BLOSUM62."),
+    click.option("--match", type=int, help="The score of equal bases; by default 2."),
+    click.option("--mismatch", type=int, help="The score of unequal bases; by default -3."),
+    click.option("--gap-open", type=int, help="A gap of k costs OPEN + k * EXTEND."),
+    click.option("--gap-extend", type=int, help="By default 11/1 for BLOSUM62 and 5/2 for DNA."),
+    click.option("--format", type=click.Choice(["blast", "paf", "sam", "view"])),
+    click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="The output file."),
+    click.option("--memory", metavar="SIZE", help="The memory budget, such as 8GB."),
+)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The shared options, each None where it was not given."""
+
+    query_type: str
+    matrix: str | None
+    match: int | None
+    mismatch: int | None
+    gap_open: int | None
+    gap_extend: int | None
+    format: str | None
+    out: Path | None
+
+    def read_queries(self, path: str, *samples: Any) -> tuple[Any, Any]:
+        """The queries and their scoring. `samples` are sequences that they will meet."""
+        from gpustat.align._letters import is_nucleotide
+        from gpustat.io._lines import stem
+
+        align, io = gpustat.align, gpustat.io
+        if self.query_type == "pssm":
+            profile = io.read_pssm(path)
+            return profile, self._scoring(is_nucleotide(profile.letters))
+        if self.query_type == "msa":
+            rows = io.read_msa(path)
+            letters = ["".join(filter(str.isalpha, row.upper())) for row in rows.values()]
+            scoring = self._scoring(_holds_nucleotides(letters))
+            return align.Profile.from_msa(rows, scoring, stem(path)), scoring
+        queries = io.read_sequences(path)
+        return queries, self._scoring(all(map(_holds_nucleotides, [queries, *samples])))
+
+    def _scoring(self, is_dna: bool) -> Any:
+        from gpustat.align import Scoring
+        from gpustat.align._letters import is_nucleotide
+
+        scores = {k: v for k in ("match", "mismatch") if (v := getattr(self, k)) is not None}
+        if self.matrix is None:
+            matrix = (Scoring.dna(**scores) if scores or is_dna else Scoring()).matrix
+        elif scores:
+            raise gpustat.InputError("give either --matrix, or --match and --mismatch")
+        elif self.matrix.upper() in _USUAL_GAPS:
+            matrix = Scoring(self.matrix).matrix
+        elif Path(self.matrix).exists():
+            matrix = gpustat.io.read_matrix(self.matrix)
+        else:
+            names = ", ".join(_USUAL_GAPS)
+            raise gpustat.InputError(f"--matrix {self.matrix} is neither a file nor one of {names}")
+        usual = (
+            _DNA_GAPS if is_nucleotide(matrix.letters) else _USUAL_GAPS.get(matrix.name, (11, 1))
+        )
+        given = self.gap_open, self.gap_extend
+        gaps = (own if own is not None else other for own, other in zip(given, usual, strict=True))
+        return Scoring(matrix, *gaps)
+
+    def write(self, alignments: Any, default: str) -> None:
+        from gpustat.io._alignments import format_of
+
+        format = self.format or (self.out and format_of(self.out)) or default
+        if format == "blast" and getattr(alignments, "statistics", "none") == "none":
+            click.echo("There are no E-values, so the last column is the raw score.", err=True)
+        if self.out:
+            gpustat.io.write_alignments(alignments, self.out, format)
+        else:
+            click.echo(gpustat.io.format_alignments(alignments, format), nl=False)
+
+
+def options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the shared options, and pass them to the command as `choices`."""
+
+    @wraps(command)
+    def configured(memory: str | None, **given: Any) -> Any:
+        choices = Choices(**{name: given.pop(name) for name in Choices.__annotations__})
+        if list(given.values()).count("-") > 1:
+            raise gpustat.InputError("only one of the two files can be standard input")
+        if choices.out and not choices.out.parent.is_dir():
+            raise gpustat.InputError(f"--out: the folder {choices.out.parent} does not exist")
+        with gpustat.config(memory=memory):
+            return command(choices=choices, **given)
+
+    decorated = _options.device_and_threads(configured)
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def _holds_nucleotides(sequences: Any) -> bool:
+    text = "".join(sequences[k][:10_000] for k in range(min(len(sequences), 100)))
+    return sum(map(text.count, "ACGTUN")) >= _LEAST_BASES * len(text)

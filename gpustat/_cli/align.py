@@ -1,0 +1,50 @@
+import click
+
+import gpustat
+from gpustat._cli import _alignment
+
+
+@click.command()
+@click.argument("queries", type=_alignment.FILE)
+@click.argument("targets", type=_alignment.FILE)
+@click.option(
+    "--mode", type=click.Choice(["global", "local", "infix", "overlap"]), default="global"
+)
+@click.option("--strand", type=click.Choice(["plus", "minus", "both"]), default="plus")
+@click.option("--band", type=int, help="The diagonals that a path may stray from the corners'.")
+@click.option("--all", "crossed", is_flag=True, help="Align every query with every target.")
+@_alignment.options
+def align(
+    queries: str,
+    targets: str,
+    mode: str,
+    strand: str,
+    band: int | None,
+    crossed: bool,
+    choices: _alignment.Choices,
+) -> None:
+    """Align the i-th query with the i-th target, or a lone one with all of the other file.
+
+    QUERIES and TARGETS are FASTA or FASTQ, compressed or not; "-" is standard input. The default
+    format is the readable view.
+    """
+    import numpy as np
+
+    from gpustat._backend.device import CPU
+
+    others = gpustat.io.read_sequences(targets)
+    own, scoring = choices.read_queries(queries, others)
+    counts, which = (len(own) if choices.query_type == "sequences" else 1, len(others)), None
+    if crossed or 1 in counts:
+        CPU.require(1000 * counts[0] * counts[1], "so many alignments", "use the search command")
+        which = np.indices(counts).reshape(2, -1).T
+    elif counts[0] != counts[1]:
+        raise gpustat.InputError(
+            f"there are {counts[0]} queries but {counts[1]} targets; add --all to align every "
+            "query with every target"
+        )
+    click.echo(f"{scoring}, mode {mode}, strand {strand}", err=True)
+    result = gpustat.align.pairs(
+        own, others, scoring, mode=mode, traceback=True, strand=strand, band=band, which=which
+    )
+    choices.write(result, "view")

@@ -1,0 +1,53 @@
+from itertools import chain
+
+import click
+
+import gpustat
+from gpustat._cli import _alignment
+
+
+@click.command()
+@click.argument("queries", type=_alignment.FILE)
+@click.argument("database", type=_alignment.FILE)
+@click.option("--top", type=int, default=25, show_default=True, help="The most hits of a query.")
+@click.option("--max-evalue", "--evalue", type=float, default=10, show_default=True)
+@click.option(
+    "--composition/--no-composition",
+    default=True,
+    help="Correct E-values for biased letters. Without, they are blastp's -comp_based_stats 0.",
+)
+@click.option("--strand", type=click.Choice(["plus", "minus", "both"]), help="For DNA, both.")
+@_alignment.options
+def search(
+    queries: str,
+    database: str,
+    top: int,
+    max_evalue: float,
+    composition: bool,
+    strand: str | None,
+    choices: _alignment.Choices,
+) -> None:
+    """Find each query's best local alignments in a database, with E-values.
+
+    QUERIES and DATABASE are FASTA or FASTQ, compressed or not; "-" is standard input. The database
+    is streamed. The default format is BLAST tabular.
+    """
+    parts = iter(gpustat.io.stream_sequences(database))
+    first = next(parts)
+    own, scoring = choices.read_queries(queries, first)
+    hits = gpustat.align.search(
+        own,
+        chain([first], parts),
+        scoring,
+        top=top,
+        max_evalue=max_evalue,
+        composition=composition,
+        strand=strand,
+    )
+    strand = strand or ("both" if hits._is_stranded else "plus")
+    click.echo(
+        f"{hits._heading()}, strand {strand}, top {top}, E-value at most {max_evalue:g}, "
+        f"composition {'corrected' if composition else 'ignored'}",
+        err=True,
+    )
+    choices.write(hits, "blast")

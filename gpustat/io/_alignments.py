@@ -1,0 +1,193 @@
+"""Alignments as BLAST tabular, PAF, SAM and a readable view."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote
+
+from gpustat._core.checks import choice
+from gpustat._errors import InputError
+from gpustat.io._rows import File
+from gpustat.io._write import write_text
+
+if TYPE_CHECKING:
+    from gpustat.align import Alignments
+
+# What a name cannot hold in each place; it is written as in a URL instead.
+_UNSAFE = re.compile(r"^#|[\s\x00-\x1f\x7f]")
+_UNSAFE_IN_SAM_QUERY = re.compile(r"[^!-?A-~]|^\*$")
+_UNSAFE_IN_SAM_TARGET = re.compile(r"^[*=]|[^0-9A-Za-z!#$%&*+./:;=?@^_|~-]")
+_LONGEST_SAM_QUERY = 254
+_UNMAPPED, _REVERSED, _SECONDARY = 4, 16, 256
+_UNKNOWN_QUALITY = 255
+
+
+class _Row(NamedTuple):
+    query: Any
+    target: Any
+    query_index: int
+    target_index: int
+    score: int
+    strand: str
+    query_start: int
+    query_end: int
+    target_start: int
+    target_end: int
+    cigar: str
+    length: int
+    matches: int
+    gaps: int
+    query_length: int
+    target_length: int
+    evalue: float | None
+    bits: float | None
+
+    @property
+    def mismatches(self) -> int:
+        spans = self.query_end - self.query_start + self.target_end - self.target_start
+        return spans - self.length - self.matches
+
+    @property
+    def is_aligned(self) -> bool:
+        return "M" in self.cigar
+
+
+def format_alignments(alignments: "Alignments", format: str = "blast") -> str:
+    """A result of `align.search`, or of `align.pairs` with a traceback, as text.
+
+    Args:
+        format: "blast" (the twelve columns of `-outfmt 6`), "paf", "sam" or "view".
+    """
+    writer = _WRITERS[choice(format, "format", _WRITERS)]
+    if not hasattr(alignments, "_paths"):
+        raise InputError(f"expected a result of align.pairs or align.search, not {alignments!r}")
+    return "".join(f"{line}\n" for line in writer(alignments._paths(), _rows(alignments)))
+
+
+def write_alignments(alignments: "Alignments", path: File, format: str | None = None) -> None:
+    """Save `format_alignments`. By default the endings .sam and .paf choose their formats."""
+    text = format_alignments(alignments, format or format_of(path) or "blast")
+    try:
+        write_text(text, Path(path))
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def format_of(path: File) -> str | None:
+    return {".sam": "sam", ".paf": "paf"}.get(Path(path).suffix.lower())
+
+
+def _rows(found: Any) -> list[_Row]:
+    columns = {
+        "query_length": found.queries.lengths[found.query_index],
+        "target_length": found._job.targets.lengths[found._numbers[1]],
+    }
+    absent = [None] * len(found)
+    values = (columns[k] if k in columns else getattr(found, k, absent) for k in _Row._fields)
+    lists = (column.tolist() if hasattr(column, "tolist") else column for column in values)
+    return list(map(_Row, *lists))
+
+
+def _safe(name: Any, unsafe: re.Pattern[str] = _UNSAFE) -> str:
+    return unsafe.sub(lambda match: quote(match[0], safe=""), str(name)) or "unnamed"
+
+
+def _line(*fields: Any) -> str:
+    return "\t".join(map(str, fields))
+
+
+def _blast(_: Any, rows: list[_Row]) -> Iterator[str]:
+    for row in filter(lambda row: row.is_aligned, rows):
+        in_target = row.target_start + 1, row.target_end
+        has_bits = row.bits is not None and row.bits == row.bits
+        yield _line(
+            *(_safe(row.query), _safe(row.target), f"{100 * row.matches / row.length:.3f}"),
+            *(row.length, row.mismatches, row.gaps, row.query_start + 1, row.query_end),
+            *(in_target if row.strand == "+" else in_target[::-1]),
+            *((f"{row.evalue:.4g}", f"{row.bits:.2f}") if has_bits else ("nan", row.score)),
+        )
+
+
+def _paf(_: Any, rows: list[_Row]) -> Iterator[str]:
+    for row in filter(lambda row: row.is_aligned, rows):
+        yield _line(
+            *(_safe(row.query), row.query_length, row.query_start, row.query_end, row.strand),
+            *(_safe(row.target), row.target_length, row.target_start, row.target_end),
+            *(row.matches, row.length, _UNKNOWN_QUALITY, *_tags(row), f"cg:Z:{row.cigar}"),
+        )
+
+
+def _tags(row: _Row) -> list[str]:
+    tags = [f"NM:i:{row.length - row.matches}"]
+    tags += [f"AS:i:{row.score}"] if abs(row.score) < 2**31 else []
+    return tags + ([f"ev:f:{row.evalue:.4g}"] if row.evalue is not None and row.evalue >= 0 else [])
+
+
+def _sam(found: Any, rows: list[_Row]) -> Iterator[str]:
+    """A query's best alignment is its primary record. With none, it gets an unmapped one."""
+    from gpustat import __version__
+
+    aligned = [row for row in rows if row.is_aligned]
+    references: dict[str, _Row] = {}
+    for row in sorted(aligned, key=lambda row: row.target_index):
+        name = _safe(row.target, _UNSAFE_IN_SAM_TARGET)
+        if references.setdefault(name, row).target_index != row.target_index:
+            raise InputError(f"SAM needs distinct names, but two targets are called {row.target}")
+    yield "@HD\tVN:1.6\tSO:unsorted\tGO:query"
+    yield from (f"@SQ\tSN:{name}\tLN:{row.target_length}" for name, row in references.items())
+    yield f"@PG\tID:gpustat-engine\tPN:gpustat-engine\tVN:{__version__}"
+
+    by_query: list[list[_Row]] = [[] for _ in range(len(found.queries))]
+    for row in aligned:
+        by_query[row.query_index].append(row)
+    is_search = hasattr(found, "evalue")
+    for number in range(len(by_query)) if is_search else sorted({r.query_index for r in rows}):
+        own = by_query[number] if is_search else sorted(by_query[number], key=lambda r: -r.score)
+        yield from _sam_records(found, number, own)
+
+
+def _sam_records(found: Any, number: int, rows: list[_Row]) -> Iterator[str]:
+    from gpustat.align._letters import COMPLEMENT, is_nucleotide
+
+    queries = found.queries
+    name = _safe(queries.names[number] if queries.names else number, _UNSAFE_IN_SAM_QUERY)
+    if len(name) > _LONGEST_SAM_QUERY:
+        raise InputError(f"SAM allows names of {_LONGEST_SAM_QUERY} characters; shorten {name}")
+    # Readers of SAM turn whatever is not a base into N, so other sequences are left out.
+    has_bases = is_nucleotide(found.scoring.matrix.letters) and isinstance(queries.alphabet, str)
+    bases = queries[number].replace("U", "T").replace("*", "N") if has_bases else ""
+    qualities = queries.qualities[number] if queries.qualities and bases else ""
+    if not rows:
+        yield _line(name, _UNMAPPED, "*", 0, 0, "*", "*", 0, 0, bases or "*", qualities or "*")
+    for rank, row in enumerate(rows):
+        step = 1 if row.strand == "+" else -1
+        ends = row.query_start, row.query_length - row.query_end
+        before, after = (f"{clipped}S" if clipped else "" for clipped in ends[::step])
+        letters = bases if step == 1 else bases[::-1].translate(str.maketrans(COMPLEMENT))
+        yield _line(
+            *(name, _REVERSED * (step < 0) + _SECONDARY * (rank > 0)),
+            *(_safe(row.target, _UNSAFE_IN_SAM_TARGET), row.target_start + 1, _UNKNOWN_QUALITY),
+            *(before + row.cigar + after, "*", 0, 0, letters or "*", qualities[::step] or "*"),
+            *_tags(row),
+        )
+
+
+def _view(found: Any, rows: list[_Row]) -> Iterator[str]:
+    for index, row in enumerate(rows):
+        facts = [f"score {row.score}"]
+        if row.evalue is not None and row.evalue >= 0:
+            facts += [f"{row.bits:.2f} bits", f"E-value {row.evalue:.4g}"]
+        if row.length:
+            facts += [f"identity {row.matches}/{row.length} ({row.matches / row.length:.2%})"]
+        facts += ["minus strand"] if row.strand == "-" else []
+        yield f"{_safe(row.query)} against {_safe(row.target)}: {', '.join(facts)}\n"
+        yield (found.view(index) or "(nothing is aligned)") + "\n"
+
+
+_WRITERS: dict[str, Callable[[Any, list[_Row]], Iterator[str]]] = {
+    "blast": _blast,
+    "paf": _paf,
+    "sam": _sam,
+    "view": _view,
+}

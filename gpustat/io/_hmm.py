@@ -1,0 +1,84 @@
+"""Profile HMMs in HMMER3's text format."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats
+from gpustat._errors import InputError
+from gpustat.io._lines import describe, read_lines, stem
+from gpustat.io._rows import File
+
+if TYPE_CHECKING:
+    from gpustat.align import ProfileHMM
+
+_TRANSITIONS = 7
+
+
+def read_hmm(path: File, name: str | None = None) -> "ProfileHMM":
+    """The one model of a HMMER3 file, compressed or not, or the model with this name."""
+    models = (model for model in read_hmms(path) if name in (None, model.name))
+    if (model := next(models, None)) is None:
+        raise InputError(f"{describe(path)} holds no model" + (f" named {name}" if name else ""))
+    if name is None and next(models, None) is not None:
+        raise InputError(f"{describe(path)} holds several models; name one, or use read_hmms")
+    return model
+
+
+def read_hmms(path: File) -> Iterator["ProfileHMM"]:
+    """Each model of a HMMER3 file in turn."""
+    reader = _Reader(path)
+    while words := reader.words(may_end=True):
+        if not words[0].startswith("HMMER3/"):
+            raise reader.error("expected 'HMMER3/'; hmmconvert makes that of older or binary files")
+        yield reader.model()
+
+
+class _Reader:
+    def __init__(self, path: File) -> None:
+        self.path, self.line = path, 0
+        self.rows = ((number, line.split()) for number, line in read_lines(path) if line)
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{describe(self.path)}, line {self.line}: {message}")
+
+    def words(self, may_end: bool = False) -> list[str]:
+        self.line, words = next(self.rows, (self.line, []))
+        if not (words or may_end):
+            raise self.error("the model does not end with '//'; is the file cut short?")
+        return words
+
+    def probabilities(self, words: list[str], count: int) -> Floats:
+        """The file holds their negative logarithms, and "*" for that of 0."""
+        try:
+            if len(words) == count:
+                return np.exp([-np.inf if word == "*" else -abs(float(word)) for word in words])
+        except ValueError:
+            pass
+        raise self.error(f"expected {count} numbers, not {' '.join(words)[:40]!r}")
+
+    def model(self) -> "ProfileHMM":
+        from gpustat.align import ProfileHMM
+
+        tags = {}
+        while (words := self.words())[0] != "HMM":
+            tags[words[0]] = " ".join(words[1:])
+        letters, size = "".join(words[1:]), len(words) - 1
+        self.words()  # The names of the transitions.
+        if self.words()[0] == "COMPO":
+            self.words()  # HMMER scores insertions by the background, whatever the file says.
+        emissions: list[Floats] = []
+        transitions = [self.probabilities(self.words(), _TRANSITIONS)]
+        while (words := self.words()) != ["//"]:
+            if words[0] != str(len(emissions) + 1):
+                raise self.error(f"expected node {len(emissions) + 1}, not {words[0][:20]!r}")
+            emissions.append(self.probabilities(words[1 : 1 + size], size))
+            self.probabilities(self.words(), size)
+            transitions.append(self.probabilities(self.words(), _TRANSITIONS))
+        if tags.get("LENG") != str(len(emissions)):
+            raise self.error(f"there are {len(emissions)} nodes, but LENG is {tags.get('LENG')}")
+        try:
+            return ProfileHMM(letters, emissions, transitions, tags.get("NAME") or stem(self.path))
+        except InputError as error:
+            raise InputError(f"{describe(self.path)}: {error}") from None
