@@ -43,8 +43,8 @@ def align(
             f"there are {counts[0]} queries but {counts[1]} targets; add --all to align every "
             "query with every target"
         )
-    click.echo(f"{scoring}, mode {mode}, strand {strand}", err=True)
     result = gpustat.align.pairs(
         own, others, scoring, mode=mode, traceback=True, strand=strand, band=band, which=which
     )
+    click.echo(f"{scoring}, mode {mode}, strand {strand}", err=True)
     choices.write(result, "view")

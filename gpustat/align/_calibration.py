@@ -1,4 +1,4 @@
-"""Statistics for a scheme or profile without a table, from its scores on shuffled letters."""
+"""Statistics for a scheme or profile without a table, from its scores on random letters."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from gpustat.align._job import LOCAL, SHUFFLE_CODES, Job, Rules
 from gpustat.align._sequences import Sequences
 from gpustat.align._statistics import Line, Statistics
 
-LENGTH = 512  # Of a shuffled sequence.
+LENGTH = 512  # Of a random sequence.
 QUERIES, TARGETS, TRACED = 64, 256, 600
 PROFILE_TARGETS = 4096
 LEAST_LAMBDA_SHARE = 0.6  # Of the ungapped one. Cheaper gaps make scores grow with the length.
@@ -49,15 +49,15 @@ def calibrate(
 def _job(scores: Integers, frequencies: Floats, gaps: tuple[int, int], is_profile: bool) -> Job:
     rng, rows = np.random.default_rng(1), len(scores)
 
-    def shuffled(count: int) -> Sequences:
+    def drawn(count: int) -> Sequences:
         codes = rng.choice(len(frequencies), count * LENGTH, p=frequencies / frequencies.sum())
         return Sequences._of_codes(codes, np.full(count, LENGTH), range(len(frequencies)), None)
 
     if is_profile:
         queries = Sequences._of_codes(np.arange(rows), np.array([rows]), range(rows), None)
-        targets = shuffled(PROFILE_TARGETS)
+        targets = drawn(PROFILE_TARGETS)
     else:
-        queries, targets = shuffled(QUERIES), shuffled(TARGETS)
+        queries, targets = drawn(QUERIES), drawn(TARGETS)
     table = np.zeros((rows + 1, SHUFFLE_CODES), np.int32)
     table[:rows, : len(frequencies)] = scores
     kinds = np.arange(rows), np.arange(len(frequencies))
@@ -95,7 +95,7 @@ def _fit(start: Statistics, scores: Integers, rows: int, step: int) -> Statistic
     threshold = np.median(scores) // step * step + step
 
     def at(x: Floats) -> Statistics:
-        lam = start.lam * min(np.exp(x[0]), 1)  # Gaps can only lower it.
+        lam = start.lam * x[0]
         k = np.exp(x[1] + lam * threshold) / start.area(threshold, rows, LENGTH)
         return start._replace(lam=float(lam), k=float(k))
 
@@ -104,4 +104,5 @@ def _fit(start: Statistics, scores: Integers, rows: int, step: int) -> Statistic
         chances = np.exp(-passing) * -np.expm1(passing - reaching)
         return lower_half * np.exp(x[1]) - counts @ np.log(np.maximum(chances, 1e-300))
 
-    return at(minimize(misfit, [-0.1, -0.4], method="Nelder-Mead").x)
+    bounds = (0.01, 1), (-10, 3)  # Gaps can only lower lambda.
+    return at(minimize(misfit, [0.8, -0.4], method="Powell", bounds=bounds).x)

@@ -1,6 +1,7 @@
 """Edit distances with any costs: the optimal matching of the social sciences."""
 
 import numbers
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def distances(
     if isinstance(substitution, numbers.Real):
         symbols = sequences.alphabet or (0,)
         costs = finite_array(substitution, "substitution") * (1 - np.eye(len(symbols)))
-    elif np.ndim(substitution) == 2:
+    elif isinstance(substitution, Sized) and not isinstance(substitution, str):
         symbols, costs = labelled(substitution)
     else:
         raise InputError(f"substitution must be a number or a square table, not {substitution!r}")
@@ -50,7 +51,8 @@ def distances(
     every_cost = np.append(costs, gaps)
     if len(gaps) != 2 or every_cost.min() < 0:
         raise InputError("indel and gap_open must be single numbers, and no cost may be negative")
-    if costs.shape != costs.T.shape or not np.allclose(costs, costs.T) or costs.diagonal().any():
+    is_square = costs.shape == (len(symbols), len(symbols))
+    if not (is_square and np.allclose(costs, costs.T)) or costs.diagonal().any():
         raise InputError("substitution must be symmetric, with a diagonal of 0")
 
     scale, step = _scale(every_cost)

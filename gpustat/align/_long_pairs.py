@@ -16,7 +16,7 @@ from gpustat._backend.device import Device
 from gpustat.align import _cigars
 from gpustat.align._job import GLOBAL, INFIX, LOCAL, Job, Tasks, Window, allot_steps, never
 
-SLABS = 16
+LEAST_SLABS, MOST_SLABS = 2, 16  # Fewer take less memory, but more sweeps.
 GRAIN = 32  # Of a slab's height, so that on any device its last row is the last of a lane.
 MOST_KEPT_ROWS = 4096
 
@@ -24,6 +24,21 @@ MOST_KEPT_ROWS = 4096
 def can_keep(rows: Any, columns: Any, most_cells: int) -> Any:
     """Whether all the cells may be in memory at once."""
     return (rows <= MOST_KEPT_ROWS) & ((rows + 2 * GRAIN) * (columns + 1) <= most_cells)
+
+
+def scratch_bytes(job: Job, tasks: Tasks, device: Device) -> int:
+    """For the largest of these tasks: its saved edges, its moves, and their text."""
+    slabs = np.minimum(tasks["rows"] // GRAIN + 1, _slabs(job, tasks, device))
+    sizes = (slabs + 1) * _edge_bytes(job, tasks) + 3 * (tasks["rows"] + tasks["columns"])
+    return int(sizes.max(initial=0))
+
+
+def _edge_bytes(job: Job, tasks: Tasks) -> Integers:
+    return 2 * (tasks["columns"] + 1) * job.bits(tasks) // 8
+
+
+def _slabs(job: Job, tasks: Tasks, device: Device) -> Integers:
+    return np.clip(device.budget() // (4 * _edge_bytes(job, tasks)), LEAST_SLABS, MOST_SLABS)
 
 
 class LongPair:
@@ -36,13 +51,7 @@ class LongPair:
         self.bits = max(int(job.bits(tasks)[0]), twin.LEAST_BITS)
         self.only = np.zeros(1, np.int64)
         self.steps = np.empty(allot_steps(tasks, self.only), np.uint8)
-
-    @staticmethod
-    def scratch_bytes(job: Job, tasks: Tasks) -> int:
-        """The saved edges of the largest task, its moves, and their text."""
-        slabs = np.minimum(tasks["rows"] // GRAIN + 1, SLABS) + 2
-        edges = slabs * tasks["columns"] * np.maximum(job.bits(tasks), 32) // 4
-        return int((edges + 3 * (tasks["rows"] + tasks["columns"])).max(initial=0))
+        self.slabs = int(_slabs(job, tasks, device)[0])
 
     def trace(self) -> str:
         rows, columns = int(self.task["rows"]), int(self.task["columns"])
@@ -59,7 +68,7 @@ class LongPair:
 
     def _split(self, window: Window, edge: Integers, tallest: int) -> None:
         rows = window.bottom - window.top
-        height = min(max(rows / SLABS, math.isqrt(self.most_kept) / 2), tallest)
+        height = min(max(rows / self.slabs, math.isqrt(self.most_kept) / 2), tallest)
         tops = range(window.top, window.bottom, math.ceil(height / GRAIN) * GRAIN)
         saved = []
         for top in tops:

@@ -1,5 +1,6 @@
 """A scoring scheme."""
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,9 @@ class Scoring:
     """
 
     def __init__(self, matrix: Any = "BLOSUM62", gap_open: int = 11, gap_extend: int = 1) -> None:
-        if isinstance(matrix, Matrix):
-            self.matrix = matrix
-        else:
-            self.matrix = Matrix(*labelled(matrix)) if np.ndim(matrix) else named(str(matrix))
+        if isinstance(matrix, str) or not isinstance(matrix, Sized | Matrix):
+            matrix = named(str(matrix))
+        self.matrix = matrix if isinstance(matrix, Matrix) else Matrix(*labelled(matrix))
         self.gap_open = whole_number(gap_open, "gap_open, a cost,", 0, MOST_SCORE)
         self.gap_extend = whole_number(gap_extend, "gap_extend, a cost,", 0, MOST_SCORE)
 

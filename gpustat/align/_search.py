@@ -25,6 +25,7 @@ from gpustat.align._significance import Significance
 BYTES_PER_LETTER, BYTES_PER_RECORD = 16, 256  # Of a part, with its packing and one query's scores.
 MOST_PART_BYTES = 2**30
 BYTES_PER_PAIR, MOST_PAIRS = 256, 2**22
+LEAST_EVALUE = 1e-180  # Anything less is reported as 0, as BLAST does.
 
 _HIT = np.dtype(
     [(name, np.int64) for name in ("query", "packed_query", "target", "score")]
@@ -176,7 +177,8 @@ class _Ranking:
 
     def finish(self) -> Hits:
         """Trace the hits."""
-        side, hits = self.side, self.hits
+        self.hits["rate"][self.hits["rate"] * self.letters < LEAST_EVALUE] = 0
+        side, hits = self.side, _ranked(self.hits)
         names, texts = zip(*self.targets.values(), strict=True) if self.targets else ((), ())
         is_literal = not all(isinstance(text, str) for text in texts)
         targets = Sequences(texts, None if None in names else names, literal=is_literal)

@@ -11,7 +11,7 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat.align import _band, _cigars, _cpu, _cuda
 from gpustat.align._job import UNSCORED, Job, Tasks
-from gpustat.align._long_pairs import LongPair, can_keep
+from gpustat.align._long_pairs import LongPair, can_keep, scratch_bytes
 from gpustat.align._sequences import MOST_LETTERS
 
 MOST_TASKS = 2**18  # At once, where a table's cells become tasks.
@@ -37,7 +37,7 @@ def trace(job: Job, tasks: Tasks, band: int | None, device: Device) -> list[str]
         for k in long[chunk.rows].tolist():
             cigars[k] = LongPair(job, tasks[k : k + 1], twin(device), device, chunk).trace()
 
-    cost, scratch = rows[long] * (0.2 * columns[long]), LongPair.scratch_bytes(job, tasks[long])
+    cost, scratch = rows[long] * (0.2 * columns[long]), scratch_bytes(job, tasks[long], device)
     chunks.run(work, len(long), device, cost=cost, label="traceback", scratch=scratch)
     return cigars.tolist()
 

@@ -1,5 +1,7 @@
 """The workloads of alignment, and the cases that compare a GPU with the CPU."""
 
+import re
+import zlib
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -7,20 +9,24 @@ from typing import Any
 import numpy as np
 
 from gpustat import align, datasets
+from gpustat._backend.settings import config
 from gpustat.bench._trial import Case, Trial, Workload
 
 
-def _local_score(query: str, target: str, scoring: align.Scoring) -> int:
+def _best_score(query: str, target: str, scoring: align.Scoring, is_local: bool) -> int:
+    """A local or global score, a row at a time."""
     letters, opening, extension = scoring.matrix.letters, scoring.gap_open, scoring.gap_extend
     scores = scoring.matrix.scores[:, [letters.index(letter) for letter in target]]
     ramp = extension * np.arange(len(target) + 1)
-    row, gap_down, best = 0 * ramp, 0 * ramp, 0
+    floor = 0 if is_local else -(2**62)
+    row, gap_down, best = np.maximum(-opening * (ramp > 0) - ramp, floor), floor + 0 * ramp, 0
     for letter in query:
         gap_down = np.maximum(gap_down, row - opening) - extension
-        row = np.maximum(np.append(0, row[:-1] + scores[letters.index(letter)]), gap_down).clip(0)
+        matched = np.append(floor, row[:-1] + scores[letters.index(letter)])
+        row = np.maximum(matched, gap_down).clip(floor)
         row = np.maximum(row, np.maximum.accumulate(row + ramp) - ramp - opening)
         best = max(best, row.max())
-    return best
+    return best if is_local else row[-1]
 
 
 def _search(quick: bool) -> Trial:
@@ -30,7 +36,9 @@ def _search(quick: bool) -> Trial:
 
     def is_right(table: Any) -> bool:
         sample = [(i, j) for i in range(len(queries)) for j in (i, -1 - i)]
-        return all(table[i, j] == _local_score(queries[i], targets[j], scoring) for i, j in sample)
+        return all(
+            table[i, j] == _best_score(queries[i], targets[j], scoring, True) for i, j in sample
+        )
 
     description = f"Local protein scores, {len(queries)} x {len(targets):,}"
     run = partial(align.scores, queries, database, scoring, mode="local")
@@ -38,31 +46,105 @@ def _search(quick: bool) -> Trial:
     return Trial(description, run, is_right, cells, "cells", (queries, targets))
 
 
+def _bases(codes: Any) -> str:
+    return np.frombuffer(b"ACGT", np.uint8)[codes].tobytes().decode()
+
+
+def similar_dna(count: int, length: int, flank: int = 0) -> tuple[list[str], list[str]]:
+    """Queries with 2% substitutions and 0.5% indels, and their sources between random flanks."""
+    rng = np.random.default_rng(2026)
+    targets = rng.integers(4, size=(count, length + 2 * flank), dtype=np.uint8)
+    sources, chance = targets[:, flank : flank + length], rng.random((count, length), np.float32)
+    changed = (sources + (chance < 0.02) * rng.integers(1, 4, sources.shape, np.uint8)) % 4
+    copies = 1 + (chance > 0.9975) - ((chance > 0.995) & (chance <= 0.9975))
+    text, ends = _bases(np.repeat(changed, copies.ravel())), np.cumsum(copies.sum(axis=1)).tolist()
+    queries = [text[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
+    return queries, list(map(_bases, targets))
+
+
+def _rescore(query: str, target: str, cigar: str) -> int | None:
+    """At +2/-3 with gaps 5/2; None unless the CIGAR covers both."""
+    i = j = score = 0
+    for run, move in ((int(n), move) for n, move in re.findall(r"(\d+)(.)", cigar)):
+        matches = sum(map(str.__eq__, query[i : i + run], target[j : j + run]))
+        score += 5 * matches - 3 * run if move == "M" else -5 - 2 * run
+        i, j = i + run * (move != "D"), j + run * (move != "I")
+    return score if (i, j) == (len(query), len(target)) else None
+
+
+def _dna(quick: bool, count: int, length: int, flank: int, mode: str) -> Trial:
+    if quick:
+        count, length = max(count // 100, 1), min(length, 3000)
+    queries, targets = similar_dna(count, length, flank)
+    scoring = align.Scoring.dna()
+
+    def is_right(result: Any) -> bool:
+        """Paths rescore to their scores, and those are the best over the parts that they cover."""
+        for k in range(0, count, max(count // 20, 1)):
+            part = targets[k][result.target_start[k] : result.target_end[k]]
+            wanted = _best_score(queries[k], part, scoring, is_local=False)
+            if not _rescore(queries[k], part, result.cigar[k]) == result.score[k] == wanted:
+                return False
+        return True
+
+    description = f"DNA CIGARs, {mode}, {count:,} of {length:,} x {length + 2 * flank:,}"
+    run = partial(align.pairs, queries, targets, scoring, mode=mode, traceback=True)
+    cells = sum(len(query) * len(target) for query, target in zip(queries, targets, strict=True))
+    return Trial(description, run, is_right, cells, "cells", (queries, targets))
+
+
 WORKLOADS: dict[str, Workload] = {
     "protein-scores": _search,
+    "dna-pairs": partial(_dna, count=100_000, length=150, flank=0, mode="global"),
+    "dna-infix": partial(_dna, count=10_000, length=150, flank=175, mode="infix"),
+    "dna-long": partial(_dna, count=1, length=20_000, flank=0, mode="overlap"),
 }
 
 
-def _alignment_case(mode: str, gap_extend: int) -> list[Any]:
+def _paths(result: Any) -> list[Any]:
+    checksums = [zlib.crc32(cigar.encode()) % 2**16 for cigar in result.cigar]
+    return [result.score, result.query_start, result.target_start, np.array(checksums)]
+
+
+def _protein_case(mode: str, gap_extend: int) -> list[Any]:
     text = "".join(datasets.proteins(8))
     queries = [text[:length] for length in (0, 1, 64, 65, 129, 257, 600)]
     targets = [
         text[5:38],
         "",
         text[:1],
-        text[30:90] + text[99:140],
+        text[30:60] + text[69:99],
         text[9:16],
-        text[2:290],
+        text[2:90],
         text[:33],
     ]
     scoring = align.Scoring("BLOSUM62", 11, gap_extend)
     return [
-        align.pairs(queries, targets, scoring, mode=mode).score,
-        align.scores(queries, targets[:4], scoring, mode=mode),
+        *_paths(align.pairs(queries, targets, scoring, mode=mode, traceback=True)),
+        align.scores(queries, [*targets[:3], *[text[40:60]] * 24], scoring, mode=mode),
     ]
+
+
+def _dna_case(mode: str) -> list[Any]:
+    run = partial(align.pairs, scoring=align.Scoring.dna(), mode=mode, traceback=True)
+    short = run(*similar_dna(35, 40, flank=2), band=5)
+    with config(memory="300kB"):  # So little that the pair counts as long.
+        return [*_paths(short), *_paths(run(*similar_dna(1, 600), band=40))]
+
+
+def _hmm_case() -> list[Any]:
+    rng = np.random.default_rng(2026)
+    transitions = np.hstack(
+        [rng.dirichlet(weights, 41) for weights in ([20, 1, 1], [1, 1], [1, 2])]
+    )
+    model = align.ProfileHMM("ACGT", rng.dirichlet([1] * 4, 40), transitions)
+    targets = similar_dna(17, 30)[0]
+    return [align.forward(model, targets), align.viterbi(model, targets)]
 
 
 def cases() -> Iterator[Case]:
     for mode in ("global", "local", "infix", "overlap"):
-        yield f"{mode} alignment", partial(_alignment_case, mode, 1)
-    yield "global alignment in 64 bits", partial(_alignment_case, "global", 10**6)
+        yield f"{mode} alignment of proteins", partial(_protein_case, mode, 1)
+        yield f"{mode} alignment in a band", partial(_dna_case, mode)
+    yield "global alignment in 64 bits", partial(_protein_case, "global", 10**6)
+    yield "profile HMM", _hmm_case

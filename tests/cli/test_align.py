@@ -1,0 +1,165 @@
+import re
+
+import numpy as np
+import pytest
+
+from gpustat import InputError, align, datasets, io
+from tests.align.cases import DNA, mutated, random_text, reverse_complement
+from tests.support import case
+
+
+@pytest.fixture
+def write(tmp_path):
+    def save(name, records):
+        (tmp_path / name).write_text("".join(f">{k}\n{v}\n" for k, v in records.items()), "utf-8")
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
+def mapping(tmp_path, write):
+    """Reads of both strands with junk at one end, and one of nothing; and their references."""
+    rng = np.random.default_rng(0)
+    genomes = {name: random_text(rng, 300) for name in ("chr1", "chr2")}
+    reads = {
+        "plus": "NNN" + mutated(rng, genomes["chr1"][20:140], 0.03),
+        "minus": "NNN" + reverse_complement(mutated(rng, genomes["chr2"][100:220], 0.03)),
+        "junk": "N" * 9,
+    }
+    path = tmp_path / "reads.fq"
+    path.write_text("".join(f"@{k}\n{v}\n+\n#{'I' * (len(v) - 1)}\n" for k, v in reads.items()))
+    hits = align.search(reads, genomes, DNA, max_evalue=1e-6)
+    assert ("".join(hits.strand), hits.gaps.min() > 0) == ("+-", True)
+    return ("search", path, write("genome.fa", genomes), "--evalue", 1e-6), reads, genomes, hits
+
+
+def test_proteins_need_no_options(run):
+    folder = case("align/haemoglobin")
+    status, out, err = run("align", folder / "query.fa", folder / "target.fa")
+    assert status == 0
+    assert "BLOSUM62, a gap of k costs 11 + 1k), mode global" in err
+    assert out.startswith("HBA_HUMAN against HBB_HUMAN: score 282, identity")
+    assert re.search(
+        r"query +1 MV-LSPADKTNV.* \d+\n +\|\| \|\+\| \+\|\+ \|.*\ntarget +1 MVHLTPEEKSAV", out
+    )
+
+
+def test_a_local_alignment_as_sam(run, write, tmp_path):
+    pysam = pytest.importorskip("pysam")
+    files = write("q.fa", {"read": "TTGATTACA"}), write("t.fa", {"ref": "CCGATTACACC"})
+    assert run("align", *files, "--mode", "local", "--out", tmp_path / "out.sam")[:2] == (0, "")
+    fields = pysam.view(str(tmp_path / "out.sam")).split("\t")  # This is samtools.
+    assert fields[:6] == ["read", "0", "ref", "3", "255", "2S7M"]
+
+
+def test_pysam_reads_the_sam(run, mapping, tmp_path):
+    pysam = pytest.importorskip("pysam")
+    command, reads, genomes, hits = mapping
+    assert run(*command, "--out", tmp_path / "out.sam")[0] == 0
+    with pysam.AlignmentFile(tmp_path / "out.sam") as file:
+        *records, junk = file
+    assert (junk.query_name, junk.is_unmapped) == ("junk", True)
+    for k, record in enumerate(records):
+        assert record.get_forward_sequence() == reads[record.query_name]
+        assert list(record.get_forward_qualities()[:2]) == [2, 40]
+        assert (record.is_reverse, record.get_tag("AS")) == (k == 1, hits.score[k])
+        genome, read = genomes[record.reference_name], record.query_sequence
+        columns = record.get_aligned_pairs(matches_only=True)
+        assert sum(read[i] == genome[j] for i, j in columns) == hits.matches[k]
+        assert record.get_tag("NM") == hits.length[k] - hits.matches[k]
+
+
+def test_biopython_reads_the_blast_table(run, mapping, tmp_path):
+    search_io = pytest.importorskip("Bio.SearchIO")
+    command, _, _, hits = mapping
+    status, out, err = run(*command)
+    assert (status, "DNA +2/-3" in err, "strand both" in err) == (0, True, True)
+    (tmp_path / "hits.tsv").write_text(out)
+    with (tmp_path / "hits.tsv").open() as file:
+        found = [result.hsps[0] for result in search_io.parse(file, "blast-tab")]
+    assert [hsp.hit_strand for hsp in found] == [1, -1]
+    for hsp, row in zip(found, hits.to_frame().itertuples(), strict=True):
+        assert (hsp.query_id, hsp.hit_id) == (row.query, row.target)
+        assert hsp.query_range == (row.query_start, row.query_end)
+        assert hsp.hit_range == (row.target_start, row.target_end)
+        assert hsp.gapopen_num == len(re.findall("[ID]", row.cigar))
+        gapped = sum(map(int, re.findall(r"(\d+)[ID]", row.cigar)))
+        assert hsp.aln_span - hsp.mismatch_num - gapped == hits.matches[row.Index]
+        wanted = row.evalue, row.bits, 100 * row.identity
+        np.testing.assert_allclose((hsp.evalue, hsp.bitscore, hsp.ident_pct), wanted, rtol=1e-3)
+
+
+def test_paf_describes_the_letters_that_match(run, mapping):
+    command, reads, genomes, _ = mapping
+    lines = run(*command, "--format", "paf")[1].splitlines()
+    assert len(lines) == 2
+    for line in lines:
+        query, m, q0, q1, strand, target, n, t0, t1, matches, length, _, *tags = line.split("\t")
+        assert (int(m), int(n)) == (len(reads[query]), len(genomes[target]))
+        part = reads[query][int(q0) : int(q1)]
+        own = iter(part if strand == "+" else reverse_complement(part))
+        other = iter(genomes[target][int(t0) : int(t1)])
+        moves = "".join(int(k) * move for k, move in re.findall(r"(\d+)([MID])", tags[-1]))
+        columns = [(move == "D" or next(own), move == "I" or next(other)) for move in moves]
+        assert (sum(a == b for a, b in columns), len(columns)) == (int(matches), int(length))
+        assert [*own, *other] == []
+
+
+def test_one_file_against_each_record_of_the_other(run, write):
+    two, three = (
+        write("2.fa", {"a": "ACGT", "b": "ACG"}),
+        write("3.fa", dict.fromkeys("xyz", "ACGT")),
+    )
+    assert (
+        len(run("align", write("1.fa", {"a": "ACG"}), three, "--format", "paf")[1].splitlines())
+        == 3
+    )
+    records = run("align", two, three, "--all", "--format", "sam", "--band", 1)[1].splitlines()[5:]
+    assert [record.split("\t")[1] for record in records] == ["0", "256", "256"] * 2
+    assert "--all" in run("align", two, three)[2]
+
+
+@pytest.mark.parametrize(("kind", "file"), [("pssm", "msa.pssm"), ("msa", "msa.fa")])
+def test_a_profile_as_the_query(run, write, kind, file):
+    records = dict(enumerate(datasets.proteins(5))) | {"albumin": "MKWVTFISLLFLFSSAYSRGVFRR"}
+    query = case("align/psiblast") / file
+    status, out, _ = run("search", query, write("db.fa", records), "--query-type", kind)
+    assert (status, out.split("\t")[:4]) == (0, ["msa", "albumin", "100.000", "18"])
+
+
+def test_names_cannot_break_a_format(tmp_path):
+    pysam = pytest.importorskip("pysam")
+    result = align.pairs({"#a\tb\n@é": "ACGT"}, {"*x,(y)": "ACGT"}, DNA, traceback=True)
+    assert io.format_alignments(result, "blast").startswith("%23a%09b%0A@é\t*x,(y)\t100.000\t")
+    io.write_alignments(result, tmp_path / "out.sam")
+    fields = pysam.view(str(tmp_path / "out.sam")).split("\t")
+    assert fields[:3] == ["#a%09b%0A%40%C3%A9", "0", "%2Ax%2C%28y%29"]
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "out.sam").write_text("old")
+    twins = align.Sequences(["ACGT", "ACGA"], ["same", "same"])
+    with pytest.raises(InputError, match="two targets are called same"):
+        io.write_alignments(align.pairs("ACGT", twins, DNA, traceback=True), path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--gap-open", "-11"], "gap_open"),
+        (["--matrix", "BLOSUM63"], "neither a file nor one of"),
+        (["--matrix", "PAM30", "--match", "1"], "either --matrix"),
+        (["--match", "1"], "'L', which DNA"),
+        (["--strand", "both"], "not for nucleotides"),
+        (["--out", "no/such/folder.sam"], "does not exist"),
+        (["--memory", "lots"], "memory"),
+    ],
+)
+@pytest.mark.parametrize("command", ["align", "search"])
+def test_bad_input_is_one_line_and_status_2(run, command, options, message):
+    folder = case("align/haemoglobin")
+    status, out, err = run(command, folder / "query.fa", folder / "target.fa", *options)
+    assert (status, out) == (2, "")
+    assert re.fullmatch(f"error: .*{message}.*\n", err)
