@@ -16,7 +16,7 @@ from gpustat._backend.device import Device
 from gpustat.align import _cigars
 from gpustat.align._job import GLOBAL, INFIX, LOCAL, Job, Tasks, Window, allot_steps, never
 
-LEAST_SLABS, MOST_SLABS = 2, 16  # Fewer take less memory, but more sweeps.
+LEAST_SLABS, MOST_SLABS = 2, 8  # Fewer take less memory, but more sweeps.
 GRAIN = 32  # Of a slab's height, so that on any device its last row is the last of a lane.
 MOST_KEPT_ROWS = 4096
 

@@ -64,6 +64,20 @@ def test_scores_that_overflow_a_narrow_lane_are_run_again(device):
     assert_array_equal(table[0], 1000 * lengths)
 
 
+def test_targets_that_follow_each_other_in_a_lane_do_not_mix():
+    rng = np.random.default_rng(4)
+    query = random_text(rng, 70)
+    lengths = np.ceil(rng.lognormal(3, 0.9, 400)).astype(int)
+    targets = [
+        (query[start:] * 99)[:n]
+        for start, n in zip(rng.integers(60, size=400), lengths, strict=True)
+    ]
+    scoring = align.Scoring.dna(match=5)
+    wanted = align.pairs(query, targets, scoring, mode="local").score
+    assert wanted.min() < 255 < wanted.max()
+    assert_array_equal(align.scores([query, query], targets, scoring, mode="local"), [wanted] * 2)
+
+
 def test_a_small_budget_and_more_threads_change_nothing(device):
     texts = align.Sequences([text[:300] for text in datasets.proteins(20)])
     usual = align.scores([texts[0], texts[-1]], texts, PROTEIN, device="cpu")

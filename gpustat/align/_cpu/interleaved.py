@@ -27,23 +27,9 @@ from gpustat._backend.simd import (
     sub_sat,
     vmax,
 )
+from gpustat.align._cpu.blocks import COLUMNS, Blocks, pack
 from gpustat.align._cpu.borders import left_border, top_border
 from gpustat.align._job import GLOBAL, LOCAL, OVERLAP, SHUFFLE_CODES, Job, Rules
-from gpustat.align._sequences import Sequences
-
-COLUMNS = 8 if BYTES == 64 else 4  # Swept together, as many as the registers hold.
-STRIPED_SLOWDOWN = 3  # What a cell costs in the striped kernel, against a full block here.
-
-
-class Blocks(NamedTuple):
-    """Targets by falling length, BYTES to a block. Row j of a block has letter j of each.
-
-    The longest targets are left out if most of their block would be padding.
-    """
-
-    letters: Integers
-    starts: Integers
-    members: Integers
 
 
 class Scratch(NamedTuple):
@@ -52,12 +38,14 @@ class Scratch(NamedTuple):
     distinct: Integers
     profile_of_code: Integers
     profile_of_row: Integers
+    spare: Integers  # To read and write single lanes.
 
 
 def fill_table(job: Job, table: Integers, mirrored: bool, device: Device) -> None:
     """Fill in the scores that lanes can give, and leave the others as they are."""
-    blocks = job.targets._form("blocks", lambda: _pack(job.targets, job.table.shape[1] - 1))
     queries, local = job.queries._longest_first(), job.rules.mode == LOCAL
+    layout = job.table.shape[1] - 1, local and not mirrored
+    blocks = job.targets._form(("blocks", *layout), lambda: pack(job.targets, *layout))
     rows, columns = job.queries.lengths[queries, None], np.diff(blocks.starts)
     wanted = np.ones((len(queries), len(columns)), bool)
     if mirrored:  # Queries are in the order of the blocks, after those that were left out.
@@ -85,23 +73,6 @@ def fill_table(job: Job, table: Integers, mirrored: bool, device: Device) -> Non
             chunks.run(work, usable.size, device, cost=cost.ravel(), label="alignment")
 
 
-def _pack(targets: Sequences, padding: int) -> Blocks:
-    order = targets._longest_first()
-    lengths, first = targets.lengths[order], 0
-    while (
-        first < len(order)
-        and STRIPED_SLOWDOWN * lengths[first : first + BYTES].sum() < BYTES * lengths[first]
-    ):
-        first += 1
-    starts = np.append(0, np.cumsum(-(-lengths[first::BYTES] // COLUMNS) * COLUMNS))
-    letters = aligned(starts[-1] * BYTES, targets._codes.dtype).reshape(-1, BYTES)
-    letters[:] = padding
-    blocks = Blocks(letters, starts, order[first:])
-    if len(letters):
-        _interleave(targets._codes, targets._starts, blocks)
-    return blocks
-
-
 def _scratch(rows: int, codes: int, bits: int) -> Scratch:
     lanes, letters = 8 * BYTES // bits, min(rows, codes)
     return Scratch(
@@ -110,21 +81,14 @@ def _scratch(rows: int, codes: int, bits: int) -> Scratch:
         distinct=np.empty(letters, np.int64),
         profile_of_code=np.full(codes, -1),
         profile_of_row=np.empty(rows, np.uint32),
+        spare=aligned(lanes, f"int{bits}"),
     )
-
-
-@kernel
-def _interleave(codes: Integers, starts: Integers, blocks: Blocks) -> None:
-    for rank, target in enumerate(blocks.members):
-        row = blocks.starts[rank // BYTES]
-        for j, code in enumerate(codes[starts[target] : starts[target + 1]]):
-            blocks.letters[row + j, rank % BYTES] = code
 
 
 @inline
 def _number_letters(query: Any, scratch: Scratch, lanes: int) -> int:
     """Give each distinct letter of the query a place in the profile, and count them."""
-    _, _, distinct, profile_of_code, profile_of_row = scratch
+    _, _, distinct, profile_of_code, profile_of_row, _ = scratch
     count = 0
     for i, code in enumerate(query):
         if profile_of_code[code] < 0:
@@ -151,7 +115,7 @@ def _sweep_rows(
     rows: int, scratch: Scratch, columns: Any, rules: Rules, best: Any, lanes: int, local: bool
 ) -> Any:
     """Take COLUMNS columns down the query. Returns the best match and the last cell."""
-    (above, gap_down), (edge, profile, _, _, profile_of_row) = columns, scratch
+    (above, gap_down), (edge, profile, _, _, profile_of_row, _) = columns, scratch
     first_gap, gap_extend, cell = rules.gap_open + rules.gap_extend, rules.gap_extend, best
     for i in range(rows):
         scores = np.int64(profile_of_row[i])
@@ -190,10 +154,11 @@ def _sweep(bits: int, shuffles: bool) -> Any:
         scratch: Scratch,
         table: Integers,
     ) -> None:
-        (codes, starts, queries), (edge, profile, distinct, _, _) = side, scratch
+        (codes, starts, queries), (edge, profile, distinct, _, _, spare) = side, scratch
         zero, first_gap = splat(lane(origin), lanes), rules.gap_open + rules.gap_extend
         above, gap_down = stack(zero, COLUMNS), stack(zero, COLUMNS)
         width, query, rows, letter_count = matrix.shape[1], -1, 0, 0
+        handover_rows = blocks.handovers.row
         for item in range(chunk.start, chunk.stop):
             rank, block = divmod(item, usable.shape[1])
             if not usable[rank, block]:
@@ -204,6 +169,7 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                 rows, letter_count = len(own), _number_letters(own, scratch, lanes)
             members = blocks.members[block * BYTES : (block + 1) * BYTES]
             letters = blocks.letters[blocks.starts[block] : blocks.starts[block + 1]]
+            passed = np.searchsorted(handover_rows, blocks.starts[block] + 1)
             for first in range(0, len(members), lanes):
                 for i in range(rows):
                     cell = zero + left_border(rules, i + 1)
@@ -228,7 +194,15 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                         rows, scratch, (above, gap_down), rules, best, lanes, local
                     )
                     if local:
-                        best = matched
+                        store(spare, 0, matched)
+                        end = blocks.starts[block] + j + COLUMNS
+                        while passed < len(handover_rows) and handover_rows[passed] == end:
+                            done, passed = blocks.handovers[passed], passed + 1
+                            if spare[done.lane] < 127:
+                                table[query, done.target] = spare[done.lane] - origin
+                            spare[done.lane] = origin
+                            edge[done.lane : 2 * rows * lanes : lanes] = origin
+                        best = load(spare, 0, lanes)
                         continue
                     # Padding scores 0, which carries an overlap's last column to the block's end.
                     for c in range(COLUMNS):
@@ -239,11 +213,11 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                 if rules.mode == OVERLAP:
                     for i in range(rows):
                         best = vmax(best, load(edge, 2 * i * lanes, lanes))
-                store(edge, 0, best)
+                store(spare, 0, best)
                 for k, target in enumerate(members[first : first + lanes]):
-                    if not (local and edge[k] == 127):
-                        table[query, target] = edge[k] - origin
+                    if not (local and spare[k] == 127):
+                        table[query, target] = spare[k] - origin
                         if mirrored:
-                            table[target, query] = edge[k] - origin
+                            table[target, query] = spare[k] - origin
 
     return sweep
