@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gpustat.align import Profile
 
 _LEAST_LETTERS = 4
-_PSIBLAST_TITLE = "Last position-specific scoring matrix"
+_PSIBLAST_TITLE = ["Last", "position-specific"]
 
 
 def read_pssm(path: File) -> "Profile":
@@ -24,7 +24,7 @@ def read_pssm(path: File) -> "Profile":
     from gpustat.align import Profile
 
     lines = read_lines(path)
-    is_psiblast = next((line for _, line in lines if line), "").startswith(_PSIBLAST_TITLE)
+    is_psiblast = next((line.split()[:2] for _, line in lines if line), []) == _PSIBLAST_TITLE
     rows = (
         [(number, line.split()) for number, line in lines if line]
         if is_psiblast

@@ -134,7 +134,7 @@ def test_pairs_of_several_strips_get_the_path_of_the_whole_matrix(device, mode, 
 def test_a_path_far_from_the_diagonal_is_not_lost_to_the_first_narrow_band():
     rng = np.random.default_rng(0)
     core = random_text(rng, 100)
-    shifts = range(0, 40)
+    shifts = range(40)
     queries = [random_text(rng, shift) + core for shift in shifts]
     check_against_the_oracle(queries, [core + random_text(rng, k) for k in shifts], DNA, "global")
 

@@ -1,7 +1,7 @@
 """Targets laid side by side, a lane to each."""
 
 from bisect import bisect_right
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,7 @@ class Blocks(NamedTuple):
     starts: Integers
     members: Integers
     offsets: Integers
-    handovers: Integers
+    handovers: NDArray[Any]
 
 
 def pack(targets: Sequences, padding: int, shares_lanes: bool) -> Blocks:
@@ -59,7 +59,7 @@ def pack(targets: Sequences, padding: int, shares_lanes: bool) -> Blocks:
 
 def _share_lanes(
     order: Integers, sizes: Integers, is_last: NDArray[np.bool_], offsets: Integers
-) -> list[tuple[int, ...]]:
+) -> list[tuple[Any, int, Any, Any]]:
     """Fill the first blocks, whose sizes differ most, each time with the longest target that fits.
 
     Returns the handovers. A target that ends its lane gets its offset from the block's first row.

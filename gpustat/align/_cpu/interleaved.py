@@ -158,7 +158,8 @@ def _sweep(bits: int, shuffles: bool) -> Any:
         zero, first_gap = splat(lane(origin), lanes), rules.gap_open + rules.gap_extend
         above, gap_down = stack(zero, COLUMNS), stack(zero, COLUMNS)
         width, query, rows, letter_count = matrix.shape[1], -1, 0, 0
-        handover_rows = blocks.handovers.row
+        column = stack(load(blocks.letters, 0, lanes), COLUMNS)
+        handover_rows = blocks.handovers["row"]
         for item in range(chunk.start, chunk.stop):
             rank, block = divmod(item, usable.shape[1])
             if not usable[rank, block]:
@@ -180,12 +181,13 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                     if is_set(chunk.cancelled):
                         return
                     for c in range(COLUMNS):
-                        column = load(letters, (j + c) * BYTES + first, lanes)
-                        for k in range(letter_count):
+                        column[c] = load(letters, (j + c) * BYTES + first, lanes)
+                    for k, code in enumerate(distinct[:letter_count]):
+                        for c in range(COLUMNS):
                             if shuffles:
-                                scores = lookup32(matrix, width * distinct[k], column)
+                                scores = lookup32(matrix, SHUFFLE_CODES * code, column[c])
                             else:
-                                scores = gather(matrix, width * distinct[k], column)
+                                scores = gather(matrix, width * code, column[c])
                             store(profile, (k * COLUMNS + c) * lanes, convert(scores, lane))
                     for c in range(COLUMNS):
                         above[c] = zero + top_border(rules, j + c)
@@ -208,7 +210,7 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                     for c in range(COLUMNS):
                         cell = above[c + 1] if c + 1 < COLUMNS else last
                         cell = cell if rules.mode == GLOBAL else vmax(best, cell)
-                        is_letter = load(letters, (j + c) * BYTES + first, lanes) != width - 1
+                        is_letter = column[c] != width - 1
                         best = cell if rules.mode == OVERLAP else select(is_letter, cell, best)
                 if rules.mode == OVERLAP:
                     for i in range(rows):
