@@ -3,9 +3,10 @@
 import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.chunks import blas_threads
 
 LEAST_RATIO = 0.5
-_HALVINGS = 50
+_TOLERANCE = 1e-12
 _MOST_ENTRIES = 2**20  # Of the arrays for one batch of pairs.
 
 
@@ -34,17 +35,26 @@ def lambda_ratios(
     for part in (slice(k, k + batch) for k in range(0, len(ratios), batch)):
         # Sums of whole numbers are exact, so a pair's ratio does not depend on its batch.
         own, other = query_counts[part].astype(float), target_counts[part]
-        weights = np.column_stack([(own @ (scores == v) * other).sum(axis=1) for v in values])
+        with blas_threads():
+            weights = np.column_stack([(own @ (scores == v) * other).sum(axis=1) for v in values])
         found = _root(values, weights, LEAST_RATIO * usual_lambda, usual_lambda)
         ratios[part] = found / usual_lambda
     return ratios
 
 
 def _root(values: Integers, weights: Floats, low: float, high: float) -> Floats:
-    """For each row of weights, where sum(weights * expm1(x * values)) turns positive."""
-    above, step = np.full(len(weights), high), high - low
-    for _ in range(_HALVINGS):
-        step /= 2
-        trial = above - step
-        above = np.where((weights * np.expm1(trial[:, None] * values)).sum(1) > 0, trial, above)
-    return above
+    """For each row of weights, the root of sum(weights * expm1(x * values)), held within bounds.
+
+    The logarithm of the mean of exp(x * values) is convex, so Newton's method falls to the root.
+    """
+    roots, totals = np.full(len(weights), high), weights.sum(axis=1)
+    moving = np.flatnonzero(totals)
+    while len(moving):
+        terms = weights[moving] * np.exp(roots[moving, None] * values)
+        sums, slopes = terms.sum(axis=1), (terms * values).sum(axis=1)
+        is_above = sums > totals[moving] * (1 + _TOLERANCE)
+        moving, sums, slopes = moving[is_above], sums[is_above], slopes[is_above]
+        fallen = roots[moving] - np.log(sums / totals[moving]) * sums / slopes
+        roots[moving] = np.maximum(fallen, low)
+        moving = moving[fallen > low]
+    return roots

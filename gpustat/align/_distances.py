@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import Floats
-from gpustat._backend.device import CPU
+from gpustat._backend.device import CPU, use
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
 from gpustat.align._matrix import MOST_SCORE, Matrix
@@ -38,10 +38,9 @@ def distances(
         gap_open: A further cost for each run of insertions or deletions.
         condensed: Return only the upper triangle, row by row, as SciPy's `linkage` takes it.
     """
-    if not isinstance(sequences, Sequences):
-        sequences = Sequences(sequences, literal=True)
+    packed = sequences if isinstance(sequences, Sequences) else Sequences(sequences, literal=True)
     if isinstance(substitution, numbers.Real):
-        symbols = sequences.alphabet or (0,)
+        symbols = packed.alphabet or (0,)
         costs = finite_array(substitution, "substitution") * (1 - np.eye(len(symbols)))
     elif isinstance(substitution, Sized) and not isinstance(substitution, str):
         symbols, costs = labelled(substitution)
@@ -58,12 +57,13 @@ def distances(
     scale, step = _scale(every_cost)
     matrix = Matrix(symbols, -np.rint((costs + costs.T) / 2 * scale / step), "substitution")
     scoring = Scoring(matrix, *np.rint(gaps * scale / step))
-    CPU.require(16 * len(sequences) ** 2, "the distances", "pass fewer sequences")
-    table = scores(sequences, None, scoring, device=device)
-    if condensed:
-        table = table[~np.tri(len(table), dtype=bool)]
-    table *= -step
-    return table / scale
+    CPU.require(16 * len(packed) ** 2, "the distances", "pass fewer sequences")
+    with use(device, sequences) as place:
+        table = scores(packed, None, scoring, device=place.name)
+        if condensed:
+            table = table[~np.tri(len(table), dtype=bool)]
+        table *= -step
+        return place.deliver(table / scale)
 
 
 def _scale(costs: Floats) -> tuple[float, int]:

@@ -36,7 +36,9 @@ def scores(
     CPU.require(size, "the scores", "pass fewer queries at a time")
     is_symmetric = mode != "infix" and (scoring.matrix.scores == scoring.matrix.scores.T).all()
     is_one_strand = side.packed is side.given
-    with use(device) as place:
+    with use(device, queries, targets) as place:
         mirrored = bool(is_same and is_symmetric and is_one_strand)
         table = _solve.score_table(job, place, mirrored=mirrored)
-    return table if is_one_strand else np.max([table[own] for own in side.strands], axis=0)
+        if not is_one_strand:
+            table = np.max([table[own] for own in side.strands], axis=0)
+        return place.deliver(table)

@@ -1,9 +1,11 @@
 """The best local alignments of each query in a database of any size."""
 
 import numbers
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -102,6 +104,8 @@ def part_bytes(device: Device = CPU) -> int:
 
 
 def _parts(database: Any, side: Queries, device: Device) -> Iterator[Sequences]:
+    if isinstance(database, str) and os.path.isfile(database):  # noqa: PTH113 (any text will do)
+        database = Path(database)  # To be refused, rather than searched as one short sequence.
     wholes: Iterable[Any] = [database]
     is_packed = isinstance(database, Sequences | str | Mapping) or hasattr(database, "columns")
     if isinstance(database, Iterable) and not is_packed:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpustat._backend.arrays import Integers
+from gpustat._backend.arrays import Integers, gpu_of, to_host
 from gpustat._errors import InputError
 from gpustat.align import _letters
 from gpustat.align._letters import LETTERS, STRAY, Alphabet
@@ -201,6 +201,8 @@ def _items_and_labels(texts: Any) -> tuple[list[Any], Iterable[Any] | None]:
         return [
             row[:n] for row, n in zip(texts.to_numpy(object), lengths, strict=True)
         ], texts.index
+    if gpu_of(texts) is not None:
+        return list(to_host(texts)), None
     if not isinstance(texts, Iterable):
         raise InputError(f"sequences must be a list of texts, not {type(texts).__name__}")
     return list(texts), None

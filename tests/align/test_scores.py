@@ -146,6 +146,12 @@ def test_all_against_all_computes_each_pair_once(device, monkeypatch):
     assert sum(swept) == 4 * 5 / 2
 
 
+def test_codes_on_a_gpu_get_their_table_there(cuda):
+    codes = cuda.asarray([[0, 1, 2], [0, 2, 2]])
+    assert align.distances(codes).get().tolist() == [[0, 1], [1, 0]]
+    assert align.scores(codes, [[2]], align.Scoring(np.eye(3), 0, 0)).get().tolist() == [[1], [1]]
+
+
 def test_levenshtein_by_default(device):
     found = align.distances(["kitten", "sitting", "", "Kitten 2"], condensed=True)
     assert found.tolist() == [3, 6, 3, 7, 4, 8]

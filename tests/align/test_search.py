@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import brentq
 
 import gpustat
 from gpustat import DataWarning, InputError, align, datasets, io
@@ -98,6 +99,20 @@ def test_the_screen_before_the_exact_evalues_loses_no_hit():
     every = align.search(queries, database, PROTEIN, top=None, max_evalue=None).to_frame()
     some = align.search(queries, database, PROTEIN, top=None, max_evalue=30).to_frame()
     pd.testing.assert_frame_equal(some, every[every["evalue"] <= 30].reset_index(drop=True))
+
+
+@pytest.mark.parametrize("text", ["KKRKKAKKEKKPKKWCH", "MKWVTFISLLFLFSSAYSRGVFRRDAHK", "W" * 9])
+def test_scores_are_discounted_by_the_lambda_of_the_pairs_own_letters(text):
+    substitute = rules(PROTEIN)[0]
+    scores = np.array([substitute(a, b) for a in text for b in text])
+    usual = 0.31760  # Of BLOSUM62, as BLAST prints it.
+
+    def excess(ratio):
+        return np.exp(ratio * usual * scores).mean() - 1
+
+    ratio = 0.5 if excess(0.5) > 0 else 1 if excess(1) < 0 else brentq(excess, 0.5, 1)
+    hits = align.search([text], [text], PROTEIN)
+    assert_allclose(hits.bits, (0.267 * ratio * hits.score - np.log(0.041)) / np.log(2), rtol=1e-4)
 
 
 def test_dna_is_searched_on_both_strands(device):
@@ -204,6 +219,9 @@ def test_bad_options(options, message):
         align.search(["MKW"], ["MKW"], PROTEIN, **options)
 
 
-def test_a_path_is_not_taken_for_a_database(tmp_path):
-    with pytest.raises(InputError, match="stream_sequences"):
-        align.search(["MKW"], tmp_path / "db.fa", PROTEIN)
+def test_a_path_is_not_taken_for_a_sequence(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "swissprot").touch()
+    for path in (tmp_path / "db.fa", "swissprot"):
+        with pytest.raises(InputError, match="stream_sequences"):
+            align.search(["MKW"], path, PROTEIN)
