@@ -57,8 +57,6 @@ def kalman(
     Given several models, each series chooses by AICc. The default ones are a level and a linear
     trend, with and without the calendar's seasonal. The exit status is 1 if a fit did not converge.
     """
-    from gpustat.io._series import read_series
-
     if plot and not importlib.util.find_spec("matplotlib"):
         raise gpustat.InputError("--plot needs matplotlib, which the extra 'plot' installs")
     candidates = [*map(_arima, arima)]
@@ -67,7 +65,7 @@ def kalman(
         candidates += [
             gpustat.kalman.Structural(own, seasonals, cycle) for own in trend or _TRENDS[:2]
         ]
-    y = read_series(data, **columns)
+    y = gpustat.io.read_series(data, **columns)
     if out:
         out.mkdir(parents=True, exist_ok=True)
     candidates = candidates or _defaults(y.index)

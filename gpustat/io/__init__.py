@@ -6,6 +6,7 @@ from gpustat.io._matrix import read_matrix
 from gpustat.io._pedigree import read_pedigree
 from gpustat.io._profiles import read_msa, read_pssm
 from gpustat.io._sequences import read_sequences, stream_sequences
+from gpustat.io._series import read_series
 from gpustat.io._table import read_table
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "read_pedigree",
     "read_pssm",
     "read_sequences",
+    "read_series",
     "read_table",
     "stream_sequences",
     "write_alignments",

@@ -11,7 +11,7 @@ from gpustat._errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_SPARSE = 30  # Steps of the calendar for each date that occurs.
+MOST_SPARSE = 20  # Steps of the calendar for each date that occurs.
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _CLOCK = re.compile(r"[ T]+(?=\d{1,2}:\d\d)")
 _NAMED = ("%d %b %Y", "%b %d %Y", "%d %b %y", "%Y %b %d", "%b %Y", "%Y %b", "%b %y", "%y %b")

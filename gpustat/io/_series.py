@@ -1,5 +1,6 @@
 """Time series from a wide or a long table."""
 
+import unicodedata
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -86,23 +87,20 @@ def _down(
     free = {name: cells for name, cells in samples.items() if name.lower() not in taken}
     dates = [date] if date else _date_columns(free)
     others = [name for name in free if name and name not in dates]
-    if not series:
-        ids = [name for name in others if name.lower() in _IDS]
-        ids = ids or [name for name in others if is_text(free[name])]
-        if len(ids) > 1:
-            raise InputError(f"{ids} all hold text; say which holds the ids, or which the values")
-        series = ids[0] if ids else None
-    names = list(values) or [name for name in others if name != series]
+    series = series or next((name for name in others if name.lower() in _IDS), None)
+    remarks = [name for name in others if name != series and is_text(free[name])]
+    names = list(values) or [name for name in others if name not in (series, *remarks)]
+
+    labels = [*dates, *([series] if series else remarks)]
+    table = read_table(path, columns=[*labels, *names], labels=labels)
+    series = series or _id_column(table, dates, remarks)
+    for name in filter(lambda name: name in (*dates, series), labels):
+        if table[name].isna().any():
+            raise InputError(f"line {table[name].isna().idxmax()} has no {name or 'date'}")
     if series and not values:
         names = [name for name in names if name.lower() in _VALUES] or names
     if len(names) != 1 if series else not names:
         raise InputError(f"say which column holds the values; its header is {header[:30]}")
-
-    labels = [*dates, *([series] if series else [])]
-    table = read_table(path, columns=[*labels, *names], labels=labels)
-    for name in labels:
-        if table[name].isna().any():
-            raise InputError(f"line {table[name].isna().idxmax()} has no {name or 'date'}")
     if dates:
         texts = table[dates[0]].astype(str)
         for name in dates[1:]:
@@ -112,6 +110,8 @@ def _down(
         texts = table.groupby(series).cumcount() if series else pd.RangeIndex(len(table))
     owners = table[series].to_numpy() if series else None
     frame = _arrange(np.asarray(texts), owners, _numbers(table, names), table.index, day_first)
+    if series:
+        _refuse_lookalikes(frame)
     name = dates[0] if len(dates) == 1 and dates[0] else "date" if dates else "step"
     return (frame if series else frame.set_axis(names, axis=1)).rename_axis(name)
 
@@ -129,6 +129,33 @@ def _date_columns(samples: dict[str, list[str]]) -> list[str]:
     if len(found) > 1:
         raise InputError(f"{found} all hold dates; say which to use")
     return found
+
+
+def _id_column(table: "pd.DataFrame", dates: list[str], texts: list[str]) -> str | None:
+    """The column of text that best tells apart the rows of one date. Any others are remarks."""
+    if dates and not table.duplicated(dates).any():
+        return None
+    full = [name for name in texts if table[name].notna().all()]
+    if not dates:
+        return next((name for name in full if 2 * table[name].nunique() <= len(table)), None)
+    return min(
+        full or texts,
+        key=lambda n: (table.duplicated([*dates, n]).sum(), table[n].nunique()),
+        default=None,
+    )
+
+
+def _refuse_lookalikes(frame: "pd.DataFrame") -> None:
+    """Ids that differ only in their spelling and share no date are most likely one series."""
+    seen: dict[str, Any] = {}
+    for name in frame:
+        key = unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".")
+        if (other := seen.setdefault(key, name)) != name and frame[[other, name]].count(
+            axis=1
+        ).max() < 2:
+            raise InputError(
+                f"the ids {other!a} and {name!a} look like one series; spell them alike"
+            )
 
 
 def _numbers(table: "pd.DataFrame", names: Sequence[str]) -> Any:

@@ -11,6 +11,7 @@ from gpustat._backend import chunks
 from gpustat._backend.arrays import Array, Integers, fill
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
+from gpustat._core.checks import choice
 from gpustat._core.status import report
 from gpustat._errors import InputError
 from gpustat.kalman import _cpu, _cuda
@@ -165,8 +166,7 @@ def begin(
         raise InputError(
             f"state must be the .state of a filter's result, not {type(state).__name__}"
         )
-    if dtype not in (np.float64, np.float32, float, "float64", "float32"):
-        raise InputError(f"dtype must be 'float64' or 'float32', not {dtype!r}")
+    dtype = choice(getattr(dtype, "__name__", str(dtype)), "dtype", ("float64", "float32"))
     batch = as_batch(y, require_model(model).observed)
     (count, steps, _), first = batch.y.shape, int(state._steps.max(initial=0)) if state else 0
     source = model._source(count, range(first, first + steps + horizon))

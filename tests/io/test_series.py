@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpustat import InputError
-from gpustat.io._series import read_series
+from gpustat.io import read_series
 
 MONTHS = pd.date_range("1961-11-01", periods=15, freq="MS")
 WANTED = pd.DataFrame({"north": np.arange(15.0), "south": np.arange(15) / 2 + 0.25}, MONTHS)
@@ -37,6 +37,8 @@ def long(spelling="%Y-%m-%d", names=("id", "date", "value")):
         WANTED.T.rename(columns=lambda month: f"{month:%b %Y}").to_csv(index_label="region"),
         WANTED.assign(Year=MONTHS.year, Month=MONTHS.month).to_csv(index=False),
         long().to_csv(),
+        WANTED.assign(Remarks="checked").to_csv(),
+        long(names=("shop", "date", "sales")).assign(note="seen").to_csv(),
         long(names=("Region", "Day", "Sales")).to_csv(index=False),
         *(
             long(spelling).to_csv(index=False)
@@ -117,6 +119,7 @@ def test_an_ambiguous_order_has_to_be_given(read):
         ("date,y\n2020-01-01,1\n2020-01-01,2\n", "lines 2 and 3 are both for 2020-01-01"),
         ("id,date,y\na,2020-01-01,1\na,2020-01-01,2\n", "of a"),
         ("date,y\n2020-01-01,1\n2020-01-02,2\n2920-01-01,3\n", "regular calendar"),
+        ("id,t,y\nab,1,1\nAb,2,1\n", "look like one series"),
         ("id,date,price,units\na,2020-01-01,1,2\n", "which column holds the values"),
         ("start,end,y\n2020-01-01,2020-01-02,2\n", "all hold dates"),
         ("2020-01-01,1\n2020-01-02,2\n", "needs a header"),

@@ -146,8 +146,10 @@ class Fit(Result):
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each series: the parameters, their `se_...`, the criteria and the status."""
+        import pandas as pd
+
         figures = "loglik", "aic", "aicc", "bic", "observations", "status"
-        table = self.params.join(self.se.add_prefix("se_"))
+        table = pd.concat([self.params, self.se.add_prefix("se_")], axis=1)
         return table.assign(**{name: np.ravel(getattr(self, name)) for name in figures})
 
     @property
