@@ -12,7 +12,7 @@ def demo(quick: bool) -> int:
     click.echo("Kernels are compiled on first use, and then cached.", err=True)
     for title, job in {
         "Mixed model: tarsus length of cross-fostered blue tits": _blue_tits,
-        "Kalman filter: the level of the Nile, 1871-1970": _nile,
+        "Kalman filter: fit and forecast the level of the Nile, 1871-1970": _nile,
         "Bootstrap: correlation of CD4 counts before and after a year": _cd4,
         "Alignment: human haemoglobin alpha against beta": _haemoglobin,
     }.items():
@@ -36,9 +36,8 @@ def _blue_tits() -> str:
 
 
 def _nile() -> str:
-    model = gpustat.kalman.StateSpace(transition=1, design=1, state_cov=1469.1, obs_cov=15099)
-    result = gpustat.kalman.filter(model, gpustat.datasets.nile())
-    return f"{result}\nLevel in 1970: {result.mean[-1, 0]:.2f} +- {result.var[-1, 0] ** 0.5:.2f}"
+    fit = gpustat.kalman.fit(gpustat.kalman.Structural("level"), gpustat.datasets.nile())
+    return f"{fit}\n{fit.forecast(2)}"
 
 
 def _cd4() -> str:
