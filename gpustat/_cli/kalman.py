@@ -27,7 +27,7 @@ _SEASONS = {1 / 48: 48, 1 / 24: 24, 1: 7, 7: 365.25 / 7, 31: 12, 92: 4, 184: 2}
 @click.option("--cycle", is_flag=True, help="A damped cycle for it.")
 @click.option("--steps", type=click.IntRange(1), default=12, show_default=True, help="To forecast.")
 @click.option(
-    "--confidence-level",
+    "--level",
     type=click.FloatRange(0, 1, True, True),
     default=0.95,
     show_default=True,
@@ -47,7 +47,7 @@ def kalman(
     seasonal: tuple[str, ...],
     cycle: bool,
     steps: int,
-    confidence_level: float,
+    level: float,
     plot: Path | None,
     out: Path | None,
     **columns: Any,
@@ -75,7 +75,7 @@ def kalman(
         f"values missing\nModels: {'; '.join(map(repr, candidates))}\n"
     )
     selection = gpustat.kalman.fit(candidates, y)
-    forecast = selection.forecast(steps).to_frame(confidence_level)
+    forecast = selection.forecast(steps).to_frame(level)
     for title, table in ("Parameters", _brief(selection)), ("Forecasts", forecast):
         shown = table.to_string(max_rows=24 if out else None, float_format="{:.6g}".format)
         click.echo(f"{title}\n{shown}\n")
