@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpustat._backend import settings
 from gpustat._backend.arrays import Array, Floats, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat.kalman._job import Job
@@ -16,13 +17,16 @@ from gpustat.kalman._totals import Totals
 
 # A series with a longer tape is cut into stretches, whose filter runs again on the way back.
 LONGEST_TAPE = 2**22
-CPU_TAPE = 2**24  # For a chunk. It stays in the last cache, and the allocator reuses it.
+# For a chunk on the CPU. A short tape stays in the cache, but many threads need longer chunks, so
+# that they seldom wait for the interpreter.
+TAPE_PER_THREAD, CPU_TAPE = 2**22, 2**24
 
 
 def run(job: Job, work: Callable[[Chunk], object], label: str, out: Outputs) -> None:
     """`Job.run` for work that smooths."""
     tape = 8 * job.structure.record * _stretch(job.structure, job.steps)
-    most = None if job.device.is_gpu else max(CPU_TAPE // tape, 1)
+    room = min(TAPE_PER_THREAD * settings.thread_count(), CPU_TAPE)
+    most = None if job.device.is_gpu else max(room // tape, 1)
     job.run(work, label, out, effort=3, scratch=2 * tape, most=most)
 
 

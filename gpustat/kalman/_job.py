@@ -56,9 +56,8 @@ class Job:
         else:
             start = self.state._of_series(rows, structure.square_root)
         system, start = system_of(matrices, structure), with_errors(start, matrices, structure)
-        return System._make(map(self.device.put, system)), Moments._make(
-            map(self.device.put, start)
-        )
+        put = self.device.put
+        return System._make(map(put, system)), Moments._make(map(put, start))
 
     def inputs(self, rows: Rows, structure: Structure, smooths: bool = False) -> Inputs:
         if self.y_rows is None:

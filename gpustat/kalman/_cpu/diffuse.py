@@ -17,6 +17,7 @@ from gpustat._backend.jit import inline
 from gpustat._backend.simd import (
     add_magnitude,
     add_scaled,
+    any_lane,
     assign,
     fma,
     part,
@@ -149,7 +150,7 @@ def marginalise(start: Any, mean: Any, cov: Any, marginal: Any, whole: bool) -> 
 
 
 @inline
-def is_harmless(cov: Any, full_cov: Any, design: Any, obs_var: Any, varies: bool) -> Any:
+def _is_harmless(cov: Any, full_cov: Any, design: Any, obs_var: Any, varies: bool) -> Any:
     """Whether the ordinary filter could take over from `full_cov` without losing precision.
 
     In a model that varies, the present design says nothing of later ones, so every state counts.
@@ -170,7 +171,7 @@ def is_harmless(cov: Any, full_cov: Any, design: Any, obs_var: Any, varies: bool
 
 
 @inline
-def collapse(start: Any, mean: Any, cov: Any, marginal: Any, chosen: Any) -> None:
+def _collapse(start: Any, mean: Any, cov: Any, marginal: Any, chosen: Any) -> None:
     """In the chosen lanes, fold the start into the state for good."""
     loadings, (full_mean, full_cov, _) = start[0], marginal
     for i in range(len(mean)):
@@ -179,3 +180,14 @@ def collapse(start: Any, mean: Any, cov: Any, marginal: Any, chosen: Any) -> Non
             cov[i, j] = select(chosen, full_cov[max(i, j), min(i, j)], cov[i, j])
         for column in range(len(loadings[i])):
             loadings[i, column] = select(chosen, 0.0, loadings[i, column])
+
+
+@inline
+def try_collapse(start: Any, mean: Any, cov: Any, marginal: Any, sensors: Any, due: Any) -> Any:
+    """Collapse the lanes that are `due` where that is harmless, and return them."""
+    marginalise(start, mean, cov, marginal, False)
+    due &= _is_harmless(cov, marginal[1], *sensors)
+    if any_lane(due):
+        marginalise(start, mean, cov, marginal, True)
+        _collapse(start, mean, cov, marginal, due)
+    return due

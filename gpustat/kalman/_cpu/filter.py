@@ -94,6 +94,20 @@ def _condition(pattern: Any, cov: Any, gains: Any, covariances: Any) -> None:
 
 
 @inline
+def _condition_root(
+    root: Any, direction: Any, covariances: Any, inverse: Any, obs_var: Any
+) -> None:
+    """Potter's update, root (I - shrink direction direction').
+
+    It leaves shrink * direction in `covariances`, which is to the smoother what the gains are.
+    """
+    shrink = inverse / (1.0 + sqrt(obs_var * inverse))
+    for i in range(len(root)):
+        add_scaled(root[i], -shrink * covariances[i], direction)
+        covariances[i] = shrink * direction[i]
+
+
+@inline
 def _add_noise(cov: Any, noise: Any, diagonal: bool, one: Any) -> None:
     for i in range(len(cov)):
         if diagonal:
@@ -134,6 +148,21 @@ def _multiply(product: Any, factor: Any) -> Any:
 def _logarithm(product: Any, factors: int) -> Any:
     power = convert(view(product[1], np.int64) - _EXPONENT_BIAS * factors, np.float64)
     return fma(power, math.log(2), log(product[0]))
+
+
+@inline
+def _as_number(mask: Any, zero: Any) -> Any:
+    return select(mask, zero + 1.0, zero)
+
+
+@inline
+def _write_forecast(out: Outputs, series: Any, ahead: Any, k: int, mean: Any, var: Any) -> None:
+    """For variable k, in the lanes that are a step of the forecast `ahead` of their own ends."""
+    _, horizon, observed = out.mean.shape
+    due = (ahead >= 0) & (ahead < horizon)
+    place = (series * horizon + view(select(due, ahead, 0), np.uint64)) * observed
+    write_where(due, out.mean, k, place, mean)
+    write_where(due, out.spread, k, place, vmax(0.0, var))
 
 
 @cache
@@ -187,8 +216,8 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
             assign(peak, 0)
             squares = informative = diffuse_steps = wide_zero
             determinant = wide_zero + 1.0, view(wide_zero, np.uint64)
-            singular = unknown = zero > 0.0
-            augmented, carrying = ~unknown, q > 0
+            singular = unknown = zero != 0.0
+            augmented, carrying = zero == 0.0, q > 0  # Which lanes carry the start, and if any do.
             if has_start and carrying:
                 load_matrix(loadings, initial.loadings, series, 0, real)
                 load_matrix(equations, initial.equations, series, 0, real)
@@ -225,11 +254,8 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
                     for i in range(m):
                         gains[i] = covariances[i] * inverse
                     add_scaled(mean, error, gains)
-                    if square_root:  # Potter's update: root (I - shrink direction direction').
-                        shrink = select(usable, inverse / (1.0 + sqrt(obs_var[k] * inverse)), 0.0)
-                        for i in range(m):
-                            add_scaled(cov[i], -shrink * covariances[i], direction)
-                            covariances[i] = shrink * direction[i]
+                    if square_root:
+                        _condition_root(cov, direction, covariances, inverse, obs_var[k])
                     else:
                         _condition(z_pattern, cov, gains, covariances)
                     if has_start and carrying:
@@ -248,12 +274,7 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
                         spread = variance
                         if has_start and carrying:
                             expected, spread = diffuse.predict(start, expected, variance, marginal)
-                        due = (length <= t) & (length > t - horizon)
-                        at = view(select(due, t - length, 0), np.uint64) * p + series * (
-                            horizon * p
-                        )
-                        write_where(due, out.mean, k, at, offset[k] + expected)
-                        write_where(due, out.spread, k, at, vmax(0.0, spread))
+                        _write_forecast(out, series, t - length, k, offset[k] + expected, spread)
 
                     if has_start and carrying:
                         variance = select(usable, variance, 0.0)
@@ -262,7 +283,7 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
                         inverse = select(usable, 1.0 / variance, 0.0)
                     singular |= counted & ~usable
                     squares += convert(error * inverse * error, np.float64)
-                    informative += select(counted, wide_zero + 1.0, 0.0)
+                    informative += _as_number(counted, wide_zero)
                     determinant = _multiply(determinant, select(present, variance, 1.0))
                     if filters:
                         shown, rows = counted & ~unknown, series * (steps * p)
@@ -296,18 +317,14 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
 
                 if has_start and carrying:
                     algebra.transform_columns(t_pattern, transition, loadings, spare)
-                    diffuse_steps += select(unknown & (length > t), wide_zero + 1.0, 0.0)
+                    diffuse_steps += _as_number(unknown & (length > t), wide_zero)
                     unknown = diffuse.undetermined(equations)
                     # Within m steps, a badly determined state reaches the observations.
                     due = augmented & ~unknown & (diffuse_steps + m <= t + 1)
                     if collapses and any_lane(due):
-                        diffuse.marginalise(start, mean, cov, marginal, False)
-                        due &= diffuse.is_harmless(cov, full_cov, design, obs_var, is_varying)
-                        if any_lane(due):
-                            diffuse.marginalise(start, mean, cov, marginal, True)
-                            diffuse.collapse(start, mean, cov, marginal, due)
-                            augmented &= ~due
-                            carrying = any_lane(augmented)
+                        sensors = design, obs_var, is_varying
+                        augmented &= ~diffuse.try_collapse(start, mean, cov, marginal, sensors, due)
+                        carrying = any_lane(augmented)
 
                 if ends and any_lane(length == t + 1):
                     store_row(length == t + 1, end.mean, series, 0, mean)
@@ -316,14 +333,9 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
                         store_matrix(length == t + 1, end.loadings, series, loadings)
                         store_matrix(length == t + 1, end.equations, series, equations)
 
-            sums = (
-                squares,
-                _logarithm(determinant, (steps + horizon) * p),
-                informative,
-                select(singular, wide_zero + 1.0, 0.0),
-                select(unknown, wide_zero + 1.0, 0.0),
-                diffuse_steps,
-            )
+            log_determinant = _logarithm(determinant, (steps + horizon) * p)
+            flags = _as_number(singular, wide_zero), _as_number(unknown, wide_zero)
+            sums = (squares, log_determinant, informative, *flags, diffuse_steps)
             for column, total in enumerate(sums):
                 write(totals, column, series * len(sums), total)
 
