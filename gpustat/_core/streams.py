@@ -49,20 +49,27 @@ def _redraw(product: Any, word: Any, bound: int) -> tuple[Any, bool]:
 
 @inline
 def below(bound: int, shrink: int, block: int, replicate: Any, stream: int, key: int) -> Any:
-    """Draws 4 * block + i, for i from 0 to 3, each exactly uniform below bound - i * shrink.
+    """Draws 4 * block + i, for i from 0 to 3, each exactly uniform below bound - i * shrink."""
+    bounds = bound, max(bound - shrink, 1), max(bound - 2 * shrink, 1), max(bound - 3 * shrink, 1)
+    return below_each(bounds, block, replicate, stream, key)
+
+
+@inline
+def below_each(bounds: Any, block: int, replicate: Any, stream: int, key: int) -> Any:
+    """Draws 4 * block + i, for i from 0 to 3, each exactly uniform below bounds[i].
 
     Lemire's (2019) method: a rejected word is replaced by the same word of the next attempt.
     """
     zero = replicate & 0
-    n0, n1 = bound & _LOW, max(bound - shrink, 1) & _LOW
-    n2, n3 = max(bound - 2 * shrink, 1) & _LOW, max(bound - 3 * shrink, 1) & _LOW
+    n0, n1, n2, n3 = bounds[0] & _LOW, bounds[1] & _LOW, bounds[2] & _LOW, bounds[3] & _LOW
     w0, w1, w2, w3 = philox(zero + block, replicate, zero, zero + stream, key)
     p0, p1, p2, p3 = w0 * n0, w1 * n1, w2 * n2, w3 * n3
     lowest = vmin(
         vmin(view(p0, np.uint32), view(p1, np.uint32)),
         vmin(view(p2, np.uint32), view(p3, np.uint32)),
     )
-    attempt, doubtful = 0, any_lane(view(view(lowest, np.uint64) & _LOW, np.int64) < bound)
+    attempt, largest = 0, max(n0, n1, n2, n3)
+    doubtful = any_lane(view(view(lowest, np.uint64) & _LOW, np.int64) < largest)
     while doubtful:
         attempt += 1
         w0, w1, w2, w3 = philox(zero + block, replicate, zero + attempt, zero + stream, key)

@@ -1,48 +1,75 @@
-"""The two-sample permutation test."""
+"""Permutation tests."""
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats
-from gpustat._backend.device import CPU
-from gpustat._core.checks import choice, only, whole_number
+from gpustat._backend.arrays import to_host
+from gpustat._core.checks import choice
 from gpustat._core.status import report
-from gpustat._core.streams import MOST_REPLICATES, seed_and_key
+from gpustat._core.streams import seed_and_key
 from gpustat._errors import InputError
-from gpustat.resample._catalogue import statistic_on_device
-from gpustat.resample._moments import EPS
-from gpustat.resample._plans import Subsets
-from gpustat.resample._result import ResamplingResult
-from gpustat.resample._samples import Samples, as_sequence, check_samples
-from gpustat.resample._statistic import Statistic
+from gpustat.resample._job import Job, Part, open_job
+from gpustat.resample._plot import histogram
+from gpustat.resample._pvalues import ALTERNATIVES, pvalues, rounding_of
+from gpustat.resample._resamplers.arrangements import check_count
+from gpustat.resample._resamplers.permutations import Permuter, permuter
+from gpustat.resample._result import ResamplingResult, kept
+from gpustat.resample._samples import Samples
+from gpustat.resample._schemes import Clusters, Scheme, Strata, check_scheme
+from gpustat.resample._statistics.base import BuiltIn
+from gpustat.resample._statistics.catalogue import find_statistic
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_TROUBLES = {"undefined": "the statistic is NaN for the data or a permutation, and so is p"}
+TYPES = "independent", "samples", "pairings"
+TROUBLES = {
+    "undefined": "the statistic is NaN for the data or an arrangement, and so is p",
+    "fixed": "the scheme allows no other arrangement, so p is 1",
+}
+_PART_REPLICATES = 10_000  # A part of a batch is sized for this many; more go by in slabs.
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class PermutationResult(ResamplingResult):
-    """A test. It is `exact` if the null distribution holds every arrangement once."""
+    """A test.
+
+    Attributes:
+        null_distribution: The replicates along the first axis, or None if they were not kept.
+        exact: Whether they are all the arrangements, each once.
+        seed: Repeats the run when passed as `rng`.
+    """
 
     statistic: Any
     pvalue: Any
     null_distribution: Any
     exact: bool
     alternative: str
+    n_resamples: int
+    seed: int
+    test: str = "Permutation test"
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row per data set."""
+        """A row for each value of the statistic."""
         return self._frame(statistic=self.statistic, pvalue=self.pvalue)
 
+    def plot(self, which: Any = None, ax: Any = None) -> Any:
+        """Draw the null distribution of one row of `to_frame`, and its value. Returns the axes."""
+        row = self._row(which)
+        observed, pvalue = self.to_frame()[["statistic", "pvalue"]].iloc[row]
+        null = kept(self.null_distribution).reshape(self.n_resamples, -1)[:, row]
+        marks = {f"observed {observed:.4g}, p = {pvalue:.4g}": observed}
+        return histogram(null, self._title(row), marks, ax)
+
     def _heading(self) -> str:
-        count = f"{self.null_distribution.shape[-1]:,} arrangements"
-        drawn = f"all {count}" if self.exact else f"{count} at random, seed {self.seed}"
-        return f"Permutation test of {self.name}, {self.alternative}: {drawn}"
+        return f"{self.test} of {self.name}, {self.alternative}: {arrangements_in_words(self)}"
+
+
+def arrangements_in_words(result: Any) -> str:
+    count = f"{result.n_resamples:,} arrangements of {result.unit}"
+    return f"all {count}" if result.exact else f"{count} at random, seed {result.seed}"
 
 
 def permutation_test(
@@ -52,89 +79,106 @@ def permutation_test(
     permutation_type: str = "independent",
     n_resamples: float = 9999,
     alternative: str = "two-sided",
-    scheme: None = None,
+    scheme: Scheme | None = None,
     axis: int = 0,
+    nan_policy: str = "raise",
+    keep_replicates: bool | None = None,
     vectorized: bool | None = None,
     batch: int | None = None,
     rng: Any = None,
+    random_state: Any = None,
     device: str | None = None,
 ) -> PermutationResult:
-    """Test whether two independent samples come from one distribution.
+    """Test a hypothesis under which the observations could as well be arranged otherwise.
 
     Args:
-        data: The two samples, `(x, y)`.
-        statistic: "mean_difference", "welch_t", "ratio", or a function of the two samples.
-        permutation_type: Must be "independent": observations change samples.
+        permutation_type: "independent": observations change samples. "samples": the values in a
+            row change samples, or a lone sample changes signs. "pairings": each sample is shuffled.
         n_resamples: If there are no more arrangements than this, all are used once.
-        alternative: "less", "greater", or "two-sided", which doubles the smaller tail.
+        alternative: "less", "greater", "two-sided", which doubles the smaller tail, or "absolute",
+            which counts the values at least as far from the null's centre.
+        scheme: `Strata` to permute within, or `Clusters` that move as one.
 
     The other arguments are as in `bootstrap`.
     """
-    only("independent", permutation_type, "permutation_type")
-    only(None, scheme, "scheme")
-    alternative = choice(alternative, "alternative", ("two-sided", "less", "greater"))
-    if len(data := as_sequence(data)) != 2:
-        raise InputError(f"data must be two samples, as in (x, y), but holds {len(data)}")
-    with (
-        statistic_on_device(statistic, vectorized, batch, device, data) as (statistic, place),
-        np.errstate(divide="ignore", invalid="ignore"),
-    ):
-        samples = check_samples(data, axis, paired=False, least=1)
-        count, exact = _arrangements(samples.sizes, n_resamples)
-        observed = statistic.value(samples)
-        CPU.require(10 * observed.size * count, "the null distribution", "lower n_resamples")
-        seed, key = seed_and_key(rng)
-        subsets = Subsets(key, samples.sizes[0], count if exact else 0)
-        replicates = statistic.permuted(samples, subsets, place)
-        null = replicates.collect(observed.shape, count, place, "permutation test")
-        tie = _tie_width(statistic, samples, observed)
+    kind = choice(permutation_type, "permutation_type", TYPES)
+    alternative = choice(alternative, "alternative", ALTERNATIVES)
+    wanted, scheme = check_count(n_resamples), check_scheme(scheme, Strata, Clusters)
+    with open_job(
+        data,
+        find_statistic(statistic, vectorized, batch),
+        scheme,
+        paired=kind != "independent",
+        by_rows=kind == "pairings",
+        least=1,
+        axis=axis,
+        nan_policy=nan_policy,
+        device=device,
+    ) as job:
+        built_in = job.statistic if isinstance(job.statistic, BuiltIn) else None
+        _check_type_suits(kind, job, built_in)
+        if built_in and built_in.omnibus and alternative == "two-sided":
+            alternative = "greater"
+        seed, key = seed_and_key(random_state if rng is None else rng)
 
-    itself = 0 if exact else 1  # A random sample of arrangements gains the observed one.
-    less = ((null <= (observed + tie)[..., None]).sum(axis=-1) + itself) / (count + itself)
-    greater = ((null >= (observed - tie)[..., None]).sum(axis=-1) + itself) / (count + itself)
-    tails = {"less": less, "greater": greater, "two-sided": 2 * np.minimum(less, greater)}
-    undefined = np.isnan(observed) | np.isnan(null).any(axis=-1)
-    return PermutationResult(
-        statistic=place.deliver(observed),
-        pvalue=place.deliver(np.where(undefined, np.nan, np.minimum(tails[alternative], 1))),
-        null_distribution=place.deliver(null),
-        exact=exact,
-        alternative=alternative,
-        name=statistic.name,
-        seed=seed,
-        status=report(np.asarray(undefined, np.intp), _TROUBLES, "data sets"),
-        labels=samples.labels,
-        device=place.name,
-    )
+        def permuter_of(samples: Samples) -> Permuter:
+            return permuter(kind, samples, job.device, key, wanted, built_in is not None)
 
+        # With gaps, data sets differ in their arrangements, and those of complete data are the most.
+        most = permuter_of(job.samples.part(slice(1))).arrangements
+        count, null = most.count, job.room_for(most.count, keep_replicates)
+        observed, pvalue, counts, exact = job.blank(), job.blank(), job.blank(), []
+        del most
 
-def _arrangements(sizes: tuple[int, ...], n_resamples: float) -> tuple[int, bool]:
-    """How many arrangements to use, and whether those are all that there are."""
-    # Two samples above 20 have too many to enumerate, and large ones too many to count quickly.
-    ways = math.comb(sum(sizes), min(*sizes, 20))
-    if n_resamples == math.inf:
-        if ways > MOST_REPLICATES:
-            raise InputError(
-                f"samples of {sizes[0]} and {sizes[1]} have over {MOST_REPLICATES:,} arrangements, "
-                "too many to enumerate; give a finite n_resamples"
+        def work(part: Part) -> None:
+            resampler = permuter_of(part.samples)
+            value = to_host(job.statistic.value(part.samples, job.device)).ravel()
+            rounding = np.max([rounding_of(*each) for each in resampler.exchangeable()], axis=0)
+            found = pvalues(
+                job.statistic.replicates(resampler),
+                resampler.arrangements.count,
+                resampler.arrangements.exact,
+                value,
+                alternative=alternative,
+                centre=built_in.null_centre(*part.samples.sizes) if built_in else 0.0,
+                rounding=np.resize(rounding if job.grid[1] > 1 else rounding.max(), part.rows),
+                room=None if null is None else null[part.place],
+                label=part.label,
             )
-        return ways, True
-    count = whole_number(n_resamples, "n_resamples", 1, MOST_REPLICATES)
-    return min(ways, count), ways <= count
+            shape = observed[part.place].shape
+            observed[part.place], pvalue[part.place] = value.reshape(shape), found.reshape(shape)
+            counts[part.place] = resampler.arrangements.count
+            exact.append(resampler.arrangements.exact)
 
+        job.in_parts(work, min(count, _PART_REPLICATES), "permutation test")
 
-def _tie_width(statistic: Statistic, samples: Samples, observed: Floats) -> Floats:
-    """How far rounding, of the data as typed or of sums of them, can move the statistic.
-
-    The slope is taken between two small shifts of the samples against each other. Both break the
-    same ties in the data, so that a rank statistic gets a slope of 0 and not a jump.
-    """
-    pooled = np.concatenate(samples.arrays, axis=-1)
-    summing = 2 * math.sqrt(pooled.shape[-1]) * np.ptp(pooled, axis=-1, keepdims=True)
-    rounding = EPS * (np.abs(pooled).max(axis=-1, keepdims=True) + summing)
-    x, y = samples.arrays
-    near, far = (
-        statistic.value(Samples((x + steps * rounding, y - steps * rounding)))
-        for steps in (64, 128)
+    status = np.select([np.isnan(pvalue), (counts == 1) & all(exact)], [1, 2])
+    if null is not None:
+        null = job.shaped(null).transpose(len(job.shape), *range(len(job.shape)))
+    return PermutationResult(
+        statistic=job.shaped(observed),
+        pvalue=job.shaped(pvalue),
+        null_distribution=null,
+        exact=all(exact),
+        alternative=alternative,
+        n_resamples=count,
+        seed=seed,
+        name=job.statistic.name,
+        unit=job.unit,
+        status=report(status.reshape(job.shape), TROUBLES, "data sets"),
+        labels=job.labels,
+        device=job.device.name,
     )
-    return np.nan_to_num(np.abs(far - near) / 64 + 100 * EPS * np.abs(observed), posinf=0)
+
+
+def _check_type_suits(kind: str, job: Job, built_in: BuiltIn | None) -> None:
+    if kind == "independent" and len(job.samples.arrays) < 2:
+        raise InputError(
+            "data must be at least two samples, as in (x, y); to flip the signs of one, pass "
+            "permutation_type='samples'"
+        )
+    if kind == "pairings" and built_in and not built_in.of_rows:
+        raise InputError(
+            f"the statistic {built_in.name!r} is the same for all pairings; for paired differences "
+            "pass permutation_type='samples'"
+        )

@@ -1,25 +1,37 @@
 """The user's data, checked and laid out for resampling."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats
-from gpustat._core.checks import finite_array
+from gpustat._backend.arrays import Array, Integers, as_array, to_host
+from gpustat._core.checks import choice, real_array
 from gpustat._errors import InputError
+from gpustat.resample._units import Units
 
-MOST_OBSERVATIONS = 2**31 - 1
+MOST_OBSERVATIONS = 2**31 - 5
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Samples of shape (*batch, observations); each place in the batch is one data set."""
+    """Samples of shape (*batch, observations); each place in the batch is one data set.
 
-    arrays: tuple[Floats, ...]
+    Attributes:
+        strata, clusters: Codes for the rows of paired samples, and else for the samples joined.
+        labels: The data sets' names, when they were the columns of a DataFrame.
+        has_gaps: Some values are NaN, and each data set is to go without its own.
+    """
+
+    arrays: tuple[Array, ...]
     paired: bool = False
-    labels: Any = None  # The data sets' names, when they were the columns of a DataFrame.
+    strata: Integers | None = None
+    clusters: Integers | None = None
+    labels: Any = None
+    has_gaps: bool = False
 
     @property
     def batch(self) -> tuple[int, ...]:
@@ -34,10 +46,47 @@ class Samples:
         return tuple(array.shape[-1] for array in self.arrays)
 
     @property
+    def observations(self) -> int:
+        """As many as there are codes."""
+        return self.sizes[0] if self.paired else sum(self.sizes)
+
+    @property
+    def flat(self) -> list[Array]:
+        """The samples as (data sets, observations)."""
+        return [array.reshape(self.data_sets, -1) for array in self.arrays]
+
+    @property
     def groups(self) -> list[list[int]]:
         """The samples that are resampled together, by their numbers."""
         numbers = list(range(len(self.arrays)))
         return [numbers] if self.paired else [[number] for number in numbers]
+
+    @cached_property
+    def units(self) -> list[Units]:
+        """Those of each group."""
+        ends = accumulate((self.sizes[group[0]] for group in self.groups), initial=0)
+        return [
+            Units(stop - start, *self._codes_at(slice(start, stop)))
+            for start, stop in pairwise(ends)
+        ]
+
+    def part(self, data_sets: slice) -> "Samples":
+        """Some of the data sets, along one axis."""
+        batch = self.batch or (1,)
+        places = np.unravel_index(np.arange(*data_sets.indices(self.data_sets)), batch)
+        return replace(self, arrays=tuple(a.reshape(*batch, -1)[places] for a in self.arrays))
+
+    def without_gaps(self) -> "Samples":
+        """The one data set less its NaN; paired samples lose the whole row."""
+        kept = [(array == array).ravel() for array in self.arrays]
+        if self.paired:
+            kept = [np.logical_and.reduce(kept)] * len(kept)
+        arrays = tuple(array[..., keep] for array, keep in zip(self.arrays, kept, strict=True))
+        strata, clusters = self._codes_at(kept[0] if self.paired else np.concatenate(kept))
+        return Samples(arrays, self.paired, strata, clusters, self.labels)
+
+    def _codes_at(self, index: Any) -> list[Integers | None]:
+        return [None if codes is None else codes[index] for codes in (self.strata, self.clusters)]
 
 
 def as_sequence(data: Any) -> list[Any]:
@@ -47,33 +96,65 @@ def as_sequence(data: Any) -> list[Any]:
     return list(data)
 
 
-def check_samples(data: list[Any], axis: int, paired: bool, least: int) -> Samples:
-    arrays = []
+def check_samples(
+    data: list[Any], axis: int, paired: bool, least: int, nan_policy: str, for_function: bool
+) -> Samples:
+    """A function gets integers, booleans and text as they are, and may be given infinities."""
+    omit = choice(nan_policy, "nan_policy", ("raise", "omit")) == "omit"
+    arrays, has_gaps = [], False
     for number, sample in enumerate(data):
         name = f"data[{number}]"
-        array = finite_array(sample, name)
+        array = to_host(
+            sample if for_function and _is_discrete(sample) else real_array(sample, name)
+        )
         if array.ndim == 0:
             raise InputError(f"{name} is one number; data is a sequence of samples, such as (x,)")
-        if not isinstance(axis, int | np.integer) or not -array.ndim <= axis < array.ndim:
-            raise InputError(f"{name} has {array.ndim} dimension(s), and so no axis {axis!r}")
-        if not least <= array.shape[axis] <= MOST_OBSERVATIONS or array.size == 0:
-            raise InputError(
-                f"{name} has shape {array.shape}, but needs from {least} to "
-                f"{MOST_OBSERVATIONS:,} observations along axis {axis}, and no empty axis"
-            )
+        if array.size == 0:
+            raise InputError(f"{name} has shape {array.shape}, and so no observations")
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            gaps = np.isnan(array)
+            has_gaps |= bool(gaps.any())
+            if not omit:
+                _refuse(array, gaps, name, "mend it, or pass nan_policy='omit'")
+            if not for_function:
+                _refuse(array, np.isinf(array), name, "built-in statistics need finite values")
         arrays.append(array)
+
     # As in SciPy, the axis is counted after the samples are given equal dimensions.
-    depth = max(array.ndim for array in arrays)
+    depth, shapes = max(array.ndim for array in arrays), [array.shape for array in arrays]
+    if not isinstance(axis, int | np.integer) or not -depth <= axis < depth:
+        raise InputError(f"the samples have {depth} dimension(s), and so no axis {axis!r}")
     arrays = [np.moveaxis(a[(None,) * (depth - a.ndim)], axis, -1) for a in arrays]
-    shapes = [np.shape(sample) for sample in data]
     try:
         batch = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
     except ValueError:
         raise InputError(f"samples of shapes {shapes} must match except on axis {axis}") from None
-    if any(array.shape[-1] < least for array in arrays):
+    sizes = [array.shape[-1] for array in arrays]
+    if any(len(shape) < depth and size == 1 for shape, size in zip(shapes, sizes, strict=True)):
         raise InputError(f"samples of shapes {shapes} need equal numbers of dimensions")
-    if paired and len({array.shape[-1] for array in arrays}) > 1:
+    if min(sizes) < least or sum(sizes) > MOST_OBSERVATIONS:
+        raise InputError(
+            f"the samples have {sizes} observations along axis {axis}, but each needs at least "
+            f"{least}, and all together at most {MOST_OBSERVATIONS:,}"
+        )
+    if paired and len(set(sizes)) > 1:
         raise InputError(f"paired samples must have equal lengths, but have shapes {shapes}")
     labels = data[0].axes[1 - axis % 2] if hasattr(data[0], "columns") and depth == 2 else None
     full = tuple(np.broadcast_to(array, (*batch, array.shape[-1])) for array in arrays)
-    return Samples(full, paired, labels)
+    return Samples(full, paired, labels=labels, has_gaps=has_gaps)
+
+
+def _is_discrete(sample: Any) -> bool:
+    try:
+        array = as_array(sample)
+    except ValueError:  # It is ragged, as `real_array` will say.
+        return False
+    if array.dtype.kind == "O":
+        return all(isinstance(value, str) for value in array.flat)
+    return array.dtype.kind in "biuUS" and not np.ma.is_masked(sample)
+
+
+def _refuse(array: Array, bad: Array, name: str, mend: str) -> None:
+    if bad.any():
+        index = [int(i) for i in np.unravel_index(bad.argmax(), bad.shape)]
+        raise InputError(f"{name}{index} is {array[tuple(index)]}; {mend}")

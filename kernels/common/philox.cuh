@@ -22,10 +22,18 @@ struct Stream {
 
   // Draws 4 * block + i, for i from 0 to 3, each exactly uniform below bound - i * shrink.
   __device__ Words below(u32 bound, u32 shrink, u32 block) const {
+    Words bounds;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) bounds.word[i] = bound > i * shrink ? bound - i * shrink : 1;
+    return below_each(bounds, block);
+  }
+
+  // The same, each below a bound of its own.
+  __device__ Words below_each(const Words& bounds, u32 block) const {
     Words draws = philox(block, 0);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const u32 n = bound > i * shrink ? bound - i * shrink : 1;
+      const u32 n = bounds.word[i];
       u64 product = u64(draws.word[i]) * n;
       // Lemire's rejection. The first test spares nearly every draw the division.
       for (u32 attempt = 1; u32(product) < n && u32(product) < (0u - n) % n; ++attempt)

@@ -2,13 +2,22 @@
 
 from gpustat._backend.cuda import Kernel
 
+TEMPLATES = {
+    ("moments", "drawn_sums"): [(1, False, 32, 4096), (2, True, 1, 4096), (2, True, 32, 0)],
+    ("moments", "weighted_sums"): [(1, False), (9, True)],
+    ("quantiles", "order_statistics"): [(8,)],
+    ("draws", "draw_units"): [(False,), (True,)],
+    ("draws", "draw_blocks"): [(False,), (True,)],
+    ("draws", "normal_draws"): [()],
+    ("arrangements", "split"): [()],
+    ("arrangements", "shuffle"): [("u8",), ("int",)],
+    ("arrangements", "enumerate_labels"): [()],
+    ("scans", "scan"): [(kind,) for kind in range(6)],
+    ("concordance", "concordance"): [(False,), (True,)],
+    ("maxima", "step_down"): [()],
+}
 KERNELS = [
-    *(
-        Kernel("resample/bootstrap.cu", "resample_sums", t)
-        for t in [(1, 32, 4096), (5, 1, 4096), (5, 32, 0)]
-    ),
-    Kernel("resample/bootstrap.cu", "order_statistics", (8,)),
-    Kernel("resample/bootstrap.cu", "resample_indices"),
-    Kernel("resample/subsets.cu", "subset_sums", (2,)),
-    Kernel("resample/subsets.cu", "subset_members"),
+    Kernel(f"resample/{file}.cu", name, template)
+    for (file, name), templates in TEMPLATES.items()
+    for template in templates
 ]

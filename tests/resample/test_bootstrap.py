@@ -235,7 +235,7 @@ def test_a_function_cannot_change_the_data():
         ((X,), "mean", {"method": "abc"}, "method"),
         ((X,), "mean", {"confidence_level": 95}, "between 0 and 1"),
         ((X,), "mean", {"n_resamples": 0}, "n_resamples"),
-        ((np.ones((9, 10**4)),), "mean", {"n_resamples": 10**9}, "memory budget"),
+        ((np.ones((9, 10**4)),), "mean", {"n_resamples": 10**9, "keep_replicates": True}, "memory budget"),
     ],
 )
 def test_bad_input(data, statistic, options, message):

@@ -5,15 +5,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, stdtr
 
 from gpustat import resample
 from gpustat.bench._trial import Case, Trial, Workload
 
 
-def _bootstrap(statistic: str, quick: bool) -> Trial:
-    x, noise = np.random.default_rng(2026).normal(size=(2, 1000))
-    data, count = (x, x + noise) if statistic == "pearson" else (x,), 10_000 if quick else 100_000
+def _bootstrap(statistic: str, size: int, count: int, quick: bool) -> Trial:
+    size, count = (1000, 10_000) if quick else (size, count)
+    x, noise = np.random.default_rng(2026).normal(size=(2, size))
+    data = (x, x + noise) if statistic == "pearson" else (x,)
 
     def agrees_with_theory(result: resample.BootstrapResult) -> bool:
         if statistic == "median":  # The order statistics that bound a median, by the sign test.
@@ -30,6 +31,21 @@ def _bootstrap(statistic: str, quick: bool) -> Trial:
     return Trial(description, run, agrees_with_theory, len(x) * count, "draws", (data, count))
 
 
+def _batch(quick: bool) -> Trial:
+    data, count = np.random.default_rng(2026).normal(size=(500 if quick else 10_000, 30)), 2000
+
+    def covers_as_theory_says(result: resample.BootstrapResult) -> bool:
+        """For normal data, as often as the normal interval with the bootstrap's standard error."""
+        low, high = result.confidence_interval
+        expected = 2 * stdtr(29, ndtri(0.975) * (29 / 30) ** 0.5) - 1
+        return abs(np.mean((low < 0) & (high > 0)) - expected) < 1 / len(data) ** 0.5
+
+    description = f"BCa of {len(data):,} data sets of 30, B = {count:,}"
+    options: dict[str, Any] = {"axis": 1, "n_resamples": count, "independent": True, "rng": 1}
+    run = partial(resample.bootstrap, (data,), "mean", **options)
+    return Trial(description, run, covers_as_theory_says, data.size * count, "draws", ((data,), count))
+
+
 def _permutation(quick: bool) -> Trial:
     both, count = np.random.default_rng(2026).normal(size=(2, 500)), 10_000 if quick else 100_000
 
@@ -44,11 +60,32 @@ def _permutation(quick: bool) -> Trial:
     return Trial(description, run, agrees_with_theory, both.size * count, "draws", (both, count))
 
 
+def _max_t(first: int, quick: bool) -> Trial:
+    features, count = (2000, 1000) if quick else (20_000, 10_000)
+    groups = np.arange(100) >= first
+    values = np.random.default_rng(2026).normal(size=(100, features))
+    values[groups, :10] += 2
+
+    def finds_what_was_planted(result: resample.MaxTResult) -> bool:
+        """The other features' p-values are those of Student's t, near enough."""
+        found = np.flatnonzero(result.pvalue_stepdown <= 0.01)
+        student = 2 * stdtr(98, -np.abs(result.statistic))
+        return found.tolist() == list(range(10)) and np.abs(result.pvalue - student).max() < 0.1
+
+    description = f"Max-T, {features:,} features, {first} + {100 - first}, B = {count:,}"
+    run = partial(resample.max_t, values, groups, n_resamples=count, rng=1)
+    return Trial(description, run, finds_what_was_planted, features * count, "tests", (values, count))
+
+
 WORKLOADS: dict[str, Workload] = {
-    "bootstrap-mean": partial(_bootstrap, "mean"),
-    "bootstrap-median": partial(_bootstrap, "median"),
-    "bootstrap-pearson": partial(_bootstrap, "pearson"),
+    "bootstrap-mean": partial(_bootstrap, "mean", 1000, 100_000),
+    "bootstrap-median": partial(_bootstrap, "median", 1000, 100_000),
+    "bootstrap-pearson": partial(_bootstrap, "pearson", 1000, 100_000),
+    "bootstrap-large": partial(_bootstrap, "mean", 100_000, 2000),
+    "bootstrap-batch": _batch,
     "permutation": _permutation,
+    "max-t-equal": partial(_max_t, 50),
+    "max-t-unequal": partial(_max_t, 30),
 }
 
 
@@ -56,25 +93,46 @@ def _spread(*samples: Any, axis: int) -> Any:
     return sum(sample.max(axis=axis) - sample.mean(axis=axis) for sample in samples)
 
 
-def _bootstrap_case(statistic: Any, size: int) -> list[Any]:
-    data = np.random.default_rng(size).normal(size=(2 if statistic == "pearson" else 1, size, 3))
-    options = {"paired": True, "independent": True, "method": "basic", "confidence_level": 0.5}
-    result = resample.bootstrap(data, statistic, n_resamples=67, rng=1, **options)  # type: ignore[arg-type]
+def _bootstrap_case(statistic: Any, samples: int, size: int, scheme: Any = None) -> list[Any]:
+    data = np.random.default_rng(size).normal(size=(samples, size, 3)).round(2)
+    result = resample.bootstrap(
+        data, statistic, paired=True, scheme=scheme, independent=True, method="basic", confidence_level=0.5, n_resamples=67, rng=1
+    )
     return [result.bootstrap_distribution]
 
 
-def _permutation_case(statistic: Any, first: int, second: int) -> list[Any]:
-    data = np.split(np.random.default_rng(first).normal(size=(first + second, 2)), [first])
+def _permutation_case(statistic: Any, sizes: tuple[int, ...]) -> list[Any]:
+    pooled = np.random.default_rng(sizes).normal(size=(sum(sizes), 2)).round(1)
+    data = np.split(pooled, np.cumsum(sizes)[:-1])
     return [resample.permutation_test(data, statistic, n_resamples=301, rng=1).null_distribution]
 
 
+def _max_t_case() -> list[Any]:
+    values = np.random.default_rng(1).normal(size=(29, 41))
+    result = resample.max_t(values, np.arange(29) < 11, n_resamples=301, rng=1)
+    return [result.null_distribution, result.pvalue, result.pvalue_stepdown]
+
+
 def cases() -> Iterator[Case]:
-    statistic: Any
-    for statistic in ("mean", "pearson", "median", _spread):
-        for size in (13, 257, 1031):
-            name = f"bootstrap of {getattr(statistic, '__name__', statistic)}, n = {size}"
-            yield name, partial(_bootstrap_case, statistic, size)
-    for statistic in ("welch_t", _spread):
-        for sizes in (3, 7), (33, 101):
-            name = f"permutation of {getattr(statistic, '__name__', statistic)}, {sizes}"
-            yield name, partial(_permutation_case, statistic, *sizes)
+    for statistic, samples in ("mean", 1), ("pearson", 2), ("median", 1):
+        for size in (13, 257, 2053):
+            yield f"bootstrap of {statistic}, n = {size}", partial(_bootstrap_case, statistic, samples, size)
+    strata, blocks = resample.Strata(np.arange(131) % 3), resample.Blocks(4.5, "stationary")
+    for name, *options in (
+        ("spearman in strata", "spearman", 2, 131, strata),
+        ("kendall in blocks", "kendall", 2, 131, blocks),
+        ("a function in strata", _spread, 1, 131, strata),
+        ("a function in blocks", _spread, 1, 131, blocks),
+        ("a normal model", "mean", 1, 13, resample.Parametric()),
+    ):
+        yield f"bootstrap of {name}", partial(_bootstrap_case, *options)  # type: ignore[arg-type]
+    for statistic, sizes in (
+        ("welch_t", (3, 7)),
+        ("welch_t", (70, 61)),
+        ("rank_sum", (5, 30)),
+        ("ks", (33, 31)),
+        ("log_rank", (33, 31)),
+        ("chi_square", (9, 12, 11)),
+    ):
+        yield f"permutation of {statistic}, {sizes}", partial(_permutation_case, statistic, sizes)
+    yield "max-T of Welch's t", _max_t_case

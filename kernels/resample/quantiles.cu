@@ -1,48 +1,6 @@
-// Resampling with replacement. Replicates first to first + count are the outputs' last axis.
-#include "common/philox.cuh"
+// Quantiles of resamples of single observations. Replicates are the last axis of the output.
 #include "common/reduce.cuh"
-
-// Calls visit(index) for each of a resample's draws, which the TEAM lanes share out.
-template <int TEAM, typename Visit>
-__device__ void for_each_draw(const Stream& stream, u32 size, Visit visit) {
-  for (u32 block = threadIdx.x % TEAM; block < (size + 3) / 4; block += TEAM) {
-    const Words draws = stream.below(size, 0, block);
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-      if (4 * block + i < size) visit(draws.word[i]);
-  }
-}
-
-// A team sums WIDTH terms over a resample. A block serves `per_block` replicates of one data set.
-// If CACHE is not 0 it holds the terms in shared memory, where scattered reads are cheap.
-template <int WIDTH, int TEAM, int CACHE>
-__global__ void resample_sums(const double* __restrict__ all_terms, u32 size, u64 key, u32 stream,
-                              u32 stream_step, u32 first, i64 count, int per_block,
-                              double* __restrict__ sums) {
-  const i64 blocks_per_set = (count + per_block - 1) / per_block;
-  const i64 data_set = blockIdx.x / blocks_per_set, start = blockIdx.x % blocks_per_set * per_block;
-  const double* terms = all_terms + data_set * WIDTH * size;
-  __shared__ double cache[CACHE ? CACHE : 1];
-  if constexpr (CACHE > 0) {
-    for (u32 i = threadIdx.x; i < WIDTH * size; i += blockDim.x) cache[i] = terms[i];
-    __syncthreads();
-  }
-  const i64 stop = min(start + per_block, count);
-  for (i64 r = start + threadIdx.x / TEAM; r < stop; r += blockDim.x / TEAM) {
-    double totals[WIDTH] = {};
-    const Stream draws{key, u32(first + r), u32(stream + data_set * stream_step)};
-    for_each_draw<TEAM>(draws, size, [&](u32 index) {
-#pragma unroll
-      for (int term = 0; term < WIDTH; ++term)
-        totals[term] += CACHE ? cache[term * size + index] : terms[i64(term) * size + index];
-    });
-#pragma unroll
-    for (int term = 0; term < WIDTH; ++term) {
-      const double total = team_sum<TEAM>(totals[term]);
-      if (threadIdx.x % TEAM == 0) sums[(data_set * WIDTH + term) * count + r] = total;
-    }
-  }
-}
+#include "resample/team_draws.cuh"
 
 constexpr int kBinBits = 10, kBins = 1 << kBinBits;
 
@@ -116,17 +74,4 @@ __global__ void order_statistics(const double* __restrict__ ordered, const u32* 
     if (threadIdx.x % kWarp == 0)
       pairs[(2 * data_set + which) * count + r] = ordered[data_set * size + position];
   }
-}
-
-// Writes the draws themselves, as (data sets, replicates, size): four to a thread.
-__global__ void resample_indices(i64 data_sets, u32 size, u64 key, u32 stream, u32 stream_step,
-                                 u32 first, i64 count, int* __restrict__ indices) {
-  const u32 blocks = (size + 3) / 4, block = global_thread() % blocks;
-  const i64 resample = global_thread() / blocks, data_set = resample / count;
-  if (data_set >= data_sets) return;
-  const Stream draws{key, u32(first + resample % count), u32(stream + data_set * stream_step)};
-  const Words four = draws.below(size, 0, block);
-#pragma unroll
-  for (int i = 0; i < 4; ++i)
-    if (4 * block + i < size) indices[resample * size + 4 * block + i] = four.word[i];
 }

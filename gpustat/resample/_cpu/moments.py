@@ -1,0 +1,121 @@
+"""Sums of variables and of their products, in the order of `term_count`.
+
+`values` are (data sets, observations, variables), and sums (data sets, terms, replicates).
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.jit import inline, kernel
+from gpustat._backend.simd import (
+    BYTES,
+    fma,
+    gather,
+    iota,
+    is_set,
+    load,
+    select,
+    splat,
+    stack,
+    store,
+)
+from gpustat._core.streams import below
+from gpustat.resample._cpu.tiles import BUFFER, LANES, as_floats, first_cell, groups_for
+from gpustat.resample._plans import COUNTS, Draws, Tile, term_count
+
+WIDE = 32 if BYTES == 64 else 8  # Several registers, to hide the latency of Philox's multiplies.
+
+
+def drawn_sums(values: Floats, products: bool, draws: Draws, chunk: Chunk) -> Floats:
+    """Over resamples of single observations, which are summed as they are drawn."""
+    data_sets, _, width = values.shape
+    sums = np.empty((data_sets, term_count(width, products), groups_for(chunk.size, WIDE) * WIDE))
+    _drawn_sums(width, products)(values, draws, chunk, sums)
+    return sums[..., : chunk.size]
+
+
+def weighted_sums(values: Floats, products: bool, rows: Integers, label: int, tile: Tile) -> Floats:
+    """Over the observations whose row of the tile holds `label`, or by its counts."""
+    data_sets, _, width = values.shape
+    sums = np.empty((data_sets, term_count(width, products), tile.cells.shape[1] * LANES))
+    _weighted_sums(width, products)(values, rows, label, tile.cells, sums)
+    return sums[..., : tile.replicates]
+
+
+@inline
+def _add(totals: Any, weight: Any, variables: Any) -> None:
+    """Add one observation to every total but the count."""
+    width = len(variables)
+    for i in range(width):
+        weighted = variables[i] * weight
+        totals[1 + i] += weighted
+        if len(totals) > 1 + width:
+            for j in range(i + 1):
+                term = 1 + width + i * (i + 1) // 2 + j
+                totals[term] = fma(weighted, variables[j], totals[term])
+
+
+@cache
+def _drawn_sums(width: int, products: bool) -> Any:
+    terms = term_count(width, products)
+
+    @kernel
+    def drawn_sums(values: Floats, draws: Draws, chunk: Chunk, sums: Floats) -> None:
+        size, zero = values.shape[1], splat(0.0, WIDE)
+        picks, variables, totals = stack(iota(WIDE), BUFFER), stack(zero, width), stack(zero, terms)
+        for data_set in range(len(values)):
+            stream = draws.stream + data_set * draws.stream_step
+            for first in range(0, sums.shape[2], WIDE):
+                replicate = iota(WIDE) + (chunk.start + first)
+                for term in range(terms):
+                    totals[term] = zero + (0 if term else size)
+                for done in range(0, size, BUFFER):
+                    if is_set(chunk.cancelled):
+                        return
+                    count = min(BUFFER, size - done)
+                    for j in range(0, count, 4):
+                        four = below(size, 0, (done + j) >> 2, replicate, stream, draws.key)
+                        for i in range(4):
+                            picks[j + i] = four[i] * width
+                    for j in range(count):
+                        for i in range(width):
+                            variables[i] = gather(values, data_set * size * width + i, picks[j])
+                        _add(totals, 1.0, variables)
+                for term in range(terms):
+                    store(sums, (data_set * terms + term) * sums.shape[2] + first, totals[term])
+
+    return drawn_sums
+
+
+@cache
+def _weighted_sums(width: int, products: bool) -> Any:
+    terms = term_count(width, products)
+
+    @kernel
+    def weighted_sums(
+        values: Floats, rows: Integers, label: int, cells: Integers, sums: Floats
+    ) -> None:
+        zero = splat(0.0, LANES)
+        variables, totals = stack(zero, width), stack(zero, terms)
+        for data_set in range(len(values)):
+            for group in range(cells.shape[1]):
+                top = first_cell(cells, data_set, group)
+                for term in range(terms):
+                    totals[term] = zero
+                for observation in range(len(rows)):
+                    cell = load(cells, top + rows[observation] * LANES, LANES)
+                    if label != COUNTS:
+                        cell = select(cell == label, 1, cell & 0)
+                    for i in range(width):
+                        variables[i] = splat(values[data_set, observation, i], LANES)
+                    totals[0] += as_floats(cell)
+                    _add(totals, as_floats(cell), variables)
+                for term in range(terms):
+                    at = (data_set * terms + term) * sums.shape[2] + group * LANES
+                    store(sums, at, totals[term])
+
+    return weighted_sums

@@ -1,0 +1,178 @@
+"""From a checked bootstrap to its numbers, one part of the batch after another."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats, Integers, fill, to_host
+from gpustat._errors import InputError
+from gpustat.resample import _intervals
+from gpustat.resample._distribution import Distribution
+from gpustat.resample._influence import acceleration, by_blocks
+from gpustat.resample._intervals import FEWEST_BEYOND, Ends
+from gpustat.resample._job import Job, Part
+from gpustat.resample._nested import Nested
+from gpustat.resample._resamplers.base import Resampler
+from gpustat.resample._resamplers.schemes import bootstrap_resampler
+from gpustat.resample._statistics.base import Statistic
+from gpustat.resample._statistics.function import Function
+
+TROUBLES = {
+    "undefined": "the statistic is not finite, so the interval is NaN",
+    "constant": "all replicates are equal, so the interval has no width",
+    "percentile": "BCa is undefined here, so the interval is the percentile one",
+    "partial": "the statistic is NaN in some replicates, which were left out",
+    "infinite": "some replicates are infinite, and so is the standard error or an endpoint",
+    "extreme": "an endpoint rests on the last few replicates; raise n_resamples (or n_inner)",
+}
+
+
+class Findings(NamedTuple):
+    """Laid out by `Job.grid`. A status is 0, or 1 and up for the `TROUBLES`."""
+
+    estimate: Floats
+    standard_error: Floats
+    bias: Floats
+    ends: Floats
+    errors: Floats
+    status: Integers
+    replicates: Array | None
+
+
+@dataclass(frozen=True)
+class Inference:
+    """
+    Attributes:
+        count: The number of replicates, of which the first are the `earlier` ones.
+        error: The standard error that studentizes, unless `inner` resamples are to find it.
+    """
+
+    job: Job
+    method: str
+    levels: Floats
+    count: int
+    earlier: Floats
+    key: int
+    independent: bool
+    error: Statistic | None
+    inner: int
+
+    def run(self, keep_replicates: bool | None) -> Findings:
+        job = self.job
+        job.device.require(16 * job.grid[0] * self.count, "the replicates", "lower n_resamples")
+        found = Findings(
+            *(job.blank(), job.blank(), job.blank(), job.blank(2), job.blank(2)),
+            status=np.ones(job.grid, np.intp),
+            replicates=job.room_for(self.count, keep_replicates),
+        )
+        is_nested = self.method == "double" or (self.method == "studentized" and not self.error)
+        calls_user = isinstance(job.statistic, Function) or isinstance(self.error, Function)
+        is_ragged = calls_user and self.independent and job.samples.clusters is not None
+        job.in_parts(
+            lambda part: self._infer(part, found),
+            self.count,
+            "bootstrap",
+            independent=self.independent,
+            singly=is_nested or is_ragged,
+            calls_user=calls_user or callable(getattr(job.scheme, "model", None)),
+        )
+        return found
+
+    def _infer(self, part: Part, found: Findings) -> None:
+        job, xp = self.job, self.job.device.xp
+        first_set = part.first_set if self.independent else None
+        resampler = bootstrap_resampler(part.samples, job.scheme, job.device, self.key, first_set)
+        estimate = to_host(job.statistic.value(part.samples, job.device)).ravel()
+        done = self.earlier.shape[-1]
+        values = job.statistic.replicates(resampler).collect(
+            part.rows, range(done, self.count), part.label
+        )
+        if done:
+            values = xp.concatenate(
+                [job.device.put(self.earlier[part.place]).reshape(-1, done), values], 1
+            )
+        if found.replicates is not None:
+            room = found.replicates[part.place]
+            fill(room, values.reshape(room.shape))
+
+        pivots = (
+            self._pivots(part, resampler, estimate, values)
+            if self.method == "studentized"
+            else None
+        )
+        replicates = Distribution(values, xp)
+        bias, spread = replicates.bias_and_spread(estimate)
+        if pivots:
+            ends = _intervals.studentized(
+                pivots, self.levels, estimate, self._own_error(part, spread)
+            )
+        else:
+            ends = self._ends(part, resampler, estimate, replicates)
+
+        is_open = (self.levels == 0) | (self.levels == 1)
+        lowest, highest = replicates.quantiles(np.array([0.0, 1.0])).T
+        troubles = {
+            "undefined": ~np.isfinite(estimate)
+            | ((pivots or replicates).count < 2)
+            | np.isnan(ends.values[:, ~is_open]).any(axis=1),
+            "constant": lowest == highest,
+            "percentile": np.broadcast_to(ends.fell_back, part.rows),
+            "partial": (pivots or replicates).is_partial,
+            "infinite": np.isinf([lowest, highest, *ends.values.T[~is_open]]).any(axis=0),
+            "extreme": ends.beyond[:, ~is_open].min(axis=1) < FEWEST_BEYOND,
+        }
+        spread[np.isinf([lowest, highest]).any(axis=0)] = np.inf
+        interval = np.where(is_open, [-np.inf, np.inf], ends.values)
+        numbers = [spread, bias, interval, np.where(is_open, 0, ends.errors)]
+        for array in numbers:
+            array[troubles["undefined"]] = np.nan
+        status = np.select([troubles[name] for name in TROUBLES], range(1, len(TROUBLES) + 1))
+        for whole, array in zip(found, (estimate, *numbers, status), strict=False):
+            whole[part.place] = array.reshape(whole[part.place].shape)  # type: ignore[index]
+
+    def _ends(
+        self, part: Part, resampler: Resampler, estimate: Floats, replicates: Distribution
+    ) -> Ends:
+        job = self.job
+        if self.method == "percentile":
+            return _intervals.percentile(replicates, self.levels)
+        if self.method == "basic":
+            return _intervals.basic(replicates, self.levels, estimate)
+        if self.method == "double":
+            places = self._nested(part, resampler, estimate).places()
+            collected = places.collect(part.rows, range(self.count), part.label)
+            return _intervals.calibrated(
+                replicates, self.levels, Distribution(collected, job.device.xp), self.inner
+            )
+        samples = by_blocks(part.samples, job.scheme)
+        skew = acceleration(job.statistic, samples, part.rows, job.device, self.count, self.key)
+        return _intervals.bca(replicates, self.levels, estimate, skew)
+
+    def _pivots(
+        self, part: Part, resampler: Resampler, estimate: Floats, values: Array
+    ) -> Distribution:
+        device = self.job.device
+        if self.error:
+            self._own_error(part, estimate)
+            errors = self.error.replicates(resampler)
+        else:
+            errors = self._nested(part, resampler, estimate).standard_errors()
+        deviations = values - device.put(estimate[:, None])
+        pivots = deviations / errors.collect(part.rows, range(self.count), part.label)
+        return Distribution(device.xp.where(deviations == 0, 0, pivots), device.xp)
+
+    def _own_error(self, part: Part, spread: Floats) -> Floats:
+        """That of the data, found in the same way as those of the resamples."""
+        if not self.error:
+            return spread
+        error = to_host(self.error.value(part.samples, self.job.device)).ravel()
+        if error.shape != spread.shape or (error < 0).any():
+            raise InputError(
+                "standard_error must give a number of at least 0 for each value of the statistic"
+            )
+        return error
+
+    def _nested(self, part: Part, outer: Resampler, estimate: Floats) -> Nested:
+        key = (self.key + 1 + part.first_set * self.independent) % 2**63
+        return Nested(self.job.statistic, outer, self.job.scheme, key, self.inner, estimate)

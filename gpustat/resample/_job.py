@@ -1,0 +1,190 @@
+"""What a bootstrap, a jackknife and a test share: their input, and a batch taken in parts."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpustat._backend import chunks, settings
+from gpustat._backend.arrays import Array, gpu_of
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import CPU, Device, use
+from gpustat._errors import InputError
+from gpustat.resample._samples import Samples, as_sequence, check_samples
+from gpustat.resample._schemes import Scheme
+from gpustat.resample._statistics.base import BuiltIn, Statistic
+from gpustat.resample._statistics.function import Function
+from gpustat.resample._statistics.regression import LeastSquares, spread_predictors
+
+PART_VALUES = 4_000_000  # The data, or the replicates, that are worked on at once.
+MOST_KEPT = 1e9  # Bytes of replicates in a result, unless the user asks for them.
+_SMALL_SET = (
+    2e7  # Draws. A data set with no more is a thread's job, and with more it is shared out.
+)
+
+
+class Part(NamedTuple):
+    """Some data sets. Their statistic has `rows` values, which belong at `place` in the results."""
+
+    samples: Samples
+    first_set: int
+    rows: int
+    place: tuple[slice, slice]
+    label: str | None  # For a progress bar, if it is the only part.
+
+
+@dataclass(frozen=True)
+class Job:
+    """
+    Attributes:
+        shape: That of the statistic: its own axes, then those of the batch.
+        labels: The names along that shape, if it has one axis and they are known.
+        least: The observations that each sample needs.
+    """
+
+    statistic: Statistic
+    samples: Samples
+    scheme: Scheme
+    device: Device
+    shape: tuple[int, ...]
+    labels: Any
+    least: int
+
+    @property
+    def unit(self) -> str:
+        return self.scheme.describe(self.samples.strata, self.samples.clusters)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """Results are kept as (own values, data sets), until `shaped` gives them their shape."""
+        data_sets = self.samples.data_sets if self._is_separable else 1
+        return math.prod(self.shape) // data_sets, data_sets
+
+    def blank(self, *more_axes: int) -> Array:
+        return np.full((*self.grid, *more_axes), np.nan)
+
+    def shaped(self, results: Array) -> Array:
+        return self.device.deliver(results.reshape((*self.shape, *results.shape[2:])))
+
+    def room_for(self, count: int, keep: bool | None) -> Array | None:
+        """An array for `count` replicates of every value, if they are to be kept."""
+        size = 8 * math.prod(self.shape) * count
+        if keep:
+            CPU.require(size, "the replicates", "pass keep_replicates=False")
+        elif keep is not None or size > min(MOST_KEPT, CPU.budget() / 2):
+            return None
+        room = self.device.empty_result((*self.grid, count))
+        if self.samples.has_gaps:
+            room[...] = np.nan
+        return room
+
+    def in_parts(
+        self,
+        work: Callable[[Part], None],
+        count: int,
+        label: str,
+        *,
+        independent: bool = False,
+        singly: bool = False,
+        calls_user: bool = False,
+    ) -> None:
+        """Call `work` on parts small enough for `count` replicates of each value."""
+        samples, (own, data_sets) = self.samples, self.grid
+        singly |= samples.has_gaps
+        if samples.data_sets > 1 and not self._is_separable and (singly or independent):
+            raise InputError(
+                f"these options take the data sets one by one, but the statistic "
+                f"{self.statistic.name!r} makes the shape {self.shape} of a batch of {samples.batch}"
+            )
+        per_set = max(own * count, sum(samples.sizes))
+        # A vectorised function may relate data sets to each other, so it sees them all if it can.
+        is_vectorised = isinstance(self.statistic, Function) and self.statistic.vectorized
+        if data_sets == 1 or (
+            is_vectorised and not (singly or independent) and per_set * data_sets <= 4 * PART_VALUES
+        ):
+            work(Part(samples, 0, own * data_sets, (slice(None), slice(None)), label))
+            return
+
+        def work_on(chunk: Chunk) -> None:
+            part = samples.part(chunk.rows)
+            part = part.without_gaps() if samples.has_gaps else part
+            if min(part.sizes) >= self.least:
+                with np.errstate(divide="ignore", invalid="ignore"):
+                    work(Part(part, chunk.start, own * chunk.size, (slice(None), chunk.rows), None))
+
+        def work_alone(chunk: Chunk) -> None:
+            with settings.config(threads=1, progress=False):
+                work_on(chunk)
+
+        most = max(int(min(PART_VALUES, CPU.budget() / 64)) // per_set, 1)
+        draws = count * sum(samples.sizes)
+        if independent and not (singly or calls_user) and draws <= _SMALL_SET:
+            most = most if self.device.is_gpu else max(most // 16, 1)
+            chunks.run(work_alone, data_sets, self.device, cost=draws, label=label, most=most)
+        else:
+            most = 1 if singly else most
+            cost = chunks.LONGEST_CHUNK / most  # Each part has chunks of its own.
+            chunks.run(
+                work_on, data_sets, self.device, cost=cost, label=label, most=most, in_order=True
+            )
+
+    @property
+    def _is_separable(self) -> bool:
+        batch = self.samples.batch
+        return self.shape[max(len(self.shape) - len(batch), 0) :] == batch
+
+
+@contextmanager
+def open_job(
+    data: Any,
+    statistic: Statistic,
+    scheme: Scheme,
+    *,
+    paired: bool,
+    by_rows: bool,
+    least: int,
+    axis: int,
+    nan_policy: str,
+    device: str | None,
+    calls_user: bool = False,
+) -> Iterator[Job]:
+    """Check the data, and enter the device. `by_rows` says that paired values stay together."""
+    data, is_function = as_sequence(data), isinstance(statistic, Function)
+    # A function may know only NumPy, so it goes to a GPU only on request or with data that are there.
+    on_host = all(gpu_of(sample) is None for sample in data)
+    if (
+        (is_function or calls_user)
+        and on_host
+        and settings.parse_device(device or settings.default_device()) == "auto"
+    ):
+        device = "cpu"
+    with use(device, *data) as place, np.errstate(divide="ignore", invalid="ignore"):
+        if isinstance(statistic, LeastSquares):
+            data = spread_predictors(data)
+        samples = check_samples(data, axis, paired, least, nan_policy, is_function)
+        strata, clusters = scheme.codes(samples.observations)
+        samples, labels = replace(samples, strata=strata, clusters=clusters), samples.labels
+        if samples.has_gaps and samples.data_sets == 1:
+            samples = _first_complete([samples], least)
+        if isinstance(statistic, BuiltIn):
+            statistic = statistic.fitted_to(samples, by_rows)
+            shape = statistic.shape(samples)
+        elif samples.has_gaps:
+            parts = (samples.part(slice(i, i + 1)) for i in range(samples.data_sets))
+            one = statistic.value(_first_complete(parts, least), place)
+            shape = *one.shape[:-1], *samples.batch
+        else:
+            shape = statistic.value(samples, place).shape
+        if isinstance(statistic, LeastSquares):
+            labels = statistic.coefficient_names(data)
+        yield Job(statistic, samples, scheme, place, shape, labels, least)
+
+
+def _first_complete(parts: Iterable[Samples], least: int) -> Samples:
+    for part in parts:
+        if min((complete := part.without_gaps()).sizes) >= least:
+            return complete
+    raise InputError(f"without the NaN, a sample has fewer than {least} observation(s)")

@@ -1,0 +1,64 @@
+"""A bootstrap within each resample, for studentized and double intervals."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats
+from gpustat._backend.chunks import Chunk
+from gpustat.resample._distribution import Distribution
+from gpustat.resample._replicates import Replicates
+from gpustat.resample._resamplers.base import Resampler
+from gpustat.resample._resamplers.schemes import bootstrap_resampler
+from gpustat.resample._schemes import Scheme
+from gpustat.resample._statistics.base import Statistic
+
+_GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples fill (0, 1) evenly.
+
+
+@dataclass(frozen=True)
+class Nested:
+    """For one data set. Resample b of `outer` is resampled `count` times, from stream b of `key`."""
+
+    statistic: Statistic
+    outer: Resampler
+    scheme: Scheme
+    key: int
+    count: int
+    estimate: Floats
+
+    def standard_errors(self) -> Replicates:
+        return self._summaries(lambda inner, estimate, _: inner.bias_and_spread(estimate)[1])
+
+    def places(self) -> Replicates:
+        """Where the estimate falls among each resample's replicates; uniform for an exact pivot."""
+
+        def place(inner: Distribution, estimate: Floats, number: Floats) -> Floats:
+            share = (inner.count_below(estimate) + (number + 1) * _GOLDEN % 1) / (inner.count + 1)
+            return np.where(inner.count > 0, share, np.nan)
+
+        return self._summaries(place)
+
+    def _summaries(self, summarise: Callable[[Distribution, Floats, Floats], Floats]) -> Replicates:
+        device, rows = self.outer.device, len(self.estimate)
+
+        def compute(chunk: Chunk) -> Array:
+            summaries, start = [], chunk.start
+            for samples in self.outer.as_data(chunk):
+                resampler = bootstrap_resampler(samples, self.scheme, device, self.key, start)
+                numbers = np.tile(start + np.arange(samples.data_sets), rows)
+                inner = self.statistic.replicates(resampler).collect(
+                    len(numbers), range(self.count)
+                )
+                estimate = np.repeat(self.estimate, samples.data_sets)
+                summary = summarise(Distribution(inner, device.xp), estimate, numbers)
+                summaries.append(summary.reshape(rows, -1))
+                start += samples.data_sets
+            return device.put(np.concatenate(summaries, axis=1))
+
+        size = sum(self.outer.samples.sizes)
+        return Replicates(
+            compute, device, 0.1 * size * self.count, 8 * (size + rows * self.count), in_order=True
+        )

@@ -1,0 +1,89 @@
+"""P-values from replicates that go by in slabs, with the ties that rounding would lose."""
+
+import math
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats, Integers, fill, to_host
+from gpustat._backend.chunks import progress
+from gpustat.resample._replicates import Replicates
+
+ALTERNATIVES = "two-sided", "less", "greater", "absolute"
+EPS = float(np.finfo(float).eps)
+_SLAB = 4_000_000
+_PILOT = 256  # Replicates that show the scale of the statistic.
+
+
+def pvalues(
+    replicates: Replicates,
+    count: int,
+    exact: bool,
+    observed: Floats,
+    *,
+    alternative: str,
+    centre: float,
+    rounding: Floats | float,
+    room: Array | None,
+    label: str | None,
+) -> Floats:
+    """NaN where the statistic is NaN for the data or any replicate.
+
+    Args:
+        centre: What "absolute" measures from.
+        rounding: How far rounding can move the statistic, as a share of its spread.
+        room: Receives the replicates, along its last axis.
+    """
+    xp, rows = replicates.device.xp, len(observed)
+    if alternative == "absolute":
+        observed = np.abs(observed - centre)
+    tails, undefined = np.zeros((2, rows)), np.isnan(observed)
+    slab = max(_SLAB // rows, _PILOT)
+    with progress(label if count > slab else None, count) as advance:
+        for start in range(0, count, slab):
+            numbers = range(start, min(start + slab, count))
+            null = replicates.collect(rows, numbers, None if count > slab else label)
+            if room is not None:
+                fill(room[..., start : numbers.stop], null.reshape(*room.shape[:-1], -1))
+            if alternative == "absolute":
+                null = abs(null - centre)
+            if start == 0:
+                tie = _tie_width(observed, to_host(null[:, :_PILOT]), rounding)
+                low, high = (xp.asarray((observed + side * tie)[:, None]) for side in (-1, 1))
+            tails += [to_host((null <= high).sum(axis=1)), to_host((null >= low).sum(axis=1))]
+            undefined |= to_host(xp.isnan(null).any(axis=1))
+            advance(len(numbers))
+    less, greater = share(tails, count, exact)
+    sides = {"less": less, "two-sided": np.minimum(2 * np.minimum(less, greater), 1)}
+    return np.where(undefined, np.nan, sides.get(alternative, greater))
+
+
+def share(reached: Floats | Integers, count: int, exact: bool) -> Floats:
+    """A random sample of arrangements gains the observed one."""
+    return reached / count if exact else (reached + 1) / (count + 1)
+
+
+def _tie_width(observed: Floats, pilot: Floats, rounding: Floats | float) -> Floats:
+    distances = np.nan_to_num(np.abs(pilot - observed[:, None]), posinf=0)
+    # The median fails where most replicates are ties, and the maximum where some are enormous.
+    scale = np.maximum(np.median(distances, axis=1), np.minimum(distances.max(axis=1), 1))
+    return np.nan_to_num(100 * EPS * np.abs(observed) + (1e-11 + rounding) * scale, posinf=0)
+
+
+def rounding_of(values: Array, strata: Integers | None) -> Floats:
+    """For each data set, the last digit of its largest value, in standard errors of a mean.
+
+    Only the spread within `strata` moves a statistic, so that is the standard.
+    """
+    values = values.reshape(-1, size := values.shape[-1])
+    if values.dtype.kind not in "fiu":
+        return np.zeros(len(values))
+    largest = np.maximum(values.max(axis=1).astype(float), -values.min(axis=1).astype(float))
+    if strata is None:
+        spread = values.std(axis=1)
+    else:  # From another member of the stratum, which is enough to find a scale.
+        member = np.empty(strata.max() + 1, np.int32)
+        member[strata] = np.arange(size, dtype=np.int32)
+        some = slice(None, None, -(-size // 2**20))
+        gaps = np.subtract(values[:, some], values[:, member[strata[some]]], dtype=float)
+        spread = np.sqrt((gaps * gaps).mean(axis=1) / 2)
+    return np.nan_to_num(2 * EPS * largest * math.sqrt(size) / spread, posinf=0)

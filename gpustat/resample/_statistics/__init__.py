@@ -1,0 +1,1 @@
+"""The statistics: built-in ones, which `catalogue` lists, and the user's own functions."""

@@ -1,0 +1,149 @@
+"""The shape that every statistic has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from gpustat._backend.arrays import Array
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import Device
+from gpustat._errors import InputError
+from gpustat.resample._plans import Tile
+from gpustat.resample._replicates import Replicates, kernels
+from gpustat.resample._resamplers.base import (
+    CountingResampler,
+    Pool,
+    Resampler,
+    own_pool,
+    take,
+    uniform_tile,
+)
+from gpustat.resample._resamplers.cases import LeaveOut
+from gpustat.resample._resamplers.permutations import Pairings
+from gpustat.resample._samples import Samples
+
+
+class Statistic(ABC):
+    """Its results have its own axes, if it is a vector, and then those of the data sets."""
+
+    name: str
+
+    @abstractmethod
+    def value(self, samples: Samples, device: Device) -> Array:
+        """The statistic of each data set."""
+
+    @abstractmethod
+    def replicates(self, resampler: Resampler) -> Replicates:
+        """The statistic of each resample."""
+
+    def jackknife(self, samples: Samples, group: int, rows: int, device: Device) -> Array:
+        """As (rows, units), the values with each unit of one group left out."""
+        replicates = self.replicates(LeaveOut(samples, device, group))
+        return replicates.collect(rows, range(samples.units[group].count), "jackknife")
+
+    def has_linear_jackknife(self, samples: Samples) -> bool:
+        """Whether all of the jackknife takes about as long as a few resamples."""
+        return False
+
+
+class Reducer(NamedTuple):
+    """Turns a tile into replicates, at a cost and with a scratch for each as in `chunks.run`."""
+
+    reduce: Callable[[Tile], Array]
+    cost: float
+    scratch: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltIn(Statistic):
+    """A statistic that needs only to know how often each observation is in each sample.
+
+    Attributes:
+        samples: The fewest and the most samples that it takes; None for no limit.
+        of_rows: Whether it relates the values in a row of paired samples to each other.
+        omnibus: Whether a difference in any direction makes it large, so that a test has one tail.
+        null_centre: Given the samples' sizes, its value where they do not differ.
+    """
+
+    name: str
+    samples: tuple[int, int | None] = (1, 1)
+    of_rows: bool = False
+    omnibus: bool = False
+    null_centre: Callable[..., float] = lambda *sizes: 0.0
+
+    @abstractmethod
+    def reducer(self, pool: Pool, device: Device) -> Reducer: ...
+
+    def fitted_to(self, samples: Samples, by_rows: bool) -> "BuiltIn":
+        """The form of this statistic for these samples, whose rows are cases if `by_rows`."""
+        (fewest, most), count = self.samples, len(samples.arrays)
+        if not fewest <= count <= (most or count):
+            number = fewest if most else f"{fewest} or more"
+            raise InputError(
+                f"the statistic {self.name!r} takes {number} sample(s), as in "
+                f"data={'(x,)' if fewest == 1 else '(x, y)'}, but data holds {count}"
+            )
+        if self.of_rows and not samples.paired:
+            raise InputError(
+                f"the statistic {self.name!r} needs paired=True or, in a test, "
+                "permutation_type='pairings'"
+            )
+        return self
+
+    def shape(self, samples: Samples) -> tuple[int, ...]:
+        """That of the results."""
+        return samples.batch
+
+    def value(self, samples: Samples, device: Device) -> Array:
+        units = sum(units.count for units in samples.units)
+        reducer = self.reducer(own_pool(samples), device)
+        return reducer.reduce(uniform_tile(1, 1, units, 1, device)).reshape(self.shape(samples))
+
+    def replicates(self, resampler: Resampler) -> Replicates:
+        device = resampler.device
+        if isinstance(resampler, Pairings) and (scores := self.scores(resampler.samples)):
+            return _sums_of_products(scores, resampler)
+        if isinstance(resampler, CountingResampler):
+            pool = resampler.pool()
+            if not (pool.labelled and self.of_rows):
+                reduce, cost, scratch = self.reducer(pool, device)
+                return Replicates(
+                    lambda chunk: reduce(resampler.tile(chunk)),
+                    device,
+                    cost + resampler.cells,
+                    scratch + resampler.cells,
+                    grain=kernels(device).LANES,
+                )
+
+        def compute(chunk: Chunk) -> Array:
+            arrays = tuple(resampler.resamples(chunk).arrays)
+            return self.value(replace(resampler.samples, arrays=arrays), device)
+
+        values = sum(array.size for array in resampler.samples.arrays)
+        return Replicates(
+            compute, device, 20.0 * values, 48 * values, in_order=resampler.runs_in_order
+        )
+
+    def scores(self, samples: Samples) -> list[Array] | None:
+        """Two arrays whose products sum to the statistic however they are paired, if there are any."""
+        return None
+
+
+def _sums_of_products(scores: list[Array], pairings: Pairings) -> Replicates:
+    device = pairings.device
+    scores = [device.put(score) for score in scores]
+
+    def compute(chunk: Chunk) -> Array:
+        x, y = (take(*pair, device.xp) for pair in zip(scores, pairings.orders(chunk), strict=True))
+        x *= y
+        return x.sum(axis=-1).clip(-1, 1)
+
+    return Replicates(compute, device, 8.0 * scores[0].size, 32 * scores[0].size)
+
+
+def correlation_scores(arrays: list[Any]) -> list[Any]:
+    """Centred, and of length 1."""
+    centred = [array - array[:, :1] for array in arrays]
+    centred = [array - array.mean(axis=1, keepdims=True) for array in centred]
+    return [array / (array * array).sum(axis=1, keepdims=True) ** 0.5 for array in centred]

@@ -1,0 +1,111 @@
+"""Statistics that compare samples by the order of their values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats, to_host
+from gpustat._backend.device import Device
+from gpustat._core.checks import real_array
+from gpustat._errors import InputError
+from gpustat.resample._plans import Scan, Tile
+from gpustat.resample._replicates import kernels
+from gpustat.resample._resamplers.base import Pool
+from gpustat.resample._resamplers.permutations import MOST_SAMPLES
+from gpustat.resample._samples import Samples
+from gpustat.resample._statistics.base import BuiltIn, Reducer
+from gpustat.resample._statistics.ordering import levels, order_pool, order_rows
+
+
+class Scanned(NamedTuple):
+    """What a `Scan` found for one sample against the others."""
+
+    size: Array
+    others: Array
+    total: Array
+    variance: Array
+
+
+def auc(x: Scanned) -> Array:
+    return x.total / (x.size * x.others)
+
+
+def rank_sum(x: Scanned) -> Array:
+    return x.total + x.size * (x.size + 1) / 2
+
+
+def kolmogorov_smirnov(x: Scanned) -> Array:
+    return x.total / (x.size * x.others)
+
+
+def log_rank(x: Scanned) -> Array:
+    return x.total / x.variance**0.5
+
+
+def chi_square(*rows: Scanned) -> Array:
+    return sum(row.total for row in rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(BuiltIn):
+    """A formula in the scan of the first of two samples, or in those of any number of samples.
+
+    Attributes:
+        takes_labels: Whether paired samples are (labels, values), and not two samples of values.
+    """
+
+    kind: Scan
+    formula: Callable[..., Array]
+    samples: tuple[int, int | None] = (2, 2)
+    takes_labels: bool = False
+
+    def fitted_to(self, samples: Samples, by_rows: bool) -> BuiltIn:
+        super().fitted_to(samples, by_rows)
+        most = self.samples[1] or MOST_SAMPLES
+        if not (by_rows and self.takes_labels):
+            if len(samples.arrays) > most:
+                raise InputError(f"the statistic {self.name!r} takes at most {most} samples")
+            return self
+        labels = samples.flat[0]
+        distinct = levels(np.where(np.isnan(labels), np.nanmin(labels), labels), np).max() + 1
+        if len(samples.arrays) != 2 or distinct > most:
+            raise InputError(
+                f"with paired samples {self.name!r} takes (labels, values) and at most {most} "
+                f"different labels, but data holds {len(samples.arrays)} samples and {distinct:,} labels"
+            )
+        return replace(self, of_rows=True)
+
+    def reducer(self, pool: Pool, device: Device) -> Reducer:
+        if self.of_rows:
+            data = order_rows(pool, device)
+            count = int(data.owners.max()) + 1
+        else:
+            data = order_pool(pool, device, by_magnitude=self.kind == Scan.LOG_RANK)
+            count = pool.labelled or len(pool.rows)
+        scanned = range(1 if self.samples[1] == 2 else count)
+
+        def reduce(tile: Tile) -> Array:
+            scans = (kernels(device).scan(self.kind, 0.0, data, sample, tile) for sample in scanned)
+            return self.formula(*(Scanned(*found.transpose(1, 0, 2)) for found in scans))
+
+        return Reducer(
+            reduce, data.values.size * len(scanned), 64 * len(data.values) * len(scanned)
+        )
+
+
+def survival(times: Any, events: Any) -> Floats:
+    """A sample for "log_rank": each time as it is if its event was seen, and negated if censored."""
+    times, events = to_host(real_array(times, "times")), to_host(real_array(events, "events"))
+    if times.shape != events.shape:
+        raise InputError(
+            f"times and events must match, but have shapes {times.shape}, {events.shape}"
+        )
+    if (times < 0).any():
+        raise InputError(f"times must not be negative, but hold {np.nanmin(times)}")
+    if not (np.isin(events, (0, 1)) | np.isnan(events)).all():
+        raise InputError(
+            "events must be 1 or True for an event, and 0 or False for a censored time"
+        )
+    return np.abs(times) * (2 * events - 1)

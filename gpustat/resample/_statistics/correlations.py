@@ -1,0 +1,47 @@
+"""Rank correlations."""
+
+from dataclasses import dataclass
+
+from gpustat._backend.arrays import Array
+from gpustat._backend.device import Device
+from gpustat.resample._plans import Pairs, Tile
+from gpustat.resample._replicates import kernels
+from gpustat.resample._resamplers.base import Pool
+from gpustat.resample._samples import Samples
+from gpustat.resample._statistics.base import BuiltIn, Reducer, correlation_scores
+from gpustat.resample._statistics.ordering import levels, ordered_levels, reordered
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankCorrelation(BuiltIn):
+    """Kendall's tau-b, or Spearman's correlation of the midranks."""
+
+    kendall: bool
+    samples: tuple[int, int | None] = (2, 2)
+    of_rows: bool = True
+
+    def reducer(self, pool: Pool, device: Device) -> Reducer:
+        xp, (x, y) = device.xp, map(device.put, pool.samples.flat)
+        y_levels, order = levels(y, xp), xp.argsort(x)
+        pairs = Pairs(
+            device.put(pool.rows[0])[order],
+            ordered_levels(reordered(x, order, xp), xp),
+            reordered(y_levels, order, xp),
+            int(y_levels.max()) + 1,
+        )
+
+        def reduce(tile: Tile) -> Array:
+            found = kernels(device).concordance(self.kendall, pairs, tile)
+            return (found[:, 0] / xp.sqrt(found[:, 1] * found[:, 2])).clip(-1, 1)
+
+        tables = 4 * pairs.levels * len(x) if device.is_gpu else pairs.levels
+        return Reducer(reduce, x.size * (10.0 if self.kendall else 2.0), 48 * len(x) + tables)
+
+    def scores(self, samples: Samples) -> list[Array] | None:
+        from scipy.stats import rankdata
+
+        return (
+            None
+            if self.kendall
+            else correlation_scores([rankdata(x, axis=1) for x in samples.flat])
+        )

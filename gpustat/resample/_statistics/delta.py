@@ -1,0 +1,76 @@
+"""The delta method's standard error of a moment statistic, as a statistic in its own right."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpustat._backend.arrays import Array
+from gpustat._backend.device import Device
+from gpustat.resample._plans import Tile
+from gpustat.resample._resamplers.base import Pool
+from gpustat.resample._samples import Samples
+from gpustat.resample._statistics.base import BuiltIn, Reducer
+from gpustat.resample._statistics.moments import MomentStatistic
+from gpustat.resample._statistics.sums import UnitTerms
+
+_STEP = 1e-20  # Of a term's size. A complex step has no cancellation, so it may be tiny.
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeltaError(BuiltIn):
+    """A unit's influence is the gradient times its terms, and the variance is theirs within strata.
+
+    That is s / sqrt(n) for a mean, and the sandwich, by cluster if there are any, for coefficients.
+    """
+
+    statistic: MomentStatistic
+
+    def shape(self, samples: Samples) -> tuple[int, ...]:
+        return self.statistic.shape(samples)
+
+    def reducer(self, pool: Pool, device: Device) -> Reducer:
+        xp, groups = device.xp, self.statistic.unit_terms(pool.samples, device)
+        summers, centres = self.statistic.by_count(pool, device)
+        steps = [_STEP * _magnitudes(terms) + 1e-300 for terms in groups]
+
+        def gradient(sums: list[Array], group: int) -> Array:
+            """As (own axis, data sets, replicates, terms)."""
+            slopes = []
+            for term in range(sums[group].shape[1]):
+                moved, step = [table.astype(complex) for table in sums], steps[group][:, term]
+                moved[group][:, term] += 1j * step
+                slopes.append(self.statistic.evaluate(moved, centres, device).imag / step)
+            return xp.stack(slopes, axis=-1)
+
+        def reduce(tile: Tile) -> Array:
+            sums, variance, first_row = [add_up(tile) for add_up in summers], 0, 0
+            for group, terms in enumerate(groups):
+                variance += _variance(gradient(sums, group), terms, tile, first_row)
+                first_row += terms.units.count
+            return xp.sqrt(xp.maximum(variance, 0))
+
+        rows = int(np.prod(self.shape(pool.samples)))
+        units = sum(terms.units.count for terms in groups)
+        scratch = 16 * rows * sum(min(t.units.count, t.at_once) + 8 * t.shape[1] for t in groups)
+        return Reducer(reduce, 5.0 * rows * units + scratch, scratch)
+
+
+def _magnitudes(terms: UnitTerms) -> Array:
+    return sum(abs(terms[piece]).sum(axis=-1, keepdims=True) for piece in terms.pieces())
+
+
+def _variance(gradient: Array, terms: UnitTerms, tile: Tile, first_row: int) -> Array:
+    variance = 0
+    for stratum in terms.units.spans:
+        total = squares = 0
+        for piece in terms.pieces(stratum):
+            influence = gradient @ terms[piece]
+            weighted = influence * tile.table(
+                slice(first_row + piece.start, first_row + piece.stop)
+            )
+            total += weighted.sum(axis=-1)
+            influence *= weighted
+            squares += influence.sum(axis=-1)
+        size = stratum.stop - stratum.start
+        variance += (size * squares - total * total) / max(size - 1, 1)
+    return variance

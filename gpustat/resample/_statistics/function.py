@@ -1,0 +1,137 @@
+"""The user's own function as a statistic."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend import compiled
+from gpustat._backend.arrays import Array, Floats, Integers, as_array, to_host
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import Device
+from gpustat._errors import InputError
+from gpustat.resample._replicates import Replicates
+from gpustat.resample._resamplers.base import Resampler, Resamples
+from gpustat.resample._resamplers.permutations import Permuter
+from gpustat.resample._samples import Samples
+from gpustat.resample._statistics.base import Statistic
+
+
+class Function(Statistic):
+    """A vectorised function gets the device's arrays and `axis=-1`; any other, NumPy vectors."""
+
+    def __init__(
+        self, function: Callable[..., Any], vectorized: bool | None, batch: int | None
+    ) -> None:
+        self.name = getattr(function, "__name__", "statistic")
+        self._function, self._batch, self.vectorized = function, batch, bool(vectorized)
+        if vectorized is None:
+            with suppress(TypeError, ValueError):  # Some compiled functions have no signature.
+                self.vectorized = "axis" in inspect.signature(function).parameters
+        self._is_compiled = compiled.is_jitted(function) and not self.vectorized
+
+    def value(self, samples: Samples, device: Device) -> Array:
+        arrays = [device.put(array).copy() for array in samples.arrays]
+        if self.vectorized:
+            return self._numbers(self._call(*arrays, axis=-1), device)
+        return device.put(self._by_rows(arrays, None))
+
+    def replicates(self, resampler: Resampler) -> Replicates:
+        samples, device = resampler.samples, resampler.device
+        # As in SciPy, a test puts the replicates ahead of the batch, and a bootstrap behind it.
+        place = 0 if isinstance(resampler, Permuter) else -2
+        shapes: list[tuple[int, ...]] = []
+
+        def compute(chunk: Chunk) -> Array:
+            resamples = resampler.resamples(chunk)
+            if not self.vectorized:
+                return device.put(self._by_rows(*resamples))
+            if not shapes:
+                shapes.append(self.value(samples, device).shape)
+            return self._along_axis(resamples, place, shapes[0], device)
+
+        values = sum(array.size for array in samples.arrays)
+        # The floor keeps a chunk short in a function that is slow per call.
+        floor = 0 if self.vectorized or self._is_compiled else 2e5 * samples.data_sets
+        in_order = resampler.runs_in_order or not self._is_compiled
+        return Replicates(
+            compute, device, 10.0 * values + floor, 16 * values, most=self._batch, in_order=in_order
+        )
+
+    def _along_axis(
+        self, resamples: Resamples, place: int, shape: tuple[int, ...], device: Device
+    ) -> Array:
+        xp, (arrays, lengths) = device.xp, resamples
+        count = arrays[0].shape[-2]
+        if lengths is not None:
+            each = (
+                Resamples(
+                    [a[..., r : r + 1, :n] for a, n in zip(arrays, lengths[:, r], strict=True)]
+                )
+                for r in range(count)
+            )
+            return xp.concatenate([self._along_axis(one, place, shape, device) for one in each], -1)
+        values = self._numbers(
+            self._call(*(xp.moveaxis(a, -2, place) for a in arrays), axis=-1), device
+        )
+        axes = [a for a in range(len(shape) + 1) if values.shape == (*shape[:a], count, *shape[a:])]
+        if (
+            len(axes) > 1 and count > 1
+        ):  # An axis of the statistic's own is as long. One call tells.
+            one = self._call(*(xp.moveaxis(a[..., :1, :], -2, place) for a in arrays), axis=-1)
+            axes = [axis for axis in axes if self._numbers(one, device).shape[axis] == 1]
+        if axes:
+            return xp.moveaxis(values, axes[0], -1)
+        raise InputError(
+            f"the statistic {self.name!r} gave the shape {shape} for the data but {values.shape} for "
+            f"{count} resamples; it must reduce just `axis`, or else pass vectorized=False"
+        )
+
+    def _by_rows(self, arrays: list[Array], lengths: Integers | None) -> Floats:
+        """One call for each place on the leading axes, which follow the statistic's own."""
+        leading = arrays[0].shape[:-1]
+        rows = tuple(np.ascontiguousarray(to_host(a)).reshape(-1, a.shape[-1]) for a in arrays)
+        sizes = np.array([[a.shape[-1] for a in arrays]]) if lengths is None else lengths.T
+        sizes = np.ascontiguousarray(np.tile(sizes, (len(rows[0]) // len(sizes), 1)))
+        if self._is_compiled:
+            first = self._call(*(a[0, :n].copy() for a, n in zip(rows, sizes[0], strict=True)))
+            values = np.empty((len(sizes), *self._numbers(first).shape))
+            self._noting(compiled.apply_to_rows, self._function, rows, sizes, values)
+        else:
+            if lengths is not None:
+                rows = tuple(
+                    [x[:n] for x, n in zip(a, size, strict=True)]
+                    for a, size in zip(rows, sizes.T, strict=True)
+                )  # type: ignore[misc]
+            values = self._numbers(self._noting(list, map(self._function, *rows)))
+        return np.moveaxis(values, 0, -1).reshape((*values.shape[1:], *leading))
+
+    def _call(self, *arrays: Array, **axis: int) -> Any:
+        return self._noting(self._function, *arrays, **axis)
+
+    def _noting(self, job: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        """The user's exception stays what it is, and gains a note of where it arose."""
+        try:
+            return job(*args, **options)
+        except Exception as error:
+            error.add_note(
+                f"The statistic {self.name!r} failed on the data or on a resample of them. "
+                "Let it return NaN where it is undefined."
+            )
+            raise
+
+    def _numbers(self, returned: Any, device: Device | None = None) -> Array:
+        try:
+            if device and device.is_gpu and isinstance(returned, list | tuple):
+                returned = [to_host(part) for part in returned]
+            values = as_array(returned)
+            if values.dtype.kind not in "biuf" or values.size == 0:
+                raise TypeError(f"it returned {returned!r:.80}")
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"the statistic {self.name!r} must return real numbers, in the same shape each "
+                f"time: {error}"
+            ) from None
+        return device.put(values, np.float64) if device else values.astype(np.float64)

@@ -1,0 +1,173 @@
+"""Statistics that follow from sums, which a kernel adds up as it draws."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from gpustat._backend.arrays import Array
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import Device
+from gpustat.resample._plans import COUNTS, Tile, term_count
+from gpustat.resample._replicates import Replicates, kernels
+from gpustat.resample._resamplers.base import Pool, Resampler
+from gpustat.resample._resamplers.cases import Cases
+from gpustat.resample._samples import Samples
+from gpustat.resample._statistics.base import BuiltIn, Reducer, correlation_scores
+from gpustat.resample._statistics.sums import Sums, UnitTerms, centres_of, deviations_of
+from gpustat.resample._units import Units
+
+_FEW_SETS = 4  # From this many on, data sets that share their draws gain by making them once.
+
+
+def mean_difference(x: Sums, y: Sums) -> Array:
+    return (x.centre - y.centre) + (x.shift - y.shift)
+
+
+def ratio(x: Sums, y: Sums) -> Array:
+    return x.mean * x.size / (y.mean * y.size)
+
+
+def welch_t(x: Sums, y: Sums) -> Array:
+    return mean_difference(x, y) / x.xp.sqrt(x.variance() / x.size + y.variance() / y.size)
+
+
+def pearson(x: Sums, y: Sums) -> Array:
+    scale = x.xp.sqrt(x.spread) * x.xp.sqrt(y.spread)
+    r = x.comoment(y) * (scale.real > 0) / scale
+    return r / x.xp.maximum(abs(r.real), 1)
+
+
+def f_oneway(*groups: Sums) -> Array:
+    size, means = sum(g.size for g in groups), [mean_difference(g, groups[0]) for g in groups]
+    grand_mean = sum(g.size * mean for g, mean in zip(groups, means, strict=True)) / size
+    between = sum(g.size * (mean - grand_mean) ** 2 for g, mean in zip(groups, means, strict=True))
+    return between / (len(groups) - 1) / (sum(g.spread for g in groups) / (size - len(groups)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MomentStatistic(BuiltIn):
+    """A formula in the `Sums` of each sample.
+
+    Attributes:
+        products: Whether it needs the sums of squares and products.
+        is_linear: Whether it is linear in the response, as the wild bootstrap needs.
+    """
+
+    formula: Callable[..., Array]
+    products: bool = False
+    is_linear: bool = False
+
+    def value(self, samples: Samples, device: Device) -> Array:
+        groups = self.unit_terms(Samples(samples.arrays, samples.paired), device)
+        sums = [terms.totals() for terms in groups]
+        return self.evaluate(sums, [g.centres for g in groups], device).reshape(self.shape(samples))
+
+    def has_linear_jackknife(self, samples: Samples) -> bool:
+        return True
+
+    def jackknife(self, samples: Samples, group: int, rows: int, device: Device) -> Array:
+        groups = self.unit_terms(samples, device)
+        sums, centres = [terms.totals() for terms in groups], [terms.centres for terms in groups]
+        values = device.xp.empty((rows, samples.units[group].count))
+        for units, sums[group] in groups[group].totals_without_each():
+            values[:, units] = self.evaluate(sums, centres, device).reshape(rows, -1)
+        return values
+
+    def replicates(self, resampler: Resampler) -> Replicates:
+        samples, device = resampler.samples, resampler.device
+        if not (
+            isinstance(resampler, Cases)
+            and resampler.is_plain
+            and len(samples.groups[0]) <= 2
+            and (resampler.draws[0].stream_step or samples.data_sets < _FEW_SETS)
+        ):
+            return super().replicates(resampler)
+        groups = [[samples.flat[sample] for sample in group] for group in samples.groups]
+        centres = [centres_of(arrays, device) for arrays in groups]
+        values = [deviations_of(*pair, device) for pair in zip(groups, centres, strict=True)]
+
+        def compute(chunk: Chunk) -> Array:
+            plans = zip(values, resampler.draws, strict=True)
+            sums = [
+                kernels(device).drawn_sums(v, self.products, draws, chunk) for v, draws in plans
+            ]
+            return self.evaluate(sums, centres, device)
+
+        scratch = self._scratch(samples, len(groups))
+        cost = sum(v.size for v in values) + scratch / 4
+        return Replicates(compute, device, cost, scratch, grain=32)
+
+    def reducer(self, pool: Pool, device: Device) -> Reducer:
+        summers, centres = (self._by_label if pool.labelled else self.by_count)(pool, device)
+        values = sum(array.size for array in pool.samples.arrays) * max(pool.labelled, 1)
+        scratch = self._scratch(pool.samples, len(summers))
+        return Reducer(
+            lambda tile: self.evaluate([add_up(tile) for add_up in summers], centres, device),
+            cost=0.2 * values * len(pool.samples.groups[0]) + scratch / 4,
+            scratch=scratch,
+        )
+
+    def scores(self, samples: Samples) -> list[Array] | None:
+        return correlation_scores(samples.flat) if self.formula is pearson else None
+
+    def evaluate(self, sums: list[Array], centres: list[Array], device: Device) -> Array:
+        """Apply the formula to each group's sums."""
+        return self.formula(
+            *(
+                Sums(terms, centre, variable, device.xp)
+                for terms, centre in zip(sums, centres, strict=True)
+                for variable in range(centre.shape[1])
+            )
+        )
+
+    def unit_terms(self, samples: Samples, device: Device) -> list[UnitTerms]:
+        return [
+            UnitTerms([samples.flat[sample] for sample in group], self.products, units, device)
+            for group, units in zip(samples.groups, samples.units, strict=True)
+        ]
+
+    def by_count(
+        self, pool: Pool, device: Device
+    ) -> tuple[list[Callable[[Tile], Array]], list[Array]]:
+        """For each group, what makes its sums from a tile, and its centres."""
+        samples, summers, centres = pool.samples, [], []
+        for group, units in zip(samples.groups, samples.units, strict=True):
+            arrays, rows = [samples.flat[sample] for sample in group], pool.rows[group[0]]
+            centres.append(centres_of(arrays, device))
+            if units.clusters is None:
+                values = deviations_of(arrays, centres[-1], device)
+                add_up = kernels(device).weighted_sums
+                summers.append(partial(add_up, values, self.products, device.put(rows), COUNTS))
+            else:
+                summers.append(self._by_cluster(arrays, units, rows, device))
+        return summers, centres
+
+    def _by_cluster(
+        self, arrays: list[Array], units: Units, rows: Array, device: Device
+    ) -> Callable[[Tile], Array]:
+        """The terms of a cluster are summed once, and then serve as its variables."""
+        totals = UnitTerms(arrays, self.products, units, device)[:]
+        values, rows = device.put(totals.transpose(0, 2, 1)), device.put(units.pick(rows))
+        return lambda tile: kernels(device).weighted_sums(values, False, rows, COUNTS, tile)[:, 1:]
+
+    def _by_label(
+        self, pool: Pool, device: Device
+    ) -> tuple[list[Callable[[Tile], Array]], list[Array]]:
+        centre = centres_of(pool.samples.flat[:1], device)
+        sources = [
+            (deviations_of([array], centre, device), self.products, device.put(rows))
+            for array, rows in zip(pool.samples.flat, pool.rows, strict=True)
+        ]
+
+        def add_up(sample: int, tile: Tile) -> Array:
+            return sum(
+                kernels(device).weighted_sums(*source, sample ^ owner, tile)
+                for owner, source in enumerate(sources)
+            )
+
+        return [partial(add_up, sample) for sample in range(pool.labelled)], [
+            centre
+        ] * pool.labelled
+
+    def _scratch(self, samples: Samples, groups: int) -> int:
+        return 16 * samples.data_sets * groups * term_count(len(samples.groups[0]), self.products)

@@ -1,0 +1,54 @@
+"""Sorting, done once so that each replicate needs only counts."""
+
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Array
+from gpustat._backend.device import Device
+from gpustat.resample._plans import Ordered
+from gpustat.resample._resamplers.base import Pool
+
+
+def order_pool(pool: Pool, device: Device, by_magnitude: bool = False) -> Ordered:
+    """All of a pool's observations together, each owned by its own array."""
+    arrays = pool.samples.flat
+    values, rows = _joined(arrays, device), _joined(pool.rows, device)
+    owners = device.put(np.repeat(np.arange(len(arrays), dtype=np.uint8), pool.samples.sizes))
+    order = device.xp.argsort(abs(values) if by_magnitude else values)
+    return Ordered(
+        reordered(values, order, device.xp), rows[order], owners[order], pool.labelled > 0
+    )
+
+
+def order_rows(pool: Pool, device: Device) -> Ordered:
+    """The second of two paired samples, with the first as its owner: 0 for the highest label."""
+    labels, values = (device.put(array) for array in pool.samples.flat)
+    order = device.xp.argsort(values)
+    owners = reordered(levels(-labels, device.xp).astype(np.uint8), order, device.xp)
+    return Ordered(
+        reordered(values, order, device.xp), device.put(pool.rows[0])[order], owners, False
+    )
+
+
+def levels(values: Array, xp: Any) -> Array:
+    """Each value's rank among the distinct values in its row, from 0."""
+    order = xp.argsort(values)
+    ranks = xp.empty(values.shape, np.int32)
+    ranks[xp.arange(len(values))[:, None], order] = ordered_levels(reordered(values, order, xp), xp)
+    return ranks
+
+
+def ordered_levels(ordered: Array, xp: Any) -> Array:
+    rises = xp.zeros(ordered.shape, bool)
+    rises[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    return xp.cumsum(rises, axis=1, dtype=np.int32)
+
+
+def reordered(values: Array, order: Array, xp: Any) -> Array:
+    return xp.take_along_axis(values, order, axis=1)
+
+
+def _joined(arrays: list[Array], device: Device) -> Array:
+    arrays = [device.put(array) for array in arrays]
+    return arrays[0] if len(arrays) == 1 else device.xp.concatenate(arrays, axis=-1)

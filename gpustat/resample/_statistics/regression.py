@@ -1,0 +1,85 @@
+"""Least-squares coefficients."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, as_array
+from gpustat._errors import InputError
+from gpustat.resample._samples import Samples
+from gpustat.resample._statistics.base import BuiltIn
+from gpustat.resample._statistics.moments import MomentStatistic
+from gpustat.resample._statistics.sums import Sums
+
+MOST_PREDICTORS = 50
+_COLLINEAR = 1e-11  # The share of a predictor's variance that the others must leave unexplained.
+
+
+def _with_intercept(y: Sums, *predictors: Sums) -> Array:
+    def comoment(x: Sums, other: Sums) -> Array:
+        return x.spread if x is other else x.comoment(other)
+
+    slopes = _solve([[comoment(x, other) for other in (*predictors, y)] for x in predictors], y.xp)
+    intercept = y.mean - sum(slope * x.mean for slope, x in zip(slopes, predictors, strict=True))
+    return y.xp.concatenate([intercept[None], slopes])
+
+
+def _through_origin(y: Sums, *predictors: Sums) -> Array:
+    columns = *predictors, y
+    return _solve(
+        [[x.comoment(z) + x.size * x.mean * z.mean for z in columns] for x in predictors], y.xp
+    )
+
+
+def _solve(rows: list[list[Array]], xp: Any) -> Array:
+    """Gauss-Jordan elimination of [X'X, X'y] for all replicates at once; NaN for singular ones."""
+    system = xp.stack([xp.stack(row) for row in rows])
+    for i, row in enumerate(rows):
+        pivot = xp.where(system[i, i].real > _COLLINEAR * row[i].real, system[i, i], np.nan)
+        unit_row = system[i, i:] / pivot
+        system[:, i:] -= system[:, i, None] * unit_row
+        system[i, i:] = unit_row
+    return system[:, -1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeastSquares(MomentStatistic):
+    intercept: bool
+    samples: tuple[int, int | None] = (2, None)
+    of_rows: bool = field(default=True, init=False)
+    products: bool = field(default=True, init=False)
+    is_linear: bool = field(default=True, init=False)
+
+    def fitted_to(self, samples: Samples, by_rows: bool) -> BuiltIn:
+        if len(samples.arrays) > 1 + MOST_PREDICTORS:
+            raise InputError(f"least squares takes at most {MOST_PREDICTORS} predictors")
+        return super().fitted_to(samples, by_rows)
+
+    def shape(self, samples: Samples) -> tuple[int, ...]:
+        return len(samples.arrays) - 1 + self.intercept, *samples.batch
+
+    def coefficient_names(self, data: list[Any]) -> list[str]:
+        names = [str(getattr(x, "name", None) or f"x{i}") for i, x in enumerate(data[1:], 1)]
+        return ["Intercept"] * self.intercept + names
+
+
+def least_squares(*, intercept: bool = True) -> LeastSquares:
+    """The coefficients of the first sample on the others, with the intercept first."""
+    formula = _with_intercept if intercept else _through_origin
+    return LeastSquares(name="least_squares", formula=formula, intercept=bool(intercept))
+
+
+def spread_predictors(data: list[Any]) -> list[Any]:
+    """Beside one response, a matrix or frame stands for its columns, and not for a batch."""
+    if np.ndim(data[0]) != 1:
+        if any(np.ndim(predictor) == 1 for predictor in data[1:]):
+            raise InputError("least squares takes the response first, as in data=(y, X)")
+        return data
+    samples = data[:1]
+    for x in data[1:]:
+        if hasattr(x, "columns"):
+            samples += [column for _, column in x.items()]
+        else:
+            samples += list(as_array(x).T) if np.ndim(x) == 2 else [x]
+    return samples

@@ -1,0 +1,78 @@
+// Draws with replacement from an Urn (see _plans.py), for replicates first to first + count.
+// If COUNTED they are added to a tile, and otherwise listed as (data sets, replicates, slots).
+#include "common/normals.cuh"
+#include "resample/tile.cuh"
+
+template <bool COUNTED>
+struct Record {
+  u32* out;
+  i64 top;
+
+  __device__ Record(u32* out, i64 resample, i64 count, i64 units, i64 first_row) : out(out) {
+    top = COUNTED ? first_cell(resample / count, resample % count, count, units) + first_row * kWarp
+                  : resample * units;
+  }
+
+  __device__ void operator()(u32 slot, u32 unit) const {
+    if constexpr (COUNTED) {
+      const i64 cell = top + i64(unit) * kWarp;
+      atomicAdd(out + cell / 4, 1u << cell % 4 * 8);
+    } else {
+      out[top + slot] = unit;
+    }
+  }
+};
+
+// Four slots to a thread.
+template <bool COUNTED>
+__global__ void draw_units(i64 data_sets, u32 slots, u32 choices, u64 key, u32 stream,
+                           u32 stream_step, u32 first, i64 count, bool stratified,
+                           const int* __restrict__ lows, const int* __restrict__ sizes, i64 units,
+                           i64 first_row, u32* __restrict__ out) {
+  const u32 blocks = (slots + 3) / 4, block = global_thread() % blocks;
+  const i64 resample = global_thread() / blocks, data_set = resample / count;
+  if (data_set >= data_sets) return;
+  const Stream draws{key, u32(first + resample % count), u32(stream + data_set * stream_step)};
+  const Record<COUNTED> record(out, resample, count, units, first_row);
+  Words bounds;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) bounds.word[i] = stratified ? sizes[4 * block + i] : choices;
+  const Words four = draws.below_each(bounds, block);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const u32 slot = 4 * block + i;
+    if (slot < slots) record(slot, four.word[i] + (stratified ? lows[slot] : 0));
+  }
+}
+
+// A resample to a thread, since a slot follows on from the one before it.
+template <bool COUNTED>
+__global__ void draw_blocks(i64 data_sets, u32 slots, u32 choices, u64 key, u32 stream,
+                            u32 stream_step, u32 first, i64 count, u32 block_length, u32 restart,
+                            u32 restart_attempt, i64 units, i64 first_row, u32* __restrict__ out) {
+  const i64 resample = global_thread(), data_set = resample / count;
+  if (data_set >= data_sets) return;
+  const Stream draws{key, u32(first + resample % count), u32(stream + data_set * stream_step)};
+  const Record<COUNTED> record(out, resample, count, units, first_row);
+  u32 unit = 0;
+  for (u32 done = 0; done < slots; done += 4) {
+    const Words fresh = draws.below(choices, 0, done / 4);
+    const Words chance = draws.philox(done / 4, restart_attempt);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const bool starts = (done + i) % block_length == 0 || chance.word[i] < restart;
+      unit = starts ? fresh.word[i] : unit + 1 == slots ? 0 : unit + 1;
+      if (done + i < slots) record(done + i, unit);
+    }
+  }
+}
+
+// Standard normal draws, as (data sets, replicates, 2 * pairs): a pair to a thread.
+__global__ void normal_draws(i64 data_sets, i64 pairs, u64 key, u32 stream, u32 stream_step,
+                             u32 first, i64 count, double* __restrict__ normals) {
+  const i64 resample = global_thread() / pairs, data_set = resample / count;
+  if (data_set >= data_sets) return;
+  const Stream draws{key, u32(first + resample % count), u32(stream + data_set * stream_step)};
+  const double2 pair = normal_pair(draws, global_thread() % pairs);
+  normals[2 * global_thread()] = pair.x, normals[2 * global_thread() + 1] = pair.y;
+}

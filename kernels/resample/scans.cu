@@ -1,0 +1,83 @@
+// Walks over the distinct values of sorted data, with one sample (ours) against the others.
+// A thread takes a replicate. _plans.py explains Scan and Ordered.
+#include "resample/tile.cuh"
+
+enum Scan { kQuantile, kTrimmedMean, kWins, kLargestGap, kLogRank, kChiSquare };
+
+// A number of observations: those in our sample, and those in any.
+struct Count {
+  double ours = 0, all = 0;
+  __device__ void operator+=(const Count& other) { ours += other.ours, all += other.all; }
+};
+
+template <int KIND>
+struct Walk {
+  Count size, below;
+  double start, length, total = 0, variance = 0;  // A window of ranks is averaged.
+
+  __device__ Walk(const Count& size, double share) : size(size) {
+    // A quantile's window lies across two ranks, and so interpolates between them.
+    start = KIND == kQuantile ? share * (size.ours - 1) : floor(share * size.ours);
+    length = KIND == kQuantile ? 1 : size.ours - 2 * start;
+  }
+
+  __device__ double inside(double rank) const { return min(max(rank - start, 0.0), length); }
+
+  __device__ void pass(double value, const Count& here, const Count& events) {
+    const Count so_far{below.ours + here.ours, below.all + here.all};
+    if constexpr (KIND <= kTrimmedMean) {
+      total += value * (inside(so_far.ours) - inside(below.ours));
+    } else if constexpr (KIND == kWins) {
+      total += here.ours * (below.all - below.ours + 0.5 * (here.all - here.ours));
+    } else if constexpr (KIND == kLargestGap) {
+      total = max(total, fabs(so_far.ours * size.all - so_far.all * size.ours));
+    } else if constexpr (KIND == kLogRank) {  // Observed less expected, which is hypergeometric.
+      const double at_risk = size.all - below.all;
+      const double share = (size.ours - below.ours) / max(at_risk, 1.0);
+      total += events.ours - events.all * share;
+      variance += events.all * share * (1 - share) * (at_risk - events.all) / max(at_risk - 1, 1.0);
+    } else {
+      const double expected = here.all * size.ours / size.all;
+      if (expected > 0) total += (here.ours - expected) * (here.ours - expected) / expected;
+    }
+    below = so_far;
+  }
+
+  __device__ double result() const {
+    return KIND > kTrimmedMean ? total : size.ours > 0 ? total / length : not_a_number();
+  }
+};
+
+// Finds our size, the others' size, the sum and its variance, as (data sets, 4, replicates).
+template <int KIND>
+__global__ void scan(double share, const double* __restrict__ values, const int* __restrict__ rows,
+                     const u8* __restrict__ owners, bool labelled, i64 data_sets, i64 observations,
+                     int sample, const u8* __restrict__ cells, i64 own_sets, i64 units, i64 count,
+                     double* __restrict__ found) {
+  const i64 data_set = global_thread() / count, r = global_thread() % count;
+  if (data_set >= data_sets) return;
+  const Column<const u8> column{cells + first_cell(data_set % own_sets, r, count, units)};
+  const i64 begin = data_set * observations, end = begin + observations;
+  const auto weights = [&](i64 i) {
+    const int cell = column[rows[i]];
+    return labelled ? Count{double((cell ^ owners[i]) == sample), 1}
+                    : Count{double(owners[i] == sample ? cell : 0), double(cell)};
+  };
+  // A censored time is negative.
+  const auto value_at = [&](i64 i) { return KIND == kLogRank ? fabs(values[i]) : values[i]; };
+
+  Count size, here, events;
+  for (i64 i = begin; i < end; ++i) size += weights(i);
+  Walk<KIND> walk(size, share);
+  for (i64 i = begin; i < end; ++i) {
+    const Count weight = weights(i);
+    here += weight;
+    if (KIND == kLogRank && __double_as_longlong(values[i]) >= 0) events += weight;
+    if (i + 1 < end && value_at(i + 1) == value_at(i)) continue;
+    walk.pass(value_at(i), here, events);
+    here = events = Count{};
+  }
+  double* own = found + 4 * data_set * count + r;
+  own[0] = size.ours, own[count] = size.all - size.ours;
+  own[2 * count] = walk.result(), own[3 * count] = walk.variance;
+}
