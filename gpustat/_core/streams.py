@@ -41,39 +41,49 @@ def philox(c0: Any, c1: Any, c2: Any, c3: Any, key: int) -> tuple[Any, Any, Any,
 
 
 @inline
-def _redraw(product: Any, word: Any, bound: int) -> tuple[Any, bool]:
+def _redraw(word: Any, fresh: Any, bound: int) -> tuple[Any, bool]:
     threshold = (1 << 32) % bound
-    product = select(product & _LOW < threshold, word * bound, product)
-    return product, any_lane(product & _LOW < threshold)
+    word = select(word * bound & _LOW < threshold, fresh, word)
+    return word, any_lane(word * bound & _LOW < threshold)
 
 
 @inline
-def below(bound: int, shrink: int, block: int, replicate: Any, stream: int, key: int) -> Any:
-    """Draws 4 * block + i, for i from 0 to 3, each exactly uniform below bound - i * shrink."""
-    bounds = bound, max(bound - shrink, 1), max(bound - 2 * shrink, 1), max(bound - 3 * shrink, 1)
-    return below_each(bounds, block, replicate, stream, key)
-
-
-@inline
-def below_each(bounds: Any, block: int, replicate: Any, stream: int, key: int) -> Any:
-    """Draws 4 * block + i, for i from 0 to 3, each exactly uniform below bounds[i].
+def fair_words(bounds: Any, block: int, replicate: Any, stream: int, key: int) -> Any:
+    """A block's four words, such that word i times bounds[i] has an exactly uniform high half.
 
     Lemire's (2019) method: a rejected word is replaced by the same word of the next attempt.
     """
     zero = replicate & 0
     n0, n1, n2, n3 = bounds[0] & _LOW, bounds[1] & _LOW, bounds[2] & _LOW, bounds[3] & _LOW
     w0, w1, w2, w3 = philox(zero + block, replicate, zero, zero + stream, key)
-    p0, p1, p2, p3 = w0 * n0, w1 * n1, w2 * n2, w3 * n3
     lowest = vmin(
-        vmin(view(p0, np.uint32), view(p1, np.uint32)),
-        vmin(view(p2, np.uint32), view(p3, np.uint32)),
+        vmin(view(w0 * n0, np.uint32), view(w1 * n1, np.uint32)),
+        vmin(view(w2 * n2, np.uint32), view(w3 * n3, np.uint32)),
     )
     attempt, largest = 0, max(n0, n1, n2, n3)
     doubtful = any_lane(view(view(lowest, np.uint64) & _LOW, np.int64) < largest)
     while doubtful:
         attempt += 1
-        w0, w1, w2, w3 = philox(zero + block, replicate, zero + attempt, zero + stream, key)
-        (p0, again0), (p1, again1) = _redraw(p0, w0, n0), _redraw(p1, w1, n1)
-        (p2, again2), (p3, again3) = _redraw(p2, w2, n2), _redraw(p3, w3, n3)
+        f0, f1, f2, f3 = philox(zero + block, replicate, zero + attempt, zero + stream, key)
+        (w0, again0), (w1, again1) = _redraw(w0, f0, n0), _redraw(w1, f1, n1)
+        (w2, again2), (w3, again3) = _redraw(w2, f2, n2), _redraw(w3, f3, n3)
         doubtful = again0 or again1 or again2 or again3
-    return p0 >> 32, p1 >> 32, p2 >> 32, p3 >> 32
+    return w0, w1, w2, w3
+
+
+@inline
+def next_draw(word: Any, bound: int) -> tuple[Any, Any]:
+    """A draw below `bound`, and the rest of the word.
+
+    A word that is fair for bound^k gives k draws, the digits of one number below that.
+    """
+    product = (word & _LOW) * (bound & _LOW)
+    return product >> 32, product
+
+
+@inline
+def below(bound: int, shrink: int, block: int, replicate: Any, stream: int, key: int) -> Any:
+    """Draws 4 * block + i, for i from 0 to 3, each exactly uniform below bound - i * shrink."""
+    n1, n2, n3 = max(bound - shrink, 1), max(bound - 2 * shrink, 1), max(bound - 3 * shrink, 1)
+    w0, w1, w2, w3 = fair_words((bound, n1, n2, n3), block, replicate, stream, key)
+    return next_draw(w0, bound)[0], next_draw(w1, n1)[0], next_draw(w2, n2)[0], next_draw(w3, n3)[0]

@@ -21,6 +21,7 @@ from gpustat.resample._plans import (
     Split,
     Tile,
     Urn,
+    draws_per_word,
     term_count,
 )
 
@@ -62,10 +63,11 @@ def _draw(counted: bool, data_sets: int, urn: Urn, draws: Draws, chunk: Chunk, *
         blocks = urn.block_length, urn.restart, RESTART_ATTEMPT
         _launch("draws", "draw_blocks", (counted,), resamples, *common, *blocks, *out)
     else:
-        threads, strata = resamples * blocks_for(urn.slots, 4), (urn.lows, urn.sizes)
-        _launch(
-            "draws", "draw_units", (counted,), threads, *common, len(urn.lows) > 0, *strata, *out
+        threads, strata = (
+            resamples * blocks_for(urn.slots, 4 * urn.per_word),
+            (len(urn.lows) > 0, urn.lows, urn.sizes),
         )
+        _launch("draws", "draw_units", (counted,), threads, *common, urn.per_word, *strata, *out)
 
 
 def normal_draws(data_sets: int, size: int, draws: Draws, chunk: Chunk) -> Array:
@@ -108,7 +110,7 @@ def drawn_sums(values: Array, products: bool, draws: Draws, chunk: Chunk) -> Arr
     _launch(
         *("moments", "drawn_sums", (width, products, team, CACHED_VALUES * cached)),
         data_sets * blocks_for(chunk.size, per_block) * THREADS,
-        *(values, size, *draws, chunk.start, chunk.size, per_block, sums),
+        *(values, size, draws_per_word(size), *draws, chunk.start, chunk.size, per_block, sums),
     )
     return sums
 
@@ -136,7 +138,18 @@ def order_statistics(ordered: Array, ranks: Array, rank: int, draws: Draws, chun
     """
     data_sets, size = ordered.shape
     pairs = gpu.cupy().empty((data_sets, 2, chunk.size))
-    args = ordered, ranks, data_sets, size, rank, *draws, chunk.start, chunk.size, pairs
+    args = (
+        ordered,
+        ranks,
+        data_sets,
+        size,
+        draws_per_word(size),
+        rank,
+        *draws,
+        chunk.start,
+        chunk.size,
+        pairs,
+    )
     threads = data_sets * chunk.size * WARP
     _launch("quantiles", "order_statistics", (THREADS // WARP,), threads, *args)
     return pairs

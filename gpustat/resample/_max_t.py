@@ -33,7 +33,7 @@ _TROUBLES = {
     "constant": "the feature is constant, or the covariates explain it, so it was left out",
     "missing": "the feature has NaN, so it was left out",
 }
-_BLOCK_VALUES = 4_000_000  # Of the features, or of the permuted designs, that are held at once.
+BLOCK_VALUES = 4_000_000  # Of the features, or of the permuted designs, that are held at once.
 _PERMUTATIONS_AT_ONCE = 256  # Enough for a CPU's matrix product to run at its full speed.
 
 
@@ -199,7 +199,7 @@ class _Features:
         self.size, self.count = self._matrix.shape
 
     def blocks(self, count: int) -> Iterator[slice]:
-        step = max(int(min(_BLOCK_VALUES, self._device.budget() / 100)) // self.size, 1)
+        step = max(int(min(BLOCK_VALUES, self._device.budget() / 100)) // self.size, 1)
         return (slice(start, start + step) for start in range(0, count, step))
 
     def __getitem__(self, which: slice | Integers) -> Array:
@@ -242,7 +242,7 @@ def _count(
     """The kernel's two counts for the features in `rising`, and each permutation's highest score."""
     device, count = contrast.device, designs.arrangements.count
     counts, maxima = np.zeros((2, len(rising)), np.int64), device.xp.full(count, -np.inf)
-    at_once = max(2 * _BLOCK_VALUES // contrast.design.size, 1)
+    at_once = max(2 * BLOCK_VALUES // contrast.design.size, 1)
     with chunks.progress("max-T", count * len(rising)) as advance:
         for start in range(0, count, at_once):
             permutations = Chunk(start, min(start + at_once, count), np.zeros(1, np.uint8))

@@ -33,6 +33,12 @@ class Urn(NamedTuple):
     sizes: Array
     block_length: int = 1
     restart: int = 0
+    per_word: int = 1  # Always 1 with tables or blocks.
+
+
+def draws_per_word(choices: int) -> int:
+    """As many draws as leave a random word ten bits to spare, so that few words are rejected."""
+    return 4 if choices**4 <= 2**22 else 2 if choices**2 <= 2**22 else 1
 
 
 class Split(NamedTuple):

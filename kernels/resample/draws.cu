@@ -1,6 +1,7 @@
 // Draws with replacement from an Urn (see _plans.py), for replicates first to first + count.
 // If COUNTED they are added to a tile, and otherwise listed as (data sets, replicates, slots).
 #include "common/normals.cuh"
+#include "resample/team_draws.cuh"
 #include "resample/tile.cuh"
 
 template <bool COUNTED>
@@ -23,26 +24,25 @@ struct Record {
   }
 };
 
-// Four slots to a thread.
+// A block of the stream to a thread.
 template <bool COUNTED>
 __global__ void draw_units(i64 data_sets, u32 slots, u32 choices, u64 key, u32 stream,
-                           u32 stream_step, u32 first, i64 count, bool stratified,
+                           u32 stream_step, u32 first, i64 count, u32 per_word, bool stratified,
                            const int* __restrict__ lows, const int* __restrict__ sizes, i64 units,
                            i64 first_row, u32* __restrict__ out) {
-  const u32 blocks = (slots + 3) / 4, block = global_thread() % blocks;
+  const u32 blocks = (slots - 1) / (4 * per_word) + 1, block = global_thread() % blocks;
   const i64 resample = global_thread() / blocks, data_set = resample / count;
   if (data_set >= data_sets) return;
   const Stream draws{key, u32(first + resample % count), u32(stream + data_set * stream_step)};
   const Record<COUNTED> record(out, resample, count, units, first_row);
+  if (!stratified) return draw_block(draws, block, slots, choices, per_word, record);
   Words bounds;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) bounds.word[i] = stratified ? sizes[4 * block + i] : choices;
+  for (int i = 0; i < 4; ++i) bounds.word[i] = sizes[4 * block + i];
   const Words four = draws.below_each(bounds, block);
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const u32 slot = 4 * block + i;
-    if (slot < slots) record(slot, four.word[i] + (stratified ? lows[slot] : 0));
-  }
+  for (int i = 0; i < 4; ++i)
+    if (const u32 slot = 4 * block + i; slot < slots) record(slot, lows[slot] + four.word[i]);
 }
 
 // A resample to a thread, since a slot follows on from the one before it.

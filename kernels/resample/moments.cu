@@ -33,8 +33,8 @@ struct Totals {
 // A team sums a resample as it draws it. A block serves `per_block` replicates of one data set.
 // If CACHE is not 0 it holds the values in shared memory, where scattered reads are cheap.
 template <int WIDTH, bool PRODUCTS, int TEAM, int CACHE>
-__global__ void drawn_sums(const double* __restrict__ all_values, u32 size, u64 key, u32 stream,
-                           u32 stream_step, u32 first, i64 count, int per_block,
+__global__ void drawn_sums(const double* __restrict__ all_values, u32 size, u32 per_word, u64 key,
+                           u32 stream, u32 stream_step, u32 first, i64 count, int per_block,
                            double* __restrict__ sums) {
   const i64 blocks_per_set = (count + per_block - 1) / per_block;
   const i64 data_set = blockIdx.x / blocks_per_set, start = blockIdx.x % blocks_per_set * per_block;
@@ -48,7 +48,7 @@ __global__ void drawn_sums(const double* __restrict__ all_values, u32 size, u64 
   for (i64 r = start + threadIdx.x / TEAM; r < stop; r += blockDim.x / TEAM) {
     Totals<WIDTH, PRODUCTS> totals;
     const Stream draws{key, u32(first + r), u32(stream + data_set * stream_step)};
-    for_each_draw<TEAM>(draws, size, [&](u32 index) {
+    for_each_draw<TEAM>(draws, size, per_word, [&](u32 index) {
       totals.add(1.0, CACHE ? cache + index * WIDTH : values + i64(index) * WIDTH);
     });
     totals.term[0] = size;

@@ -10,12 +10,12 @@ struct Histogram {
   u32 low, shift, before;  // `before` draws have ranks below `low`.
 
   // Draws the resample afresh, and returns how many of its ranks lie below the histogram's end.
-  __device__ u32 fill(const Stream& stream, const u32* ranks, u32 size) {
+  __device__ u32 fill(const Stream& stream, const u32* ranks, u32 size, u32 per_word) {
     __syncwarp();
     for (int bin = threadIdx.x % kWarp; bin < kBins; bin += kWarp) bins[bin] = 0;
     __syncwarp();
     u32 inside = 0;
-    for_each_draw<kWarp>(stream, size, [&](u32 index) {
+    for_each_draw<kWarp>(stream, size, per_word, [&](u32 index) {
       const u32 rank = ranks[index], bin = (rank - low) >> shift;
       if (rank >= low && bin < kBins) atomicAdd(bins + bin, 1u), ++inside;
     });
@@ -49,12 +49,13 @@ struct Histogram {
 // again for each pass costs less than storing the draws would.
 template <int WARPS>
 __global__ void order_statistics(const double* __restrict__ ordered, const u32* __restrict__ ranks,
-                                 i64 data_sets, u32 size, u32 rank, u64 key, u32 stream,
+                                 i64 data_sets, u32 size, u32 per_word, u32 rank, u64 key, u32 stream,
                                  u32 stream_step, u32 first, i64 count, double* __restrict__ pairs) {
   __shared__ u32 bins[WARPS][kBins];
   const i64 job = global_thread() / kWarp, data_set = job / count, r = job % count;
   if (data_set >= data_sets) return;
   const Stream draws{key, u32(first + r), u32(stream + data_set * stream_step)};
+  const u32* own_ranks = ranks + data_set * size;
   u32 widest = 0;
   while ((size - 1) >> widest >= kBins) ++widest;
 
@@ -64,7 +65,7 @@ __global__ void order_statistics(const double* __restrict__ ordered, const u32* 
     const u32 order = min(rank + which, size - 1);
     if (order >= covered) {
       histogram = {bins[threadIdx.x / kWarp], 0, widest, 0};
-      while (covered = histogram.fill(draws, ranks + data_set * size, size), histogram.shift) {
+      while (covered = histogram.fill(draws, own_ranks, size, per_word), histogram.shift) {
         histogram.low = histogram.find(order, below);
         histogram.before = below;
         histogram.shift -= min(histogram.shift, u32(kBinBits));

@@ -22,13 +22,30 @@ def below(bound, draw, replicate, stream, key):
         attempt += 1
 
 
+def with_replacement(slots, choices, replicate, stream, key):
+    """Few choices share a word: they are the digits of one larger draw."""
+    digits = next(k for k in (4, 2, 1) if choices**k <= 2**22 or k == 1)
+    return [
+        below(choices**digits, j // digits, replicate, stream, key)
+        // choices ** (digits - 1 - j % digits)
+        % choices
+        for j in range(slots)
+    ]
+
+
 def resample(size, replicate, stream, key):
-    return [below(size, draw, replicate, stream, key) for draw in range(size)]
+    return with_replacement(size, size, replicate, stream, key)
 
 
-def subset(size, needed, replicate, key):
-    chosen = []
-    for i in range(size):
-        if below(size - i, i, replicate, LOW, key) < needed - len(chosen):
-            chosen.append(i)
-    return chosen
+def coins(size, replicate, key):
+    return [philox((i // 128, replicate, 0, LOW), key)[i // 32 % 4] >> i % 32 & 1 for i in range(size)]
+
+
+def split(size, ones, replicate, key):
+    """Labels with that many ones: coins or the majority, and then repairs at random places."""
+    is_even = min(ones, size - ones) > 0.29 * size
+    labels, draw = coins(size, replicate, key) if is_even else [int(2 * ones > size)] * size, 0
+    while sum(labels) != ones:
+        labels[below(size, draw, replicate, LOW - 1, key)] = int(sum(labels) < ones)
+        draw += 1
+    return labels

@@ -9,7 +9,7 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import iota, is_set, load, select, store
 from gpustat._core.normals import normal_pair
-from gpustat._core.streams import below_each, philox
+from gpustat._core.streams import fair_words, next_draw, philox
 from gpustat.resample._cpu.tiles import BUFFER, LANES, first_cell
 from gpustat.resample._plans import RESTART_ATTEMPT, Draws, Urn
 
@@ -34,16 +34,46 @@ def normal_draws(data_sets: int, size: int, draws: Draws, chunk: Chunk) -> Float
 
 
 @inline
+def draw_alike(
+    buffer: Any,
+    done: int,
+    count: int,
+    choices: int,
+    per_word: int,
+    replicate: Any,
+    stream: int,
+    key: int,
+) -> None:
+    """Fill `buffer`, as (slots, lanes), with `count` draws below `choices` after the first `done`."""
+    bound, block, slot = choices**per_word, done // (4 * per_word), 0
+    lanes = buffer.size // BUFFER
+    while slot < count:
+        words = fair_words((bound, bound, bound, bound), block, replicate, stream, key)
+        for i in range(4):
+            word = words[i]
+            for _ in range(per_word):
+                draw, word = next_draw(word, choices)
+                store(buffer, slot * lanes, draw)
+                slot += 1
+        block += 1
+
+
+@inline
 def draw_ahead(buffer: Any, done: int, urn: Any, replicate: Any, stream: int, key: int) -> int:
     """Fill `buffer`, as (slots, lanes), with the draws after the first `done`; say how many."""
     count, sizes, lows = min(BUFFER, urn.slots - done), urn.sizes, urn.lows
-    for j in range(0, count, 4):
-        slot, bounds = done + j, (urn.choices, urn.choices, urn.choices, urn.choices)
-        if len(sizes):
-            bounds = sizes[slot], sizes[slot + 1], sizes[slot + 2], sizes[slot + 3]
-        four = below_each(bounds, slot >> 2, replicate, stream, key)
+    if not len(sizes):
+        draw_alike(buffer, done, count, urn.choices, urn.per_word, replicate, stream, key)
+        return count
+    for slot in range(done, done + count, 4):
+        bounds = sizes[slot], sizes[slot + 1], sizes[slot + 2], sizes[slot + 3]
+        words = fair_words(bounds, slot >> 2, replicate, stream, key)
         for i in range(4):
-            store(buffer, (j + i) * LANES, four[i] + (lows[slot + i] if len(lows) else 0))
+            store(
+                buffer,
+                (slot - done + i) * LANES,
+                next_draw(words[i], bounds[i])[0] + lows[slot + i],
+            )
     return count
 
 

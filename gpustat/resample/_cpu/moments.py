@@ -13,6 +13,7 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import (
     BYTES,
+    convert,
     fma,
     gather,
     iota,
@@ -23,18 +24,18 @@ from gpustat._backend.simd import (
     stack,
     store,
 )
-from gpustat._core.streams import below
+from gpustat.resample._cpu.draws import draw_alike
 from gpustat.resample._cpu.tiles import BUFFER, LANES, as_floats, first_cell, groups_for
-from gpustat.resample._plans import COUNTS, Draws, Tile, term_count
+from gpustat.resample._plans import COUNTS, Draws, Tile, draws_per_word, term_count
 
 WIDE = 32 if BYTES == 64 else 8  # Several registers, to hide the latency of Philox's multiplies.
 
 
 def drawn_sums(values: Floats, products: bool, draws: Draws, chunk: Chunk) -> Floats:
     """Over resamples of single observations, which are summed as they are drawn."""
-    data_sets, _, width = values.shape
+    data_sets, size, width = values.shape
     sums = np.empty((data_sets, term_count(width, products), groups_for(chunk.size, WIDE) * WIDE))
-    _drawn_sums(width, products)(values, draws, chunk, sums)
+    _drawn_sums(width, products)(values, draws_per_word(size), draws, chunk, sums)
     return sums[..., : chunk.size]
 
 
@@ -51,12 +52,11 @@ def _add(totals: Any, weight: Any, variables: Any) -> None:
     """Add one observation to every total but the count."""
     width = len(variables)
     for i in range(width):
-        weighted = variables[i] * weight
-        totals[1 + i] += weighted
+        totals[1 + i] = fma(variables[i], weight, totals[1 + i])
         if len(totals) > 1 + width:
             for j in range(i + 1):
                 term = 1 + width + i * (i + 1) // 2 + j
-                totals[term] = fma(weighted, variables[j], totals[term])
+                totals[term] = fma(variables[i] * weight, variables[j], totals[term])
 
 
 @cache
@@ -64,9 +64,10 @@ def _drawn_sums(width: int, products: bool) -> Any:
     terms = term_count(width, products)
 
     @kernel
-    def drawn_sums(values: Floats, draws: Draws, chunk: Chunk, sums: Floats) -> None:
+    def drawn_sums(values: Floats, per_word: int, draws: Draws, chunk: Chunk, sums: Floats) -> None:
         size, zero = values.shape[1], splat(0.0, WIDE)
-        picks, variables, totals = stack(iota(WIDE), BUFFER), stack(zero, width), stack(zero, terms)
+        picks = np.empty(BUFFER * WIDE, np.uint64)
+        variables, totals = stack(zero, width), stack(zero, terms)
         for data_set in range(len(values)):
             stream = draws.stream + data_set * draws.stream_step
             for first in range(0, sums.shape[2], WIDE):
@@ -77,13 +78,11 @@ def _drawn_sums(width: int, products: bool) -> Any:
                     if is_set(chunk.cancelled):
                         return
                     count = min(BUFFER, size - done)
-                    for j in range(0, count, 4):
-                        four = below(size, 0, (done + j) >> 2, replicate, stream, draws.key)
-                        for i in range(4):
-                            picks[j + i] = four[i] * width
+                    draw_alike(picks, done, count, size, per_word, replicate, stream, draws.key)
                     for j in range(count):
+                        place = load(picks, j * WIDE, WIDE) * width
                         for i in range(width):
-                            variables[i] = gather(values, data_set * size * width + i, picks[j])
+                            variables[i] = gather(values, data_set * size * width + i, place)
                         _add(totals, 1.0, variables)
                 for term in range(terms):
                     store(sums, (data_set * terms + term) * sums.shape[2] + first, totals[term])
@@ -103,7 +102,7 @@ def _weighted_sums(width: int, products: bool) -> Any:
         variables, totals = stack(zero, width), stack(zero, terms)
         for data_set in range(len(values)):
             for group in range(cells.shape[1]):
-                top = first_cell(cells, data_set, group)
+                top, count = first_cell(cells, data_set, group), splat(np.int32(0), LANES)
                 for term in range(terms):
                     totals[term] = zero
                 for observation in range(len(rows)):
@@ -112,8 +111,9 @@ def _weighted_sums(width: int, products: bool) -> Any:
                         cell = select(cell == label, 1, cell & 0)
                     for i in range(width):
                         variables[i] = splat(values[data_set, observation, i], LANES)
-                    totals[0] += as_floats(cell)
+                    count += convert(cell, np.int32)
                     _add(totals, as_floats(cell), variables)
+                totals[0] = as_floats(count)
                 for term in range(terms):
                     at = (data_set * terms + term) * sums.shape[2] + group * LANES
                     store(sums, at, totals[term])

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.jit import inline, kernel
-from gpustat._backend.simd import convert, load, select, splat, store, vabs, vmax, vmin
+from gpustat._backend.simd import any_lane, convert, load, select, splat, store, vabs, vmax, vmin
 from gpustat.resample._cpu.tiles import LANES, as_floats, first_cell
 from gpustat.resample._plans import Ordered, Scan, Tile
 
@@ -76,8 +76,15 @@ def _scan(
             start, length = _window(kind, share, our_size)
 
             ours_seen = seen = our_events = events = none
-            ours_below = below = total = variance = zero
-            for i in range(observations):
+            first, averages = 0, kind <= Scan.TRIMMED_MEAN
+            while averages and first < observations:  # Hurry to the window.
+                cell = load(cells, top + rows[first] * LANES, LANES)
+                further = ours_seen + _weights(cell, owners[first], data.labelled, sample)[0]
+                if any_lane(as_floats(further) > start):
+                    break
+                first, ours_seen = first + 1, further
+            ours_below, below, total, variance = as_floats(ours_seen), zero, zero, zero
+            for i in range(first, observations):
                 cell = load(cells, top + rows[i] * LANES, LANES)
                 ours, count = _weights(cell, owners[i], data.labelled, sample)
                 ours_seen, seen = ours_seen + ours, seen + count
@@ -90,11 +97,13 @@ def _scan(
                     continue
                 ours_so_far, so_far = as_floats(ours_seen), as_floats(seen)
                 ours_here, here = ours_so_far - ours_below, so_far - below
-                if kind <= Scan.TRIMMED_MEAN:
+                if averages:
                     overlap = _inside(ours_so_far, start, length) - _inside(
                         ours_below, start, length
                     )
                     total += value * overlap
+                    if not any_lane(ours_so_far - start < length):
+                        break
                 elif kind == Scan.WINS:
                     total += ours_here * (below - ours_below + 0.5 * (here - ours_here))
                 elif kind == Scan.LARGEST_GAP:
@@ -116,7 +125,7 @@ def _scan(
                     total += _chi_square(ours_here, here * our_size / size)
                 ours_below, below = ours_so_far, so_far
 
-            if kind <= Scan.TRIMMED_MEAN:
+            if averages:
                 total = select(our_size > 0, total / length, np.nan)
             for row, result in enumerate((our_size, size - our_size, total, variance)):
                 store(found, (4 * data_set + row) * found.shape[2] + group * LANES, result)

@@ -9,7 +9,7 @@ from gpustat._backend.arrays import Array, Integers, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._errors import InputError
-from gpustat.resample._plans import Draws, Tile, Urn
+from gpustat.resample._plans import Draws, Tile, Urn, draws_per_word
 from gpustat.resample._resamplers.base import (
     CountingResampler,
     Pool,
@@ -28,7 +28,7 @@ from gpustat.resample._units import Units
 
 def urn_of(slots: int, choices: int, device: Device) -> Urn:
     no_table = device.xp.empty(0, np.int32)
-    return Urn(slots, choices, no_table, no_table)
+    return Urn(slots, choices, no_table, no_table, per_word=draws_per_word(choices))
 
 
 def tabled_urn(lows: Integers, sizes: Integers, device: Device) -> Urn:
@@ -125,9 +125,9 @@ class Cases(_OwnUnits):
                 f"blocks of {length:g} must be shorter than the sample, which has {urn.slots} values"
             )
         if self._blocks.kind == "stationary":
-            return urn._replace(block_length=urn.slots, restart=int(2**32 / length))
+            return urn._replace(block_length=urn.slots, restart=int(2**32 / length), per_word=1)
         starts = urn.slots if self._blocks.kind == "circular" else urn.slots - int(length) + 1
-        return urn._replace(choices=starts, block_length=int(length))
+        return urn._replace(choices=starts, block_length=int(length), per_word=1)
 
 
 def _members(units: Units, picks: Integers) -> tuple[Integers, Integers]:
