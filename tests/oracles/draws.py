@@ -38,7 +38,9 @@ def resample(size, replicate, stream, key):
 
 
 def coins(size, replicate, key):
-    return [philox((i // 128, replicate, 0, LOW), key)[i // 32 % 4] >> i % 32 & 1 for i in range(size)]
+    return [
+        philox((i // 128, replicate, 0, LOW), key)[i // 32 % 4] >> i % 32 & 1 for i in range(size)
+    ]
 
 
 def split(size, ones, replicate, key):

@@ -14,7 +14,9 @@ def _chi_square(*samples):
 
 
 def chi_square_of_rows(x, y):
-    return stats.chi2_contingency(stats.contingency.crosstab(x, y).count, correction=False).statistic
+    return stats.chi2_contingency(
+        stats.contingency.crosstab(x, y).count, correction=False
+    ).statistic
 
 
 def auc(x, y):

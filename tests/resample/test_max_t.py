@@ -59,7 +59,9 @@ def test_a_numeric_predictor(device, adjust):
     design = np.column_stack([dose, nuisance])
     residuals = values - nuisance @ np.linalg.pinv(nuisance) @ values
     null = [regression_t(residuals[list(order)], design) for order in permutations(range(6))]
-    assert_matches(max_t(values, dose, nuisance if adjust else None), regression_t(values, design), null)
+    assert_matches(
+        max_t(values, dose, nuisance if adjust else None), regression_t(values, design), null
+    )
 
 
 def test_within_strata_and_by_cluster(device):
@@ -68,7 +70,9 @@ def test_within_strata_and_by_cluster(device):
     within = [welch(VALUES, s) for s in subsets if labels[s].sum() == 2]
     assert_matches(max_t(VALUES, GROUPS, scheme=Strata(labels)), welch(VALUES, is_later), within)
     whole = [welch(VALUES, s) for s in subsets if (s[::2] == s[1::2]).all()]
-    assert_matches(max_t(VALUES, GROUPS, scheme=Clusters(np.arange(10) // 2)), welch(VALUES, is_later), whole)
+    assert_matches(
+        max_t(VALUES, GROUPS, scheme=Clusters(np.arange(10) // 2)), welch(VALUES, is_later), whole
+    )
 
 
 def test_text_covariates_become_indicators():
@@ -94,7 +98,9 @@ def test_a_useless_feature_is_reported_and_leaves_the_others_alone(device, fille
     table = result.to_frame()
     assert table.pop("status")[5] == ("missing" if np.isnan(filler) else "constant")
     assert table.loc[5].isna().all()
-    assert_allclose(table.drop(5), max_t(VALUES, groups, **options).to_frame().iloc[:, :-1], atol=1e-12)
+    assert_allclose(
+        table.drop(5), max_t(VALUES, groups, **options).to_frame().iloc[:, :-1], atol=1e-12
+    )
 
 
 def test_a_feature_that_separates_the_groups_or_copies_a_covariate():
@@ -111,7 +117,9 @@ def test_blocks_threads_and_types_change_nothing(device, monkeypatch):
         usual = max_t(genotypes.astype(float), groups, **options).to_frame().iloc[:, :-1]
     monkeypatch.setattr(_max_t, "BLOCK_VALUES", 3000)
     with gpustat.config(threads=3):
-        assert_allclose(max_t(genotypes, groups, **options).to_frame().iloc[:, :-1], usual, atol=1e-12)
+        assert_allclose(
+            max_t(genotypes, groups, **options).to_frame().iloc[:, :-1], usual, atol=1e-12
+        )
 
 
 @pytest.mark.parametrize("alternative", SIDES)
@@ -126,7 +134,9 @@ def test_the_threshold_marks_the_single_step_rejections(alternative, n_resamples
 
 def test_results_return_to_the_gpu(cuda):
     result = max_t(cuda.asarray(VALUES, np.float32), GROUPS)
-    assert_allclose(result.pvalue.get(), max_t(VALUES.astype(np.float32), GROUPS, device="cpu").pvalue)
+    assert_allclose(
+        result.pvalue.get(), max_t(VALUES.astype(np.float32), GROUPS, device="cpu").pvalue
+    )
     assert "23 features" in repr(result)
 
 

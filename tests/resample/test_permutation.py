@@ -1,62 +1,72 @@
+import math
+
 import numpy as np
-import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from gpustat import DataWarning, InputError
 from gpustat._core.streams import seed_and_key
-from gpustat.resample import permutation_test
+from gpustat.resample import Blocks, Clusters, Strata, permutation_test
 from tests.oracles import draws
-from tests.support import case, expected
 
 
 def difference(x, y, axis=-1):
     return x.mean(axis=axis) - y.mean(axis=axis)
 
 
-def welch(x, y, axis):
-    return stats.ttest_ind(x, y, axis=axis, equal_var=False).statistic
+def weighted(*samples, axis):
+    return sum(weight * sample.sum(axis) for weight, sample in enumerate(samples, 1))
 
 
-@pytest.mark.filterwarnings("ignore:Precision loss")  # SciPy's, for groups of equal values.
-@pytest.mark.parametrize("sizes", [(1, 1), (2, 7), (6, 5), (9, 3)])
+def products(*samples, axis):
+    return math.prod(samples).sum(axis)
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes", "function"),
+    [
+        ("independent", (2, 7), difference),
+        ("independent", (6, 5), difference),
+        ("independent", (3, 2, 4), weighted),
+        ("samples", (9,), weighted),
+        ("samples", (7, 7), difference),
+        ("samples", (4, 4, 4), weighted),
+        ("pairings", (5,), lambda x, axis: x[..., 0] - 2 * x[..., 1]),
+        ("pairings", (4, 4), products),
+        ("pairings", (3, 3, 3), products),
+    ],
+)
 @pytest.mark.parametrize("alternative", ["two-sided", "less", "greater"])
-def test_exact_tests_equal_scipys(device, sizes, alternative):
-    data = [
-        np.random.default_rng(size).normal(size=(size, 3)).round(1) + size / 10 for size in sizes
-    ]
-    result = permutation_test(data, "mean_difference", alternative=alternative)
-    assert result.exact
-    if min(sizes) == 1:  # SciPy wants two observations.
-        assert result.null_distribution.shape == (3, 2)
-        return
-    for ours, theirs in [
-        ("mean_difference", difference),
-        (difference, difference),
-        ("welch_t", welch),
-    ]:
-        result = permutation_test(data, ours, alternative=alternative, n_resamples=np.inf)
-        peer = stats.permutation_test(data, theirs, alternative=alternative)
-        assert_allclose(result.statistic, peer.statistic, atol=1e-14)
-        assert_allclose(
-            np.sort(result.null_distribution), np.sort(peer.null_distribution.T), atol=1e-12
-        )
-        if theirs is difference:  # In tenths, the sums are integers and no tie is lost.
-            peer = stats.permutation_test(
-                [np.round(10 * x) for x in data],
-                lambda x, y, axis: x.sum(axis),
-                alternative=alternative,
-            )
-            assert_allclose(result.pvalue, peer.pvalue)
+def test_exact_tests_equal_scipys(device, kind, sizes, function, alternative):
+    """SciPy gets whole numbers, so that it loses no tie, and we get tenths."""
+    rng = np.random.default_rng(sizes)
+    data = [rng.integers(-9, 10, size=(size, 3)) for size in sizes]
+    options = {"permutation_type": kind, "alternative": alternative}
+    whole = weighted if function is difference else function
+    scaled = permutation_test([x / 10 for x in data], function, **options)
+    peer = stats.permutation_test(
+        data,
+        (lambda x, y, axis: -whole(x, y, axis=axis)) if function is difference else whole,
+        **options,
+    )
+    assert scaled.exact
+    assert_allclose(scaled.pvalue, peer.pvalue)
+    ours, peer = (
+        test(data, function, **options) for test in (permutation_test, stats.permutation_test)
+    )
+    assert_allclose(ours.statistic, peer.statistic)
+    assert_allclose(
+        np.sort(ours.null_distribution, 0), np.sort(peer.null_distribution, 0), atol=1e-12
+    )
 
 
-@pytest.mark.parametrize("sizes", [(1, 40), (13, 2), (70, 61)])
+@pytest.mark.parametrize("sizes", [(1, 40), (13, 2), (70, 61), (128, 129)])
 @pytest.mark.parametrize("statistic", ["mean_difference", difference])
-def test_random_subsets_are_the_documented_ones(device, sizes, statistic):
+def test_random_splits_are_the_documented_ones(device, sizes, statistic):
     pooled, key = np.random.default_rng(1).normal(size=sum(sizes)), seed_and_key(2)[1]
-    subsets = [draws.subset(len(pooled), sizes[0], replicate, key) for replicate in range(19)]
-    wanted = [difference(pooled[first], np.delete(pooled, first)) for first in subsets]
+    splits = [np.array(draws.split(len(pooled), sizes[1], r, key)) for r in range(19)]
+    wanted = [difference(pooled[labels == 0], pooled[labels == 1]) for labels in splits]
     result = permutation_test(np.split(pooled, sizes[:1]), statistic, n_resamples=19, rng=2)
     assert not result.exact
     assert_allclose(result.null_distribution, wanted)
@@ -71,6 +81,28 @@ def test_ties_survive_rounding(device, shift, statistic):
     )
 
 
+@pytest.mark.parametrize("shift", [36, 1e6, -1e9])
+@pytest.mark.parametrize(
+    ("kind", "statistic"),
+    [
+        ("independent", "median_difference"),
+        ("independent", "f_oneway"),
+        ("samples", "mean_difference"),
+        ("samples", difference),
+        ("pairings", "pearson"),
+    ],
+)
+def test_ties_survive_rounding_in_every_type(shift, kind, statistic):
+    for seed in range(5):
+        x, noise = np.random.default_rng(seed).integers(9, size=(2, 7))
+        data = np.array([x, noise]) + (kind == "samples") * 1000 * np.arange(7)
+        whole, tenths = (
+            permutation_test(d, statistic, permutation_type=kind, alternative="greater")
+            for d in (data, data / 10 + shift)
+        )
+        assert tenths.pvalue == whole.pvalue
+
+
 def test_a_rank_statistic_of_tied_data_gets_no_wider_ties():
     def rank_sum(x, y, axis):
         return stats.rankdata(np.concatenate([x, y], axis), axis=axis)[..., : x.shape[axis]].sum(
@@ -81,27 +113,121 @@ def test_a_rank_statistic_of_tied_data_gets_no_wider_ties():
     assert permutation_test(data, rank_sum).pvalue == stats.permutation_test(data, rank_sum).pvalue
 
 
-def test_asat_against_the_full_enumeration(device):
-    answers, data = (
-        expected("resample/asat_ties"),
-        pd.read_csv(case("resample/asat_ties") / "data.csv"),
+@pytest.mark.parametrize(
+    ("kind", "sizes", "scheme", "ways"),
+    [
+        ("independent", (3, 4), None, 35),
+        ("independent", (8, 2), None, 45),
+        ("independent", (2, 1, 2), None, 30),
+        ("independent", (4, 4), Strata([0, 1, 1, 0, 1, 0, 0, 1]), 36),
+        ("independent", (5, 6), Clusters([0, 0, 1, 2, 2, 3, 4, 4, 4, 5, 6]), 35),
+        ("samples", (5,), None, 32),
+        ("samples", (7, 7), Clusters([0, 0, 1, 2, 3, 4, 4]), 32),
+        ("samples", (2, 2, 2), None, 36),
+        ("pairings", (4,), None, 24),
+        ("pairings", (6,), Strata(list("abbaab")), 36),
+        ("pairings", (8,), Clusters(list("abcdabcd")), 24),
+    ],
+)
+def test_every_arrangement_is_enumerated_once_and_equally_likely(kind, sizes, scheme, ways):
+    def fingerprint(*samples, axis):
+        ordered = [np.sort(x) if kind == "independent" else x for x in samples]
+        return sum(
+            (np.sin(k + x) * np.sqrt(2 + np.arange(x.shape[-1]))).sum(-1)
+            for k, x in enumerate(ordered)
+        )
+
+    def null(**options):
+        data = np.split(np.arange(1.0, sum(sizes) + 1), np.cumsum(sizes)[:-1])
+        result = permutation_test(
+            data, fingerprint, permutation_type=kind, scheme=scheme, **options
+        )
+        return result.null_distribution.round(9)
+
+    assert len(every := np.unique(null())) == len(null()) == ways
+    seen, counts = np.unique(
+        [null(n_resamples=ways - 1, rng=seed) for seed in range(40)], return_counts=True
     )
-    groups = [data["asat"][data["group"] == name] for name in ("Compound", "Control")]
-    result = permutation_test(
-        groups, "mean_difference", alternative="greater", n_resamples=100_000, rng=1
-    )
-    wanted = answers["exact"]["mean_difference"]["greater"]["value"]
-    assert result.pvalue == pytest.approx(wanted, abs=answers["monte_carlo_tol_at_100k"]["greater"])
+    assert_array_equal(seen, every)
+    assert stats.chisquare(counts).pvalue > 0.001
 
 
-def test_every_subset_is_equally_likely():
-    x = 2.0 ** np.arange(7)  # Each subset has its own sum.
-    tests = [
-        permutation_test((x[:3], x[3:]), "ratio", n_resamples=34, rng=seed) for seed in range(200)
-    ]
-    counts = np.unique([test.null_distribution for test in tests], return_counts=True)[1]
-    assert len(counts) == 35
-    assert stats.chisquare(counts).pvalue > 0.01
+def test_strata_and_clusters_are_respected(device):
+    labels, values = np.arange(60) // 2, np.arange(60.0)
+    options = {"n_resamples": 30, "rng": 1}
+    within = permutation_test(
+        np.split(values, [27]),
+        lambda x, y: np.bincount(x.astype(int) % 3),
+        scheme=Strata(values % 3),
+        **options,
+    )
+    assert (within.null_distribution == 9).all()
+    whole = permutation_test(
+        np.split(values, [26]),
+        lambda x, y: [len(x), len(set(x // 2))],
+        scheme=Clusters(labels),
+        **options,
+    )
+    assert (whole.null_distribution == [26, 13]).all()
+    assert "of 30 clusters" in repr(whole)
+
+
+def test_ten_million_arrangements_are_counted_exactly():
+    x = np.random.default_rng(1).integers(20, size=26)
+    ways = np.zeros((14, 520), np.int64)  # Subsets by their size and sum.
+    ways[0, 0] = 1
+    for value in x:
+        ways[1:, value:] += ways[:-1, : 520 - value].copy()
+    options = {"alternative": "less", "n_resamples": np.inf, "keep_replicates": False}
+    result = permutation_test(np.split(x / 10 + 36, 2), "mean_difference", **options)
+    assert result.pvalue == ways[13, : x[:13].sum() + 1].sum() / math.comb(26, 13)
+    assert result.null_distribution is None
+
+
+@pytest.mark.parametrize(
+    ("name", "peer"), [("kendall", stats.kendalltau), ("spearman", stats.spearmanr)]
+)
+def test_a_built_in_correlation_is_exact_with_one_sample_held(device, name, peer):
+    x, y = np.random.default_rng(2).normal(size=(2, 5))
+    result = permutation_test((x, y), name, permutation_type="pairings")
+    wanted = stats.permutation_test(
+        (y,), lambda y: peer(x, y).statistic, permutation_type="pairings"
+    )
+    assert (result.exact, result.pvalue) == (True, pytest.approx(wanted.pvalue))
+
+
+@pytest.mark.parametrize("name", ["f_oneway", "ks", "chi_square"])
+def test_a_statistic_without_a_direction_has_one_tail(name):
+    data = [1, 2, 2, 3, 5, 5], [2, 3, 3, 5, 6, 7]
+    assert (
+        permutation_test(data, name).pvalue
+        == permutation_test(data, name, alternative="greater").pvalue
+    )
+
+
+@pytest.mark.parametrize("stack_axis", [0, -1])
+def test_a_vector_function_may_stack_on_either_side(stack_axis):
+    def both(x, y, axis):
+        return np.stack([x.sum(axis), y.max(axis)], axis=stack_axis)
+
+    data = [1.0, 2, 4], [8.0, 16]
+    by_twos = permutation_test(data, both, batch=2).null_distribution
+    assert_array_equal(
+        by_twos, permutation_test(data, lambda x, y: [x.sum(), y.max()]).null_distribution
+    )
+
+
+def test_omitted_nan_is_as_if_never_there(device):
+    x, y = np.random.default_rng(0).normal(size=(2, 6, 2))
+    x[0, 1] = np.nan
+    result = permutation_test((x, y), "welch_t", nan_policy="omit")
+    alone = [permutation_test((x[k:, k], y[:, k]), "welch_t").pvalue for k in (0, 1)]
+    assert_allclose(result.pvalue, alone)
+
+
+def test_a_scheme_that_allows_no_other_arrangement_is_reported():
+    with pytest.warns(DataWarning, match="fixed"):
+        assert permutation_test(([1, 2], [3, 4]), "ratio", scheme=Strata([0, 0, 1, 1])).pvalue == 1
 
 
 def test_a_random_test_counts_the_observed_arrangement():
@@ -110,7 +236,7 @@ def test_a_random_test_counts_the_observed_arrangement():
         (x[30:], x[:30]), "mean_difference", alternative="greater", n_resamples=99
     )
     assert result.pvalue == 1 / 100
-    assert "99 arrangements at random" in repr(result)
+    assert "99 arrangements of observations at random" in repr(result)
 
 
 def test_a_constant_feature_is_reported_and_leaves_the_others_alone():
@@ -123,11 +249,16 @@ def test_a_constant_feature_is_reported_and_leaves_the_others_alone():
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
-        (([1, 2],), {}, "two samples"),
+        (([1, 2],), {}, "takes 2 sample"),
         (([1, 2], []), {}, "observations"),
         (([1, 2], [np.inf, 1]), {}, "finite"),
         (([1, 2], [3, 4]), {"alternative": "up"}, "alternative"),
-        (([1, 2], [3, 4]), {"permutation_type": "samples"}, "permutation_type"),
+        (([1, 2], [3, 4]), {"permutation_type": "rows"}, "permutation_type"),
+        (([1, 2], [3, 4, 5]), {"permutation_type": "samples"}, "equal lengths"),
+        (([1, 2], [3, 4]), {"permutation_type": "pairings"}, "same for all pairings"),
+        (([1, 2], [3, 4]), {"scheme": Clusters([0, 1, 1, 2])}, "more than one sample"),
+        (([1, 2], [3, 4]), {"scheme": Strata([0, 1])}, "one label for each of the 4"),
+        (([1, 2], [3, 4]), {"scheme": Blocks(2)}, "scheme must be"),
         (np.ones((2, 10**6)), {"n_resamples": np.inf}, "too many"),
     ],
 )

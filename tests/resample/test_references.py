@@ -25,13 +25,20 @@ def load(name, file="data.csv"):
 def assert_close(found, answers, count):
     for key, value in found.items():
         answer = answers[key]
-        tolerance = answer["tol"] if count == B else 5 * np.hypot(answer["sd_at_100k"] * (B / count) ** 0.5, answer["se_ref"])
+        tolerance = (
+            answer["tol"]
+            if count == B
+            else 5 * np.hypot(answer["sd_at_100k"] * (B / count) ** 0.5, answer["se_ref"])
+        )
         assert value == pytest.approx(answer["value"], abs=tolerance), key
 
 
 def ends(result, prefix):
     level = round(100 * result.confidence_level)
-    return {f"{prefix}{level}_{end}": value for end, value in result.confidence_interval._asdict().items()}
+    return {
+        f"{prefix}{level}_{end}": value
+        for end, value in result.confidence_interval._asdict().items()
+    }
 
 
 @pytest.mark.parametrize("name", ["cd4", "law", "darwin"])
@@ -45,7 +52,9 @@ def test_intervals(device, count, name, method):
         found = {"se": result.standard_error, "bias": result.bias, **ends(result, method.lower())}
         assert_close(found, answers["bootstrap"], count)
         if count == B and name != "darwin":  # Darwin's means lie on a lattice.
-            spreads = [answers["bootstrap"][key]["sd_at_100k"] for key in ends(result, method.lower())]
+            spreads = [
+                answers["bootstrap"][key]["sd_at_100k"] for key in ends(result, method.lower())
+            ]
             assert_allclose(result.monte_carlo_error, spreads, rtol=0.5)  # They come from 20 runs.
     assert result.estimate == pytest.approx(answers["estimate"], rel=1e-9)
     assert result.device == device
@@ -54,7 +63,9 @@ def test_intervals(device, count, name, method):
 @pytest.mark.parametrize("name", ["cd4", "law", "darwin"])
 def test_jackknife(device, name):
     answers, data = load(name)
-    result = resample.jackknife(data.to_numpy().T, "mean" if name == "darwin" else "pearson", paired=True)
+    result = resample.jackknife(
+        data.to_numpy().T, "mean" if name == "darwin" else "pearson", paired=True
+    )
     wanted = [answers[key] for key in ("jackknife_se", "jackknife_bias", "acceleration")]
     assert_allclose([result.standard_error, result.bias, result.acceleration], wanted, 1e-9, 1e-12)
 
@@ -64,7 +75,9 @@ def test_cd4_studentized_and_parametric(device, count):
     options = {"paired": True, "confidence_level": 0.9, "n_resamples": count, "rng": 1}
     result = bootstrap(data.to_numpy().T, "pearson", method="studentized", **options)
     assert_close(ends(result, "studentized"), answers["studentized"], count)
-    result = bootstrap(data.to_numpy().T, "pearson", method="percentile", scheme=Parametric(), **options)
+    result = bootstrap(
+        data.to_numpy().T, "pearson", method="percentile", scheme=Parametric(), **options
+    )
     found = {"se": result.standard_error, **ends(result, "percentile")}
     assert_close(found, answers["parametric_bivariate_normal"], count)
 
@@ -74,14 +87,23 @@ def test_cd4_studentized_and_parametric(device, count):
 def test_darwins_sign_flips_exactly(device, statistic, alternative):
     answers, data = load("darwin")
     result = permutation_test(
-        data.to_numpy().T, statistic, permutation_type="samples", alternative=alternative, n_resamples=np.inf
+        data.to_numpy().T,
+        statistic,
+        permutation_type="samples",
+        alternative=alternative,
+        n_resamples=np.inf,
     )
     answer = answers["exact"][alternative.replace("-", "_")]
     assert (result.pvalue * answer["of"], result.n_resamples) == (answer["count"], answer["of"])
 
 
-@pytest.mark.parametrize(("statistic", "key"), [("mean_difference", "mean_difference"), ("rank_sum", "wilcoxon_midranks")])
-@pytest.mark.parametrize(("alternative", "tail"), [("greater", "greater"), ("absolute", "two_sided_abs")])
+@pytest.mark.parametrize(
+    ("statistic", "key"),
+    [("mean_difference", "mean_difference"), ("rank_sum", "wilcoxon_midranks")],
+)
+@pytest.mark.parametrize(
+    ("alternative", "tail"), [("greater", "greater"), ("absolute", "two_sided_abs")]
+)
 def test_asat_against_the_full_enumeration(device, count, statistic, key, alternative, tail):
     answers, data = load("asat_ties")
     groups = [data["asat"][data["group"] == name] for name in ("Compound", "Control")]
@@ -112,7 +134,12 @@ def test_nile_blocks(device, count, kind):
 def test_grunfeld_pairs_by_cluster(device, count):
     answers, data = load("grunfeld_cluster")
     result = bootstrap(
-        (data["invest"], data[["value", "capital"]]), "least_squares", paired=True, scheme=Clusters(data["firm"]), n_resamples=count, rng=1
+        (data["invest"], data[["value", "capital"]]),
+        "least_squares",
+        paired=True,
+        scheme=Clusters(data["firm"]),
+        n_resamples=count,
+        rng=1,
     )
     found = dict(zip(["se_const", "se_value", "se_capital"], result.standard_error, strict=True))
     assert_close(found, answers["pairs_cluster_bootstrap"], count)
@@ -122,7 +149,9 @@ def test_grunfeld_pairs_by_cluster(device, count):
 @pytest.mark.parametrize("name", ["value", "capital"])
 def test_grunfeld_wild_test_exactly(device, name):
     answers, data = load("grunfeld_cluster")
-    result = resample.wild_test((data["invest"], data[["value", "capital"]]), name, clusters=data["firm"])
+    result = resample.wild_test(
+        (data["invest"], data[["value", "capital"]]), name, clusters=data["firm"]
+    )
     answer = answers["wild_cluster"][name]
     assert result.statistic == pytest.approx(answer["t_cr1"], rel=1e-9)
     assert (result.pvalue * 2048, result.exact) == (answer["p_ties_counted"]["count"], True)
@@ -147,7 +176,10 @@ def test_hyper_genome_wide_thresholds(device, is_simulated):
         return len(data) / 2 * np.log10(1 + t**2 / (len(data) - 2))
 
     lods = lod(result.to_frame()["statistic"])
-    assert (lods.idxmax(), lods.max()) == (answers["top_marker"], pytest.approx(answers["top_lod"], rel=1e-9))
+    assert (lods.idxmax(), lods.max()) == (
+        answers["top_marker"],
+        pytest.approx(answers["top_lod"], rel=1e-9),
+    )
     found = {f"alpha_{alpha}": lod(result.threshold(alpha)) for alpha in (0.1, 0.05, 0.01)}
     assert_close(found, answers["thresholds"], count)
 
@@ -155,17 +187,30 @@ def test_hyper_genome_wide_thresholds(device, is_simulated):
 def golub():
     answers, data = load("golub_maxt")
     groups = load("golub_maxt", "groups.csv")[1].set_index("sample")["group"]
-    return answers, data.set_index("probe").T, groups, load("golub_maxt", "expected_features.csv")[1]
+    return (
+        answers,
+        data.set_index("probe").T,
+        groups,
+        load("golub_maxt", "expected_features.csv")[1],
+    )
 
 
 def test_golub(real_device):
     answers, values, groups, features = golub()
     result = max_t(values, groups, n_resamples=B, rng=1)
     assert_allclose(result.statistic, features["t_welch"], 1e-9, 1e-10)
-    for found, column in (result.pvalue, "p_raw"), (result.pvalue_singlestep, "p_single_step"), (result.pvalue_stepdown, "p_step_down"):
+    for found, column in (
+        (result.pvalue, "p_raw"),
+        (result.pvalue_singlestep, "p_single_step"),
+        (result.pvalue_stepdown, "p_step_down"),
+    ):
         p = features[column]
         assert (abs(found - p) <= 5.5 * np.sqrt(p * (1 - p) * (1 / B + 1e-6)) + 5 / B).all()
-    assert_close({"alpha_05": result.threshold(), "alpha_01": result.threshold(0.01)}, answers["threshold"], B)
+    assert_close(
+        {"alpha_05": result.threshold(), "alpha_01": result.threshold(0.01)},
+        answers["threshold"],
+        B,
+    )
     fewest, most = answers["allowed_at_100k"]
     assert fewest <= (result.pvalue_stepdown <= 0.05).sum() <= most
 

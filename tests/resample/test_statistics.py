@@ -49,7 +49,9 @@ def test_every_statistic_has_an_oracle():
 def test_bootstrap_replicates(device, name, kind):
     data, paired = data_for(name), name in plain.OF_ROWS
     scheme = scheme_of(kind, len(X) if paired else sum(map(len, data)))
-    ours, theirs = (bootstrap(data, s, paired=paired, scheme=scheme, **FEW) for s in (name, plain.ALL[name]))
+    ours, theirs = (
+        bootstrap(data, s, paired=paired, scheme=scheme, **FEW) for s in (name, plain.ALL[name])
+    )
     assert_allclose(ours.estimate, theirs.estimate, 1e-11)
     assert_allclose(ours.bootstrap_distribution, theirs.bootstrap_distribution, 1e-10, 1e-12)
 
@@ -71,7 +73,9 @@ def test_permutation_replicates(device, name, permutation_type, kind):
     if (permutation_type, kind) == ("pairings", "clusters"):
         scheme = Clusters(np.arange(36) % 12)
     options = {"permutation_type": permutation_type, "scheme": scheme, "alternative": "greater"}
-    ours, theirs = (permutation_test(data, s, n_resamples=9, rng=1, **options) for s in (name, plain.ALL[name]))
+    ours, theirs = (
+        permutation_test(data, s, n_resamples=9, rng=1, **options) for s in (name, plain.ALL[name])
+    )
     assert_allclose(ours.null_distribution, theirs.null_distribution, 1e-10, 1e-12)
     assert_array_equal(ours.pvalue, theirs.pvalue)
 
@@ -81,14 +85,19 @@ def test_permutation_replicates(device, name, permutation_type, kind):
 def test_jackknife_values(device, name, kind):
     data, paired = [x[:12] for x in data_for(name)], name in plain.OF_ROWS
     scheme = scheme_of(kind, 12 if paired else 12 * len(data))
-    ours, theirs = (resample.jackknife(data, s, paired=paired, scheme=scheme) for s in (name, plain.ALL[name]))
+    ours, theirs = (
+        resample.jackknife(data, s, paired=paired, scheme=scheme) for s in (name, plain.ALL[name])
+    )
     assert_allclose(ours.jackknife_distribution, theirs.jackknife_distribution, 1e-10, 1e-12)
 
 
 @pytest.mark.parametrize("independent", [False, True])
 @pytest.mark.parametrize("name", ["var", "median", "kendall", "least_squares", "log_rank"])
 def test_batches(device, name, independent):
-    data = [np.column_stack([np.roll(x, k * len(x) // 7) + k * x[::-1] for k in range(5)]) for x in data_for(name)]
+    data = [
+        np.column_stack([np.roll(x, k * len(x) // 7) + k * x[::-1] for k in range(5)])
+        for x in data_for(name)
+    ]
     options = {"paired": name in plain.OF_ROWS, "independent": independent, **FEW}
     ours, theirs = (bootstrap(data, s, **options) for s in (name, plain.ALL[name]))
     assert_allclose(ours.bootstrap_distribution, theirs.bootstrap_distribution, 1e-10, 1e-12)
@@ -99,9 +108,16 @@ def test_batches(device, name, independent):
     [("auc", 3 + 2 * (X > 1), plain.auc_of_rows), ("chi_square", X // 2, plain.chi_square_of_rows)],
 )
 def test_paired_labels_and_values(device, name, labels, function):
-    data, options = (labels, Y.round()), {"permutation_type": "pairings", "n_resamples": 9, "rng": 1}
-    assert_allclose(*(bootstrap(data, s, paired=True, **FEW).bootstrap_distribution for s in (name, function)))
-    assert_allclose(*(permutation_test(data, s, **options).null_distribution for s in (name, function)))
+    data, options = (
+        (labels, Y.round()),
+        {"permutation_type": "pairings", "n_resamples": 9, "rng": 1},
+    )
+    assert_allclose(
+        *(bootstrap(data, s, paired=True, **FEW).bootstrap_distribution for s in (name, function))
+    )
+    assert_allclose(
+        *(permutation_test(data, s, **options).null_distribution for s in (name, function))
+    )
 
 
 def test_paired_scores_are_not_taken_for_labels():
@@ -141,18 +157,24 @@ def test_least_squares_takes_a_matrix_or_a_frame():
     result = bootstrap((X, frame), "least_squares", paired=True, **FEW)
     assert result.to_frame().index.tolist() == ["Intercept", "dose", "age"]
     assert_allclose(result.estimate, plain.least_squares(X, Y, Z))
-    origin = bootstrap((X, frame.to_numpy()), resample.least_squares(intercept=False), paired=True, **FEW)
+    origin = bootstrap(
+        (X, frame.to_numpy()), resample.least_squares(intercept=False), paired=True, **FEW
+    )
     assert_allclose(origin.estimate, np.linalg.lstsq(frame, X)[0])
     with pytest.raises(InputError, match="response first"):
         bootstrap((frame, X), "least_squares", paired=True)
-    assert set(bootstrap((X, Y, 2 * Y), "least_squares", paired=True, **FEW).status) == {"undefined"}
+    assert set(bootstrap((X, Y, 2 * Y), "least_squares", paired=True, **FEW).status) == {
+        "undefined"
+    }
 
 
 def test_survival_marks_censored_times_even_at_zero():
     times, events = np.array([0, 0, 2, 3, 5, 5, 7, 9.0]), np.array([0, 1, 1, 0, 1, 1, 0, 1])
     samples = [resample.survival(times[k::2], events[k::2]) for k in (0, 1)]
     peers = [stats.CensoredData.right_censored(times[k::2], events[k::2] == 0) for k in (0, 1)]
-    assert_allclose(permutation_test(samples, "log_rank").statistic, stats.logrank(*peers).statistic)
+    assert_allclose(
+        permutation_test(samples, "log_rank").statistic, stats.logrank(*peers).statistic
+    )
     with pytest.raises(InputError, match="events"):
         resample.survival(times, events + 1)
 
@@ -184,7 +206,9 @@ def compiled_pair(x, labels):
 def test_a_compiled_function_sees_the_same_resamples(device, kind):
     data, options = (X, (Y > 1).astype(np.int64)), {"scheme": scheme_of(kind, 36), **FEW}
     ours = bootstrap(data, compiled_pair, paired=True, **options).bootstrap_distribution
-    assert_allclose(ours, bootstrap((np.column_stack(data),), "mean", **options).bootstrap_distribution)
+    assert_allclose(
+        ours, bootstrap((np.column_stack(data),), "mean", **options).bootstrap_distribution
+    )
 
 
 def test_a_compiled_function_is_not_called_from_python_for_each_resample(monkeypatch):

@@ -43,7 +43,9 @@ def _batch(quick: bool) -> Trial:
     description = f"BCa of {len(data):,} data sets of 30, B = {count:,}"
     options: dict[str, Any] = {"axis": 1, "n_resamples": count, "independent": True, "rng": 1}
     run = partial(resample.bootstrap, (data,), "mean", **options)
-    return Trial(description, run, covers_as_theory_says, data.size * count, "draws", ((data,), count))
+    return Trial(
+        description, run, covers_as_theory_says, data.size * count, "draws", ((data,), count)
+    )
 
 
 def _permutation(quick: bool) -> Trial:
@@ -74,7 +76,9 @@ def _max_t(first: int, quick: bool) -> Trial:
 
     description = f"Max-T, {features:,} features, {first} + {100 - first}, B = {count:,}"
     run = partial(resample.max_t, values, groups, n_resamples=count, rng=1)
-    return Trial(description, run, finds_what_was_planted, features * count, "tests", (values, count))
+    return Trial(
+        description, run, finds_what_was_planted, features * count, "tests", (values, count)
+    )
 
 
 WORKLOADS: dict[str, Workload] = {
@@ -96,7 +100,15 @@ def _spread(*samples: Any, axis: int) -> Any:
 def _bootstrap_case(statistic: Any, samples: int, size: int, scheme: Any = None) -> list[Any]:
     data = np.random.default_rng(size).normal(size=(samples, size, 3)).round(2)
     result = resample.bootstrap(
-        data, statistic, paired=True, scheme=scheme, independent=True, method="basic", confidence_level=0.5, n_resamples=67, rng=1
+        data,
+        statistic,
+        paired=True,
+        scheme=scheme,
+        independent=True,
+        method="basic",
+        confidence_level=0.5,
+        n_resamples=67,
+        rng=1,
     )
     return [result.bootstrap_distribution]
 
@@ -116,7 +128,10 @@ def _max_t_case() -> list[Any]:
 def cases() -> Iterator[Case]:
     for statistic, samples in ("mean", 1), ("pearson", 2), ("median", 1):
         for size in (13, 257, 2053):
-            yield f"bootstrap of {statistic}, n = {size}", partial(_bootstrap_case, statistic, samples, size)
+            yield (
+                f"bootstrap of {statistic}, n = {size}",
+                partial(_bootstrap_case, statistic, samples, size),
+            )
     strata, blocks = resample.Strata(np.arange(131) % 3), resample.Blocks(4.5, "stationary")
     for name, *options in (
         ("spearman in strata", "spearman", 2, 131, strata),

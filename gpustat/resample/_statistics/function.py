@@ -98,7 +98,9 @@ class Function(Statistic):
         if self._is_compiled:
             first = self._call(*(a[0, :n].copy() for a, n in zip(rows, sizes[0], strict=True)))
             values = np.empty((len(sizes), *self._numbers(first).shape))
-            self._noting(compiled.apply_to_rows, self._function, rows, sizes, values)
+            self._noting(
+                compiled.apply_to_rows, self._function, rows, sizes, values.reshape(len(sizes), -1)
+            )
         else:
             if lengths is not None:
                 rows = tuple(

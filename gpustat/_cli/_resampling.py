@@ -1,0 +1,197 @@
+"""What `bootstrap` and `permute` share: their options, and the way from a table to samples."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import click
+
+import gpustat
+
+_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+_MOST_PRINTED = 10
+
+
+def _check_output(
+    context: click.Context, option: click.Parameter, path: Path | None
+) -> Path | None:
+    """Find out before the work, and not after it, that its result cannot be saved."""
+    if path and not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {path.parent}")
+    if path and option.name == "plot":
+        if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise click.BadParameter("its name must end in .png, .svg or .pdf")
+        if not find_spec("matplotlib"):
+            raise click.BadParameter(
+                "it needs matplotlib; install this package with the extra plot"
+            )
+    return path
+
+
+_OPTIONS = (
+    click.argument("data", type=click.Path(exists=True, dir_okay=False, path_type=Path)),
+    click.argument("columns", nargs=-1),
+    click.option("--statistic", metavar="NAME", help="Such as median, pearson or quantile(0.9)."),
+    click.option("--group", metavar="COLUMN", help="Its labels divide the rows into samples."),
+    click.option("--first", metavar="LABEL", help="The group that a difference starts with."),
+    click.option("--event", metavar="COLUMN", help="For log_rank: 1 for an event, 0 if censored."),
+    click.option("--strata", metavar="COLUMN", help="Stay among the rows with the same label."),
+    click.option("--cluster", metavar="COLUMN", help="Rows with the same label go together."),
+    click.option("--resamples", type=int, default=9999, show_default=True),
+    click.option("--omit-missing", is_flag=True, help="Leave out missing values."),
+    click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True),
+    click.option("--out", type=_OUTPUT, callback=_check_output, help="A CSV file for the results."),
+    click.option(
+        "--plot",
+        type=_OUTPUT,
+        callback=_check_output,
+        help="A PNG, SVG or PDF file for the distribution.",
+    ),
+)
+
+
+def options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def say(choice: str) -> None:
+    """Tell of a default that was chosen."""
+    click.echo(choice, err=True)
+
+
+def parse_statistic(text: str) -> Any:
+    from gpustat.resample._statistics.catalogue import find_statistic
+
+    text = text.strip().lower().replace("-", "_")
+    if match := re.fullmatch(r"(quantile|trimmed_mean)[(:= ](\d*\.?\d+)\)?", text):
+        return getattr(gpustat.resample, match[1])(float(match[2]))
+    return find_statistic(text, None, None)
+
+
+@dataclass
+class Table:
+    """The rows of a file, the columns to analyse, and the columns in other roles by their option."""
+
+    path: Path
+    frame: Any
+    columns: list[str]
+    roles: dict[str, str]
+
+    @classmethod
+    def read(
+        cls, path: Path, columns: tuple[str, ...], extra: tuple[str, ...] = (), **roles: str | None
+    ) -> "Table":
+        """Without `columns`, they are all the numeric ones that have no other role."""
+        given = {role: name for role, name in roles.items() if name}
+        labels = [name for role, name in given.items() if role in ("group", "strata", "cluster")]
+        named = list(dict.fromkeys([*columns, *extra, *given.values()]))
+        frame = gpustat.io.read_table(path, columns=named if columns else None, labels=labels)
+        if not columns:
+            if named:  # The names as they were typed, in whatever letter case.
+                spelled = {name.lower() for name in named}
+                frame = frame[[name for name in frame if name.lower() not in spelled]]
+                frame = frame.join(gpustat.io.read_table(path, columns=named, labels=labels))
+            numeric = frame.select_dtypes(float).dropna(axis=1, how="all")
+            if not (columns := tuple(name for name in numeric if name not in named)):
+                raise gpustat.InputError(f"{path} has no column of numbers to analyse")
+        return cls(path, frame, list(columns), given)
+
+    def require_complete(self, omit: bool, *extra: str) -> None:
+        """A row without a label, an event or one of `extra` is dropped if `omit`."""
+        needed = list(dict.fromkeys([*self.roles.values(), *extra]))
+        if omit:
+            self.frame = self.frame.dropna(subset=needed)
+            return
+        gaps = self.frame[list(dict.fromkeys(needed + self.columns))].isna()
+        if gaps.to_numpy().any():
+            line = gaps.any(axis=1).idxmax()
+            raise gpustat.InputError(
+                f"{self.path}, line {line}: {gaps.loc[line].idxmax()} is missing; mend it, or pass --omit-missing"
+            )
+
+    def groups(self, first: str | None) -> list[Any]:
+        """The labels: `first`, and then from the last in sorted order, as a treatment is usually."""
+        labels = sorted(self.frame[self.roles["group"]].unique().tolist(), reverse=True)
+        if first is not None and first not in map(str, labels):
+            raise gpustat.InputError(f"--first must be one of {labels[:20]}, not {first!r}")
+        if len(labels) < 2:
+            raise gpustat.InputError(
+                f"{self.roles['group']} must hold at least two labels, but has {labels}"
+            )
+        return sorted(labels, key=lambda label: str(label) != first)
+
+    def samples(self, statistic: Any, first: str | None) -> list[Any]:
+        """By group, which also puts the rows in that order; else the columns that the statistic takes."""
+        values = self.numbers(statistic.name == "chi_square")
+        if "event" in self.roles and statistic.name != "log_rank":
+            raise gpustat.InputError("--event is for --statistic log_rank")
+        if "event" in self.roles:
+            values = values.apply(gpustat.resample.survival, events=self.frame[self.roles["event"]])
+        if "group" in self.roles:
+            if statistic.of_rows or statistic.samples == (1, 1):
+                raise gpustat.InputError(
+                    f"{statistic.name} does not compare groups, so leave out --group"
+                )
+            labels, groups = self.groups(first), self.frame[self.roles["group"]]
+            say(
+                f"Samples: {', then '.join(f'{label} ({(groups == label).sum():,} rows)' for label in labels)}"
+            )
+            samples = [values[groups == label] for label in labels]
+            self.frame = self.frame.loc[[line for sample in samples for line in sample.index]]
+            return samples
+        if statistic.samples == (1, 1):
+            return [values]
+        fewest, most = statistic.samples
+        if not fewest <= len(self.columns) <= (most or len(self.columns)):
+            raise gpustat.InputError(
+                f"{statistic.name} needs {'' if statistic.of_rows else '--group or '}{fewest}{'' if most else ' or more'} columns, "
+                f"but has {self.columns[:20]}; name them after the file"
+            )
+        say(f"Paired columns: {', '.join(self.columns)}")
+        return [values[name] for name in self.columns]
+
+    def numbers(self, categories: bool = False) -> Any:
+        values = self.frame[list(dict.fromkeys(self.columns))].copy()
+        for name in [name for name, kind in values.dtypes.items() if kind.kind not in "fi"]:
+            if not categories:
+                raise gpustat.InputError(f"{self.path}: {name} holds text, but must hold numbers")
+            values[name] = values[name].rank(method="dense")
+        return values
+
+    def labels(self, role: str) -> Any:
+        return self.frame[self.roles[role]] if role in self.roles else None
+
+    def scheme(self) -> Any:
+        if "cluster" in self.roles:
+            return gpustat.resample.Clusters(self.labels("cluster"), strata=self.labels("strata"))
+        return gpustat.resample.Strata(self.labels("strata")) if "strata" in self.roles else None
+
+
+def report(result: Any, data: Path, out: Path | None, plot: Path | None) -> None:
+    from gpustat.io._write import write_table
+
+    if out and out.exists() and out.samefile(data):
+        raise gpustat.InputError(f"--out would overwrite the data in {data}")
+    table = result.to_frame()
+    click.echo(result)
+    if len(table) > _MOST_PRINTED and not out:
+        say(f"That is a part of the {len(table):,} rows; --out FILE saves them all.")
+    if out:
+        write_table(table.rename_axis("name").reset_index(), out)
+        say(f"Wrote {len(table):,} row(s) to {out}")
+    if plot:
+        _draw(result, plot)
+        say(f"Drew the distribution in {plot}")
+
+
+def _draw(result: Any, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(layout="constrained")
+    result.plot(ax=figure.subplots())
+    figure.savefig(path, dpi=150)

@@ -1,0 +1,188 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from gpustat import resample
+from tests.support import case
+
+CD4, ASAT, DARWIN, FIRMS, MICE, NILE, PLANT = (
+    case(f"resample/{name}") / "data.csv"
+    for name in (
+        "cd4",
+        "asat_ties",
+        "darwin",
+        "grunfeld_cluster",
+        "hyper_scan",
+        "nile_block",
+        "stackloss_freedman_lane",
+    )
+)
+
+
+@pytest.fixture
+def table(run, tmp_path):
+    """Runs a command, and gives the table that it saved and all that it said."""
+
+    def command(*args):
+        status, out, err = run(*args, "--out", tmp_path / "out.csv")
+        assert status == 0, err
+        return pd.read_csv(tmp_path / "out.csv", index_col="name"), out + err
+
+    return command
+
+
+def test_bootstrap_with_no_options_gives_each_mean(table):
+    found, said = table("bootstrap", CD4)
+    assert found["estimate"].to_dict() == pytest.approx(pd.read_csv(CD4).mean().to_dict())
+    for words in (
+        "Statistic: mean",
+        "95% BCa interval",
+        "9,999 resamples of observations",
+        "3.288",
+    ):
+        assert words in said
+
+
+def test_efrons_interval_and_its_picture(table, tmp_path):
+    options = "--statistic", "pearson", "--level", 0.9, "--resamples", 100_000
+    found, _ = table("bootstrap", CD4, *options, "--plot", tmp_path / "cd4.png")
+    assert found.loc["pearson", ["low", "high"]].tolist() == pytest.approx(
+        [0.544, 0.8408], abs=0.0073
+    )
+    assert (tmp_path / "cd4.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("args", "row", "error"),
+    [
+        ([NILE, "volume", "--block", 8, "--block-kind", "stationary"], "volume", 33.74),
+        ([NILE, "VOLUME", "--parametric", "normal"], "VOLUME", 16.84),
+        (
+            [
+                FIRMS,
+                "invest",
+                "value",
+                "capital",
+                "--statistic",
+                "least_squares",
+                "--cluster",
+                "firm",
+            ],
+            "capital",
+            0.0879,
+        ),
+        ([NILE, "volume", "--wild", "webb"], "volume", 16.84),
+    ],
+)
+def test_schemes(table, args, row, error):
+    assert table("bootstrap", *args)[0].loc[row, "standard_error"] == pytest.approx(error, rel=0.03)
+
+
+def test_permute_finds_the_group(table):
+    found, said = table("permute", ASAT, "--first", "Compound", "--alternative", "greater")
+    assert found.loc["asat", ["statistic", "pvalue"]].tolist() == pytest.approx(
+        [0.2372, 0.1083], abs=0.01
+    )
+    assert "Group: group" in said
+    assert "Compound (15 rows), then Control (19 rows)" in said
+
+
+def test_permute_flips_one_column_and_shuffles_two(table):
+    found, _ = table("permute", DARWIN, "--resamples", 40_000, "--alternative", "greater")
+    assert found["pvalue"].item() == pytest.approx(863 / 32768)
+    assert table("permute", CD4)[0].loc["pearson", "statistic"] == pytest.approx(0.7231654)
+    assert "type: samples" in table("permute", CD4, "--statistic", "mean_difference")[1]
+
+
+def test_permute_scans_many_columns(table):
+    found, said = table("permute", MICE)
+    assert (len(found), found["statistic"].abs().idxmax()) == (170, "D4Mit164")
+    assert "Predictor: bp" in said
+    options = "--predictor", "WATERTEMP", "--covariate", "AIRFLOW", "--covariate", "ACIDCONC"
+    assert table("permute", PLANT, *options)[0].loc["STACKLOSS", "statistic"] == pytest.approx(
+        3.519567
+    )
+
+
+@pytest.fixture
+def trial(tmp_path):
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame(
+        {
+            "arm": rng.permutation(np.arange(40) % 2),
+            "site": np.arange(40) // 10,
+            "=days": rng.exponential(30, 40).round(),
+            "died": rng.integers(2, size=40),
+            "grade": rng.choice(["low", "mid", "high"], 40),
+        }
+    )
+    frame.to_csv(tmp_path / "trial.csv", index=False)
+    return tmp_path / "trial.csv", frame
+
+
+def test_survival_within_strata(table, trial):
+    path, frame = trial
+    found, _ = table(
+        "permute", path, "=days", "--group", "arm", "--event", "died", "--strata", "site"
+    )
+    arms = [frame[frame["arm"] == arm] for arm in (1, 0)]
+    samples = [resample.survival(arm["=days"], arm["died"]) for arm in arms]
+    wanted = resample.permutation_test(
+        samples, "log_rank", scheme=resample.Strata(pd.concat(arms)["site"]), rng=0
+    )
+    assert found.loc["'=days", ["statistic", "pvalue"]].tolist() == pytest.approx(
+        [wanted.statistic, wanted.pvalue]
+    )
+
+
+def test_categories_and_max_t_of_groups(table, trial):
+    path, frame = trial
+    wanted = stats.chi2_contingency(pd.crosstab(frame["arm"], frame["grade"])).statistic
+    for args in (["grade", "--group", "arm"], ["arm", "grade"]):
+        found, _ = table("permute", path, *args, "--statistic", "chi-square")
+        assert found["statistic"].item() == pytest.approx(wanted)
+    found, _ = table("permute", path, "site", "died", "--group", "arm")
+    arms = [frame.loc[frame["arm"] == arm, "died"] for arm in (1, 0)]
+    assert found.loc["died", "statistic"] == pytest.approx(
+        stats.ttest_ind(*arms, equal_var=False).statistic
+    )
+
+
+def test_a_missing_value_names_its_line_unless_omitted(run, table, tmp_path):
+    (path := tmp_path / "gaps.csv").write_text("a;b\n1,5;2\n2,5;NA\n4;7\n8;9\n3;1\n6;4\n")
+    assert "line 3: b is missing" in run("bootstrap", path)[2]
+    found, _ = table("bootstrap", path, "--omit-missing")
+    assert found["estimate"].tolist() == pytest.approx([25 / 6, 23 / 5])
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["bootstrap", CD4, "weight"], "one column 'weight'"),
+        (["bootstrap", CD4, "--statistic", "mode"], "must be one of"),
+        (["bootstrap", CD4, "--level", 95], "between 0 and 1"),
+        (["bootstrap", CD4, "--block", 2, "--wild", "webb"], "cannot be combined"),
+        (["bootstrap", CD4, "--plot", "picture.doc"], "png"),
+        (["bootstrap", CD4, "--out", "no/such.csv"], "no folder"),
+        (["bootstrap", ASAT, "group"], "holds text"),
+        (["bootstrap", ASAT, "--statistic", "pearson"], "needs 2 columns"),
+        (["bootstrap", ASAT, "--group", "group", "--statistic", "median"], "does not compare"),
+        (["permute", ASAT, "--first", "Placebo"], "--first must be"),
+        (["permute", ASAT, "--max-t", "--statistic", "mean"], "own statistic"),
+        (["permute", FIRMS, "--max-t", "--group", "firm"], "two labels"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(run, args, message):
+    status, out, err = run(*args)
+    assert (status, out) == (2, "")
+    assert re.search(rf"(^|\n)error: .*{message}.*\n$", err)
+
+
+def test_the_data_are_never_overwritten(run, trial):
+    path, _ = trial
+    before = path.read_bytes()
+    assert run("bootstrap", path, "--out", path)[0] == 2
+    assert path.read_bytes() == before
