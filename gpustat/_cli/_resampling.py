@@ -75,7 +75,7 @@ def parse_statistic(text: str) -> Any:
 
 @dataclass
 class Table:
-    """The rows of a file, the columns to analyse, and the columns in other roles by their option."""
+    """A file's rows, the columns to analyse, and those in other roles by their option."""
 
     path: Path
     frame: Any
@@ -84,7 +84,7 @@ class Table:
 
     @classmethod
     def read(
-        cls, path: Path, columns: tuple[str, ...], extra: tuple[str, ...] = (), **roles: str | None
+        cls, path: Path, columns: tuple[str, ...], extra: tuple[str, ...], **roles: str | None
     ) -> "Table":
         """Without `columns`, they are all the numeric ones that have no other role."""
         given = {role: name for role, name in roles.items() if name}
@@ -111,11 +111,12 @@ class Table:
         if gaps.to_numpy().any():
             line = gaps.any(axis=1).idxmax()
             raise gpustat.InputError(
-                f"{self.path}, line {line}: {gaps.loc[line].idxmax()} is missing; mend it, or pass --omit-missing"
+                f"{self.path}, line {line}: {gaps.loc[line].idxmax()} is missing; "
+                "mend it, or pass --omit-missing"
             )
 
     def groups(self, first: str | None) -> list[Any]:
-        """The labels: `first`, and then from the last in sorted order, as a treatment is usually."""
+        """The labels: `first`, and then in falling order, so that 1 is compared with 0."""
         labels = sorted(self.frame[self.roles["group"]].unique().tolist(), reverse=True)
         if first is not None and first not in map(str, labels):
             raise gpustat.InputError(f"--first must be one of {labels[:20]}, not {first!r}")
@@ -126,7 +127,7 @@ class Table:
         return sorted(labels, key=lambda label: str(label) != first)
 
     def samples(self, statistic: Any, first: str | None) -> list[Any]:
-        """By group, which also puts the rows in that order; else the columns that the statistic takes."""
+        """By group, which also puts the rows in that order; or else the columns."""
         values = self.numbers(statistic.name == "chi_square")
         if "event" in self.roles and statistic.name != "log_rank":
             raise gpustat.InputError("--event is for --statistic log_rank")
@@ -138,18 +139,18 @@ class Table:
                     f"{statistic.name} does not compare groups, so leave out --group"
                 )
             labels, groups = self.groups(first), self.frame[self.roles["group"]]
-            say(
-                f"Samples: {', then '.join(f'{label} ({(groups == label).sum():,} rows)' for label in labels)}"
-            )
             samples = [values[groups == label] for label in labels]
+            sizes = (f"{label} ({len(x):,} rows)" for label, x in zip(labels, samples, strict=True))
+            say(f"Samples: {', then '.join(sizes)}")
             self.frame = self.frame.loc[[line for sample in samples for line in sample.index]]
             return samples
         if statistic.samples == (1, 1):
             return [values]
         fewest, most = statistic.samples
         if not fewest <= len(self.columns) <= (most or len(self.columns)):
+            needs = "--group or " * (not statistic.of_rows) + str(fewest) + " or more" * (not most)
             raise gpustat.InputError(
-                f"{statistic.name} needs {'' if statistic.of_rows else '--group or '}{fewest}{'' if most else ' or more'} columns, "
+                f"{statistic.name} needs {needs} columns, "
                 f"but has {self.columns[:20]}; name them after the file"
             )
         say(f"Paired columns: {', '.join(self.columns)}")

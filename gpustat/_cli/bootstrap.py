@@ -51,10 +51,10 @@ def bootstrap(
 ) -> None:
     """Find a confidence interval by the bootstrap.
 
-    COLUMNS are by default all the numeric ones. With --group, or for a statistic of one sample, each
-    is analysed by itself. Otherwise they are paired, and least_squares takes the response first.
+    COLUMNS are by default all the numeric ones. With --group, or for a statistic of one sample,
+    each is analysed by itself. Otherwise they are paired; least_squares takes the response first.
     """
-    table = Table.read(data, columns, **roles)
+    table = Table.read(data, columns, (), **roles)
     table.require_complete(omit_missing)
     if statistic is None:
         statistic = (

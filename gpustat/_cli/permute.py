@@ -61,11 +61,8 @@ def permute(
         "rng": seed,
     }
 
-    if (
-        max_t
-        or "predictor" in table.roles
-        or (not (chosen or roles["event"]) and groups == 2 and len(table.columns) > 1)
-    ):
+    is_scan = groups == 2 and len(table.columns) > 1 and not (chosen or roles["event"])
+    if max_t or is_scan or "predictor" in table.roles:
         result = gpustat.resample.max_t(
             table.numbers(),
             _tested(table, first),
@@ -94,7 +91,7 @@ def permute(
 
 
 def _find_contrast(table: Table, may_predict: bool) -> None:
-    """A column of few labels is the group. Failing that, the first of many columns is a predictor."""
+    """A column of few labels is the group; failing that, the first of many is a predictor."""
     others = table.frame.drop(columns=list(table.roles.values()))
     counts, is_text = others.nunique(), others.dtypes.map(lambda kind: kind.kind != "f")
     candidates = counts.index[is_text & counts.between(2, len(others) // 2)]
@@ -127,9 +124,8 @@ def _default_statistic(table: Table, groups: int) -> Any:
 def _tested(table: Table, first: str | None) -> Any:
     """The `groups` argument of max-T."""
     if "group" not in table.roles:
-        say(
-            f"Max-T of {table.roles.get('predictor', 'the mean')} in {len(table.columns):,} column(s)"
-        )
+        tested = table.roles.get("predictor", "the mean")
+        say(f"Max-T of {tested} in {len(table.columns):,} column(s)")
         return table.labels("predictor")
     if len(labels := table.groups(first)) != 2 or "predictor" in table.roles:
         raise gpustat.InputError("max-T takes either a --group of two labels or a --predictor")

@@ -148,30 +148,30 @@ def bootstrap(
         raise InputError("standard_error must be a function, and is for method='studentized'")
     if n_inner is not None and (method not in _INNER or standard_error is not None):
         raise InputError("n_inner is for method='double', or 'studentized' without standard_error")
-    options = {"paired": paired, "by_rows": paired, "axis": axis, "nan_policy": nan_policy}
+    inner = _INNER.get(method, 0) if n_inner is None else whole_number(n_inner, "n_inner", 2, 10**7)
     with open_job(
         data,
         find_statistic(statistic, vectorized, batch),
         scheme,
+        paired=paired,
+        by_rows=paired,
         least=2,
+        axis=axis,
+        nan_policy=nan_policy,
         device=device,
         calls_user=standard_error is not None,
-        **options,  # type: ignore[arg-type]
     ) as job:
         _check_scheme_suits(job)
         earlier = _earlier_replicates(bootstrap_result, job, method)
-        count = new + earlier.shape[-1]
-        whole_number(count, "the number of replicates", 2, MOST_REPLICATES)
-        seed, key = seed_and_key(random_state if rng is None else rng)
-        error = None
-        if standard_error is not None:
-            error = Function(standard_error, vectorized, batch)
-        elif n_inner is None and _has_delta_error(job):
-            error = DeltaError(name="standard error", statistic=job.statistic)  # type: ignore[arg-type]
-        inner = whole_number(
-            _INNER.get(method, 2) if n_inner is None else n_inner, "n_inner", 2, 10**7
+        count = whole_number(
+            new + earlier.shape[-1], "the number of replicates", 2, MOST_REPLICATES
         )
-        inference = Inference(job, method, levels, count, earlier, key, independent, error, inner)
+        seed, key = seed_and_key(random_state if rng is None else rng)
+        error = None if standard_error is None else Function(standard_error, vectorized, batch)
+        delta = _delta_error(job) if method == "studentized" and n_inner is None else None
+        inference = Inference(
+            job, method, levels, count, earlier, key, independent, error or delta, inner
+        )
         found = inference.run(keep_replicates)
 
     return BootstrapResult(
@@ -206,9 +206,11 @@ def _check_scheme_suits(job: Job) -> None:
             )
 
 
-def _has_delta_error(job: Job) -> bool:
+def _delta_error(job: Job) -> DeltaError | None:
     """It takes units to be independent, which the observations within blocks are not."""
-    return isinstance(job.statistic, MomentStatistic) and not isinstance(job.scheme, Blocks)
+    if isinstance(job.statistic, MomentStatistic) and not isinstance(job.scheme, Blocks):
+        return DeltaError(name="standard error", statistic=job.statistic)
+    return None
 
 
 def _earlier_replicates(result: Any, job: Job, method: str) -> Floats:

@@ -69,7 +69,7 @@ class Contrast:
         return features, xp.where((lowest < highest) & (rounding < 0.01), rounding, np.inf)
 
     def factors(self, features: Array, designs: Array) -> list[tuple[Array, Array]]:
-        """The pairs whose products the score needs; `designs` are (columns, permutations, samples)."""
+        """The pairs whose products the score needs. `designs` are as `Designs` makes them."""
         return [(features, design) for design in designs]
 
     def t(self, features: Array) -> Array:
@@ -133,7 +133,7 @@ class Designs:
     def __init__(
         self, contrast: Contrast, given: Floats, units: Units, key: int, wanted: float
     ) -> None:
-        """`given` are the predictor and covariates as they came; their equal rows are not told apart."""
+        """`given` is the design as it came, whose equal rows need not be told apart."""
         self._device = device = contrast.device
         self.arrangements: Arrangements
         self._units = device.put(units.of)
@@ -179,8 +179,8 @@ def _predictor(groups: Any, size: int) -> tuple[Floats, bool]:
 
     if np.shape(groups) != (size,):
         raise InputError(
-            f"groups must have an entry for each of the {size:,} rows of values (which are samples x "
-            f"features), but has the shape {np.shape(groups)}"
+            f"groups must have an entry for each of the {size:,} rows of values, which are "
+            f"samples x features, but has the shape {np.shape(groups)}"
         )
     column = pd.Series(groups if gpu_of(groups) is None else to_host(groups)).infer_objects()
     codes, labels = pd.factorize(column, sort=True)
@@ -190,7 +190,7 @@ def _predictor(groups: Any, size: int) -> tuple[Floats, bool]:
         return codes.astype(float), True
     if len(labels) == 1 or not pd.api.types.is_numeric_dtype(column):
         raise InputError(
-            f"groups must hold two labels or a numeric predictor, but holds {len(labels)} label(s); "
+            f"groups must be two labels or a numeric predictor, but holds {len(labels)} label(s); "
             "for one sample, leave it out"
         )
     return finite_array(column, "groups"), False
@@ -208,7 +208,7 @@ def _covariates(covariates: Any, size: int) -> Floats:
     matrix = finite_array(covariates, "covariates")
     if matrix.ndim not in (1, 2) or len(matrix) != size:
         raise InputError(
-            f"covariates need a row for each of the {size:,} samples, but have the shape {matrix.shape}"
+            f"covariates need a row for each of the {size:,} samples, but have shape {matrix.shape}"
         )
     return matrix.reshape(size, -1)
 

@@ -1,4 +1,4 @@
-"""Replicates in order, a row for each value. They stay on the device; summaries come to the host."""
+"""Replicates in order, a row for each value. Only their summaries leave the device."""
 
 from typing import Any
 
@@ -17,6 +17,9 @@ class Distribution:
         self._has_gaps = bool(xp.isnan(values[:, -1]).any())
         if self._has_gaps:
             self.count -= to_host(xp.isnan(values).sum(axis=1))
+        landmarks = self.quantiles(np.array([0, 0.1, 0.5, 0.9, 1]))
+        self.extremes, self._middle = landmarks[:, ::4], landmarks[:, 2:3]
+        self._width = landmarks[:, 3] - landmarks[:, 1]
 
     @property
     def is_partial(self) -> Any:
@@ -25,29 +28,29 @@ class Distribution:
     def quantiles(self, levels: Floats) -> Floats:
         """Linear interpolation, at (rows, levels) or at the same levels in every row."""
         last = np.maximum(self.count - 1, 0)[:, None]
-        rank, weight = np.divmod(np.nan_to_num(levels).clip(0, 1) * last, 1)
-        low, high = (
-            to_host(
-                self._xp.take_along_axis(self._ordered, self._xp.asarray(ranks.astype(np.intp)), 1)
-            )
-            for ranks in (rank, rank + (weight > 0))
-        )
+        rank, weight = np.divmod(np.fmin(np.fmax(levels, 0), 1) * last, 1)
+        places = np.array([rank, rank + (weight > 0)], np.intp)
+        places += self._ordered.shape[1] * np.arange(len(last))[:, None]
+        low, high = to_host(self._ordered.take(self._xp.asarray(places)))
         return np.where(np.isinf(low), low, low + weight * (high - low))
 
     def bias_and_spread(self, estimate: Floats) -> tuple[Floats, Floats]:
         """The mean less the estimate, and the standard deviation."""
-        middle = self.quantiles(np.array([0.5]))
-        deviations = self._ordered - self._xp.asarray(middle)
+        deviations = self._ordered - self._xp.asarray(self._middle)
         if self._has_gaps:
             deviations[self._xp.isnan(self._ordered)] = 0
         shift = to_host(deviations.sum(axis=1)) / self.count
         deviations *= deviations
         squares = to_host(deviations.sum(axis=1)) - self.count * shift**2
-        return middle[:, 0] - estimate + shift, np.sqrt(squares / (self.count - 1))
+        spread = np.where(
+            np.isinf(self.extremes).any(axis=1), np.inf, np.sqrt(squares / (self.count - 1))
+        )
+        return self._middle[:, 0] - estimate + shift, spread
 
     def count_below(self, estimate: Floats) -> Floats:
         """Ties count half, and a replicate that differs only by rounding is a tie."""
-        spread = np.nan_to_num(np.ptp(self.quantiles(np.array([0.1, 0.9])), axis=1), posinf=0)
-        tie = 1e-10 * spread + 4 * np.spacing(np.abs(estimate))
+        tie = 1e-10 * np.where(np.isfinite(self._width), self._width, 0) + 4 * np.spacing(
+            abs(estimate)
+        )
         low, high = (self._xp.asarray(bound[:, None]) for bound in (estimate - tie, estimate + tie))
         return to_host((self._ordered < low).sum(axis=1) + (self._ordered <= high).sum(axis=1)) / 2

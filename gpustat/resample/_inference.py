@@ -1,5 +1,6 @@
 """From a checked bootstrap to its numbers, one part of the batch after another."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,9 +14,12 @@ from gpustat.resample._influence import acceleration, by_blocks
 from gpustat.resample._intervals import FEWEST_BEYOND, Ends
 from gpustat.resample._job import Job, Part
 from gpustat.resample._nested import Nested
+from gpustat.resample._replicates import serial_blas
 from gpustat.resample._resamplers.base import Resampler
 from gpustat.resample._resamplers.schemes import bootstrap_resampler
+from gpustat.resample._schemes import Parametric, Wild
 from gpustat.resample._statistics.base import Statistic
+from gpustat.resample._statistics.delta import DeltaError
 from gpustat.resample._statistics.function import Function
 
 TROUBLES = {
@@ -26,6 +30,7 @@ TROUBLES = {
     "infinite": "some replicates are infinite, and so is the standard error or an endpoint",
     "extreme": "an endpoint rests on the last few replicates; raise n_resamples (or n_inner)",
 }
+_UNDEFINED = 1
 
 
 class Findings(NamedTuple):
@@ -42,7 +47,8 @@ class Findings(NamedTuple):
 
 @dataclass(frozen=True)
 class Inference:
-    """
+    """The options of a bootstrap, checked.
+
     Attributes:
         count: The number of replicates, of which the first are the `earlier` ones.
         error: The standard error that studentizes, unless `inner` resamples are to find it.
@@ -62,74 +68,68 @@ class Inference:
         job = self.job
         job.device.require(16 * job.grid[0] * self.count, "the replicates", "lower n_resamples")
         found = Findings(
-            *(job.blank(), job.blank(), job.blank(), job.blank(2), job.blank(2)),
-            status=np.ones(job.grid, np.intp),
+            estimate=job.blank(),
+            standard_error=job.blank(),
+            bias=job.blank(),
+            ends=job.blank(2),
+            errors=job.blank(2),
+            status=np.full(job.grid, _UNDEFINED),
             replicates=job.room_for(self.count, keep_replicates),
         )
         is_nested = self.method == "double" or (self.method == "studentized" and not self.error)
         calls_user = isinstance(job.statistic, Function) or isinstance(self.error, Function)
         is_ragged = calls_user and self.independent and job.samples.clusters is not None
-        job.in_parts(
-            lambda part: self._infer(part, found),
-            self.count,
-            "bootstrap",
-            independent=self.independent,
-            singly=is_nested or is_ragged,
-            calls_user=calls_user or callable(getattr(job.scheme, "model", None)),
-        )
+        multiplies = isinstance(self.error, DeltaError) or isinstance(job.scheme, Wild | Parametric)
+        with serial_blas() if multiplies and not calls_user else nullcontext():
+            job.in_parts(
+                lambda part: self._infer(part, found),
+                self.count,
+                "bootstrap",
+                independent=self.independent,
+                singly=is_nested or is_ragged,
+                calls_user=calls_user or callable(getattr(job.scheme, "model", None)),
+            )
         return found
 
     def _infer(self, part: Part, found: Findings) -> None:
-        job, xp = self.job, self.job.device.xp
-        first_set = part.first_set if self.independent else None
+        job, first_set = self.job, part.first_set if self.independent else None
         resampler = bootstrap_resampler(part.samples, job.scheme, job.device, self.key, first_set)
         estimate = to_host(job.statistic.value(part.samples, job.device)).ravel()
-        done = self.earlier.shape[-1]
-        values = job.statistic.replicates(resampler).collect(
-            part.rows, range(done, self.count), part.label
-        )
-        if done:
-            values = xp.concatenate(
-                [job.device.put(self.earlier[part.place]).reshape(-1, done), values], 1
-            )
+        values = self._replicates(part, resampler)
         if found.replicates is not None:
             room = found.replicates[part.place]
             fill(room, values.reshape(room.shape))
 
-        pivots = (
-            self._pivots(part, resampler, estimate, values)
-            if self.method == "studentized"
-            else None
-        )
-        replicates = Distribution(values, xp)
+        pivots = None
+        if self.method == "studentized":  # Before sorting parts the replicates from their errors.
+            pivots = self._pivots(part, resampler, estimate, values)
+        replicates = Distribution(values, job.device.xp)
         bias, spread = replicates.bias_and_spread(estimate)
         if pivots:
-            ends = _intervals.studentized(
-                pivots, self.levels, estimate, self._own_error(part, spread)
-            )
+            error = self._own_error(part) if self.error else spread
+            ends = _intervals.studentized(pivots, self.levels, estimate, error)
         else:
             ends = self._ends(part, resampler, estimate, replicates)
 
         is_open = (self.levels == 0) | (self.levels == 1)
-        lowest, highest = replicates.quantiles(np.array([0.0, 1.0])).T
-        troubles = {
-            "undefined": ~np.isfinite(estimate)
-            | ((pivots or replicates).count < 2)
-            | np.isnan(ends.values[:, ~is_open]).any(axis=1),
-            "constant": lowest == highest,
-            "percentile": np.broadcast_to(ends.fell_back, part.rows),
-            "partial": (pivots or replicates).is_partial,
-            "infinite": np.isinf([lowest, highest, *ends.values.T[~is_open]]).any(axis=0),
-            "extreme": ends.beyond[:, ~is_open].min(axis=1) < FEWEST_BEYOND,
-        }
-        spread[np.isinf([lowest, highest]).any(axis=0)] = np.inf
+        status = _status(estimate, replicates, pivots or replicates, ends, is_open)
         interval = np.where(is_open, [-np.inf, np.inf], ends.values)
-        numbers = [spread, bias, interval, np.where(is_open, 0, ends.errors)]
+        numbers = spread, bias, interval, np.where(is_open, 0, ends.errors)
         for array in numbers:
-            array[troubles["undefined"]] = np.nan
-        status = np.select([troubles[name] for name in TROUBLES], range(1, len(TROUBLES) + 1))
-        for whole, array in zip(found, (estimate, *numbers, status), strict=False):
-            whole[part.place] = array.reshape(whole[part.place].shape)  # type: ignore[index]
+            array[status == _UNDEFINED] = np.nan
+        for whole, array in zip(found[:-1], (estimate, *numbers, status), strict=True):
+            whole[part.place] = array.reshape(whole[part.place].shape)
+
+    def _replicates(self, part: Part, resampler: Resampler) -> Array:
+        device, done = self.job.device, self.earlier.shape[-1]
+        new = self.job.statistic.replicates(resampler).collect(
+            part.rows, range(done, self.count), part.label
+        )
+        if not done:
+            return new
+        return device.xp.concatenate(
+            [device.put(self.earlier[part.place]).reshape(-1, done), new], 1
+        )
 
     def _ends(
         self, part: Part, resampler: Resampler, estimate: Floats, replicates: Distribution
@@ -154,7 +154,7 @@ class Inference:
     ) -> Distribution:
         device = self.job.device
         if self.error:
-            self._own_error(part, estimate)
+            self._own_error(part)  # It refuses a function of the wrong shape.
             errors = self.error.replicates(resampler)
         else:
             errors = self._nested(part, resampler, estimate).standard_errors()
@@ -162,12 +162,11 @@ class Inference:
         pivots = deviations / errors.collect(part.rows, range(self.count), part.label)
         return Distribution(device.xp.where(deviations == 0, 0, pivots), device.xp)
 
-    def _own_error(self, part: Part, spread: Floats) -> Floats:
+    def _own_error(self, part: Part) -> Floats:
         """That of the data, found in the same way as those of the resamples."""
-        if not self.error:
-            return spread
+        assert self.error
         error = to_host(self.error.value(part.samples, self.job.device)).ravel()
-        if error.shape != spread.shape or (error < 0).any():
+        if len(error) != part.rows or (error < 0).any():
             raise InputError(
                 "standard_error must give a number of at least 0 for each value of the statistic"
             )
@@ -176,3 +175,19 @@ class Inference:
     def _nested(self, part: Part, outer: Resampler, estimate: Floats) -> Nested:
         key = (self.key + 1 + part.first_set * self.independent) % 2**63
         return Nested(self.job.statistic, outer, self.job.scheme, key, self.inner, estimate)
+
+
+def _status(
+    estimate: Floats, replicates: Distribution, used: Distribution, ends: Ends, is_open: Array
+) -> Integers:
+    """`used` is the distribution that the ends were read from."""
+    closed, (lowest, highest) = ends.values[:, ~is_open], replicates.extremes.T
+    troubles = {
+        "undefined": ~np.isfinite(estimate) | (used.count < 2) | np.isnan(closed).any(axis=1),
+        "constant": lowest == highest,
+        "percentile": np.broadcast_to(ends.fell_back, len(estimate)),
+        "partial": used.is_partial,
+        "infinite": np.isinf([lowest, highest, *closed.T]).any(axis=0),
+        "extreme": ends.beyond[:, ~is_open].min(axis=1) < FEWEST_BEYOND,
+    }
+    return np.select([troubles[name] for name in TROUBLES], range(1, len(TROUBLES) + 1))

@@ -1,6 +1,7 @@
 """What the jackknife tells of each unit's influence."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -73,12 +74,12 @@ def acceleration(
 def _in_random_groups(samples: Samples, count: int, key: int) -> Samples:
     """Deal a large sample's units into `count` groups, to be left out as clusters.
 
-    The groups' influences have the same sums of squares and cubes on average. The acceleration gains
-    a noise of 0.4 / count, which moves an endpoint less than its Monte Carlo error.
+    On average the groups' influences have the same sums of squares and cubes. The acceleration
+    gains a noise of 0.4 / count, which moves an endpoint by less than its Monte Carlo error.
     """
     if all(units.count <= max(MOST_LEFT_OUT, count) for units in samples.units):
         return samples
-    rng, strata, clusters = np.random.default_rng(key), [], []
+    rng, strata, clusters = np.random.default_rng(key), list[Any](), []
     for units in samples.units:
         if units.count <= max(MOST_LEFT_OUT, count):
             clusters.append(units.of)

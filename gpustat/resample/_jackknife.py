@@ -122,7 +122,7 @@ def jackknife(
 
 
 def _summarise(job: Job, part: Part, room: Any) -> Floats:
-    """The estimate, standard error, bias, acceleration and degrees of freedom, along the last axis."""
+    """Columns of the estimate, standard error, bias, acceleration and degrees of freedom."""
     samples = by_blocks(part.samples, job.scheme)
     estimate = to_host(job.statistic.value(samples, job.device)).ravel()
     variance, bias, groups, done, freedom = 0.0, 0.0, [], 0, 0

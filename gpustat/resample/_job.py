@@ -38,7 +38,8 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """
+    """A checked call.
+
     Attributes:
         shape: That of the statistic: its own axes, then those of the batch.
         labels: The names along that shape, if it has one axis and they are known.
@@ -100,7 +101,7 @@ class Job:
                 f"{self.statistic.name!r} makes the shape {self.shape} of a batch of {samples.batch}"
             )
         per_set = max(own * count, sum(samples.sizes))
-        # A vectorised function may relate data sets to each other, so it sees them all if it can.
+        # A vectorised function may relate the data sets, so it sees them all if they fit.
         is_vectorised = isinstance(self.statistic, Function) and self.statistic.vectorized
         if data_sets == 1 or (
             is_vectorised and not (singly or independent) and per_set * data_sets <= 4 * PART_VALUES
@@ -153,7 +154,7 @@ def open_job(
 ) -> Iterator[Job]:
     """Check the data, and enter the device. `by_rows` says that paired values stay together."""
     data, is_function = as_sequence(data), isinstance(statistic, Function)
-    # A function may know only NumPy, so it goes to a GPU only on request or with data that are there.
+    # A function may know only NumPy, so it goes to a GPU only on request, or if the data are there.
     on_host = all(gpu_of(sample) is None for sample in data)
     if (
         (is_function or calls_user)

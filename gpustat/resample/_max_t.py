@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpustat._backend import chunks, settings
+from gpustat._backend import chunks
 from gpustat._backend.arrays import Array, Floats, Integers, as_array, gpu_of, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
@@ -19,7 +19,7 @@ from gpustat.resample._contrasts import Contrast, Designs, contrast_of
 from gpustat.resample._permutation import arrangements_in_words
 from gpustat.resample._plot import histogram
 from gpustat.resample._pvalues import share
-from gpustat.resample._replicates import kernels
+from gpustat.resample._replicates import kernels, serial_blas
 from gpustat.resample._resamplers.arrangements import check_count
 from gpustat.resample._result import ResamplingResult
 from gpustat.resample._schemes import Clusters, Scheme, Strata, check_scheme
@@ -72,7 +72,7 @@ class MaxTResult(ResamplingResult):
         return self._frame(**{name: getattr(self, name) for name in names})
 
     def plot(self, alpha: float = 0.05, ax: Any = None) -> Any:
-        """Draw the null distribution, the most extreme feature and the threshold. Returns the axes."""
+        """Draw the null distribution, the top feature and the threshold. Returns the axes."""
         observed = self._extremity(to_host(self.statistic))
         top, threshold = (
             np.nanmax(observed) * (_SIDES[self.alternative] or 1),
@@ -175,11 +175,12 @@ def max_t(
 def _require_same_order(values: Any, **others: Any) -> None:
     """Rows are matched by position, which is surely a mistake if their labels say otherwise."""
     for name, other in others.items():
-        if hasattr(values, "iloc") and hasattr(other, "iloc"):
-            if not values.index.equals(other.index) and set(values.index) == set(other.index):
-                raise InputError(
-                    f"{name} has the rows of values in another order; pass {name}.loc[values.index]"
-                )
+        if not (hasattr(values, "iloc") and hasattr(other, "iloc")):
+            continue
+        if not values.index.equals(other.index) and set(values.index) == set(other.index):
+            raise InputError(
+                f"{name} has the rows of values in another order; pass {name}.loc[values.index]"
+            )
 
 
 class _Features:
@@ -193,7 +194,8 @@ class _Features:
             matrix = real_array(values, "values")
         if matrix.ndim not in (1, 2) or matrix.size == 0 or len(matrix) < 2:
             raise InputError(
-                f"values must be samples x features, with at least 2 samples, but has the shape {matrix.shape}"
+                f"values must be samples x features, with at least 2 samples, "
+                f"but has the shape {matrix.shape}"
             )
         self._matrix = matrix.reshape(len(matrix), -1)
         self.size, self.count = self._matrix.shape
@@ -239,7 +241,7 @@ def _observe(
 def _count(
     features: _Features, rising: Integers, bars: Floats, contrast: Contrast, designs: Designs
 ) -> tuple[Integers, Floats]:
-    """The kernel's two counts for the features in `rising`, and each permutation's highest score."""
+    """The two counts for the features in `rising`, and each permutation's highest score."""
     device, count = contrast.device, designs.arrangements.count
     counts, maxima = np.zeros((2, len(rising)), np.int64), device.xp.full(count, -np.inf)
     at_once = max(2 * BLOCK_VALUES // contrast.design.size, 1)
@@ -270,9 +272,7 @@ def _step_down(
         with lock:
             counts[...] += found
 
-    with settings.config(threads=1):  # Our threads share out the permutations, so BLAS needs none.
-        one_thread = chunks.blas_threads()
-    with one_thread:
+    with serial_blas():
         chunks.run(
             work,
             len(maxima),

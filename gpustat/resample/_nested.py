@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, Floats
+from gpustat._backend.arrays import Array, Floats, Integers
 from gpustat._backend.chunks import Chunk
 from gpustat.resample._distribution import Distribution
 from gpustat.resample._replicates import Replicates
@@ -20,7 +20,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples fill (0, 1) evenly.
 
 @dataclass(frozen=True)
 class Nested:
-    """For one data set. Resample b of `outer` is resampled `count` times, from stream b of `key`."""
+    """Resample b of one data set is resampled `count` times, from stream b of `key`."""
 
     statistic: Statistic
     outer: Resampler
@@ -35,13 +35,15 @@ class Nested:
     def places(self) -> Replicates:
         """Where the estimate falls among each resample's replicates; uniform for an exact pivot."""
 
-        def place(inner: Distribution, estimate: Floats, number: Floats) -> Floats:
+        def place(inner: Distribution, estimate: Floats, number: Integers) -> Floats:
             share = (inner.count_below(estimate) + (number + 1) * _GOLDEN % 1) / (inner.count + 1)
             return np.where(inner.count > 0, share, np.nan)
 
         return self._summaries(place)
 
-    def _summaries(self, summarise: Callable[[Distribution, Floats, Floats], Floats]) -> Replicates:
+    def _summaries(
+        self, summarise: Callable[[Distribution, Floats, Integers], Floats]
+    ) -> Replicates:
         device, rows = self.outer.device, len(self.estimate)
 
         def compute(chunk: Chunk) -> Array:

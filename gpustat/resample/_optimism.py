@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats, Integers, as_array
+from gpustat._backend.arrays import Floats, Integers, as_array, to_host
 from gpustat._backend.device import CPU
 from gpustat._core.checks import real_array, whole_number
 from gpustat._core.status import report
@@ -55,7 +55,8 @@ class OptimismResult(ResamplingResult):
         )
 
     def _heading(self) -> str:
-        return f"Optimism of {self.name}: {self.n_resamples:,} resamples of {self.unit}, seed {self.seed}"
+        resamples = f"{self.n_resamples:,} resamples of {self.unit}"
+        return f"Optimism of {self.name}: {resamples}, seed {self.seed}"
 
 
 def optimism(
@@ -95,9 +96,8 @@ def optimism(
     def scores(rows: Integers) -> Floats:
         """On the rows that the model is fitted to, and on all."""
         model = fit(*rows_of(rows))
-        return real_array(
-            [score(model, *rows_of(part)) for part in (rows, everything)], "the score"
-        )
+        found = (score(model, *rows_of(part)) for part in (rows, everything))
+        return np.array([to_host(real_array(value, "the score")) for value in found])
 
     scores.__name__ = getattr(score, "__name__", "score")
     with open_job(

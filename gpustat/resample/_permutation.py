@@ -124,7 +124,7 @@ def permutation_test(
         def permuter_of(samples: Samples) -> Permuter:
             return permuter(kind, samples, job.device, key, wanted, built_in is not None)
 
-        # With gaps, data sets differ in their arrangements, and those of complete data are the most.
+        # With gaps, data sets differ in their arrangements; complete data have the most.
         most = permuter_of(job.samples.part(slice(1))).arrangements
         count, null = most.count, job.room_for(most.count, keep_replicates)
         observed, pvalue, counts, exact = job.blank(), job.blank(), job.blank(), []

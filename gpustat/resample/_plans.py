@@ -57,7 +57,7 @@ class Split(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """A step of an enumeration: `needed` of the `free` units in a span that hold `rest` get `label`."""
+    """A step of an enumeration: of `free` units that still hold `rest`, `needed` get `label`."""
 
     start: int
     stop: int

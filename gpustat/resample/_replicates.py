@@ -1,6 +1,7 @@
 """Runs a job over chunks of replicates, in bounded memory."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,12 @@ CACHE = 2e6  # On a CPU, what one kernel writes should still be near when the ne
 def kernels(device: Device) -> Any:
     """The module of the device's kernels."""
     return _cuda if device.is_gpu else _cpu
+
+
+def serial_blas() -> AbstractContextManager[Any]:
+    """For matrix products within chunks: our threads share those out, so BLAS needs none."""
+    with settings.config(threads=1):
+        return chunks.blas_threads()
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Replicates:
 
     def run(self, work: Callable[[Chunk], None], count: int, label: str | None) -> None:
         fitting = (WORKSPACE if self.device.is_gpu else CACHE) / self.scratch
-        most = min(max(int(fitting), self.grain), self.most or count)
+        most = min(max(int(fitting), self.grain), self.most or max(count, 1))
         threads = max(int(WORKSPACE / (most * self.scratch)), 1)
         with settings.config(threads=min(threads, settings.thread_count())):
             chunks.run(

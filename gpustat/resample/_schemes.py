@@ -84,7 +84,7 @@ class Blocks(Scheme):
 
 @dataclass(frozen=True, eq=False)
 class Wild(Scheme):
-    """Keep the fitted values, and multiply each residual, or those of a cluster, by a random weight.
+    """Keep the fitted values, and give each residual, or a cluster's, a random weight.
 
     With paired samples the first is regressed on the others, which stay as they are. Otherwise each
     sample is fitted by its mean.

@@ -26,7 +26,7 @@ class Units:
     @cached_property
     def of(self) -> Integers:
         """The unit of each observation."""
-        of = np.arange(self.observations, dtype=np.int32)
+        of: Integers = np.arange(self.observations, dtype=np.int32)
         if self.clusters is not None:
             of = _dense(self.clusters)
         if self.strata is None:

@@ -17,7 +17,7 @@ from gpustat.resample._job import Job, open_job
 from gpustat.resample._permutation import TROUBLES, PermutationResult
 from gpustat.resample._plans import Draws
 from gpustat.resample._pvalues import ALTERNATIVES, pvalues
-from gpustat.resample._replicates import Replicates
+from gpustat.resample._replicates import Replicates, serial_blas
 from gpustat.resample._resamplers.arrangements import Flips
 from gpustat.resample._resamplers.models import wild_weights
 from gpustat.resample._schemes import Wild
@@ -53,17 +53,20 @@ def wild_test(
         choice(alternative, "alternative", ALTERNATIVES),
         Wild(clusters, weights=weights),
     )
-    with open_job(
-        data,
-        least_squares(intercept=intercept),
-        scheme,
-        paired=True,
-        by_rows=True,
-        least=2,
-        axis=0,
-        nan_policy=nan_policy,
-        device=device,
-    ) as job:
+    with (
+        open_job(
+            data,
+            least_squares(intercept=intercept),
+            scheme,
+            paired=True,
+            by_rows=True,
+            least=2,
+            axis=0,
+            nan_policy=nan_policy,
+            device=device,
+        ) as job,
+        serial_blas(),
+    ):
         place, column = job.device, _column(coefficient, job)
         robust_t = _RobustT(job, column, float(finite_array(null, "null")), intercept)
         (seed, key), units = seed_and_key(rng), job.samples.units[0].count
@@ -117,7 +120,7 @@ def _column(coefficient: Any, job: Job) -> int:
 
 
 class _RobustT:
-    """Gives t for each row of weights, which multiply the residuals of the null model by cluster."""
+    """Gives t for each row of weights, which multiply the null model's residuals by cluster."""
 
     def __init__(self, job: Job, column: int, null: float, intercept: bool) -> None:
         (y, *predictors), units = job.samples.arrays, job.samples.units[0]

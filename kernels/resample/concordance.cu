@@ -60,8 +60,10 @@ __global__ void concordance(const int* __restrict__ rows, const int* __restrict_
     int here = 0;
     double y_total = 0;
     for (; stop < end && x[stop] == x[start]; ++stop) {
-      const int score = KENDALL ? table.count_below(y[stop]) - (below - table.count_below(y[stop] + 1))
-                                : table[y[stop]];
+      // For Kendall, the earlier pairs with a lesser y, less those with a greater one.
+      const int level = y[stop];
+      const int score =
+          KENDALL ? table.count_below(level) - below + table.count_below(level + 1) : table[level];
       here += counts[rows[stop]];
       y_total += double(counts[rows[stop]]) * score;
     }

@@ -18,7 +18,8 @@ __global__ void step_down(const double* __restrict__ products, int factors, i64 
       divisor += other * (slope + curve * other);
     }
     const double effect = products[feature * permutations + r];
-    const double value = effect * (side ? fabs(effect) * side : effect) / max(divisor, smallest_divisor);
+    const double square = effect * (side ? fabs(effect) * side : effect);
+    const double value = square / max(divisor, smallest_divisor);
     highest = max(highest, value);
     const u32 own = __popc(__ballot_sync(active, value >= bars[feature]));
     const u32 stepped = __popc(__ballot_sync(active, highest >= bars[feature]));

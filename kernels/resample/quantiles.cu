@@ -49,8 +49,9 @@ struct Histogram {
 // again for each pass costs less than storing the draws would.
 template <int WARPS>
 __global__ void order_statistics(const double* __restrict__ ordered, const u32* __restrict__ ranks,
-                                 i64 data_sets, u32 size, u32 per_word, u32 rank, u64 key, u32 stream,
-                                 u32 stream_step, u32 first, i64 count, double* __restrict__ pairs) {
+                                 i64 data_sets, u32 size, u32 per_word, u32 rank, u64 key,
+                                 u32 stream, u32 stream_step, u32 first, i64 count,
+                                 double* __restrict__ pairs) {
   __shared__ u32 bins[WARPS][kBins];
   const i64 job = global_thread() / kWarp, data_set = job / count, r = job % count;
   if (data_set >= data_sets) return;

@@ -1,4 +1,4 @@
-// A tile is (data sets or 1, groups of lanes, units, lanes), so a warp reads a unit's cells together.
+// A tile is (data sets or 1, groups of lanes, units, lanes), so a warp reads a row together.
 #include "common/types.cuh"
 
 // Where one replicate's cell for unit 0 lies. Those of the later units follow kWarp apart.

@@ -181,18 +181,18 @@ def test_omitted_nan_is_as_if_never_there(device, statistic):
 
 
 @pytest.mark.parametrize("statistic", ["mean", "median", "trimmed_mean", "spearman", cubes])
-def test_bca_takes_linear_time_and_bounded_memory(statistic):
-    """Far more observations than resamples. The bound is for ten million, scaled down."""
-    data = np.random.default_rng(1).gamma(2, size=(1 + (statistic == "spearman"), 400_000))
-    options = {"paired": True, "n_resamples": 40, "confidence_level": 0.5, "rng": 1}
-    bootstrap(data[:, :6000], statistic, **options)
+def test_bca_of_many_observations_takes_little_memory(statistic):
+    """A jackknife of quadratic cost would take minutes here, and the indices alone 200 MB."""
+    data = np.random.default_rng(1).gamma(2, size=(1 + (statistic == "spearman"), 100_000))
+    options = {"paired": True, "n_resamples": 250, "confidence_level": 0.5, "rng": 1}
+    bootstrap(data[:, :60], statistic, **options)  # Compiling takes memory too.
     with gpustat.config(threads=1):
         tracemalloc.start()
         result = bootstrap(data, statistic, **options)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert result.confidence_interval.low < result.estimate < result.confidence_interval.high
-    assert peak < 60e6
+    assert peak < 15e6
 
 
 def test_leaving_out_random_groups_gives_nearly_the_same_interval():

@@ -73,14 +73,16 @@ def test_coverage_of_dependent_data_needs_the_scheme(rng):
 def test_type_one_error(rng, kind, statistic, scheme):
     """Each label has an effect of its own, which only the scheme makes harmless."""
 
-    def pvalue(seed):
-        effects = 0 if scheme is None else 3 * rng.normal(size=16)[np.resize(scheme.labels, 48)]
-        data = np.split(rng.exponential(size=48) + effects, 2)
+    def pvalues(seed):
+        effects = (
+            0 if scheme is None else 3 * rng.normal(size=(16, 20))[np.resize(scheme.labels, 48)]
+        )
+        data = np.split(rng.exponential(size=(48, 20)) + effects, 2)
         return permutation_test(
             data, statistic, permutation_type=kind, scheme=scheme, n_resamples=39, rng=seed
         ).pvalue
 
-    assert_rate([pvalue(seed) <= 0.1 for seed in range(400)], 0.1)
+    assert_rate([pvalues(seed) <= 0.1 for seed in range(100)], 0.1)
 
 
 @pytest.mark.parametrize("design", ["groups", "signs", "slope", "covariate"])

@@ -162,7 +162,7 @@ def test_the_jackknife_of_means_and_variances_is_the_textbooks(device):
     [
         ("rough", (X,), "median"),
         ("constant", (X * 0,), "mean"),
-        ("undefined", (X, X == X[0]), "pearson"),
+        ("undefined", (X, X[0] == X), "pearson"),
     ],
 )
 def test_a_doubtful_jackknife_is_flagged(status, data, statistic):

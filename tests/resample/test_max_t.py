@@ -145,7 +145,7 @@ def test_results_return_to_the_gpu(cuda):
     [
         (VALUES.T, GROUPS, {}, "samples x features"),
         (VALUES[:, :0], GROUPS, {}, "samples x features"),
-        (np.where(VALUES == VALUES.max(), np.nan, VALUES), GROUPS, {}, r"values\[\d, \d\] is nan"),
+        (np.where(VALUES.max() == VALUES, np.nan, VALUES), GROUPS, {}, r"values\[\d, \d\] is nan"),
         (np.ones((10, 3)), GROUPS, {}, "nothing to test"),
         (VALUES, list("abcabcabca"), {}, "3 label"),
         (VALUES, [1] * 10, {}, "1 label"),

@@ -133,7 +133,7 @@ def test_every_arrangement_is_enumerated_once_and_equally_likely(kind, sizes, sc
     def fingerprint(*samples, axis):
         ordered = [np.sort(x) if kind == "independent" else x for x in samples]
         return sum(
-            (np.sin(k + x) * np.sqrt(2 + np.arange(x.shape[-1]))).sum(-1)
+            (np.sin(k * k + x + x * x / 7) * np.sqrt(2 + np.arange(x.shape[-1]))).sum(-1)
             for k, x in enumerate(ordered)
         )
 
@@ -144,7 +144,8 @@ def test_every_arrangement_is_enumerated_once_and_equally_likely(kind, sizes, sc
         )
         return result.null_distribution.round(9)
 
-    assert len(every := np.unique(null())) == len(null()) == ways
+    every = np.unique(null())
+    assert len(every) == len(null()) == ways
     seen, counts = np.unique(
         [null(n_resamples=ways - 1, rng=seed) for seed in range(40)], return_counts=True
     )

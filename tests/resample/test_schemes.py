@@ -180,3 +180,17 @@ def test_the_result_prints_its_unit(scheme, words):
 def test_bad_schemes(scheme, statistic, message):
     with pytest.raises(InputError, match=message):
         bootstrap((X,), statistic, scheme=scheme())
+
+
+@pytest.mark.parametrize("clusters", [None, np.arange(60) % 7])
+def test_linear_statistics_see_the_same_wild_resamples(device, clusters):
+    data, scheme = (np.column_stack([X, X**2]), Y[:, None]), Wild(clusters, weights="mammen")
+    ours, theirs = (
+        resamples(data, scheme, 9, f, independent=True)
+        for f in ("mean_difference", lambda x, y: x.mean() - y.mean())
+    )
+    assert_allclose(ours, theirs)
+    scheme = Wild(None if clusters is None else LABELS)
+    assert_allclose(
+        *(resamples((Y, X), scheme, 9, f, paired=True) for f in ("least_squares", least_squares))
+    )

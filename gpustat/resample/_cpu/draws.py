@@ -44,7 +44,7 @@ def draw_alike(
     stream: int,
     key: int,
 ) -> None:
-    """Fill `buffer`, as (slots, lanes), with `count` draws below `choices` after the first `done`."""
+    """Fill `buffer`, as (slots, lanes), with `count` draws that follow the first `done`."""
     bound, block, slot = choices**per_word, done // (4 * per_word), 0
     lanes = buffer.size // BUFFER
     while slot < count:

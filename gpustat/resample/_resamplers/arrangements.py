@@ -37,6 +37,7 @@ class Arrangements(ABC):
                 "give a finite n_resamples"
             )
         self.units, self.exact, self.count = units, ways <= wanted, int(min(ways, wanted))
+        self.scratch = units  # The bytes that a replicate of a tile takes to make.
         self._device, self._kernels = device, kernels(device)
 
     @abstractmethod
@@ -68,6 +69,7 @@ class Shuffles(Arrangements):
         super().__init__(len(labels), ways, wanted, device)
         self._split = None
         if self.exact:
+            self.scratch *= 5
             self._rest = device.put(rest, np.int32)
             self._choices = device.put(np.reshape(choices, (-1, len(Choice._fields))), np.int64)
         elif len(bounds) == 2 and labels.max() == 1:
@@ -77,6 +79,7 @@ class Shuffles(Arrangements):
                 key, self.units, ones, -1 if is_even else int(2 * ones > self.units)
             )
         else:
+            self.scratch *= 2
             lows = np.repeat(bounds[:-1].astype(np.int32), np.diff(bounds))
             sizes = np.arange(1, self.units + 1, dtype=np.int32) - lows
             self._urn, self._draws = tabled_urn(lows, sizes, device), Draws(key, SHUFFLE_STREAM)
@@ -116,7 +119,7 @@ def _enumeration(
         lowest = int(labels[start:stop].min())
         counts, free = np.bincount(labels[start:stop] - lowest), stop - start
         rest[start:stop] = commonest = lowest + int(counts.argmax())
-        for label in lowest + np.flatnonzero(counts):
+        for label in map(int, lowest + np.flatnonzero(counts)):
             if label != commonest:
                 needed = int(counts[label - lowest])
                 ways *= math.comb(free, min(needed, 33))  # 33 already give too many.

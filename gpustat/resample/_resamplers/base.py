@@ -72,7 +72,7 @@ class CountingResampler(Resampler):
     @property
     @abstractmethod
     def cells(self) -> int:
-        """How many a replicate has in its tile."""
+        """The bytes that a replicate of the tile takes to make."""
 
 
 def own_pool(samples: Samples) -> Pool:

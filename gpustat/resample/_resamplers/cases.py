@@ -122,7 +122,7 @@ class Cases(_OwnUnits):
             return urn
         if length >= urn.slots:
             raise InputError(
-                f"blocks of {length:g} must be shorter than the sample, which has {urn.slots} values"
+                f"blocks of {length:g} must be shorter than the sample of {urn.slots} values"
             )
         if self._blocks.kind == "stationary":
             return urn._replace(block_length=urn.slots, restart=int(2**32 / length), per_word=1)

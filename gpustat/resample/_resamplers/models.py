@@ -49,26 +49,31 @@ class _Model(Resampler):
 
 
 class WildResiduals(_Model):
-    def __init__(self, samples: Samples, device: Device, draws: list[Draws], weights: str) -> None:
+    """The first sample of each group is a response, and `fitted` holds its fitted values."""
+
+    def __init__(self, samples: Samples, device: Device, draws: list[Draws], kind: str) -> None:
         super().__init__(samples, device, draws)
-        self._weights, self._fits = weights, []
-        for response, *predictors in ([samples.flat[i] for i in g] for g in samples.groups):
-            residuals = _residuals(response, predictors)
-            self._fits.append([device.put(a[:, None]) for a in (response - residuals, residuals)])
-        self._held = [device.put(x[:, None]) for x in samples.flat[len(samples.groups) :]]
+        self._kind, groups = kind, ([samples.flat[i] for i in group] for group in samples.groups)
+        self.fitted = [y - _residuals(y, predictors) for y, *predictors in groups]
+
+    def weights(self, group: int, chunk: Chunk) -> Array:
+        units, draws = self.samples.units[group].count, self._draws[group]
+        return wild_weights(self._kind, self._own_sets, units, draws, chunk, self.device)
 
     def resamples(self, chunk: Chunk) -> Resamples:
-        arrays = []
-        for (fitted, residuals), units, draws in zip(
-            self._fits, self.samples.units, self._draws, strict=True
-        ):
-            weights = wild_weights(
-                self._weights, self._own_sets, units.count, draws, chunk, self.device
+        arrays = [array.reshape(self.samples.data_sets, 1, -1) for array in self.arrays]
+        for group, units in enumerate(self.samples.units):
+            weights, fitted = (
+                self.weights(group, chunk),
+                self.device.put(self.fitted[group])[:, None],
             )
             if not units.are_plain:
                 weights = weights.take(self.device.put(units.of), axis=-1)
-            arrays.append(fitted + residuals * weights)
-        return self._in_batch(arrays + [x.repeat(chunk.size, axis=1) for x in self._held])
+            arrays[group] = fitted + (arrays[group] - fitted) * weights
+        responses = len(self.fitted)
+        return self._in_batch(
+            arrays[:responses] + [x.repeat(chunk.size, 1) for x in arrays[responses:]]
+        )
 
 
 def _residuals(response: Floats, predictors: list[Floats]) -> Floats:
@@ -90,7 +95,7 @@ class Normal(_Model):
         for group in samples.groups:
             values = np.stack([samples.flat[sample] for sample in group], axis=-1)
             means = values.mean(axis=1, keepdims=True)
-            root = np.linalg.qr(values - means, mode="r") / math.sqrt(values.shape[1])
+            root: Any = np.linalg.qr((values - means) / math.sqrt(values.shape[1]), mode="r")
             self._fits.append([device.put(a[:, None]) for a in (means, root)])
 
     def resamples(self, chunk: Chunk) -> Resamples:

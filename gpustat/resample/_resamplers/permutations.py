@@ -32,7 +32,7 @@ class Permuter(Resampler):
     arrangements: Arrangements
 
     def exchangeable(self) -> list[tuple[Floats, Integers | None]]:
-        """Arrays whose values change places along the last axis, with the strata that they keep to."""
+        """Arrays whose values move along the last axis, with the strata that they keep to."""
         return [(array, self.samples.strata) for array in self.samples.arrays]
 
 
@@ -41,7 +41,7 @@ class _Labeller(Permuter, CountingResampler):
 
     @property
     def cells(self) -> int:
-        return self.arrangements.units
+        return self.arrangements.scratch
 
     def tile(self, chunk: Chunk) -> Tile:
         return self.arrangements.tile(chunk)
@@ -111,17 +111,19 @@ class Swaps(_Labeller):
         return Pool(Samples((self._joined(),)), [rows], self._width)
 
     def resamples(self, chunk: Chunk) -> Resamples:
-        xp, labels = self.device.xp, self.arrangements.table(chunk)
-        if self._width <= 2:
-            labels = xp.stack([labels, 1 - labels], axis=-1)
-        labels = labels.reshape(chunk.size, self._units.count, -1)
+        xp, size = self.device.xp, self.samples.observations
+        labels = self.arrangements.table(chunk).reshape(chunk.size, self._units.count, -1)
         if not self._units.are_plain:
             labels = labels.take(self.device.put(self._units.of), axis=1)
-        size = self.samples.observations
-        sources = ((labels == sample).argmax(axis=-1) for sample in range(self._width))
-        return Resamples(
-            [take(self._pooled, (s * size + xp.arange(size))[None], xp) for s in sources]
-        )
+        arrays = []
+        for sample in range(self._width):
+            source = (
+                labels[..., 0] ^ sample if self._width <= 2 else (labels == sample).argmax(axis=-1)
+            )
+            arrays.append(
+                take(self._pooled, (source.astype(np.int64) * size + xp.arange(size))[None], xp)
+            )
+        return Resamples(arrays)
 
     def exchangeable(self) -> list[tuple[Floats, Integers | None]]:
         return [

@@ -23,6 +23,8 @@ from gpustat.resample._resamplers.cases import LeaveOut
 from gpustat.resample._resamplers.permutations import Pairings
 from gpustat.resample._samples import Samples
 
+_PAIRS_AT_ONCE = 2**18
+
 
 class Statistic(ABC):
     """Its results have its own axes, if it is a vector, and then those of the data sets."""
@@ -126,7 +128,7 @@ class BuiltIn(Statistic):
         )
 
     def scores(self, samples: Samples) -> list[Array] | None:
-        """Two arrays whose products sum to the statistic however they are paired, if there are any."""
+        """Two arrays whose products sum to the statistic under any pairing, if there are such."""
         return None
 
 
@@ -135,9 +137,15 @@ def _sums_of_products(scores: list[Array], pairings: Pairings) -> Replicates:
     scores = [device.put(score) for score in scores]
 
     def compute(chunk: Chunk) -> Array:
-        x, y = (take(*pair, device.xp) for pair in zip(scores, pairings.orders(chunk), strict=True))
-        x *= y
-        return x.sum(axis=-1).clip(-1, 1)
+        total, orders = 0, pairings.orders(chunk)
+        for start in range(0, scores[0].shape[1], _PAIRS_AT_ONCE):
+            pieces = (order[..., start : start + _PAIRS_AT_ONCE] for order in orders)
+            x, y = (
+                take(score, piece, device.xp) for score, piece in zip(scores, pieces, strict=True)
+            )
+            x *= y
+            total += x.sum(axis=-1)
+        return device.xp.clip(total, -1, 1)
 
     return Replicates(compute, device, 8.0 * scores[0].size, 32 * scores[0].size)
 

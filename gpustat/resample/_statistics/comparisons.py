@@ -73,7 +73,7 @@ class Comparison(BuiltIn):
         if len(samples.arrays) != 2 or distinct > most:
             raise InputError(
                 f"with paired samples {self.name!r} takes (labels, values) and at most {most} "
-                f"different labels, but data holds {len(samples.arrays)} samples and {distinct:,} labels"
+                f"labels, but data holds {len(samples.arrays)} samples and {distinct:,} labels"
             )
         return replace(self, of_rows=True)
 
@@ -96,7 +96,7 @@ class Comparison(BuiltIn):
 
 
 def survival(times: Any, events: Any) -> Floats:
-    """A sample for "log_rank": each time as it is if its event was seen, and negated if censored."""
+    """A sample for "log_rank": the times, with the censored ones negated."""
     times, events = to_host(real_array(times, "times")), to_host(real_array(events, "events"))
     if times.shape != events.shape:
         raise InputError(

@@ -85,8 +85,8 @@ class Function(Statistic):
         if axes:
             return xp.moveaxis(values, axes[0], -1)
         raise InputError(
-            f"the statistic {self.name!r} gave the shape {shape} for the data but {values.shape} for "
-            f"{count} resamples; it must reduce just `axis`, or else pass vectorized=False"
+            f"the statistic {self.name!r} gave the shape {shape} for the data but {values.shape} "
+            f"for {count} resamples; it must reduce just `axis`, or else pass vectorized=False"
         )
 
     def _by_rows(self, arrays: list[Array], lengths: Integers | None) -> Floats:
@@ -102,12 +102,8 @@ class Function(Statistic):
                 compiled.apply_to_rows, self._function, rows, sizes, values.reshape(len(sizes), -1)
             )
         else:
-            if lengths is not None:
-                rows = tuple(
-                    [x[:n] for x, n in zip(a, size, strict=True)]
-                    for a, size in zip(rows, sizes.T, strict=True)
-                )  # type: ignore[misc]
-            values = self._numbers(self._noting(list, map(self._function, *rows)))
+            cut = rows if lengths is None else map(_cut, rows, sizes.T)
+            values = self._numbers(self._noting(list, map(self._function, *cut)))
         return np.moveaxis(values, 0, -1).reshape((*values.shape[1:], *leading))
 
     def _call(self, *arrays: Array, **axis: int) -> Any:
@@ -137,3 +133,7 @@ class Function(Statistic):
                 f"time: {error}"
             ) from None
         return device.put(values, np.float64) if device else values.astype(np.float64)
+
+
+def _cut(rows: Array, lengths: Integers) -> list[Array]:
+    return [row[:length] for row, length in zip(rows, lengths, strict=True)]

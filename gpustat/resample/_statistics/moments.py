@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
@@ -11,10 +12,13 @@ from gpustat.resample._plans import COUNTS, Tile, term_count
 from gpustat.resample._replicates import Replicates, kernels
 from gpustat.resample._resamplers.base import Pool, Resampler
 from gpustat.resample._resamplers.cases import Cases
+from gpustat.resample._resamplers.models import WildResiduals
 from gpustat.resample._samples import Samples
 from gpustat.resample._statistics.base import BuiltIn, Reducer, correlation_scores
 from gpustat.resample._statistics.sums import Sums, UnitTerms, centres_of, deviations_of
 from gpustat.resample._units import Units
+
+Summer: TypeAlias = Callable[[Tile], Array]  # It makes one group's sums.
 
 _FEW_SETS = 4  # From this many on, data sets that share their draws gain by making them once.
 
@@ -69,19 +73,48 @@ class MomentStatistic(BuiltIn):
         groups = self.unit_terms(samples, device)
         sums, centres = [terms.totals() for terms in groups], [terms.centres for terms in groups]
         values = device.xp.empty((rows, samples.units[group].count))
-        for units, sums[group] in groups[group].totals_without_each():
+        for units, others in groups[group].totals_without_each():
+            sums[group] = others
             values[:, units] = self.evaluate(sums, centres, device).reshape(rows, -1)
         return values
 
     def replicates(self, resampler: Resampler) -> Replicates:
+        samples = resampler.samples
+        if isinstance(resampler, WildResiduals) and self.is_linear:
+            return self._from_weights(resampler)
+        if isinstance(resampler, Cases) and resampler.is_plain and len(samples.groups[0]) <= 2:
+            shares_draws = samples.data_sets >= _FEW_SETS and not resampler.draws[0].stream_step
+            if not shares_draws:
+                return self._as_drawn(resampler)
+        return super().replicates(resampler)
+
+    def _from_weights(self, wild: WildResiduals) -> Replicates:
+        """All that the formula reads is linear in the response, and so in each unit's weight."""
+        samples, device = wild.samples, wild.device
+        observed, fitted = self.unit_terms(samples, device), []
+        for group, terms, fit in zip(samples.groups, observed, wild.fitted, strict=True):
+            arrays = [fit, *(samples.flat[sample] for sample in group[1:])]
+            fitted.append(UnitTerms(arrays, self.products, terms.units, device, terms.centres))
+        totals = [terms.totals() for terms in fitted]
+
+        def sums(group: int, chunk: Chunk) -> Array:
+            weights = wild.weights(group, chunk).transpose(0, 2, 1)
+            return totals[group] + sum(
+                (observed[group][piece] - fitted[group][piece]) @ weights[:, piece]
+                for piece in fitted[group].pieces()
+            )
+
+        def compute(chunk: Chunk) -> Array:
+            every = [sums(group, chunk) for group in range(len(fitted))]
+            return self.evaluate(every, [terms.centres for terms in fitted], device)
+
+        weights = samples.data_sets * sum(units.count for units in samples.units)
+        return Replicates(
+            compute, device, 3.0 * weights, 16 * weights + self._scratch(samples, len(fitted))
+        )
+
+    def _as_drawn(self, resampler: Cases) -> Replicates:
         samples, device = resampler.samples, resampler.device
-        if not (
-            isinstance(resampler, Cases)
-            and resampler.is_plain
-            and len(samples.groups[0]) <= 2
-            and (resampler.draws[0].stream_step or samples.data_sets < _FEW_SETS)
-        ):
-            return super().replicates(resampler)
         groups = [[samples.flat[sample] for sample in group] for group in samples.groups]
         centres = [centres_of(arrays, device) for arrays in groups]
         values = [deviations_of(*pair, device) for pair in zip(groups, centres, strict=True)]
@@ -126,11 +159,9 @@ class MomentStatistic(BuiltIn):
             for group, units in zip(samples.groups, samples.units, strict=True)
         ]
 
-    def by_count(
-        self, pool: Pool, device: Device
-    ) -> tuple[list[Callable[[Tile], Array]], list[Array]]:
+    def by_count(self, pool: Pool, device: Device) -> tuple[list[Summer], list[Array]]:
         """For each group, what makes its sums from a tile, and its centres."""
-        samples, summers, centres = pool.samples, [], []
+        samples, summers, centres = pool.samples, list[Summer](), []
         for group, units in zip(samples.groups, samples.units, strict=True):
             arrays, rows = [samples.flat[sample] for sample in group], pool.rows[group[0]]
             centres.append(centres_of(arrays, device))
@@ -142,17 +173,13 @@ class MomentStatistic(BuiltIn):
                 summers.append(self._by_cluster(arrays, units, rows, device))
         return summers, centres
 
-    def _by_cluster(
-        self, arrays: list[Array], units: Units, rows: Array, device: Device
-    ) -> Callable[[Tile], Array]:
+    def _by_cluster(self, arrays: list[Array], units: Units, rows: Array, device: Device) -> Summer:
         """The terms of a cluster are summed once, and then serve as its variables."""
         totals = UnitTerms(arrays, self.products, units, device)[:]
         values, rows = device.put(totals.transpose(0, 2, 1)), device.put(units.pick(rows))
         return lambda tile: kernels(device).weighted_sums(values, False, rows, COUNTS, tile)[:, 1:]
 
-    def _by_label(
-        self, pool: Pool, device: Device
-    ) -> tuple[list[Callable[[Tile], Array]], list[Array]]:
+    def _by_label(self, pool: Pool, device: Device) -> tuple[list[Summer], list[Array]]:
         centre = centres_of(pool.samples.flat[:1], device)
         sources = [
             (deviations_of([array], centre, device), self.products, device.put(rows))

@@ -52,9 +52,9 @@ class RankWindow(BuiltIn):
         return values if units.are_plain else values[:, units.members]
 
     def replicates(self, resampler: Resampler) -> Replicates:
-        is_plain = isinstance(resampler, Cases) and resampler.is_plain
-        if is_plain and resampler.device.is_gpu and self.is_quantile:
-            return self._by_histogram(resampler)  # type: ignore[arg-type]
+        wants_histogram = self.is_quantile and resampler.device.is_gpu
+        if isinstance(resampler, Cases) and resampler.is_plain and wants_histogram:
+            return self._by_histogram(resampler)
         return super().replicates(resampler)
 
     def reducer(self, pool: Pool, device: Device) -> Reducer:

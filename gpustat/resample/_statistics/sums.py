@@ -68,7 +68,8 @@ class Sums(NamedTuple):
 def centres_of(arrays: list[Array], device: Device) -> Array:
     """A median of some of each array's values, as (data sets, variables, 1).
 
-    Unlike the mean it is near the bulk of every resample, so nothing cancels when an outlier is left out.
+    Unlike the mean it is near the bulk of every resample, so nothing cancels when an outlier is
+    left out.
     """
     step = -(-arrays[0].shape[1] // 31)
     some = device.xp.stack([device.put(array[:, ::step]) for array in arrays], axis=1)
@@ -87,8 +88,15 @@ def deviations_of(arrays: list[Array], centres: Array, device: Device) -> Array:
 class UnitTerms:
     """What each unit of a group adds to its sums. They are made piece by piece, to save memory."""
 
-    def __init__(self, arrays: list[Array], products: bool, units: Units, device: Device) -> None:
-        self.centres, self.units = centres_of(arrays, device), units
+    def __init__(
+        self,
+        arrays: list[Array],
+        products: bool,
+        units: Units,
+        device: Device,
+        centres: Array = None,
+    ) -> None:
+        self.centres, self.units = centres_of(arrays, device) if centres is None else centres, units
         self._arrays, self._products, self._device = arrays, products, device
         self.shape = len(arrays[0]), term_count(len(arrays), products)
         self.at_once = max(_TERMS_AT_ONCE // (self.shape[0] * self.shape[1]), 64)
