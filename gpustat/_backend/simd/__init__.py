@@ -30,25 +30,47 @@ from gpustat._backend.simd.memory import (
     scatter,
     store,
 )
-from gpustat._backend.simd.stacks import dot, matvec, stack, transpose
-from gpustat._backend.simd.target import BYTES, ISA
+from gpustat._backend.simd.rows import (
+    add_magnitude,
+    add_scaled,
+    assign,
+    dot,
+    inner,
+    matvec,
+    pop,
+    push,
+    quadratic,
+)
+from gpustat._backend.simd.stacks import arena, carve, constant_or, part, stack, transpose
+from gpustat._backend.simd.target import BYTES, ISA, unroll_sparingly
 
 __all__ = [
     "BYTES",
     "ISA",
+    "add_magnitude",
     "add_sat",
+    "add_scaled",
     "aligned",
     "any_lane",
+    "arena",
+    "assign",
+    "carve",
+    "constant_or",
     "convert",
     "dot",
     "fma",
     "gather",
+    "inner",
     "iota",
     "is_set",
     "load",
     "lookup32",
     "matvec",
+    "part",
+    "pop",
     "prefetch",
+    "push",
+    "quadratic",
     "scatter",
     "select",
     "shift_up",
@@ -58,6 +80,7 @@ __all__ = [
     "store",
     "sub_sat",
     "transpose",
+    "unroll_sparingly",
     "vabs",
     "view",
     "vmax",
