@@ -10,6 +10,8 @@ from typing import Any
 import click
 
 import gpustat
+from gpustat.io._table import preview
+from gpustat.io._write import write_figure, write_table
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 _MOST_PRINTED = 10
@@ -90,15 +92,12 @@ class Table:
         given = {role: name for role, name in roles.items() if name}
         labels = [name for role, name in given.items() if role in ("group", "strata", "cluster")]
         named = list(dict.fromkeys([*columns, *extra, *given.values()]))
-        frame = gpustat.io.read_table(path, columns=named if columns else None, labels=labels)
+        taken = {"", *(name.lower() for name in named)}
+        others = [] if columns else [name for name in preview(path)[0] if name.lower() not in taken]
+        frame = gpustat.io.read_table(path, columns=[*named, *others], labels=labels)
+        columns = columns or tuple(frame[others].select_dtypes(float).dropna(axis=1, how="all"))
         if not columns:
-            if named:  # The names as they were typed, in whatever letter case.
-                spelled = {name.lower() for name in named}
-                frame = frame[[name for name in frame if name.lower() not in spelled]]
-                frame = frame.join(gpustat.io.read_table(path, columns=named, labels=labels))
-            numeric = frame.select_dtypes(float).dropna(axis=1, how="all")
-            if not (columns := tuple(name for name in numeric if name not in named)):
-                raise gpustat.InputError(f"{path} has no column of numbers to analyse")
+            raise gpustat.InputError(f"{path} has no column of numbers to analyse")
         return cls(path, frame, list(columns), given)
 
     def require_complete(self, omit: bool, *extra: str) -> None:
@@ -174,8 +173,6 @@ class Table:
 
 
 def report(result: Any, data: Path, out: Path | None, plot: Path | None) -> None:
-    from gpustat.io._write import write_table
-
     if out and out.exists() and out.samefile(data):
         raise gpustat.InputError(f"--out would overwrite the data in {data}")
     table = result.to_frame()
@@ -186,13 +183,5 @@ def report(result: Any, data: Path, out: Path | None, plot: Path | None) -> None
         write_table(table.rename_axis("name").reset_index(), out)
         say(f"Wrote {len(table):,} row(s) to {out}")
     if plot:
-        _draw(result, plot)
+        write_figure(result.plot().figure, plot)
         say(f"Drew the distribution in {plot}")
-
-
-def _draw(result: Any, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(layout="constrained")
-    result.plot(ax=figure.subplots())
-    figure.savefig(path, dpi=150)

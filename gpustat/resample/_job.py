@@ -97,8 +97,8 @@ class Job:
         singly |= samples.has_gaps
         if samples.data_sets > 1 and not self._is_separable and (singly or independent):
             raise InputError(
-                f"these options take the data sets one by one, but the statistic "
-                f"{self.statistic.name!r} makes the shape {self.shape} of a batch of {samples.batch}"
+                f"these options take the data sets one by one, but {self.statistic.name!r} "
+                f"makes the shape {self.shape} of a batch of {samples.batch}"
             )
         per_set = max(own * count, sum(samples.sizes))
         # A vectorised function may relate the data sets, so it sees them all if they fit.
