@@ -123,6 +123,13 @@ class Table:
             raise gpustat.InputError(
                 f"{self.roles['group']} must hold at least two labels, but has {labels}"
             )
+        counts = self.frame[self.roles["group"]].value_counts()
+        if counts.min() == 1 and counts.max() > 5:  # Among larger groups, it is most likely a slip.
+            line = self.frame[self.roles["group"]].eq(counts.idxmin()).idxmax()
+            raise gpustat.InputError(
+                f"{self.path}, line {line}: no other row has the {self.roles['group']} "
+                f"{counts.idxmin()!r}; mend the label, or leave the row out"
+            )
         return sorted(labels, key=lambda label: str(label) != first)
 
     def samples(self, statistic: Any, first: str | None) -> list[Any]:

@@ -10,8 +10,8 @@ from gpustat._backend.device import Device
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
 from gpustat.resample._plans import SMALLEST_DIVISOR, Score
-from gpustat.resample._pvalues import EPS
 from gpustat.resample._resamplers.arrangements import Arrangements, Flips, Shuffles
+from gpustat.resample._statistics.sums import EPS
 from gpustat.resample._units import Units
 
 

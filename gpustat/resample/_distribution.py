@@ -39,13 +39,15 @@ class Distribution:
         deviations = self._ordered - self._xp.asarray(self._middle)
         if self._has_gaps:
             deviations[self._xp.isnan(self._ordered)] = 0
+        span = self.extremes[:, 1] - self.extremes[:, 0]
+        unit = np.where((span > 0) & (np.abs(np.log10(span)) > 100), span, 1)
+        if (unit != 1).any():  # The squares would overflow or underflow.
+            deviations /= self._xp.asarray(unit[:, None])
         shift = to_host(deviations.sum(axis=1)) / self.count
         deviations *= deviations
         squares = to_host(deviations.sum(axis=1)) - self.count * shift**2
-        spread = np.where(
-            np.isinf(self.extremes).any(axis=1), np.inf, np.sqrt(squares / (self.count - 1))
-        )
-        return self._middle[:, 0] - estimate + shift, spread
+        spread = np.where(np.isinf(span), np.inf, unit * np.sqrt(squares / (self.count - 1)))
+        return self._middle[:, 0] - estimate + unit * shift, spread
 
     def count_below(self, estimate: Floats) -> Floats:
         """Ties count half, and a replicate that differs only by rounding is a tie."""

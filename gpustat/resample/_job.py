@@ -113,7 +113,7 @@ class Job:
             part = samples.part(chunk.rows)
             part = part.without_gaps() if samples.has_gaps else part
             if min(part.sizes) >= self.least:
-                with np.errstate(divide="ignore", invalid="ignore"):
+                with np.errstate(all="ignore"):
                     work(Part(part, chunk.start, own * chunk.size, (slice(None), chunk.rows), None))
 
         def work_alone(chunk: Chunk) -> None:
@@ -162,7 +162,7 @@ def open_job(
         and settings.parse_device(device or settings.default_device()) == "auto"
     ):
         device = "cpu"
-    with use(device, *data) as place, np.errstate(divide="ignore", invalid="ignore"):
+    with use(device, *data) as place, np.errstate(all="ignore"):
         if isinstance(statistic, LeastSquares):
             data = spread_predictors(data)
         samples = check_samples(data, axis, paired, least, nan_policy, is_function)

@@ -127,13 +127,15 @@ def max_t(
     alternative = choice(alternative, "alternative", _SIDES)
     omit = choice(nan_policy, "nan_policy", ("raise", "omit")) == "omit"
     _require_same_order(values, groups=groups, covariates=covariates)
-    with use(device, values) as place, np.errstate(divide="ignore", invalid="ignore"):
+    with use(device, values) as place, np.errstate(all="ignore"):
         features = _Features(values, place)
         contrast, given = contrast_of(groups, covariates, features.size, _SIDES[alternative], place)
         units = Units(features.size, *scheme.codes(features.size))
         seed, key = seed_and_key(rng)
         designs = Designs(contrast, given, units, key, wanted)
-        count, exact = designs.arrangements.count, designs.arrangements.exact
+        count, exact = designs.arrangements.extent
+        if exact and count == 1:
+            raise InputError("the scheme allows no other arrangement: no stratum has a contrast")
         CPU.require(32 * count, "the null distribution", "lower n_resamples")
 
         with chunks.blas_threads():

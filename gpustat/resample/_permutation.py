@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpustat._backend.arrays import to_host
+from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._core.checks import choice
 from gpustat._core.status import report
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import InputError
 from gpustat.resample._job import Job, Part, open_job
 from gpustat.resample._plot import histogram
-from gpustat.resample._pvalues import ALTERNATIVES, pvalues, rounding_of
+from gpustat.resample._pvalues import ALTERNATIVES, TROUBLES, pvalues, rounding_of
 from gpustat.resample._resamplers.arrangements import check_count
 from gpustat.resample._resamplers.permutations import Permuter, permuter
 from gpustat.resample._result import ResamplingResult, kept
@@ -25,10 +25,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 TYPES = "independent", "samples", "pairings"
-TROUBLES = {
-    "undefined": "the statistic is NaN for the data or an arrangement, and so is p",
-    "fixed": "the scheme allows no other arrangement, so p is 1",
-}
 _PART_REPLICATES = 10_000  # A part of a batch is sized for this many; more go by in slabs.
 
 
@@ -125,41 +121,25 @@ def permutation_test(
             return permuter(kind, samples, job.device, key, wanted, built_in is not None)
 
         # With gaps, data sets differ in their arrangements; complete data have the most.
-        most = permuter_of(job.samples.part(slice(1))).arrangements
-        count, null = most.count, job.room_for(most.count, keep_replicates)
-        observed, pvalue, counts, exact = job.blank(), job.blank(), job.blank(), []
-        del most
+        count, exact = permuter_of(job.samples.part(slice(1))).arrangements.extent
+        null, observed, pvalue = job.room_for(count, keep_replicates), job.blank(), job.blank()
+        status = np.ones(job.grid, np.intp)
 
         def work(part: Part) -> None:
-            resampler = permuter_of(part.samples)
-            value = to_host(job.statistic.value(part.samples, job.device)).ravel()
-            rounding = np.max([rounding_of(*each) for each in resampler.exchangeable()], axis=0)
-            found = pvalues(
-                job.statistic.replicates(resampler),
-                resampler.arrangements.count,
-                resampler.arrangements.exact,
-                value,
-                alternative=alternative,
-                centre=built_in.null_centre(*part.samples.sizes) if built_in else 0.0,
-                rounding=np.resize(rounding if job.grid[1] > 1 else rounding.max(), part.rows),
-                room=None if null is None else null[part.place],
-                label=part.label,
-            )
-            shape = observed[part.place].shape
-            observed[part.place], pvalue[part.place] = value.reshape(shape), found.reshape(shape)
-            counts[part.place] = resampler.arrangements.count
-            exact.append(resampler.arrangements.exact)
+            room = None if null is None else null[part.place]
+            found = _test(job, part, permuter_of(part.samples), alternative, room)
+            for whole, values in zip((observed, pvalue, status), found, strict=True):
+                whole[part.place] = values.reshape(whole[part.place].shape)
 
         job.in_parts(work, min(count, _PART_REPLICATES), "permutation test")
 
-    status = np.select([np.isnan(pvalue), (counts == 1) & all(exact)], [1, 2])
     if null is not None:
         null = job.shaped(null).transpose(len(job.shape), *range(len(job.shape)))
     return PermutationResult(
         statistic=job.shaped(observed),
         pvalue=job.shaped(pvalue),
         null_distribution=null,
-        exact=all(exact),
+        exact=exact,
         alternative=alternative,
         n_resamples=count,
         seed=seed,
@@ -168,6 +148,26 @@ def permutation_test(
         status=report(status.reshape(job.shape), TROUBLES, "data sets"),
         labels=job.labels,
         device=job.device.name,
+    )
+
+
+def _test(
+    job: Job, part: Part, resampler: Permuter, alternative: str, room: Array | None
+) -> tuple[Floats, Floats, Integers]:
+    """The statistic, p-value and status of each of the part's rows."""
+    statistic, samples = job.statistic, part.samples
+    observed = to_host(statistic.value(samples, job.device)).ravel()
+    rounding = np.max([rounding_of(*each) for each in resampler.exchangeable()], axis=0)
+    return observed, *pvalues(
+        statistic.replicates(resampler),
+        *resampler.arrangements.extent,
+        observed,
+        alternative=alternative,
+        centre=statistic.null_centre(*samples.sizes) if isinstance(statistic, BuiltIn) else 0.0,
+        # A function that relates the data sets to each other is as rough as the roughest.
+        rounding=np.resize(rounding if job.grid[1] > 1 else rounding.max(), part.rows),
+        room=room,
+        label=part.label,
     )
 
 

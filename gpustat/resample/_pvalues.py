@@ -7,9 +7,13 @@ import numpy as np
 from gpustat._backend.arrays import Array, Floats, Integers, fill, to_host
 from gpustat._backend.chunks import progress
 from gpustat.resample._replicates import Replicates
+from gpustat.resample._statistics.sums import EPS
 
 ALTERNATIVES = "two-sided", "less", "greater", "absolute"
-EPS = float(np.finfo(float).eps)
+TROUBLES = {
+    "undefined": "the statistic is NaN for the data or an arrangement, and so is p",
+    "constant": "every arrangement gives the same statistic, so p is 1",
+}
 _SLAB = 4_000_000
 _PILOT = 256  # Replicates that show the scale of the statistic.
 
@@ -25,8 +29,8 @@ def pvalues(
     rounding: Floats | float,
     room: Array | None,
     label: str | None,
-) -> Floats:
-    """NaN where the statistic is NaN for the data or any replicate.
+) -> tuple[Floats, Integers]:
+    """The p-values, and their statuses: 0, or 1 and up for the `TROUBLES`.
 
     Args:
         centre: What "absolute" measures from.
@@ -54,7 +58,8 @@ def pvalues(
             advance(len(numbers))
     less, greater = share(tails, count, exact)
     sides = {"less": less, "two-sided": np.minimum(2 * np.minimum(less, greater), 1)}
-    return np.where(undefined, np.nan, sides.get(alternative, greater))
+    status = np.select([undefined, (tails == count).all(axis=0)], [1, 2])
+    return np.where(undefined, np.nan, sides.get(alternative, greater)), status
 
 
 def share(reached: Floats | Integers, count: int, exact: bool) -> Floats:

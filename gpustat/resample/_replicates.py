@@ -49,7 +49,7 @@ class Replicates:
 
         def work(chunk: Chunk) -> None:
             numbered = Chunk(numbers[chunk.start], numbers[chunk.stop - 1] + 1, chunk.cancelled)
-            with np.errstate(divide="ignore", invalid="ignore"):  # NaN is reported afterwards.
+            with np.errstate(all="ignore"):  # NaN is reported afterwards.
                 values[:, chunk.rows] = self.compute(numbered).reshape(rows, chunk.size)
 
         self.run(work, len(numbers), label)

@@ -14,9 +14,9 @@ from gpustat._core.status import report
 from gpustat._core.streams import MOST_REPLICATES, seed_and_key
 from gpustat._errors import InputError
 from gpustat.resample._job import Job, open_job
-from gpustat.resample._permutation import TROUBLES, PermutationResult
+from gpustat.resample._permutation import PermutationResult
 from gpustat.resample._plans import Draws
-from gpustat.resample._pvalues import ALTERNATIVES, pvalues
+from gpustat.resample._pvalues import ALTERNATIVES, TROUBLES, pvalues
 from gpustat.resample._replicates import Replicates, serial_blas
 from gpustat.resample._resamplers.arrangements import Flips
 from gpustat.resample._resamplers.models import wild_weights
@@ -81,7 +81,7 @@ def wild_test(
 
         observed = to_host(robust_t(place.xp.ones((1, units))))
         room = place.empty_result((1, count))
-        pvalue = pvalues(
+        pvalue, status = pvalues(
             Replicates(compute, place, 10.0 * units, 32 * units),
             count,
             exact,
@@ -103,7 +103,7 @@ def wild_test(
         test="Wild bootstrap test",
         name=f"t of {job.labels[column]}",
         unit=job.unit,
-        status=report(np.isnan(pvalue).astype(np.intp).reshape(()), TROUBLES, "tests"),
+        status=report(status.reshape(()), TROUBLES, "tests"),
         labels=None,
         device=place.name,
     )

@@ -181,6 +181,11 @@ def test_bad_input_is_one_line_and_status_2(run, args, message):
     assert re.search(rf"(^|\n)error: .*{message}.*\n$", err)
 
 
+def test_a_mistyped_label_does_not_become_a_third_group(run, tmp_path):
+    (path := tmp_path / "slip.csv").write_text(ASAT.read_text().replace("Control", "control", 1))
+    assert "line 2: no other row has the group 'control'" in run("permute", path)[2]
+
+
 def test_the_data_are_never_overwritten(run, trial):
     path, _ = trial
     before = path.read_bytes()

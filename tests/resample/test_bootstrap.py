@@ -206,6 +206,12 @@ def test_leaving_out_random_groups_gives_nearly_the_same_interval():
     assert resample.jackknife((x,), "mean").acceleration > 0.03
 
 
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_the_unit_of_the_data_does_not_matter(unit):
+    usual, scaled = (bootstrap((X * u,), "mean", rng=1).to_frame() for u in (1, unit))
+    assert_allclose(scaled.iloc[:, :-1] / unit, usual.iloc[:, :-1], 1e-9)
+
+
 def test_a_failing_function_is_named():
     with pytest.raises(ZeroDivisionError, match="statistic '<lambda>' failed"):
         bootstrap((X,), lambda x: 1 / int(X.max() in x), rng=1)

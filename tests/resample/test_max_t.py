@@ -155,6 +155,7 @@ def test_results_return_to_the_gpu(cuda):
         (VALUES, GROUPS, {"covariates": VALUES[:, :9]}, "too few"),
         (VALUES, GROUPS, {"covariates": np.ones(9)}, "a row for each"),
         (VALUES, GROUPS, {"scheme": Clusters(np.arange(10) // 3)}, "one size"),
+        (VALUES, GROUPS, {"scheme": Strata(GROUPS)}, "no other arrangement"),
         (pd.DataFrame(VALUES), pd.Series(GROUPS)[::-1], {}, "another order"),
     ],
 )

@@ -153,6 +153,7 @@ def test_every_arrangement_is_enumerated_once_and_equally_likely(kind, sizes, sc
     assert stats.chisquare(counts).pvalue > 0.001
 
 
+@pytest.mark.filterwarnings("ignore::gpustat.DataWarning")
 def test_strata_and_clusters_are_respected(device):
     labels, values = np.arange(60) // 2, np.arange(60.0)
     options = {"n_resamples": 30, "rng": 1}
@@ -226,9 +227,12 @@ def test_omitted_nan_is_as_if_never_there(device):
     assert_allclose(result.pvalue, alone)
 
 
-def test_a_scheme_that_allows_no_other_arrangement_is_reported():
-    with pytest.warns(DataWarning, match="fixed"):
-        assert permutation_test(([1, 2], [3, 4]), "ratio", scheme=Strata([0, 0, 1, 1])).pvalue == 1
+@pytest.mark.parametrize(
+    ("data", "scheme"), [(([1, 2], [3, 4]), Strata([0, 0, 1, 1])), (([0.1] * 30, [0.1] * 20), None)]
+)
+def test_a_test_that_could_show_nothing_is_reported(data, scheme):
+    with pytest.warns(DataWarning, match="constant"):
+        assert permutation_test(data, "ratio", scheme=scheme).pvalue == 1
 
 
 def test_a_random_test_counts_the_observed_arrangement():

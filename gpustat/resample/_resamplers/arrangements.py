@@ -40,6 +40,10 @@ class Arrangements(ABC):
         self.scratch = units  # The bytes that a replicate of a tile takes to make.
         self._device, self._kernels = device, kernels(device)
 
+    @property
+    def extent(self) -> tuple[int, bool]:
+        return self.count, self.exact
+
     @abstractmethod
     def tile(self, chunk: Chunk) -> Tile: ...
 

@@ -50,11 +50,15 @@ class Statistic(ABC):
 
 
 class Reducer(NamedTuple):
-    """Turns a tile into replicates, at a cost and with a scratch for each as in `chunks.run`."""
+    """Turns a tile into replicates, with the `cost` and `scratch` of each as in `chunks.run`.
+
+    `fewest` replicates at a time repay the work that does not depend on their number.
+    """
 
     reduce: Callable[[Tile], Array]
     cost: float
     scratch: float
+    fewest: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,13 +113,13 @@ class BuiltIn(Statistic):
         if isinstance(resampler, CountingResampler):
             pool = resampler.pool()
             if not (pool.labelled and self.of_rows):
-                reduce, cost, scratch = self.reducer(pool, device)
+                reduce, cost, scratch, fewest = self.reducer(pool, device)
                 return Replicates(
                     lambda chunk: reduce(resampler.tile(chunk)),
                     device,
                     cost + resampler.cells,
                     scratch + resampler.cells,
-                    grain=kernels(device).LANES,
+                    grain=max(kernels(device).LANES, fewest),
                 )
 
         def compute(chunk: Chunk) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from gpustat._backend.arrays import Array
 from gpustat._backend.device import Device
 from gpustat.resample._plans import Tile
+from gpustat.resample._replicates import WORKSPACE
 from gpustat.resample._resamplers.base import Pool
 from gpustat.resample._samples import Samples
 from gpustat.resample._statistics.base import BuiltIn, Reducer
@@ -14,6 +15,7 @@ from gpustat.resample._statistics.moments import MomentStatistic
 from gpustat.resample._statistics.sums import UnitTerms
 
 _STEP = 1e-20  # Of a term's size. A complex step has no cancellation, so it may be tiny.
+_AT_ONCE = 512  # Replicates, since a chunk loops over the terms and the strata in Python.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +54,8 @@ class DeltaError(BuiltIn):
         rows = int(np.prod(self.shape(pool.samples)))
         units = sum(terms.units.count for terms in groups)
         scratch = 16 * rows * sum(min(t.units.count, t.at_once) + 8 * t.shape[1] for t in groups)
-        return Reducer(reduce, 5.0 * rows * units + scratch, scratch)
+        fewest = min(int(WORKSPACE / 4 / (scratch + units)), _AT_ONCE)
+        return Reducer(reduce, 5.0 * rows * units + scratch, scratch, fewest)
 
 
 def _magnitudes(terms: UnitTerms) -> Array:

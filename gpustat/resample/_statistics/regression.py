@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, as_array
+from gpustat._backend.arrays import Array
+from gpustat._core.checks import real_array
 from gpustat._errors import InputError
 from gpustat.resample._samples import Samples
 from gpustat.resample._statistics.base import BuiltIn
@@ -72,8 +73,9 @@ def least_squares(*, intercept: bool = True) -> LeastSquares:
 
 def spread_predictors(data: list[Any]) -> list[Any]:
     """Beside one response, a matrix or frame stands for its columns, and not for a batch."""
-    if np.ndim(data[0]) != 1:
-        if any(np.ndim(predictor) == 1 for predictor in data[1:]):
+    data = [x if hasattr(x, "iloc") else real_array(x, f"data[{i}]") for i, x in enumerate(data)]
+    if data[0].ndim != 1:
+        if any(predictor.ndim == 1 for predictor in data[1:]):
             raise InputError("least squares takes the response first, as in data=(y, X)")
         return data
     samples = data[:1]
@@ -81,5 +83,5 @@ def spread_predictors(data: list[Any]) -> list[Any]:
         if hasattr(x, "columns"):
             samples += [column for _, column in x.items()]
         else:
-            samples += list(as_array(x).T) if np.ndim(x) == 2 else [x]
+            samples += [x[:, j] for j in range(x.shape[1])] if x.ndim == 2 else [x]
     return samples
