@@ -124,9 +124,7 @@ def calendar(times: "pd.Index") -> tuple["pd.Index", Any]:
         )
         if not has_one_day:
             start, frequency = start + pd.offsets.MonthEnd(0), f"{step}ME"
-    elif (
-        len(gaps) >= 10 and gaps.min() == 1 and not (gaps % 1).any() and times.day_of_week.max() < 5
-    ):
+    elif len(gaps) >= 10 and gaps.min() == 1 and not (gaps % 1).any() and times.day_of_week.max() < 5:
         days = times.to_numpy().astype("datetime64[D]")
         places, _ = _on_grid(np.busday_count(days.min(), days), times)
         start, frequency = times.min(), "B"

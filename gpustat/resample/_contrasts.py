@@ -112,9 +112,9 @@ class WelchContrast(Contrast):
         a, b, length = 1 / (m * (m - 1)), 1 / (n * (n - 1)), (m * n / (m + n)) ** 0.5
         weight = length**2 * (a / m + b / n)
         self.scale = 1 / (length**2 * weight)
-        self.score = Score(
-            (a * m + b * n) / (m + n) / weight, (a - b) * length / weight, 0.0, float(side)
-        )
+        if m != n:
+            offset, slope = (a * m + b * n) / (m + n) / weight, (a - b) * length / weight
+            self.score = Score(offset, slope, curve=0.0, side=float(side))
         self.name = "Welch's t"
 
     def factors(self, features: Array, designs: Array) -> list[tuple[Array, Array]]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, Floats, to_host
+from gpustat._backend.arrays import Array, Floats, Integers, to_host
 
 
 class Distribution:
@@ -44,8 +44,8 @@ class Distribution:
         if (unit != 1).any():  # The squares would overflow or underflow.
             deviations /= self._xp.asarray(unit[:, None])
         shift = to_host(deviations.sum(axis=1)) / self.count
-        deviations *= deviations
-        squares = to_host(deviations.sum(axis=1)) - self.count * shift**2
+        squares = to_host(self._xp.einsum("ij,ij->i", deviations, deviations))
+        squares -= self.count * shift**2
         spread = np.where(np.isinf(span), np.inf, unit * np.sqrt(squares / (self.count - 1)))
         return self._middle[:, 0] - estimate + unit * shift, spread
 
@@ -54,5 +54,14 @@ class Distribution:
         tie = 1e-10 * np.where(np.isfinite(self._width), self._width, 0) + 4 * np.spacing(
             abs(estimate)
         )
-        low, high = (self._xp.asarray(bound[:, None]) for bound in (estimate - tie, estimate + tie))
-        return to_host((self._ordered < low).sum(axis=1) + (self._ordered <= high).sum(axis=1)) / 2
+        return self._ranks(np.array([estimate - tie, np.nextafter(estimate + tie, np.inf)])).mean(0)
+
+    def _ranks(self, bounds: Floats) -> Integers:
+        """How many values of its row lie below each of (bounds, rows), by bisection."""
+        xp, (rows, size) = self._xp, self._ordered.shape
+        bounds, before_row = xp.asarray(bounds), size * xp.arange(rows) - 1
+        ranks = xp.zeros(bounds.shape, np.intp)
+        for bit in reversed(range(size.bit_length())):
+            trial = xp.minimum(ranks + 2**bit, size)
+            ranks = xp.where(self._ordered.take(before_row + trial) < bounds, trial, ranks)
+        return to_host(ranks)

@@ -66,7 +66,6 @@ class Inference:
 
     def run(self, keep_replicates: bool | None) -> Findings:
         job = self.job
-        job.device.require(16 * job.grid[0] * self.count, "the replicates", "lower n_resamples")
         found = Findings(
             estimate=job.blank(),
             standard_error=job.blank(),

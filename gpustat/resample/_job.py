@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpustat._backend import chunks, settings
-from gpustat._backend.arrays import Array, gpu_of
+from gpustat._backend.arrays import Array, gpu_of, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
 from gpustat._errors import InputError
@@ -21,9 +21,7 @@ from gpustat.resample._statistics.regression import LeastSquares, spread_predict
 
 PART_VALUES = 4_000_000  # The data, or the replicates, that are worked on at once.
 MOST_KEPT = 1e9  # Bytes of replicates in a result, unless the user asks for them.
-_SMALL_SET = (
-    2e7  # Draws. A data set with no more is a thread's job, and with more it is shared out.
-)
+_SMALL_SET = 2e7  # Draws. Threads share out the replicates of a larger data set.
 
 
 class Part(NamedTuple):
@@ -95,19 +93,12 @@ class Job:
         """Call `work` on parts small enough for `count` replicates of each value."""
         samples, (own, data_sets) = self.samples, self.grid
         singly |= samples.has_gaps
-        if samples.data_sets > 1 and not self._is_separable and (singly or independent):
-            raise InputError(
-                f"these options take the data sets one by one, but {self.statistic.name!r} "
-                f"makes the shape {self.shape} of a batch of {samples.batch}"
-            )
-        per_set = max(own * count, sum(samples.sizes))
-        # A vectorised function may relate the data sets, so it sees them all if they fit.
-        is_vectorised = isinstance(self.statistic, Function) and self.statistic.vectorized
-        if data_sets == 1 or (
-            is_vectorised and not (singly or independent) and per_set * data_sets <= 4 * PART_VALUES
-        ):
+        per_set, must_split = max(own * count, sum(samples.sizes)), singly or independent
+        if samples.data_sets == 1 or self._stays_whole(must_split, per_set * data_sets):
+            self.device.require(16 * own * data_sets * count, "the replicates", "lower n_resamples")
             work(Part(samples, 0, own * data_sets, (slice(None), slice(None)), label))
             return
+        self.device.require(16 * own * count, "a data set's replicates", "lower n_resamples")
 
         def work_on(chunk: Chunk) -> None:
             part = samples.part(chunk.rows)
@@ -132,6 +123,33 @@ class Job:
                 work_on, data_sets, self.device, cost=cost, label=label, most=most, in_order=True
             )
 
+    def _stays_whole(self, must_split: bool, values: int) -> bool:
+        """A vectorised function may relate the data sets of a batch, so it sees them all if they
+        fit. It is given a part of them only if that leaves their values as they were.
+        """
+        if not (isinstance(self.statistic, Function) and self.statistic.vectorized):
+            return False
+        if not must_split and values <= 4 * PART_VALUES:
+            return True
+        if self._is_separable and (self.samples.has_gaps or self._is_same_alone()):
+            return False
+        if must_split:
+            raise InputError(
+                f"these options take the data sets one by one, but {self.statistic.name!r} "
+                f"relates those in the batch of shape {self.samples.batch} to each other"
+            )
+        return True
+
+    def _is_same_alone(self) -> bool:
+        together = to_host(self.statistic.value(self.samples, self.device)).reshape(self.grid)[
+            :, -1
+        ]
+        try:
+            alone = to_host(self.statistic.value(self.samples.part(slice(-1, None)), self.device))
+        except (IndexError, ValueError):
+            return False
+        return alone.size == together.size and np.allclose(alone.ravel(), together, equal_nan=True)
+
     @property
     def _is_separable(self) -> bool:
         batch = self.samples.batch
@@ -154,14 +172,9 @@ def open_job(
 ) -> Iterator[Job]:
     """Check the data, and enter the device. `by_rows` says that paired values stay together."""
     data, is_function = as_sequence(data), isinstance(statistic, Function)
-    # A function may know only NumPy, so it goes to a GPU only on request, or if the data are there.
-    on_host = all(gpu_of(sample) is None for sample in data)
-    if (
-        (is_function or calls_user)
-        and on_host
-        and settings.parse_device(device or settings.default_device()) == "auto"
-    ):
-        device = "cpu"
+    if (is_function or calls_user) and all(gpu_of(sample) is None for sample in data):
+        # A function may know only NumPy, so data on the host go to a GPU only on request.
+        device = settings.parse_device(device or settings.default_device()).replace("auto", "cpu")
     with use(device, *data) as place, np.errstate(all="ignore"):
         if isinstance(statistic, LeastSquares):
             data = spread_predictors(data)

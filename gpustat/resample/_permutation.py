@@ -121,7 +121,7 @@ def permutation_test(
             return permuter(kind, samples, job.device, key, wanted, built_in is not None)
 
         # With gaps, data sets differ in their arrangements; complete data have the most.
-        count, exact = permuter_of(job.samples.part(slice(1))).arrangements.extent
+        count, exact = permuter_of(job.samples).arrangements.extent
         null, observed, pvalue = job.room_for(count, keep_replicates), job.blank(), job.blank()
         status = np.ones(job.grid, np.intp)
 

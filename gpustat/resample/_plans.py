@@ -122,7 +122,8 @@ class Score(NamedTuple):
     """A feature's score s^2 / (offset + sum of p * (slope + curve * p)), which rises with |t|.
 
     s is the first of its products with the permuted design, and p runs over the others. `side` is
-    0 for that score, and 1 or -1 to give it the sign of s or of -s.
+    0 for that score, and 1 or -1 to give it the sign of s or of -s. If there are no others, the
+    offset is 1.
     """
 
     offset: float

@@ -131,6 +131,16 @@ def test_a_vector_function_may_relate_the_columns_as_in_scipy(device):
         bootstrap((data,), gaps, independent=True)
 
 
+def test_a_batch_is_never_split_under_a_function_that_relates_its_columns():
+    def shares(columns, axis):
+        return columns.sum(axis) / columns.sum(axis).sum(0)
+
+    data = (np.column_stack([X, Y, X * Y]),)
+    usual = bootstrap(data, shares, **FEW).bootstrap_distribution
+    with patch.object(_job, "PART_VALUES", 1):
+        assert_array_equal(bootstrap(data, shares, **FEW).bootstrap_distribution, usual)
+
+
 @pytest.mark.parametrize("values", [np.arange(41), X > 2, np.where(X > 2, "yes", "no")])
 def test_a_function_gets_indices_booleans_and_text_as_they_are(values):
     assert (
@@ -302,6 +312,7 @@ def test_a_function_cannot_change_the_data():
         (([1, np.nan],), "mean", {"nan_policy": "omit"}, "fewer than 2"),
         ((X,), lambda x: None, {}, "must return real numbers"),
         ((X,), lambda x: np.unique(x), {}, "same shape"),
+        ((X,), lambda x: x[: 1 + (len(set(x)) < 40)], {}, "same shape"),
         ((X,), lambda x, axis: x.mean(), {}, "reduce just `axis`"),
         ((X,), "mean", {"standard_error": np.std}, "studentized"),
         ((X,), "mean", {"n_inner": 9}, "n_inner"),

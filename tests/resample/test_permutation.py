@@ -174,6 +174,17 @@ def test_strata_and_clusters_are_respected(device):
     assert "of 30 clusters" in repr(whole)
 
 
+def test_random_samples_come_in_a_random_order_as_in_scipy(device):
+    def correlation(x, y):
+        return np.corrcoef(x, y)[0, 1]
+
+    data, options = np.arange(40.0).reshape(2, 20), {"n_resamples": 500, "rng": 1}
+    ours, peer = (
+        test(data, correlation, **options) for test in (permutation_test, stats.permutation_test)
+    )
+    assert stats.ks_2samp(ours.null_distribution, peer.null_distribution).pvalue > 0.001
+
+
 def test_ten_million_arrangements_are_counted_exactly():
     x = np.random.default_rng(1).integers(20, size=26)
     ways = np.zeros((14, 520), np.int64)  # Subsets by their size and sum.

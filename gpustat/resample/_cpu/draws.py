@@ -45,8 +45,9 @@ def draw_alike(
     key: int,
 ) -> None:
     """Fill `buffer`, as (slots, lanes), with `count` draws that follow the first `done`."""
-    bound, block, slot = choices**per_word, done // (4 * per_word), 0
-    lanes = buffer.size // BUFFER
+    bound, block, slot, lanes = choices, done >> 2, 0, buffer.size // BUFFER
+    for _ in range(per_word >> 1):  # It is 1, 2 or 4.
+        bound, block = bound * bound, block >> 1
     while slot < count:
         words = fair_words((bound, bound, bound, bound), block, replicate, stream, key)
         for i in range(4):

@@ -45,13 +45,16 @@ def _step_down(
     for feature, bar in enumerate(bars):
         own = stepped = splat(0, LANES)
         for first in range(0, permutations, LANES):
-            divisor = splat(score.offset, LANES)
-            for factor in range(1, factors):
-                other = load(products, (factor * features + feature) * permutations + first, LANES)
-                divisor += other * (score.slope + score.curve * other)
             effect = load(products, feature * permutations + first, LANES)
-            signed = vabs(effect) * score.side if score.side else effect
-            value = effect * signed / vmax(divisor, SMALLEST_DIVISOR)
+            value = effect * (vabs(effect) * score.side if score.side else effect)
+            if factors > 1:
+                divisor = splat(score.offset, LANES)
+                for factor in range(1, factors):
+                    other = load(
+                        products, (factor * features + feature) * permutations + first, LANES
+                    )
+                    divisor += other * (score.slope + score.curve * other)
+                value /= vmax(divisor, SMALLEST_DIVISOR)
             highest = vmax(value, load(maxima, first, LANES))
             store(maxima, first, highest)
             own = select(value >= bar, own + 1, own)

@@ -128,7 +128,7 @@ def _enumeration(
                 needed = int(counts[label - lowest])
                 ways *= math.comb(free, min(needed, 33))  # 33 already give too many.
                 if ways > most:
-                    return math.inf, rest, []
+                    return math.inf, labels, []
                 choices.append(Choice(start, stop, label, commonest, needed, free))
                 free -= needed
     return ways, rest, choices

@@ -65,6 +65,7 @@ class Regrouping(_Labeller):
             mend = "sample; use Strata to permute within clusters, or else relabel them"
             require_nested(samples.clusters, owners, mend)
         self.arrangements = Shuffles(units.pick(owners), units.bounds, key, wanted, device)
+        self._key = key
 
     def pool(self) -> Pool:
         return Pool(Samples((self._joined(),)), [self._units.of], len(self.samples.arrays))
@@ -73,12 +74,32 @@ class Regrouping(_Labeller):
         labels = self.arrangements.table(chunk)
         if not self._units.are_plain:
             labels = labels.take(self.device.put(self._units.of), axis=1)
-        arrays, lengths = [], []
-        for sample in range(len(self.samples.arrays)):
+        xp, arrays, lengths = self.device.xp, [], []
+        for sample, orders in enumerate(self._orders):
             index, length = chosen(labels == sample, self.device, self._units.clusters is None)
-            arrays.append(take(self._pooled, index, self.device.xp))
+            if orders:
+                index = xp.take_along_axis(index[0], orders.table(chunk), axis=1)[None]
+            arrays.append(take(self._pooled, index, xp))
             lengths.append(length)
         return with_lengths(arrays, lengths)
+
+    @cached_property
+    def _orders(self) -> list[Shuffles | None]:
+        """As in SciPy, a random arrangement also puts each sample in a random order."""
+        if self.arrangements.exact or not self._units.are_plain:
+            return [None] * len(self.samples.arrays)
+        return [
+            Shuffles(
+                np.arange(size, dtype=np.int32),
+                np.array([0, size]),
+                self._key ^ number,
+                0,
+                self.device,
+            )
+            if size > 1
+            else None
+            for number, size in enumerate(self.samples.sizes, 1)
+        ]
 
     def exchangeable(self) -> list[tuple[Floats, Integers | None]]:
         return [(self._joined(), self.samples.strata)]

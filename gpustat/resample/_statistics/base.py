@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from gpustat._backend.arrays import Array
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._errors import InputError
@@ -154,8 +156,9 @@ def _sums_of_products(scores: list[Array], pairings: Pairings) -> Replicates:
     return Replicates(compute, device, 8.0 * scores[0].size, 32 * scores[0].size)
 
 
-def correlation_scores(arrays: list[Any]) -> list[Any]:
-    """Centred, and of length 1."""
-    centred = [array - array[:, :1] for array in arrays]
-    centred = [array - array.mean(axis=1, keepdims=True) for array in centred]
-    return [array / (array * array).sum(axis=1, keepdims=True) ** 0.5 for array in centred]
+def correlation_score(values: Floats) -> Floats:
+    """Each row centred, and of length 1."""
+    score = values - values[:, :1]
+    score -= score.mean(axis=1, keepdims=True)
+    score /= np.sqrt(np.einsum("ij,ij->i", score, score))[:, None]
+    return score

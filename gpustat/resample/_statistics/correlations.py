@@ -8,8 +8,8 @@ from gpustat.resample._plans import Pairs, Tile
 from gpustat.resample._replicates import kernels
 from gpustat.resample._resamplers.base import Pool
 from gpustat.resample._samples import Samples
-from gpustat.resample._statistics.base import BuiltIn, Reducer, correlation_scores
-from gpustat.resample._statistics.ordering import levels, ordered_levels, reordered
+from gpustat.resample._statistics.base import BuiltIn, Reducer, correlation_score
+from gpustat.resample._statistics.ordering import levels, midranks, ordered_levels, reordered
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,10 +38,6 @@ class RankCorrelation(BuiltIn):
         return Reducer(reduce, x.size * (10.0 if self.kendall else 2.0), 48 * len(x) + tables)
 
     def scores(self, samples: Samples) -> list[Array] | None:
-        from scipy.stats import rankdata
-
-        return (
-            None
-            if self.kendall
-            else correlation_scores([rankdata(x, axis=1) for x in samples.flat])
-        )
+        if self.kendall:
+            return None
+        return [correlation_score(midranks(values)) for values in samples.flat]

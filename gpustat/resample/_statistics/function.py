@@ -42,15 +42,16 @@ class Function(Statistic):
         samples, device = resampler.samples, resampler.device
         # As in SciPy, a test puts the replicates ahead of the batch, and a bootstrap behind it.
         place = 0 if isinstance(resampler, Permuter) else -2
-        shapes: list[tuple[int, ...]] = []
+        shape = self.value(samples, device).shape
 
         def compute(chunk: Chunk) -> Array:
             resamples = resampler.resamples(chunk)
-            if not self.vectorized:
-                return device.put(self._by_rows(*resamples))
-            if not shapes:
-                shapes.append(self.value(samples, device).shape)
-            return self._along_axis(resamples, place, shapes[0], device)
+            if self.vectorized:
+                return self._along_axis(resamples, place, shape, device)
+            values = self._by_rows(*resamples)
+            if values.shape[:-1] != shape:
+                raise self._misshapen(shape, values.shape[:-1], "a resample")
+            return device.put(values)
 
         values = sum(array.size for array in samples.arrays)
         # The floor keeps a chunk short in a function that is slow per call.
@@ -77,16 +78,22 @@ class Function(Statistic):
             self._call(*(xp.moveaxis(a, -2, place) for a in arrays), axis=-1), device
         )
         axes = [a for a in range(len(shape) + 1) if values.shape == (*shape[:a], count, *shape[a:])]
-        if (
-            len(axes) > 1 and count > 1
-        ):  # An axis of the statistic's own is as long. One call tells.
+        if len(axes) > 1 and count > 1:  # An axis of its own is as long, so one resample must tell.
             one = self._call(*(xp.moveaxis(a[..., :1, :], -2, place) for a in arrays), axis=-1)
             axes = [axis for axis in axes if self._numbers(one, device).shape[axis] == 1]
         if axes:
             return xp.moveaxis(values, axes[0], -1)
-        raise InputError(
-            f"the statistic {self.name!r} gave the shape {shape} for the data but {values.shape} "
-            f"for {count} resamples; it must reduce just `axis`, or else pass vectorized=False"
+        raise self._misshapen(shape, values.shape, f"{count} resamples")
+
+    def _misshapen(self, shape: tuple[int, ...], found: tuple[int, ...], given: str) -> InputError:
+        mend = (
+            "reduce just `axis`, or else pass vectorized=False"
+            if self.vectorized
+            else "return the same shape each time"
+        )
+        return InputError(
+            f"the statistic {self.name!r} gave the shape {shape} for the data but {found} for "
+            f"{given}; it must {mend}"
         )
 
     def _by_rows(self, arrays: list[Array], lengths: Integers | None) -> Floats:

@@ -14,7 +14,7 @@ from gpustat.resample._resamplers.base import Pool, Resampler
 from gpustat.resample._resamplers.cases import Cases
 from gpustat.resample._resamplers.models import WildResiduals
 from gpustat.resample._samples import Samples
-from gpustat.resample._statistics.base import BuiltIn, Reducer, correlation_scores
+from gpustat.resample._statistics.base import BuiltIn, Reducer, correlation_score
 from gpustat.resample._statistics.sums import Sums, UnitTerms, centres_of, deviations_of
 from gpustat.resample._units import Units
 
@@ -141,7 +141,7 @@ class MomentStatistic(BuiltIn):
         )
 
     def scores(self, samples: Samples) -> list[Array] | None:
-        return correlation_scores(samples.flat) if self.formula is pearson else None
+        return list(map(correlation_score, samples.flat)) if self.formula is pearson else None
 
     def evaluate(self, sums: list[Array], centres: list[Array], device: Device) -> Array:
         """Apply the formula to each group's sums."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Array
+from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.device import Device
 from gpustat.resample._plans import Ordered
 from gpustat.resample._resamplers.base import Pool
@@ -37,6 +37,14 @@ def levels(values: Array, xp: Any) -> Array:
     ranks = xp.empty(values.shape, np.int32)
     ranks[xp.arange(len(values))[:, None], order] = ordered_levels(reordered(values, order, xp), xp)
     return ranks
+
+
+def midranks(values: Floats) -> Floats:
+    """Plus a constant in each row."""
+    codes = levels(values, np)
+    codes += values.shape[1] * np.arange(len(values), dtype=np.int32)[:, None]
+    counts = np.bincount(codes.ravel()).astype(np.int32)
+    return (np.cumsum(counts, dtype=np.int32) - counts / 2)[codes]
 
 
 def ordered_levels(ordered: Array, xp: Any) -> Array:
