@@ -11,6 +11,7 @@ from gpustat._backend import chunks
 from gpustat._backend.arrays import Array, Integers, fill
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
+from gpustat._core.checks import choice
 from gpustat._core.status import report
 from gpustat._errors import InputError
 from gpustat.kalman import _cpu, _cuda
@@ -158,14 +159,14 @@ def begin(
     dtype: Any = np.float64,
     state: State | None = None,
     horizon: int = 0,
+    repeats: int = 1,
 ) -> Iterator[tuple[Job, Batch]]:
     """Check the arguments that the public functions share, and enter the device."""
     if not isinstance(state, State | None):
         raise InputError(
             f"state must be the .state of a filter's result, not {type(state).__name__}"
         )
-    if dtype not in (np.float64, np.float32, float, "float64", "float32"):
-        raise InputError(f"dtype must be 'float64' or 'float32', not {dtype!r}")
+    dtype = choice(getattr(dtype, "__name__", str(dtype)), "dtype", ("float64", "float32"))
     batch = as_batch(y, require_model(model).observed)
     (count, steps, _), first = batch.y.shape, int(state._steps.max(initial=0)) if state else 0
     source = model._source(count, range(first, first + steps + horizon))
@@ -181,5 +182,5 @@ def begin(
         return batch.y[Device(place.home).put(rows)]
 
     with use(device, batch.y) as place:
-        source = source._replace(structure=structure)
+        source = source._replace(structure=structure.for_batch(count * repeats, steps + horizon))
         yield Job(source, observations, batch.lengths, steps, place, state), batch

@@ -146,8 +146,10 @@ class Fit(Result):
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each series: the parameters, their `se_...`, the criteria and the status."""
+        import pandas as pd
+
         figures = "loglik", "aic", "aicc", "bic", "observations", "status"
-        table = self.params.join(self.se.add_prefix("se_"))
+        table = pd.concat([self.params, self.se.add_prefix("se_")], axis=1)
         return table.assign(**{name: np.ravel(getattr(self, name)) for name in figures})
 
     @property
@@ -168,7 +170,7 @@ class Fit(Result):
         y, lengths, layout = self._batch
         y = y[Device(gpu_of(y)).put(rows), : lengths[rows].max()]
         layout = replace(layout, series=layout.series_index(len(lengths))[rows])
-        estimates = Estimates(*(array[rows] for array in self._estimates))
+        estimates = Estimates._make(array[rows] for array in self._estimates)
         batch = Batch(y, lengths[rows], layout)
         return replace(self, _model=self._model.only(rows), _estimates=estimates, _batch=batch)
 
