@@ -29,10 +29,8 @@ class Contrast:
         """Unless `centred`, the model has no intercept, and the signs of the rows are flipped."""
         self.centred, self.device = centred, device
         if centred:
-            predictor, covariates = (
-                predictor - predictor.mean(),
-                covariates - covariates.mean(axis=0),
-            )
+            predictor = predictor - predictor.mean()
+            covariates = covariates - covariates.mean(axis=0)
         basis = _basis(covariates)
         residuals = predictor - basis @ (basis.T @ predictor)
         self.scale: float = len(predictor) - basis.shape[1] - 1 - centred

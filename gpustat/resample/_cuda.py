@@ -63,10 +63,8 @@ def _draw(counted: bool, data_sets: int, urn: Urn, draws: Draws, chunk: Chunk, *
         blocks = urn.block_length, urn.restart, RESTART_ATTEMPT
         _launch("draws", "draw_blocks", (counted,), resamples, *common, *blocks, *out)
     else:
-        threads, strata = (
-            resamples * blocks_for(urn.slots, 4 * urn.per_word),
-            (len(urn.lows) > 0, urn.lows, urn.sizes),
-        )
+        threads = resamples * blocks_for(urn.slots, 4 * urn.per_word)
+        strata = len(urn.lows) > 0, urn.lows, urn.sizes
         _launch("draws", "draw_units", (counted,), threads, *common, urn.per_word, *strata, *out)
 
 

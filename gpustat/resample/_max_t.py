@@ -74,10 +74,8 @@ class MaxTResult(ResamplingResult):
     def plot(self, alpha: float = 0.05, ax: Any = None) -> Any:
         """Draw the null distribution, the top feature and the threshold. Returns the axes."""
         observed = self._extremity(to_host(self.statistic))
-        top, threshold = (
-            np.nanmax(observed) * (_SIDES[self.alternative] or 1),
-            self.threshold(alpha),
-        )
+        top = np.nanmax(observed) * (_SIDES[self.alternative] or 1)
+        threshold = self.threshold(alpha)
         marks = {
             f"observed {top:.4g}": top,
             f"{100 * alpha:g}% threshold {threshold:.4g}": threshold,

@@ -49,10 +49,8 @@ def wild_test(
     The other arguments are as in `permutation_test`.
     """
     count = whole_number(n_resamples, "n_resamples", 1, MOST_REPLICATES)
-    alternative, scheme = (
-        choice(alternative, "alternative", ALTERNATIVES),
-        Wild(clusters, weights=weights),
-    )
+    alternative = choice(alternative, "alternative", ALTERNATIVES)
+    scheme = Wild(clusters, weights=weights)
     with (
         open_job(
             data,

@@ -41,13 +41,15 @@ def _window(kind: int, share: float, size: Any) -> tuple[Any, Any]:
 
 
 @inline
-def _inside(rank: Any, start: Any, length: Any) -> Any:
-    return vmin(vmax(rank - start, 0.0), length)
+def _overlap(low: Any, high: Any, start: Any, length: Any) -> Any:
+    """How many of the ranks from `low` to `high` lie in the window."""
+    return vmin(vmax(high - start, 0.0), length) - vmin(vmax(low - start, 0.0), length)
 
 
 @inline
-def _log_rank(our_events: Any, events: Any, ours_at_risk: Any, at_risk: Any) -> tuple[Any, Any]:
+def _log_rank(our_events: Any, events: Any, risk_sets: Any) -> tuple[Any, Any]:
     """Observed less expected events, and their hypergeometric variance."""
+    ours_at_risk, at_risk = risk_sets
     share = ours_at_risk / vmax(at_risk, 1.0)
     variance = events * share * (1 - share) * (at_risk - events) / vmax(at_risk - 1, 1.0)
     return our_events - events * share, variance
@@ -98,10 +100,7 @@ def _scan(
                 ours_so_far, so_far = as_floats(ours_seen), as_floats(seen)
                 ours_here, here = ours_so_far - ours_below, so_far - below
                 if averages:
-                    overlap = _inside(ours_so_far, start, length) - _inside(
-                        ours_below, start, length
-                    )
-                    total += value * overlap
+                    total += value * _overlap(ours_below, ours_so_far, start, length)
                     if not any_lane(ours_so_far - start < length):
                         break
                 elif kind == Scan.WINS:
@@ -109,18 +108,10 @@ def _scan(
                 elif kind == Scan.LARGEST_GAP:
                     total = vmax(total, vabs(ours_so_far * size - so_far * our_size))
                 elif kind == Scan.LOG_RANK:
-                    excess, spread = _log_rank(
-                        as_floats(our_events),
-                        as_floats(events),
-                        our_size - ours_below,
-                        size - below,
-                    )
-                    total, variance, our_events, events = (
-                        total + excess,
-                        variance + spread,
-                        none,
-                        none,
-                    )
+                    alive = our_size - ours_below, size - below
+                    excess, spread = _log_rank(as_floats(our_events), as_floats(events), alive)
+                    total, variance = total + excess, variance + spread
+                    our_events = events = none
                 else:
                     total += _chi_square(ours_here, here * our_size / size)
                 ours_below, below = ours_so_far, so_far

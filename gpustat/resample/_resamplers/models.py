@@ -63,10 +63,8 @@ class WildResiduals(_Model):
     def resamples(self, chunk: Chunk) -> Resamples:
         arrays = [array.reshape(self.samples.data_sets, 1, -1) for array in self.arrays]
         for group, units in enumerate(self.samples.units):
-            weights, fitted = (
-                self.weights(group, chunk),
-                self.device.put(self.fitted[group])[:, None],
-            )
+            weights = self.weights(group, chunk)
+            fitted = self.device.put(self.fitted[group])[:, None]
             if not units.are_plain:
                 weights = weights.take(self.device.put(units.of), axis=-1)
             arrays[group] = fitted + (arrays[group] - fitted) * weights

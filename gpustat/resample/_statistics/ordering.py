@@ -24,11 +24,9 @@ def order_pool(pool: Pool, device: Device, by_magnitude: bool = False) -> Ordere
 def order_rows(pool: Pool, device: Device) -> Ordered:
     """The second of two paired samples, with the first as its owner: 0 for the highest label."""
     labels, values = (device.put(array) for array in pool.samples.flat)
-    order = device.xp.argsort(values)
-    owners = reordered(levels(-labels, device.xp).astype(np.uint8), order, device.xp)
-    return Ordered(
-        reordered(values, order, device.xp), device.put(pool.rows[0])[order], owners, False
-    )
+    xp, rows = device.xp, device.put(pool.rows[0])
+    owners, order = levels(-labels, xp).astype(np.uint8), xp.argsort(values)
+    return Ordered(reordered(values, order, xp), rows[order], reordered(owners, order, xp), False)
 
 
 def levels(values: Array, xp: Any) -> Array:
