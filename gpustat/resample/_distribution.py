@@ -1,0 +1,67 @@
+"""Replicates in order, a row for each value. Only their summaries leave the device."""
+
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats, Integers, to_host
+
+
+class Distribution:
+    """It sorts `values` in place. NaN goes to the end of a row, and counts for nothing."""
+
+    def __init__(self, values: Array, xp: Any) -> None:
+        values.sort()
+        self._ordered, self._xp = values, xp
+        self.count = np.full(len(values), values.shape[1])
+        self._has_gaps = bool(xp.isnan(values[:, -1]).any())
+        if self._has_gaps:
+            self.count -= to_host(xp.isnan(values).sum(axis=1))
+        landmarks = self.quantiles(np.array([0, 0.1, 0.5, 0.9, 1]))
+        self.extremes, self._middle = landmarks[:, ::4], landmarks[:, 2:3]
+        self._width = landmarks[:, 3] - landmarks[:, 1]
+
+    @property
+    def is_partial(self) -> Any:
+        return self.count < self._ordered.shape[1]
+
+    def quantiles(self, levels: Floats) -> Floats:
+        """Linear interpolation, at (rows, levels) or at the same levels in every row."""
+        last = np.maximum(self.count - 1, 0)[:, None]
+        rank, weight = np.divmod(np.fmin(np.fmax(levels, 0), 1) * last, 1)
+        places = np.array([rank, rank + (weight > 0)], np.intp)
+        places += self._ordered.shape[1] * np.arange(len(last))[:, None]
+        low, high = to_host(self._ordered.take(self._xp.asarray(places)))
+        return np.where(np.isinf(low), low, low + weight * (high - low))
+
+    def bias_and_spread(self, estimate: Floats) -> tuple[Floats, Floats]:
+        """The mean less the estimate, and the standard deviation."""
+        deviations = self._ordered - self._xp.asarray(self._middle)
+        if self._has_gaps:
+            deviations[self._xp.isnan(self._ordered)] = 0
+        span = self.extremes[:, 1] - self.extremes[:, 0]
+        unit = np.where((span > 0) & (np.abs(np.log10(span)) > 100), span, 1)
+        if (unit != 1).any():  # The squares would overflow or underflow.
+            deviations /= self._xp.asarray(unit[:, None])
+        shift = to_host(deviations.sum(axis=1)) / self.count
+        squares = to_host(self._xp.einsum("ij,ij->i", deviations, deviations))
+        squares -= self.count * shift**2
+        spread = np.where(np.isinf(span), np.inf, unit * np.sqrt(squares / (self.count - 1)))
+        return self._middle[:, 0] - estimate + unit * shift, spread
+
+    def count_below(self, estimate: Floats) -> Floats:
+        """Ties count half, and a replicate that differs only by rounding is a tie."""
+        tie = 1e-10 * np.where(np.isfinite(self._width), self._width, 0) + 4 * np.spacing(
+            abs(estimate)
+        )
+        return self._ranks(np.array([estimate - tie, np.nextafter(estimate + tie, np.inf)])).mean(0)
+
+    def _ranks(self, bounds: Floats) -> Integers:
+        """How many values of its row lie below each of (bounds, rows), by bisection."""
+        xp, (rows, size) = self._xp, self._ordered.shape
+        bounds, before_row = xp.asarray(bounds), size * xp.arange(rows) - 1
+        ranks = xp.zeros(bounds.shape, np.intp)
+        for bit in reversed(range(size.bit_length())):
+            trial = xp.minimum(ranks + 2**bit, size)
+            ranks = xp.where(self._ordered.take(before_row + trial) < bounds, trial, ranks)
+        return to_host(ranks)

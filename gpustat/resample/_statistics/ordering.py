@@ -1,0 +1,60 @@
+"""Sorting, done once so that each replicate needs only counts."""
+
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats
+from gpustat._backend.device import Device
+from gpustat.resample._plans import Ordered
+from gpustat.resample._resamplers.base import Pool
+
+
+def order_pool(pool: Pool, device: Device, by_magnitude: bool = False) -> Ordered:
+    """All of a pool's observations together, each owned by its own array."""
+    arrays = pool.samples.flat
+    values, rows = _joined(arrays, device), _joined(pool.rows, device)
+    owners = device.put(np.repeat(np.arange(len(arrays), dtype=np.uint8), pool.samples.sizes))
+    order = device.xp.argsort(abs(values) if by_magnitude else values)
+    return Ordered(
+        reordered(values, order, device.xp), rows[order], owners[order], pool.labelled > 0
+    )
+
+
+def order_rows(pool: Pool, device: Device) -> Ordered:
+    """The second of two paired samples, with the first as its owner: 0 for the highest label."""
+    labels, values = (device.put(array) for array in pool.samples.flat)
+    xp, rows = device.xp, device.put(pool.rows[0])
+    owners, order = levels(-labels, xp).astype(np.uint8), xp.argsort(values)
+    return Ordered(reordered(values, order, xp), rows[order], reordered(owners, order, xp), False)
+
+
+def levels(values: Array, xp: Any) -> Array:
+    """Each value's rank among the distinct values in its row, from 0."""
+    order = xp.argsort(values)
+    ranks = xp.empty(values.shape, np.int32)
+    ranks[xp.arange(len(values))[:, None], order] = ordered_levels(reordered(values, order, xp), xp)
+    return ranks
+
+
+def midranks(values: Floats) -> Floats:
+    """Plus a constant in each row."""
+    codes = levels(values, np)
+    codes += values.shape[1] * np.arange(len(values), dtype=np.int32)[:, None]
+    counts = np.bincount(codes.ravel()).astype(np.int32)
+    return (np.cumsum(counts, dtype=np.int32) - counts / 2)[codes]
+
+
+def ordered_levels(ordered: Array, xp: Any) -> Array:
+    rises = xp.zeros(ordered.shape, bool)
+    rises[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    return xp.cumsum(rises, axis=1, dtype=np.int32)
+
+
+def reordered(values: Array, order: Array, xp: Any) -> Array:
+    return xp.take_along_axis(values, order, axis=1)
+
+
+def _joined(arrays: list[Array], device: Device) -> Array:
+    arrays = [device.put(array) for array in arrays]
+    return arrays[0] if len(arrays) == 1 else device.xp.concatenate(arrays, axis=-1)
