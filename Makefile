@@ -9,10 +9,11 @@ CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\(1[23]\).
 demo: .venv/with-base
 	$(BIN)/gpustat-engine demo
 
+# Stealing keeps neighbouring tests in one process, so that few kernels are compiled twice.
 test: .venv/with-test
 	@$(if $(CUDA),true,$(MAKE) --no-print-directory .venv/with-simulator) || \
 	  echo "The CUDA wheels cannot be installed here, so the simulator tests will skip."
-	$(BIN)/pytest -q -n auto --maxprocesses 8 $(PYTEST_FLAGS)
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal $(PYTEST_FLAGS)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .

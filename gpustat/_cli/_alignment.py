@@ -39,7 +39,7 @@ _OPTIONS = (
     click.option("--gap-open", type=int, help="A gap of k costs OPEN + k * EXTEND."),
     click.option("--gap-extend", type=int, help="By default 11/1 for BLOSUM62 and 5/2 for DNA."),
     click.option("--format", type=click.Choice(["blast", "paf", "sam", "view"])),
-    click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="The output file."),
+    _options.output("--out", "The output file."),
     click.option("--memory", metavar="SIZE", help="The memory budget, such as 8GB."),
 )
 
@@ -117,8 +117,9 @@ def options(command: Callable[..., Any]) -> Callable[..., Any]:
         choices = Choices(**{name: given.pop(name) for name in Choices.__annotations__})
         if list(given.values()).count("-") > 1:
             raise gpustat.InputError("only one of the two files can be standard input")
-        if choices.out and not choices.out.parent.is_dir():
-            raise gpustat.InputError(f"--out: the folder {choices.out.parent} does not exist")
+        inputs = [path for path in given.values() if isinstance(path, str) and Path(path).is_file()]
+        if choices.out and choices.out.exists() and any(map(choices.out.samefile, inputs)):
+            raise gpustat.InputError(f"--out would overwrite the sequences in {choices.out}")
         with gpustat.config(memory=memory):
             return command(choices=choices, **given)
 

@@ -3,34 +3,17 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
 import gpustat
+from gpustat._cli import _options
 from gpustat.io._table import preview
 from gpustat.io._write import write_figure, write_table
 
-_OUTPUT = click.Path(dir_okay=False, path_type=Path)
 _MOST_PRINTED = 10
-
-
-def _check_output(
-    context: click.Context, option: click.Parameter, path: Path | None
-) -> Path | None:
-    """Find out before the work, and not after it, that its result cannot be saved."""
-    if path and not path.parent.is_dir():
-        raise click.BadParameter(f"there is no folder {path.parent}")
-    if path and option.name == "plot":
-        if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise click.BadParameter("its name must end in .png, .svg or .pdf")
-        if not find_spec("matplotlib"):
-            raise click.BadParameter(
-                "it needs matplotlib; install this package with the extra plot"
-            )
-    return path
 
 
 _OPTIONS = (
@@ -45,13 +28,8 @@ _OPTIONS = (
     click.option("--resamples", type=int, default=9999, show_default=True),
     click.option("--omit-missing", is_flag=True, help="Leave out missing values."),
     click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True),
-    click.option("--out", type=_OUTPUT, callback=_check_output, help="A CSV file for the results."),
-    click.option(
-        "--plot",
-        type=_OUTPUT,
-        callback=_check_output,
-        help="A PNG, SVG or PDF file for the distribution.",
-    ),
+    _options.output("--out", "A CSV file for the results."),
+    _options.output("--plot", "A PNG, SVG or PDF file for the distribution."),
 )
 
 

@@ -1,4 +1,3 @@
-import importlib.util
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import gpustat
 from gpustat._cli import _options
 from gpustat.io._write import write_figure, write_table
 
+_TABLES = "parameters", "components", "forecasts"
 _TRENDS = "level", "linear", "smooth", "constant"
 # The steps in the season of a calendar, by the most days that one of its steps can take.
 _SEASONS = {1 / 48: 48, 1 / 24: 24, 1: 7, 7: 365.25 / 7, 31: 12, 92: 4, 184: 2}
@@ -33,9 +33,7 @@ _SEASONS = {1 / 48: 48, 1 / 24: 24, 1: 7, 7: 365.25 / 7, 31: 12, 92: 4, 184: 2}
     show_default=True,
     help="Of the forecasts' intervals.",
 )
-@click.option(
-    "--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw the first series."
-)
+@_options.output("--plot", "A PNG, SVG or PDF file for the first series.")
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), help="A folder for CSV files."
 )
@@ -57,8 +55,8 @@ def kalman(
     Given several models, each series chooses by AICc. The default ones are a level and a linear
     trend, with and without the calendar's seasonal. The exit status is 1 if a fit did not converge.
     """
-    if plot and not importlib.util.find_spec("matplotlib"):
-        raise gpustat.InputError("--plot needs matplotlib, which the extra 'plot' installs")
+    if out and data.resolve() in [(out / f"{name}.csv").resolve() for name in _TABLES]:
+        raise gpustat.InputError(f"--out would overwrite the data in {data}")
     candidates = [*map(_arima, arima)]
     if trend or seasonal or cycle:
         seasonals = list(map(_seasonal, seasonal))
@@ -80,14 +78,10 @@ def kalman(
         shown = table.to_string(max_rows=24 if out else None, float_format="{:.6g}".format)
         click.echo(f"{title}\n{shown}\n")
     if out:
-        tables = {
-            "parameters": selection.to_frame(),
-            "components": _components(selection),
-            "forecasts": forecast,
-        }
-        for name, table in tables.items():
+        tables = selection.to_frame(), _components(selection), forecast
+        for name, table in zip(_TABLES, tables, strict=True):
             write_table(table.reset_index(), out / f"{name}.csv")
-        click.echo(f"Wrote {', '.join(f'{name}.csv' for name in tables)} to {out}", err=True)
+        click.echo(f"Wrote {', '.join(f'{name}.csv' for name in _TABLES)} to {out}", err=True)
     if plot:
         write_figure(selection.plot(steps=steps)[0].figure, plot)
     return int(not selection.converged.all())

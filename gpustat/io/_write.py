@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpustat._errors import InputError
-
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -29,13 +27,9 @@ def write_figure(figure: Any, path: Path) -> None:
     """In the format that the name's suffix says."""
     from matplotlib import pyplot
 
-    try:
-        with draft(path) as file:
-            figure.savefig(file, format=path.suffix[1:] or "png", dpi=120)
-    except ValueError as error:
-        raise InputError(f"cannot write {path}: {error}") from None
-    finally:
-        pyplot.close(figure)
+    with draft(path) as file:
+        figure.savefig(file, dpi=120)
+    pyplot.close(figure)
 
 
 def write_table(frame: "pd.DataFrame", path: Path) -> None:

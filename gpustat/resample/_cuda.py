@@ -69,14 +69,11 @@ def _draw(counted: bool, data_sets: int, urn: Urn, draws: Draws, chunk: Chunk, *
 
 
 def normal_draws(data_sets: int, size: int, draws: Draws, chunk: Chunk) -> Array:
-    xp, pairs = gpu.cupy(), blocks_for(size, 2)
-    uniforms = xp.empty((2, data_sets, chunk.size, pairs))
-    args = data_sets, pairs, *draws, chunk.start, chunk.size, uniforms
-    _launch("draws", "uniform_pairs", (), data_sets * chunk.size * pairs, *args)
-    # Box and Muller's step is here, since CUDA's cosine would give the kernel a stack.
-    radius, angle = xp.sqrt(-2 * xp.log(uniforms[0])), (uniforms[1] - 0.5) * (2 * np.pi)
-    normals = xp.stack([radius * xp.cos(angle), radius * xp.sin(angle)], axis=-1)
-    return normals.reshape(data_sets, chunk.size, -1)[..., :size]
+    pairs = blocks_for(size, 2)
+    normals = gpu.cupy().empty((data_sets, chunk.size, 2 * pairs))
+    args = data_sets, pairs, *draws, chunk.start, chunk.size, normals
+    _launch("draws", "normal_draws", (), data_sets * chunk.size * pairs, *args)
+    return normals[..., :size]
 
 
 def split(plan: Split, chunk: Chunk) -> Tile:

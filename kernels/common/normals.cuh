@@ -9,6 +9,7 @@ __device__ inline double open_uniform(u32 high, u32 low) {
 __device__ inline double2 normal_pair(const Stream& stream, u32 block) {
   const Words bits = stream.philox(block, 0);
   const double radius = sqrt(-2 * log(open_uniform(bits.word[0], bits.word[1])));
-  const double angle = (open_uniform(bits.word[2], bits.word[3]) - 0.5) * 6.283185307179586;
-  return {radius * cos(angle), radius * sin(angle)};
+  double sine, cosine;
+  sincospi(2 * open_uniform(bits.word[2], bits.word[3]) - 1, &sine, &cosine);
+  return {radius * cosine, radius * sine};
 }

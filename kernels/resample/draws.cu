@@ -67,13 +67,12 @@ __global__ void draw_blocks(i64 data_sets, u32 slots, u32 choices, u64 key, u32 
   }
 }
 
-// The two uniform numbers behind each pair of normal draws, as (2, data sets, replicates, pairs).
-__global__ void uniform_pairs(i64 data_sets, i64 pairs, u64 key, u32 stream, u32 stream_step,
-                              u32 first, i64 count, double* __restrict__ uniforms) {
+// As (data sets, replicates, 2 * pairs).
+__global__ void normal_draws(i64 data_sets, i64 pairs, u64 key, u32 stream, u32 stream_step,
+                             u32 first, i64 count, double* __restrict__ normals) {
   const i64 resample = global_thread() / pairs, data_set = resample / count;
   if (data_set >= data_sets) return;
   const Stream draws{key, u32(first + resample % count), u32(stream + data_set * stream_step)};
-  const Words bits = draws.philox(global_thread() % pairs, 0);
-  uniforms[global_thread()] = open_uniform(bits.word[0], bits.word[1]);
-  uniforms[data_sets * count * pairs + global_thread()] = open_uniform(bits.word[2], bits.word[3]);
+  const double2 pair = normal_pair(draws, global_thread() % pairs);
+  normals[2 * global_thread()] = pair.x, normals[2 * global_thread() + 1] = pair.y;
 }

@@ -153,7 +153,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         (["--matrix", "PAM30", "--match", "1"], "either --matrix"),
         (["--match", "1"], "'L', which DNA"),
         (["--strand", "both"], "not for nucleotides"),
-        (["--out", "no/such/folder.sam"], "does not exist"),
+        (["--out", "no/such/folder.sam"], "no folder"),
         (["--memory", "lots"], "memory"),
     ],
 )

@@ -115,6 +115,7 @@ template <class T> T __ldg(const T* address) { return *address; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return sim::u64(a) * b >> 32; }
 inline int __popc(unsigned a) { return __builtin_popcount(a); }
 
+inline void sincospi(double x, double* sine, double* cosine) { sincos(M_PI * x, sine, cosine); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
 

@@ -8,7 +8,7 @@ TEMPLATES = {
     ("quantiles", "order_statistics"): [(8,)],
     ("draws", "draw_units"): [(False,), (True,)],
     ("draws", "draw_blocks"): [(False,), (True,)],
-    ("draws", "uniform_pairs"): [()],
+    ("draws", "normal_draws"): [()],
     ("arrangements", "split"): [()],
     ("arrangements", "shuffle"): [("u8",), ("int",)],
     ("arrangements", "enumerate_labels"): [()],
