@@ -100,5 +100,5 @@ def pytest_terminal_summary(terminalreporter):
     terminalreporter.line(", ".join(f"{k} {v}" for k, v in gpustat.bench.machine().items()))
     for name, figure, target, is_met in rows:
         terminalreporter.line(
-            f"{name:<50}{figure:<48}target {target:<9}{'met' if is_met else 'MISSED'}"
+            f"{name:<50}{figure:<48}target {target:<11}{'met' if is_met else 'MISSED'}"
         )

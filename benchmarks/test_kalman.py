@@ -15,6 +15,9 @@ from gpustat.bench import WORKLOADS
 from gpustat.bench._suites.kalman import FITS, fit_trial
 from tests.support import python
 
+# A few series in 10,000 may stop short. Each workload checks that 99% converge.
+pytestmark = pytest.mark.filterwarnings("ignore::gpustat.ConvergenceWarning")
+
 MOMENTS = kalman_smoother.SMOOTHER_STATE | kalman_smoother.SMOOTHER_STATE_COV
 PEERS = {
     "trend": partial(UnobservedComponents, level="local linear trend"),

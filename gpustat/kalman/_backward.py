@@ -19,12 +19,12 @@ from gpustat.kalman._totals import Totals
 LONGEST_TAPE = 2**22
 # For a chunk on the CPU. A short tape stays in the cache, but many threads need longer chunks, so
 # that they seldom wait for the interpreter.
-TAPE_PER_THREAD, CPU_TAPE = 2**22, 2**24
+TAPE_PER_THREAD, CPU_TAPE = 5 * 2**20, 2**24
 
 
 def run(job: Job, work: Callable[[Chunk], object], label: str, out: Outputs) -> None:
     """`Job.run` for work that smooths."""
-    tape = 8 * job.structure.record * _stretch(job.structure, job.steps)
+    tape = 8 * job.kernels.record_length(job.structure) * _stretch(job.structure, job.steps)
     room = min(TAPE_PER_THREAD * settings.thread_count(), CPU_TAPE)
     most = None if job.device.is_gpu else max(room // tape, 1)
     job.run(work, label, out, effort=3, scratch=2 * tape, most=most)

@@ -31,6 +31,10 @@ SHRINK = Kernel("kalman/shrink.cu", "shrink_series")
 _C_TYPES = {np.float64: "double", np.float32: "float"}
 
 
+def record_length(structure: Structure) -> int:
+    return structure.record
+
+
 def scratch_bytes(structure: Structure, output_bytes: int) -> int:
     """For one series. Results are written with the series last, and then turned."""
     return 2 * output_bytes + 16 * _workspace(structure, backward=True)

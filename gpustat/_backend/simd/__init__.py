@@ -37,11 +37,10 @@ from gpustat._backend.simd.rows import (
     dot,
     inner,
     matvec,
-    pop,
-    push,
     quadratic,
 )
 from gpustat._backend.simd.stacks import arena, carve, constant_or, part, stack, transpose
+from gpustat._backend.simd.tapes import pop, pop_symmetric, push, push_lower
 from gpustat._backend.simd.target import BYTES, ISA, unroll_sparingly
 
 __all__ = [
@@ -68,8 +67,10 @@ __all__ = [
     "matvec",
     "part",
     "pop",
+    "pop_symmetric",
     "prefetch",
     "push",
+    "push_lower",
     "quadratic",
     "scatter",
     "select",

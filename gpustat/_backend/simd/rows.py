@@ -184,33 +184,3 @@ def matvec(_: Any, pattern: Any, matrix: Any, x: Any) -> Any:
 
     if isinstance(pattern, types.StringLiteral):
         return types.none(pattern, matrix, x), lower
-
-
-def _transfer(pushes: bool) -> Emit:
-    def transfer(_: Any, tape: Any, top: Any, whole: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            slots, word = Slots.of(builder, whole, args[2]), cgutils.intp_t
-            count = builder.mul(
-                builder.mul(slots.shape[0], slots.strides[0]), word(whole.vec.count)
-            )
-            new_top = (builder.add if pushes else builder.sub)(args[1], count)
-            low, high = (args[1], new_top) if pushes else (new_top, args[1])
-            array = context.make_array(tape)(context, builder, args[0])
-            if context.enable_boundscheck:
-                for end in low, high:
-                    cgutils.do_boundscheck(
-                        context, builder, end, builder.add(array.nitems, word(1))
-                    )
-            ends = builder.gep(array.data, [low]), slots.data
-            target, source = ends if pushes else ends[::-1]
-            cgutils.raw_memcpy(builder, target, source, count, tape.dtype.bitwidth // 8)
-            return new_top
-
-        if tape.dtype == whole.vec.dtype:
-            return types.intp(tape, types.intp, whole), lower
-
-    return primitive(transfer)
-
-
-# Copy a whole stack to an array at element `top`, or from just below it. Both give the new top.
-push, pop = _transfer(pushes=True), _transfer(pushes=False)

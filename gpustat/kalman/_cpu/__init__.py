@@ -18,6 +18,12 @@ from gpustat.kalman._totals import Totals
 __all__ = ["lanes_for"]
 
 
+def record_length(structure: Structure) -> int:
+    """The tape keeps only the lower triangle of a covariance."""
+    upper = structure.states * (structure.states - 1) // 2
+    return structure.record - upper * (not structure.square_root)
+
+
 def scratch_bytes(structure: Structure, output_bytes: int) -> int:
     """For one series."""
     return 0
@@ -32,7 +38,7 @@ def filter_series(
     kept = count * (mode in (Mode.FILTER, Mode.TAPE))
     end = Moments._make(map(np.zeros, structure.moment_shapes(kept)))
     groups = -(-count // lanes) * (mode == Mode.TAPE)
-    tape = np.empty((groups, steps * structure.record * lanes), structure.real)
+    tape = np.empty((groups, steps * record_length(structure) * lanes), structure.real)
     run = filter_kernel(build_for(structure), mode)
     run(_read_only(inputs), totals, end, out, tape, arena_for(structure), chunk.cancelled)
     return Totals(*totals.T), end, tape

@@ -24,6 +24,7 @@ from gpustat._backend.simd import (
     part,
     prefetch,
     push,
+    push_lower,
     select,
     splat,
     sqrt,
@@ -301,7 +302,8 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
                     else:
                         write_moments(out, series, t, mean, known)
                 if tapes:
-                    top = push(tape, push(tape, top, mean), cov)
+                    top = push(tape, top, mean)
+                    top = push(tape, top, cov) if square_root else push_lower(tape, top, cov)
                     if has_start:
                         top = push(tape, top, loadings)
 

@@ -24,6 +24,7 @@ from gpustat._backend.simd import (
     is_set,
     part,
     pop,
+    pop_symmetric,
     quadratic,
     select,
     splat,
@@ -157,7 +158,8 @@ def smoother_kernel(build: Build) -> Any:
                     algebra.transform_columns(t_pattern, back, pull_loadings, spare)
                     top = pop(tape, top, loadings)
 
-                top = pop(tape, pop(tape, top, cov), mean)
+                top = pop(tape, top, cov) if square_root else pop_symmetric(tape, top, cov)
+                top = pop(tape, top, mean)
                 for i in range(m):
                     mean[i] += inner(cov[i], pull)
                 if square_root and wants_variances:

@@ -22,7 +22,7 @@ _TOLERANCE = 1e-7  # The gain that a last step may still promise.
 _STUCK_TOLERANCE = 5e-6  # The same, where rounding stops the step from gaining it.
 _FIRST_STEP, _REACH = 1e-3, 0.03  # Of a stride.
 _STEP_SHARES = (1,), (0.4, 0.12), (3e-2, 6e-3, 1e-3, 1e-4)
-_MOST_FAILURES = 3
+_MOST_FAILURES = 4
 _UNLIMITED = 1e100
 
 
@@ -77,6 +77,7 @@ def maximise(
     basis = np.tile(_FIRST_STEP * np.diag(np.minimum(strides, 1)), (count, 1, 1))
     strides, offsets = np.minimum(strides, _UNLIMITED)[:, None], stencil(size, central=False)
     converged, (iterations, failures) = np.full(count, size == 0), np.zeros((2, count), int)
+    reach = np.full((count, 1), _REACH)  # The longest axis. Too long a one misjudges the slope.
     going = np.flatnonzero(np.isfinite(value) & ~converged)
 
     while len(going):
@@ -94,7 +95,7 @@ def maximise(
         gain = (slope * step).sum(axis=1) / 2
         step = np.where(is_saddle, np.copysign(np.abs(step) + firmness**-0.5, slope), step)
         step = (own @ step.clip(-1 / length, 1 / length)[..., None])[..., 0]
-        is_resolved = (firmness > 1e-3 * _CURVATURE) | (length > _REACH / 10)
+        is_resolved = (firmness > 1e-3 * _CURVATURE) | (length > reach[going] / 10)
         is_sharp = (is_resolved & (firmness < 1e2 * _CURVATURE)).all(axis=1) & ~is_blind
         is_done = is_sharp & (gain < _TOLERANCE) & ~is_saddle.any(axis=1)
 
@@ -104,7 +105,8 @@ def maximise(
         is_done |= is_sharp & ~moved & (gain < _STUCK_TOLERANCE)
 
         growth = np.sqrt(_CURVATURE / np.maximum(firmness, _CURVATURE * slope**2)).clip(1e-3, 1e3)
-        growth = np.minimum(growth, _REACH / length)
+        reach[going[is_sharp & ~moved]] = length[is_sharp & ~moved].max(axis=1, keepdims=True) / 4
+        growth = np.minimum(growth, reach[going] / length)
         growth[is_blind] = _retreat(is_lost[is_blind], size)
         basis[going], converged[going] = own * growth[:, None], is_done
         iterations[going] += 1

@@ -35,7 +35,10 @@ def drawn_sums(values: Floats, products: bool, draws: Draws, chunk: Chunk) -> Fl
     """Over resamples of single observations, which are summed as they are drawn."""
     data_sets, size, width = values.shape
     sums = np.empty((data_sets, term_count(width, products), groups_for(chunk.size, WIDE) * WIDE))
-    _drawn_sums(width, products)(values, draws_per_word(size), draws, chunk, sums)
+    if sums.shape[1] == 2 and draws_per_word(size) == 4:
+        _sums_by_pairs(values, draws, chunk, sums)
+    else:
+        _drawn_sums(width, products)(values, draws_per_word(size), draws, chunk, sums)
     return sums[..., : chunk.size]
 
 
@@ -88,6 +91,29 @@ def _drawn_sums(width: int, products: bool) -> Any:
                     store(sums, (data_set * terms + term) * sums.shape[2] + first, totals[term])
 
     return drawn_sums
+
+
+@kernel
+def _sums_by_pairs(values: Floats, draws: Draws, chunk: Chunk, sums: Floats) -> None:
+    """For a small sample, where two draws are the digits of one, a table has each pair's sum."""
+    size, zero = values.shape[1], splat(0.0, WIDE)
+    picks, table = np.empty(BUFFER * WIDE, np.uint64), np.empty((size, size))
+    pairs, reciprocal = size // 2, (1 << 32) // size + 1
+    for data_set in range(len(values)):
+        for i in range(size):
+            for j in range(size):
+                table[i, j] = values[data_set, i, 0] + values[data_set, j, 0]
+        stream = draws.stream + data_set * draws.stream_step
+        for first in range(0, sums.shape[2], WIDE):
+            replicate, total = iota(WIDE) + (chunk.start + first), zero
+            draw_alike(picks, 0, size - pairs, size * size, 2, replicate, stream, draws.key)
+            for j in range(pairs):
+                total += gather(table, 0, load(picks, j * WIDE, WIDE))
+            if size % 2:  # Only the first digit of the last pair.
+                last = load(picks, pairs * WIDE, WIDE) * reciprocal >> 32
+                total += gather(values, data_set * size, last)
+            store(sums, 2 * data_set * sums.shape[2] + first, zero + size)
+            store(sums, (2 * data_set + 1) * sums.shape[2] + first, total)
 
 
 @cache
