@@ -53,7 +53,7 @@ def kalman(
     """Fit and forecast every series of a wide or long (id, date, value) table.
 
     Given several models, each series chooses by AICc. The default ones are a level and a linear
-    trend, with and without the calendar's seasonal. The exit status is 1 if a fit did not converge.
+    trend, with and without the calendar's seasonal. The exit status is 1 if a series has no fit.
     """
     if out and data.resolve() in [(out / f"{name}.csv").resolve() for name in _TABLES]:
         raise gpustat.InputError(f"--out would overwrite the data in {data}")
@@ -84,7 +84,7 @@ def kalman(
         click.echo(f"Wrote {', '.join(f'{name}.csv' for name in _TABLES)} to {out}", err=True)
     if plot:
         write_figure(selection.plot(steps=steps)[0].figure, plot)
-    return int(not selection.converged.all())
+    return int(not selection.status.isin(["ok", "exact"]).all())
 
 
 def _arima(text: str) -> Any:

@@ -263,7 +263,19 @@ def test_hopeless_series_say_why_and_leave_the_others_alone(specification):
     assert fit.params[1:6].isna().all(axis=None)
     assert_allclose(fit.params[:1], kalman.fit(specification, good).params, 1e-5)
     with pytest.warns(DataWarning, match="no fit"):
-        assert_array_equal(np.isfinite(fit.forecast(2).mean).all(axis=(1, 2)), fit.converged)
+        ahead = fit.forecast(2)
+    assert_array_equal(
+        np.isfinite(ahead.mean).all(axis=(1, 2)), np.isin(fit.status, ["ok", "exact"])
+    )
+    assert_allclose(ahead.interval().high[2:4, :, 0], [[0.1, 0.1], [0, 0]], atol=1e-12)
+
+
+def test_a_model_that_fits_exactly_wins_the_choice():
+    y = [np.arange(20) * 1.25 + 1000, np.full(20, 3)]
+    with pytest.warns(ConvergenceWarning, match="without error"):
+        chosen = kalman.fit([Structural(), Structural("linear")], y)
+    assert chosen.choice.tolist() == [1, 0]
+    assert_allclose(chosen.forecast(2).mean[..., 0], [[1025, 1026.25], [3, 3]])
 
 
 @pytest.mark.parametrize(

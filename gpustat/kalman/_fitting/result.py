@@ -10,7 +10,7 @@ from gpustat._backend.device import Device
 from gpustat._core.result import Result
 from gpustat._errors import InputError
 from gpustat.kalman import _filter, _forecast, _plots, _simulate, _smooth
-from gpustat.kalman._fitting.search import TROUBLES, Estimates
+from gpustat.kalman._fitting.search import EXACT, TROUBLES, Estimates
 from gpustat.kalman._fitting.specification import Estimated, Specification
 from gpustat.kalman._model import StateSpace
 from gpustat.kalman._series import Batch
@@ -30,7 +30,8 @@ def aicc(loglik: Floats, parameters: int, observations: Floats) -> Floats:
 class Fit(Result):
     """Maximum-likelihood estimates. Figures have a value a series, or are numbers for one series.
 
-    A series whose status is neither "ok" nor "not converged" has NaN throughout.
+    A series whose status is neither "ok" nor "not converged" has NaN figures. Of those, only one
+    that the model fits exactly still has forecasts and components.
     """
 
     _model: Estimated
@@ -44,7 +45,8 @@ class Fit(Result):
     @property
     def params(self) -> "pd.DataFrame":
         """A row for each series."""
-        return self._by_parameter(self._estimates.params)
+        is_exact = self._estimates.status[:, None] == EXACT
+        return self._by_parameter(np.where(is_exact, np.nan, self._estimates.params))
 
     @property
     def se(self) -> "pd.DataFrame":

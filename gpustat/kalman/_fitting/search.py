@@ -16,12 +16,13 @@ TROUBLES = {
     "not finite": "y holds an infinity",
     "collinear": "the observations cannot tell the regressors and diffuse states apart",
     "no start": "the starting values give no likelihood",
-    "exact": "the model fits without error, as it does a constant series, so there is no maximum",
+    "exact": "the model fits without error, as it does a constant series, so it has no estimates",
 }
 OK, NOT_CONVERGED, TOO_SHORT, NOT_FINITE, COLLINEAR, NO_START, EXACT = range(len(TROUBLES) + 1)
 
 _HOPELESS = 15  # A further start is not followed from this far below the best maximum so far.
 _SAME_VALUE = 1e-6
+_LEAST_VARIANCE = 1e-100
 _ROUNDING = 1e-14  # Of the largest value of y.
 
 
@@ -53,6 +54,9 @@ def solve(problem: Problem, names: int) -> Estimates:
     result = Estimates.blank(len(y), names)
     result.status[:] = np.select(list(troubles.values()), list(troubles), OK)
     result.informative[:] = totals.informative
+    if len(rows := np.flatnonzero(result.status == EXACT)):  # So that they can be forecast.
+        variance = np.maximum((_ROUNDING * largest[rows]) ** 2, _LEAST_VARIANCE)
+        result.params[rows] = problem.exact_params(rows, variance)
     if len(rows := np.flatnonzero(result.status == OK)):
         best = _highest(problem, rows, problem.starts(rows, totals.scale[rows]))
         is_bound = _settle_on_bounds(problem, rows, best)

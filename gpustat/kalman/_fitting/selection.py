@@ -10,6 +10,7 @@ from gpustat._backend.arrays import Array, Floats, Integers, gpu_of
 from gpustat._backend.device import Device
 from gpustat._core.result import Result
 from gpustat.kalman._fitting.result import Fit, aicc
+from gpustat.kalman._fitting.search import EXACT
 from gpustat.kalman._forecast import Forecast
 from gpustat.kalman._job import begin
 from gpustat.kalman._matrices import Rows
@@ -112,7 +113,8 @@ class Selection(Result):
     @property
     def _choice(self) -> Integers:
         criteria = np.nan_to_num(self._criteria, nan=np.inf)  # An infinite AICc beats no fit.
-        return criteria.argmin(axis=1)
+        is_exact = np.column_stack([fit._estimates.status == EXACT for fit in self.fits])
+        return np.where(is_exact, -np.inf, criteria).argmin(axis=1)
 
     @property
     def _order(self) -> Integers:

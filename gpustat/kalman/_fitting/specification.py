@@ -158,6 +158,14 @@ class Problem(ABC):
         """Whether the first guess, whose variances are about 1, leaves only rounding errors."""
         return np.sqrt(totals.scale) <= rounding
 
+    def exact_params(self, rows: Integers, variance: Floats) -> Floats:
+        """For series that `is_exact`: the first guess, with variances of about this size."""
+        params = self.params(rows, self.first_guess()[rows])
+        if self.concentrated is None:
+            return params * np.nan
+        params[:, self.concentrated] = variance
+        return params
+
     def fold(self, points: Floats) -> Floats:
         return points
 

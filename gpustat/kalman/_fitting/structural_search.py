@@ -66,6 +66,10 @@ class StructuralProblem(Problem):
         count = len(self._kinds)
         return np.column_stack([0 * points[:, :count], coordinates.nearest_end(points[:, count:])])
 
+    def exact_params(self, rows: Integers, variance: Floats) -> Floats:
+        self._unit[rows, 0] = variance
+        return self.params(rows, self.first_guess()[rows])
+
     def first_guess(self) -> Floats:
         return np.tile(self._grid({})[0], (len(self.block.y), 1))
 
