@@ -16,9 +16,10 @@ from scipy import linalg, sparse
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import CPU, Device
 from gpustat._errors import InputError
+from gpustat.mixed._animals import related_levels
 from gpustat.mixed._design import Design
 from gpustat.mixed._formula import RandomSpec
-from gpustat.mixed._levels import codes_in, group_levels, related_levels
+from gpustat.mixed._levels import codes_in, group_levels
 from gpustat.mixed._records import Records
 from gpustat.mixed._relation import Relation
 
