@@ -30,7 +30,10 @@ _UNKNOWN = {
 
 def factorize(values: Any, name: str) -> tuple[Integers, pd.Index]:
     """Each value's place among the distinct ids, or -1 for NaN; and those ids, as first seen."""
-    codes, distinct = pd.factorize(pd.Series(values))
+    values = pd.Series(values)
+    if not getattr(values.dtype, "isnative", True):
+        values = values.astype(values.dtype.newbyteorder())
+    codes, distinct = pd.factorize(values)
     if isinstance(distinct, pd.CategoricalIndex):
         distinct = pd.Index(np.asarray(distinct))
     if distinct.dtype.kind in "iuf":
@@ -65,6 +68,31 @@ def as_text(ids: pd.Index) -> pd.Index:
 def alike(*ids: pd.Index) -> list[pd.Index]:
     """The same ids in one form, so that they can be compared."""
     return list(ids if all(index.dtype.kind == "i" for index in ids) else map(as_text, ids))
+
+
+def refuse_near_misses(known: pd.Index, given: pd.Index, name: str, hint: str = "") -> None:
+    """Refuse an id that `known` lacks, but has with other leading zeros or in another letter case.
+
+    `name` says where the given ids stand, and `hint` adds another way out to the message.
+    """
+    known, given = alike(known, given)
+    if given.dtype.kind == "i" or not len(absent := given[known.get_indexer(given) < 0]):
+        return
+    known_keys, keys = _loose(known), _loose(absent)
+    if len(twins := np.flatnonzero(known_keys.isin(keys))):
+        twin = known[twins[0]]
+        example = absent[keys == known_keys[twins[0]]][0]
+        is_case = example.lower() == twin.lower()
+        raise InputError(
+            f"{example!r} in {name} differs from {twin!r} only by "
+            f"{'letter case' if is_case else 'leading zeros'}; if they are one, spell them alike"
+            f"{'' if is_case else ', and read ids as text to keep their zeros'}{hint}"
+        )
+
+
+def _loose(ids: pd.Index) -> pd.Index:
+    """In lower case, and without the zeros that pad a number, as in 007 or NL007."""
+    return ids.str.lower().str.replace(r"(^|[^0-9.])0+([0-9])", r"\1\2", regex=True)
 
 
 def means_unknown(text: str) -> bool:
