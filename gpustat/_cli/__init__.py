@@ -10,13 +10,14 @@ from typing import NoReturn
 import click
 
 import gpustat
+from gpustat._cli._outputs import guard
 
 # Each public module here holds the command of its name.
 _NAMES = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
 
 
 @click.group(
-    commands=[getattr(import_module(f"{__name__}.{name}"), name) for name in _NAMES],
+    commands=[guard(getattr(import_module(f"{__name__}.{name}"), name)) for name in _NAMES],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(gpustat.__version__)

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 import gpustat
+from gpustat._cli import _outputs
 
 _CONNECT_SECONDS = 10
 
@@ -18,27 +19,13 @@ seed = click.option("--seed", type=click.IntRange(0), default=0, help="For all t
 sheet = click.option(
     "--sheet", metavar="NAME", help="The sheet to read, if a workbook has several."
 )
-folder = click.option(
-    "--out", type=click.Path(file_okay=False, path_type=Path), help="A folder for CSV files."
-)
+folder = _outputs.folder()
 
 
 def output(name: str, description: str) -> Callable[..., Any]:
-    """An option for a file to write. What would stop that is found before the work is done."""
-
-    def check(_: Any, __: Any, path: Path | None) -> Path | None:
-        if path and not path.parent.is_dir():
-            raise click.BadParameter(f"there is no folder {path.parent}")
-        if path and path.suffix.lower() in (".xlsx", ".xls", ".parquet"):
-            raise click.BadParameter("tables are written as text; end its name in .csv")
-        if path and name == "--plot" and path.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise click.BadParameter("its name must end in .png, .svg or .pdf")
-        if path and name == "--plot" and not find_spec("matplotlib"):
-            raise click.BadParameter("it needs matplotlib, which the extra 'plot' installs")
-        return path
-
-    kind = click.Path(dir_okay=False, path_type=Path)
-    return click.option(name, type=kind, callback=check, help=description)
+    if name == "--plot":
+        return _outputs.plot(description)
+    return _outputs.file(name, description, ".csv", ".tsv", ".sam", ".paf", ".npz")
 
 
 def protect(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 import gpustat
-from gpustat._cli import _options
+from gpustat._cli import _options, _outputs
 
 _RECORD = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -24,7 +24,7 @@ def bench() -> None:
 @_options.quick
 @click.option("--large", is_flag=True, help="Use sizes that fill an H100.")
 @click.option("--rounds", default=7, help="Timings of each workload.")
-@_options.output("--json", "Save a record.")
+@_outputs.file("--json", "Save a record.", ".json")
 @_options.settings
 def run(
     workloads: tuple[str, ...], quick: bool, large: bool, rounds: int, json: Path | None
@@ -58,12 +58,11 @@ def compare(old: Path, new: Path, tolerance: float) -> int:
 
 @bench.command()
 @click.argument("records", type=_RECORD, nargs=-1, required=True)
-@_options.output("--out", "The page to write; by default standard output.")
+@_outputs.file("--out", "The page to write; by default standard output.", ".html", ".htm")
 def report(records: tuple[Path, ...], out: Path | None) -> None:
     """Chart RECORDS in one HTML page, under their files' names. Give the oldest first."""
     from gpustat.io._write import write_text
 
-    _options.protect(records, [out])
     names = [click.format_filename(path.stem) for path in records]
     if len(set(names)) < len(names):
         names = [f"{number}. {name}" for number, name in enumerate(names, 1)]

@@ -8,11 +8,18 @@ from typing import Any
 import click
 
 import gpustat
-from gpustat._cli import _options
+from gpustat._cli import _options, _outputs
+
+
+def _path_and_function(_: Any, __: Any, source: str) -> tuple[Path, str]:
+    file, _, function = (source, "", "trial") if Path(source).exists() else source.rpartition(":")
+    if not (Path(source).exists() or Path(file).is_file()):
+        raise gpustat.InputError(f"there is no file or folder {source}")
+    return Path(file), function
 
 
 @click.command()
-@click.argument("source", metavar="FILE[:FUNCTION] | FOLDER")
+@click.argument("source", metavar="FILE[:FUNCTION] | FOLDER", callback=_path_and_function)
 @click.option(
     "--grid", "conditions", multiple=True, metavar="NAME=A,B,...", help="A condition's values."
 )
@@ -24,12 +31,12 @@ from gpustat._cli import _options
 @click.option("--rerun", type=int, metavar="SEED", help="Run just this failed block of --out.")
 @click.option("--truth", help="The true value, or the name that holds it.")
 @click.option("--alpha", type=float, default=0.05, help="For the power.")
-@_options.output("--summary", "A CSV file for the summary.")
-@_options.output("--plot", "A PNG, SVG or PDF file for the summary.")
+@_outputs.table("--summary", "A CSV file for the summary.")
+@_outputs.plot("A PNG, SVG or PDF file for the summary.")
 @_options.scheduler
 @_options.settings
 def study(
-    source: str,
+    source: tuple[Path, str],
     conditions: tuple[str, ...],
     seed: int | None,
     out: Path | None,
@@ -50,12 +57,13 @@ def study(
     from gpustat.io._write import write_figure, write_table
 
     measuring = {"truth": truth and _value(truth), "alpha": fraction(alpha, "--alpha")}
-    if Path(source).is_dir():
+    path, function = source
+    if path.is_dir():
         if conditions or out or same_trial or {seed, rerun, *sizes.values()} != {None}:
-            raise gpustat.InputError(f"to run a study, give its Python file and --out {source}")
-        result = gpustat.study.load(source)
+            raise gpustat.InputError(f"to run a study, give its Python file and --out {path}")
+        result = gpustat.study.load(path)
     else:
-        trial, defined = _read(source)
+        trial, defined = _read(path, function)
         if rerun is not None:
             _rerun(trial, out, rerun)
             return 0
@@ -80,16 +88,13 @@ def study(
     return int(bool(result.failures))
 
 
-def _read(source: str) -> tuple[Callable[..., Any], dict[str, Any]]:
+def _read(file: Path, name: str) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The file runs as a module that is then forgotten, so that a cluster is sent its code."""
-    file, _, name = (source, "", "trial") if Path(source).is_file() else source.rpartition(":")
-    if not Path(file).is_file():
-        raise gpustat.InputError(f"there is no file or folder {source}")
-    sys.path.insert(0, str(Path(file).resolve().parent))
+    sys.path.insert(0, str(file.resolve().parent))
     module = sys.modules["__study__"] = ModuleType("__study__")
-    module.__file__, defined = file, vars(module)
+    module.__file__, defined = str(file), vars(module)
     try:
-        exec(compile(Path(file).read_bytes(), file, "exec"), defined)
+        exec(compile(file.read_bytes(), file, "exec"), defined)
     except Exception as error:
         raise gpustat.InputError(f"{file} failed: {type(error).__name__}: {error}") from error
     del sys.modules["__study__"]
@@ -122,7 +127,7 @@ def _rerun(trial: Callable[..., Any], out: Path | None, seed: int) -> None:
     """Its exception is not caught, so that Python prints the traceback or a debugger stops."""
     if out is None:
         raise gpustat.InputError("--rerun needs the study's folder, as --out")
-    failure = next((own for own in gpustat.study.load(out).failures if own.seed == seed), None)
+    failure = {failure.seed: failure for failure in gpustat.study.load(out).failures}.get(seed)
     if failure is None:
         raise gpustat.InputError(f"no failed block in {out} has the seed {seed}")
     failure.rerun(trial)
