@@ -5,11 +5,8 @@ signatures to one entry at once can swap them. So every specialisation gets an e
 named by all that it depends on.
 """
 
-import hashlib
-import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -18,10 +15,10 @@ import numba
 import numpy as np
 
 from gpustat._backend import waiting
+from gpustat._backend.digests import digest, source_digest
 from gpustat._backend.helpers import HelperCompiler
 from gpustat._backend.simd import target
 
-_PACKAGE = Path(__file__).parents[1]
 _LAYOUT_FLAGS = 0x501  # NumPy's C_CONTIGUOUS, ALIGNED and WRITEABLE.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -56,22 +53,26 @@ def _kind(value: Any) -> Any:
         flags = value.flags
         return value.dtype.str, value.ndim, flags.num & _LAYOUT_FLAGS, flags.fnc
     if isinstance(value, tuple):
-        return type(value).__name__, *map(_kind, value)
+        return type(value), getattr(value, "_fields", ()), *map(_kind, value)
     return type(value).__name__
 
 
 def _specialise(function: Any, kinds: Any) -> Any:
     constants = [cell.cell_contents for cell in function.__closure__ or ()]
     machine = target.ISA, target.BYTES, numba.config.BOUNDSCHECK
-    sources = _source_digest(_family(function))
-    variant = _digest(repr((constants, kinds, machine)).encode())
+    name = f"{function.__name__}_{digest(function.__qualname__)[:4]}"
+    sources, variant = source_digest(function), digest(constants, kinds, machine)
     twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    twin.__qualname__ = f"{function.__name__}_{sources}_{variant}"
+    twin.__qualname__ = f"{name}_{sources}_{variant}"
     try:
         dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(twin)
     except RuntimeError:  # No cache folder is writable.
         return numba.njit(nogil=True, **_OPTIONS)(twin)
-    _prune(Path(dispatcher.stats.cache_path), sources)
+    _prune(
+        Path(dispatcher.stats.cache_path),
+        f"{Path(function.__code__.co_filename).stem}.{name}",
+        sources,
+    )
     return dispatcher
 
 
@@ -84,24 +85,9 @@ def _is_cached(dispatcher: Any) -> bool:
     return bool(folder) and any(Path(folder).glob(f"*{dispatcher.py_func.__qualname__}-*.nbi"))
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
-
-
-@cache
-def _source_digest(family: str) -> str:
-    """Imports go down only, so a kernel can depend on nothing outside these packages."""
-    files = [
-        path for part in (family, "_core", "_backend") for path in (_PACKAGE / part).rglob("*.py")
-    ]
-    return _digest(b"".join(path.read_bytes() for path in sorted(files)))
-
-
-@cache
-def _prune(cache_folder: Path, sources: str) -> None:
-    """Delete the entries that older sources left."""
-    for path in cache_folder.glob("*.nb[ci]"):
-        match = re.search(r"_([0-9a-f]{16})_[0-9a-f]{16}-", path.name)
-        if match and match[1] != sources:
+def _prune(cache_folder: Path, name: str, sources: str) -> None:
+    """Delete the entries that older sources of this kernel left."""
+    for path in cache_folder.glob(f"{name}_*.nb[ci]"):
+        if sources not in path.name:
             with suppress(OSError):  # Another process may be pruning too.
                 path.unlink()

@@ -37,7 +37,7 @@ WIDEST = """
 """
 
 
-def test_the_cache_is_reused_but_never_after_a_helper_changes(tmp_path):
+def test_the_cache_outlasts_other_edits_but_not_a_change_to_a_helper(tmp_path):
     shutil.copytree(
         ROOT / "gpustat", tmp_path / "gpustat", ignore=shutil.ignore_patterns("__pycache__")
     )
@@ -51,12 +51,15 @@ def test_the_cache_is_reused_but_never_after_a_helper_changes(tmp_path):
     assert files
     notice, answer = first.splitlines()
     assert "compiling resample kernels" in notice
-    assert run() == (answer, files)
     streams = tmp_path / "gpustat/_core/streams.py"
+    for path in streams, tmp_path / "gpustat/resample/__init__.py":
+        path.write_text(path.read_text() + "UNUSED = 1\n")
+    assert run() == (answer, files)
     streams.write_text(streams.read_text().replace("range(10)", "range(9)"))
     changed, new_files = run()
     assert changed != first
-    assert not set(files) & set(new_files)
+    assert len(new_files) == len(files)
+    assert set(new_files) != set(files)
 
 
 def test_kernels_run_where_no_cache_can_be_written():
