@@ -5,17 +5,17 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
 
 from gpustat._backend import settings
 from gpustat._backend.arrays import Floats
+from gpustat._backend.blas import blas_threads as blas_threads
 from gpustat._backend.device import Device
 
 # Costs are rough nanoseconds on one CPU core. They shape the chunks, never the results.
@@ -187,13 +187,6 @@ def progress(label: str | None, total: int | None) -> Iterator[Callable[[int], A
     with tqdm(desc=label, total=total, delay=1, leave=False, unit_scale=True) as bar:
         yield bar.update
 
-
-def blas_threads() -> AbstractContextManager[Any]:
-    """Hold NumPy's and SciPy's BLAS to the `threads` setting."""
-    return _blas().limit(limits=settings.thread_count(), user_api="blas")
-
-
-_blas = cache(ThreadpoolController)
 
 if hasattr(os, "register_at_fork"):  # A child inherits the pool, but not its threads.
     os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -15,7 +15,7 @@ from gpustat._backend import gpu, host, settings
 from gpustat._backend.arrays import gpu_of, to_gpu, to_host
 from gpustat._errors import DeviceError, InputError, warn
 
-GPU_SHARE = 0.8  # Of free memory; the rest is for fragmentation and the kernels' own stacks.
+USABLE_SHARE = 0.8  # Of free memory; the rest is for fragmentation, code and stacks.
 
 
 @dataclass(frozen=True)
@@ -56,22 +56,34 @@ class Device:
 
     def budget(self) -> int:
         """The bytes that one call may allocate here."""
+        default = host.UNLIMITED if self.is_gpu else host.memory()
+        return min(settings.current().memory or default, self._available())
+
+    def _available(self) -> int:
+        """The limit that no setting can raise."""
         if not self.is_gpu:
-            return settings.current().memory or host.memory()
+            return int(USABLE_SHARE * host.address_space())
         pool = self.xp.get_default_memory_pool()
         free = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
         if limit := pool.get_limit():
             free = min(free, limit - pool.used_bytes())
-        return min(settings.current().memory or free, int(GPU_SHARE * free))
+        return int(USABLE_SHARE * free)
 
-    def require(self, size: float, what: str, mend: str) -> None:
+    def require(self, size: float, what: str, hint: str) -> None:
         """Refuse a job before it allocates more than the budget."""
-        if size > (budget := self.budget()):
-            raise InputError(
-                f"{what} would take {size / 1e6:,.1f} MB, but the memory budget on {self.name} is "
-                f"{budget / 1e6:,.1f} MB, so {100 * budget / size:.2g}% of it would fit; "
-                f"{mend}, or allow more with gpustat.config(memory=...)"
-            )
+        if size <= (budget := self.budget()):
+            return
+        if size <= self._available():
+            remedy = "allow more with gpustat.config(memory=...)"
+        elif self.is_gpu:
+            remedy = "pass device='cpu', since the GPU has no more free memory"
+        else:
+            remedy = "raise the limit that ulimit sets on this process's memory"
+        raise InputError(
+            f"{what} would take {size / 1e6:,.1f} MB, but the memory budget on {self.name} is "
+            f"{budget / 1e6:,.1f} MB, so {100 * budget / size:.2g}% of it would fit; "
+            f"{hint}, or {remedy}"
+        )
 
     def empty_result(self, shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
         """An array for chunks to `fill`. It is on the GPU only if the results stay there."""

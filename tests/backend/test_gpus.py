@@ -148,3 +148,11 @@ def test_the_budget_keeps_to_the_limit_of_cupys_pool(simulator, monkeypatch):
     monkeypatch.setattr(pool, "used_bytes", lambda: 500)
     with use("cuda") as device:
         assert device.budget() == 800
+
+
+def test_a_larger_budget_is_advised_only_where_it_would_help(simulator):
+    with use("cuda") as device, gpustat.config(memory="1MB"):
+        with pytest.raises(gpustat.InputError, match=r"config\(memory"):
+            device.require(2e6, "the job", "make it smaller")
+        with pytest.raises(gpustat.InputError, match=r"smaller, or pass device='cpu'"):
+            device.require(1e15, "the job", "make it smaller")

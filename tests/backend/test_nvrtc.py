@@ -13,6 +13,7 @@ from tests.mixed import kernels as mixed
 from tests.resample import kernels as resample
 from tests.support import declared_kernels
 
+CUPY_OPTIONS = "-ftz=true", "--device-as-default-execution-space"  # CuPy adds these.
 KERNELS = [
     kernel for family in (mixed, kalman, resample, align, bench) for kernel in family.KERNELS
 ]
@@ -36,7 +37,7 @@ def test_the_list_is_complete():
 @pytest.mark.parametrize("architecture", [75, 80, 90, 120])
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.expression)
 def test_it_compiles_with_its_state_in_registers(nvrtc, kernel, architecture):
-    options = f"-arch=sm_{architecture}", "-std=c++17", "-ftz=true", "--ptxas-options=-v"
+    options = f"-arch=sm_{architecture}", "-std=c++17", *CUPY_OPTIONS, "--ptxas-options=-v"
     program = nvrtc(kernel.code, "kernel.cu", name_expressions=[kernel.expression], method="cubin")
     cubin, _ = program.compile(options, log := io.StringIO())
     assert cubin
