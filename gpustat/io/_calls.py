@@ -23,7 +23,10 @@ _COPIES = copies_by_byte(b"59")
 _SPELLINGS = {f"{digit}{end}": digit for digit in "01259" for end in ("", ".0", ",0", ".00", ",00")}
 _SPELLINGS |= dict.fromkeys([*MISSING, "-9"], "9")
 _ID_AND_DIGITS = re.compile(r'"?([^\s,;"]+)"?[\s,;]+"?([0-9]{2,})"?[,;]*')
-_PLINK_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]  # Of --recode A.
+_PLINK_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]  # Of a .raw file.
+# rs1_G counts G, and with include-alt it is rs1_G(/A). A name may hold _, and so may <INS_ME>.
+_PLINK_MARKER = r"^(?P<marker>.*?)(?:_(?P<allele><[^<>]*>|[^_(]*)(?:\(/(?P<other>.*)\))?)?$"
+_Animal = tuple[int, list[str], Calls]  # Its line, its id after any family, and its calls.
 _RULE = "but a call must be 0, 1 or 2, or for a missing one 5, 9 or NA"
 
 
@@ -33,11 +36,11 @@ def read(path: File, sample: list[str]) -> Read:
         markers, rows = None, _digit_strings(path)
     else:
         markers, rows = _table(path)
-    ids, lines, widths = list[str](), list[int](), list[int]()
+    names, lines, widths = list[list[str]](), list[int](), list[int]()
 
     def checked() -> Iterator[Calls]:
         for line, animal, calls in rows:
-            ids.append(animal)
+            names.append(animal)
             lines.append(line)
             widths.append(len(calls))
             if len(calls) != widths[0]:
@@ -48,23 +51,24 @@ def read(path: File, sample: list[str]) -> Read:
             yield calls
 
     by_animal = pack_rows(checked(), path)
+    *families, ids = map(list, zip(*names, strict=True))
     refuse_mangled_ids(path, pa.array(ids), lines)
-    return packing.transposed(by_animal, widths[0]), ids, markers
+    return Read(packing.transposed(by_animal, widths[0]), ids, markers, *families)
 
 
-def _digit_strings(path: File) -> Iterator[tuple[int, str, Calls]]:
+def _digit_strings(path: File) -> Iterator[_Animal]:
     has_begun = False
     for line, text in read_lines(path, TABLE):
         if found := _ID_AND_DIGITS.fullmatch(text):
             has_begun = True
-            yield line, found[1], _calls(found[2], found[2], f"{path}, line {line}")
+            yield line, [found[1]], _calls(found[2], found[2], f"{path}, line {line}")
         elif re.search("[012]{6}|[012]{2}[A-Za-z][012]", text) or (
             has_begun and text.strip(",;") and text[0] != "#"
         ):
             raise InputError(f"{path}: line {line} is not an id followed by a string of digits")
 
 
-def _table(path: File) -> tuple[Any, Iterator[tuple[int, str, Calls]]]:
+def _table(path: File) -> tuple[Any, Iterator[_Animal]]:
     """The markers' names, if there is a header, and the rows."""
     source = Rows(path)
     sample, rows = source.sample[:20], iter(source)
@@ -76,36 +80,50 @@ def _table(path: File) -> tuple[Any, Iterator[tuple[int, str, Calls]]]:
     if not sample or width < 2:
         raise InputError(f"{path} must have a row per animal: its id, and then its calls")
     header = sample[0][1]
-    if [name.upper() for name in header[:6]] == _PLINK_COLUMNS:
-        parts = pd.DataFrame([name.rpartition("_") for name in header[6:]], columns=range(3))
-        markers: Any = pd.DataFrame({"allele": parts[2].tolist()}, parts[0].tolist())
-        return markers, _cells(path, islice(rows, 1, None), header, 1, range(6, width))
+    start = [name.upper().lstrip("#") for name in header[:6]]
+    if start == _PLINK_COLUMNS:
+        markers, columns = _plink_markers(path, header)
+        return markers, _cells(path, islice(rows, 1, None), header, 2, columns)
+    if start[:3] == ["CHR", "SNP", "(C)M"]:
+        raise InputError(f"{path} is PLINK's .traw, with a row per marker; use --make-bed instead")
     is_call = [cell.lower() in _SPELLINGS for cell in header[1:]]
     is_numbered = header[1:] == [str(number) for number in range(1, len(header))] and width > 3
     if 2 * sum(is_call) >= len(is_call) and not is_numbered and header[0].lower() not in ("", "id"):
         has_spare = not any(cells[-1] for _, cells in sample)
-        return None, _cells(path, rows, [], 0, range(1, width - has_spare))
+        return None, _cells(path, rows, [], 1, range(1, width - has_spare))
     later = [cells for _, cells in sample[2:]]
     skip = 1 + bool(later and describes_columns(sample[1][1], later))
     has_row_names = len(header) == width - 1 and any(cells[-1] for _, cells in sample[1:])
     names = header if has_row_names else header[1:]
     markers = names[: len(names) - next(i for i, name in enumerate(names[::-1]) if name)]
-    return markers, _cells(path, islice(rows, skip, None), header, 0, range(1, len(markers) + 1))
+    return markers, _cells(path, islice(rows, skip, None), header, 1, range(1, len(markers) + 1))
+
+
+def _plink_markers(path: File, header: list[str]) -> tuple[Any, range]:
+    """The markers of a .raw file, and their columns. --recode AD follows each with a _HET one."""
+    names = pd.Series(header[6:], dtype=str)
+    names = names[names != ""]
+    is_dominance = names.str.endswith("_HET")
+    step = 1 + bool(is_dominance.any())
+    if (is_dominance != (names.index % step == 1)).any():
+        raise InputError(f"{path} must have a _HET column after every marker, or after none")
+    markers = names[~is_dominance].str.extract(_PLINK_MARKER).set_index("marker")
+    return markers.dropna(axis=1, how="all"), range(6, 6 + len(names), step)
 
 
 def _cells(
-    path: File, rows: Iterator[Row], header: list[str], id_column: int, columns: range
-) -> Iterator[tuple[int, str, Calls]]:
+    path: File, rows: Iterator[Row], header: list[str], id_columns: int, columns: range
+) -> Iterator[_Animal]:
     for line, cells in rows:
         if len(cells) < columns.stop or any(cells[columns.stop :]) or not columns:
             raise InputError(f"{path}: line {line} has {len(cells):,} cells, not {columns.stop:,}")
         if cells == header:  # Files were joined, headers and all.
             continue
-        own = cells[columns.start : columns.stop]
+        own = cells[columns.start : columns.stop : columns.step]
         digits = "".join(own)
         if len(digits) != len(own) or not all(own) or digits.strip("01259"):
             digits = "".join([_SPELLINGS.get(cell.lower(), "x") for cell in own])
-        yield line, cells[id_column], _calls(digits, own, f"{path}, line {line}")
+        yield line, cells[:id_columns], _calls(digits, own, f"{path}, line {line}")
 
 
 def _calls(digits: str, cells: Any, place: str) -> Calls:

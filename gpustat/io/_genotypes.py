@@ -9,6 +9,7 @@ from gpustat.io._limits import VCF
 from gpustat.io._lines import File, naming, read_lines
 
 if TYPE_CHECKING:
+    from gpustat.io._packed import Read
     from gpustat.mixed import Genotypes
 
 
@@ -19,6 +20,8 @@ def read_genotypes(
     call_rate: float = 0,
     animal_call_rate: float = 0,
     drop_monomorphic: bool = False,
+    family_ids: bool | None = None,
+    ungenotyped: str = "refuse",
 ) -> "Genotypes":
     """Read PLINK's .bed, .bim and .fam; VCF; BLUPF90's digit strings; or a table of 0, 1 and 2.
 
@@ -27,29 +30,40 @@ def read_genotypes(
 
     Args:
         path: For PLINK, any of the three files, or their name without its suffix.
+        family_ids: If True, PLINK's ids become FID_IID. Otherwise they are the IID alone.
+        ungenotyped: As in `Genotypes`.
     """
-    from gpustat.io import _calls, _plink, _vcf
-    from gpustat.io._cells.rows import PARQUET, WORKBOOKS
+    import pandas as pd
+
+    from gpustat.io._families import needs_families, with_family
     from gpustat.mixed import Genotypes
 
-    if (bed := _plink.bed_of(Path(path))) is not None:
-        words, ids, markers = _plink.read(bed)
-    elif Path(path).suffix.lower() in (*PARQUET, *WORKBOOKS):
-        words, ids, markers = _calls.read(path, [])
-    else:
-        sample = list(islice((text for _, text in read_lines(path, VCF) if text), 20))
-        if not sample or sample[0].startswith(("BCF", "l\x1b")):
-            what = "BCF or PGEN; convert it to VCF or .bed" if sample else "empty"
-            raise InputError(f"{path} is {what}")
-        if sample[0].lower().startswith(("##fileformat=vcf", "#chrom")):
-            words, ids, markers = _vcf.read(path)
-        else:
-            words, ids, markers = _calls.read(path, sample)
+    read = _read(path)
     with naming(path):
-        genotypes = Genotypes._packed(words, ids, markers)
+        ids, families = pd.Series(read.ids), pd.Series(read.families, dtype=str)
+        if read.families and needs_families(families, ids, family_ids):
+            ids = with_family(families, ids)
+        genotypes = Genotypes._packed(read.words, ids, read.markers, ungenotyped)
     return genotypes.filter(
         maf=maf,
         call_rate=call_rate,
         animal_call_rate=animal_call_rate,
         drop_monomorphic=drop_monomorphic,
     )
+
+
+def _read(path: File) -> "Read":
+    from gpustat.io import _calls, _plink, _vcf
+    from gpustat.io._cells.rows import PARQUET, WORKBOOKS
+
+    if (bed := _plink.bed_of(Path(path))) is not None:
+        return _plink.read(bed)
+    if Path(path).suffix.lower() in (*PARQUET, *WORKBOOKS):
+        return _calls.read(path, [])
+    sample = list(islice((text for _, text in read_lines(path, VCF) if text), 20))
+    if not sample or sample[0].startswith(("BCF", "l\x1b")):
+        what = "BCF, PGEN or a compressed .bed; convert it to VCF or .bed" if sample else "empty"
+        raise InputError(f"{path} is {what}")
+    if sample[0].lower().startswith(("##fileformat=vcf", "#chrom")):
+        return _vcf.read(path)
+    return _calls.read(path, sample)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,19 @@ from gpustat.mixed._genomic import packing
 from gpustat.mixed._genomic.packing import Words
 
 Calls: TypeAlias = NDArray[np.uint8]
-Read: TypeAlias = tuple[Words, list[str], Any]  # The calls by marker, the ids, and the markers.
 
 NOT_A_CALL = 255
 _POSITION = r"-?[0-9]{1,18}(?:\.0)?|[0-9](?:\.[0-9]+)?[eE]\+0[0-9]"  # R writes 100000 as 1e+05.
 _BYTES_PER_NAME = 400  # Of a row's animal, or of its marker and place.
+
+
+class Read(NamedTuple):
+    """The calls by marker, the animals' ids, the markers, and PLINK's family of each animal."""
+
+    words: Words
+    ids: list[str]
+    markers: Any
+    families: list[str] | None = None
 
 
 def pack_rows(rows: Iterable[Calls], path: File) -> Words:
@@ -45,11 +53,12 @@ def marker_map(names: Any, chromosomes: Any, positions: Any, alleles: Any, other
     """A marker without a name is called by its place."""
     columns = {"chromosome": chromosomes, "position": positions, "allele": alleles, "other": others}
     frame = pd.DataFrame({name: list(column) for name, column in columns.items()})
-    if not (is_whole := frame["position"].str.fullmatch(_POSITION)).all():
+    is_unknown = frame["position"].isin(["NA", "."])
+    if not (is_whole := is_unknown | frame["position"].str.fullmatch(_POSITION)).all():
         place = is_whole.argmin()
         raise InputError(
             f"marker number {place + 1} is at {frame['position'][place]!r}, not at a whole number"
         )
     names = pd.Series(list(names))
     frame.index = names.mask(names == ".", frame["chromosome"] + ":" + frame["position"])
-    return frame.assign(position=pd.to_numeric(frame["position"]))
+    return frame.assign(position=pd.to_numeric(frame["position"].mask(is_unknown.to_numpy())))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpustat._errors import InputError
@@ -17,6 +18,7 @@ _NAMES = (
     ("sire", "father", "pat", "parent1", "maleparent", "pollenparent"),
     ("dam", "mother", "mat", "parent2", "femaleparent", "seedparent"),
 )
+_FAMILY = "f", "fam", "family", "ped", "pedigree"  # FID is "f", once its "ID" is gone.
 
 
 def read_pedigree(
@@ -25,15 +27,21 @@ def read_pedigree(
     columns: Sequence[str | int] | None = None,
     groups: Iterable[str | int] = (),
     use_inbreeding: bool = True,
+    unknown: Any = (),
+    family_ids: bool | None = None,
     sheet: str | None = None,
 ) -> "Pedigree":
     """Read animals, sires and dams from delimited text, xlsx or Parquet.
 
     Columns are found by their names if there is a header, and are otherwise the first three.
+    PLINK's .fam and .ped files have the family first.
 
     Args:
         columns: The names of the animal, sire and dam columns, if they are unusual; or their
             positions from 0, which declares that there is no header.
+        unknown: Further codes for an unknown parent, such as 9999.
+        family_ids: If True, ids are told apart by a column of families, and become FID_IID. If
+            False, that column is ignored. By default an id in two families is refused.
         sheet: The name of the sheet, if a workbook has several.
     """
     import pandas as pd
@@ -50,21 +58,70 @@ def read_pedigree(
         rows = Rows(path, sheet)
         sample = [cells for _, cells in rows.sample]
         width = usual_width(rows.sample)[0]
-        skip, places = _layout(rows.sample, width, columns)
+        is_plink = columns is None and _is_plink(path, sample)
+        skip, places = (0, [1, 2, 3]) if is_plink else _layout(rows.sample, width, columns)
         skip = max(skip, rows.has_names)
         header = sample[skip - 1] if skip and sample else []
         if header and sample[skip + 1 :] and describes_columns(sample[skip], sample[skip + 1 :]):
             skip += 1
+        if family_ids is not False:
+            places += [0] if is_plink else _family_column(header, places, width)
         least = max(places) + 1
         widths = range(least, max(usual_width(rows.sample[skip:])[0], least) + 1)
         lines, texts = rows.columns([[place] for place in places], skip, header, widths)
         if not len(lines):
             raise InputError("there are no animals")
-        ids, sires, dams = (_ids(path, own, texts, lines) for own in texts)
+        animals = [_ids(path, column, texts, lines) for column in texts[:3]]
+        groups = [groups] if isinstance(groups, str) else list(groups)
+        if len(texts) > 3:
+            animals = _within_families(texts[3].to_pandas(), animals, family_ids, groups, unknown)
         del texts
         pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow keeps.
-        animals = pd.Series(ids, pd.Index(lines, name="line"), copy=False)
-        return Pedigree(animals, sires, dams, groups, use_inbreeding)
+        ids = pd.Series(animals[0], pd.Index(lines, name="line"), copy=False)
+        return Pedigree(ids, animals[1], animals[2], groups, use_inbreeding, unknown=unknown)
+
+
+def _is_plink(path: File, sample: list[list[str]]) -> bool:
+    """Family, animal, sire, dam and sex, without a header. Other programs also use .ped."""
+    from gpustat.mixed._ids import means_unknown
+
+    suffixes = {suffix.lower() for suffix in Path(path).suffixes[-2:]}
+    if not sample or min(map(len, sample)) < 5 or _find(sample[0], _NAMES, may_guess=False):
+        return False
+    has_plinks_columns = all(
+        len(cells) >= 6 and not means_unknown(cells[1]) and cells[4] in ("0", "1", "2", "-9")
+        for cells in sample
+    )
+    return bool(suffixes & {".fam", ".tfam"}) or (".ped" in suffixes and has_plinks_columns)
+
+
+def _family_column(header: list[str], places: list[int], width: int) -> list[int]:
+    """Its place, if the header names one. R's row names shift it as they do the animal's."""
+    names = list(map(_plain, header))
+    shift = len(header) == width - 1
+    found = (place + shift for place, name in enumerate(names) if name in _FAMILY)
+    return [place for place in found if place not in places][:1]
+
+
+def _within_families(
+    families: Any, columns: list[Any], family_ids: bool | None, groups: list[Any], unknown: Any
+) -> list[Any]:
+    """The animals, sires and dams as FID_IID where that is asked for. Groups span families."""
+    import pandas as pd
+
+    from gpustat.io._families import needs_families, with_family
+    from gpustat.mixed._ids import as_ids, known_animals
+
+    if not needs_families(families, pd.Series(columns[0]), family_ids):
+        return columns
+    joined = []
+    for column in columns:
+        ids = pd.Series(as_ids(column, "ids"))
+        is_animal = (known_animals(ids, "ids", unknown)[0] >= 0) & ~ids.isin(
+            as_ids(groups, "groups")
+        )
+        joined.append(ids.mask(is_animal, with_family(families, ids)).array)
+    return joined
 
 
 def _ids(path: File, texts: "Texts", columns: "list[Texts]", lines: Any) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpustat._backend.device import CPU
-from gpustat._errors import InputError
+from gpustat._errors import InputError, warn
 from gpustat.io._limits import MARKERS
 from gpustat.io._lines import naming, read_lines
 from gpustat.io._packed import Read, marker_map
@@ -26,14 +26,14 @@ def bed_of(path: Path) -> Path | None:
 
 
 def read(bed: Path) -> Read:
-    """Calls count the .bim file's first allele. An animal's id is the one within its family."""
+    """Calls count the .bim file's first allele."""
     fam, bim = _beside(bed, ".fam"), _beside(bed, ".bim")
     try:
         with bed.open("rb") as file:
             magic, order = file.read(2), file.read(1)
             if magic != _MAGIC or order not in (_BY_MARKER, _BY_ANIMAL):
                 raise InputError(f"{bed} does not start as a PLINK 1 .bed file does")
-            animals, markers = _rows(fam), _rows(bim)
+            animals, markers = _rows(fam, may_have_more=True), _rows(bim)
             rows, calls = (len(markers), len(animals))[:: 1 if order == _BY_MARKER else -1]
             if (size := bed.stat().st_size) != (wanted := 3 + rows * -(-calls // 4)):
                 raise InputError(
@@ -49,24 +49,28 @@ def read(bed: Path) -> Read:
                 _recode(words[piece], calls, fam if order == _BY_MARKER else bim)
     except OSError as error:
         raise InputError(f"cannot read {bed}: {error.strerror}") from None
-    _refuse_another_count(words, calls, fam if order == _BY_MARKER else bim)
+    _warn_of_padding(words, calls, fam if order == _BY_MARKER else bim)
     words = words if order == _BY_MARKER else packing.transposed(words, calls)
     with naming(bim):
         places = marker_map(markers[1], markers[0], markers[3], markers[4], markers[5])
-    return words, animals[1].tolist(), places
+    return Read(words, animals[1].tolist(), places, animals[0].tolist())
 
 
 def _beside(path: Path, suffix: str) -> Path:
     return path.with_suffix(suffix.upper() if path.suffix.isupper() else suffix)
 
 
-def _rows(path: Path) -> pd.DataFrame:
-    rows = []
+def _rows(path: Path, may_have_more: bool = False) -> pd.DataFrame:
+    """The first six fields. GEMMA adds further phenotypes to a .fam file, as many on each line."""
+    rows, width = list[list[str]](), 6
     for line, text in read_lines(path, MARKERS):
-        if len(cells := text.replace('"', "").split()) == 6:
-            rows.append(cells)
+        cells = text.replace('"', "").split()
+        if may_have_more and not rows:
+            width = max(len(cells), 6)
+        if len(cells) == width:
+            rows.append(cells[:6])
         elif cells:
-            raise InputError(f"{path}: line {line} has {len(cells)} field(s), not 6")
+            raise InputError(f"{path}: line {line} has {len(cells)} field(s), not {width}")
     if not rows:
         raise InputError(f"{path} is empty")
     return pd.DataFrame(rows)
@@ -83,13 +87,16 @@ def _recode(words: Words, calls: int, listing: Path) -> None:
     words[:] = (low << np.uint64(1) | low ^ high ^ LOW_BITS) & present
 
 
-def _refuse_another_count(words: Words, calls: int, listing: Path) -> None:
-    """A few lines too many leave the size right, and read the spare places as calls."""
+def _warn_of_padding(words: Words, calls: int, listing: Path) -> None:
+    """A few lines too many leave the size right, and read the spare places as two copies.
+
+    The reference line of a panel looks just the same, so the file cannot be refused.
+    """
     last = words[:, (calls - 1) // packing.PER_WORD] >> np.uint64(
         2 * ((calls - 1) % packing.PER_WORD)
     )
     if len(words) >= 100 and calls % 4 != 1 and (last == packing.CODES[2]).all():
-        raise InputError(
-            f"{listing} has more lines than the .bed file has calls; or, if its last one really "
-            "has two copies of every first allele, it looks like padding and must not be last"
+        warn(
+            f"the last line of {listing} has two copies of every first allele, as the padding of a "
+            ".bed file does; check that it has no more lines than the .bed file has calls"
         )

@@ -4,21 +4,23 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpustat._errors import InputError
 from gpustat.io._limits import VCF
 from gpustat.io._lines import File, Lines, naming, read_lines
-from gpustat.io._packed import NOT_A_CALL, Calls, Read, marker_map, pack_rows
+from gpustat.io._packed import Calls, Read, marker_map, pack_rows
 from gpustat.mixed._genomic.packing import NO_CALL
 
 _FIXED_FIELDS = 9
-_ALLELES = np.full(256, NOT_A_CALL, np.uint8)
-_ALLELES[list(b"0123456789.")] = 0, *[1] * 9, NO_CALL
-_GENOTYPE = re.compile(r"[/|]?([0-9]+|\.)(?:[/|]([0-9]+|\.))?")
+_MISSING, _UNUSUAL = -1, -2
+_ALLELES = np.full(256, _UNUSUAL, np.int16)
+_ALLELES[list(b"0123456789.")] = *range(10), _MISSING
+_GENOTYPE = re.compile(r"[/|]?([0-9]{1,4}|\.)(?:[/|]([0-9]{1,4}|\.))?")
 
 
 def read(path: File) -> Read:
-    """Calls count the alleles that are not the reference. A haploid call counts twice."""
+    """Each alternative allele of a site is a marker. A haploid call counts twice."""
     lines = ((line, text) for line, text in read_lines(path, VCF) if text and text[:2] != "##")
     header = next(lines, (0, ""))[1].split("\t")
     if header[0].upper() != "#CHROM" or len(header) <= _FIXED_FIELDS:
@@ -27,7 +29,7 @@ def read(path: File) -> Read:
     words = pack_rows(_records(path, lines, ids, sites), path)
     chromosomes, positions, names, references, others = zip(*sites, strict=True)
     with naming(path):
-        return words, ids, marker_map(names, chromosomes, positions, others, references)
+        return Read(words, ids, marker_map(names, chromosomes, positions, others, references))
 
 
 def _records(path: File, lines: Lines, ids: list[str], sites: list[list[str]]) -> Iterator[Calls]:
@@ -39,28 +41,34 @@ def _records(path: File, lines: Lines, ids: list[str], sites: list[list[str]]) -
             )
         if fixed[-1].partition(":")[0] != "GT":
             raise InputError(f"{path}: the FORMAT of line {line} does not start with GT")
-        calls = _usual_calls(samples)
-        if len(unusual := np.flatnonzero(calls == NOT_A_CALL)):
+        alleles, alternatives = _usual_alleles(samples), fixed[4].split(",")
+        if len(unusual := np.flatnonzero(alleles[0] == _UNUSUAL)):
             cells = samples.split("\t")
-            for sample in unusual.tolist():
-                calls[sample] = _call(cells[sample], f"{path}, line {line}: {ids[sample]}")
-        sites.append(fixed[:5])
-        yield calls
+            alleles.T[unusual] = [
+                _alleles(cells[sample], f"{path}, line {line}: {ids[sample]}")
+                for sample in unusual.tolist()
+            ]
+        if (highest := alleles.max()) > len(alternatives):
+            raise InputError(f"{path}: line {line} calls the allele {highest}, which its ALT lacks")
+        missing = np.uint8(NO_CALL) * (alleles == _MISSING).any(axis=0)
+        for number, alternative in enumerate(alternatives, 1):
+            sites.append([*fixed[:4], alternative])
+            yield (alleles == number).sum(axis=0, dtype=np.uint8) | missing
 
 
-def _usual_calls(samples: str) -> Calls:
-    """Those of three characters, such as 0/1, all at once."""
+def _usual_alleles(samples: str) -> NDArray[np.int16]:
+    """The two alleles of all calls of three characters, such as 0/1, as two rows."""
     text = np.frombuffer(f"\t{samples}\t...".encode(), np.uint8)
     starts = np.flatnonzero(text == ord("\t"))[:-1]
     first, between, second, after = (text[starts + place] for place in range(1, 5))
-    first, second = _ALLELES[first], _ALLELES[second]
-    is_usual = ((between == ord("/")) | (between == ord("|"))) & (first | second != NOT_A_CALL)
+    alleles = _ALLELES.take([first, second])
+    is_usual = ((between == ord("/")) | (between == ord("|"))) & (alleles[1] != _UNUSUAL)
     is_usual &= (after == ord("\t")) | (after == ord(":"))
-    return np.where(is_usual, np.minimum(first + second, NO_CALL), np.uint8(NOT_A_CALL))
+    alleles[0, ~is_usual] = _UNUSUAL
+    return alleles
 
 
-def _call(cell: str, place: str) -> int:
-    if not (found := _GENOTYPE.fullmatch(genotype := cell.partition(":")[0])):
+def _alleles(cell: str, place: str) -> list[int]:
+    if not (match := _GENOTYPE.fullmatch(genotype := cell.partition(":")[0])):
         raise InputError(f"{place} has the GT {genotype[:20]!r}, which is not haploid or diploid")
-    alleles = found[1], found[2] or found[1]
-    return NO_CALL if "." in alleles else sum(bool(allele.strip("0")) for allele in alleles)
+    return [_MISSING if text == "." else int(text) for text in (match[1], match[2] or match[1])]

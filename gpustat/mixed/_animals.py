@@ -12,10 +12,19 @@ from gpustat.mixed._design import refuse_rows, require_columns
 from gpustat.mixed._formula import RandomSpec
 from gpustat.mixed._genomic.genotypes import Genotypes
 from gpustat.mixed._genomic.single_step import SingleStep
-from gpustat.mixed._ids import as_text, factorize, known_animals, place_among
+from gpustat.mixed._ids import (
+    as_text,
+    factorize,
+    known_animals,
+    place_among,
+    refuse_misspelt_additions,
+    refuse_unknown_codes,
+)
 from gpustat.mixed._matrices import UserMatrix
 from gpustat.mixed._pedigree import Pedigree
 from gpustat.mixed._relation import Relation
+
+Source = Pedigree | Genotypes | SingleStep | UserMatrix
 
 
 def related_levels(
@@ -23,45 +32,65 @@ def related_levels(
 ) -> tuple[list[Integers], pd.Index, Relation]:
     """Each column's levels, all the levels, and their relation. Later columns may hold -1."""
     source = relations.get(str(spec.relation))
-    if not isinstance(source, Pedigree | Genotypes | SingleStep | UserMatrix):
+    if not isinstance(source, Source):
         raise InputError(
             f"the term {spec.name} needs relations={{{spec.relation!r}: ...}}, with a Pedigree, "
             "Genotypes, SingleStep, Covariance or Precision"
         )
     require_columns(frame, spec.columns)
     codes, ids, listed = list[Integers](), source._ids, len(source._ids)
-    home = "the genotypes" if isinstance(source, Genotypes) else "the pedigree"
     for column in spec.columns:
-        # Genotypes may be numbered from 0, which elsewhere is an unknown animal.
-        takes_any = isinstance(source, UserMatrix) or (
-            isinstance(source, Genotypes) and (not codes or "0" in source.ids)
-        )
-        own, ids = place_among(
-            ids, *(factorize if takes_any else known_animals)(frame[column], column)
-        )
+        positions, ids = place_among(ids, *_animals_in(frame[column], column, source, not codes))
         if not codes:
-            refuse_rows(frame, own < 0, f"{column} is missing or unknown")
-        if (unlisted := own >= listed).any():
-            example = repr(str(ids[own[unlisted.argmax()]]))
-            if isinstance(source, UserMatrix):
-                refuse_rows(
-                    frame, unlisted, f"{column}, such as {example}, is not an id of {spec.relation}"
-                )
-            if unlisted.sum() == (own >= 0).sum():
-                raise InputError(
-                    f"no id in {column} is in {home}: the data have ids like {example}, {home} "
-                    f"like {source.ids[-1]!r}; to keep leading zeros, read ids as text"
-                )
-            warn(
-                f"{unlisted.sum():,} record(s) have an id in {column} that is not in {home}, such "
-                f"as {example}; those animals were added as unrelated founders"
-            )
-        codes.append(own)
+            refuse_rows(frame, positions < 0, f"{column} is missing or unknown")
+        if (positions >= listed).any():
+            _judge_additions(source, ids, positions, frame, column, str(spec.relation))
+        codes.append(positions)
     relation = (
         source._relation
         if isinstance(source, UserMatrix)
         else source._relation_with(len(ids) - listed)
     )
     refuse_rows(frame, np.isin(codes[0], relation.groups), f"{spec.columns[0]} is a genetic group")
-    codes = [np.where(np.isin(own, relation.groups), -1, own) for own in codes]
+    codes = [np.where(np.isin(levels, relation.groups), -1, levels) for levels in codes]
     return codes, source.ids.append(as_text(ids[listed:])).rename(spec.columns[0]), relation
+
+
+def _animals_in(
+    values: pd.Series, column: str, source: Source, is_first: bool
+) -> tuple[Integers, pd.Index]:
+    if isinstance(source, Pedigree | SingleStep):
+        pedigree = source if isinstance(source, Pedigree) else source.pedigree
+        return known_animals(values, column, pedigree._unknown)
+    # Genotypes may be numbered from 0, which elsewhere is an unknown animal.
+    if isinstance(source, UserMatrix) or is_first or "0" in source.ids:
+        return factorize(values, column)
+    return known_animals(values, column)
+
+
+def _judge_additions(
+    source: Source, ids: pd.Index, positions: Integers, frame: pd.DataFrame, column: str, name: str
+) -> None:
+    """Refuse the records' ids that `source` lacks, unless they can be unrelated founders."""
+    listed = len(source._ids)
+    refuse_misspelt_additions(ids, listed, column, f"; if they are two, {name} must have both")
+    is_added = positions >= listed
+    example = repr(str(ids[positions[is_added.argmax()]]))
+    if isinstance(source, UserMatrix):
+        refuse_rows(frame, is_added, f"{column}, such as {example}, is not an id of {name}")
+    home = "the genotypes" if isinstance(source, Genotypes) else "the pedigree"
+    if is_added.sum() == (positions >= 0).sum():
+        raise InputError(
+            f"no id in {column} is in {home}: the data have ids like {example}, {home} like "
+            f"{source.ids[-1]!r}"
+        )
+    fact = f"{is_added.sum():,} record(s) have an id in {column} that is not in {home}"
+    if not isinstance(source, Genotypes):
+        refuse_unknown_codes(ids, np.unique(positions[is_added]), (), column)
+    elif source.ungenotyped == "refuse":
+        raise InputError(
+            f"{fact}, such as {example}. Leave them out with data[genotypes.has(data[{column!r}])] "
+            "(--ungenotyped drop), use them through a pedigree with SingleStep, or give the "
+            "genotypes ungenotyped='unrelated' (--ungenotyped unrelated)"
+        )
+    warn(f"{fact}, such as {example}; those animals were added as unrelated founders")

@@ -1,37 +1,28 @@
 """Ids are text. While they are all integers they are kept as integers, which is much faster."""
 
+import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Integers
+from gpustat._core.labels import labels_of, match_labels
 from gpustat._core.text import one_spelling
 from gpustat._errors import InputError
 
-_UNKNOWN = {
-    "",
-    ".",
-    "*",
-    "-",
-    "?",
-    "na",
-    "n/a",
-    "#n/a",
-    "<na>",
-    "nan",
-    "null",
-    "none",
-    "unk",
-    "unknown",
-    "\\n",
-}
+# Zeros, punctuation alone, or one of the usual words, in any letter case.
+_UNKNOWN = (
+    r"(?:0*|[ -/:-@\[-`{-~]+|[#<]?n[./]?a[.>]?|nan|null|none|\\n|missing|undefined|unassigned"
+    r"|unk(?:n|nown)?(?:[ _-]?(?:sire|dam|parent))?|not[ _-]?(?:known|recorded|available)"
+    r"|unbekannt|inconnue?|desconocid[oa]|onbekend)"
+)
 
 
 def factorize(values: Any, name: str) -> tuple[Integers, pd.Index]:
     """Each value's place among the distinct ids, or -1 for NaN; and those ids, as first seen."""
     values = pd.Series(values)
-    if not getattr(values.dtype, "isnative", True):
+    if isinstance(values.dtype, np.dtype) and not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder())
     codes, distinct = pd.factorize(values)
     if isinstance(distinct, pd.CategoricalIndex):
@@ -65,6 +56,44 @@ def as_text(ids: pd.Index) -> pd.Index:
     return ids.astype(str) if ids.dtype.kind == "i" else ids
 
 
+def as_ids(values: Any, name: str) -> pd.Index:
+    """Each value as the text of its id, or NaN."""
+    codes, distinct = factorize(values, name)
+    return as_text(distinct).take(codes, fill_value=np.nan)
+
+
+def rows_by_id(value: Any, ids: Any, name: str, owner: str) -> Any:
+    """The rows of a Series or frame in the order of the ids. The labels 0, 1, ... name nothing."""
+    if not has_labels(value):
+        return value
+    labelled = value.set_axis(as_ids(value.index, name))
+    return match_labels(labelled, as_ids(ids, owner), name, owner)
+
+
+def has_labels(value: Any) -> bool:
+    labels = labels_of(value)
+    return labels is not None and not labels.equals(pd.RangeIndex(len(labels)))
+
+
+def rows_named(frame: Any, ids: Any, name: str, owner: str) -> Any:
+    """The rows of a frame that is given along with their ids.
+
+    Its labels may be those ids in another order, or other names that the ids replace.
+    """
+    if np.shape(ids) != frame.shape[:1] or frame.index.equals(labels_of(ids)):
+        return frame
+    labels, texts = as_ids(frame.index, name), as_ids(ids, owner)
+    is_label = texts.isin(labels)
+    # Some numbers of rows equal some ids by chance, which text does not.
+    is_moved = is_label & (texts != labels) & (frame.index.dtype.kind not in "iuf")
+    if has_labels(frame) and (is_label.all() or is_moved.any()):
+        return rows_by_id(frame, ids, name, owner)
+    # A column of ids and a frame that come from one table share its labels, in any order.
+    rows = labels_of(ids)
+    is_same_table = rows is not None and rows.isin(frame.index).all()
+    return match_labels(frame, rows, name, owner) if is_same_table else frame
+
+
 def alike(*ids: pd.Index) -> list[pd.Index]:
     """The same ids in one form, so that they can be compared."""
     return list(ids if all(index.dtype.kind == "i" for index in ids) else map(as_text, ids))
@@ -76,12 +105,27 @@ def refuse_near_misses(known: pd.Index, given: pd.Index, name: str, hint: str = 
     `name` says where the given ids stand, and `hint` adds another way out to the message.
     """
     known, given = alike(known, given)
-    if given.dtype.kind == "i" or not len(absent := given[known.get_indexer(given) < 0]):
+    if given.dtype.kind != "i" and len(absent := given[known.get_indexer(given) < 0]):
+        # The regular expression is slow, so a rougher key picks the candidates first.
+        rough = [ids.str.lower().str.replace("0", "") for ids in (known, absent)]
+        candidates = known[rough[0].isin(rough[1])]
+        _refuse_twins(candidates, absent, name, hint)
+
+
+def refuse_misspelt_additions(ids: pd.Index, listed: int, name: str, hint: str = "") -> None:
+    """Refuse an id after the first `listed` that is a near miss of any other."""
+    if ids.dtype.kind != "i" and len(added := ids[listed:]):
+        refuse_near_misses(ids[:listed], added, name, hint)
+        is_repeat = _loose(added).duplicated()
+        _refuse_twins(added[~is_repeat], added[is_repeat], name, hint)
+
+
+def _refuse_twins(known: pd.Index, others: pd.Index, name: str, hint: str) -> None:
+    if not (len(known) and len(others)):
         return
-    known_keys, keys = _loose(known), _loose(absent)
-    if len(twins := np.flatnonzero(known_keys.isin(keys))):
-        twin = known[twins[0]]
-        example = absent[keys == known_keys[twins[0]]][0]
+    known_keys, keys = _loose(known), _loose(others)
+    if (has_twin := keys.isin(known_keys)).any():
+        example, twin = others[has_twin][0], known[known_keys == keys[has_twin][0]][0]
         is_case = example.lower() == twin.lower()
         raise InputError(
             f"{example!r} in {name} differs from {twin!r} only by "
@@ -96,17 +140,48 @@ def _loose(ids: pd.Index) -> pd.Index:
 
 
 def means_unknown(text: str) -> bool:
-    return not (plain := _plain(text)).strip("0") or plain.lower() in _UNKNOWN
+    return bool(re.fullmatch(_UNKNOWN, _plain(text).lower()))
 
 
-def known_animals(values: Any, name: str) -> tuple[Integers, pd.Index]:
-    """Like `factorize`, with -1 also for the usual spellings of an unknown animal."""
+def known_animals(values: Any, name: str, unknown: Any = ()) -> tuple[Integers, pd.Index]:
+    """Like `factorize`, with -1 also for `unknown` and the usual spellings of an unknown animal."""
     codes, distinct = factorize(values, name)
     if distinct.dtype.kind == "i":
         known = np.asarray(distinct != 0)
     else:
-        known = ~(distinct.str.lower().isin(_UNKNOWN) | (distinct.str.strip("0") == ""))
+        known = ~distinct.str.lower().str.fullmatch(_UNKNOWN)
+    if unknown := [unknown] if np.isscalar(unknown) else list(unknown):
+        known &= ~pd.Index.isin(*alike(distinct, factorize(unknown, "unknown")[1]))
     return np.append(np.where(known, np.cumsum(known) - 1, -1), -1)[codes], distinct[known]
+
+
+def refuse_unknown_codes(ids: pd.Index, added: Integers, selfed: Any, name: str) -> None:
+    """Refuse an id that has no row in a pedigree, and looks like a code for an unknown animal.
+
+    Such a code is a negative number, a run of nines, or both parents of several animals. A number
+    next to another id, and a mix of letters and digits such as F1, are taken for animals.
+
+    Args:
+        added: The positions among `ids` of those without a row.
+        selfed: The positions of those that are both parents of several animals.
+    """
+    texts = as_text(ids[added])
+    is_negative = texts.str.fullmatch("-[0-9]+")
+    is_odd = texts.str.fullmatch("0*9{3,}") | (
+        np.isin(added, selfed) & texts.str.fullmatch("[0-9]{1,18}|[^0-9]+")
+    )
+    if (is_number := is_odd & texts.str.fullmatch("[0-9]{1,18}")).any():
+        numbers = texts[is_number].astype(np.int64)
+        unpadded = ids if ids.dtype.kind == "i" else ids.str.lstrip("0")
+        for step in -1, 1:
+            is_odd[is_number] &= ~pd.Index.isin(*alike(numbers + step, unpadded))
+    if (is_code := is_negative | is_odd).any():
+        code = texts[is_code][0]
+        raise InputError(
+            f"{code!r} in {name} has no row in the pedigree, and looks like a code for unknown; if "
+            f"it is, give the pedigree unknown={code!r} (--unknown-parent), and otherwise give it "
+            "a row, or name it in groups= (--genetic-group)"
+        )
 
 
 def place_among(known: pd.Index, codes: Integers, distinct: pd.Index) -> tuple[Integers, pd.Index]:

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-from gpustat._backend.arrays import Floats
+from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.chunks import blas_threads
 from gpustat._backend.device import CPU
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
 from gpustat.mixed._cholesky import Factor, NotPositiveDefinite, analyse
-from gpustat.mixed._ids import as_text, factorize
+from gpustat.mixed._ids import as_ids, as_text, factorize, has_labels
 from gpustat.mixed._relation import Relation
 
 RANK_TOLERANCE = 1e-9  # A level with no more of its variance to itself is a combination of others.
@@ -26,28 +26,29 @@ class UserMatrix:
 
     def _take(self, matrix: Any, ids: Any) -> Any:
         """Keep the ids, and return the matrix in their order."""
-        is_labelled = isinstance(matrix, pd.DataFrame) and not isinstance(
-            matrix.index, pd.RangeIndex
-        )
         if ids is None and not isinstance(matrix, pd.DataFrame):
             raise InputError(
                 "give the ids of the matrix's rows, or a DataFrame that has them as labels"
             )
-        codes, self._ids = factorize(matrix.index if ids is None else ids, "ids")
+        if ids is None:
+            ids = matrix.index if has_labels(matrix) else matrix.columns
+        codes, self._ids = factorize(ids, "ids")
         if len(codes) == 0 or (codes != np.arange(len(codes))).any():
             raise InputError("the ids of the matrix must be distinct, and none may be missing")
         if np.shape(matrix) != (len(codes),) * 2:
             raise InputError(
                 f"{len(codes)} ids need a square matrix of that size, not {np.shape(matrix)}"
             )
-        if not is_labelled:
+        if not isinstance(matrix, pd.DataFrame) or not (has_labels(matrix) or has_labels(matrix.T)):
             return matrix
-        places = [
-            as_text(factorize(axis, "labels")[1]).get_indexer(self.ids) for axis in matrix.axes
-        ]
-        if min(map(min, places)) < 0:
+        rows, columns = (_positions(axis, self.ids) for axis in matrix.axes)
+        if rows is not None and columns is not None:
+            return matrix.iloc[rows, columns]
+        if not isinstance(matrix.index, pd.RangeIndex):
             raise InputError("the row and column labels of the matrix must both be its ids")
-        return matrix.iloc[places[0], places[1]]
+        # Where one side is only numbered, it is in the order of the other.
+        order = columns if rows is None else rows
+        return matrix if order is None else matrix.iloc[order, order]
 
     @property
     def ids(self) -> pd.Index:
@@ -55,6 +56,12 @@ class UserMatrix:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self._ids):,} ids, rank {len(self._relation):,})"
+
+
+def _positions(labels: pd.Index, ids: pd.Index) -> Integers | None:
+    """Where each id is among the labels. None if they are not the ids."""
+    texts = as_ids(labels, "labels")
+    return texts.get_indexer(ids) if ids.isin(texts).all() else None
 
 
 class Covariance(UserMatrix):

@@ -9,9 +9,17 @@ import pandas as pd
 from scipy import sparse
 
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._core.labels import labels_of, match_labels
 from gpustat._errors import InputError
 from gpustat.mixed import _ancestry
-from gpustat.mixed._ids import as_text, known_animals, place_among
+from gpustat.mixed._ids import (
+    as_text,
+    known_animals,
+    place_among,
+    refuse_misspelt_additions,
+    refuse_unknown_codes,
+    rows_by_id,
+)
 from gpustat.mixed._relation import Relation
 
 MOST_ANIMALS = 2**29
@@ -21,11 +29,12 @@ class Pedigree:
     """Animals and their parents, in any order. A parent needs no row of its own.
 
     Ids are text: 6489, 6489.0 and "6489" are one animal, while "007" and "7" are two. An unknown
-    parent is 0, NaN, None, "NA", ".", "*" or empty.
+    parent is 0, NaN, None, "NA", "missing", "." or empty. Series are matched by their labels.
 
     Args:
         groups: The parents that are genetic groups: fixed effects, in place of unknown parents.
         use_inbreeding: If False, `inverse` follows Henderson's rules for a population without it.
+        unknown: Further codes for an unknown parent, such as 9999.
     """
 
     def __init__(
@@ -35,6 +44,8 @@ class Pedigree:
         dams: Any,
         groups: Iterable[Any] = (),
         use_inbreeding: bool = True,
+        *,
+        unknown: Any = (),
     ) -> None:
         shapes = [np.shape(column) for column in (ids, sires, dams)]
         if len(set(shapes)) > 1 or len(shapes[0]) != 1 or not 0 < len(ids) <= MOST_ANIMALS:
@@ -43,20 +54,17 @@ class Pedigree:
                 f"have shapes {shapes}"
             )
         rows = ids.index if isinstance(ids, pd.Series) else pd.RangeIndex(len(ids))
-        animals, self._ids = known_animals(ids, "ids")
+        self._unknown = unknown
+        animals, self._ids = known_animals(ids, "ids", self._unknown)
         if (animals < 0).any():
             raise InputError(f"{_name(rows, int(animals.argmin()))} of the pedigree has no id")
         listed, parents = len(self._ids), np.empty((len(ids), 2), np.int32)
-        for side, (name, column) in enumerate({"sires": sires, "dams": dams}.items()):
-            parents[:, side], self._ids = place_among(self._ids, *known_animals(column, name))
+        for side, (name, column) in enumerate(_matched_parents(ids, sires, dams).items()):
+            known = known_animals(column, name, self._unknown)
+            parents[:, side], self._ids = place_among(self._ids, *known)
         groups = self._find_groups(groups, animals[(parents >= 0).any(axis=1)])
         is_group = np.isin(np.arange(len(self._ids)), groups)
-        for added in as_text(self._ids[listed:][~is_group[listed:]]).tolist():
-            if added.startswith("-") and added[1:].isdigit():
-                raise InputError(
-                    f"the parent {added} has no row, and looks like a code for unknown; write 0 "
-                    "for an unknown parent, name it in groups=, or give it a row"
-                )
+        self._refuse_doubtful_parents(parents, listed, groups)
         self._is_group = np.sort(is_group)
         if is_group.any():
             order = np.append(np.flatnonzero(~is_group), groups)
@@ -147,6 +155,15 @@ class Pedigree:
                 raise InputError(f"the group {name!r} must occur as a parent, and have no parents")
         return pd.unique(places)
 
+    def _refuse_doubtful_parents(self, parents: Integers, listed: int, groups: Integers) -> None:
+        """A parent without a row may be a misspelling of another animal, or no animal at all."""
+        added = np.setdiff1d(np.arange(listed, len(self._ids)), groups, assume_unique=True)
+        is_selfing = (parents[:, 0] == parents[:, 1]) & (parents[:, 0] >= listed)
+        selfed = np.flatnonzero(np.bincount(parents[is_selfing, 0]) > 1)
+        refuse_unknown_codes(self._ids, added, selfed, "the parents")
+        hint = "; if they are two, give each a row"
+        refuse_misspelt_additions(self._ids, listed, "the parents", hint)
+
     def _refuse_conflicts(self, animals: Integers, parents: Integers, rows: pd.Index) -> None:
         differs = (self._parents[animals + 1] != parents + 1).any(axis=1)
         if differs.any():
@@ -157,6 +174,22 @@ class Pedigree:
                 f"animal {self.ids[animals[first]]} has different parents in {both} of the "
                 "pedigree; keep the right one"
             )
+
+
+def _matched_parents(ids: Any, sires: Any, dams: Any) -> dict[str, Any]:
+    """Series of parents may be labelled like a Series of ids, like each other, or by the ids."""
+    columns = {"sires": sires, "dams": dams}
+    for name, column in columns.items():
+        labels = labels_of(column)
+        if labels is None or labels.equals(labels_of(ids)):
+            continue
+        if labels.dtype.kind == "O" and labels.isin(ids).all():
+            columns[name] = rows_by_id(column, ids, name, "ids")
+        elif labels_of(ids) is not None:
+            columns[name] = match_labels(column, ids.index, name, "ids")
+        else:
+            columns[name] = match_labels(column, labels_of(sires), name, "sires")
+    return columns
 
 
 def _name(rows: pd.Index, position: int) -> str:

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpustat
-from gpustat import InputError, datasets, io
+from gpustat import DataWarning, InputError, datasets, io
 from tests.oracles.genomic import random_calls
 from tests.support import case
 
@@ -70,7 +70,6 @@ def test_the_wheat_example_is_the_reference_case():
         (".bed", lambda data: b"id," + data[3:], "does not start as"),
         (".bim", lambda data: data.partition(b"\n")[2], "109 markers"),
         (".fam", lambda data: data.partition(b"\n")[2], "calls beyond the 37 lines"),
-        (".fam", lambda data: b"0 x 0 0 0 0\n" + data, "more lines than"),
         (".fam", lambda data: b"0 x 0 0 0 0\n" * 3 + data, "41 animals"),
         (".fam", lambda data: data.replace(b"002", b"001"), "'001' is genotyped twice"),
         (".fam", lambda data: data.replace(b"002", b"0 2"), "line 2 has 7 field"),
@@ -95,9 +94,14 @@ def test_vcf_as_htslib_reads_it(tmp_path):
     genotypes = read(tmp_path, vcf(cells), "a.vcf")
     with pysam.VariantFile(tmp_path / "a.vcf") as file:
         alleles = [[sample["GT"] for sample in record.samples.values()] for record in file]
-    wanted = [[np.nan if None in gt else 2 * np.mean(np.sign(gt)) for gt in row] for row in alleles]
+    wanted = [
+        [np.nan if None in gt else 2 * gt.count(number) / len(gt) for gt in row]
+        for row in alleles
+        for number in range(1, 13)
+    ]
     assert_array_equal(genotypes.to_frame().T, wanted)
-    assert (genotypes.markers.index[4], genotypes.markers["other"].iloc[0]) == ("1:5", "A")
+    site = genotypes.markers.loc["1:5", ["allele", "other"]]
+    assert site[:2].to_numpy().tolist() == [["C", "A"], ["CT", "A"]]
     pysam.tabix_compress(str(tmp_path / "a.vcf"), str(tmp_path / "a.vcf.gz"))
     assert_array_equal(io.read_genotypes(tmp_path / "a.vcf.gz").to_frame().T, wanted)
 
@@ -131,6 +135,55 @@ def test_plinks_additive_table(tmp_path):
     assert set(genotypes.markers["allele"]) == {"G"}
 
 
+@pytest.mark.parametrize("separator", [" ", "\t"])
+@pytest.mark.parametrize("with_dominance", [False, True])
+@pytest.mark.parametrize("with_others", [False, True])
+def test_each_kind_of_raw_file(tmp_path, separator, with_dominance, with_others):
+    """The headings are those that PLINK 1.9 and 2 write for A, AD and include-alt."""
+    markers = [
+        ("rs1", "C", "A"),
+        ("snp_2_b", "0", "G"),
+        ("1:9;x", "A", "C,G"),
+        ("sv", "<DEL:ME_1>", "A"),
+        ("x_HET", "AT", "<INS_1>"),
+    ]
+    columns = {"FID": 0, "IID": IDS, "PAT": 0, "MAT": 0, "SEX": 1, "PHENOTYPE": -9}
+    for (name, allele, other), calls in zip(markers, WHOLE.to_numpy().T, strict=False):
+        columns[f"{name}_{allele}" + f"(/{other})" * with_others] = calls
+        if with_dominance:
+            columns[f"{name}_HET"] = calls % 2
+    text = pd.DataFrame(columns).to_csv(sep=separator, na_rep="NA", index=False)
+    genotypes = read(tmp_path, text, "a.raw")
+    assert_array_equal(genotypes.to_frame(), CALLS[:, :5])
+    described = genotypes.markers.filter(["allele", "other"]).itertuples(name=None)
+    assert list(described) == [marker[: 2 + with_others] for marker in markers]
+
+
+def test_a_fam_file_with_gemmas_further_phenotypes(bed):
+    fam = bed.with_suffix(".fam")
+    fam.write_text(fam.read_text().replace("\n", "\t0.22\tNA\t1\n"))
+    assert_same(io.read_genotypes(bed))
+
+
+def test_a_last_animal_that_looks_like_padding_is_read(bed):
+    fam = bed.with_suffix(".fam")
+    fam.write_text(fam.read_text() + "0 reference 0 0 0 0\n")
+    with pytest.warns(DataWarning, match="no more lines than"):
+        calls = io.read_genotypes(bed).to_frame()
+    assert_array_equal(calls, [*CALLS, [2] * 110])
+
+
+@pytest.mark.parametrize("suffix", [".fam", ".raw"])
+def test_one_id_in_two_families(bed, suffix):
+    rows = [f"{'AB'[i % 2]} {i // 2 + 1} 0 0 1 -9" for i in range(38)]
+    if suffix == ".raw":
+        rows = ["FID IID PAT MAT SEX PHENOTYPE rs1_A", *(f"{row} 1" for row in rows)]
+    (path := bed.with_suffix(suffix)).write_text("\n".join(rows))
+    with pytest.raises(InputError, match=r"'1' is in the families 'A' and 'B'.*family_ids=True"):
+        io.read_genotypes(path)
+    assert io.read_genotypes(path, family_ids=True).ids[:3].tolist() == ["A_1", "B_1", "A_2"]
+
+
 def test_filters(tmp_path):
     kept = read(tmp_path, TABLE.to_csv(), maf=0.2, call_rate=0.9)
     wanted = (abs(TABLE.mean() - 1) <= 0.6) & (TABLE.notna().mean() >= 0.9)
@@ -154,6 +207,9 @@ def test_filters(tmp_path):
         ("x 0120\ny 01 2\nz 0000\n", "line 2 is not an id"),
         ("x 01A0\ny 0120\nz 0000\n", "line 1 is not an id"),
         ("8.4E+14 012\n", "a spreadsheet"),
+        (vcf([["0/13"]]), "calls the allele 13, which its ALT lacks"),
+        ("CHR SNP (C)M POS COUNTED ALT a_a\n1 rs1 0 5 C A 0\n", "PLINK's .traw"),
+        ("FID IID PAT MAT SEX PHENOTYPE a_C b_C b_HET\n0 x 0 0 1 -9 0 1 1\n", "_HET column"),
         (vcf([["0/1", "0/1/1"]]), "002 has the GT '0/1/1'"),
         (vcf([["0/1", "0/1"], ["0/1"]]), "line 7 has 10 fields"),
         (vcf([["0/1"]]).replace("GT:DP", "DS"), "does not start with GT"),

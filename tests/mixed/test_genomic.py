@@ -201,10 +201,62 @@ def test_new_genotypes_are_matched_by_marker_and_allele():
         fit.predict_genotypes(Genotypes([[1]], ["x"]))
 
 
-def test_recorded_animals_without_genotypes_are_unrelated(factorisation):
+@pytest.fixture
+def three_markers():
+    """A fit that counts G against A, and what ridge regression predicts from copies of G."""
+    rng = np.random.default_rng(1)
+    calls = rng.integers(3, size=(40, 3))
+    y, markers = rng.normal(calls @ [2, -1, 0.5]), {"allele": "G", "other": "A"}
+    genotypes = Genotypes(calls, range(40), pd.DataFrame(markers, ["m1", "m2", "m3"]))
+    model = Model("y ~ (1 | G(id))", {"id": range(40), "y": y}, relations={"G": genotypes})
+    z, p = calls - calls.mean(axis=0), calls.mean(axis=0) / 2
+    effects = np.linalg.solve(z.T @ z + (2 * p * (1 - p)).sum() * np.eye(3), z.T @ y)
+    fit = model.blup({"G(id)": 1, "residual": 1}, tol=1e-12)
+    return fit, lambda copies: (copies - 2 * p) @ effects
+
+
+@pytest.mark.parametrize(
+    ("alleles", "calls", "copies"),
+    [
+        ([("A", None)], [1], 1),
+        ([("A", None)], [2], 0),
+        ([("0", "G")], [0], 2),
+        ([("0", "A")], [0], 0),
+        ([("T", "A"), ("G", "A")], [0, 2], 2),
+        ([("0", None)], [0], None),
+        ([("A", "G,T")], [1], None),
+        ([("G", "A")], [np.nan], None),
+    ],
+)
+def test_a_marker_counts_only_if_its_allele_is_certain(three_markers, alleles, calls, copies):
+    fit, predicted = three_markers
+    names = ["m1"] * len(alleles) + ["m2", "m3"]
+    markers = pd.DataFrame([*alleles, ("G", "A"), ("G", "A")], names, ["allele", "other"])
+    new = Genotypes([[*calls, 1, 2]], ["x"], markers)
+    if copies is None:
+        with pytest.raises(InputError, match=r"only 2 of the fit's 3 markers: 'm1'.*min_overlap"):
+            fit.predict_genotypes(new)
+    else:
+        assert_allclose(fit.predict_genotypes(new), predicted(np.array([copies, 1, 2])))
+
+
+def test_markers_without_names_keep_their_numbers_in_a_selection():
     herd = Herd(None)
+    fit = herd.model(relation=herd.genotypes.select(markers=range(2, 25))).blup(herd.variances)
+    assert_close(fit.predict_genotypes(herd.genotypes), fit.random["K(id)"])
+    with pytest.warns(UserWarning, match="1 of the fit's 23 markers"):
+        others = fit.predict_genotypes(herd.genotypes.select(markers=range(1, 24)))
+    effects = fit.marker_effects().to_numpy()[:-1]
+    assert_close(others, genomic.centred(herd.calls)[:, 1:-1] @ effects)
+
+
+def test_recorded_animals_without_genotypes_are_refused_or_unrelated(factorisation):
+    herd = Herd(None)
+    with pytest.raises(InputError, match=r"not in the genotypes.*ungenotyped='unrelated'"):
+        herd.model(relation=herd.genotypes.select(range(1, 41)))
+    lenient = Genotypes(herd.calls, range(1, 46), ungenotyped="unrelated")
     with pytest.warns(UserWarning, match="not in the genotypes"):
-        fit = herd.model(relation=herd.genotypes.select(range(1, 41))).blup(herd.variances)
+        fit = herd.model(relation=lenient.select(range(1, 41))).blup(herd.variances)
     K = np.eye(45)
     K[:40, :40] = genomic.vanraden(herd.calls[:40])
     dense = herd.model(relation=Covariance(K, range(1, 46))).blup(herd.variances)

@@ -8,13 +8,20 @@ import pandas as pd
 
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._backend.device import CPU, Device, use
-from gpustat._core.checks import proportion, real_array
+from gpustat._core.checks import choice, proportion, real_array
 from gpustat._errors import InputError
 from gpustat.mixed._genomic import packing
 from gpustat.mixed._genomic.centred import Centred
 from gpustat.mixed._genomic.packing import MISSING, NO_CALL, Words
 from gpustat.mixed._genomic.relation import Genomic
-from gpustat.mixed._ids import as_text, factorize
+from gpustat.mixed._ids import (
+    as_ids,
+    as_text,
+    factorize,
+    refuse_near_misses,
+    rows_by_id,
+    rows_named,
+)
 from gpustat.mixed._relation import Relation
 
 MAP_COLUMNS = ["chromosome", "position", "allele", "other"]
@@ -28,16 +35,27 @@ class Genotypes:
     twice the observed frequencies p, and 0 for a missing call.
 
     Args:
-        calls: Animals by markers, of 0, 1, 2 and NaN. A DataFrame's labels are the default names.
+        calls: Animals by markers, of 0, 1, 2 and NaN. A DataFrame's labels are the default names;
+            if they are the given names in another order, the calls are matched to them.
         markers: Their names, or a frame indexed by name with any of the columns chromosome,
             position, allele (the one that is counted) and other.
+        ungenotyped: What a model does with a recorded animal that is not among these: "refuse"
+            it, or take it as "unrelated" to all others.
 
     Attributes:
         dropped: What `filter` took out, in the columns kind, name and reason.
     """
 
-    def __init__(self, calls: Any, ids: Any = None, markers: Any = None) -> None:
+    def __init__(
+        self, calls: Any, ids: Any = None, markers: Any = None, *, ungenotyped: str = "refuse"
+    ) -> None:
         if isinstance(calls, pd.DataFrame):
+            if ids is not None:
+                calls = rows_named(calls, ids, "calls", "ids")
+            if markers is not None:
+                names = markers.index if isinstance(markers, pd.DataFrame) else np.asarray(markers)
+                columns = pd.Series(range(calls.shape[1]), calls.columns)
+                calls = calls.iloc[:, rows_named(columns, names, "calls.T", "markers").to_numpy()]
             ids = calls.index if ids is None else ids
             markers = calls.columns if markers is None else markers
         calls = calls if isinstance(calls, np.ndarray) else real_array(calls, "calls")
@@ -55,15 +73,18 @@ class Genotypes:
                     "call must be 0, 1, 2 or NaN"
                 )
             words[piece] = packing.pack(np.nan_to_num(own, nan=NO_CALL).astype(np.uint8))
-        self._hold(words, ids, markers)
+        self._hold(words, ids, markers, ungenotyped)
 
     @classmethod
-    def _packed(cls, words: Words, ids: Any, markers: Any = None) -> "Genotypes":
+    def _packed(
+        cls, words: Words, ids: Any, markers: Any = None, ungenotyped: str = "refuse"
+    ) -> "Genotypes":
         genotypes = cls.__new__(cls)
-        genotypes._hold(words, ids, markers)
+        genotypes._hold(words, ids, markers, ungenotyped)
         return genotypes
 
-    def _hold(self, words: Words, ids: Any, markers: Any) -> None:
+    def _hold(self, words: Words, ids: Any, markers: Any, ungenotyped: str) -> None:
+        self.ungenotyped = choice(ungenotyped, "ungenotyped", ("refuse", "unrelated"))
         codes, self._ids = factorize(ids, "ids")
         if (odd := codes != np.arange(len(codes))).any():
             if (code := codes[odd.argmax()]) < 0:
@@ -72,7 +93,8 @@ class Genotypes:
                 f"the id {self.ids[code]!r} is genotyped twice, as animals number {code + 1} and "
                 f"{odd.argmax() + 1}; keep one, or give them different ids"
             )
-        self._has_names = markers is not None
+        # Markers without names are numbered up to this, and keep their numbers in a selection.
+        self._numbered = len(words) if markers is None else 0
         if not isinstance(markers, pd.DataFrame):
             markers = pd.DataFrame(index=range(1, len(words) + 1) if markers is None else markers)
         if len(markers) != len(words):
@@ -129,11 +151,24 @@ class Genotypes:
         calls = np.array([1, 2, np.nan, 0], np.float32)[packing.unpack(self._words)[:, : len(self)]]
         return pd.DataFrame(calls.T, self.ids, self._map.index)
 
+    def has(self, ids: Any) -> Any:
+        """Tell which of some animals are genotyped.
+
+        Returns:
+            A boolean array with an entry for each id, to pick the records of genotyped animals.
+
+        Examples:
+            >>> Genotypes([[0], [2]], ids=[7, 8]).has([8, 9, 7]).tolist()
+            [True, False, True]
+        """
+        codes, distinct = factorize(ids, "ids")
+        refuse_near_misses(self._ids, distinct, getattr(ids, "name", None) or "ids")
+        return np.append(as_text(distinct).isin(self.ids), False)[codes]
+
     def select(self, ids: Any = None, markers: Any = None) -> "Genotypes":
         """Some animals or markers, by name or by a mask. Frequencies are those among them."""
         if ids is not None and np.asarray(ids).dtype != bool:
-            codes, distinct = factorize(ids, "ids")
-            ids = as_text(distinct).take(codes, fill_value=np.nan)
+            ids = as_ids(ids, "ids")
         return self._take(
             _places(self.ids, ids, "ids"), _places(self._map.index, markers, "markers")
         )
@@ -162,15 +197,15 @@ class Genotypes:
         return kept._without("marker", reason != "", reason[reason != ""])
 
     def matvec(self, effects: Any, *, device: str | None = None) -> Any:
-        """Z @ effects, for a vector or matrix with a row per marker."""
+        """Z @ effects, for a vector or matrix with a row per marker, by label or in order."""
         with use(device, effects) as place:
-            own = _columns(effects, self.shape[1], "effects", "marker")
+            own = _columns(effects, self._map.index, "effects", "marker")
             return place.deliver(self._on(place).times(own).reshape(-1, *np.shape(effects)[1:]))
 
     def rmatvec(self, values: Any, *, device: str | None = None) -> Any:
-        """Z' @ values, for a vector or matrix with a row per animal, in the order of `ids`."""
+        """Z' @ values, for a vector or matrix with a row per animal, by label or in order."""
         with use(device, values) as place:
-            sums = self._on(place).transposed_times(_columns(values, len(self), "values", "animal"))
+            sums = self._on(place).transposed_times(_columns(values, self.ids, "values", "animal"))
             return place.deliver(sums.reshape(-1, *np.shape(values)[1:]))
 
     def relationships(self, *, device: str | None = None) -> pd.DataFrame:
@@ -246,8 +281,8 @@ class Genotypes:
             words, ids = self._words[markers], self._ids
         else:
             words, ids = packing.take(self._words, markers, animals), self._ids[animals]
-        taken = Genotypes._packed(words, ids, self._map.iloc[markers])
-        taken.dropped, taken._has_names = self.dropped, self._has_names
+        taken = Genotypes._packed(words, ids, self._map.iloc[markers], self.ungenotyped)
+        taken.dropped, taken._numbered = self.dropped, self._numbered
         return taken
 
     def _without(self, kind: str, is_dropped: Any, reason: Any) -> "Genotypes":
@@ -265,6 +300,8 @@ class Genotypes:
 def _places(names: pd.Index, wanted: Any, argument: str) -> Integers | None:
     if wanted is None:
         return None
+    if np.asarray(wanted).dtype == bool:
+        wanted = rows_by_id(wanted, names, argument, "the genotypes")
     wanted = np.asarray(wanted)
     if wanted.dtype == bool and wanted.shape == names.shape:
         places = np.flatnonzero(wanted)
@@ -279,10 +316,10 @@ def _places(names: pd.Index, wanted: Any, argument: str) -> Integers | None:
     return places
 
 
-def _columns(values: Any, rows: int, name: str, row: str) -> Array:
-    values = real_array(values, name)
-    if values.ndim not in (1, 2) or len(values) != rows or not values.size:
+def _columns(values: Any, labels: pd.Index, name: str, row: str) -> Array:
+    values = real_array(rows_by_id(values, labels, name, "the genotypes"), name)
+    if values.ndim not in (1, 2) or len(values) != len(labels) or not values.size:
         raise InputError(
-            f"{name} must have a row per {row}, {rows:,} in all, not shape {values.shape}"
+            f"{name} must have a row per {row}, {len(labels):,} in all, not shape {values.shape}"
         )
-    return values.reshape(rows, -1)
+    return values.reshape(len(labels), -1)
