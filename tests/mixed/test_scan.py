@@ -110,6 +110,46 @@ def test_a_large_effect_is_found_and_drawn():
         assert np.isnan(conditioned.scan(method=method, n_resamples=19).statistic[name])
 
 
+def small_scan(markers=None, **options):
+    rng = np.random.default_rng(4)
+    genotypes = Genotypes(rng.integers(3, size=(30, 8)), range(30), markers)
+    data = {"id": range(30), "y": rng.normal(size=30)}
+    fit = Model("y ~ (1 | K(id))", data, relations={"K": genotypes}).blup(VARIANCES)
+    return fit.scan(rng=1, **options)
+
+
+@pytest.mark.parametrize("method", ["exact", "sampled"])
+def test_no_resamples_give_the_tests_without_a_threshold(method):
+    scan = small_scan(method=method, n_resamples=0)
+    assert scan.pvalue.equals(small_scan(method=method).pvalue)
+    assert scan.null_distribution.size == 0
+    assert np.isnan(scan.threshold())
+    assert scan.pvalue_genomewide.isna().all()
+    assert "threshold" not in repr(scan)
+
+
+@pytest.mark.parametrize(
+    "unplaced",
+    [
+        [("1", -9), ("2", -9), ("2", -9)],
+        [("0", 0), ("0", 0), ("1", 0)],
+        [(None, np.nan), ("2", np.nan), ("chrUn", 70_000)],
+    ],
+)
+def test_unplaced_markers_are_drawn_apart(unplaced):
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    placed = [("1", 5e6), ("1", 6e6), ("1", 9e6), ("2", 1e6), ("2", 2e6)]
+    markers = pd.DataFrame(unplaced + placed, list("abcdefgh"), ["chromosome", "position"])
+    scan = small_scan(markers, n_resamples=0)
+    axes = scan.plot()
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["1", "2", "unplaced"]
+    x, y = np.concatenate([line.get_xydata() for line in axes.lines]).T
+    assert np.diff(x[:3]).tolist() == [1e6, 3e6]
+    assert (np.diff(x) > 0).all()
+    assert y == pytest.approx(-np.log10(np.roll(scan.pvalue, -3)))
+    pyplot.close(axes.figure)
+
+
 def test_what_cannot_be_scanned(tits):
     fit = tits("tarsus ~ (1 | A(animal))").blup({"A(animal)": 1, "residual": 1})
     with pytest.raises(InputError, match="give the Genotypes"):

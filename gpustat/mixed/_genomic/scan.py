@@ -21,6 +21,7 @@ from gpustat.mixed._genomic.packing import PER_WORD
 from gpustat.mixed._genomic.relation import CALLS_A_FLOP, Genomic
 from gpustat.mixed._genomic.scan_result import Scan
 from gpustat.mixed._genomic.single_step import Blended
+from gpustat.mixed._ids import refuse_near_misses
 from gpustat.mixed._iterative import Iterative
 from gpustat.mixed._levels import codes_in
 from gpustat.mixed._simulation import sample
@@ -58,7 +59,9 @@ def scan(
     is_small = animals**2 * markers / CALLS_A_FLOP <= REACH[1]
     direct = solution.factor_for(method) if is_small or method != "auto" else None
     method = "exact" if direct else "sampled"
-    resamples = resamples or RESAMPLES[method]
+    has_threshold = resamples != 0
+    if resamples is None or not (has_threshold or direct):  # Sampled errors need the data sets too.
+        resamples = RESAMPLES[method]
     CPU.require(8 * markers * resamples * (not direct), "the simulated scores", "lower n_resamples")
     project = direct.projected if direct else _by_iteration(solution, device)
 
@@ -97,7 +100,7 @@ def scan(
         markers=carriers.genotypes.markers.assign(
             effect=scale * observed / variances, se=scale / np.sqrt(variances)
         ),
-        null_distribution=np.sqrt(maxima),
+        null_distribution=np.sqrt(maxima if has_threshold else maxima[:0]),
         method=method,
         seed=seed,
         device=device.name,
@@ -122,6 +125,7 @@ def _carriers(solution: Solution, term: RandomTerm, genotypes: Genotypes | None)
             lambda values: imputation.collect(pedigree, design.T @ values),
         )
     is_recorded = genotypes.ids.isin(term.levels[codes])
+    refuse_near_misses(genotypes.ids, term.levels[np.unique(codes)], term.spec.columns[0])
     if not is_recorded.any():
         raise InputError(
             f"no record is of a genotyped animal: the ids are like {term.levels[codes[0]]!r} and "
