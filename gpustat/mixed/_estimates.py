@@ -72,17 +72,26 @@ class Estimates(Result):
         name = name_among(term, self.variances)
         return self._like(name, self._error_of(lambda own: _summaries.correlations(own[name])))
 
-    def heritability(self, term: str, *, at: Any = None, column: str | None = None) -> Any:
-        """The term's variance over the sum of all: a number, or a Series for several traits.
+    def heritability(
+        self, term: str, *, at: Any = None, column: str | None = None, parent: bool | None = None
+    ) -> Any:
+        """The genetic share of a record's variance: a number, or a Series for several traits.
+
+        A term's variance counts as often as the diagonal of its relation says, which for inbred
+        lines is about twice.
 
         Args:
             at: The values of the covariates of random slopes, such as `{"dim": 150}`.
             column: In `A(animal, dam)`, whose effect is meant. The default is the first's.
+            parent: Whether the ids are parents of the recorded animals, which makes the result
+                four times the term's share. By default a column such as `sire` is.
         """
-        return self._by_trait(self._estimate_of(self._heritability(term, at, column)))
+        return self._by_trait(self._estimate_of(self._heritability(term, at, column, parent)))
 
-    def heritability_se(self, term: str, *, at: Any = None, column: str | None = None) -> Any:
-        return self._by_trait(self._error_of(self._heritability(term, at, column)))
+    def heritability_se(
+        self, term: str, *, at: Any = None, column: str | None = None, parent: bool | None = None
+    ) -> Any:
+        return self._by_trait(self._error_of(self._heritability(term, at, column, parent)))
 
     def reliability(self, term: str, **options: Any) -> pd.DataFrame:
         """1 - PEV / (K_ii variance), with the options of `pev`. It is 0 without any variance."""
@@ -160,8 +169,11 @@ class Estimates(Result):
     def _like(self, name: str, values: Floats) -> pd.DataFrame:
         return pd.DataFrame(values, *self.variances[name].axes)
 
-    def _heritability(self, term: str, at: Any, column: str | None) -> Callable[[Matrices], Floats]:
-        return _summaries.heritability(self._equations, self._equations.term(term), at, column)
+    def _heritability(
+        self, term: str, at: Any = None, column: str | None = None, parent: bool | None = None
+    ) -> Callable[[Matrices], Floats]:
+        equations = self._equations
+        return _summaries.heritability(equations, equations.term(term), at, column, parent)
 
     def _by_trait(self, values: Floats) -> Any:
         return (

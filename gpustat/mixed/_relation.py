@@ -13,6 +13,8 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device
 from gpustat._backend.jit import kernel
 
+INBRED_LINES = 0.5  # The least mean inbreeding of lines, which one generation of selfing gives.
+
 
 @dataclass(frozen=True, eq=False)
 class Relation:
@@ -52,6 +54,11 @@ class Relation:
     @property
     def variances(self) -> Floats:
         return self.known_variances
+
+    def typical_variance(self, levels: Integers) -> float:
+        """The multiple of the term's variance that a record of one of these levels has."""
+        mean = float(self.variances[levels].mean())
+        return mean if self.parents is None else of_population(mean)
 
     @property
     def is_independent(self) -> bool:
@@ -136,6 +143,11 @@ class Relation:
     def _deviations(self, dimensions: int) -> Floats:
         deviations = np.where(self.precisions > 0, self.precisions, np.inf) ** -0.5
         return deviations.reshape(-1, *[1] * (dimensions - 1))
+
+
+def of_population(mean_diagonal: float) -> float:
+    """A pedigree's heritability is that of its base population, unless it is of inbred lines."""
+    return float(mean_diagonal) if mean_diagonal >= 1 + INBRED_LINES else 1.0
 
 
 @kernel

@@ -16,10 +16,10 @@ from gpustat._errors import InputError, warn
 from gpustat.mixed._genomic.genotypes import Genotypes
 from gpustat.mixed._genomic.imputation import Imputation
 from gpustat.mixed._genomic.relation import CALLS_A_FLOP, SECOND_LEVEL, Genomic
-from gpustat.mixed._ids import as_text, place_among
+from gpustat.mixed._ids import as_text, place_among, refuse_near_misses
 from gpustat.mixed._matrices import from_covariance, from_precision
 from gpustat.mixed._pedigree import Pedigree
-from gpustat.mixed._relation import Relation
+from gpustat.mixed._relation import Relation, of_population
 
 LEAST_BLEND_TO_INVERT = 1e-4
 MOST_FLOPS_FOR_VARIANCES = 1e13  # Beyond any factorisation's reach.
@@ -90,7 +90,8 @@ class SingleStep:
     def _report_strangers(self) -> None:
         if not (added := len(self._ids) - len(self.pedigree)):
             return
-        example = self.ids[-1]
+        example, hint = self.ids[-1], "; if they are two, the pedigree must have both"
+        refuse_near_misses(self.pedigree._ids, self.genotypes._ids, "the genotypes", hint)
         if added == len(self.genotypes):
             raise InputError(
                 f"no genotyped animal is in the pedigree: the genotypes have ids like {example!r}, "
@@ -129,6 +130,8 @@ class Blended(Genomic):
     def variances(self) -> Floats:
         """Where it would take too long, the ungenotyped keep those of A."""
         count, variances = len(self.genotyped), self.known_variances.copy()
+        if self.flops_for(count, count) > MOST_FLOPS_FOR_VARIANCES:
+            return self._rough_variances
 
         def add(chunk: Chunk) -> None:
             units, columns = np.eye(count, chunk.size, -chunk.start), np.arange(count)[chunk.rows]
@@ -137,12 +140,20 @@ class Blended(Genomic):
             variances[:] += (left * right).sum(axis=1)
 
         with use(None) as device:
-            if self.flops_for(count, count) <= MOST_FLOPS_FOR_VARIANCES:
-                chunks.run(add, count, CPU, cost=1e9, label="variances", grain=32, in_order=True)
-            else:
-                genomic = self.weight**2 * self.genotypes._on(device).squares() + self.shared**2
-                variances[self.genotyped] = genomic + self.polygenic**2 * variances[self.genotyped]
+            chunks.run(add, count, CPU, cost=1e9, label="variances", grain=32, in_order=True)
         return variances
+
+    @cached_property
+    def _rough_variances(self) -> Floats:
+        """The diagonal of H for the genotyped animals, and that of A for the others."""
+        variances = self.known_variances.copy()
+        with use(None) as device:
+            genomic = self.weight**2 * self.genotypes._on(device).squares() + self.shared**2
+        variances[self.genotyped] = genomic + self.polygenic**2 * variances[self.genotyped]
+        return variances
+
+    def typical_variance(self, levels: Integers) -> float:
+        return of_population(self._rough_variances[levels].mean())
 
     @property
     def dense_levels(self) -> int:

@@ -1,6 +1,7 @@
 """What a Gibbs run found."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -95,17 +96,15 @@ class Posterior(Estimates):
         errors = {"se": self.variance_se, "monte_carlo_error": self.monte_carlo_error}
         return self._table_of_variances(errors)
 
-    def heritability_samples(self, term: str, *, at: Any = None, column: str | None = None) -> Any:
-        """By chain and draw: a Series, or a frame for several traits."""
-        draws = self._heritability(term, at, column)(self._draws)
+    def heritability_samples(self, term: str, **options: Any) -> Any:
+        """By chain and draw, with the options of `heritability`: a Series, or a frame by trait."""
+        draws = self._heritability(term, **options)(self._draws)
         traits = self._equations.records.traits
         return pd.DataFrame(draws.reshape(-1, len(traits)), self._index, traits).squeeze("columns")
 
-    def heritability_interval(
-        self, term: str, level: float = 0.95, *, at: Any = None, column: str | None = None
-    ) -> Any:
+    def heritability_interval(self, term: str, level: float = 0.95, **options: Any) -> Any:
         """`low` and `high` of a central interval: a Series, or a frame with a row per trait."""
-        draws = self.heritability_samples(term, at=at, column=column)
+        draws = self.heritability_samples(term, **options)
         return draws.quantile(_tails(level)).set_axis(["low", "high"]).T
 
     def pev(self, term: str) -> pd.DataFrame:
@@ -196,9 +195,9 @@ class Posterior(Estimates):
         for name, draws in self._draws.items():
             for i, j, label in _summaries.entries(self.variances[name].index):
                 columns[name + f"[{label}]" * (draws.shape[-1] > 1)] = draws[..., i, j]
-        if not any(design.variables for term in equations.terms for _, design in term.parts):
-            for term in (term for term in equations.terms if term.spec.relation):
-                draws = self._heritability(term.name, None, None)(self._draws)
+        for term in (term for term in equations.terms if term.spec.relation):
+            with suppress(InputError):  # There is none that holds without `at` or `parent`.
+                draws = self._heritability(term.name)(self._draws)
                 for trait in np.unique(term.traits):
                     label = f"[{equations.records.traits[trait]}]" * (equations.trait_count > 1)
                     columns[f"heritability {term.name}{label}"] = draws[..., trait]
