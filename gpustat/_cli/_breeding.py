@@ -15,7 +15,7 @@ TABLES = *_OF_FITS, "markers", "dropped", "predictions", "validation", "scan"
 
 @dataclass
 class Report:
-    """Each part is written as soon as it is known, so that a later error loses none."""
+    """Each part is printed, and with --out also written as a table."""
 
     fit: Any
     out: Path | None
@@ -59,23 +59,36 @@ class Report:
 
     def _write(self, name: str, table: Any) -> None:
         if self.out:
-            write_table(table, path := self.out / f"{name}.csv")
-            click.echo(f"Wrote {path}", err=True)
+            write_table(table, self.out / f"{name}.csv")
 
     def _echo_heritabilities(self, traits: tuple[str, ...]) -> None:
-        import numpy as np
+        from gpustat.mixed._summaries import UnknownRole
 
-        fit = self.fit
-        terms = [term for term in fit.random if term.startswith(("A(", "G(", "H("))]
+        terms = [term for term in self.fit.random if term.startswith(("A(", "G(", "H("))]
         for term in terms:
+            labels = [trait + f" by {term}" * (len(terms) > 1) for trait in traits]
             try:
-                values, errors = np.atleast_1d(fit.heritability(term), fit.heritability_se(term))
+                for label, text in zip(labels, self._heritabilities(term), strict=True):
+                    click.echo(f"Heritability of {label}: {text}")
+            except UnknownRole:
+                both = self._heritabilities(term, False), self._heritabilities(term, True)
+                for trait, share, fourfold in zip(traits, *both, strict=True):
+                    click.echo(
+                        f"Share of {term} in the variance of {trait}: {share}; if these animals "
+                        f"are the parents of the recorded ones, the heritability is {fourfold}"
+                    )
             except gpustat.InputError:  # With random slopes there is no single heritability.
                 return
-            for trait, value, error in zip(traits, values, errors, strict=True):
-                name = trait + f" by {term}" * (len(terms) > 1)
-                spread = f" (se {error:#.4g})" * bool(error > 0)
-                click.echo(f"Heritability of {name}: {value:#.4g}{spread}")
+
+    def _heritabilities(self, term: str, parent: bool | None = None) -> list[str]:
+        import numpy as np
+
+        values = np.atleast_1d(self.fit.heritability(term, parent=parent))
+        errors = np.atleast_1d(self.fit.heritability_se(term, parent=parent))
+        return [
+            f"{value:#.4g}" + f" (se {error:#.4g})" * bool(error > 0)
+            for value, error in zip(values, errors, strict=True)
+        ]
 
     def _ranked(self) -> Any:
         import pandas as pd

@@ -17,17 +17,41 @@ _OPTIONS = (
     click.option("--pedigree", type=FILE, help="Animals, sires and dams. It is A in the formula."),
     click.option("--pedigree-sheet", metavar="NAME", help="As --sheet, for the pedigree."),
     click.option(
+        "--pedigree-columns",
+        nargs=3,
+        metavar="ANIMAL SIRE DAM",
+        help="Their names, or without a header their positions from 0.",
+    ),
+    click.option(
         "--genetic-group",
         "groups",
         multiple=True,
         metavar="ID",
         help="A parent that stands for a group.",
     ),
+    click.option(
+        "--unknown-parent",
+        "unknown",
+        multiple=True,
+        metavar="CODE",
+        help="A further code for an unknown parent, such as 9999.",
+    ),
+    click.option(
+        "--family-ids/--no-family-ids",
+        default=None,
+        help="Whether PLINK's ids become FID_IID. By default no id may be in two families.",
+    ),
     click.option("--inbreeding/--no-inbreeding", default=True, help="Whether A accounts for it."),
     click.option(
         "--genotypes",
         type=click.Path(path_type=Path),
         help="PLINK, VCF, BLUPF90 or a 0/1/2 table. It is G, and with --pedigree also H.",
+    ),
+    click.option(
+        "--ungenotyped",
+        type=click.Choice(["refuse", "drop", "unrelated"]),
+        default="refuse",
+        help="What G does with the records of animals that have no genotypes.",
     ),
     click.option("--maf", default=0.0, help="Drop markers with a rarer minor allele."),
     click.option("--call-rate", default=0.0, help="Drop markers with a lower call rate."),
@@ -40,9 +64,13 @@ _OPTIONS = (
 class Sources(NamedTuple):
     pedigree: Path | None
     pedigree_sheet: str | None
+    pedigree_columns: tuple[str, str, str] | None
     groups: tuple[str, ...]
+    unknown: tuple[str, ...]
+    family_ids: bool | None
     inbreeding: bool
     genotypes: Path | None
+    ungenotyped: str
     maf: float
     call_rate: float
     animal_call_rate: float
@@ -65,8 +93,14 @@ class Sources(NamedTuple):
         """The relations by name. Each is described as it is read."""
         relations: dict[str, Any] = {}
         if self.pedigree:
+            columns = [
+                int(name) if name.isdigit() else name for name in self.pedigree_columns or ()
+            ]
             relations["A"] = gpustat.io.read_pedigree(
                 self.pedigree,
+                columns=columns or None,
+                unknown=self.unknown,
+                family_ids=self.family_ids,
                 groups=self.groups,
                 use_inbreeding=self.inbreeding,
                 sheet=self.pedigree_sheet,
@@ -77,8 +111,13 @@ class Sources(NamedTuple):
                 f"mean {inbred.mean():.4g}, highest {inbred.max():.4g}"
             )
         if self.genotypes:
-            relations["G"] = gpustat.io.read_genotypes(self.genotypes).filter(
-                maf=self.maf, call_rate=self.call_rate, animal_call_rate=self.animal_call_rate
+            relations["G"] = gpustat.io.read_genotypes(
+                self.genotypes,
+                maf=self.maf,
+                call_rate=self.call_rate,
+                animal_call_rate=self.animal_call_rate,
+                family_ids=self.family_ids,
+                ungenotyped="refuse" if self.ungenotyped == "drop" else self.ungenotyped,
             )
             click.echo(relations["G"])
         if _uses(formula, "H"):
@@ -86,6 +125,19 @@ class Sources(NamedTuple):
             relations["H"] = gpustat.mixed.SingleStep(*parts, self.blend, self.tune)
             click.echo(relations["H"])
         return relations
+
+    def records(self, table: Any, formulas: list[str], relations: dict[str, Any]) -> Any:
+        """The table, less the rows that --ungenotyped drop leaves out."""
+        from gpustat.mixed._formula import parse_all
+
+        if self.ungenotyped != "drop":
+            return table
+        terms = [term for part in parse_all(formulas) for term in part.random]
+        for column in {term.columns[0] for term in terms if term.relation == "G"}:
+            is_genotyped = relations["G"].has(table[column])
+            # Where no id matches, the model says what the ids look like.
+            table = table[is_genotyped] if is_genotyped.any() else table
+        return table
 
 
 def options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,3 +1,4 @@
+import re
 from itertools import starmap
 from pathlib import Path
 from typing import Any
@@ -5,8 +6,10 @@ from typing import Any
 import click
 
 import gpustat
-from gpustat._cli import _breeding, _options, _relations
+from gpustat._cli import _breeding, _options, _outputs, _relations
 from gpustat.io._write import write_figure
+
+_BETWEEN_FORMULAS = re.compile(r";(?=[^`]*(?:`[^`]*`[^`]*)*$)")  # A semicolon outside backticks.
 
 
 @click.command()
@@ -23,7 +26,9 @@ from gpustat.io._write import write_figure
 )
 @click.option("--weights", metavar="COLUMN", help="Divides each record's residual variance.")
 @click.option("--residual-by", metavar="COLUMN", help="Its values each get a residual variance.")
-@click.option("--missing", type=float, multiple=True, help="A code for a missing trait.")
+@click.option(
+    "--missing", type=float, multiple=True, help="A code for a missing trait; nan if there is none."
+)
 @click.option("--family", type=click.Choice(["gaussian", "threshold"]), default="gaussian")
 @click.option(
     "--method", type=click.Choice(["auto", "exact", "stochastic", "gibbs"]), default="auto"
@@ -42,14 +47,22 @@ from gpustat.io._write import write_figure
     metavar="TERM=VALUE DF",
     help="Gibbs: an inverse Wishart in place of the half-t.",
 )
-@_options.output("--checkpoint", "Gibbs: a file that keeps the run, and from which it goes on.")
+@_outputs.file(
+    "--checkpoint",
+    "Gibbs: a file that keeps the run, and from which it goes on.",
+    ".npz",
+    is_text=False,
+)
 @click.option("--predict", type=click.Path(path_type=Path), help="New genotypes to predict.")
 @click.option("--cross-validate", "folds", metavar="FOLDS", help="How many, or a column of them.")
 @click.option("--scan", is_flag=True, help="Test each marker of --genotypes.")
-@_options.output("--plot", "A picture of the scan, the chains' traces, or the predictions.")
+@click.option(
+    "--resamples", type=int, help="Data sets to simulate for the scan's threshold; 0 skips it."
+)
+@_outputs.plot("A picture of the scan, the chains' traces, or the predictions.")
 @click.option("--pev/--no-pev", default=True, help="Whether --out gets PEV and reliabilities.")
 @_options.seed
-@_options.folder
+@_outputs.folder(*_breeding.TABLES)
 @_options.settings
 def mixed(
     formula: str,
@@ -66,6 +79,7 @@ def mixed(
     predict: Path | None,
     folds: str | None,
     scan: bool,
+    resamples: int | None,
     plot: Path | None,
     pev: bool,
     seed: int,
@@ -80,7 +94,7 @@ def mixed(
     """
     from gpustat.mixed._formula import columns_of
 
-    formulas = [part.strip() for part in formula.split(";")]
+    formulas = [part.strip() for part in _BETWEEN_FORMULAS.split(formula)]
     given = dict(_variance(text, "--variance") for text in variances)
     beliefs = dict(starmap(_prior, priors))
     sampling = {name: value for name, value in sampling.items() if value is not None}
@@ -88,18 +102,14 @@ def mixed(
     sources.require_for(formula)
     if (predict or scan) and not sources.genotypes:
         raise gpustat.InputError("--predict and --scan need --genotypes FILE")
-    if out:
-        inputs = data, sources.pedigree, sources.genotypes, predict
-        _options.protect(inputs, [out / f"{name}.csv" for name in _breeding.TABLES])
-        out.mkdir(parents=True, exist_ok=True)
     labels |= {name for name in (residual_by, folds) if name and not name.isdigit()}
     columns = sorted(labels | others | ({weights} if weights else set()))
     table = gpustat.io.read_table(data, columns=columns, labels=labels, sheet=sheet)
     relations = sources.read(formula)
-    new = gpustat.io.read_genotypes(predict) if predict else None
+    new = gpustat.io.read_genotypes(predict, family_ids=sources.family_ids) if predict else None
     model = gpustat.mixed.Model(
         formulas,
-        table,
+        sources.records(table, formulas, relations),
         relations=relations,
         weights=weights,
         residual_by=residual_by,
@@ -131,7 +141,9 @@ def mixed(
     if folds:
         count = int(folds) if folds.isdigit() else folds
         report.add("validation", model.cross_validate(fit.variances, folds=count, rng=seed))
-    shown = report.add("scan", fit.scan(relations["G"], rng=seed)) if scan else fit
+    shown = fit
+    if scan:
+        shown = report.add("scan", fit.scan(relations["G"], n_resamples=resamples, rng=seed))
     if plot:
         write_figure(fit.plot_traces() if is_sampled else shown.plot().figure, plot)
     return int(not fit.converged)

@@ -130,7 +130,7 @@ def test_wheat_from_plink_files_to_a_manhattan_plot(run, tmp_path):
     more = "--scan", "--cross-validate", 3, "--plot", tmp_path / "scan.png", "--out", tmp_path
     status, out, _ = run("mixed", "env1 ~ (1 | G(id))", *files, *more)
     assert status == 0
-    for text in ("1,279 markers", "0.301483", "env1: 0.3579", "predictive_ability", "genome-wide"):
+    for text in ("1,279 markers", "0.301483", "env1: 0.527", "predictive_ability", "genome-wide"):
         assert text in out
     line = answers["random"]["line"]
     for name, column in (("random", "estimate"), ("predictions", "Intercept")):
@@ -206,3 +206,52 @@ def test_records_and_pedigree_from_the_sheets_of_one_workbook(run, tmp_path):
 def test_a_constant_in_the_formula_is_bad_input(run):
     status, _, err = run("mixed", "tarsus ~ sex + log(1) + (1 | A(animal))", *FILES)
     assert (status, "cannot evaluate" in err) == (2, True)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(name, text):
+        (tmp_path / name).write_text(text)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("column", "line"),
+    [
+        ("Sire", "Heritability of y: 0.4000"),
+        ("bull", "Share of A(bull) in the variance of y: 0.1000; if these animals are the parents"),
+    ],
+)
+def test_a_sires_share_is_not_called_heritability(run, saved, column, line):
+    data = saved("y.csv", f"{column},y\n1,1\n1,2\n2,4\n")
+    pedigree = saved("p.csv", "a,b,c\n1,9999,9999\n2,9999,9999\n")
+    job = f"y ~ (1 | A({column}))", data, "--pedigree", pedigree, "--pedigree-columns", *"abc"
+    job += "--variance", f"A({column})=1", "--variance", "residual=9"
+    assert "--unknown-parent" in run("mixed", *job)[2]
+    assert line in run("mixed", *job, "--unknown-parent", 9999)[1]
+
+
+@pytest.mark.filterwarnings("default::gpustat.DataWarning")
+def test_records_without_genotypes_and_ids_within_families(run, saved):
+    rows = "A 1 0 0 1 -9 0\nB 1 0 0 1 -9 1\nB 2 0 0 1 -9 2\n"
+    raw = saved("g.raw", "FID IID PAT MAT SEX PHENOTYPE rs1_A\n" + rows)
+    data = saved("y.csv", "id,y\nA_1,1\nB_1,3\nB_2,4\nC_1,9\n")
+    job = "mixed", "y ~ (1 | G(id))", data, "--genotypes", raw
+    job += "--variance", "G(id)=1", "--variance", "residual=1"
+    assert "--family-ids" in run(*job)[2]
+    job += ("--family-ids",)
+    assert "--ungenotyped drop" in run(*job)[2]
+    assert "4 records of 4 rows" in run(*job, "--ungenotyped", "unrelated")[1]
+    status, out, _ = run(*job, "--ungenotyped", "drop", "--scan", "--resamples", 0)
+    assert (status, "3 records of 4 rows" in out, "threshold" in out) == (0, True, False)
+
+
+def test_a_second_run_leaves_none_of_the_first_runs_tables(run, saved, tmp_path):
+    job = "mixed", "y ~ (1 | g)", saved("y.csv", "g,y\n" + "a,1\na,2\nb,2\nb,3\n" * 3)
+    job += "--variance", "g=1", "--out", tmp_path / "out"
+    run(*job, "--family", "threshold")
+    assert (tmp_path / "out/thresholds.csv").exists()
+    assert run(*job)[0] == 0
+    assert not (tmp_path / "out/thresholds.csv").exists()
