@@ -27,7 +27,7 @@ def _path_and_function(_: Any, __: Any, source: str) -> tuple[Path, str]:
 @click.option("--block", type=int, help="The replicates in one call; by default up to 100.")
 @click.option("--seed", type=int, help="By default the folder's, else a new one.")
 @click.option("--out", type=click.Path(path_type=Path), help="A folder to keep and resume in.")
-@click.option("--same-trial", is_flag=True, help="Vouch for a trial that has been edited.")
+@click.option("--same-trial", is_flag=True, help="Resume without replaying stored blocks.")
 @click.option("--rerun", type=int, metavar="SEED", help="Run just this failed block of --out.")
 @click.option("--truth", help="The true value, or the name that holds it.")
 @click.option("--alpha", type=float, default=0.05, help="For the power.")

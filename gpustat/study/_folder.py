@@ -49,8 +49,10 @@ class Folder:
             self._manifest.exists() or all(p.name in (_LOCK, _DRAFT) for p in self.path.iterdir())
         )
 
-    def has_results(self) -> bool:
-        return any(self._results.glob("*.parquet"))
+    def finished(self, blocks: Iterable[Block]) -> list[Block]:
+        """Those of the blocks whose results are stored."""
+        names = {path.stem for path in self._results.glob("*.parquet")}
+        return [block for block in blocks if _name(block) in names]
 
     def manifest(self) -> Manifest | None:
         return Manifest.read(self._manifest) if self._manifest.is_file() else None

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpustat._errors import InputError
 
-MOST_CELLS = 10**6
+MAX_CELLS = 10**6
 RESERVED = "replicate", "replicates", "failed"  # Columns of the results.
 _DIGITS = 14  # So that 0.1 + 0.2 is the cell 0.3.
 
@@ -48,8 +48,8 @@ def cells_of(grid: Any) -> list[Cell]:
     grid = grid.to_dict("records") if hasattr(grid, "columns") else {} if grid is None else grid
     if isinstance(grid, Mapping):
         levels = [_levels(values) for values in grid.values()]
-        if (count := math.prod(map(len, levels))) > MOST_CELLS:
-            raise InputError(f"grid has {count:,} cells, but the limit is {MOST_CELLS:,}")
+        if (count := math.prod(map(len, levels))) > MAX_CELLS:
+            raise InputError(f"grid has {count:,} cells, but the limit is {MAX_CELLS:,}")
         grid = [dict(zip(grid, values, strict=True)) for values in itertools.product(*levels)]
     if not isinstance(grid, list | tuple) or not all(isinstance(own, Mapping) for own in grid):
         raise InputError("grid must be a dict of lists, as in {'n': [20, 50]}, or a list of dicts")
@@ -66,7 +66,7 @@ def _levels(values: Any) -> list[Any]:
     if isinstance(values, Set):
         return sorted(values, key=repr)
     is_single = isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable)
-    return [values] if is_single else list(itertools.islice(values, MOST_CELLS + 1))
+    return [values] if is_single else list(itertools.islice(values, MAX_CELLS + 1))
 
 
 def _plain(value: Any, name: str) -> Any:

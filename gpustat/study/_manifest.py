@@ -12,7 +12,7 @@ from gpustat.study._blocks import Block
 from gpustat.study._grid import Cell
 
 FORMAT, VERSION = "gpustat study", 1
-MOST_REPLICATES = 2**40
+MAX_REPLICATES = 2**40
 
 
 @dataclass
@@ -21,14 +21,12 @@ class Manifest:
 
     Attributes:
         cells: By key, each cell and its number of replicates.
-        identities: Those that are known to be the trial's, as `identify` gives them.
     """
 
     trial: str
     seed: int
     block: int
     cells: dict[str, tuple[Cell, int]] = field(default_factory=dict)
-    identities: list[dict[str, str]] = field(default_factory=list)
 
     def include(self, cells: list[Cell], replicates: int) -> None:
         for cell in cells:
@@ -45,7 +43,8 @@ class Manifest:
     def to_text(self) -> str:
         cells = [{"values": cell.values, "replicates": n} for cell, n in self.cells.values()]
         record = {"format": FORMAT, "version": VERSION, "trial": self.trial, "seed": self.seed}
-        record |= {"block": self.block, "cells": cells, "identities": self.identities}
+        # Version 1 requires a list of digests of the trial, which may be empty.
+        record |= {"block": self.block, "cells": cells, "identities": []}
         return json.dumps(record, indent=1) + "\n"
 
     @classmethod
@@ -68,10 +67,9 @@ class Manifest:
     def _of(cls, record: dict[str, Any]) -> "Manifest":
         if type(record["seed"]) is not int or not record["cells"]:
             raise ValueError("it needs a whole seed, and cells")
-        block = whole_number(record["block"], "block", 1, MOST_REPLICATES)
+        block = whole_number(record["block"], "block", 1, MAX_REPLICATES)
         manifest = cls(str(record["trial"]), record["seed"], block)
-        manifest.identities = list(map(dict, record["identities"]))
         for entry in record["cells"]:
-            replicates = whole_number(entry["replicates"], "replicates", 1, MOST_REPLICATES)
+            replicates = whole_number(entry["replicates"], "replicates", 1, MAX_REPLICATES)
             manifest.include([Cell.of(entry["values"])], replicates)
         return manifest

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _USUAL = "bias", "rmse", "coverage", "power"
-_MOST_PANELS = 36
+_MAX_PANELS = 36
 
 
 def draw(summary: "pd.DataFrame", conditions: list[str], measures: Any, x: str | None) -> Any:
@@ -26,10 +26,10 @@ def draw(summary: "pd.DataFrame", conditions: list[str], measures: Any, x: str |
     others = [name for name in varied if name != x]
     by_line = others[:1] if all(len(methods) == 1 for methods in rows.values()) else []
     panels = _groups(labels, others[len(by_line) :])
-    if len(rows) * len(panels) > _MOST_PANELS:
+    if len(rows) * len(panels) > _MAX_PANELS:
         raise InputError(
             f"the picture would have {len(rows) * len(panels)} panels, but the limit is "
-            f"{_MOST_PANELS}; name fewer measures, or draw summary() yourself"
+            f"{_MAX_PANELS}; name fewer measures, or draw summary() yourself"
         )
     is_scale = x in varied and summary[x].dtype.kind in "if" and np.isfinite(summary[x]).all()
     places = summary[x] if is_scale else labels[x] if x else np.full(len(summary), "")

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,12 +15,12 @@ from gpustat._errors import InputError, warn
 from gpustat.study._blocks import Block, Finished, Outcome, Trial, attempt
 from gpustat.study._folder import Folder
 from gpustat.study._grid import Cell, cells_of
-from gpustat.study._identity import identify
-from gpustat.study._manifest import MOST_REPLICATES, Manifest
+from gpustat.study._manifest import MAX_REPLICATES, Manifest
+from gpustat.study._replay import require_same_trial
 from gpustat.study._result import StudyResult, assemble
 
 USUAL_BLOCK = 100
-MOST_BLOCKS = 10**7
+MAX_BLOCKS = 10**7
 _BLOCK_COST = 1e9  # It is unknown, and so high that a cluster's first pieces are single blocks.
 _BLOCKS_IN_A_PIECE = 32
 
@@ -47,18 +47,19 @@ def run(
         replicates: For each cell.
         block: The `size` of every call. The default is that in `out`, else at most 100.
         rng: Whatever `numpy.random.default_rng` takes. The default is the seed in `out`, if any.
-        out: A folder for the finished blocks. The same call resumes from them.
-        same_trial: Vouch that a trial which has changed gives the same results as that in `out`.
+        out: A folder for the finished blocks. The same call resumes from them, after running a few
+            again to see that the trial still gives their results.
+        same_trial: Skip that check, and vouch that the trial's results belong with those in `out`.
         device: The default for the trial's own calls.
     """
-    cells, replicates = cells_of(grid), whole_number(replicates, "replicates", 1, MOST_REPLICATES)
-    size = None if block is None else whole_number(block, "block", 1, MOST_REPLICATES)
+    cells, replicates = cells_of(grid), whole_number(replicates, "replicates", 1, MAX_REPLICATES)
+    size = None if block is None else whole_number(block, "block", 1, MAX_REPLICATES)
     seed = seed_and_key(rng)[0]
     _require_callable(trial, cells)
     folder = None if out is None else Folder(out)
     with (
         settings.config(device=device),
-        use(None) as place,
+        use(None) as chosen,
         folder.claimed() if folder else nullcontext(),
     ):
         manifest = Manifest(_name(trial), seed, size or min(replicates, USUAL_BLOCK))
@@ -66,18 +67,21 @@ def run(
             _require_same(folder, "seed", stored.seed, None if rng is None else seed)
             _require_same(folder, "block size", stored.block, size)
             manifest = stored
-        _require_room(len(cells), replicates, manifest.block)
+        _require_capacity(len(cells), replicates, manifest.block)
         manifest.include(cells, replicates)
         design = replace(manifest, cells={cell.key: (cell, replicates) for cell in cells})
         outcomes = folder.recall(design.all_blocks()) if folder else {}
 
-        def keep(found: tuple[Block, Outcome]) -> None:
-            outcomes[found[0].key] = found[1]
+        def keep(attempted: tuple[Block, Outcome]) -> None:
+            outcomes[attempted[0].key] = attempted[1]
             if folder:
-                folder.store(*found)
+                folder.store(*attempted)
 
-        with _as_its_trial(folder, manifest, trial, same_trial) if folder else nullcontext():
-            _attempt_all(trial, _lacking(design, outcomes), place, keep)
+        if folder:
+            if not same_trial and (finished := folder.finished(manifest.all_blocks())):
+                require_same_trial(folder, finished, partial(_outcomes, trial, chosen))
+            folder.describe(manifest)
+        _attempt_all(trial, _lacking(design, outcomes), chosen, keep)
     result = assemble(design, outcomes)
     if result.failures:
         warn(
@@ -92,7 +96,7 @@ def load(folder: Any) -> StudyResult:
     folder = Folder(folder)
     if not (manifest := folder.manifest()):
         raise InputError(f"{folder.path} holds no study: it has no manifest.json")
-    _require_room(1, sum(count for _, count in manifest.cells.values()), manifest.block)
+    _require_capacity(1, sum(count for _, count in manifest.cells.values()), manifest.block)
     return assemble(manifest, folder.recall(manifest.all_blocks()))
 
 
@@ -110,10 +114,10 @@ def _require_callable(trial: Trial, cells: list[Cell]) -> None:
             raise InputError(f"the trial cannot be called as trial({call}): {error}") from None
 
 
-def _require_room(cells: int, replicates: int, size: int) -> None:
-    if (blocks := cells * -(-replicates // size)) > MOST_BLOCKS:
+def _require_capacity(cells: int, replicates: int, size: int) -> None:
+    if (blocks := cells * -(-replicates // size)) > MAX_BLOCKS:
         raise InputError(
-            f"the study has {blocks:,} blocks, but the limit is {MOST_BLOCKS:,}; make block larger"
+            f"the study has {blocks:,} blocks, but the limit is {MAX_BLOCKS:,}; make block larger"
         )
     CPU.require(8 * blocks * size, "each column of the results", "lower replicates or block")
 
@@ -126,46 +130,24 @@ def _require_same(folder: Folder, what: str, stored: int, given: int | None) -> 
         )
 
 
-@contextmanager
-def _as_its_trial(
-    folder: Folder, manifest: Manifest, trial: Trial, is_vouched: bool
-) -> Iterator[None]:
-    """Refuse another trial. What the run itself changes, such as a cache, leaves it the same."""
-
-    def accept(identity: dict[str, str]) -> None:
-        if identity not in manifest.identities:
-            manifest.identities.append(identity)
-        folder.describe(manifest)
-
-    identity, known = identify(trial), manifest.identities
-    if not folder.has_results():  # There is nothing to mix with, so a trial may still be mended.
-        known.clear()
-    if known and identity not in known and not is_vouched:
-        changed = min((sorted(dict(identity.items() ^ own.items())) for own in known), key=len)
-        raise InputError(
-            f"the study in {folder.path} was made with another trial, which differs in "
-            f"{', '.join(changed)}; choose another folder or, if its results would be the same, "
-            "pass same_trial=True"
-        )
-    accept(identity)
-    try:
-        yield
-    finally:
-        accept(identify(trial))
-
-
 def _lacking(design: Manifest, outcomes: dict[tuple[str, int], Outcome]) -> list[Block]:
     """Cells take turns, so that an unfinished study has some of each, and pieces cost alike."""
     lacking = (b for b in design.all_blocks() if not isinstance(outcomes.get(b.key), Finished))
     return sorted(lacking, key=lambda block: block.number)
 
 
+def _outcomes(trial: Trial, device: Device, blocks: list[Block]) -> list[tuple[Block, Outcome]]:
+    outcomes: list[tuple[Block, Outcome]] = []
+    _attempt_all(trial, blocks, device, outcomes.append)
+    return outcomes
+
+
 def _attempt_all(
     trial: Trial, blocks: list[Block], device: Device, keep: Callable[[Any], None]
 ) -> None:
-    def work(_: slice, own: list[Block]) -> Iterator[tuple[Block, Outcome]]:
-        with chunks.progress("study blocks", len(own)) as advance:
-            for block in own:
+    def work(_: slice, piece: list[Block]) -> Iterator[tuple[Block, Outcome]]:
+        with chunks.progress("study blocks", len(piece)) as advance:
+            for block in piece:
                 chunks.stop_if_abandoned()
                 with settings.config(progress=False), chunks.blas_threads():
                     outcome = attempt(trial, block, device.name)

@@ -43,9 +43,9 @@ def test_a_study_resumes_and_grows_by_only_the_blocks_that_it_lacks(tmp_path):
     expected, expected_larger = run(), run(**larger)
     assert_same(run(tmp_path), expected)
     assert_same(run(tmp_path, rng=None, block=None), expected)
-    assert calls == []
+    assert sorted(calls) == [1, 2]  # One block of each cell is replayed.
     assert_same(run(tmp_path, **larger), expected_larger)
-    assert sorted(calls) == [1, 2, 3, 3, 3, 3]
+    assert sorted(calls) == [1, 1, 2, 2, 3, 3, 3, 3]
     assert_same(run(tmp_path), expected)
     assert study.load(tmp_path).summary()["replicates"].tolist() == [13, 13, 13]
     assert len(pd.read_parquet(tmp_path / "blocks").groupby(["n", "replicate"])) == 48
@@ -84,8 +84,8 @@ def test_a_mended_trial_redoes_only_the_failed_blocks(tmp_path):
     with pytest.warns(gpustat.DataWarning):
         failures = run(tmp_path, trial=broken).failures
     assert study.load(tmp_path).failures == failures
-    mended = run(tmp_path, same_trial=True)
-    assert (calls, list(tmp_path.glob("failures/*"))) == ([2, 2, 2], [])
+    mended = run(tmp_path)
+    assert (calls, list(tmp_path.glob("failures/*"))) == ([1, 2, 2, 2], [])
     assert_same(run(tmp_path), mended)
     assert_same(run(), mended)
 
@@ -119,7 +119,7 @@ def test_a_full_disk_at_any_write_loses_nothing(tmp_path, monkeypatch, failing):
         patch.setattr(os, "fsync", fsync)
         with pytest.raises(OSError, match=r"No space left.*resumes"):
             run(tmp_path)
-    resumed = run(tmp_path)
+    resumed = run(tmp_path, same_trial=True)
     assert len(calls) == 6 - max(failing - 2, 0)
     assert_same(resumed, run())
 
@@ -157,7 +157,7 @@ while sys.stdin.readline():
             assert parent.stdout.readline() == "ended\n"
     done = len(list(tmp_path.glob("blocks/*")))
     assert study.load(tmp_path).pending == 2 * 10**4 - 4 * done
-    resumed = run(tmp_path, replicates=4 * done)
+    resumed = run(tmp_path, replicates=4 * done, same_trial=True)
     assert len(calls) == done
     assert_same(resumed, run(replicates=4 * done))
 
@@ -211,7 +211,7 @@ def test_a_folder_of_version_1_opens_and_grows(tmp_path):
     assert (failure.cell["n"], failure.block, failure.error) == (2.5, 1, "ValueError: on purpose")
     out = shutil.copytree(case("study/version_1"), tmp_path / "copy")
     grid = {"n": [1, 2.5], "kind": "é", "lags": [(1, None)]}
-    assert len(study.run(counting, grid, replicates=4, out=out, same_trial=True).to_frame()) == 8
+    assert len(study.run(counting, grid, replicates=4, out=out).to_frame()) == 8
 
 
 SCRIPT = """
