@@ -3,6 +3,7 @@
 import pickle
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from importlib import import_module
@@ -14,7 +15,7 @@ from gpustat._backend import parcels, settings, worker
 from gpustat._backend.device import Device
 from gpustat._errors import DeviceError
 
-MOST_LOSSES = 5  # Of the shared data, with no piece finished in between.
+MAX_LOSSES = 5  # Of the shared data, with no piece finished in between.
 _PIECES_PER_THREAD = 2  # One runs while the next travels.
 _RECOUNT_SECONDS = 1
 
@@ -28,8 +29,21 @@ class Returned(NamedTuple):
     seconds: float
 
 
+class _Flight(NamedTuple):
+    """A piece that has not come back, with the shared data it needs and the worker meant for it."""
+
+    arguments: tuple[Any, ...]
+    pickled: bytes
+    shared: list[Any]
+    address: str | None
+
+
 class Dispatch:
     """One job on a cluster. Leaving the `with` block cancels whatever has not come back.
+
+    Shared data go to one worker, and the others fetch them from it. They are not broadcast, since
+    Dask's active memory manager drops every copy that no task is using. Dask would then favour the
+    one worker that has the data, so each piece names the worker that it is meant for.
 
     Attributes:
         threads: Those of all the workers, which may come and go.
@@ -38,7 +52,9 @@ class Dispatch:
     def __init__(self, cluster: settings.Cluster, work: Callable[..., Any], device: Device) -> None:
         self._cluster, self._client, self._asked = cluster, cluster.client, device.asked
         self._parcel, self._large = parcels.pack(work, device)
-        self._flying: dict[Any, tuple[tuple[Any, ...], bytes, list[Any]]] = {}
+        self._flying: dict[Any, _Flight] = {}
+        self._workers: dict[str, int] = {}  # The threads at each address.
+        self._loads: Counter[str | None] = Counter()  # The pieces in flight to each.
         self._shared: list[Any] = []
         self._losses, self._counted_at = 0, 0.0
         self.threads = 1
@@ -58,7 +74,8 @@ class Dispatch:
         finished = as_completed(loop=self._client.loop)
         while True:
             if time.monotonic() > self._counted_at + _RECOUNT_SECONDS:
-                self.threads, self._counted_at = thread_count(self._cluster), time.monotonic()
+                self._workers, self._counted_at = self._client.nthreads(), time.monotonic()
+                self.threads = max(sum(self._workers.values()), 1)
             while len(self._flying) < _PIECES_PER_THREAD * self.threads:
                 if (arguments := next(pieces, None)) is None:
                     break
@@ -66,7 +83,8 @@ class Dispatch:
             if not self._flying:
                 return
             future = next(finished)
-            arguments, pickled, shared = self._flying[future]
+            arguments, pickled, shared, address = self._flying[future]
+            self._loads[address] -= 1
             try:
                 answer = future.result()
             except CancelledError as error:
@@ -90,14 +108,21 @@ class Dispatch:
         import dask
 
         task = worker.serve, pickled, self._asked, settings.current().memory, *self._shared
+        address = min(self._workers, key=lambda a: self._loads[a] / self._workers[a], default=None)
+        self._loads[address] += 1
         # A piece's own rows go by way of the scheduler, which can then send them again.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**62}):
-            future = self._client.submit(*task, key=f"gpustat-{uuid.uuid4().hex}")
-        self._flying[future] = arguments, pickled, self._shared
+            future = self._client.submit(
+                *task,
+                key=f"gpustat-{uuid.uuid4().hex}",
+                workers=address,
+                allow_other_workers=address is not None,
+            )
+        self._flying[future] = _Flight(arguments, pickled, self._shared, address)
         return future
 
     def _share(self) -> None:
-        """Give every worker the parcel, and those large arrays that the last job did not leave."""
+        """Give the cluster the parcel, and those large arrays that the last job did not leave."""
         while True:
             self._require_worker()
             held = self._cluster.held.copy()
@@ -116,7 +141,7 @@ class Dispatch:
                 return
 
     def _scatter(self, value: Any) -> Any:
-        return self._client.scatter(value, broadcast=True, hash=False)
+        return self._client.scatter(value, hash=False)
 
     def _require_worker(self) -> None:
         """A task waits for a worker that is still in a queue, and wakes an adaptive cluster."""
@@ -131,7 +156,7 @@ class Dispatch:
     def _note_loss(self, error: BaseException) -> None:
         self._losses += 1
         self._cluster.held = {}
-        if self._losses > MOST_LOSSES or self._client.status != "running":
+        if self._losses > MAX_LOSSES or self._client.status != "running":
             raise DeviceError(f"the cluster keeps losing the job's data: {error}") from error
 
 

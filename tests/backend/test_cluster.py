@@ -225,6 +225,32 @@ def test_shared_data_are_sent_once_and_then_released(client, monkeypatch):
     wait_until(lambda: tasks_on(client) == 0)
 
 
+def test_every_worker_is_used_after_dask_has_dropped_spare_copies(client):
+    """Stealing is off, since it would hide pieces that pile up where the data are."""
+    data = np.arange(100_000.0)
+
+    def work(rows):
+        yield data[rows.start], os.getpid()
+
+    async def stealing(action, dask_scheduler):
+        await getattr(dask_scheduler.extensions["stealing"], action)()
+
+    def copies():
+        client.amm.run_once()
+        return [len(workers) for workers in client.who_has(list(held.values())).values()]
+
+    client.run_on_scheduler(stealing, "stop")
+    try:
+        with gpustat.config(cluster=client):
+            for _ in range(2):
+                values, processes = zip(*on_each(work, 8, None), strict=True)
+                assert (sorted(values), len(set(processes))) == (list(range(8)), 2)
+                held = settings.current().cluster.held
+                wait_until(lambda: copies() == [1])
+    finally:
+        client.run_on_scheduler(stealing, "start")
+
+
 def test_few_pieces_are_in_flight(client, sent):
     ahead = []
     with gpustat.config(cluster=client):
