@@ -2,10 +2,15 @@ PYTHON ?= python3
 BENCH ?= benchmarks
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-# With an NVIDIA driver, take the CuPy that suits it: "12" or "13".
-CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\(1[23]\).*/\1/p' | head -n 1)
+# With an NVIDIA driver, take the CuPy that suits it and the cards: "12" or "13".
+# CUDA 13 cannot compile for a card whose compute capability is under 7.5.
+DRIVER := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\(1[23]\).*/\1/p' | head -n 1)
+OLD_CARDS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | \
+  grep -E '^([0-6]\.|7\.[0-4])')
+CUDA := $(if $(DRIVER),$(if $(OLD_CARDS),12,$(DRIVER)))
+LOWEST := .venv/lowest
 
-.PHONY: demo test lint bench install-check clean
+.PHONY: demo test lint bench install-check lowest clean
 
 demo: .venv/with-base
 	$(BIN)/gpustat-engine demo
@@ -31,12 +36,26 @@ bench: .venv/with-test .venv/with-peers
 install-check: .venv/with-base
 	$(BIN)/python .ci/install_check.py
 
+# The README's examples, readers and writers, with every dependency at its lowest version.
+# Old releases use what newer ones of their own dependencies deprecate, which is no fault of ours.
+lowest: $(LOWEST)/installed
+	NUMBA_CACHE_DIR=$(LOWEST)/kernels $(LOWEST)/bin/pytest -q -n auto --maxprocesses 4 \
+	  -W ignore::DeprecationWarning -k "not simulated" tests/io \
+	  "tests/test_docs.py::test_python_examples_run[README.md]" \
+	  "tests/test_docs.py::test_commands_run[README.md]"
+
 clean:
 	rm -rf .venv .*_cache
 
 .venv/with-base: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(INSTALL) "$(if $(CUDA),.[cuda$(CUDA)],.)"
+	touch $@
+
+$(LOWEST)/installed: pyproject.toml constraints.txt .ci/floors.py
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python .ci/floors.py > $(LOWEST)/floors.txt
+	$(LOWEST)/bin/pip install --quiet --no-compile --constraint $(LOWEST)/floors.txt --editable ".[test]"
 	touch $@
 
 .venv/with-%: .venv/with-base
