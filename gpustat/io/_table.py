@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from gpustat._core.checks import choice
 from gpustat._errors import warn
 from gpustat.io._lines import File
 
@@ -16,6 +17,7 @@ def read_table(
     columns: Collection[str] | None = None,
     labels: Collection[str] = (),
     sheet: str | None = None,
+    decimal: str | None = None,
 ) -> "pd.DataFrame":
     """Read delimited text, xlsx or Parquet. The index is the line numbers, so errors can name them.
 
@@ -25,10 +27,11 @@ def read_table(
         columns: Read only these. They are matched in any letter case, and keep the given spelling.
         labels: Columns of ids or categories, in which "007" is not 7 and any text may stand.
         sheet: The name of the sheet, if a workbook has several.
+        decimal: "." or ",", for a text file whose numbers do not show whether 1.250 is 1250.
     """
     from gpustat.io._cells.table import Table
 
-    table = Table(path, sheet)
+    table = Table(path, sheet, decimal and choice(decimal, "decimal", (".", ",")))
     labels = [labels] if isinstance(labels, str) else labels
     names = list(filter(None, table.header)) if columns is None else columns
     frame = table.read([names] if isinstance(names, str) else names, labels)

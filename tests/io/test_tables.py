@@ -53,7 +53,11 @@ def test_tables_as_people_save_them(tmp_path, text):
         (CLEAN + "9,M,3kg\n", "line 5: weight is '3kg'"),
         (CLEAN + '9,M,"1,250"\n', "line 5.*thousands"),
         ("id;sex;weight\n1;F;1.250\n2;M;980,5\n", "line 2.*thousands"),
-        ('id,sex,weight\n1,F,"1,250.5"\n2,M,"2,980.5"\n', "line 2.*not a plain number"),
+        ('id,sex,weight\n1,F,"12,50.5"\n2,M,"2,980.5"\n', "line 2.*not a plain number"),
+        ("id;sex;weight\n1;F;8.250\n2;M;10.400\n", "line 2.*thousands"),
+        ("id,sex,weight\n1,F,950\n2,M,8.250\n", "line 3.*thousands"),
+        ("id\tsex\tweight\tfat\n1\tF\t8.250\t4,1\n", "line 2.*thousands"),
+        ("id;sex;weight\n1;F;1.463,01\n2;M;2.5\n3;M;1.250\n", "line 4.*thousands"),
         (CLEAN.replace("sex", "weight"), "one column 'sex'"),
     ],
 )
@@ -67,3 +71,53 @@ def test_levels_that_look_alike(tmp_path):
     assert table.nunique().tolist() == [1, 2, 2]
     with pytest.warns(DataWarning, match="line 3: sex is 'MALE.', which is kept apart from 'male'"):
         read(tmp_path, "id,sex,weight\n1,male,1\n2,MALE.,2\n")
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "numbers"),
+    [
+        (",", ["972.85", '"1,463.01"', '"2,000"', "1.250"], [972.85, 1463.01, 2000, 1.25]),
+        (";", ["972,85", "-1.463,01", "2.000", "1,250"], [972.85, -1463.01, 2000, 1.25]),
+        (";", ["1.234.567", "8.250", "950"], [1234567, 8250, 950]),
+        ("\t", ["1,234,567", "12,34,567.5", "8,251"], [1234567, 1234567.5, 8251]),
+        (";", ["1\xa0463,01", "1\u202f000", "2 500 000"], [1463.01, 1000, 2500000]),
+        (";", ["1'463.01", "1\u2019000"], [1463.01, 1000]),
+        (";", ["8.250", "0.125"], [8.25, 0.125]),
+        (",", ["152.125", "150", "149.375"], [152.125, 150, 149.375]),
+        (",", ["8.250", "10.400", "999"], [8.25, 10.4, 999]),
+    ],
+)
+def test_thousands_separators_whose_meaning_the_file_shows(tmp_path, separator, cells, numbers):
+    rows = [["id", "sex", "weight"], *(["a", "F", cell] for cell in cells)]
+    assert read(tmp_path, "\n".join(map(separator.join, rows)))["weight"].tolist() == numbers
+
+
+@pytest.mark.parametrize(("decimal", "numbers"), [(",", [8250, 950]), (".", [8.25, 950])])
+def test_the_decimal_option_settles_the_doubt(tmp_path, decimal, numbers):
+    (path := tmp_path / "milk.csv").write_text("id;milk\n1;8.250\n2;950\n")
+    assert io.read_table(path, decimal=decimal)["milk"].tolist() == numbers
+
+
+@pytest.mark.parametrize("labels", [[], ["country", "genotype"]])
+def test_na_is_namibia_among_country_codes(tmp_path, labels):
+    (path := tmp_path / "a.csv").write_text("country,genotype,y\nZA,AA,1\nNA,NA,2\n,AB,3\n")
+    table = io.read_table(path, labels=labels).fillna("missing")
+    assert table["country"].tolist() == ["ZA", "NA", "missing"]
+    assert table["genotype"].tolist() == ["AA", "missing", "AB"]
+
+
+def test_a_parquet_null_is_not_namibia(tmp_path):
+    pd.DataFrame({"country": ["ZA", "NA", None]}).to_parquet(tmp_path / "a.parquet")
+    assert io.read_table(tmp_path / "a.parquet")["country"].isna().tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_narrow_parquet_floats_keep_their_decimals_or_their_type(tmp_path, dtype):
+    stored = pd.DataFrame(
+        {"tenths": [2.7, np.nan, -3.1], "thirds": [1 / 3, 2, np.nan]}, dtype=dtype
+    )
+    stored.to_parquet(tmp_path / "a.parquet")
+    table = io.read_table(tmp_path / "a.parquet").reset_index(drop=True)
+    pd.testing.assert_frame_equal(
+        table, stored.assign(tenths=[2.7, np.nan, -3.1]), check_exact=True
+    )

@@ -92,3 +92,10 @@ def usual_width(rows: Iterable[Row]) -> tuple[int, int]:
 def matches(texts: Texts, pattern: str) -> Any:
     """Which texts are matched whole."""
     return np.asarray(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+
+
+def matches_among(chosen: Any, texts: Texts, pattern: str) -> Any:
+    """Which texts are `chosen` and matched whole. Only the chosen ones are searched."""
+    is_match = np.zeros(len(texts), bool)
+    is_match[chosen] = matches(texts.filter(chosen), pattern)
+    return is_match

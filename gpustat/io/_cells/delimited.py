@@ -19,7 +19,8 @@ _SEPARATORS = "\t", ";", ",", "|", " "
 _COMMENT = re.compile(r"^(#+ |##\w|#+$).*", re.MULTILINE)
 
 
-def read_blocks(path: File, limits: Limits) -> Iterator[Block]:
+def read_blocks(path: File, limits: Limits) -> tuple[str, Iterator[Block]]:
+    """The file's separator, and its rows."""
     runs, head, sample = _without_comments(path, limits), [], list[str]()
     for run in runs:
         head.append(run)
@@ -27,7 +28,11 @@ def read_blocks(path: File, limits: Limits) -> Iterator[Block]:
         if len(sample) >= SAMPLE_ROWS or (len(sample) > 4 and sum(map(len, sample)) > PIECE):
             break
     separator = max(_SEPARATORS, key=lambda mark: _regularity(sample[:SAMPLE_ROWS], mark))
-    runs, size, read = chain(head, runs), size_of(path), 0
+    return separator, _blocks(path, chain(head, runs), separator)
+
+
+def _blocks(path: File, runs: Lines, separator: str) -> Iterator[Block]:
+    size, read = size_of(path), 0
     for first, text in runs:
         read += len(text.encode()) + 1
         if (block := _split(first, text, separator, read / max(read, size))) is None:

@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet, types
 
+from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU
 from gpustat.io._cells.block import CELLS, Block, Texts, in_blocks
+from gpustat.io._cells.values import NULL
 from gpustat.io._lines import File, reading
 
 _LEAST_ROWS = 2048  # In a block. Each of its columns takes several calls.
@@ -38,9 +40,28 @@ def read_blocks(path: File) -> Iterator[Block]:
             columns = [pa.array(own["start"] + own["step"] * rows) for own in ranges]
             columns += map(batch.column, places)
             by_row = np.arange(len(rows) * len(header)).reshape(len(header), -1).T.ravel()
-            cells = pa.concat_arrays(list(map(_texts, columns))).take(by_row).fill_null("NA")
+            cells = pa.concat_arrays(list(map(_texts, columns))).take(by_row).fill_null(NULL)
             cells.validate(full=True)
             yield Block.of(cells, rows + 2, np.full(len(rows), len(header)), done / facts.num_rows)
+
+
+def narrow_floats(path: File) -> dict[str, Any]:
+    """The NumPy types of the float32 and float16 columns, by name."""
+    with reading(path), Path(path).open("rb") as stream:
+        schema = parquet.read_schema(stream)
+    narrow = {pa.float32(): np.float32, pa.float16(): np.float16}
+    return {field.name: narrow[field.type] for field in schema if field.type in narrow}
+
+
+def restore_precision(numbers: Floats, dtype: Any) -> Any:
+    """A column in its stored type, which tells resampling how much rounding to allow for in ties.
+
+    Whole numbers and short decimals such as 2.7 come back exactly from their text, so a column of
+    those stays float64.
+    """
+    fractions = np.abs(numbers[numbers % 1 > 0])
+    digits = fractions * 10 ** (np.finfo(dtype).precision - 1 - np.floor(np.log10(fractions)))
+    return numbers if np.allclose(digits, np.rint(digits), rtol=1e-12) else numbers.astype(dtype)
 
 
 def _is_plain(kind: Any) -> bool:
@@ -60,7 +81,11 @@ def _texts(column: Any) -> Texts:
 
 def _numerals(column: Any) -> Texts:
     """Whole numbers may be ids: they get all their digits if exact, and else the form 8.4e+17."""
-    values, texts = column.to_numpy(zero_copy_only=False), column.cast(pa.large_string())
+    values = column.to_numpy(zero_copy_only=False)
+    # Arrow prints a float16 with the digits of a wider float: 2.69921875 for 2.7.
+    texts = (pa.array(values.astype(str)) if values.itemsize == 2 else column).cast(
+        pa.large_string()
+    )
     is_exact = np.abs(values) <= 2.0 ** (np.finfo(values.dtype).nmant + 1)
     if (is_whole := is_exact & (np.trunc(values) == values)).any():
         digits = pa.array(values[is_whole].astype(np.int64)).cast(texts.type)

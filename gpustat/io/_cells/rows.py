@@ -29,11 +29,13 @@ class Rows:
     Attributes:
         sample: The first rows.
         has_names: Whether the format says that the first row is the header.
+        separator: The delimiter of a text file, and None for other formats.
     """
 
     def __init__(self, path: File, sheet: str | None = None, limits: Limits = TABLE) -> None:
         self.path, suffix = path, Path(path).suffix.lower()
         self.has_names = suffix in PARQUET
+        self.separator: str | None = None
         if suffix in WORKBOOKS:
             blocks = workbook.read_blocks(path, sheet)
         elif sheet is not None:
@@ -43,7 +45,7 @@ class Rows:
 
             blocks = parquet.read_blocks(path)
         else:
-            blocks = delimited.read_blocks(path, limits)
+            self.separator, blocks = delimited.read_blocks(path, limits)
         blocks, head = self._without_summary(blocks), []
         self.sample: list[Row] = []
         wanted = SAMPLE_ROWS

@@ -9,8 +9,9 @@ import pandas as pd
 from gpustat._errors import InputError
 from gpustat.io._cells import values
 from gpustat.io._cells.block import Row, usual_width
+from gpustat.io._cells.numerals import NUMBER, Notation
 from gpustat.io._cells.rows import Rows
-from gpustat.io._cells.values import MISSING, NUMBER, is_text
+from gpustat.io._cells.values import MISSING, is_text
 from gpustat.io._lines import File
 
 _RULE = re.compile(r"[-=:+]+")
@@ -29,8 +30,8 @@ class Table:
         sample: The first rows of data, each at least as long as the header.
     """
 
-    def __init__(self, path: File, sheet: str | None = None) -> None:
-        self.path, self._rows = path, Rows(path, sheet)
+    def __init__(self, path: File, sheet: str | None = None, decimal: str | None = None) -> None:
+        self.path, self._rows, self._decimal = path, Rows(path, sheet), decimal
         sample = self._rows.sample
         has_names = self._rows.has_names and sample
         self._skip, self.header = (1, sample[0][1]) if has_names else _header(path, sample)
@@ -43,7 +44,10 @@ class Table:
         if not self.sample:
             raise InputError(f"{path} has no rows under its header")
 
-    def read(self, names: Collection[str], labels: Collection[str]) -> pd.DataFrame:
+    def read(
+        self, names: Collection[str], labels: Collection[str], verbatim: Collection[str] = ()
+    ) -> pd.DataFrame:
+        """The columns `names`. In `labels` that are `verbatim`, only empty cells are missing."""
         places = _places(self.path, self.header, names)
         # A label that went unrecognised would turn 007 into 7.
         spelled = {name.lower() for name in labels if name not in places}
@@ -59,10 +63,29 @@ class Table:
         lines, (cells, *texts) = self._rows.columns(groups, self._skip, self._header_row, widths)
         if not len(lines):
             raise InputError(f"{self.path} has no rows under its header")
-        found = [values.labels(self.path, own, lines) for own in texts]
-        found += values.values(self.path, cells, lines, others) if others else []
-        columns = dict(zip(ids + others, found, strict=True))
+        columns = {
+            name: values.labels(self.path, name, column, lines, name in verbatim)
+            for name, column in zip(ids, texts, strict=True)
+        }
+        if others:
+            notation = self._notation(set(places.values()))
+            columns |= zip(
+                others, values.values(self.path, cells, lines, others, notation), strict=True
+            )
+        if self._rows.has_names:
+            from gpustat.io._cells import parquet
+
+            dtypes = parquet.narrow_floats(self.path)
+            for name in others:
+                if dtype := dtypes.get(self.header[places[name]]):
+                    columns[name] = parquet.restore_precision(columns[name], dtype)
         return pd.DataFrame({name: columns[name] for name in places}, pd.Index(lines, name="line"))
+
+    def _notation(self, read: set[int]) -> Notation:
+        unread = [cell for row in self.sample for i, cell in enumerate(row) if i not in read]
+        separator = self._rows.separator
+        # In a workbook or Parquet file, the cells are our own text of the stored numbers.
+        return Notation(self._decimal if separator else None, separator, unread)
 
 
 def describes_columns(row: list[str], later: list[list[str]]) -> bool:

@@ -10,15 +10,19 @@ import pyarrow.compute as pc
 
 from gpustat._backend.arrays import Integers
 from gpustat._errors import InputError
-from gpustat.io._cells.block import Texts, matches
+from gpustat.io._cells import numerals
+from gpustat.io._cells.block import Texts, matches, matches_among
+from gpustat.io._cells.numerals import NUMBER, Notation
 from gpustat.io._cells.workbook import UNCALCULATED
 from gpustat.io._lines import File
 
 MISSING = {"", ".", "*", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
-NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
-_NUMERAL = r"[^\pL\pN]*\pN\PL*"  # Digits among signs, such as 1,250.5 or <3 or 12%.
+NULL = "<NA>"  # The text of a null in Parquet, which is not the code "NA".
+_COUNTRY = re.compile(
+    r"countr|nation|continent|region|^(iso[_2]?.?|geo|land|pays|pa[ií]s)$", re.IGNORECASE
+)
+_NUMERAL = r"[^\pL\pN]*\pN\PL*"  # Digits among signs, such as <3 or 12%.
 _DATE_OR_TIME = r"\d+([-/:]\d+|\.\d\d?\.(19|20)\d\d\b).*"
-_MAYBE_GROUPED = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 _INTEGER = r"(0|-?[1-9]\d{0,17})(\.0)?"
 _FAILURE = r"#[A-Z/0]+[!?]|#{3,}"  # What a spreadsheet shows in place of a value.
 _ROUNDED = r"\d([.,]\d+)?[eE]\+\d+"
@@ -41,13 +45,18 @@ def integers(texts: Texts) -> tuple[Integers, Texts]:
     return numbers, texts.filter(~is_integer)
 
 
-def labels(path: File, texts: Texts, lines: Integers) -> Any:
-    """Integers where that loses nothing, so that they sort as numbers."""
+def labels(path: File, name: str, texts: Texts, lines: Integers, verbatim: bool) -> Any:
+    """Integers where that loses nothing, so that they sort as numbers, and otherwise text.
+
+    If `verbatim`, only an empty cell is missing.
+    """
     numbers, others = integers(texts)
     if not len(others):
         return numbers
     refuse_mangled_ids(path, texts, lines)
-    return pc.if_else(_is_missing(texts), None, texts).to_pandas().array
+    if verbatim:
+        return pc.if_else(matches(texts, f"|{NULL}"), None, texts).to_pandas().array
+    return _text_column(name, texts, _is_missing(texts))
 
 
 def refuse_mangled_ids(path: File, ids: Texts, lines: Any) -> None:
@@ -75,55 +84,50 @@ def refuse_grouped_twins(ids: Texts, columns: list[Texts], lines: Integers) -> N
             )
 
 
-def values(path: File, cells: Texts, lines: Integers, names: Sequence[str]) -> list[Any]:
+def values(
+    path: File, cells: Texts, lines: Integers, names: Sequence[str], notation: Notation
+) -> list[Any]:
     """Each column as numbers, or else as text. `cells` holds one row after another."""
     encoded = cells.dictionary_encode().combine_chunks()
     texts, codes = encoded.dictionary, encoded.indices.to_numpy().reshape(len(lines), -1)
-    is_missing, is_number = _is_missing(texts), matches(texts, NUMBER.pattern)
-    is_other = ~(is_missing | is_number)
-    is_numeral = _among(is_other, texts, _NUMERAL)
-    is_word = is_other & ~is_numeral | _among(is_numeral, texts, _DATE_OR_TIME)
+    is_missing = _is_missing(texts)
+    is_other = ~(is_missing | matches(texts, NUMBER.pattern))
+    is_numeral = matches_among(is_other, texts, _NUMERAL)
+    is_word = is_other & ~is_numeral | matches_among(is_numeral, texts, _DATE_OR_TIME)
     is_numeric = 2 * is_word[codes].sum(0) <= len(lines) - is_missing[codes].sum(0)
 
     def refuse(is_bad: Any, in_columns: Any, problem: str = "") -> None:
-        if is_bad.any() and (found := is_bad[codes] & in_columns).any():
-            row, column = divmod(found.argmax(), len(names))
+        if is_bad.any() and (bad_cells := is_bad[codes] & in_columns).any():
+            row, column = divmod(bad_cells.argmax(), len(names))
             text = texts[codes[row, column]].as_py()
             what = f"{text[:50]!r}, {problem}" if problem else _failure(text)
             raise InputError(f"{path}, line {lines[row]}: {names[column]} is {what}")
 
-    refuse(_among(is_other, texts, _FAILURE), True)
+    refuse(matches_among(is_other, texts, _FAILURE), True)
     refuse(is_other, is_numeric, "which is not a plain number; write NA if it is missing")
-    has_point, has_comma = (is_number & np.asarray(pc.match_substring(texts, m)) for m in ".,")
-    if has_comma.any():
-        # A point is a decimal mark unless the file has decimal commas; a comma only if it has them.
-        is_unsure = _among(is_number, texts, _MAYBE_GROUPED)
-        points, commas = (has_point & ~is_unsure).any(), (has_comma & ~is_unsure).any()
-        is_unsure &= (has_comma != commas) | (points and commas)
-        refuse(
-            is_unsure, is_numeric, "which may have a thousands separator; save the file without any"
-        )
-    numbers = np.full(len(texts), np.nan)
-    numbers[is_number] = (
-        pc.replace_substring(texts.filter(is_number), ",", ".").cast(pa.float64()).to_numpy()
+    numbers, in_doubt = numerals.parse(texts, codes[:, is_numeric], notation)
+    refuse(
+        in_doubt,
+        is_numeric,
+        "which may have a thousands separator; save the file without any, or with a fourth "
+        "decimal if these are decimals (read_table also takes decimal='.' or ',')",
     )
     refuse(np.isinf(numbers), is_numeric, "which is too large a number")
-    texts = texts if is_numeric.all() else pc.if_else(is_missing, None, texts)
     return [
-        numbers[own] if numeric else texts.take(own).to_pandas().array
-        for own, numeric in zip(codes.T, is_numeric, strict=True)
+        numbers[column] if numeric else _text_column(name, texts.take(column), is_missing[column])
+        for name, column, numeric in zip(names, codes.T, is_numeric, strict=True)
     ]
+
+
+def _text_column(name: str, texts: Texts, is_missing: Any) -> Any:
+    """In a column of two-letter codes for places, NA is Namibia or North America."""
+    if _COUNTRY.search(name) and matches(texts.filter(~is_missing), "[A-Z]{2}").all():
+        is_missing = is_missing & ~matches(texts, "NA")
+    return pc.if_else(is_missing, None, texts).to_pandas().array
 
 
 def _is_missing(texts: Texts) -> Any:
     return np.asarray(pc.is_in(pc.ascii_lower(texts), pa.array(sorted(MISSING), texts.type)))
-
-
-def _among(chosen: Any, texts: Texts, pattern: str) -> Any:
-    """Which texts are chosen and match."""
-    found = np.zeros(len(texts), bool)
-    found[chosen] = matches(texts.filter(chosen), pattern)
-    return found
 
 
 def _failure(text: str) -> str:
