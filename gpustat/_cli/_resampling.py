@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import gpustat
-from gpustat._cli import _options
+from gpustat._cli import _options, _outputs
 from gpustat.io._write import write_figure, write_table
 
 _MOST_PRINTED = 10
@@ -28,8 +28,8 @@ _OPTIONS = (
     click.option("--resamples", type=int, default=9999, help="How many to draw."),
     click.option("--omit-missing", is_flag=True, help="Leave out missing values."),
     _options.seed,
-    _options.output("--out", "A CSV file for the results."),
-    _options.output("--plot", "A PNG, SVG or PDF file for the distribution."),
+    _outputs.table("--out", "A CSV or TSV file for the results."),
+    _outputs.plot("A PNG, SVG or PDF file for the distribution."),
 )
 
 
@@ -76,7 +76,8 @@ class Table:
         taken = {"", *(name.lower() for name in named)}
         others = [] if columns else [name for name in source.header if name.lower() not in taken]
         frame = source.read([*named, *others], labels)
-        columns = columns or tuple(frame[others].select_dtypes(float).dropna(axis=1, how="all"))
+        numeric = frame[others].select_dtypes("floating")
+        columns = columns or tuple(numeric.dropna(axis=1, how="all"))
         if not columns:
             raise gpustat.InputError(f"{path} has no column of numbers to analyse")
         return cls(path, frame, list(columns), given)

@@ -55,7 +55,6 @@ def bootstrap(
     COLUMNS are by default all the numeric ones. With --group, or for a statistic of one sample,
     each is analysed by itself. Otherwise they are paired; least_squares takes the response first.
     """
-    _options.protect([data], [out])
     table = Table.read(data, columns, (), **roles)
     table.require_complete(omit_missing)
     if statistic is None:

@@ -46,7 +46,6 @@ def permute(
     Several columns and two groups or a predictor get max-T, unless a statistic is named. If no
     column is named at all, a group or predictor is looked for.
     """
-    _options.protect([data], [out])
     table = Table.read(data, columns, covariates, **roles)
     max_t = max_t or bool(roles["predictor"] or covariates)
     if max_t and statistic:
