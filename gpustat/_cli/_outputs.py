@@ -79,7 +79,8 @@ def guard(command: click.Command) -> click.Command:
     @wraps(work)
     def guarded(**given: Any) -> Any:
         run = _Run(command, given)
-        return run.perform(lambda: work(**given)) if run.outputs or run.folder else work(**given)
+        writes = run.outputs or given.get("out")  # A study writes its own folder.
+        return run.perform(lambda: work(**given)) if writes else work(**given)
 
     command.callback = guarded
     return command
@@ -158,7 +159,7 @@ def _parts(path: Path) -> Iterator[Path]:
     stem = path.with_suffix("") if path.suffix in _PLINK else path
     companions = path / "manifest.json", *(Path(f"{stem}{ending}") for ending in _PLINK)
     yield path
-    yield from filter(Path.exists, companions)
+    yield from filter(os.path.exists, companions)
 
 
 def _is_same(first: Path, second: Path) -> bool:

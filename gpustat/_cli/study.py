@@ -1,3 +1,4 @@
+import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -58,6 +59,7 @@ def study(
 
     measuring = {"truth": truth and _value(truth), "alpha": fraction(alpha, "--alpha")}
     path, function = source
+    opened = _watch({file.resolve() for file in (summary, plot) if file and file.is_file()})
     if path.is_dir():
         if conditions or out or same_trial or {seed, rerun, *sizes.values()} != {None}:
             raise gpustat.InputError(f"to run a study, give its Python file and --out {path}")
@@ -81,11 +83,28 @@ def study(
     click.echo(table.to_string(index=False, float_format="{:.6g}".format))
     if result.failures:
         click.echo(f"{result.failures[0]}\n{result.failures[0].traceback}", err=True, nl=False)
+    if opened:
+        raise gpustat.InputError(f"the trial reads {opened[0]}, so no option may overwrite it")
     if summary:
         write_table(table, summary)
     if plot:
         write_figure(result.plot(**measuring), plot)
     return int(bool(result.failures))
+
+
+def _watch(files: set[Path]) -> list[Path]:
+    """A list that gets those of the files that Python goes on to open, as a trial does its data."""
+    opened = []
+
+    def notice(event: str, arguments: tuple[Any, ...]) -> None:
+        is_named = files and event == "open" and not isinstance(arguments[0], int)
+        if is_named and (file := Path(os.path.realpath(os.fsdecode(arguments[0])))) in files:
+            opened.append(file)
+
+    if files:
+        sys.addaudithook(notice)
+        click.get_current_context().call_on_close(files.clear)  # A hook cannot be removed.
+    return opened
 
 
 def _read(file: Path, name: str) -> tuple[Callable[..., Any], dict[str, Any]]:

@@ -1,11 +1,13 @@
 import csv
+import itertools
 import os
 
 import pandas as pd
 import pytest
 
+from gpustat.io import read_table
 from gpustat.io._alignments import _safe
-from gpustat.io._write import draft, write_table, write_text
+from gpustat.io._write import Drafts, draft, write_table, write_text
 
 
 def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -46,3 +48,32 @@ def test_text_like_a_formula_stays_text(tmp_path):
 def test_names_like_a_formula_stay_text_in_tables_of_alignments():
     names = "=1+1", '"=1"', "-A1", "a-b=c"
     assert list(map(_safe, names)) == ["%3D1+1", '%22=1"', "%2DA1", "a-b=c"]
+
+
+@pytest.mark.parametrize("failing", range(5))
+def test_a_failure_while_files_take_their_places_changes_nothing(tmp_path, monkeypatch, failing):
+    paths = [tmp_path / name for name in ("a", "b", "obsolete")]
+    for path in paths:
+        path.write_text("old")
+    replace, moves = os.replace, itertools.count()
+
+    def move(source, target):
+        assert len({path.read_text() for path in paths if path.exists()}) <= 1
+        if next(moves) == failing:
+            raise KeyboardInterrupt
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", move)
+    with Drafts(paths.__contains__) as drafts:
+        drafts.collect()
+        for path in paths[:2]:
+            write_text("new", path)
+        with pytest.raises(KeyboardInterrupt):
+            drafts.publish(paths[2:])
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"] * 3
+
+
+def test_what_is_compressed_by_zstd_is_read_back(tmp_path):
+    write_table(pd.DataFrame({"x": [1.5, 2]}), path := tmp_path / "out.csv.zst")
+    assert path.read_bytes()[:4] == b"\x28\xb5\x2f\xfd"  # The magic number of RFC 8878.
+    assert read_table(path)["x"].tolist() == [1.5, 2]
