@@ -51,7 +51,7 @@ _OPTIONS = (
         "--ungenotyped",
         type=click.Choice(["refuse", "drop", "unrelated"]),
         default="refuse",
-        help="What G does with the records of animals that have no genotypes.",
+        help="What G and a scan do with the records of animals that have no genotypes.",
     ),
     click.option("--maf", default=0.0, help="Drop markers with a rarer minor allele."),
     click.option("--call-rate", default=0.0, help="Drop markers with a lower call rate."),
@@ -126,17 +126,27 @@ class Sources(NamedTuple):
             click.echo(relations["H"])
         return relations
 
-    def records(self, table: Any, formulas: list[str], relations: dict[str, Any]) -> Any:
+    def records(
+        self, table: Any, formulas: list[str], relations: dict[str, Any], is_scanned: bool
+    ) -> Any:
         """The table, less the rows that --ungenotyped drop leaves out."""
         from gpustat.mixed._formula import parse_all
+        from gpustat.mixed._ids import known_animals
 
-        if self.ungenotyped != "drop":
+        if self.ungenotyped != "drop" or not self.genotypes:
             return table
         terms = [term for part in parse_all(formulas) for term in part.random]
-        for column in {term.columns[0] for term in terms if term.relation == "G"}:
-            is_genotyped = relations["G"].has(table[column])
+        needed = {term.columns for term in terms if term.relation == "G"}
+        scanned = [term for term in terms if term.relation and is_scanned][:1]
+        needed |= {term.columns[:1] for term in scanned if term.relation == "A"}
+        for columns in needed:
+            is_kept = relations["G"].has(table[columns[0]])
+            for dams in columns[1:]:
+                is_kept &= relations["G"].has(table[dams]) | (
+                    known_animals(table[dams], dams)[0] < 0
+                )
             # Where no id matches, the model says what the ids look like.
-            table = table[is_genotyped] if is_genotyped.any() else table
+            table = table[is_kept] if is_kept.any() else table
         return table
 
 

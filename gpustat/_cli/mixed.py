@@ -54,6 +54,7 @@ _BETWEEN_FORMULAS = re.compile(r";(?=[^`]*(?:`[^`]*`[^`]*)*$)")  # A semicolon o
     is_text=False,
 )
 @click.option("--predict", type=click.Path(path_type=Path), help="New genotypes to predict.")
+@click.option("--min-overlap", default=0.8, help="The share of the fit's markers that they need.")
 @click.option("--cross-validate", "folds", metavar="FOLDS", help="How many, or a column of them.")
 @click.option("--scan", is_flag=True, help="Test each marker of --genotypes.")
 @click.option(
@@ -77,6 +78,7 @@ def mixed(
     method: str,
     priors: tuple[tuple[str, float], ...],
     predict: Path | None,
+    min_overlap: float,
     folds: str | None,
     scan: bool,
     resamples: int | None,
@@ -109,7 +111,7 @@ def mixed(
     new = gpustat.io.read_genotypes(predict, family_ids=sources.family_ids) if predict else None
     model = gpustat.mixed.Model(
         formulas,
-        sources.records(table, formulas, relations),
+        sources.records(table, formulas, relations, is_scanned=scan),
         relations=relations,
         weights=weights,
         residual_by=residual_by,
@@ -137,7 +139,7 @@ def mixed(
     report = _breeding.Report(fit, out, pev, seed)
     report.add_fit(model.traits, relations.get("G"))
     if new is not None:
-        report.add_predictions(fit.predict_genotypes(new))
+        report.add_predictions(fit.predict_genotypes(new, min_overlap=min_overlap))
     if folds:
         count = int(folds) if folds.isdigit() else folds
         report.add("validation", model.cross_validate(fit.variances, folds=count, rng=seed))

@@ -18,7 +18,7 @@ _NAMES = (
     ("sire", "father", "pat", "parent1", "maleparent", "pollenparent"),
     ("dam", "mother", "mat", "parent2", "femaleparent", "seedparent"),
 )
-_FAMILY = "f", "fam", "family", "ped", "pedigree"  # FID is "f", once its "ID" is gone.
+_FAMILY = re.compile(r"#?fid|(fam|family|ped)[ _.]?(id)?", re.IGNORECASE)
 
 
 def read_pedigree(
@@ -58,14 +58,15 @@ def read_pedigree(
         rows = Rows(path, sheet)
         sample = [cells for _, cells in rows.sample]
         width = usual_width(rows.sample)[0]
-        is_plink = columns is None and _is_plink(path, sample)
-        skip, places = (0, [1, 2, 3]) if is_plink else _layout(rows.sample, width, columns)
+        is_plink = _is_plink(path, sample)
+        skip, places = _layout(rows.sample, width, columns or ((1, 2, 3) if is_plink else None))
         skip = max(skip, rows.has_names)
         header = sample[skip - 1] if skip and sample else []
         if header and sample[skip + 1 :] and describes_columns(sample[skip], sample[skip + 1 :]):
             skip += 1
         if family_ids is not False:
-            places += [0] if is_plink else _family_column(header, places, width)
+            named = [0] if is_plink else _family_columns(header, width)
+            places += [place for place in named if place not in places][:1]
         least = max(places) + 1
         widths = range(least, max(usual_width(rows.sample[skip:])[0], least) + 1)
         lines, texts = rows.columns([[place] for place in places], skip, header, widths)
@@ -86,7 +87,7 @@ def _is_plink(path: File, sample: list[list[str]]) -> bool:
     from gpustat.mixed._ids import means_unknown
 
     suffixes = {suffix.lower() for suffix in Path(path).suffixes[-2:]}
-    if not sample or min(map(len, sample)) < 5 or _find(sample[0], _NAMES, may_guess=False):
+    if not sample or min(map(len, sample)) < 5 or _plain(sample[0][1]) in _NAMES[0]:
         return False
     has_plinks_columns = all(
         len(cells) >= 6 and not means_unknown(cells[1]) and cells[4] in ("0", "1", "2", "-9")
@@ -95,12 +96,9 @@ def _is_plink(path: File, sample: list[list[str]]) -> bool:
     return bool(suffixes & {".fam", ".tfam"}) or (".ped" in suffixes and has_plinks_columns)
 
 
-def _family_column(header: list[str], places: list[int], width: int) -> list[int]:
-    """Its place, if the header names one. R's row names shift it as they do the animal's."""
-    names = list(map(_plain, header))
-    shift = len(header) == width - 1
-    found = (place + shift for place, name in enumerate(names) if name in _FAMILY)
-    return [place for place in found if place not in places][:1]
+def _family_columns(header: list[str], width: int) -> list[int]:
+    has_row_names = len(header) == width - 1
+    return [place + has_row_names for place, name in enumerate(header) if _FAMILY.fullmatch(name)]
 
 
 def _within_families(

@@ -84,13 +84,12 @@ def _judge_additions(
             f"no id in {column} is in {home}: the data have ids like {example}, {home} like "
             f"{source.ids[-1]!r}"
         )
-    fact = f"{is_added.sum():,} record(s) have an id in {column} that is not in {home}"
-    if not isinstance(source, Genotypes):
+    fact = (
+        f"{is_added.sum():,} record(s) have an id in {column} that is not in {home}, such as "
+        f"{example}"
+    )
+    if isinstance(source, Genotypes):
+        source._require_all(fact, column)
+    else:
         refuse_unknown_codes(ids, np.unique(positions[is_added]), (), column)
-    elif source.ungenotyped == "refuse":
-        raise InputError(
-            f"{fact}, such as {example}. Leave them out with data[genotypes.has(data[{column!r}])] "
-            "(--ungenotyped drop), use them through a pedigree with SingleStep, or give the "
-            "genotypes ungenotyped='unrelated' (--ungenotyped unrelated)"
-        )
-    warn(f"{fact}, such as {example}; those animals were added as unrelated founders")
+    warn(f"{fact}; those animals were added as unrelated founders")

@@ -13,7 +13,7 @@ from gpustat._backend.arrays import Floats
 from gpustat._core.plotting import load_pyplot
 from gpustat._core.result import Result
 from gpustat._errors import InputError
-from gpustat.mixed import _summaries
+from gpustat.mixed import _heritability, _summaries
 from gpustat.mixed._equations import Equations, name_among
 from gpustat.mixed._records import as_frame
 from gpustat.mixed._summaries import Matrices
@@ -173,7 +173,7 @@ class Estimates(Result):
         self, term: str, at: Any = None, column: str | None = None, parent: bool | None = None
     ) -> Callable[[Matrices], Floats]:
         equations = self._equations
-        return _summaries.heritability(equations, equations.term(term), at, column, parent)
+        return _heritability.heritability(equations, equations.term(term), at, column, parent)
 
     def _by_trait(self, values: Floats) -> Any:
         return (

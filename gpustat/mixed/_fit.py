@@ -103,12 +103,21 @@ class Fit(Estimates):
         return markers.marker_effects(self._solution, self._equations.related_term(term))
 
     def predict_genotypes(
-        self, genotypes: Genotypes, term: str | None = None, *, device: str | None = None
+        self,
+        genotypes: Genotypes,
+        term: str | None = None,
+        *,
+        min_overlap: float = markers.MIN_OVERLAP,
+        device: str | None = None,
     ) -> pd.DataFrame:
-        """Breeding values of other animals, from their markers, which are matched by name."""
+        """Breeding values of other animals, from their markers, which are matched by name.
+
+        Args:
+            min_overlap: The least share of the fit's markers that the new genotypes must have.
+        """
         own = self._equations.related_term(term)
         with use(device) as place:
-            return markers.predict(self._solution, own, genotypes, place)
+            return markers.predict(self._solution, own, genotypes, place, min_overlap)
 
     def scan(
         self,
@@ -127,6 +136,7 @@ class Fit(Estimates):
             term: The one whose ids are the genotypes'; by default the first with a relation.
             method: As in `pev`, for the standard errors.
             n_resamples: Data sets to simulate for the threshold: by default 999, or 199 if sampled.
+                With 0 there is no threshold.
         """
         if self.thresholds is not None or len(self._equations.records.traits) > 1:
             raise InputError("a scan takes the fit of a linear model for one trait")

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Integers
-from gpustat._core.labels import labels_of, match_labels
 from gpustat._core.text import one_spelling
 from gpustat._errors import InputError
 
@@ -62,38 +61,6 @@ def as_ids(values: Any, name: str) -> pd.Index:
     return as_text(distinct).take(codes, fill_value=np.nan)
 
 
-def rows_by_id(value: Any, ids: Any, name: str, owner: str) -> Any:
-    """The rows of a Series or frame in the order of the ids. The labels 0, 1, ... name nothing."""
-    if not has_labels(value):
-        return value
-    labelled = value.set_axis(as_ids(value.index, name))
-    return match_labels(labelled, as_ids(ids, owner), name, owner)
-
-
-def has_labels(value: Any) -> bool:
-    labels = labels_of(value)
-    return labels is not None and not labels.equals(pd.RangeIndex(len(labels)))
-
-
-def rows_named(frame: Any, ids: Any, name: str, owner: str) -> Any:
-    """The rows of a frame that is given along with their ids.
-
-    Its labels may be those ids in another order, or other names that the ids replace.
-    """
-    if np.shape(ids) != frame.shape[:1] or frame.index.equals(labels_of(ids)):
-        return frame
-    labels, texts = as_ids(frame.index, name), as_ids(ids, owner)
-    is_label = texts.isin(labels)
-    # Some numbers of rows equal some ids by chance, which text does not.
-    is_moved = is_label & (texts != labels) & (frame.index.dtype.kind not in "iuf")
-    if has_labels(frame) and (is_label.all() or is_moved.any()):
-        return rows_by_id(frame, ids, name, owner)
-    # A column of ids and a frame that come from one table share its labels, in any order.
-    rows = labels_of(ids)
-    is_same_table = rows is not None and rows.isin(frame.index).all()
-    return match_labels(frame, rows, name, owner) if is_same_table else frame
-
-
 def alike(*ids: pd.Index) -> list[pd.Index]:
     """The same ids in one form, so that they can be compared."""
     return list(ids if all(index.dtype.kind == "i" for index in ids) else map(as_text, ids))
@@ -106,37 +73,38 @@ def refuse_near_misses(known: pd.Index, given: pd.Index, name: str, hint: str = 
     """
     known, given = alike(known, given)
     if given.dtype.kind != "i" and len(absent := given[known.get_indexer(given) < 0]):
-        # The regular expression is slow, so a rougher key picks the candidates first.
-        rough = [ids.str.lower().str.replace("0", "") for ids in (known, absent)]
-        candidates = known[rough[0].isin(rough[1])]
-        _refuse_twins(candidates, absent, name, hint)
+        ids = known.append(absent)
+        added, twins = _twins(ids, len(known))
+        _refuse_twins(ids[added[twins < len(known)]], ids[twins[twins < len(known)]], name, hint)
 
 
 def refuse_misspelt_additions(ids: pd.Index, listed: int, name: str, hint: str = "") -> None:
     """Refuse an id after the first `listed` that is a near miss of any other."""
-    if ids.dtype.kind != "i" and len(added := ids[listed:]):
-        refuse_near_misses(ids[:listed], added, name, hint)
-        is_repeat = _loose(added).duplicated()
-        _refuse_twins(added[~is_repeat], added[is_repeat], name, hint)
+    if ids.dtype.kind != "i" and len(ids) > listed:
+        added, twins = _twins(ids, listed)
+        _refuse_twins(ids[added], ids[twins], name, hint)
 
 
-def _refuse_twins(known: pd.Index, others: pd.Index, name: str, hint: str) -> None:
-    if not (len(known) and len(others)):
-        return
-    known_keys, keys = _loose(known), _loose(others)
-    if (has_twin := keys.isin(known_keys)).any():
-        example, twin = others[has_twin][0], known[known_keys == keys[has_twin][0]][0]
-        is_case = example.lower() == twin.lower()
+def _twins(ids: pd.Index, listed: int) -> tuple[Integers, Integers]:
+    """The positions from `listed` on that nearly repeat an earlier id, and those of the first."""
+    # The regular expression is slow, so a rougher key picks the candidates first.
+    rough = pd.factorize(ids.str.lower().str.replace("0", ""))[0]
+    candidates = np.flatnonzero(np.isin(rough, rough[listed:]))
+    unpadded = ids[candidates].str.lower().str.replace(r"(^|[^0-9.])0+([0-9])", r"\1\2", regex=True)
+    keys = pd.factorize(unpadded)[0]
+    first = candidates[np.unique(keys, return_index=True)[1][keys]]
+    is_repeat = (candidates >= listed) & (first != candidates)
+    return candidates[is_repeat], first[is_repeat]
+
+
+def _refuse_twins(ids: pd.Index, twins: pd.Index, name: str, hint: str) -> None:
+    if len(ids):
+        is_case = ids[0].lower() == twins[0].lower()
         raise InputError(
-            f"{example!r} in {name} differs from {twin!r} only by "
+            f"{ids[0]!r} in {name} differs from {twins[0]!r} only by "
             f"{'letter case' if is_case else 'leading zeros'}; if they are one, spell them alike"
             f"{'' if is_case else ', and read ids as text to keep their zeros'}{hint}"
         )
-
-
-def _loose(ids: pd.Index) -> pd.Index:
-    """In lower case, and without the zeros that pad a number, as in 007 or NL007."""
-    return ids.str.lower().str.replace(r"(^|[^0-9.])0+([0-9])", r"\1\2", regex=True)
 
 
 def means_unknown(text: str) -> bool:

@@ -12,7 +12,8 @@ from gpustat._backend.device import CPU
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
 from gpustat.mixed._cholesky import Factor, NotPositiveDefinite, analyse
-from gpustat.mixed._ids import as_ids, as_text, factorize, has_labels
+from gpustat.mixed._ids import as_ids, as_text, factorize
+from gpustat.mixed._labelled import has_labels
 from gpustat.mixed._relation import Relation
 
 RANK_TOLERANCE = 1e-9  # A level with no more of its variance to itself is a combination of others.

@@ -18,8 +18,8 @@ from gpustat.mixed._ids import (
     place_among,
     refuse_misspelt_additions,
     refuse_unknown_codes,
-    rows_by_id,
 )
+from gpustat.mixed._labelled import rows_by_id
 from gpustat.mixed._relation import Relation
 
 MOST_ANIMALS = 2**29

@@ -195,6 +195,11 @@ def test_new_genotypes_are_matched_by_marker_and_allele():
     with pytest.warns(UserWarning, match="4 of the fit's 24 markers are absent"):
         fewer = fit.predict_genotypes(new.select(markers=markers.index[4:]))
     assert_close(fewer, genomic.centred(herd.calls)[:3, 4:] @ fit.marker_effects()[4:].to_numpy())
+    half = new.select(markers=markers.index[12:])
+    with pytest.raises(InputError, match="only 12 of the fit's 24 markers"):
+        fit.predict_genotypes(half)
+    with pytest.warns(UserWarning, match="12 of the fit's 24 markers are absent"):
+        fit.predict_genotypes(half, min_overlap=0.5)
     with pytest.raises(InputError, match="no marker is one of the fit's"):
         fit.predict_genotypes(Genotypes([[1]], ["x"], ["other"]))
     with pytest.raises(InputError, match="there are 1 and not 24"):

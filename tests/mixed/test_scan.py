@@ -156,6 +156,8 @@ def test_what_cannot_be_scanned(tits):
         fit.scan()
     with pytest.raises(InputError, match="no record is of a genotyped animal"):
         fit.scan(Genotypes(np.eye(2), ["x", "y"]))
+    with pytest.raises(InputError, match=r"826 record.* without genotypes. Leave them out"):
+        fit.scan(Genotypes(np.eye(2), datasets.bluetits()[0]["animal"][:2]))
     with pytest.raises(InputError, match="has no markers"):
         fit.marker_effects()
     both = tits("tarsus + back ~ (1 | A(animal))").blup(

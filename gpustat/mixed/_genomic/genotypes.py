@@ -19,9 +19,8 @@ from gpustat.mixed._ids import (
     as_text,
     factorize,
     refuse_near_misses,
-    rows_by_id,
-    rows_named,
 )
+from gpustat.mixed._labelled import rows_by_id, rows_named
 from gpustat.mixed._relation import Relation
 
 MAP_COLUMNS = ["chromosome", "position", "allele", "other"]
@@ -163,7 +162,7 @@ class Genotypes:
         """
         codes, distinct = factorize(ids, "ids")
         refuse_near_misses(self._ids, distinct, getattr(ids, "name", None) or "ids")
-        return np.append(as_text(distinct).isin(self.ids), False)[codes]
+        return np.append(self.ids.get_indexer(as_text(distinct)) >= 0, False)[codes]
 
     def select(self, ids: Any = None, markers: Any = None) -> "Genotypes":
         """Some animals or markers, by name or by a mask. Frequencies are those among them."""
@@ -241,6 +240,17 @@ class Genotypes:
     @property
     def _mean_diagonal(self) -> float:
         return self._spread.sum() / len(self) / self._scale
+
+    def _require_all(self, fact: str, column: str) -> None:
+        """Refuse records of animals without genotypes, of which `fact` tells, unless allowed."""
+        if self.ungenotyped == "refuse":
+            filtered = (self.dropped["kind"] == "animal").any()
+            raise InputError(
+                f"{fact}{' (a filter has dropped some animals)' * bool(filtered)}. Leave them out "
+                f"with data[genotypes.has(data[{column!r}])] (--ungenotyped drop), use them "
+                "through a pedigree with SingleStep, or give the genotypes ungenotyped='unrelated' "
+                "(--ungenotyped unrelated)"
+            )
 
     def _relation_with(self, founders: int) -> Relation:
         """G, with further unrelated animals at the end."""

@@ -28,7 +28,7 @@ def predict(
     term: RandomTerm,
     new: Genotypes,
     device: Device,
-    min_overlap: float = MIN_OVERLAP,
+    min_overlap: float,
 ) -> pd.DataFrame:
     """New calls are centred on the frequencies of the fit, so the values are on its scale."""
     if not isinstance(new, Genotypes):
@@ -83,7 +83,7 @@ def _match(fitted: Genotypes, new: Genotypes) -> tuple[Integers, Floats]:
 def _candidates(fitted: Genotypes, new: Genotypes) -> tuple[Integers, Integers]:
     """The positions of each pair of markers that have one name, or else one position."""
     sides = [side._map.filter(["allele", "other"]).reset_index() for side in (fitted, new)]
-    if fitted._numbered == new._numbered:
+    if fitted._numbered == new._numbered and not sides[0].equals(sides[1]):
         if not any(side.duplicated().any() for side in sides):
             pairs = pd.merge(*(side[["marker"]].reset_index() for side in sides), on="marker")
             return pairs["index_x"].to_numpy(), pairs["index_y"].to_numpy()
@@ -142,7 +142,7 @@ def _require_overlap(
         f"{name!r} has no calls, other alleles, or an allele of 0 (write a .raw file with PLINK's "
         "include-alt)"
         if name in new._map.index
-        else f"the fit has names like {name!r}, and they like {new._map.index[-1]!r}"
+        else f"the fit has names like {name!r}, and the new genotypes like {new._map.index[-1]!r}"
     )
     if not called:
         raise InputError(f"no marker is one of the fit's: {cause}")

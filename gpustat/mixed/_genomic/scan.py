@@ -134,9 +134,9 @@ def _carriers(solution: Solution, term: RandomTerm, genotypes: Genotypes | None)
     genotypes = genotypes if is_recorded.all() else genotypes.select(is_recorded)
     design = design[:, term.levels.get_indexer(genotypes.ids)]
     if lacking := len(codes) - design.nnz:
-        warn(
-            f"{lacking:,} record(s) are of animals without genotypes, which count as missing calls"
-        )
+        fact = f"{lacking:,} record(s) are of animals without genotypes"
+        genotypes._require_all(fact, term.spec.columns[0])
+        warn(f"{fact}, which count as missing calls")
     return _Carriers(genotypes, design.dot, design.T.dot)
 
 
