@@ -12,7 +12,7 @@ from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
 from gpustat.resample._plans import SMALLEST_DIVISOR, Score
 from gpustat.resample._resamplers.arrangements import Arrangements, Flips, Shuffles
-from gpustat.resample._statistics.sums import EPS
+from gpustat.resample._ties import AVERAGED_GAIN, EPS, precision_of, storage_error
 from gpustat.resample._units import Units
 
 
@@ -25,10 +25,22 @@ class Contrast(Rebuilt):
     """
 
     def __init__(
-        self, predictor: Floats, covariates: Floats, centred: bool, side: int, device: Device
+        self,
+        predictor: Floats,
+        covariates: Floats,
+        centred: bool,
+        side: int,
+        device: Device,
+        precision: Any = np.float64,
     ) -> None:
-        """Unless `centred`, the model has no intercept, and the signs of the rows are flipped."""
+        """Unless `centred`, the model has no intercept, and the signs of the rows are flipped.
+
+        `precision` is the type that the predictor was stored in.
+        """
         self.centred, self.device = centred, device
+        self._predictor_error = float(
+            storage_error(predictor[None], predictor.std(), precision, np)[0]
+        )
         if centred:
             predictor = predictor - predictor.mean()
             covariates = covariates - covariates.mean(axis=0)
@@ -49,13 +61,9 @@ class Contrast(Rebuilt):
         self.name = "t" if centred else "one-sample t"
 
     def standardised(self, values: Array) -> tuple[Array, Array]:
-        """From (features, samples): the residuals, and the length of their rounding errors.
-
-        That is infinite for a feature that is constant, or that the covariates explain.
-        """
+        """From (features, samples): the residuals at length 1, and their root mean square."""
         xp, basis = self.device.xp, self._design[:, 1:]
-        lowest, highest = values.min(axis=1), values.max(axis=1)
-        largest = xp.maximum(highest, -lowest)[:, None]
+        largest = xp.maximum(values.max(axis=1), -values.min(axis=1))[:, None]
         features = values - values.mean(axis=1, keepdims=True) if self.centred else values.copy()
         features /= largest
         if self.centred:  # The first mean was rounded to the digits of the values.
@@ -64,8 +72,19 @@ class Contrast(Rebuilt):
             features -= features @ basis @ basis.T
         length = xp.sqrt(xp.einsum("ij,ij->i", features, features))
         features /= length[:, None]
-        rounding = EPS * (len(basis) ** 0.5 / length + len(basis))
-        return features, xp.where((lowest < highest) & (rounding < 0.01), rounding, np.inf)
+        return features, length * largest[:, 0] / len(basis) ** 0.5
+
+    def rounding(self, values: Array, spread: Array, precision: Any) -> Array:
+        """How far rounding can move a standardised feature's product with the design.
+
+        That is infinite for a feature that is constant, or that the covariates explain.
+        """
+        xp, size = self.device.xp, values.shape[1]
+        lowest, highest = values.min(axis=1), values.max(axis=1)
+        arithmetic = EPS * (xp.maximum(highest, -lowest) / spread + size)
+        storage = storage_error(values, spread, precision, xp)
+        rounding = arithmetic + AVERAGED_GAIN * (storage + self._predictor_error) / size**0.5
+        return xp.where((lowest < highest) & (arithmetic < 0.01) & (storage < 1), rounding, np.inf)
 
     def factors(self, features: Array, designs: Array) -> list[tuple[Array, Array]]:
         """The pairs whose products the score needs. `designs` are as `Designs` makes them."""
@@ -170,7 +189,7 @@ def contrast_of(
     given = np.column_stack([predictor, others])
     if is_binary and covariates is None:
         return WelchContrast(predictor, side, device), given
-    return Contrast(predictor, others, True, side, device), given
+    return Contrast(predictor, others, True, side, device, precision_of(groups)), given
 
 
 def _predictor(groups: Any, size: int) -> tuple[Floats, bool]:

@@ -49,11 +49,10 @@ class Distribution:
         spread = np.where(np.isinf(span), np.inf, unit * np.sqrt(squares / (self.count - 1)))
         return self._middle[:, 0] - estimate + unit * shift, spread
 
-    def count_below(self, estimate: Floats) -> Floats:
-        """Ties count half, and a replicate that differs only by rounding is a tie."""
-        tie = 1e-10 * np.where(np.isfinite(self._width), self._width, 0) + 4 * np.spacing(
-            abs(estimate)
-        )
+    def count_below(self, estimate: Floats, rounding: Floats) -> Floats:
+        """Ties count half. They lie within the share `rounding` of the spread from the estimate."""
+        spread = np.where(np.isfinite(self._width), self._width / 2, 0)
+        tie = (2e-10 + rounding) * spread + 4 * np.spacing(abs(estimate))
         return self._ranks(np.array([estimate - tie, np.nextafter(estimate + tie, np.inf)])).mean(0)
 
     def _ranks(self, bounds: Floats) -> Integers:

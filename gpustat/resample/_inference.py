@@ -142,14 +142,16 @@ class Inference:
         if self.method == "basic":
             return _intervals.basic(replicates, self.levels, estimate)
         if self.method == "double":
-            places = Replicates.of(self._nested(part, resampler, estimate).places)
+            places = Replicates.of(
+                self._nested(part, resampler, estimate).places, self._rounding(part)
+            )
             collected = places.collect(part.rows, range(self.count), part.label)
             return _intervals.calibrated(
                 replicates, self.levels, Distribution(collected, job.device.xp), self.inner
             )
         samples = by_blocks(part.samples, job.scheme)
         skew = acceleration(job.statistic, samples, part.rows, job.device, self.count, self.key)
-        return _intervals.bca(replicates, self.levels, estimate, skew)
+        return _intervals.bca(replicates, self.levels, estimate, skew, self._rounding(part))
 
     def _pivots(
         self, part: Part, resampler: Resampler, estimate: Floats, values: Array
@@ -163,6 +165,12 @@ class Inference:
         deviations = values - device.put(estimate[:, None])
         pivots = deviations / errors.collect(part.rows, range(self.count), part.label)
         return Distribution(device.xp.where(deviations == 0, 0, pivots), device.xp)
+
+    def _rounding(self, part: Part) -> Floats:
+        samples = part.samples
+        groups = zip(samples.groups, samples.units, strict=True)
+        variables = [(samples.arrays[i], units.strata) for group, units in groups for i in group]
+        return self.job.tie_tolerance(part, variables)
 
     def _own_error(self, part: Part) -> Floats:
         """That of the data, found in the same way as those of the resamples."""

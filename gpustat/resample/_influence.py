@@ -27,7 +27,8 @@ def by_blocks(samples: Samples, scheme: Scheme) -> Samples:
 
 
 def require_units(samples: Samples) -> None:
-    if min(units.count for units in samples.units) < 2:
+    counts = (u.count if u.clusters is None else np.count_nonzero(u.sizes) for u in samples.units)
+    if min(counts) < 2:
         raise InputError("each sample needs at least two clusters or blocks")
 
 
@@ -66,7 +67,7 @@ def acceleration(
     return acceleration_of(
         [
             influences(to_host(statistic.jackknife(samples, group, rows, device)), units)[0]
-            for group, units in enumerate(samples.units)
+            for group, units in enumerate(samples.distinct_units)
         ]
     )
 
@@ -80,7 +81,9 @@ def _in_random_groups(samples: Samples, count: int, key: int) -> Samples:
     if all(units.count <= max(MOST_LEFT_OUT, count) for units in samples.units):
         return samples
     rng, strata, clusters = np.random.default_rng(key), list[Any](), []
-    for units in samples.units:
+    is_shared = samples.shares_clusters
+    joined = [Units(samples.observations, samples.strata, samples.clusters)] if is_shared else []
+    for units in joined or samples.units:
         if units.count <= max(MOST_LEFT_OUT, count):
             clusters.append(units.of)
             strata.append(units.strata)

@@ -53,9 +53,15 @@ def studentized(pivots: Distribution, levels: Floats, estimate: Floats, error: F
     return Ends(estimate[:, None] - error * ends.values, error * ends.errors, ends.beyond)
 
 
-def bca(replicates: Distribution, levels: Floats, estimate: Floats, acceleration: Floats) -> Ends:
+def bca(
+    replicates: Distribution,
+    levels: Floats,
+    estimate: Floats,
+    acceleration: Floats,
+    rounding: Floats,
+) -> Ends:
     count = replicates.count[:, None]
-    below = replicates.count_below(estimate)[:, None] / count
+    below = replicates.count_below(estimate, rounding)[:, None] / count
     z0 = ndtri(below)
     # Past the pole of the correction, the endpoint stays at the end of the distribution.
     stretch = 1 / np.maximum(1 - acceleration[:, None] * (z0 + ndtri(levels)), 0)

@@ -90,7 +90,7 @@ def jackknife(
         device=device,
     ) as job:
         require_units(samples := by_blocks(job.samples, scheme))
-        count = sum(units.count for units in samples.units)
+        count = sum(units.count for units in samples.distinct_units)
         found, values = job.blank(5), job.room_for(count, keep_replicates)
 
         def work(part: Part, summary: Floats, room: Any) -> None:
@@ -125,7 +125,7 @@ def _summarise(job: Job, part: Part, room: Any) -> Floats:
     samples = by_blocks(part.samples, job.scheme)
     estimate = to_host(job.statistic.value(samples, job.device)).ravel()
     variance, bias, groups, done, freedom = 0.0, 0.0, [], 0, 0
-    for group, units in enumerate(samples.units):
+    for group, units in enumerate(samples.distinct_units):
         values = to_host(job.statistic.jackknife(samples, group, part.rows, job.device))
         if room is not None:
             ordered = values if units.strata is None else values[:, units.as_given]

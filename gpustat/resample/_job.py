@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpustat._backend import chunks, pieces, settings
-from gpustat._backend.arrays import Array, gpu_of, to_host
+from gpustat._backend.arrays import Array, Floats, Integers, gpu_of, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
 from gpustat._errors import InputError
+from gpustat.resample._labels import align_samples
 from gpustat.resample._samples import Samples, as_sequence, check_samples
 from gpustat.resample._schemes import Scheme
 from gpustat.resample._statistics.base import BuiltIn, Statistic
 from gpustat.resample._statistics.function import Function
 from gpustat.resample._statistics.regression import LeastSquares, spread_predictors
+from gpustat.resample._ties import precision_of, tie_tolerance
 
 PART_VALUES = 4_000_000  # The data, or the replicates, that are worked on at once.
 MOST_KEPT = 1e9  # Bytes of replicates in a result, unless the user asks for them.
@@ -77,6 +79,14 @@ class Job:
         elif keep is not None or size > min(MOST_KEPT, CPU.budget() / 2):
             return None
         return self.device.empty_result((*self.grid, count))
+
+    def tie_tolerance(self, part: Part, variables: list[tuple[Array, Integers | None]]) -> Floats:
+        """For each of the part's rows, given the arrays that are resampled and their strata."""
+        gain = self.statistic.rounding_gain(sum(part.samples.sizes))
+        each = [tie_tolerance(*variable, self.samples.precision, gain) for variable in variables]
+        by_set = np.max(each, axis=0)
+        # A function that relates the data sets to each other is as rough as the roughest.
+        return np.resize(by_set if self.grid[1] > 1 else by_set.max(), part.rows)
 
     def in_parts(
         self,
@@ -208,11 +218,12 @@ def open_job(
         # A function may know only NumPy, so data on the host go to a GPU only on request.
         device = settings.parse_device(device or settings.default_device()).replace("auto", "cpu")
     with use(device, *data) as place, np.errstate(all="ignore"):
+        precision = precision_of(*data)
         if isinstance(statistic, LeastSquares):
             data = spread_predictors(data)
+        data, scheme = align_samples(data, scheme, paired, axis)
         samples = check_samples(data, axis, paired, least, nan_policy, is_function)
-        strata, clusters = scheme.codes(samples.observations)
-        samples, labels = replace(samples, strata=strata, clusters=clusters), samples.labels
+        samples, labels = replace(samples, precision=precision).with_scheme(scheme), samples.labels
         if samples.has_gaps and samples.data_sets == 1:
             samples = _first_complete([samples], least)
         if isinstance(statistic, BuiltIn):

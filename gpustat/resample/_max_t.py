@@ -12,10 +12,12 @@ from gpustat._backend.arrays import Array, Floats, Integers, as_array, fill, pic
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
 from gpustat._core.checks import choice, fraction, real_array
+from gpustat._core.labels import labels_of
 from gpustat._core.status import report
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import InputError
 from gpustat.resample._contrasts import Contrast, Designs, contrast_of
+from gpustat.resample._labels import align
 from gpustat.resample._permutation import arrangements_in_words
 from gpustat.resample._plot import histogram
 from gpustat.resample._pvalues import share
@@ -23,6 +25,7 @@ from gpustat.resample._replicates import kernels, serial_blas
 from gpustat.resample._resamplers.arrangements import check_count
 from gpustat.resample._result import ResamplingResult
 from gpustat.resample._schemes import Clusters, Scheme, Strata, check_scheme
+from gpustat.resample._ties import precision_of
 from gpustat.resample._units import Units
 
 if TYPE_CHECKING:
@@ -124,7 +127,10 @@ def max_t(
     wanted, scheme = check_count(n_resamples), check_scheme(scheme, Strata, Clusters)
     alternative = choice(alternative, "alternative", _SIDES)
     omit = choice(nan_policy, "nan_policy", ("raise", "omit")) == "omit"
-    _require_same_order(values, groups=groups, covariates=covariates)
+    # Only the labels of `values` are aligned, so that a memory map is never copied.
+    rows = [] if (index := labels_of(values)) is None else index.to_series()
+    inputs = {"values": rows, "groups": groups, "covariates": covariates}
+    (_, groups, covariates), scheme = align(inputs, scheme)
     with use(device, values) as place, np.errstate(all="ignore"):
         features = _Features(values, place)
         contrast, given = contrast_of(groups, covariates, features.size, _SIDES[alternative], place)
@@ -172,17 +178,6 @@ def max_t(
     )
 
 
-def _require_same_order(values: Any, **others: Any) -> None:
-    """Rows are matched by position, which is surely a mistake if their labels say otherwise."""
-    for name, other in others.items():
-        if not (hasattr(values, "iloc") and hasattr(other, "iloc")):
-            continue
-        if not values.index.equals(other.index) and set(values.index) == set(other.index):
-            raise InputError(
-                f"{name} has the rows of values in another order; pass {name}.loc[values.index]"
-            )
-
-
 class _Features:
     """The user's matrix, which stays where and as it is. Only a block at a time becomes float64."""
 
@@ -198,6 +193,7 @@ class _Features:
                 f"but has the shape {matrix.shape}"
             )
         self._matrix = matrix.reshape(len(matrix), -1)
+        self.precision = precision_of(values)
         self.size, self.count = self._matrix.shape
 
     def blocks(self, count: int) -> Iterator[slice]:
@@ -228,7 +224,8 @@ def _observe(
                 f"values[{sample}, {block.start + feature}] is {float(values[feature, sample])}; "
                 "mend it, or pass nan_policy='omit' to leave out the features with NaN"
             )
-        standardised, rounding = contrast.standardised(values)
+        standardised, spread = contrast.standardised(values)
+        rounding = contrast.rounding(values, spread, features.precision)
         t[block] = to_host(contrast.t(standardised))
         bars[block] = to_host(contrast.bars(standardised, rounding))
         status[block] = np.where(

@@ -32,11 +32,12 @@ class Nested:
     def standard_errors(self) -> Replicates:
         return self._summaries(lambda inner, estimate, _: inner.bias_and_spread(estimate)[1])
 
-    def places(self) -> Replicates:
+    def places(self, rounding: Floats) -> Replicates:
         """Where the estimate falls among each resample's replicates; uniform for an exact pivot."""
 
         def place(inner: Distribution, estimate: Floats, number: Integers) -> Floats:
-            share = (inner.count_below(estimate) + (number + 1) * _GOLDEN % 1) / (inner.count + 1)
+            below = inner.count_below(estimate, np.repeat(rounding, len(number) // len(rounding)))
+            share = (below + (number + 1) * _GOLDEN % 1) / (inner.count + 1)
             return np.where(inner.count > 0, share, np.nan)
 
         return self._summaries(place)
@@ -49,6 +50,10 @@ class Nested:
         def compute(chunk: Chunk) -> Array:
             summaries, start = [], chunk.start
             for samples in self.outer.as_data(chunk):
+                if not min(samples.sizes):  # It drew none of the shared clusters of some sample.
+                    summaries.append(np.full((rows, 1), np.nan))
+                    start += 1
+                    continue
                 resampler = bootstrap_resampler(samples, self.scheme, device, self.key, start)
                 numbers = np.tile(start + np.arange(samples.data_sets), rows)
                 inner = self.statistic.replicates(resampler).collect(

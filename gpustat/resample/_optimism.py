@@ -14,6 +14,7 @@ from gpustat._core.streams import MOST_REPLICATES, seed_and_key
 from gpustat._errors import InputError
 from gpustat.resample._distribution import Distribution
 from gpustat.resample._job import open_job
+from gpustat.resample._labels import align
 from gpustat.resample._replicates import Replicates
 from gpustat.resample._resamplers.schemes import bootstrap_resampler
 from gpustat.resample._result import ResamplingResult
@@ -87,6 +88,7 @@ def optimism(
     if not isinstance(tables, list | tuple) or not tables or not all(map(np.ndim, tables)):
         raise InputError("data must be a DataFrame, or a tuple of arrays such as (X, y)")
     tables = [table if hasattr(table, "iloc") else as_array(table) for table in tables]
+    tables, scheme = align({f"data[{i}]": table for i, table in enumerate(tables)}, scheme)
     if len({len(table) for table in tables}) > 1:
         raise InputError(f"the data need equal numbers of rows, but have {list(map(len, tables))}")
     everything = np.arange(len(tables[0]))

@@ -12,7 +12,7 @@ from gpustat._core.streams import seed_and_key
 from gpustat._errors import InputError
 from gpustat.resample._job import UNDEFINED, Job, Part, open_job
 from gpustat.resample._plot import histogram
-from gpustat.resample._pvalues import ALTERNATIVES, TROUBLES, pvalues, rounding_of
+from gpustat.resample._pvalues import ALTERNATIVES, TROUBLES, pvalues
 from gpustat.resample._replicates import Replicates
 from gpustat.resample._resamplers.arrangements import check_count
 from gpustat.resample._resamplers.permutations import Permuter, permuter
@@ -158,15 +158,13 @@ def _test(
     """The statistic, p-value and status of each of the part's rows."""
     statistic, samples = job.statistic, part.samples
     observed = to_host(statistic.value(samples, job.device)).ravel()
-    rounding = np.max([rounding_of(*each) for each in resampler.exchangeable()], axis=0)
     return observed, *pvalues(
         Replicates.of(statistic.replicates, resampler),
         *resampler.arrangements.extent,
         observed,
         alternative=alternative,
         centre=statistic.null_centre(*samples.sizes) if isinstance(statistic, BuiltIn) else 0.0,
-        # A function that relates the data sets to each other is as rough as the roughest.
-        rounding=np.resize(rounding if job.grid[1] > 1 else rounding.max(), part.rows),
+        rounding=job.tie_tolerance(part, resampler.exchangeable()),
         room=room,
         label=part.label,
     )

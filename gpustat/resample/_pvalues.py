@@ -1,13 +1,11 @@
 """P-values from replicates that go by in slabs, with the ties that rounding would lose."""
 
-import math
-
 import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, Integers, fill, to_host
 from gpustat._backend.chunks import progress
 from gpustat.resample._replicates import Replicates
-from gpustat.resample._statistics.sums import EPS
+from gpustat.resample._ties import EPS
 
 ALTERNATIVES = "two-sided", "less", "greater", "absolute"
 TROUBLES = {
@@ -71,24 +69,5 @@ def _tie_width(observed: Floats, pilot: Floats, rounding: Floats | float) -> Flo
     distances = np.nan_to_num(np.abs(pilot - observed[:, None]), posinf=0)
     # The median fails where most replicates are ties, and the maximum where some are enormous.
     scale = np.maximum(np.median(distances, axis=1), np.minimum(distances.max(axis=1), 1))
-    return np.nan_to_num(100 * EPS * np.abs(observed) + (1e-11 + rounding) * scale, posinf=0)
-
-
-def rounding_of(values: Array, strata: Integers | None) -> Floats:
-    """For each data set, the last digit of its largest value, in standard errors of a mean.
-
-    Only the spread within `strata` moves a statistic, so that is the standard.
-    """
-    values = values.reshape(-1, size := values.shape[-1])
-    if values.dtype.kind not in "fiu":
-        return np.zeros(len(values))
-    largest = np.maximum(values.max(axis=1).astype(float), -values.min(axis=1).astype(float))
-    if strata is None:
-        spread = values.std(axis=1)
-    else:  # From another member of the stratum, which is enough to find a scale.
-        member = np.empty(strata.max() + 1, np.int32)
-        member[strata] = np.arange(size, dtype=np.int32)
-        some = slice(None, None, -(-size // 2**20))
-        gaps = np.subtract(values[:, some], values[:, member[strata[some]]], dtype=float)
-        spread = np.sqrt((gaps * gaps).mean(axis=1) / 2)
-    return np.nan_to_num(2 * EPS * largest * math.sqrt(size) / spread, posinf=0)
+    spread = np.minimum(np.sqrt((distances * distances).mean(axis=1)), scale)
+    return np.nan_to_num(100 * EPS * np.abs(observed) + 1e-11 * scale + rounding * spread, posinf=0)

@@ -11,7 +11,8 @@ import numpy as np
 from gpustat._backend.arrays import Array, Integers, as_array, to_host
 from gpustat._core.checks import choice, real_array
 from gpustat._errors import InputError
-from gpustat.resample._units import Units
+from gpustat.resample._schemes import Scheme, straddles
+from gpustat.resample._units import SharedUnits, Units
 
 MOST_OBSERVATIONS = 2**31 - 5
 
@@ -24,6 +25,8 @@ class Samples:
         strata, clusters: Codes for the rows of paired samples, and else for the samples joined.
         labels: The data sets' names, when they were the columns of a DataFrame.
         has_gaps: Some values are NaN, and each data set is to go without its own.
+        shares_clusters: Some cluster spans unpaired samples, so they are all drawn together.
+        precision: The narrowest floating-point type in the user's data.
     """
 
     arrays: tuple[Array, ...]
@@ -32,6 +35,8 @@ class Samples:
     clusters: Integers | None = None
     labels: Any = None
     has_gaps: bool = False
+    shares_clusters: bool = False
+    precision: Any = np.float64
 
     @property
     def batch(self) -> tuple[int, ...]:
@@ -65,10 +70,30 @@ class Samples:
     def units(self) -> list[Units]:
         """Those of each group."""
         ends = accumulate((self.sizes[group[0]] for group in self.groups), initial=0)
+        spans = [slice(start, stop) for start, stop in pairwise(ends)]
+        if not self.shares_clusters:
+            return [Units(s.stop - s.start, *self._codes_at(s)) for s in spans]
+        joined = Units(self.observations, self.strata, self.clusters)
         return [
-            Units(stop - start, *self._codes_at(slice(start, stop)))
-            for start, stop in pairwise(ends)
+            SharedUnits(s.stop - s.start, *self._codes_at(s), joined=joined, span=s) for s in spans
         ]
+
+    @property
+    def distinct_units(self) -> list[Units]:
+        """Those of each group, or just the first's if all groups share them."""
+        return self.units[:1] if self.shares_clusters else self.units
+
+    def sharing(self, group: int) -> range:
+        """The groups that have the same units as `group`, which is one of them."""
+        return range(len(self.groups)) if self.shares_clusters else range(group, group + 1)
+
+    def with_scheme(self, scheme: Scheme) -> "Samples":
+        strata, clusters = scheme.codes(self.observations)
+        shares_clusters = False
+        if clusters is not None and len(self.groups) > 1:
+            owners = np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes)
+            shares_clusters = bool(straddles(clusters, owners).any())
+        return replace(self, strata=strata, clusters=clusters, shares_clusters=shares_clusters)
 
     def part(self, data_sets: slice) -> "Samples":
         """Some of the data sets, along one axis."""
@@ -83,10 +108,11 @@ class Samples:
             kept = [np.logical_and.reduce(kept)] * len(kept)
         arrays = tuple(array[..., keep] for array, keep in zip(self.arrays, kept, strict=True))
         strata, clusters = self._codes_at(kept[0] if self.paired else np.concatenate(kept))
-        return Samples(arrays, self.paired, strata, clusters, self.labels)
+        return replace(self, arrays=arrays, strata=strata, clusters=clusters, has_gaps=False)
 
-    def _codes_at(self, index: Any) -> list[Integers | None]:
-        return [None if codes is None else codes[index] for codes in (self.strata, self.clusters)]
+    def _codes_at(self, index: Any) -> tuple[Integers | None, Integers | None]:
+        strata, clusters = (c if c is None else c[index] for c in (self.strata, self.clusters))
+        return strata, clusters
 
 
 def as_sequence(data: Any) -> list[Any]:

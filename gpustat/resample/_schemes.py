@@ -1,8 +1,8 @@
 """The values of `scheme`: what is resampled, and how."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,8 +14,20 @@ WEIGHTS = "rademacher", "mammen", "webb", "normal"
 MODELS = "normal", "exponential"
 
 
+@dataclass(frozen=True, eq=False)
 class Scheme:
     """By itself, the resampling of single observations."""
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The fields that hold a label for each observation, by name."""
+        fields = {name: getattr(self, name, None) for name in ("labels", "clusters", "strata")}
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def with_inputs(self, values: dict[str, Any]) -> Self:
+        """A copy whose `inputs` are taken from `values`."""
+        changes = {name: values[name] for name in self.inputs}
+        return replace(self, **changes) if changes else self
 
     def codes(self, observations: int) -> tuple[Integers | None, Integers | None]:
         """The stratum and the cluster of each observation, where there are any."""
@@ -39,7 +51,10 @@ class Strata(Scheme):
 
 @dataclass(frozen=True, eq=False)
 class Clusters(Scheme):
-    """Resample or permute observations with the same label as one, optionally within `strata`."""
+    """Resample or permute observations with the same label as one, optionally within `strata`.
+
+    A label that occurs in several samples is one cluster.
+    """
 
     labels: Any
     _: KW_ONLY
@@ -53,7 +68,7 @@ class Clusters(Scheme):
             return None, clusters
         strata = codes_of(self.strata, "strata", observations)
         require_nested(
-            clusters, strata, "stratum; give clusters in different strata different labels"
+            clusters, strata, "stratum", "give clusters in different strata different labels"
         )
         return strata, clusters
 
@@ -152,10 +167,15 @@ def codes_of(labels: Any, name: str, observations: int) -> Integers:
     return codes.astype(np.int32)
 
 
-def require_nested(clusters: Integers, groups: Integers, group_and_mend: str) -> None:
+def straddles(clusters: Integers, groups: Integers) -> Any:
+    """Marks some observations of each cluster that lies in more than one group."""
     of_cluster = np.empty(clusters.max() + 1, groups.dtype)
     of_cluster[clusters] = groups
-    if (strays := of_cluster[clusters] != groups).any():
+    return of_cluster[clusters] != groups
+
+
+def require_nested(clusters: Integers, groups: Integers, group: str, hint: str) -> None:
+    if (strays := straddles(clusters, groups)).any():
         raise InputError(
-            f"the cluster of observation {strays.argmax()} lies in more than one {group_and_mend}"
+            f"the cluster of observation {strays.argmax()} lies in more than one {group}; {hint}"
         )

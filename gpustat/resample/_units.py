@@ -54,7 +54,7 @@ class Units:
 
     @cached_property
     def sizes(self) -> Integers:
-        return np.bincount(self.of)
+        return np.bincount(self.of, minlength=self.count)
 
     @cached_property
     def members(self) -> Integers:
@@ -80,6 +80,33 @@ class Units:
                 f"{self.sizes.min()} to {self.sizes.max()} observations"
             )
         return self.members.reshape(self.count, -1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedUnits(Units):
+    """One sample's view of clusters that span samples: `span` is its part of the `joined` units.
+
+    All samples number the clusters alike, so a cluster may be empty in this one.
+    """
+
+    joined: Units
+    span: slice
+
+    @cached_property
+    def of(self) -> Integers:
+        return self.joined.of[self.span]
+
+    @cached_property
+    def count(self) -> int:
+        return self.joined.count
+
+    @cached_property
+    def bounds(self) -> Integers:
+        return self.joined.bounds
+
+    @property
+    def as_given(self) -> Integers:
+        return self.joined.as_given
 
 
 def _dense(codes: Integers) -> Integers:

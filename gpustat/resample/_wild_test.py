@@ -23,6 +23,7 @@ from gpustat.resample._resamplers.arrangements import Flips
 from gpustat.resample._resamplers.models import wild_weights
 from gpustat.resample._schemes import Wild
 from gpustat.resample._statistics.regression import least_squares
+from gpustat.resample._ties import AVERAGED_GAIN, tie_tolerance
 
 
 def wild_test(
@@ -83,7 +84,7 @@ def wild_test(
             observed,
             alternative=alternative,
             centre=0.0,
-            rounding=1e-9,
+            rounding=1e-9 + _rounding(job),
             room=room,
             label="wild bootstrap",
         )
@@ -116,6 +117,12 @@ def _null_t(
         return robust_t(wild_weights(weights, 1, units, Draws(key), chunk, device)[0])
 
     return Replicates(compute, device, 10.0 * units, 32 * units)
+
+
+def _rounding(job: Job) -> float:
+    """The standard error moves too, and it rests on a few sums that may be small by chance."""
+    precision, gain = job.samples.precision, 4 * AVERAGED_GAIN
+    return max(tie_tolerance(x, None, precision, gain)[0] for x in job.samples.arrays)
 
 
 def _column(coefficient: Any, job: Job) -> int:

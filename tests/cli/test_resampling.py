@@ -1,4 +1,5 @@
 import re
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -197,3 +198,34 @@ def test_text_is_not_written_under_a_workbooks_name(run, tmp_path):
     (tmp_path / "y.csv").write_text("y\n1\n3\n2\n")
     status, _, err = run("bootstrap", tmp_path / "y.csv", "--out", tmp_path / "interval.xlsx")
     assert (status, ".csv" in err) == (2, True)
+
+
+@pytest.mark.parametrize(("dtype", "unit"), [(np.float32, 3), (np.float32, 10), (np.float16, 10)])
+def test_narrow_floats_in_parquet_keep_their_ties(table, tmp_path, dtype, unit):
+    whole = np.array([27, 31, 24, 29, 33, 26, 22, 28, 25, 21, 30, 23])
+    frame = pd.DataFrame({"y": (whole / unit).astype(dtype), "arm": np.arange(12) < 6})
+    frame.to_parquet(tmp_path / "a.parquet")
+    expected = np.mean([sum(chosen) >= whole[:6].sum() for chosen in combinations(whole, 6)])
+    for options in (), ("--max-t",):
+        result, _ = table(
+            "permute",
+            tmp_path / "a.parquet",
+            "--group",
+            "arm",
+            "--alternative",
+            "greater",
+            *options,
+        )
+        assert result["pvalue"].item() == pytest.approx(expected)
+
+
+def test_a_cluster_with_rows_in_both_groups_is_drawn_whole(run, table, tmp_path):
+    rng, clinic = np.random.default_rng(1), np.arange(120) // 10
+    frame = pd.DataFrame({"clinic": clinic, "arm": np.arange(120) % 2})
+    frame["y"] = rng.normal(0, 6, 12)[clinic] + rng.normal(size=120)
+    frame.sample(frac=1, random_state=1).to_csv(tmp_path / "a.csv", index=False)
+    means = frame.pivot_table("y", "clinic", "arm")
+    args = tmp_path / "a.csv", "y", "--group", "arm", "--cluster", "clinic"
+    error = table("bootstrap", *args)[0]["standard_error"].item()
+    assert error == pytest.approx((means[1] - means[0]).sem(ddof=0), rel=0.03)
+    assert "--strata" in run("permute", *args)[2]

@@ -156,7 +156,7 @@ def test_results_return_to_the_gpu(cuda):
         (VALUES, GROUPS, {"covariates": np.ones(9)}, "a row for each"),
         (VALUES, GROUPS, {"scheme": Clusters(np.arange(10) // 3)}, "one size"),
         (VALUES, GROUPS, {"scheme": Strata(GROUPS)}, "no other arrangement"),
-        (pd.DataFrame(VALUES), pd.Series(GROUPS)[::-1], {}, "another order"),
+        (pd.DataFrame(VALUES), pd.Series(GROUPS, range(1, 11)), {}, "lacks 1 of the labels"),
     ],
 )
 def test_bad_input(values, groups, options, message):

@@ -101,8 +101,8 @@ def take(array: Array, index: Array, xp: Any) -> Array:
 
 def padded(picks: Integers, lengths: Integers) -> Integers:
     """The picks of one replicate after another, as an index for `take`."""
-    index = np.zeros((len(lengths), lengths.max()), picks.dtype)
-    index[np.arange(lengths.max()) < lengths[:, None]] = picks
+    index = np.zeros((len(lengths), max(lengths.max(), 1)), picks.dtype)
+    index[np.arange(index.shape[1]) < lengths[:, None]] = picks
     return index[None]
 
 
@@ -117,4 +117,5 @@ def chosen(masks: Array, device: Device, same_lengths: bool) -> tuple[Array, Int
 
 def with_lengths(arrays: list[Array], lengths: list[Integers]) -> Resamples:
     table = np.array(lengths)
-    return Resamples(arrays, None if (table == table[:, :1]).all() else table)
+    is_padded = ([array.shape[-1] for array in arrays] != table.T).any()
+    return Resamples(arrays, table if is_padded else None)

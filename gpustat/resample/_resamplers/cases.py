@@ -1,6 +1,7 @@
 """Observations, clusters or blocks that are drawn with replacement, or left out one by one."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -103,7 +104,12 @@ class Cases(_OwnUnits):
                 clusters.append(np.repeat(np.arange(units.count), units.sizes[drawn[replicate]]))
                 strata += [] if units.strata is None else [units.strata[observations]]
             joined_strata = np.concatenate(strata) if strata else None
-            yield Samples(tuple(arrays), samples.paired, joined_strata, np.concatenate(clusters))
+            yield replace(
+                samples,
+                arrays=tuple(arrays),
+                strata=joined_strata,
+                clusters=np.concatenate(clusters),
+            )
 
     def _picks(self, group: int, chunk: Chunk) -> Array:
         return self.kernels.list_draws(self._own_sets, self._urns[group], self.draws[group], chunk)
@@ -139,11 +145,11 @@ def _members(units: Units, picks: Integers) -> tuple[Integers, Integers]:
 
 
 class LeaveOut(_OwnUnits):
-    """The jackknife: replicate u lacks unit u of one group."""
+    """The jackknife: replicate u lacks unit u of one group, and of those that share it."""
 
     def __init__(self, samples: Samples, device: Device, group: int) -> None:
         super().__init__(samples, device)
-        self.group, self.units = group, samples.units[group]
+        self._groups = samples.sharing(group)
 
     @property
     def cells(self) -> int:
@@ -152,19 +158,23 @@ class LeaveOut(_OwnUnits):
     def tile(self, chunk: Chunk) -> Tile:
         tile = uniform_tile(1, 1, self.cells, chunk.size, self.device)
         replicates, lanes = self.device.xp.arange(chunk.size), tile.cells.shape[-1]
-        rows = self.first_rows[self.group] + chunk.start + replicates
-        tile.cells[0, replicates // lanes, rows, replicates % lanes] = 0
+        for group in self._groups:
+            rows = self.first_rows[group] + chunk.start + replicates
+            tile.cells[0, replicates // lanes, rows, replicates % lanes] = 0
         return tile
 
     def resamples(self, chunk: Chunk) -> Resamples:
         xp, arrays, lengths = self.device.xp, [], []
-        kept = self.device.put(self.units.of) != xp.arange(chunk.start, chunk.stop)[:, None]
-        index, length = chosen(kept, self.device, self.units.clusters is None)
-        for number, array in enumerate(self.arrays):
-            if number in self.samples.groups[self.group]:
-                arrays.append(take(array, index, xp))
-                lengths.append(length)
+        for number, (group, units) in enumerate(
+            zip(self.samples.groups, self.samples.units, strict=True)
+        ):
+            whole = [self.arrays[sample] for sample in group]
+            if number in self._groups:
+                remaining = self.device.put(units.of) != xp.arange(chunk.start, chunk.stop)[:, None]
+                index, length = chosen(remaining, self.device, units.clusters is None)
+                arrays += [take(array, index, xp) for array in whole]
             else:
-                arrays.append(array[..., None, :].repeat(chunk.size, axis=-2))
-                lengths.append(np.full(chunk.size, array.shape[-1]))
+                length = np.full(chunk.size, units.observations)
+                arrays += [array[..., None, :].repeat(chunk.size, axis=-2) for array in whole]
+            lengths += [length] * len(group)
         return with_lengths(arrays, lengths)

@@ -62,8 +62,11 @@ class Regrouping(_Labeller):
         self._units = units = Units(samples.observations, samples.strata, samples.clusters)
         owners = np.repeat(np.arange(len(samples.arrays), dtype=np.uint8), samples.sizes)
         if samples.clusters is not None:
-            mend = "sample; use Strata to permute within clusters, or else relabel them"
-            require_nested(samples.clusters, owners, mend)
+            hint = (
+                "it cannot change samples whole, so use Strata (--strata) to permute within "
+                "clusters, or give different clusters different labels"
+            )
+            require_nested(samples.clusters, owners, "sample", hint)
         self.arrangements = Shuffles(units.pick(owners), units.bounds, key, wanted, device)
         self._key = key
 

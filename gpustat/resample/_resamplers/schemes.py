@@ -14,11 +14,15 @@ def bootstrap_resampler(
     samples: Samples, scheme: Scheme, device: Device, key: int, first_set: int | None
 ) -> Resampler:
     """`first_set` numbers the first data set if each has its own draws, and is otherwise None."""
-    groups = len(samples.groups)
+    groups = len(samples.distinct_units)
     stream, step = (0, 0) if first_set is None else (first_set * groups, groups)
     if stream + step * samples.data_sets > 2**32:
         raise InputError("at most 2^32 samples can have random streams of their own")
-    draws = [Draws(key, stream + group, step) for group in range(groups)]
+    # Groups that share their clusters draw them from one stream, and so draw the same ones.
+    draws = [
+        Draws(key, stream + samples.sharing(group).start, step)
+        for group in range(len(samples.groups))
+    ]
     if isinstance(scheme, Wild):
         return WildResiduals(samples, device, draws, scheme.weights)
     if not isinstance(scheme, Parametric):

@@ -1,5 +1,6 @@
 """The shape that every statistic has."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from gpustat.resample._resamplers.base import (
 from gpustat.resample._resamplers.cases import LeaveOut
 from gpustat.resample._resamplers.permutations import Pairings
 from gpustat.resample._samples import Samples
+from gpustat.resample._ties import AVERAGED_GAIN
 
 _PAIRS_AT_ONCE = 2**18
 
@@ -49,6 +51,14 @@ class Statistic(ABC):
     def has_linear_jackknife(self, samples: Samples) -> bool:
         """Whether all of the jackknife takes about as long as a few resamples."""
         return False
+
+    def rounding_gain(self, observations: int) -> float:
+        """How much rounding moves the statistic, over how much it moves a value.
+
+        Each is measured against its own spread. A median takes on the whole error of one value,
+        although its spread shrinks with the root of the number of `observations`.
+        """
+        return max(2 * math.sqrt(observations), AVERAGED_GAIN)
 
 
 class Reducer(NamedTuple):

@@ -6,15 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, Floats, to_host
+from gpustat._backend.arrays import Array, to_host
 from gpustat._backend.device import Device
 from gpustat._core.checks import real_array
+from gpustat._core.labels import labels_of
 from gpustat._errors import InputError
+from gpustat.resample._labels import align
 from gpustat.resample._plans import Scan, Tile
 from gpustat.resample._replicates import kernels
 from gpustat.resample._resamplers.base import Pool
 from gpustat.resample._resamplers.permutations import MOST_SAMPLES
 from gpustat.resample._samples import Samples
+from gpustat.resample._schemes import Scheme
 from gpustat.resample._statistics.base import BuiltIn, Reducer
 from gpustat.resample._statistics.ordering import levels, order_pool, order_rows
 
@@ -77,6 +80,9 @@ class Comparison(BuiltIn):
             )
         return replace(self, of_rows=True)
 
+    def rounding_gain(self, observations: int) -> float:
+        return 0.0  # Rounding keeps the order of the values.
+
     def reducer(self, pool: Pool, device: Device) -> Reducer:
         if self.of_rows:
             data = order_rows(pool, device)
@@ -95,8 +101,12 @@ class Comparison(BuiltIn):
         )
 
 
-def survival(times: Any, events: Any) -> Floats:
-    """A sample for "log_rank": the times, with the censored ones negated."""
+def survival(times: Any, events: Any) -> Any:
+    """A sample for "log_rank": the times, with the censored ones negated.
+
+    Labelled `events` are matched to labelled `times`, and the result keeps those labels.
+    """
+    (labelled, events), _ = align({"times": times, "events": events}, Scheme())
     times, events = to_host(real_array(times, "times")), to_host(real_array(events, "events"))
     if times.shape != events.shape:
         raise InputError(
@@ -108,4 +118,9 @@ def survival(times: Any, events: Any) -> Floats:
         raise InputError(
             "events must be 1 or True for an event, and 0 or False for a censored time"
         )
-    return np.abs(times) * (2 * events - 1)
+    signed = np.abs(times) * (2 * events - 1)
+    if labels_of(labelled) is None:
+        return signed
+    sample = labelled.astype(float).copy()
+    sample.iloc[:] = signed
+    return sample

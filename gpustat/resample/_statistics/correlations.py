@@ -20,6 +20,9 @@ class RankCorrelation(BuiltIn):
     samples: tuple[int, int | None] = (2, 2)
     of_rows: bool = True
 
+    def rounding_gain(self, observations: int) -> float:
+        return 0.0  # Rounding keeps the order of the values.
+
     def reducer(self, pool: Pool, device: Device) -> Reducer:
         xp, (x, y) = device.xp, map(device.put, pool.samples.flat)
         y_levels, order = levels(y, xp), xp.argsort(x)

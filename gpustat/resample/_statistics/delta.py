@@ -46,9 +46,10 @@ class DeltaError(BuiltIn):
 
         def reduce(tile: Tile) -> Array:
             sums, variance, first_row = [add_up(tile) for add_up in summers], 0, 0
-            for group, terms in enumerate(groups):
-                variance += _variance(gradient(sums, group), terms, tile, first_row)
-                first_row += terms.units.count
+            for group, units in enumerate(pool.samples.distinct_units):
+                sources = [(gradient(sums, g), groups[g]) for g in pool.samples.sharing(group)]
+                variance += _variance(sources, tile, first_row)
+                first_row += units.count
             return xp.sqrt(xp.maximum(variance, 0))
 
         rows = int(np.prod(self.shape(pool.samples)))
@@ -62,12 +63,13 @@ def _magnitudes(terms: UnitTerms) -> Array:
     return sum(abs(terms[piece]).sum(axis=-1, keepdims=True) for piece in terms.pieces())
 
 
-def _variance(gradient: Array, terms: UnitTerms, tile: Tile, first_row: int) -> Array:
-    variance = 0
+def _variance(sources: list[tuple[Array, UnitTerms]], tile: Tile, first_row: int) -> Array:
+    """`sources` are the gradient and the terms of each group that has these units."""
+    variance, terms = 0, sources[0][1]
     for stratum in terms.units.spans:
         total = squares = 0
         for piece in terms.pieces(stratum):
-            influence = gradient @ terms[piece]
+            influence = sum(gradient @ source[piece] for gradient, source in sources)
             weighted = influence * tile.table(
                 slice(first_row + piece.start, first_row + piece.stop)
             )

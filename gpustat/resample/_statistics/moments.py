@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
+import numpy as np
+
 from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
@@ -16,6 +18,7 @@ from gpustat.resample._resamplers.models import WildResiduals
 from gpustat.resample._samples import Samples
 from gpustat.resample._statistics.base import BuiltIn, Reducer, correlation_score
 from gpustat.resample._statistics.sums import Sums, UnitTerms, centres_of, deviations_of
+from gpustat.resample._ties import AVERAGED_GAIN
 from gpustat.resample._units import Units
 
 Summer: TypeAlias = Callable[[Tile], Array]  # It makes one group's sums.
@@ -71,12 +74,17 @@ class MomentStatistic(BuiltIn):
     def has_linear_jackknife(self, samples: Samples) -> bool:
         return True
 
+    def rounding_gain(self, observations: int) -> float:
+        return AVERAGED_GAIN
+
     def jackknife(self, samples: Samples, group: int, rows: int, device: Device) -> Array:
         groups = self.unit_terms(samples, device)
         sums, centres = [terms.totals() for terms in groups], [terms.centres for terms in groups]
         values = device.xp.empty((rows, samples.units[group].count))
-        for units, others in groups[group].totals_without_each():
-            sums[group] = others
+        sharing = samples.sharing(group)
+        for remainders in zip(*(groups[g].totals_without_each() for g in sharing), strict=True):
+            units = remainders[0][0]
+            sums[sharing.start : sharing.stop] = [totals for _, totals in remainders]
             values[:, units] = self.evaluate(sums, centres, device).reshape(rows, -1)
         return values
 
@@ -178,7 +186,8 @@ class MomentStatistic(BuiltIn):
     def _by_cluster(self, arrays: list[Array], units: Units, rows: Array, device: Device) -> Summer:
         """The terms of a cluster are summed once, and then serve as its variables."""
         totals = UnitTerms(arrays, self.products, units, device)[:]
-        values, rows = device.put(totals.transpose(0, 2, 1)), device.put(units.pick(rows))
+        values, first_row = device.put(totals.transpose(0, 2, 1)), rows[0] - units.of[0]
+        rows = device.put(first_row + np.arange(units.count), rows.dtype)
         return lambda tile: kernels(device).weighted_sums(values, False, rows, COUNTS, tile)[:, 1:]
 
     def _by_label(self, pool: Pool, device: Device) -> tuple[list[Summer], list[Array]]:

@@ -9,9 +9,9 @@ from scipy import sparse
 from gpustat._backend.arrays import Array, to_host
 from gpustat._backend.device import Device
 from gpustat.resample._plans import term_count
+from gpustat.resample._ties import EPS
 from gpustat.resample._units import Units
 
-EPS = float(np.finfo(float).eps)
 _TERMS_AT_ONCE = 2**18
 
 

@@ -1,0 +1,89 @@
+"""How far the rounding of the data can move a statistic. Values within that distance are ties.
+
+Tolerances are shares of the statistic's own spread, so they do not depend on its units.
+"""
+
+import math
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats, Integers, as_array
+
+EPS = float(np.finfo(float).eps)
+AVERAGED_GAIN = 4.0  # Rounding errors average out in a sum as the data do; this is their tail.
+_NARROW_FLOATS = np.dtype(np.float32), np.dtype(np.float16)
+_MIN_ERROR = 32 * float(np.finfo(np.float32).eps)  # For data that were computed, not just stored.
+_FINE_GRID = 2.0**-12  # Of the spread. A coarser binary grid is the data's own, such as quarters.
+_MAX_OBSERVATIONS = 2**20  # Enough to find a scale.
+
+
+def precision_of(*inputs: Any) -> np.dtype[Any]:
+    """The narrowest floating-point type in some arrays, Series or frames; by default float64."""
+    dtypes = {np.dtype(float)}
+    for value in inputs:
+        if hasattr(value, "iloc"):
+            declared = value.dtypes if value.ndim == 2 else [value.dtype]
+            dtypes |= {getattr(dtype, "numpy_dtype", dtype) for dtype in set(declared)}
+        else:
+            with suppress(TypeError, ValueError):  # The checks of the input say what is wrong.
+                dtypes.add(as_array(value).dtype)
+    floats = (dtype for dtype in dtypes if isinstance(dtype, np.dtype) and dtype.kind == "f")
+    return np.dtype(f"f{min(dtype.itemsize for dtype in floats)}")
+
+
+def tie_tolerance(values: Array, strata: Integers | None, precision: Any, gain: float) -> Floats:
+    """For each data set, the share of a statistic's spread that rounding can account for.
+
+    Args:
+        values: As (*batch, observations), on the host.
+        strata: Only the spread within them moves a statistic.
+        precision: The narrowest type that the values may have been stored in.
+        gain: From `Statistic.rounding_gain`.
+    """
+    values = values.reshape(-1, size := values.shape[-1])
+    if values.dtype.kind not in "fiu":
+        return np.zeros(len(values))
+    largest = np.maximum(values.max(axis=1).astype(float), -values.min(axis=1).astype(float))
+    some = slice(None, None, -(-size // _MAX_OBSERVATIONS))
+    if strata is None:
+        spread = values[:, some].std(axis=1)
+    else:  # Each value is compared with one member of its stratum.
+        member = np.empty(strata.max() + 1, np.int32)
+        member[strata] = np.arange(size, dtype=np.int32)
+        gaps = np.subtract(values[:, some], values[:, member[strata[some]]], dtype=float)
+        spread = np.sqrt((gaps * gaps).mean(axis=1) / 2)
+    arithmetic = 4 * EPS * largest * math.sqrt(size) / spread
+    storage = gain * storage_error(values[:, some], spread, precision, np)
+    return np.nan_to_num(arithmetic + storage, posinf=0)
+
+
+def storage_error(values: Array, spread: Array, precision: Any, xp: Any) -> Array:
+    """For each row, the typical error from storage as float32 or float16, over the row's `spread`.
+
+    A value that does not fit a narrow type was not stored in one, and whole numbers, halves,
+    quarters and eighths are exact.
+    """
+    if precision not in _NARROW_FLOATS:
+        return xp.zeros(len(values))
+    errors = xp.zeros(values.shape)
+    for dtype in _NARROW_FLOATS[: _NARROW_FLOATS.index(precision) + 1]:
+        half_eps = float(np.finfo(dtype).eps) / 2
+        errors = xp.where(values.astype(dtype) == values, half_eps * abs(values), errors)
+    errors = xp.where((errors <= 1) & (xp.rint(8 * values) == 8 * values), 0, errors)
+    typical = xp.sqrt((errors * errors).mean(axis=1))
+    grid = _grid(values, xp)
+    error = xp.maximum(typical, xp.where(grid < _FINE_GRID * spread, grid, 0)) / spread
+    return xp.where(typical > 0, xp.maximum(error, _MIN_ERROR), 0)
+
+
+def _grid(values: Array, xp: Any) -> Array:
+    """The largest power of two that divides all of a row.
+
+    Centred data and differences are small, but keep the last digit of the larger numbers that
+    they came from.
+    """
+    step = xp.exp2(xp.ceil(xp.log2(abs(values).max(axis=1))) - 40)
+    multiples = (values / step[:, None]).astype(np.int64)
+    return step * xp.where(multiples == 0, 2**40, multiples & -multiples).min(axis=1)
