@@ -4,21 +4,25 @@ from typing import Any
 import click
 
 import gpustat
-from gpustat._cli import _options
+from gpustat._cli import _options, _outputs
 from gpustat.io._write import write_figure, write_table
 
 _TABLES = "parameters", "components", "forecasts"
 _TRENDS = "level", "linear", "smooth", "constant"
 # The steps in the season of a calendar, by the most days that one of its steps can take.
-_SEASONS = {1 / 48: 48, 1 / 24: 24, 1: 7, 7: 365.25 / 7, 31: 12, 92: 4, 184: 2}
+_SEASONS = {1 / 48: 48, 1 / 24: 24, 7: 365.25 / 7, 17: 24, 31: 12, 92: 4, 184: 2}
 
 
 @click.command()
 @click.argument("data", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @_options.sheet
-@click.option("--date", metavar="COLUMN", help="The column of dates, if it is not evident.")
+@click.option(
+    "--date", "--time", "date", metavar="COLUMN", help="The column of dates, if it is not evident."
+)
 @click.option("--series", metavar="COLUMN", help="The column of ids in a long table.")
-@click.option("--value", "values", metavar="COLUMN", multiple=True, help="Read only these values.")
+@click.option(
+    "--value", "--values", "values", metavar="COLUMN", multiple=True, help="Read only these values."
+)
 @click.option("--day-first/--month-first", default=None, help="How to read 02/03/2020.")
 @click.option("--arima", metavar="p,d,q[,P,D,Q,s]", multiple=True, help="An ARIMA model.")
 @click.option(
@@ -33,8 +37,8 @@ _SEASONS = {1 / 48: 48, 1 / 24: 24, 1: 7, 7: 365.25 / 7, 31: 12, 92: 4, 184: 2}
     default=0.95,
     help="Of the forecasts' intervals.",
 )
-@_options.output("--plot", "A PNG, SVG or PDF file for the first series.")
-@_options.folder
+@_outputs.plot("A PNG, SVG or PDF file for the first series.")
+@_outputs.folder(*_TABLES)
 @_options.scheduler
 @_options.settings
 def kalman(
@@ -55,7 +59,6 @@ def kalman(
     default ones are a level and a linear trend, with and without the calendar's seasonal. The exit
     status is 1 if a series has no fit.
     """
-    _options.protect([data], [out and out / f"{name}.csv" for name in _TABLES])
     candidates = [*map(_arima, arima)]
     if trend or seasonal or cycle:
         seasonals = list(map(_seasonal, seasonal))
@@ -63,8 +66,6 @@ def kalman(
             gpustat.kalman.Structural(own, seasonals, cycle) for own in trend or _TRENDS[:2]
         ]
     y = gpustat.io.read_series(data, **columns)
-    if out:
-        out.mkdir(parents=True, exist_ok=True)
     candidates = candidates or _defaults(y.index)
     first, last = y.index[[0, -1]].astype(str)
     click.echo(
@@ -80,7 +81,6 @@ def kalman(
         tables = selection.to_frame(), _components(selection), forecast
         for name, table in zip(_TABLES, tables, strict=True):
             write_table(table.reset_index(), out / f"{name}.csv")
-        click.echo(f"Wrote {', '.join(f'{name}.csv' for name in _TABLES)} to {out}", err=True)
     if plot:
         write_figure(selection.plot(steps=steps)[0].figure, plot)
     return int(not selection.status.isin(["ok", "exact"]).all())
@@ -104,12 +104,18 @@ def _seasonal(text: str) -> Any:
         ) from None
 
 
+def _season(index: Any) -> float:
+    """The steps in a day, a week or a year of this calendar, or 0."""
+    if index.dtype.kind != "M" or len(index) < 2:
+        return 0
+    gaps = (index[1:] - index[:-1]).total_seconds() / 86_400
+    if gaps.min() == 1 or gaps.min() < min(1, gaps.max()):  # Some days or hours may be closed.
+        return (index.day_of_week if gaps.min() == 1 else index - index.normalize()).nunique()
+    return sum(steps for days, steps in _SEASONS.items() if 0.9 * days < gaps.max() <= days)
+
+
 def _defaults(index: Any) -> list[Any]:
-    period = 0.0
-    if getattr(index, "freq", None):
-        days = (index[-1] + index.freq - index[-1]).total_seconds() / 86_400
-        fitting = [steps for most, steps in _SEASONS.items() if 0.9 * most < days <= most]
-        period = 5 if index.freqstr == "B" else sum(fitting)
+    period = _season(index)
     seasonal = gpustat.kalman.Harmonics(period) if period > 24 else period
     seasonals = [None, seasonal] if 0 < 2 * period < len(index) else [None]
     return [gpustat.kalman.Structural(trend, own) for own in seasonals for trend in _TRENDS[:2]]

@@ -12,7 +12,7 @@ from gpustat._core.checks import choice, fraction
 from gpustat._core.result import Result
 from gpustat.kalman import _plots
 from gpustat.kalman._job import Job
-from gpustat.kalman._series import Layout, long_table
+from gpustat.kalman._layout import Layout
 from gpustat.kalman._system import Outputs
 
 if TYPE_CHECKING:
@@ -63,16 +63,19 @@ class Estimates(Result):
         return axes
 
     def _draw(self, ax: Any, series: Any, column: int, label: str) -> None:
-        row = (self._layout.position(series, len(self.mean)),) if self._layout.batched else ()
-        mean, var = (to_host(array[*row, :, column]) for array in (self.mean, self.var))
-        _plots.band(ax, self._layout.time_index(len(mean)), mean, var, label)
+        count = np.size(self.status)
+        row = self._layout.position(series, count) if self._layout.batched else 0
+        index = (row,) * self._layout.batched
+        mean, var = (to_host(array[*index, :, column]) for array in (self.mean, self.var))
+        times = self._layout.only(np.array([row]), count).on_calendar().time_index(len(mean))
+        _plots.band(ax, times, mean, var, label)
 
     def _labels(self) -> Sequence[Any]:
         return range(self.mean.shape[-1]) if self._names is None else self._names
 
     def _table(self, arrays: dict[str, Array]) -> "pd.DataFrame":
-        axes = self._layout.axes(len(self.mean), self.mean.shape[-2])
-        return long_table(axes, **{kind: (array, self._labels()) for kind, array in arrays.items()})
+        labelled = {kind: (array, self._labels()) for kind, array in arrays.items()}
+        return self._layout.table(np.size(self.status), self.mean.shape[-2], 0, **labelled)
 
     def _heading(self) -> str:
         return f"{self._TITLE}: {np.size(self.status):,} series, {self.mean.shape[-2]:,} steps"

@@ -1,6 +1,6 @@
 """The likelihood and the filter, for a batch of series."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ from gpustat._backend.arrays import beside
 from gpustat._core.status import report
 from gpustat.kalman._estimates import Estimates, deliver, spread_width, state_fields
 from gpustat.kalman._job import Job, begin
+from gpustat.kalman._layout import Columns, Layout
 from gpustat.kalman._model import Model
-from gpustat.kalman._series import Layout
 from gpustat.kalman._state import State
 from gpustat.kalman._system import Mode, Moments, Outputs
 from gpustat.kalman._totals import SINGULAR, TROUBLES
@@ -52,6 +52,9 @@ def loglik(
     model: Model,
     y: Any,
     *,
+    series: Any = None,
+    time: Any = None,
+    values: Any = None,
     state: State | None = None,
     square_root: bool = False,
     dtype: Any = np.float64,
@@ -60,14 +63,19 @@ def loglik(
     """The exact log-likelihood of each series. A diffuse start follows KFAS's convention.
 
     Args:
-        y: (series, time, observed), (series, time) or (time,), or a list of series of different
-            lengths. NaN is missing. A DataFrame has time down its rows, and a column per series
-            or, for a multivariate model, per variable.
+        y: (series, time, observed), (series, time) or (time,), or a list or dict of series of
+            different lengths. NaN is missing. A DataFrame has time down its rows, and a column per
+            series or, for a multivariate model, per variable. Dated rows are put in order, and an
+            absent date is missing.
+        series: The column of ids in a long DataFrame.
+        time: The column of times, if they are not the index.
+        values: The column of values, or a list of them. The default is all the others.
         state: The `.state` of an earlier filter, which `y` continues.
         square_root: Carry square roots of covariances, which is slower and keeps twice the digits.
         dtype: "float32" halves the memory of y and of the outputs, and keeps about four digits.
     """
-    with begin(model, y, device, state=state, square_root=square_root, dtype=dtype) as (job, batch):
+    options = {"state": state, "square_root": square_root, "dtype": dtype}
+    with begin(model, y, device, Columns(series, time, values), **options) as (job, batch):
         totals = job.likelihood("Kalman likelihood")
         report(totals.status, TROUBLES, "series")
         return batch.layout.restore(job.device.deliver(totals.loglik))
@@ -77,6 +85,9 @@ def filter(
     model: Model,
     y: Any,
     *,
+    series: Any = None,
+    time: Any = None,
+    values: Any = None,
     cov: str = "diag",
     state: State | None = None,
     square_root: bool = False,
@@ -88,7 +99,8 @@ def filter(
     `cov="full"` keeps whole covariance matrices, not only the variances. For the other arguments
     see `loglik`.
     """
-    with begin(model, y, device, state=state, square_root=square_root, dtype=dtype) as (job, batch):
+    options = {"state": state, "square_root": square_root, "dtype": dtype}
+    with begin(model, y, device, Columns(series, time, values), **options) as (job, batch):
         structure, layout = job.structure, batch.layout
         widths = structure.reported, spread_width(job, cov), structure.observed, structure.observed
         out = job.outputs(job.steps, widths)
@@ -118,4 +130,5 @@ def _run(job: Job, out: Outputs, layout: Layout, label: str | None) -> State:
     for array in end.mean, end.cov:
         array[totals.status >= SINGULAR] = np.nan
     steps = job.lengths + (job.state._steps if job.state else 0)
+    layout = replace(layout, timeline=layout.timeline and layout.timeline.after(job.lengths))
     return State(end, users.square_root, totals, steps, layout)

@@ -8,6 +8,7 @@ import numpy as np
 from gpustat._core.checks import whole_number
 from gpustat.kalman._estimates import Estimates, deliver
 from gpustat.kalman._job import begin
+from gpustat.kalman._layout import Columns
 from gpustat.kalman._model import Model
 from gpustat.kalman._state import State
 from gpustat.kalman._system import Mode
@@ -15,7 +16,7 @@ from gpustat.kalman._system import Mode
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_STEPS = 10**7
+MAX_STEPS = 10**7
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -39,6 +40,9 @@ def forecast(
     y: Any,
     steps: int = 1,
     *,
+    series: Any = None,
+    time: Any = None,
+    values: Any = None,
     state: State | None = None,
     square_root: bool = False,
     dtype: Any = np.float64,
@@ -46,14 +50,16 @@ def forecast(
 ) -> Forecast:
     """The distribution of the next `steps` observations after the end of each series.
 
-    A time-varying model needs arrays for those steps too. For the other arguments see `loglik`.
+    A pandas series ends at its last value, and a row of an array at its last entry. A time-varying
+    model needs arrays for the forecast's steps too. For the other arguments see `loglik`.
     """
-    steps = whole_number(steps, "steps", 1, MOST_STEPS)
+    steps = whole_number(steps, "steps", 1, MAX_STEPS)
     options = {"state": state, "square_root": square_root, "dtype": dtype}
-    with begin(model, y, device, horizon=steps, **options) as (job, batch):
+    columns = Columns(series, time, values)
+    with begin(model, y, device, columns, horizon=steps, **options) as (job, batch):
         out = job.outputs(steps, (model.observed, model.observed))
         status = job.conclude(job.forward(Mode.FORECAST, out, "Forecast"), out)
-        layout = batch.layout.ahead(steps, batch.is_ragged)
+        layout = batch.layout.ahead(batch.lengths)
         return Forecast(
             **deliver(job, layout, mean=out.mean, var=out.spread),
             status=layout.restore(status),

@@ -9,15 +9,16 @@ from gpustat._backend.arrays import Array, Floats, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import use
 from gpustat._core.checks import finite_array, real_array
+from gpustat._core.labels import labels_of, match_labels
 from gpustat._core.result import Result
 from gpustat._core.status import report
 from gpustat._errors import InputError
 from gpustat.kalman._covariances import are_invalid, diagonal
 from gpustat.kalman._estimates import deliver
 from gpustat.kalman._job import Job, begin
+from gpustat.kalman._layout import Columns, Layout
 from gpustat.kalman._matrices import Matrices, during
 from gpustat.kalman._model import StateSpace
-from gpustat.kalman._series import Layout, long_table
 from gpustat.kalman._system import Outputs
 
 if TYPE_CHECKING:
@@ -47,10 +48,9 @@ class JamesSteinResult(Result):
     def to_frame(self) -> "pd.DataFrame":
         """A row for each series and time, and the columns `mean_0`, ..., `weight`."""
         steps, states = self.mean.shape[-2:]
-        table = long_table(
-            self._layout.axes(len(self.mean), steps), mean=(self.mean, range(states))
-        )
-        return table.assign(weight=to_host(self.weight).ravel())
+        arrays = {"mean": (self.mean, range(states)), "weight": (self.weight[..., None], [0])}
+        table = self._layout.table(np.size(self.status), steps, 0, **arrays)
+        return table.rename(columns={"weight_0": "weight"})
 
     def _heading(self) -> str:
         return f"James-Stein filter: {np.size(self.status):,} series, {self.mean.shape[-2]:,} steps"
@@ -70,14 +70,23 @@ class _Sensors(NamedTuple):
     constant: Floats
 
 
-def james_stein(model: StateSpace, y: Any, *, device: str | None = None) -> JamesSteinResult:
+def james_stein(
+    model: StateSpace,
+    y: Any,
+    *,
+    series: Any = None,
+    time: Any = None,
+    values: Any = None,
+    device: str | None = None,
+) -> JamesSteinResult:
     """Shrink each row's least-squares estimate of the state towards the last step's prediction.
 
     Its total squared error is below that of least squares whatever the true dynamics, if the rows
     have an effective dimension above 2. Q is not used. The design must have full column rank, and H
     be positive definite. A row with too many gaps for least squares gets the prediction.
+    For the other arguments see `loglik`.
     """
-    with begin(model, y, device) as (job, batch):
+    with begin(model, y, device, Columns(series, time, values)) as (job, batch):
         steps, states = job.steps, job.structure.reported
         out = job.outputs(steps, (states, states, 1))
         is_finite = np.empty(len(batch.y), bool)
@@ -85,14 +94,14 @@ def james_stein(model: StateSpace, y: Any, *, device: str | None = None) -> Jame
         def work(job: Job, chunk: Chunk, part: Outputs, are_finite: Array) -> None:
             place = job.device
             matrices = during(job.source.matrices(chunk.rows), slice(steps))
-            values = place.put(job.observations(chunk.rows), np.float64)
-            missing = to_host(place.xp.isnan(values))
+            rows = place.put(job.observations(chunk.rows), np.float64)
+            missing = to_host(place.xp.isnan(rows))
             kinds, sensors = _sensors(matrices, missing)
             first = matrices.initial_mean * (np.nan if job.structure.unknowns else 1)
             system = matrices.transition, matrices.state_intercept, matrices.obs_intercept, first
             arrays = *system, *(array[:, None] for array in sensors), kinds
-            job.kernels.shrink_series(tuple(map(place.put, arrays)), values, *part[:3], chunk)
-            are_finite[...] = ~to_host(place.xp.isinf(values).any(axis=(1, 2)))
+            job.kernels.shrink_series(tuple(map(place.put, arrays)), rows, *part[:3], chunk)
+            are_finite[...] = ~to_host(place.xp.isinf(rows).any(axis=(1, 2)))
 
         row_bytes = 8 * (model.observed + states) ** 2
         job.run(work, "James-Stein filter", out, is_finite, effort=4, scratch=4 * steps * row_bytes)
@@ -112,6 +121,7 @@ def shrink(x: Any, cov: Any = 1.0, target: Any = 0.0, *, device: str | None = No
         cov: One variance for all the values, one for each, or their covariance matrix.
         target: What to shrink towards: a number, or an array like x or like one of its rows.
     """
+    cov, target = _labelled_like(x, cov, "cov", is_square=True), _labelled_like(x, target, "target")
     values, cov = real_array(x, "x"), finite_array(cov, "cov")
     if values.ndim not in (1, 2) or cov.shape not in [values.shape[-1:] * n for n in range(3)]:
         raise InputError(
@@ -135,6 +145,15 @@ def shrink(x: Any, cov: Any = 1.0, target: Any = 0.0, *, device: str | None = No
         loss = xp.minimum(distance, float(_constant(spectrum))) / distance
         estimate = place.deliver(centre + (1 - loss) * gap)
     return x * 0.0 + estimate if hasattr(x, "iloc") else estimate
+
+
+def _labelled_like(x: Any, value: Any, name: str, is_square: bool = False) -> Any:
+    """`value` in the order of x's labels, if both have labels."""
+    if labels_of(x) is None or labels_of(value) is None:
+        return value
+    rows = x.axes[-1] if is_square or value.ndim == 1 else x.index
+    value = match_labels(value, rows, name, "x")
+    return value if value.ndim == 1 else match_labels(value.T, x.axes[-1], name, "x").T
 
 
 def _constant(spectrum: Floats) -> Floats:

@@ -16,9 +16,11 @@ from gpustat._core.checks import choice
 from gpustat._core.status import report
 from gpustat._errors import InputError
 from gpustat.kalman import _cpu, _cuda
+from gpustat.kalman._labelled_model import goes_by_position, layout_of, source_for, time_axis
+from gpustat.kalman._layout import Batch, Columns, rows_named
 from gpustat.kalman._matrices import Rows, first_state, system_of, with_errors
 from gpustat.kalman._model import Model, Source
-from gpustat.kalman._series import Batch, as_batch
+from gpustat.kalman._series import NO_COLUMNS, as_batch
 from gpustat.kalman._state import State
 from gpustat.kalman._system import Inputs, Mode, Moments, Outputs, Structure, System
 from gpustat.kalman._totals import SINGULAR, TROUBLES, Totals
@@ -196,6 +198,7 @@ def begin(
     model: Model,
     y: Any,
     device: str | None,
+    columns: Columns = NO_COLUMNS,
     *,
     square_root: bool = False,
     dtype: Any = np.float64,
@@ -203,15 +206,28 @@ def begin(
     horizon: int = 0,
     repeats: int = 1,
 ) -> Iterator[tuple[Job, Batch]]:
-    """Check the arguments that the public functions share, and enter the device."""
+    """Check the arguments that the public functions share, and enter the device.
+
+    With a `horizon`, each labelled series ends at its last value.
+    """
     if not isinstance(state, State | None):
         raise InputError(
             f"state must be the .state of a filter's result, not {type(state).__name__}"
         )
     dtype = choice(getattr(dtype, "__name__", str(dtype)), "dtype", ("float64", "float32"))
-    batch = as_batch(y, require_model(model).observed)
-    (count, steps, _), first = batch.y.shape, int(state._steps.max(initial=0)) if state else 0
-    source = model._source(count, range(first, first + steps + horizon))
+    first, axis = int(state._steps.max(initial=0)) if state else 0, time_axis(require_model(model))
+    earlier = state._layout if state else layout_of(model)
+    batch = as_batch(y, model.observed, columns, axis and axis - first, earlier)
+    batch = batch.up_to_last_values() if horizon else batch
+    (count, steps, _), names = batch.y.shape, batch.layout.series
+    if state and (rows := rows_named(names, state._layout.series, "the state")) is not None:
+        if goes_by_position(model):
+            raise InputError(
+                "the model's arrays go with the series by position, so y must have the state's "
+                f"series in the state's order: {state._layout.series.tolist()[:10]}"
+            )
+        state = state._only(rows)
+    source = source_for(model, names, count, range(first, first + steps + horizon))
     structure = source.structure._replace(
         square_root=bool(square_root), stored=np.dtype(dtype).type
     )

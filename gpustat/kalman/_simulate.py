@@ -16,8 +16,8 @@ from gpustat._errors import InputError
 from gpustat.kalman import _backward
 from gpustat.kalman._estimates import deliver
 from gpustat.kalman._job import Job, begin, require_model
+from gpustat.kalman._layout import Columns, Layout, long_table
 from gpustat.kalman._model import Model, StateSpace
-from gpustat.kalman._series import Layout, long_table
 from gpustat.kalman._system import Outputs
 from gpustat.kalman._totals import Totals
 
@@ -76,8 +76,8 @@ class StateSamples(Result):
     def to_frame(self) -> "pd.DataFrame":
         """A row for each series, draw and time, and the columns `state_0`, ..."""
         draws, steps, states = self.states.shape[-3:]
-        axes = self._layout.axes(len(self.states), steps, draw=range(draws))
-        return long_table(axes, state=(self.states, self._names or range(states)))
+        labelled = self.states, self._names or range(states)
+        return self._layout.table(np.size(self.status), steps, draws, state=labelled)
 
     def _heading(self) -> str:
         draws, steps, _ = self.states.shape[-3:]
@@ -85,8 +85,8 @@ class StateSamples(Result):
 
     def _summary(self) -> "pd.DataFrame":
         first = self.states[:1, :1] if self._layout.batched else self.states[:1]
-        labels = self._layout.series_index(len(self.states))[:1] if self._layout.batched else None
-        return replace(self, states=first, _layout=replace(self._layout, series=labels)).to_frame()
+        layout = self._layout.only(np.zeros(1, int), np.size(self.status))
+        return replace(self, states=first, status="ok", _layout=layout).to_frame()
 
 
 def simulate(
@@ -126,6 +126,9 @@ def sample_states(
     y: Any,
     draws: int = 1,
     *,
+    series: Any = None,
+    time: Any = None,
+    values: Any = None,
     rng: Any = None,
     square_root: bool = False,
     device: str | None = None,
@@ -133,11 +136,12 @@ def sample_states(
     """Draw paths of the state given all the data: the simulation smoother.
 
     A draw is a path from the model without its means, plus the smoothed state given y less that
-    path's observations (Durbin and Koopman 2002).
+    path's observations (Durbin and Koopman 2002). For the other arguments see `loglik`.
     """
     seed, key = seed_and_key(rng)
     draws = whole_number(draws, "draws", 1, MOST_REPLICATES)
-    with begin(model, y, device, square_root=square_root, repeats=draws) as (each, batch):
+    columns = Columns(series, time, values)
+    with begin(model, y, device, columns, square_root=square_root, repeats=draws) as (each, batch):
         (count, steps, observed), structure = batch.y.shape, each.structure
         whole_number(count * draws, "the number of series times draws", 0, MOST_REPLICATES)
         out = each.outputs(steps, (structure.reported,), count * draws)

@@ -11,8 +11,8 @@ from gpustat._backend.chunks import Chunk
 from gpustat.kalman import _backward
 from gpustat.kalman._estimates import Estimates, deliver, spread_width, state_fields
 from gpustat.kalman._job import Job, begin
+from gpustat.kalman._layout import Batch, Columns
 from gpustat.kalman._model import Model
-from gpustat.kalman._series import Batch
 from gpustat.kalman._system import Outputs
 from gpustat.kalman._totals import SINGULAR, Totals
 
@@ -40,13 +40,17 @@ def smooth(
     model: Model,
     y: Any,
     *,
+    series: Any = None,
+    time: Any = None,
+    values: Any = None,
     cov: str = "diag",
     square_root: bool = False,
     dtype: Any = np.float64,
     device: str | None = None,
 ) -> SmoothResult:
     """The distribution of the state at each time, given all the data. Arguments are `filter`'s."""
-    with begin(model, y, device, square_root=square_root, dtype=dtype) as (job, batch):
+    columns = Columns(series, time, values)
+    with begin(model, y, device, columns, square_root=square_root, dtype=dtype) as (job, batch):
         out = job.outputs(job.steps, (job.structure.reported, spread_width(job, cov)))
         return _run(job, batch, out, cov, None)
 
@@ -56,8 +60,8 @@ def smooth_states(
 ) -> SmoothResult:
     """`smooth`, keeping only the states with these names, or all."""
     with begin(model, y, device) as (job, batch):
-        own = list(job.source.names or ())
-        columns = [own.index(name) for name in names] if names else None
+        states = list(job.source.names or ())
+        columns = [states.index(name) for name in names] if names else None
         width = len(names) if names else job.structure.reported
         result = _run(job, batch, job.outputs(job.steps, (width, width)), "diag", columns)
         return replace(result, _names=names or job.source.names)

@@ -1,6 +1,6 @@
 """Where a filter stopped."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +9,8 @@ import numpy as np
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._errors import InputError
 from gpustat.kalman._covariances import root
+from gpustat.kalman._layout import Layout
 from gpustat.kalman._matrices import Rows
-from gpustat.kalman._series import Layout
 from gpustat.kalman._system import EMPTY, NEGLIGIBLE, Moments, Structure
 from gpustat.kalman._totals import Totals
 
@@ -26,7 +26,7 @@ class State:
     _is_root: bool
     _totals: Totals
     _steps: Integers
-    _layout: Layout
+    _layout: Layout  # Its timeline starts at the next step.
 
     @property
     def mean(self) -> Any:
@@ -60,6 +60,15 @@ class State:
             return moments
         cov = root(np.nan_to_num(moments.cov)) if as_root else moments.cov @ moments.cov.mT
         return moments._replace(cov=cov)
+
+    def _only(self, rows: Integers) -> "State":
+        return replace(
+            self,
+            _moments=Moments._make(array[rows] for array in self._moments),
+            _totals=Totals._make(array[rows] for array in self._totals),
+            _steps=self._steps[rows],
+            _layout=self._layout.only(rows, len(self._steps)),
+        )
 
     def _require_fit(self, structure: Structure, series: int) -> None:
         wanted = series, structure.reported, structure.unknowns

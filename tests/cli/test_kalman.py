@@ -40,6 +40,18 @@ def test_with_no_options_it_says_what_it_chose(run, airline):
     assert text.split("Parameters")[1].count("Structural(linear, seasonal 12)") == 2
 
 
+def test_each_series_is_forecast_from_its_own_end(run, tmp_path):
+    days = pd.bdate_range("2021-01-04", periods=60)
+    walk = pd.Series(np.random.default_rng(0).normal(size=60).cumsum(), days)
+    table = pd.concat({"a": walk, "b": walk[:40]}, names=["shop", "when"]).rename("sold")
+    table.to_frame().assign(price=1).to_csv(tmp_path / "y.csv")
+    columns = "--series", "shop", "--time", "when", "--values", "sold"
+    status, text, _ = run("kalman", tmp_path / "y.csv", *columns, "--out", tmp_path / "out")
+    assert (status, "seasonal 5" in text) == (0, True)
+    forecasts = pd.read_csv(tmp_path / "out" / "forecasts.csv").groupby("series")["when"].first()
+    assert forecasts.tolist() == ["2021-03-29", "2021-03-01"]
+
+
 @pytest.mark.parametrize(
     "options",
     [["--arima", "1,1"], ["--seasonal", "x"], ["--seasonal", "1"], ["--value", "nothing"]],

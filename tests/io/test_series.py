@@ -91,6 +91,74 @@ def test_calendars(read, dates, size, following):
     assert (len(index), index[-1] + index.freq) == (size, pd.Timestamp(following))
 
 
+def one_series(heading, times):
+    return f"{heading},y\n" + "".join(f'"{time}",{row}\n' for row, time in enumerate(times))
+
+
+def codes(spelling, years, parts):
+    return [spelling.format(year, part) for year in years for part in range(1, parts + 1)]
+
+
+FRIDAYS = pd.date_range("2021-01-01", periods=60, freq="7D")
+DAYS = pd.date_range("2021-03-01", periods=61)
+
+
+@pytest.mark.parametrize(
+    ("heading", "times", "last"),
+    [
+        ("date", FRIDAYS - pd.to_timedelta(1 * (np.arange(60) == 13), "D"), FRIDAYS[-1]),
+        ("date", FRIDAYS + pd.to_timedelta(3 * (np.arange(60) == 0), "D"), FRIDAYS[-1]),
+        ("date", ["2020-11-01", "2020-12-01", "2020-12-31", "2021-02-01", "2021-03-01"], "2021-03"),
+        ("week", codes("{}{:02}", range(2016, 2019), 52), "2018-12-24"),
+        ("YearWeek", codes("{}{:02}", [2016], 12), "2016-03-21"),
+        ("period", codes("{}{:02}", range(2016, 2019), 52), "2018-12-24"),
+        ("month", codes("{}{:02}", range(1898, 1902), 12), "1901-12"),
+        ("yyyymm", codes("{}{}", range(2000, 2002), 12), "2001-12"),
+        ("quarter", codes("{}{}", range(2000, 2006), 4), "2005-10"),
+        ("period", codes("{}.{}", range(2000, 2006), 4), "2005-10"),
+        ("month", codes("{}.{:02}", range(2000, 2003), 12), "2002-12"),
+        ("date", map(float, codes("{}.{:02}", range(2000, 2003), 12)), "2002-12"),
+        ("date", codes("{}{:03}", range(2001, 2003), 365), "2002-12-31"),
+        ("date", DAYS.strftime("%y-%m-%d"), DAYS[-1]),
+        ("date", DAYS.strftime("%y%m%d"), DAYS[-1]),
+        ("date", DAYS.strftime("%d/%m/%y"), DAYS[-1]),
+        ("date", pd.date_range("2020-07", periods=12, freq="MS").strftime("%b-%y"), "2021-06"),
+        ("date", pd.date_range("2001-01", periods=240, freq="MS").strftime("%y-%b"), "2020-12"),
+        ("year", ["Mar-19", "Mar-20", "Mar-21"], "2021-03"),
+        (
+            "date",
+            pd.date_range("2021-03-20", periods=80, freq="6h").tz_localize("Europe/Berlin"),
+            "2021-04-08 18:00",
+        ),
+    ],
+)
+def test_consecutive_steps_stay_consecutive(read, heading, times, last):
+    y = read(one_series(heading, times))["y"]
+    assert_array_equal(y, np.arange(len(y)))
+    assert y.index[-1] == pd.Timestamp(last)
+
+
+@pytest.mark.parametrize(
+    "heading", ["Year", "yr", "Jahr", "Année", "año", "FY", "fiscal_year", "TIME_PERIOD", "season"]
+)
+def test_years_under_any_usual_name(read, heading):
+    years = [1990, 1991, 1992, 1994, 1995, 1996]
+    frame = read(one_series(heading, years))
+    assert (list(frame), frame["y"].dropna().index.tolist()) == (["y"], years)
+
+
+def test_values_of_the_size_of_years_are_values(read):
+    text = "sales_per_year,y\n1990,1\n2104,2\n1873,3\n1950,4\n2011,5\n"
+    assert read(text).shape == (5, 2)
+
+
+def test_a_holiday_may_move_for_one_series_only(read):
+    rows = [(shop, day) for shop in "ab" for day in FRIDAYS[:20]]
+    rows[13] = "a", FRIDAYS[13] - pd.Timedelta(days=1)
+    frame = read("id,date,y\n" + "".join(f"{shop},{day},1\n" for shop, day in rows))
+    assert (list(frame.index), frame.count(axis=0).sum()) == (list(FRIDAYS[:20]), 40)
+
+
 def test_numbers_as_times_and_no_times(read):
     assert read("year,flow\n1990,1\n1995,2\n2005,3\n").index.tolist() == [1990, 1995, 2000, 2005]
     assert len(read("time,x\n1949,1\n1949.083,2\n1949.167,3\n1949.333,4\n")) == 5
@@ -126,6 +194,17 @@ def test_an_ambiguous_order_has_to_be_given(read):
         ("date,y\n2020-01-01,1\n2020-01-02,2\n2020-01-03,x\n", "line 4"),
         ("date,y\n", "no rows"),
         ("Date,y\n43831,1\n43832,2\n", "line 2: Date is 43831, .* number for a date"),
+        (one_series("date", DAYS.strftime("%d-%b")), "without a year"),
+        (one_series("date", DAYS[:20].strftime("%b %d")), "without a year"),
+        (one_series("date", FRIDAYS[:40].strftime("%d-%b")), "without a year"),
+        (one_series("date", DAYS[:28].strftime("%y-%m-%d")), "if the year is first"),
+        (one_series("period", codes("{}{:02}", [2016, 2017], 13)), "up to part 13"),
+        (one_series("date", [*FRIDAYS, pd.Timestamp("2021-01-12")]), "2021-01-12 by 2021-01-15"),
+        (
+            "id,date,y\n"
+            + "".join(f"{day.day_name()},{day},1\n" for day in DAYS[DAYS.day_of_week < 2]),
+            "do not share their dates",
+        ),
         ("y\n1\n2\n\n4\n", "line 4 holds no values"),
         ("shop,2001,2002,2003\n,1,2,3\na,1,2,3\n", "line 2 has no shop"),
     ],

@@ -226,7 +226,7 @@ def test_large_arrays_are_used_in_place_and_small_ones_copied(monkeypatch):
             pd.period_range("2021Q1", periods=2, freq="Q"),
         ),
         (pd.Index([1990, 1995, 2000, 2005]), [2010, 2015]),
-        (pd.to_datetime(["2020-01-01", "2020-01-02", "2020-01-05", "2020-02-01"]), [1, 2]),
+        (pd.Index([3, 5, 6, 9]), [1, 2]),
         (pd.Index(list("abcd")), [1, 2]),
     ],
 )

@@ -386,7 +386,7 @@ def test_labels_components_and_plots():
         (lambda: kalman.fit(Structural(), [1, 2, 3], regressors=[1, 2]), "2 time steps"),
         (lambda: kalman.fit(Structural(), [1, 2], regressors=[1, np.nan]), "finite"),
         (lambda: kalman.fit(ARIMA(), [1, 2], regressors=pd.Series([1, 2], name="mean")), "taken"),
-        (lambda: kalman.fit(ARIMA(), datasets.nile(), regressors=datasets.nile()[::-1]), "index"),
+        (lambda: kalman.fit(ARIMA(), datasets.nile(), regressors=datasets.nile()[1:]), "for 1871"),
         (lambda: matrix([[1, 2], [3]]), "rows of one length"),
     ],
 )

@@ -12,6 +12,7 @@ from gpustat._errors import InputError
 from gpustat.kalman._fitting import coordinates
 from gpustat.kalman._fitting.regressors import Regressors
 from gpustat.kalman._fitting.specification import Block, Problem, Specification
+from gpustat.kalman._labelled_model import time_axis
 from gpustat.kalman._model import Source, StateSpace
 from gpustat.kalman._system import MOST_OBSERVED
 from gpustat.kalman._totals import Totals
@@ -89,14 +90,21 @@ class Custom(Specification):
     def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace:
         return StateSpace(**self._arguments(params, np.arange(len(params))))
 
-    def _source(
-        self, params: Floats, series: Integers, regressors: Regressors, steps: int
-    ) -> Source:
+    def _trials(self, params: Floats, series: Integers) -> StateSpace:
         # With a last model that has no exact 0 or 1, every call has one pattern, and so one kernel.
         typical = np.array([start[0] for start in self.start.values()]) * 0.999 + 1e-9
         with np.errstate(all="ignore"):
             arguments = self._arguments(np.vstack([params, typical]), np.append(series, series[0]))
-            trials = _Trials(len(params) + 1, arguments)
+            return _Trials(len(params) + 1, arguments)
+
+    def _time_axis(self) -> int | None:
+        starts = np.array([[start[0] for start in self.start.values()]])
+        return time_axis(self._trials(starts, np.zeros(1, int)))
+
+    def _source(
+        self, params: Floats, series: Integers, regressors: Regressors, steps: int
+    ) -> Source:
+        trials = self._trials(params, series)
         if trials.observed != self.observed:
             raise InputError(
                 f"build gives {trials.observed} observed variables: pass that as observed="

@@ -12,13 +12,14 @@ from gpustat._backend.device import Device, use
 from gpustat._core.status import report
 from gpustat._errors import ConvergenceWarning, InputError
 from gpustat.kalman import _filter
-from gpustat.kalman._fitting import search
-from gpustat.kalman._fitting.regressors import Regressors, as_regressors
+from gpustat.kalman._fitting import alignment, search
+from gpustat.kalman._fitting.regressors import Regressors
 from gpustat.kalman._fitting.result import Fit
 from gpustat.kalman._fitting.selection import Selection, criteria
 from gpustat.kalman._fitting.specification import Block, Estimated, Specification
+from gpustat.kalman._layout import Batch, Columns
 from gpustat.kalman._model import copy_if_small
-from gpustat.kalman._series import Batch, as_batch
+from gpustat.kalman._series import as_batch
 
 # Enough series to hide the cost of Python's steps, and to fill the device.
 CPU_BLOCK, GPU_BLOCK, BLOCK_BYTES = 4096, 32_768, 2**26
@@ -28,18 +29,35 @@ _RESERVED = {"loglik", "aic", "aicc", "bic", "observations", "status", "specific
 
 @overload
 def fit(
-    specification: Specification, y: Any, *, regressors: Any = ..., device: str | None = ...
+    specification: Specification,
+    y: Any,
+    *,
+    series: Any = ...,
+    time: Any = ...,
+    values: Any = ...,
+    regressors: Any = ...,
+    device: str | None = ...,
 ) -> Fit: ...
 @overload
 def fit(
     specification: Sequence[Specification],
     y: Any,
     *,
+    series: Any = ...,
+    time: Any = ...,
+    values: Any = ...,
     regressors: Any = ...,
     device: str | None = ...,
 ) -> Selection: ...
 def fit(
-    specification: Any, y: Any, *, regressors: Any = None, device: str | None = None
+    specification: Any,
+    y: Any,
+    *,
+    series: Any = None,
+    time: Any = None,
+    values: Any = None,
+    regressors: Any = None,
+    device: str | None = None,
 ) -> Fit | Selection:
     """Estimate each series' parameters by exact maximum likelihood.
 
@@ -47,8 +65,12 @@ def fit(
         specification: An `ARIMA`, `Structural` or `Custom`. Given a list of them, each series
             chooses one by AICc.
         y: As in `loglik`. The fit keeps it: a copy up to 32 MB, and else the array itself.
-        regressors: (time, regressors) for all series, or (series, time, regressors). A DataFrame
-            names them. Times past the end of y serve forecasts.
+        series: The column of ids in a long DataFrame.
+        time: The column of times, if they are not the index.
+        values: The column of values, or a list of them. The default is all the others.
+        regressors: (time, regressors) for all series, or (series, time, regressors); or the names
+            of columns of y. A DataFrame names them, and its rows are matched to y's by their times
+            and any ids. Times past the end of y serve forecasts.
     """
     is_choice = isinstance(specification, list | tuple)
     candidates = specification if is_choice else [specification]
@@ -59,12 +81,18 @@ def fit(
         )
     if len({own.observed for own in candidates}) > 1:
         raise InputError("the specifications must have the same number of observed variables")
-    batch, inputs = as_batch(y, candidates[0].observed), as_regressors(regressors)
-    batch = batch._replace(y=copy_if_small(batch.y))
-    inputs.require(*batch.y.shape[:2])
-    _require_aligned(regressors, batch)
+    names = [regressors] if isinstance(regressors, str) else regressors
+    if isinstance(names, list | tuple) and names and isinstance(names[0], str):
+        if absent := [name for name in names if name not in getattr(y, "columns", ())]:
+            raise InputError(f"regressors names {absent[0]!r}, which is not a column of y")
+        y, regressors = y.drop(columns=list(names)), y[list(names)]
+    columns = Columns(series, time, values)
+    axis = min(filter(None, (candidate._time_axis() for candidate in candidates)), default=None)
+    batch = as_batch(y, candidates[0].observed, columns, axis)
+    inputs = alignment.for_fit(regressors, y, batch, columns)
+    batch = batch._replace(y=copy_if_small(batch.y), origin=None)
     with use(device, batch.y) as place:
-        fits = [_fit(own, batch, inputs, place) for own in candidates]
+        fits = [_fit(own, batch, columns, inputs, place) for own in candidates]
     result: Fit | Selection = fits[0]
     codes = fits[0]._estimates.status
     if is_choice:
@@ -76,17 +104,13 @@ def fit(
     return result
 
 
-def _require_aligned(regressors: Any, batch: Batch) -> None:
-    times = batch.layout.times
-    if (
-        hasattr(regressors, "iloc")
-        and times is not None
-        and not regressors.index[: len(times)].equals(times)
-    ):
-        raise InputError("the index of regressors must start with that of y; or pass an array")
-
-
-def _fit(specification: Specification, batch: Batch, regressors: Regressors, device: Device) -> Fit:
+def _fit(
+    specification: Specification,
+    batch: Batch,
+    columns: Columns,
+    regressors: Regressors,
+    device: Device,
+) -> Fit:
     (count, steps, observed), names = batch.y.shape, specification._names(regressors.names)
     searched = len(specification._searched_names(regressors.names))
     if clashes := {name for name in names if names.count(name) > 1 or name in _RESERVED}:
@@ -105,7 +129,9 @@ def _fit(specification: Specification, batch: Batch, regressors: Regressors, dev
         grain=_FEWEST,
     )
     model = Estimated(specification, estimates.params[:, :searched], np.arange(count), regressors)
-    return Fit(_model=model, _estimates=estimates, _batch=batch, device=device.name)
+    return Fit(
+        _model=model, _estimates=estimates, _batch=batch, _columns=columns, device=device.name
+    )
 
 
 def _fit_rows(

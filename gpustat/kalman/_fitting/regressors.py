@@ -4,20 +4,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats
+from gpustat._backend.arrays import Floats, Integers
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
+from gpustat.kalman._layout import Batch, Origin
 from gpustat.kalman._matrices import Rows
 from gpustat.kalman._model import copy_if_small
 
-MOST_REGRESSORS = 50
+MAX_REGRESSORS = 50
+NEEDS_FUTURE = "a forecast needs their future values, as forecast(steps, regressors=...)"
 
 
 class Regressors(NamedTuple):
-    """`values` is (series or 1, time, regressors). With no regressors it has one time."""
+    """`values` is (series or 1, time, regressors). With no regressors it has one time.
+
+    Attributes:
+        columns: The user's labels, where there were any. `names` makes up for those not text.
+        is_known: (series or 1, time), if some steps have no values. Those hold 0.
+    """
 
     values: Floats
     names: tuple[str, ...]
+    columns: tuple[Any, ...] | None = None
+    is_known: Any = None
 
     @property
     def counts(self) -> set[int]:
@@ -25,38 +34,44 @@ class Regressors(NamedTuple):
         return {len(self.values)} - {1}
 
     def only(self, rows: Rows, steps: int | None = None) -> "Regressors":
-        values = self.values[:, :steps]
-        return Regressors(values[rows] if self.counts else values, self.names)
+        part = rows if self.counts else slice(None), slice(steps)
+        is_known = None if self.is_known is None else self.is_known[part]
+        return self._replace(values=self.values[part], is_known=is_known)
 
     def require(self, series: int, steps: int) -> None:
         if self.counts - {series}:
             raise InputError(f"regressors are for {len(self.values)} series, but y has {series}")
         if self.names and self.values.shape[1] < steps:
             raise InputError(
-                f"regressors have {self.values.shape[1]} time steps, but {steps} are needed; a "
-                "forecast needs their future values, as forecast(steps, regressors=...)"
+                f"regressors have {self.values.shape[1]} time steps, but {steps} are needed; "
+                + NEEDS_FUTURE
             )
 
-    def extended(self, steps: int, future: Any) -> "Regressors":
-        """The first `steps` times, and then the `future`."""
-        if hasattr(future, "columns") and set(self.names) <= set(map(str, future.columns)):
-            future = future.rename(columns=str)[list(self.names)]
-        later = as_regressors(future)
-        is_other = (
-            hasattr(future, "columns") and later.names != self.names and self.names[:1] != ("x1",)
-        )
-        if len(later.names) != len(self.names) or is_other or len(self.counts | later.counts) > 1:
-            raise InputError(
-                f"the fit has the regressors {list(self.names)}, but those of the forecast are "
-                f"{list(later.names)} with shape {np.shape(future)}"
-            )
-        count = max(len(self.values), len(later.values))
-        parts = self.values[:, :steps], later.values
-        both = [np.broadcast_to(part, (count, *part.shape[1:])) for part in parts]
-        return Regressors(np.concatenate(both, axis=1), self.names)
+    def with_gaps(self, steps: int) -> Floats:
+        """The values for at least this many steps, with NaN where they are not known."""
+        values = self.values
+        if self.is_known is not None:
+            values = np.where(self.is_known[..., None], values, np.nan)
+        widths = (0, 0), (0, max(steps - values.shape[1], 0)), (0, 0)
+        return np.pad(values, widths, constant_values=np.nan)
+
+    def holding(self, values: Floats) -> "Regressors":
+        """The same regressors with other values, in which NaN is not known."""
+        is_known: Any = np.isfinite(values).all(axis=2)
+        values = np.where(is_known[..., None], values, 0)
+        return self._replace(values=values, is_known=None if is_known.all() else is_known)
+
+    def first_unknown(self, is_needed: Any) -> Integers | None:
+        """The series and step of the first value that is needed but not known."""
+        is_known = np.zeros((len(self.values), is_needed.shape[1]), bool)
+        steps = min(self.values.shape[1], is_needed.shape[1])
+        is_known[:, :steps] = True if self.is_known is None else self.is_known[:, :steps]
+        is_lacking = is_needed & ~is_known
+        return np.argwhere(is_lacking)[0] if is_lacking.any() else None
 
 
 def as_regressors(given: Any) -> Regressors:
+    """Rows as steps, whatever their labels."""
     if given is None:
         return Regressors(np.empty((1, 1, 0)), ())
     values = finite_array(given, "regressors")
@@ -65,12 +80,26 @@ def as_regressors(given: Any) -> Regressors:
             f"regressors have shape {values.shape}, but must be (time,), (time, regressors) or "
             "(series, time, regressors)"
         )
-    values = values if values.ndim == 3 else values.reshape(1, len(values), -1)
-    if (count := values.shape[2]) > MOST_REGRESSORS:
+    return named(
+        copy_if_small(values if values.ndim == 3 else values.reshape(1, len(values), -1)), given
+    )
+
+
+def named(values: Floats, given: Any) -> Regressors:
+    """These values, named after the columns of `given` if it has any."""
+    if (count := values.shape[2]) > MAX_REGRESSORS:
         raise InputError(
-            f"there are {count} regressors, but the limit is {MOST_REGRESSORS}; with two axes they "
+            f"there are {count} regressors, but the limit is {MAX_REGRESSORS}; with two axes they "
             "are (time, regressors)"
         )
-    labels = getattr(given, "columns", [getattr(given, "name", None)] * count)
+    labels = tuple(getattr(given, "columns", [getattr(given, "name", None)] * count))
     names = [label if isinstance(label, str) else f"x{i}" for i, label in enumerate(labels, 1)]
-    return Regressors(copy_if_small(values), tuple(names))
+    return Regressors(values, tuple(names), None if None in labels else labels)
+
+
+def spread(values: Floats, origin: Origin, batch: Batch) -> Floats:
+    """(series or 1, rows, regressors) at the steps of y's rows, with NaN between."""
+    count = len(values) if origin.series is None else len(batch.y)
+    result = np.full((count, batch.y.shape[1], values.shape[2]), np.nan)
+    result[slice(None) if origin.series is None else origin.series, origin.steps] = values
+    return result

@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers, picked, to_host
+from gpustat._core.checks import whole_number
 from gpustat._core.result import Result
 from gpustat._errors import InputError
 from gpustat.kalman import _filter, _forecast, _plots, _simulate, _smooth
+from gpustat.kalman._fitting import alignment
 from gpustat.kalman._fitting.search import EXACT, TROUBLES, Estimates
 from gpustat.kalman._fitting.specification import Estimated, Specification
+from gpustat.kalman._labelled_model import LabelledStateSpace
+from gpustat.kalman._layout import Batch, Columns
 from gpustat.kalman._model import StateSpace
-from gpustat.kalman._series import Batch
+from gpustat.kalman._series import NO_COLUMNS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,6 +40,7 @@ class Fit(Result):
     _model: Estimated
     _estimates: Estimates
     _batch: Batch
+    _columns: Columns = NO_COLUMNS
 
     @property
     def specification(self) -> Specification:
@@ -94,19 +99,19 @@ class Fit(Result):
         """The fitted models, to simulate from or to filter other data with."""
         if np.isnan(self._model.params).any():
             raise InputError("some series have no fit; use specification.model(params.dropna())")
-        return self.specification._state_space(self._model.params, self._model.regressors)
+        model = self.specification._state_space(self._model.params, self._model.regressors)
+        return LabelledStateSpace(model, self._batch.layout.series, self._batch.layout.variables)
 
     def forecast(
         self, steps: int = 1, *, regressors: Any = None, device: str | None = None
     ) -> _forecast.Forecast:
-        """`regressors` are their next values, unless the fit was given those already."""
-        model = self._model
-        if regressors is not None:
-            if self._batch.is_ragged:
-                raise InputError("for series of different lengths, give fit the future regressors")
-            model = replace(
-                model, regressors=model.regressors.extended(self._batch.y.shape[1], regressors)
-            )
+        """Each series from its own end.
+
+        `regressors` holds their future values, unless the fit was given those already. A DataFrame
+        is matched by its times, any ids, and its column names.
+        """
+        model = self._with_future(steps, regressors)._model
+        alignment.require_future(model.regressors, self._batch, int(steps))
         return _forecast.forecast(model, self._batch, steps, device=device)
 
     def filter(self, *, cov: str = "diag", device: str | None = None) -> _filter.FilterResult:
@@ -129,16 +134,11 @@ class Fit(Result):
     def plot(self, series: Any = None, *, steps: int = 0, regressors: Any = None) -> Any:
         """Draw one series with a forecast of `steps`, above its components. Returns the axes."""
         row = self._batch.layout.position(series, len(self._batch.y))
-        one = self._only(np.array([row]))
+        one = (self._with_future(steps, regressors) if steps else self)._only(np.array([row]))
         parts, y = one.components(), to_host(one._batch.y)[0, :, 0]
         shown = [] if parts._labels() == ["signal"] else list(parts._labels())[:5]
-        axes, times = _plots.panels(1 + len(shown)), one._batch.layout.time_index(len(y))
-        ahead = None
-        if steps:
-            is_own = regressors is not None and np.ndim(regressors) == 3
-            ahead = one.forecast(
-                steps, regressors=regressors[row : row + 1] if is_own else regressors
-            )
+        axes, layout = _plots.panels(1 + len(shown)), one._batch.layout.on_calendar()
+        times, ahead = layout.time_index(len(y)), one.forecast(steps) if steps else None
         label = one._batch.layout.series[0] if self._batch.layout.batched else "y"
         _plots.history(axes[0], times, y, ahead, str(label))
         for column, (ax, name) in enumerate(zip(axes[1:], shown, strict=True)):
@@ -167,10 +167,14 @@ class Fit(Result):
         index = self._batch.layout.series_index(len(values)).rename("series")
         return pd.DataFrame(values, index, names, copy=True)
 
+    def _with_future(self, steps: int, future: Any) -> "Fit":
+        past, steps = self._model.regressors, whole_number(steps, "steps", 1, _forecast.MAX_STEPS)
+        regressors = alignment.for_forecast(past, future, self._batch, self._columns, steps)
+        return replace(self, _model=replace(self._model, regressors=regressors))
+
     def _only(self, rows: Integers) -> "Fit":
-        y, lengths, layout = self._batch
-        y = picked(y, rows, slice(lengths[rows].max()))
-        layout = replace(layout, series=layout.series_index(len(lengths))[rows])
+        y, lengths, layout, _ = self._batch
+        y, layout = picked(y, rows, slice(lengths[rows].max())), layout.only(rows, len(lengths))
         estimates = Estimates._make(array[rows] for array in self._estimates)
         batch = Batch(y, lengths[rows], layout)
         return replace(self, _model=self._model.only(rows), _estimates=estimates, _batch=batch)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, Floats, Integers, beside, gpu_of, picked, to_host
+from gpustat._backend.arrays import Array, Floats, Integers, beside, gpu_of, picked
 from gpustat._backend.device import Device
 from gpustat._core.result import Result
 from gpustat.kalman._fitting.result import Fit, aicc
@@ -69,16 +69,17 @@ class Selection(Result):
         self, steps: int = 1, *, regressors: Any = None, device: str | None = None
     ) -> Forecast:
         """Each series by its own specification."""
-        parts = []
-        for number, rows in self._groups():
-            future = to_host(regressors)[rows] if np.ndim(regressors) == 3 else regressors
-            parts.append(
-                self.fits[number]._only(rows).forecast(steps, regressors=future, device=device)
-            )
+        parts = [
+            self.fits[number]
+            ._with_future(steps, regressors)
+            ._only(rows)
+            .forecast(steps, device=device)
+            for number, rows in self._groups()
+        ]
         batch = self.fits[0]._batch
         if not batch.layout.batched:
             return parts[0]
-        layout = batch.layout.ahead(parts[0].mean.shape[1], batch.is_ragged)
+        layout = batch.layout.ahead(batch.up_to_last_values().lengths)
         join = Device(gpu_of(parts[0].mean)).xp.concatenate
         with beside(parts[0].mean):
             mean = picked(join([part.mean for part in parts]), self._order)

@@ -10,9 +10,11 @@ import numpy as np
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import Device
 from gpustat._core.checks import finite_array
+from gpustat._core.labels import labels_of, match_labels
 from gpustat._errors import InputError
 from gpustat.kalman._fitting.regressors import Regressors, as_regressors
 from gpustat.kalman._job import Job
+from gpustat.kalman._labelled_model import LabelledStateSpace
 from gpustat.kalman._matrices import Matrices
 from gpustat.kalman._model import Model, Source, StateSpace
 from gpustat.kalman._totals import Totals
@@ -40,16 +42,22 @@ class Specification(ABC):
     observed: int = 1
 
     def model(self, params: Mapping[str, Any], *, regressors: Any = None) -> StateSpace:
-        """The model with these parameters: numbers, or arrays with a value for each series."""
+        """The model with these parameters: numbers, or arrays with a value for each series.
+
+        Series are matched by their names, with each other and later with those of the data.
+        """
         own = as_regressors(regressors)
         names = self._searched_names(own.names)
         if set(names) - set(params):
             raise InputError(f"params must have {', '.join(names)}, not {', '.join(params)}")
-        columns = [finite_array(params[name], name).ravel() for name in names]
+        labels = next((index for n in names if (index := labels_of(params[n])) is not None), None)
+        matched = {name: match_labels(params[name], labels, name, names[0]) for name in names}
+        columns = [finite_array(value, name).ravel() for name, value in matched.items()]
         if len(sizes := {len(column) for column in columns} - {1} | own.counts) > 1:
             raise InputError(f"the parameters and regressors are for {sorted(sizes)} series")
         values = np.column_stack([np.broadcast_to(c, max(sizes, default=1)) for c in columns])
-        return self._state_space(values, own)
+        is_numbered = labels is None or np.array_equal(labels, np.arange(len(values)))
+        return LabelledStateSpace(self._state_space(values, own), None if is_numbered else labels)
 
     def _names(self, regressors: tuple[str, ...]) -> list[str]:
         """The parameters that a fit reports. Any that are not searched come last."""
@@ -69,6 +77,10 @@ class Specification(ABC):
 
     @abstractmethod
     def _problems(self, block: Block) -> Iterator["Problem"]: ...
+
+    def _time_axis(self) -> int | None:
+        """The steps that the arrays cover, if they vary other than by regressors."""
+        return None
 
     def _diffuse_part(self) -> Hashable:
         """Likelihoods are comparable between specifications for which this is equal."""

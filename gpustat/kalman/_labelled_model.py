@@ -1,0 +1,47 @@
+"""What a model knows about the series, variables and times that its arrays are for."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from gpustat._backend.arrays import Integers
+from gpustat.kalman._layout import Layout, rows_named
+from gpustat.kalman._matrices import Matrices, Rows
+from gpustat.kalman._model import Model, Source, StateSpace
+
+
+class LabelledStateSpace(StateSpace):
+    """A fitted model, which finds its series and variables in labelled data by their names."""
+
+    def __init__(self, model: StateSpace, series: Any, variables: Any = None) -> None:
+        vars(self).update(vars(model))
+        self.layout = Layout(True, series if self._series else None, variables=variables)
+
+
+def layout_of(model: Model) -> Layout | None:
+    return model.layout if isinstance(model, LabelledStateSpace) else None
+
+
+def time_axis(model: Model) -> int | None:
+    """The steps that a time-varying model's arrays cover."""
+    return min(model._steps.values(), default=None) if isinstance(model, StateSpace) else None
+
+
+def goes_by_position(model: Model) -> bool:
+    """Whether the model has arrays for each series, but no names for them."""
+    layout = layout_of(model)
+    is_named = layout is not None and layout.series is not None
+    return isinstance(model, StateSpace) and bool(model._series) and not is_named
+
+
+def source_for(model: Model, names: Any, count: int, steps: range) -> Source:
+    """The model of `count` series, which may have `names`."""
+    layout = layout_of(model)
+    if layout is None or (order := rows_named(names, layout.series, "the fit")) is None:
+        return model._source(count, steps)
+    source = model._source(len(layout.series), steps)
+    return source._replace(matrices=partial(_reordered, source.matrices, order))
+
+
+def _reordered(matrices: Callable[[Rows], Matrices], order: Integers, rows: Rows) -> Matrices:
+    return matrices(order[rows])
