@@ -13,7 +13,7 @@ from gpustat._core import dates
 from gpustat._core.calendar import place
 from gpustat._errors import InputError
 from gpustat.io._cells.table import Table
-from gpustat.io._cells.values import is_text
+from gpustat.io._cells.values import MISSING, is_text
 
 _VALUES = {"value", "y"}
 _DATED = re.compile("dat[eu]|stamp|^ds$|month|week|day|period", re.IGNORECASE)
@@ -30,9 +30,10 @@ def dates_run_across(header: list[str]) -> bool:
 def read_across(source: Table, day_first: bool | None) -> pd.DataFrame:
     header = source.header
     names = [name for name in header[1:] if name[:1].isdigit() or dates.looks_like_date(name)]
-    table = source.read([header[0], *names], header[:1])
+    table = source.read([header[0], *names], header[:1], verbatim=header[:1])
     ids, cells = table[header[0]], _numbers(table, names)
     _refuse_gaps(table, header[:1])
+    _refuse_missing_ids(ids)
     texts, lines = np.tile(np.array(names, object), len(ids)), table.index.repeat(len(names))
     times = _times(texts, lines, day_first, None)
     return _arrange(times, texts, ids.to_numpy().repeat(len(names)), cells.reshape(-1, 1), lines)
@@ -58,9 +59,11 @@ def read_down(
     names = list(values) or [name for name in others if name != series and name not in remarks]
 
     labels = [*dated, *([series] if series else remarks)]
-    table = source.read([*labels, *names], labels)
+    table = source.read([*labels, *names], labels, verbatim=labels[len(dated) :])
     series = series or _id_column(table, dated, remarks)
     _refuse_gaps(table, [*dated, series] if series else dated)
+    if series:
+        _refuse_missing_ids(table[series])
     if series and not values:
         names = [name for name in names if name.lower() in _VALUES] or names
     if len(names) != 1 if series else not names:
@@ -124,6 +127,19 @@ def _refuse_gaps(table: pd.DataFrame, names: list[str]) -> None:
     for name in names:
         if (is_missing := table[name].isna()).any():
             raise InputError(f"line {is_missing.idxmax()} has no {name or 'date or id'}")
+
+
+def _refuse_missing_ids(ids: pd.Series) -> None:
+    """Among codes in capitals, NA is one of them: Namibia, or North America."""
+    names = ids.drop_duplicates().astype(str)
+    is_code = names.str.fullmatch("[A-Z]+")
+    is_missing = names.str.lower().isin(MISSING) & ~((names == "NA") & (is_code.mean() > 0.8))
+    if is_missing.any():
+        line = is_missing.idxmax()
+        raise InputError(
+            f"line {line}: {ids.name or 'the id'} is {names[line]!r}, which means a missing value; "
+            "give that series another name"
+        )
 
 
 def _refuse_empty_steps(lines: pd.Index) -> None:

@@ -168,6 +168,12 @@ def test_numbers_as_times_and_no_times(read):
     assert list(read("shop,t,y\n1,1,5\n2,1,6\n", series="Shop")) == [1, 2]
 
 
+def test_namibia_is_no_missing_value(read):
+    for heading in "id", "market":
+        assert list(read(f"{heading},t,y\nZA,1,5\nNA,1,6\nZA,2,7\nNA,2,8\n")) == ["ZA", "NA"]
+    assert list(read("market,2001,2002,2003\nZA,1,2,3\nNA,4,5,6\n")) == ["ZA", "NA"]
+
+
 def test_an_ambiguous_order_has_to_be_given(read):
     text = "date,y\n01/02/2020,1\n01/03/2020,2\n01/04/2020,3\n"
     with pytest.raises(InputError, match="day or the month first"):
@@ -186,7 +192,8 @@ def test_an_ambiguous_order_has_to_be_given(read):
         ("date,y\n2020-01-01,1\n,2\n", "line 3 has no date"),
         ("date,y\n2020-01-01,1\n2020-01-01,2\n", "lines 2 and 3 are both for 2020-01-01"),
         ("id,date,y\na,2020-01-01,1\na,2020-01-01,2\n", "of a"),
-        ("date,y\n2020-01-01,1\n2020-01-02,2\n2920-01-01,3\n", "regular calendar"),
+        ("date,y\n2020-01-01,1\n2020-01-02,2\n2220-01-01,3\n", "regular calendar"),
+        ("id,t,y\n7,1,1\nNA,2,1\n", "line 3: id is 'NA'"),
         ("id,t,y\nab,1,1\nAb,2,1\n", "look like one series"),
         ("id,date,price,units\na,2020-01-01,1,2\n", "which column holds the values"),
         ("start,end,y\n2020-01-01,2020-01-02,2\n", "all hold dates"),
