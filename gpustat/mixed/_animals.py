@@ -73,17 +73,18 @@ def _judge_additions(
 ) -> None:
     """Refuse the records' ids that `source` lacks, unless they can be unrelated founders."""
     listed = len(source._ids)
-    refuse_misspelt_additions(ids, listed, column, f"; if they are two, {name} must have both")
     is_added = positions >= listed
     example = repr(str(ids[positions[is_added.argmax()]]))
+    home = "the genotypes" if isinstance(source, Genotypes) else "the pedigree"
+    if is_added.sum() == (positions >= 0).sum() and not isinstance(source, UserMatrix):
+        none = f"no id in {column} is in {home}"
+        refuse_misspelt_additions(ids, listed, column, f"; as it is, {none}")
+        raise InputError(
+            f"{none}: the data have ids like {example}, {home} like {source.ids[-1]!r}"
+        )
+    refuse_misspelt_additions(ids, listed, column, f"; if they are two, {name} must have both")
     if isinstance(source, UserMatrix):
         refuse_rows(frame, is_added, f"{column}, such as {example}, is not an id of {name}")
-    home = "the genotypes" if isinstance(source, Genotypes) else "the pedigree"
-    if is_added.sum() == (positions >= 0).sum():
-        raise InputError(
-            f"no id in {column} is in {home}: the data have ids like {example}, {home} like "
-            f"{source.ids[-1]!r}"
-        )
     fact = (
         f"{is_added.sum():,} record(s) have an id in {column} that is not in {home}, such as "
         f"{example}"
