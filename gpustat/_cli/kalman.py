@@ -109,8 +109,10 @@ def _season(index: Any) -> float:
     if index.dtype.kind != "M" or len(index) < 2:
         return 0
     gaps = (index[1:] - index[:-1]).total_seconds() / 86_400
-    if gaps.min() == 1 or gaps.min() < min(1, gaps.max()):  # Some days or hours may be closed.
-        return (index.day_of_week if gaps.min() == 1 else index - index.normalize()).nunique()
+    if gaps.min() == 1:  # A week has only the days that occur, such as business days.
+        return index.day_of_week.nunique()
+    if gaps.min() < min(1, gaps.max()):  # Likewise a day has only its opening hours.
+        return (index - index.normalize()).nunique()
     return sum(steps for days, steps in _SEASONS.items() if 0.9 * days < gaps.max() <= days)
 
 

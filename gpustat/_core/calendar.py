@@ -208,11 +208,15 @@ def _infer(distinct: pd.Index, earlier: Integers, later: Integers) -> tuple[Cale
     if len(times) == 1:
         return replace(labels, start=times[0]), np.zeros(1, int)
     earlier, later = np.divmod(pd.unique(earlier * len(times) + later), len(times))
-    is_dated = isinstance(times, pd.DatetimeIndex)
+    # The time between one series' end and another's start holds no missing values.
+    changes = np.bincount(earlier, minlength=len(times)) - np.bincount(later, minlength=len(times))
+    is_inside = changes.cumsum()[:-1] > 0
+    span = np.diff(times)[is_inside].sum()
     fitting: list[Any] = []
-    for calendar in _date_calendars(times) if is_dated else [_number_calendar(times)]:
+    is_dated = isinstance(times, pd.DatetimeIndex)
+    for calendar in _date_calendars(times, span) if is_dated else _number_calendars(times):
         positions, is_exact = calendar.locate(times)
-        is_dense = positions.max() < MAX_SPARSENESS * len(times)
+        is_dense = np.diff(positions)[is_inside].sum() < MAX_SPARSENESS * len(times)
         if is_dense and positions.min() == 0 and (positions[earlier] < positions[later]).all():
             fitting.append((positions.max(), -is_exact.sum(), len(fitting), calendar, positions))
     if not fitting:
@@ -222,23 +226,30 @@ def _infer(distinct: pd.Index, earlier: Integers, later: Integers) -> tuple[Cale
     return replace(labels, start=best.start, step=best.step, clocks=best.clocks), positions
 
 
-def _number_calendar(times: pd.Index) -> Calendar:
-    if isinstance(times, pd.TimedeltaIndex):
-        return Calendar(times[0], pd.Timedelta(_common_step(times)))
+def _number_calendars(times: pd.Index) -> Iterator[Calendar]:
+    """One, unless it would be far too long."""
     gaps = np.diff(times)
-    if times.dtype.kind != "f":
-        return Calendar(times[0], int(np.gcd.reduce(gaps)))
-    return Calendar(times[0], float(gaps.sum() / np.round(gaps / gaps.min()).sum()))
+    if not gaps.sum() / _MAX_STEPS < gaps.min():
+        return
+    if isinstance(times, pd.TimedeltaIndex):
+        yield Calendar(times[0], pd.Timedelta(_common_step(times)))
+    elif times.dtype.kind == "f":
+        yield Calendar(times[0], float(gaps.sum() / np.round(gaps / gaps.min()).sum()))
+    else:
+        yield Calendar(times[0], int(np.gcd.reduce(gaps)))
 
 
-def _date_calendars(dates: pd.DatetimeIndex) -> Iterator[Calendar]:
-    """Those worth a try for these sorted dates. Of equally good ones the first is taken."""
+def _date_calendars(dates: pd.DatetimeIndex, span: Any) -> Iterator[Calendar]:
+    """Those worth a try for these sorted dates. Of equally good ones the first is taken.
+
+    `span` is the time that the series cover.
+    """
     gaps, first = np.diff(dates), dates[0]
     usual = np.sort(gaps)[(len(gaps) - 1) // 2]
     if gaps.max() >= _SHORTEST_MONTH and len(dates) < (dates[-1] - first).days:
         yield from _monthly(dates)
     for step in dict.fromkeys(map(pd.Timedelta, [_common_step(dates), _rounded(usual)])):
-        if (dates[-1] - first) / step <= MAX_SPARSENESS * len(dates):
+        if span / step <= MAX_SPARSENESS * len(dates):
             anchor = dates[np.abs(gaps - step.to_timedelta64()).argmin()]  # It has not been moved.
             yield Calendar(anchor - round((anchor - first) / step) * step, step)
     if gaps.min() == gaps.max():
@@ -246,7 +257,7 @@ def _date_calendars(dates: pd.DatetimeIndex) -> Iterator[Calendar]:
     if 13 * _DAY <= usual <= 17 * _DAY:
         for twice_a_month in pd.offsets.SemiMonthBegin(), pd.offsets.SemiMonthEnd():
             yield Calendar(twice_a_month.rollforward(first - 3 * _DAY), twice_a_month)
-    if usual < 7 * _DAY and (dates[-1] - first).days <= MAX_SPARSENESS * len(dates):
+    if usual < 7 * _DAY and span / _DAY <= MAX_SPARSENESS * len(dates):
         yield from _opening_hours(dates)
 
 
@@ -342,7 +353,13 @@ def _require_rhythm(
         rows = np.flatnonzero(series == is_coarse.argmax())
         odd = rows[gaps[rows].argmin()]
         pairs = np.column_stack([earlier, later])
-        raise _irregular(times, pairs[middle[is_coarse.argmax()]], pairs[odd])
+        if gaps[odd] < 0.85 * usual[odd]:
+            raise _irregular(times, pairs[middle[is_coarse.argmax()]], pairs[odd])
+        first, second = times[pairs[odd]].astype(str)
+        raise Irregular(
+            f"the series are not on one regular calendar: one steps from {first} to {second}, "
+            "unlike the others, and has to be taken by itself"
+        )
 
 
 def _irregular(times: pd.Index, one: Integers, other: Integers) -> Irregular:

@@ -21,7 +21,6 @@ PARTS = {
     "day": "days?|tag|jour",
 }
 _UNITS = PARTS | {"time": "dates?|times?|datetime|timestamp|ds|t|period|step|datum|fecha"}
-ID_NAMES = {"id", "series", "series_id", "unique_id"}
 _YEARS = 1500, 2200
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?", re.ASCII)
 _CODE = re.compile(r"(1[5-9]\d\d|20\d\d)([.,]?)(\d{1,4})", re.ASCII)
@@ -116,10 +115,13 @@ def as_times(labels: pd.Index, are_times: bool = False) -> pd.Index | None:
     """
     if isinstance(labels, pd.MultiIndex):
         units = [unit_named(name) for name in labels.names]
-        if "year" not in units or not set(units) <= set(PARTS):
+        if labels.nlevels == 2 and len(set(labels.names)) == 1:  # As grouping by parts names them.
+            years, parts = (list(map(str, level)) for level in labels.levels)
+            unit = {"4": "quarter", "12": "month"}.get(parts[-1])
+            units = ["year", unit] if looks_like_years(years, None) else units
+        if "year" not in units or len(set(units)) < len(units) or not set(units) <= set(PARTS):
             return None
-        parts = labels.to_frame(index=False, allow_duplicates=True).set_axis(units, axis=1)
-        labels = pd.Index(joined(parts))
+        labels = pd.Index(joined(labels.set_names(units).to_frame(index=False)))
     if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
         times = labels
     elif (times := _converted(labels, are_times or bool(units_mentioned(labels.name)))) is None:
@@ -128,7 +130,16 @@ def as_times(labels: pd.Index, are_times: bool = False) -> pd.Index | None:
         return None
     if times.hasnans:
         raise InputError(f"row {times.isna().argmax()} has no {labels.name or 'time'}")
-    return times
+    return times if are_times or restart(times, labels.name) is None else None
+
+
+def restart(times: pd.Index, name: Any, ids: Any = None) -> int | None:
+    """The first row at which months, weeks or the like start again, without a year to show it."""
+    if times.dtype.kind != "i" or unit_named(name) not in list(PARTS)[1:] or times.max() > 366:
+        return None
+    steps = np.diff(times) * (True if ids is None else np.diff(pd.factorize(ids)[0]) == 0)
+    is_back = steps < 0
+    return int(is_back.argmax()) + 1 if 0 < is_back.sum() < (steps == 1).sum() / 2 else None
 
 
 def _converted(labels: pd.Index, is_named: bool) -> pd.Index | None:

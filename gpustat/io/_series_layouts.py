@@ -11,6 +11,7 @@ import pandas as pd
 from gpustat._backend.device import CPU
 from gpustat._core import dates
 from gpustat._core.calendar import place
+from gpustat._core.long_tables import ID_NAMES, ids_and_steps
 from gpustat._errors import InputError
 from gpustat.io._cells.table import Table
 from gpustat.io._cells.values import MISSING, is_text
@@ -54,7 +55,7 @@ def read_down(
     free = {name: cells for name, cells in samples.items() if name.lower() not in taken}
     dated = [date] if date else _date_columns(free)
     others = [name for name in free if name and name not in dated]
-    series = series or next((name for name in others if name.lower() in dates.ID_NAMES), None)
+    series = series or next((name for name in others if name.lower() in ID_NAMES), None)
     remarks = [name for name in others if name != series and is_text(free[name])]
     names = list(values) or [name for name in others if name != series and name not in remarks]
 
@@ -68,6 +69,11 @@ def read_down(
         names = [name for name in names if name.lower() in _VALUES] or names
     if len(names) != 1 if series else not names:
         raise InputError(f"say which column holds the values; its header is {header[:30]}")
+    if not (series or values or any(dated)) and (suspects := ids_and_steps(table[names])):
+        raise InputError(
+            f"it looks like a long table; say which of {suspects} holds the ids and which the "
+            "dates, or name the columns of values"
+        )
     if len(dated) > 1:
         texts = dates.joined({dates.unit_named(name) or "year": table[name] for name in dated})
     elif dated:
@@ -80,6 +86,8 @@ def read_down(
     name = dated[0] if len(dated) == 1 and dated[0] else "date" if dated else "step"
     times = _times(texts.array, table.index, day_first, dated[0] if len(dated) == 1 else None)
     owners = table[series].array if series else None
+    if (row := dates.restart(times, name, owners)) is not None:
+        raise InputError(f"line {table.index[row]}: {name} starts again; add a column 'year'")
     frame = _arrange(times, texts.array, owners, _numbers(table, names), table.index)
     if series:
         _refuse_lookalikes(frame)

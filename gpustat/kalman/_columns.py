@@ -1,17 +1,17 @@
 """Which columns of a frame hold its ids, its times and its values."""
 
-from itertools import permutations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpustat._core import dates
+from gpustat._core.long_tables import ID_NAMES, ids_and_steps
 from gpustat._errors import InputError
 from gpustat.kalman._layout import Columns
 
 _HINT = "say which columns hold the ids, times and values, with series=, time= and values="
-_MAX_SEARCHED, _SAMPLE = 12, 20_000  # Columns and rows, in the search for ids without a name.
+_SAMPLE = slice(20_000), slice(12)  # The rows and columns in which ids and times are sought.
 
 
 def column(table: Any, name: Any, argument: str) -> pd.Index:
@@ -61,14 +61,14 @@ def _index_of_times(index: pd.Index, series: Any) -> pd.Index:
     timed = [level for level in levels if dates.as_times(level) is not None]
     if unique := [level for level in timed if level.is_unique]:
         return unique[0]
-    if timed or dates.ID_NAMES & set(index.names):
+    if timed or ID_NAMES & set(index.names):
         raise InputError(f"y has several series in its index {list(index.names)}; {_HINT}")
     return index
 
 
 def _refuse_time_column(frame: pd.DataFrame) -> None:
     """A column of times that would be fitted as a series, or leave the rows out of order."""
-    for name, cells in frame.iloc[:_SAMPLE, :_MAX_SEARCHED].items():
+    for name, cells in frame.iloc[_SAMPLE].items():
         present = cells.dropna()
         texts = list(map(str, present[:200]))
         if cells.dtype.kind in "iuf":
@@ -83,22 +83,11 @@ def _refuse_time_column(frame: pd.DataFrame) -> None:
 
 def _refuse_id_column(frame: pd.DataFrame, search: bool) -> None:
     """With `search`, ids are also known by a second column that counts on evenly within each."""
-    first = frame.iloc[:_SAMPLE, :_MAX_SEARCHED]
-    for name, dtype in first.dtypes.items():
-        if str(name).lower() in dates.ID_NAMES - {"series"} or isinstance(
-            dtype, pd.CategoricalDtype
-        ):
+    for name, dtype in frame.iloc[_SAMPLE].dtypes.items():
+        if (str(name).lower() in ID_NAMES and frame.shape[1] > 1) or dtype.name == "category":
             raise InputError(f"the column {name!r} of y holds ids, not a series; {_HINT}")
-    if not search or len(first) < 10 or not 3 <= frame.shape[1] <= _MAX_SEARCHED:
-        return
-    numbers = first.select_dtypes("number")
-    repeating = [item for item in numbers.items() if 1 < item[1].nunique() <= 0.8 * len(first)]
-    for (name, ids), (other, steps) in permutations(repeating, 2):
-        ids, steps = (cells.to_numpy(float, na_value=np.nan) for cells in (ids, steps))
-        order = np.lexsort([steps, ids])
-        gaps = np.diff(steps[order])[np.diff(ids[order]) == 0]
-        if len(gaps) >= 8 and gaps.min() > 0 and np.mean(gaps == gaps.min()) >= 0.8:
-            raise InputError(
-                f"y looks like a long table, with ids and times in {name!r} and {other!r}; "
-                f"{_HINT}. If they are series, pass y as an array"
-            )
+    if search and (names := ids_and_steps(frame)):
+        raise InputError(
+            f"y looks like a long table, with ids and times in the columns {names}; {_HINT}. If "
+            "they are series, pass y as an array"
+        )

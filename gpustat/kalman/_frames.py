@@ -12,6 +12,7 @@ from gpustat._backend.device import CPU
 from gpustat._core import dates
 from gpustat._core.calendar import BEFORE, OFF, Irregular, place
 from gpustat._core.checks import real_array
+from gpustat._core.labels import labels_of
 from gpustat._errors import InputError
 from gpustat.kalman._columns import split
 from gpustat.kalman._layout import Batch, Columns, Layout, Origin, Timeline, rows_named
@@ -80,11 +81,15 @@ class Reader:
 
     def collection(self, parts: Sequence[Any], names: pd.Index | None) -> Batch | None:
         """None unless the parts have times."""
-        if not all(hasattr(part, "iloc") and len(part) for part in parts):
+        indexes = list(map(labels_of, parts))
+        kinds = set(map(_kind_of_dates, indexes))
+        if len(kinds) > 1:
+            raise InputError(
+                f"the series of y have {' and '.join(sorted(kinds))}; date them alike, {_AS_ROWS}"
+            )
+        if any(index is None or index.empty for index in indexes):
             return None
-        if dates.as_times(parts[0].index) is None:
-            if any(part.index.dtype.kind == "M" for part in parts):
-                raise InputError(f"only some series of y have dates; date them all, {_AS_ROWS}")
+        if dates.as_times(indexes[0]) is None:
             return None
         if len({part.ndim for part in parts}) > 1:
             raise InputError("y must hold only Series or only DataFrames")
@@ -92,7 +97,8 @@ class Reader:
             parts = [part.squeeze(axis=1) for part in parts]
         table = pd.concat(parts)
         labels = table.index.set_names(parts[0].index.names)
-        times = dates.as_times(labels, are_times=True)
+        if (times := dates.as_times(labels)) is None:
+            return None
         owners = np.arange(len(parts)).repeat(list(map(len, parts)))
         values, variables = self._variables(table)
         return self._batch(
@@ -185,8 +191,9 @@ class Reader:
         steps, rest = np.divmod(positions - starts, strides)
         is_seen = (positions == BEFORE) | ((steps < 0) & (positions != OFF))
         is_off = ~is_seen & ((positions == OFF) | (rest != 0))
-        _refuse_values(rows, is_seen, InputError, f"{_SEEN}, or filter a revised series afresh")
-        _refuse_values(rows, is_off, Irregular, "which is not on the calendar of the state")
+        reason = _SEEN if timeline.starts.min() else "which is before the fit's first step"
+        _refuse_values(rows, is_seen, InputError, reason)
+        _refuse_values(rows, is_off, Irregular, "which is not on the calendar of the state or fit")
         if is_seen.any() or is_off.any():
             steps = np.where(is_seen | is_off, -1, steps)
         _refuse_repeats(rows, positions)
@@ -196,14 +203,14 @@ class Reader:
         """The timeline of the state's next steps, and each row's position on its calendar."""
         assert self.earlier is not None
         assert rows.times is not None
-        order = rows_named(rows.layout.series, self.earlier.series, "the state")
+        order = rows_named(rows.layout.series, self.earlier.series, "the state or fit")
         timeline = timeline if order is None else timeline.only(order)
         count = rows.values.shape[1] if rows.owners is None else rows.owners.max() + 1
         if len(timeline.starts) not in (1, count):
             raise InputError(f"state is for {len(timeline.starts)} series, but y has {count}")
         codes, distinct = rows.times.factorize()
         # Moving the calendar's start keeps an update's cost apart from the length of the past.
-        passed = int(timeline.starts.min()) - 1
+        passed = max(int(timeline.starts.min()) - 1, 0)
         calendar = timeline.calendar.continued_by(distinct).starting_at(passed)
         timeline = timeline._replace(calendar=calendar, starts=timeline.starts - passed)
         return timeline, calendar.locate(distinct)[0][codes]
@@ -220,6 +227,14 @@ class Reader:
         is_afresh = rows.times is None and first <= seen[0]
         if not is_afresh and (first < seen[-1] or (first == seen[-1] and not may_tie)):
             raise InputError(f"y starts at {rows.describe(0)}, {_SEEN}, {_AS_ROWS}")
+
+
+def _kind_of_dates(index: pd.Index | None) -> str:
+    if isinstance(index, pd.PeriodIndex):
+        return f"periods of {index.freqstr}"
+    if isinstance(index, pd.DatetimeIndex):
+        return "dates" if index.tz is None else "dates with a time zone"
+    return "other labels or none"
 
 
 def _numbers(table: Any) -> Floats:
@@ -246,7 +261,7 @@ def _refuse_repeats(rows: _Rows, positions: Integers) -> None:
     if (np.diff(keys) > 0).all():
         return
     if (is_repeat := pd.Index(keys).duplicated() & (positions >= 0)).any():
-        hint = " (a long table needs series=)" * (rows.owners is None)
+        hint = " (a long table needs series=, and local times their zone)" * (rows.owners is None)
         raise Irregular(f"y has two rows for {rows.describe(is_repeat.argmax())}{hint}")
 
 

@@ -5,17 +5,26 @@ from functools import partial
 from typing import Any
 
 from gpustat._backend.arrays import Integers
-from gpustat.kalman._layout import Layout, rows_named
+from gpustat.kalman._layout import Layout, Timeline, rows_named
 from gpustat.kalman._matrices import Matrices, Rows
 from gpustat.kalman._model import Model, Source, StateSpace
 
 
 class LabelledStateSpace(StateSpace):
-    """A fitted model, which finds its series and variables in labelled data by their names."""
+    """A fitted model, which finds its series and variables in labelled data by their names.
 
-    def __init__(self, model: StateSpace, series: Any, variables: Any = None) -> None:
+    With a `timeline`, its time axes go with those dates and not with the rows of the data.
+    """
+
+    def __init__(
+        self,
+        model: StateSpace,
+        series: Any,
+        variables: Any = None,
+        timeline: Timeline | None = None,
+    ) -> None:
         vars(self).update(vars(model))
-        self.layout = Layout(True, series if self._series else None, variables=variables)
+        self.layout = Layout(True, series if self._series else None, None, variables, timeline)
 
 
 def layout_of(model: Model) -> Layout | None:
@@ -23,7 +32,9 @@ def layout_of(model: Model) -> Layout | None:
 
 
 def time_axis(model: Model) -> int | None:
-    """The steps that a time-varying model's arrays cover."""
+    """The steps that a time-varying model's arrays cover, if they go with the rows of y."""
+    if (layout := layout_of(model)) and layout.timeline:
+        return None
     return min(model._steps.values(), default=None) if isinstance(model, StateSpace) else None
 
 

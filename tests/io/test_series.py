@@ -194,6 +194,8 @@ def test_an_ambiguous_order_has_to_be_given(read):
         ("id,date,y\na,2020-01-01,1\na,2020-01-01,2\n", "of a"),
         ("date,y\n2020-01-01,1\n2020-01-02,2\n2220-01-01,3\n", "regular calendar"),
         ("id,t,y\n7,1,1\nNA,2,1\n", "line 3: id is 'NA'"),
+        (one_series("week", [50, 51, 52, 1, 2, 3]), "line 5: week starts again"),
+        ("a,b,c\n" + "".join(f"{k // 6},{k % 6},{k}\n" for k in range(12)), "long table"),
         ("id,t,y\nab,1,1\nAb,2,1\n", "look like one series"),
         ("id,date,price,units\na,2020-01-01,1,2\n", "which column holds the values"),
         ("start,end,y\n2020-01-01,2020-01-02,2\n", "all hold dates"),

@@ -85,6 +85,7 @@ SPELLED = {
     "text": MONTHS.strftime("%d %b %Y"),
     "codes": MONTHS.strftime("%Y%m").astype(int),
     "categories": pd.CategoricalIndex(MONTHS.strftime("%b %Y")),
+    "grouped": pd.MultiIndex.from_arrays([MONTHS.year, MONTHS.month], names=["ds", "ds"]),
     "Arrow dates": MONTHS.astype("date32[pyarrow]"),
     "year and month": pd.MultiIndex.from_arrays([MONTHS.year, MONTHS.month], names=["Yr", "month"]),
 }
@@ -142,6 +143,8 @@ def test_moved_and_jittered_dates_keep_their_steps():
 def test_row_numbers_are_not_times():
     shuffled = pd.Series(WALKS[0], np.random.default_rng(0).permutation(200)[:48])
     assert kalman.loglik(LEVEL, shuffled) == kalman.loglik(LEVEL, WALKS[0])
+    winter = pd.Series(WALKS[0, :6], pd.Index([10, 11, 12, 1, 2, 3], name="month"))
+    assert kalman.loglik(LEVEL, winter) == kalman.loglik(LEVEL, WALKS[0, :6])
     y = pd.Series(WALKS[0])
     state = kalman.filter(LEVEL, y[:30]).state
     for rest in y[30:], y[30:].reset_index(drop=True):
@@ -187,7 +190,8 @@ def test_each_series_is_forecast_from_its_own_end(form):
 
 def test_series_keep_their_own_rhythm():
     quarters = pd.date_range("2020-01-01", periods=21, freq="QS")
-    for indexes in [MONTHS[:21], quarters], [FRIDAYS[:21], FRIDAYS[:21] + pd.Timedelta(days=3)]:
+    mondays, long_ago = FRIDAYS + pd.Timedelta(days=3), FRIDAYS - pd.Timedelta(weeks=2000)
+    for indexes in [MONTHS, quarters], [FRIDAYS, mondays], [FRIDAYS, long_ago]:
         y = [pd.Series(WALKS[0, :20], index[:20]) for index in indexes]
         ahead = kalman.forecast(LEVEL, y)
         for number, index in enumerate(indexes):
@@ -195,6 +199,8 @@ def test_series_keep_their_own_rhythm():
     days = pd.date_range("2020-01-01", periods=48)
     with pytest.raises(InputError, match="not on one regular calendar"):
         kalman.loglik(LEVEL, [pd.Series(WALKS[0], days), pd.Series(WALKS[0, :9], MONTHS[:9])])
+    with pytest.raises(InputError, match="periods of M and periods of Q"):
+        kalman.loglik(LEVEL, [pd.Series(1.0, days.to_period(unit).unique()) for unit in "MQ"])
 
 
 def test_dates_past_the_last_possible_one_give_way_to_horizons():
@@ -339,11 +345,21 @@ def test_regressors_are_matched_by_date_and_by_name(specification):
         kalman.fit(specification, y, regressors=X.to_numpy())
 
 
-def test_a_whole_table_without_dates_is_not_taken_for_the_future():
-    x = X.reset_index(drop=True)
-    fit = kalman.fit(REGRESSION, SALES.to_numpy()[:40], regressors=x[:40])
-    wanted = least_squares(SALES[:40], X, MONTHS[40:43])
-    assert_allclose(fit.forecast(3, regressors=x).mean[:, 0], wanted, 1e-4)
+def test_regressors_keep_to_their_own_labels_where_y_has_no_dates():
+    wanted, numbered = least_squares(SALES[:40], X, MONTHS[40:43]), X.reset_index(drop=True)
+    for x, futures in (X, [X[::-1], X[38:]]), (numbered, [numbered[38:], numbered.to_numpy()]):
+        for y in SALES.to_numpy()[:40], SALES.set_axis(x.index)[:40]:
+            fit = kalman.fit(REGRESSION, y, regressors=x[:40])
+            for future in x, x[40:].reset_index(drop=True), *futures:
+                assert_allclose(fit.forecast(3, regressors=future).mean[:, 0], wanted, 1e-4)
+
+
+def test_a_fitted_regression_keeps_its_dates():
+    model = kalman.fit(REGRESSION, SALES[2:40], regressors=X).model
+    ahead = kalman.forecast(model, SALES[10:42].drop(MONTHS[20]), 3).to_frame()["mean"]
+    assert_allclose(ahead, least_squares(SALES[2:40], X, MONTHS[42:45]), 1e-4)
+    with pytest.raises(InputError, match="before the fit's first step"):
+        kalman.loglik(model, SALES)
 
 
 def test_daily_regressors_serve_the_days_of_weekly_data():

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._core.labels import labels_of
 from gpustat._errors import InputError
 from gpustat.kalman._fitting.regressors import (
     NEEDS_FUTURE,
@@ -22,12 +23,13 @@ def for_fit(given: Any, y: Any, batch: Batch, columns: Columns) -> Regressors:
     if given is None or batch.layout.times is batch.layout.timeline is None:
         regressors = as_regressors(given)
         regressors.require(*batch.y.shape[:2])
-        return regressors
+        index = labels_of(given)
+        return regressors._replace(index=None if index is None else index[: batch.y.shape[1]])
     if is_labelled(given):
         from gpustat.kalman._fitting import labelled
 
         table, values = labelled.for_fit(given, y, batch, columns)
-        regressors = named(values, table).holding(values)
+        regressors = named(values, table).holding(values)._replace(index=batch.layout.times)
     else:
         regressors = _by_position(as_regressors(given), batch, is_frame=hasattr(y, "iloc"))
     regressors.require(len(batch.y), 0)

@@ -1,6 +1,8 @@
 """Matches regressors to a batch by their times, their series and their column names."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +10,12 @@ import pandas as pd
 
 from gpustat._backend.arrays import Floats
 from gpustat._core import dates
-from gpustat._core.calendar import BEFORE
+from gpustat._core.calendar import BEFORE, Irregular, place
 from gpustat._core.checks import real_array
 from gpustat._core.labels import match_labels
 from gpustat._errors import InputError
 from gpustat.kalman._fitting.regressors import Regressors, spread
-from gpustat.kalman._layout import Batch, Columns
+from gpustat.kalman._layout import Batch, Columns, Timeline
 
 
 class _Table(NamedTuple):
@@ -35,7 +37,7 @@ def for_fit(given: Any, y: Any, batch: Batch, columns: Columns) -> tuple[Any, Fl
         # Plain numbers are times if y's index has such times, and else they number y's rows.
         is_numbered = columns.time is None and origin.times.dtype.kind in "iuf"
         if (times := dates.as_times(table.labels, is_keyed or is_numbered)) is not None:
-            return table.values, _by_time(table, times, batch, None)
+            return table.values, _by_time(table, times, batch, layout.timeline, None)
     if index is None or not hasattr(given, "iloc"):
         raise InputError(
             "regressors for several series can be matched only by their times; give both them and "
@@ -54,11 +56,31 @@ def for_forecast(
     table = _table(future, batch, columns)
     table = table._replace(values=_columns_of(table.values, past))
     times = dates.as_times(table.labels, table.has_time_column)
-    if batch.layout.timeline and times is not None:
-        return table.values, _by_time(table, times, batch, steps)
+    timeline = batch.layout.timeline or _timeline_of(past.index, table.labels)
+    if timeline and times is not None:
+        return table.values, _by_time(table, times, batch, timeline, steps)
+    if timeline and table.labels.dtype.kind == "i" and isinstance(timeline.calendar.start, Real):
+        # Row numbers may count afresh. They are labels if they go on from a past that they repeat.
+        values, length = _by_time(table, table.labels, batch, timeline, steps), batch.y.shape[1]
+        changes = np.abs(values[:, :length] - past.with_gaps(length)[:, :length])
+        if not (changes > 0).any() and not np.isnan(values[:, length:]).all():
+            return table.values, values
     if table.ids is not None:
         raise InputError("future regressors for several series need times, as y does")
     return table.values, None
+
+
+def _timeline_of(past: pd.Index | None, future: pd.Index) -> Timeline | None:
+    """That of the regressors' own labels, if they are consecutive and the future's are alike."""
+    if past is None or past.dtype.kind != future.dtype.kind:
+        return None
+    times = dates.as_times(past, are_times=past.dtype.kind == "i")
+    with suppress(Irregular):
+        if times is not None:
+            calendar, positions, strides = place(times)
+            if np.array_equal(positions, np.arange(len(times))):
+                return Timeline(calendar, np.zeros(1, int), strides, past.name)
+    return None
 
 
 def _table(given: Any, batch: Batch, columns: Columns) -> _Table:
@@ -103,10 +125,11 @@ def _numbers(values: Any) -> Floats:
     return real_array(values, "regressors").reshape(len(values), -1)
 
 
-def _by_time(table: _Table, times: pd.Index, batch: Batch, steps: int | None) -> Floats:
+def _by_time(
+    table: _Table, times: pd.Index, batch: Batch, timeline: Timeline, steps: int | None
+) -> Floats:
     """Without `steps`, as far as the rows reach."""
-    timeline, count = batch.layout.timeline, len(batch.y)
-    assert timeline is not None
+    count = len(batch.y)
     codes, distinct = times.factorize()
     positions, is_exact = timeline.calendar.continued_by(distinct).locate(distinct)
     # Of several rows near a step, that with y's own time comes first, and then the exact one. The

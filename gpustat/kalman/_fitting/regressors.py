@@ -20,12 +20,14 @@ class Regressors(NamedTuple):
 
     Attributes:
         columns: The user's labels, where there were any. `names` makes up for those not text.
+        index: Their row labels at the steps of y, if y has no times to match them by.
         is_known: (series or 1, time), if some steps have no values. Those hold 0.
     """
 
     values: Floats
     names: tuple[str, ...]
     columns: tuple[Any, ...] | None = None
+    index: Any = None
     is_known: Any = None
 
     @property

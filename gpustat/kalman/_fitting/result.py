@@ -100,7 +100,9 @@ class Fit(Result):
         if np.isnan(self._model.params).any():
             raise InputError("some series have no fit; use specification.model(params.dropna())")
         model = self.specification._state_space(self._model.params, self._model.regressors)
-        return LabelledStateSpace(model, self._batch.layout.series, self._batch.layout.variables)
+        layout = self._batch.layout
+        timeline = layout.timeline if self._model.regressors.names else None
+        return LabelledStateSpace(model, layout.series, layout.variables, timeline)
 
     def forecast(
         self, steps: int = 1, *, regressors: Any = None, device: str | None = None
