@@ -103,7 +103,7 @@ def _plink_markers(path: File, header: list[str]) -> tuple[Any, range]:
     """The markers of a .raw file, and their columns. --recode AD follows each with a _HET one."""
     names = pd.Series(header[6:], dtype=str)
     names = names[names != ""]
-    is_dominance = names.str.endswith("_HET")
+    is_dominance = names.str.upper().str.endswith("_HET")
     step = 1 + bool(is_dominance.any())
     if (is_dominance != (names.index % step == 1)).any():
         raise InputError(f"{path} must have a _HET column after every marker, or after none")

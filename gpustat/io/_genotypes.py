@@ -40,7 +40,8 @@ def read_genotypes(
 
     read = _read(path)
     with naming(path):
-        ids, families = pd.Series(read.ids), pd.Series(read.families, dtype=str)
+        ids = pd.Series([animal or None for animal in read.ids])
+        families = pd.Series(read.families, dtype=str)
         if read.families and needs_families(families, ids, family_ids):
             ids = with_family(families, ids)
         genotypes = Genotypes._packed(read.words, ids, read.markers, ungenotyped)

@@ -105,21 +105,23 @@ def _within_families(
     families: Any, columns: list[Any], family_ids: bool | None, groups: list[Any], unknown: Any
 ) -> list[Any]:
     """The animals, sires and dams as FID_IID where that is asked for. Groups span families."""
+    import numpy as np
     import pandas as pd
 
     from gpustat.io._families import needs_families, with_family
-    from gpustat.mixed._ids import as_ids, known_animals
+    from gpustat.mixed._ids import as_ids, known_animals, refuse_unknown_codes
 
     if not needs_families(families, pd.Series(columns[0]), family_ids):
         return columns
-    joined = []
-    for column in columns:
-        ids = pd.Series(as_ids(column, "ids"))
-        is_animal = (known_animals(ids, "ids", unknown)[0] >= 0) & ~ids.isin(
-            as_ids(groups, "groups")
-        )
-        joined.append(ids.mask(is_animal, with_family(families, ids)).array)
-    return joined
+    ids = pd.concat([pd.Series(as_ids(column, "ids")) for column in columns], ignore_index=True)
+    codes, distinct = known_animals(ids.mask(ids.isin(as_ids(groups, "groups"))), "ids", unknown)
+    # Joined to a family, a code for unknown would no longer look like one.
+    added = np.arange(codes[: len(families)].max() + 1, len(distinct))
+    refuse_unknown_codes(distinct, added, (), "the parents")
+    joined = ids.mask(codes >= 0, with_family(pd.concat([families] * 3, ignore_index=True), ids))
+    return [
+        joined.array[start : start + len(families)] for start in range(0, len(ids), len(families))
+    ]
 
 
 def _ids(path: File, texts: "Texts", columns: "list[Texts]", lines: Any) -> Any:

@@ -12,7 +12,8 @@ from gpustat._errors import InputError
 
 # Zeros, punctuation alone, or one of the usual words, in any letter case.
 _UNKNOWN = (
-    r"(?:0*|[ -/:-@\[-`{-~]+|[#<]?n[./]?a[.>]?|nan|null|none|\\n|missing|undefined|unassigned"
+    "(?:0*|0[.,]0+|[ -/:-@\\[-`{-~\N{EN DASH}\N{EM DASH}]+"
+    r"|[#<]?n[./]?a[.>]?|nan|null|none|\\n|missing|undefined|unassigned"
     r"|unk(?:n|nown)?(?:[ _-]?(?:sire|dam|parent))?|not[ _-]?(?:known|recorded|available)"
     r"|unbekannt|inconnue?|desconocid[oa]|onbekend)"
 )

@@ -202,6 +202,7 @@ def test_filters(tmp_path):
         ("id,a,b\nx,AA,AB\n", "must be 0, 1 or 2"),
         ("id,a,b\nx,0,1\ny,1\nz,1,1\n", "line 3 has 2 cells"),
         ("a,b,c\n0,1,2\n1,1,2\n1,0,0\n", "genotyped twice"),
+        ("id,a,b\nx,0,1\n,1,1\n", "animal number 2 has no id"),
         ("x 0120\ny 012\n", "line 2 has 3 calls, but line 1 has 4"),
         ("x 0120\ny 0130\n", "marker number 3 is '3'"),
         ("x 0120\ny 01 2\nz 0000\n", "line 2 is not an id"),

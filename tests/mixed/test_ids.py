@@ -85,7 +85,10 @@ def with_code(code):
     return "id,sire,dam\n" + "".join(f"{i},{code},{code}\n" for i in (1, 2, 3)) + "4,1,2\n5,4,3\n"
 
 
-@pytest.mark.parametrize("code", ["Missing", "--", "??", "N.A.", "not known", "UNKNOWN_SIRE", "00"])
+@pytest.mark.parametrize(
+    "code",
+    ["Missing", "--", "??", "N.A.", "not known", "UNKNOWN_SIRE", "00", "0.00", "\N{EM DASH}"],
+)
 def test_usual_codes_for_an_unknown_parent(read, code):
     assert read(with_code(code)).inbreeding.to_dict() == dict.fromkeys("12345", 0)
 
@@ -148,6 +151,13 @@ def test_ids_within_families(read, header, name):
     assert_allclose(np.linalg.inv(merged.inverse().toarray())[3], [0.5, 0, 0.25, 1], atol=1e-14)
     unique = read(header + FAMILIES.replace("B 1 0 0 1 -9\n", ""), name)
     assert_allclose(unique.inverse().toarray(), merged.inverse().toarray())
+
+
+def test_codes_and_groups_belong_to_no_family(read):
+    text, options = "FID,IID,PAT,MAT\nA,1,G,9999\nB,1,G,9999\n", {"family_ids": True, "groups": "G"}
+    with pytest.raises(InputError, match="unknown='9999'"):
+        read(text, **options)
+    assert read(text, unknown=9999, **options).ids.tolist() == ["A_1", "B_1", "G"]
 
 
 def test_a_ped_file_of_another_program_starts_with_the_animal(read):
