@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
+from gpustat._backend.arrays import Floats
 from gpustat._core.result import Result
 from gpustat._errors import InputError
+from gpustat.mixed import _nesting
 from gpustat.mixed._fit import Fit
 
 
@@ -33,24 +35,37 @@ def likelihood_ratio_test(first: Fit, second: Fit) -> LikelihoodRatio:
 
     A variance of 0 lies on a boundary, so if the smaller lacks a random effect the reference is
     the mixture of Stram and Lee (1994). For several such effects at once it is conservative.
+
+    Raises:
+        InputError: If the records differ, or no values of the larger model's parameters give the
+            smaller's fixed effects and covariance.
     """
     if not (isinstance(first, Fit) and isinstance(second, Fit)):
         raise InputError("likelihood_ratio_test takes two fits of Model.reml or Model.ml")
     small, large = sorted((first, second), key=lambda fit: fit.n_parameters)
     if small._solution.restricted != large._solution.restricted or large.method == "BLUP":
         raise InputError("both fits must be by REML, or both by ML")
-    (small_y, small_columns), (large_y, large_columns) = map(_data, (small, large))
+    if small.thresholds is not None or large.thresholds is not None:
+        raise InputError("likelihood_ratio_test takes fits of linear models")
+    small_y, large_y = map(_observations, (small, large))
     if small_y.shape != large_y.shape or not np.allclose(
-        small_y, large_y, 1e-9, 1e-9 * np.abs(large_y).max()
+        small_y, large_y, 1e-9, 1e-9 * np.abs(large_y).max(axis=0)
     ):
         raise InputError("the fits are of different records, so their likelihoods do not compare")
-    if large._solution.restricted and not _have_same_columns(small_columns, large_columns):
+    has_fixed_effects = _nesting.has_fixed_effects_of(large._equations, small._equations)
+    if large._solution.restricted and not (has_fixed_effects and _have_same_coding(small, large)):
         raise InputError(
             "REML likelihoods with different fixed effects do not compare; use Model.ml"
         )
-    df = large.n_parameters - small.n_parameters
-    if df == 0 or not _effects(small) <= _effects(large):
-        raise InputError("the fits are not nested; compare their aic")
+    if (df := large.n_parameters - small.n_parameters) == 0:
+        raise _not_nested("they have equally many parameters")
+    if not has_fixed_effects:
+        raise _not_nested("the smaller has fixed effects that the larger lacks")
+    if (variances := _nesting.embed_variances(large, small)) is None:
+        raise _not_nested(
+            "no variances of the larger give the covariance of the smaller, because of other "
+            "random terms, relations, weights, residual classes or held variances"
+        )
     statistic = 2 * (large.loglik - small.loglik)
     if np.isnan(statistic):
         raise InputError("these models are beyond a factorisation's reach, so they have no loglik")
@@ -59,7 +74,7 @@ def likelihood_ratio_test(first: Fit, second: Fit) -> LikelihoodRatio:
             "the larger model fits worse, so it is not converged or they are not nested"
         )
     statistic = statistic if statistic > 1e-8 else 0.0
-    pvalue, is_mixture = chdtrc(df, statistic), _effects(small) != _effects(large)
+    pvalue, is_mixture = chdtrc(df, statistic), _nesting.is_on_boundary(large, variances)
     if is_mixture:
         pvalue = (pvalue + (chdtrc(df - 1, statistic) if df > 1 else statistic == 0)) / 2
     return LikelihoodRatio(
@@ -67,31 +82,28 @@ def likelihood_ratio_test(first: Fit, second: Fit) -> LikelihoodRatio:
     )
 
 
-def _data(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
-    """The observations, and a fingerprint of the fixed effects: weighted sums of squares."""
-    solution, equations = fit._solution, fit._solution.equations
-    fixed = equations.design[:, : equations.fixed_size]
-    y = solution.y[:, 0] * np.tile(solution.variances.scales, len(equations.records))
-    ramp = np.cos(np.arange(len(y)))  # Tells apart columns that only their order of records does.
-    marks = np.sort((fixed.power(2).T @ (2 + ramp))[equations.is_unknown[: equations.fixed_size]])
-    return y + fixed @ solution.least_squares, np.append(marks, equations.ranks.sum())
+def _not_nested(reason: str) -> InputError:
+    return InputError(f"the fits are not nested: {reason}; compare their aic")
 
 
-def _have_same_columns(first: np.ndarray, second: np.ndarray) -> bool:
+def _observations(fit: Fit) -> Floats:
+    """(records, traits), with 0 where a trait is missing."""
+    solution, equations = fit._solution, fit._equations
+    fitted = equations.design[:, : equations.fixed_size] @ solution.least_squares
+    shape = equations.records.y.shape
+    return solution.y.reshape(shape) * solution.variances.scales + fitted.reshape(shape)
+
+
+def _have_same_coding(*fits: Fit) -> bool:
+    """The restricted likelihood changes with the scale of a fixed effect's column."""
+    first, second = map(_fingerprint, fits)
     return first.shape == second.shape and np.allclose(first, second, 1e-10, 0)
 
 
-def _effects(fit: Fit) -> set[tuple[object, ...]]:
-    """The random effects that are not held at a variance of 0."""
-    effects, free = set[tuple[object, ...]](), {name for name, _ in fit._sampling.changes}
-    for term in fit._solution.equations.terms:
-        if term.name in free or fit.variances[term.name].to_numpy().any():
-            spec = term.spec
-            columns = spec.columns if spec.relation else [spec.columns]
-            effects |= {
-                (spec.relation, c, t, label)
-                for t, own in term.parts
-                for label in own.labels
-                for c in columns
-            }
-    return effects
+def _fingerprint(fit: Fit) -> Floats:
+    """Each fixed column's weighted sum of squares, and the rank of them all."""
+    equations = fit._equations
+    fixed = equations.design[:, : equations.fixed_size]
+    ramp = np.cos(np.arange(fixed.shape[0]))  # Tells apart columns of the same values.
+    marks = (fixed.power(2).T @ (2 + ramp))[equations.is_unknown[: equations.fixed_size]]
+    return np.append(np.sort(marks), equations.ranks.sum())
