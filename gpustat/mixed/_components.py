@@ -17,8 +17,9 @@ from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import CPU, Device
 from gpustat._errors import InputError
 from gpustat.mixed._animals import related_levels
-from gpustat.mixed._design import Design
+from gpustat.mixed._design import Design, require_columns
 from gpustat.mixed._formula import RandomSpec
+from gpustat.mixed._ids import factorize, refuse_near_misses
 from gpustat.mixed._levels import codes_in, group_levels
 from gpustat.mixed._records import Records
 from gpustat.mixed._relation import Relation
@@ -93,12 +94,18 @@ class Residual(Component):
 
 @dataclass(eq=False)
 class RandomTerm(Component):
-    """`parts` holds, for each trait that has the term, its number and the design of its effects."""
+    """A random term of the formulas.
+
+    Attributes:
+        parts: For each trait that has the term, its number and the design of its effects.
+        ids: For each of the term's columns, the values that the model knows.
+    """
 
     spec: RandomSpec
     levels: pd.Index
     parts: list[tuple[int, Design]]
     incidence: sparse.csr_array
+    ids: list[pd.Index]
 
     @property
     def on_levels(self) -> sparse.csr_array:
@@ -122,7 +129,16 @@ class RandomTerm(Component):
         return np.einsum("ab,lb...->la...", self.basis, values)
 
     def values(self, frame: pd.DataFrame, trait: int, effects: Floats) -> Floats:
-        """What the levels' effects add to a trait in rows of data. A new level adds 0."""
+        """What the levels' effects add to a trait in new data. A new level adds 0."""
+        if trait in dict(self.parts):
+            require_columns(frame, self.spec.columns)
+            hint = "; if it is a new level, give it a name that is unlike the others"
+            for column, known in zip(self.spec.columns, self.ids, strict=True):
+                refuse_near_misses(known, factorize(frame[column], column)[1], column, hint)
+        return self.record_values(frame, trait, effects)
+
+    def record_values(self, frame: pd.DataFrame, trait: int, effects: Floats) -> Floats:
+        """The same for rows of the model's own data, whose ids are all spelt as they are meant."""
         total = np.zeros(len(frame))
         if design := dict(self.parts).get(trait):
             pairs = product(
@@ -148,7 +164,7 @@ def random_term(
 
     parts, labels, traits, bases, entries = [], list[str](), list[int](), list[Floats](), []
     for trait, own in specs.items():
-        parts.append((trait, design := Design(own.effects)))
+        parts.append((trait, design := Design(own.effects, records.missing)))
         covariates, basis = _orthonormal(design.matrix(records.of_trait(trait)).toarray(), own)
         seen = records.observed[rows, trait]
         for column, column_codes in zip(spec.columns, codes, strict=False):
@@ -169,7 +185,9 @@ def random_term(
     matrix = incidence(values, observations, unknowns, (records.y.size, len(levels) * k))
     basis, design_matrix = linalg.block_diag(*bases), _of_unknowns(matrix, relation, k)
     component = spec.name, pd.Index(labels), np.array(traits), basis, design_matrix, relation
-    return RandomTerm(*component, spec, levels, parts, matrix)
+    is_combined = len(codes) < len(spec.columns)
+    ids = [factorize(frame[c], c)[1] if is_combined else levels for c in spec.columns]
+    return RandomTerm(*component, spec, levels, parts, matrix, ids)
 
 
 def _of_unknowns(on_levels: sparse.csr_array, relation: Relation, k: int) -> sparse.csr_array:

@@ -14,8 +14,8 @@ from gpustat._core.plotting import load_pyplot
 from gpustat._core.result import Result
 from gpustat._errors import InputError
 from gpustat.mixed import _heritability, _summaries
+from gpustat.mixed._columns import as_frame
 from gpustat.mixed._equations import Equations, name_among
-from gpustat.mixed._records import as_frame
 from gpustat.mixed._summaries import Matrices
 
 

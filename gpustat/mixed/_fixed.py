@@ -20,8 +20,8 @@ class FixedEffects:
     only a diagonal entry. An aliased column gets no entry at all, so its solution stays 0.
     """
 
-    def __init__(self, formula: str, frame: pd.DataFrame, weights: Floats) -> None:
-        self.design, self.weights = Design(formula), weights
+    def __init__(self, design: Design, frame: pd.DataFrame, weights: Floats) -> None:
+        self.design, self.weights = design, weights
         matrix = self.design.matrix(frame)
         self.labels = pd.Index(self.design.labels)
         factor, constant, dense = _arrange(matrix, self.design.terms)

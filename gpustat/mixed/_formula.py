@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from gpustat._errors import InputError
-from gpustat.mixed._design import variables
+from gpustat.mixed._factors import read_formula, read_trait
 
 _COLUMN = r"(?:`[^`]+`|[\w.]+)"
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
@@ -53,10 +53,12 @@ def columns_of(formulas: str | Sequence[str]) -> tuple[set[str], set[str]]:
     labels, others = set[str](), set[str]()
     for formula in parse_all(formulas):
         labels.update(*(spec.columns for spec in formula.random))
-        for part in (*formula.traits, formula.fixed, *(spec.effects for spec in formula.random)):
-            labels.update(variables(part))
-            others.update(variables(re.sub(rf"\bC\(\s*{_COLUMN}\s*\)", "`:`", part)))
-    return labels - others, others - {":"}
+        others.update(*(read_trait(trait).variables for trait in formula.traits))
+        for part in (formula.fixed, *(spec.effects for spec in formula.random)):
+            for factor in read_formula(part)[1].values():
+                is_label = factor.is_categorical and factor.level_column
+                (labels if is_label else others).update(factor.variables)
+    return labels - others, others
 
 
 def _parse(text: str) -> Formula:
@@ -75,22 +77,28 @@ def _parse(text: str) -> Formula:
             repeat = f".{uses[name]}" if uses[name] else ""
             random.append(RandomSpec(name + repeat, effects, columns, relation))
             uses[name] += 1
-    plain = list(map(_without_python, [sides[0], *fixed]))
-    if any("|" in part for part in plain):
+    if any("|" in _without_python(part) for part in (sides[0], *fixed)):
         raise InputError(
             f"in {text!r}, write each random term in brackets after a +: + (1 | group)"
         )
-    for part in (*plain, *(_without_python(spec.effects) for spec in random)):
-        powers = re.findall(r"(?:\*\*|\^)[\s(]*(\d+)", part)
-        if max(part.count("*") + 1, math.prod(map(float, powers))) > MOST_CROSSED:
-            raise InputError(
-                f"{text!r} crosses more than {MOST_CROSSED} factors; write out the interactions "
-                "that you need, and the power of a number as I(x**9)"
-            )
+    for term in fixed:
+        _limit_crossing(term)
     if {"residual", "fixed"} & set(uses):
-        raise InputError("a random term cannot be called 'residual' or 'fixed'; rename that column")
+        raise InputError(
+            "a random term cannot be called 'residual' or 'fixed'; put that name in backticks"
+        )
     joined = "".join(f" {term}" if term.startswith("-") else f" + {term}" for term in fixed)
     return Formula(tuple(_split(sides[0], "+")), "1" + joined, tuple(random))
+
+
+def _limit_crossing(text: str) -> None:
+    plain = _without_python(text)
+    powers = re.findall(r"(?:\*\*|\^)[\s(]*(\d+)", plain)
+    if max(plain.count("*") + 1, math.prod(map(float, powers))) > MOST_CROSSED:
+        raise InputError(
+            f"{text!r} crosses more than {MOST_CROSSED} factors; write out the interactions "
+            "that you need, and the power of a number as I(x**9)"
+        )
 
 
 def _without_python(text: str) -> str:
@@ -129,6 +137,7 @@ def _expand(term: str) -> Iterator[tuple[str, str, tuple[str, ...], str | None]]
     effects, *between, group = _split(term, "|")
     if not effects or between not in ([], [""]):
         raise InputError(f"({term}) must read like (1 | group) or (1 + x | group)")
+    _limit_crossing(effects)
     if "legendre(" in effects:  # Its first polynomial is the constant.
         effects += " + 0"
     for part in _separate(effects) if between else [effects]:
@@ -151,9 +160,13 @@ def _expand(term: str) -> Iterator[tuple[str, str, tuple[str, ...], str | None]]
 
 
 def _separate(effects: str) -> list[str]:
-    terms = _split(re.sub(r"-\s*1\b", "+ 0", effects), "+")
-    slopes = [f"0 + {term}" for term in terms if term not in ("0", "1", "")]
-    return slopes if "0" in terms else ["1", *slopes]
+    """A formula for each term, main effects before interactions, as lme4 expands `||`."""
+    terms, factors = read_formula(effects)
+    sources = [
+        ":".join(factors[f.expr].source if f.expr in factors else f.expr for f in term.factors)
+        for term in terms
+    ]
+    return [source if source == "1" else f"0 + {source}" for source in sources] or [effects]
 
 
 def _columns(text: str) -> tuple[str, ...]:

@@ -10,17 +10,24 @@ from gpustat.mixed._ids import as_text, factorize
 
 
 def group_levels(columns: tuple[str, ...], frame: pd.DataFrame) -> tuple[list[Integers], pd.Index]:
-    """Each row's combination of the columns, and the combinations in sorted order."""
+    """Each row's combination of the columns, and a label for each combination, in sorted order."""
     require_columns(frame, columns)
-    codes, names = np.zeros(len(frame), np.int64), None
+    codes, labels = np.zeros(len(frame), np.int64), None
     for column in columns:
-        own, distinct = factorize(frame[column], column)
-        refuse_rows(frame, own < 0, f"{column} is missing")
+        column_codes, distinct = factorize(frame[column], column)
+        refuse_rows(frame, column_codes < 0, f"{column} is missing")
         order = distinct.argsort()
-        pairs, codes = np.unique(codes * len(order) + np.argsort(order)[own], return_inverse=True)
-        last = as_text(distinct[order])[pairs % len(order)]
-        names = last if names is None else names[pairs // len(order)] + ":" + last
-    return [codes], pd.Index(names, name=":".join(columns))
+        ranks = np.argsort(order)[column_codes]
+        pairs, codes = np.unique(codes * len(order) + ranks, return_inverse=True)
+        parts = as_text(distinct[order])
+        last = (_quoted(parts) if len(columns) > 1 else parts)[pairs % len(order)]
+        labels = last if labels is None else labels[pairs // len(order)] + ":" + last
+    return [codes], pd.Index(labels, name=":".join(columns))
+
+
+def _quoted(parts: pd.Index) -> pd.Index:
+    """Quoted as in a CSV file whose separator is a colon, so that no two tuples share a label."""
+    return parts.where(~parts.str.contains(':|^"'), '"' + parts.str.replace('"', '""') + '"')
 
 
 def codes_in(spec: RandomSpec, frame: pd.DataFrame, levels: pd.Index) -> list[Integers]:

@@ -16,6 +16,7 @@ from gpustat._core.streams import seed_and_key
 from gpustat._errors import DataWarning, InputError
 from gpustat.mixed import _gibbs, _variances
 from gpustat.mixed._components import random_term, residuals
+from gpustat.mixed._design import Design
 from gpustat.mixed._equations import Equations, Response
 from gpustat.mixed._exact import within_reach
 from gpustat.mixed._fit import Fit
@@ -46,9 +47,11 @@ class Model:
         data: A DataFrame. NaN is a missing trait, and a row with no trait is left out.
         relations: For each NAME in `(... | NAME(id))`, a `Pedigree`, `Genotypes`, `SingleStep`,
             `Covariance` or `Precision`.
-        weights: A column's name or an array. A record's residual variance is divided by it.
+        weights: A column's name, a Series, which is matched by label, or an array. A record's
+            residual variance is divided by it.
         residual_by: A column whose values each get a residual variance, named "residual[value]".
-        missing: A number, or several, that stands for a missing trait.
+        missing: A number, or several, that stands for a missing trait. Without it, a usual code
+            such as -999 that lies far from the other values is refused; `[]` accepts all numbers.
         family: "gaussian", or "threshold" for one binary or ordered trait.
 
     Attributes:
@@ -83,7 +86,11 @@ class Model:
         fixed, specs = [], dict[str, dict[int, RandomSpec]]()
         for number, (_, parsed) in enumerate(by_trait):
             own_weights = records.weights[records.observed[:, number]]
-            fixed.append(FixedEffects(parsed.fixed, records.of_trait(number), own_weights))
+            fixed.append(
+                FixedEffects(
+                    Design(parsed.fixed, records.missing), records.of_trait(number), own_weights
+                )
+            )
             for spec in parsed.random:
                 specs.setdefault(spec.name, {})[number] = spec
         terms = [random_term(own, records, relations or {}) for own in specs.values()]
@@ -93,7 +100,7 @@ class Model:
             "formula": formula,
             "relations": dict(relations or {}),
             "residual_by": residual_by,
-            "missing": missing,
+            "missing": records.missing.declared,
         }
         self.formula = formula if isinstance(formula, str) else "; ".join(formula)
         self.traits, self.records, self.terms = tuple(records.traits), len(records), tuple(specs)
@@ -119,8 +126,8 @@ class Model:
         """The same model for other values of the traits. It shares all of this one's structure.
 
         Args:
-            y: A `Simulation`, or the traits' values for each record. Those that the model's own
-                data lack are ignored.
+            y: A `Simulation`, or the traits' values for each record. A Series or DataFrame is
+                matched by label. Values that the model's own data lack are ignored.
         """
         self._require_linear("with_response")
         other = copy.copy(self)
@@ -237,7 +244,7 @@ class Model:
         variances: Mapping[str, Any] | None = None,
         *,
         term: str | None = None,
-        folds: int | str = 5,
+        folds: Any = 5,
         rng: Any = None,
         device: str | None = None,
     ) -> CrossValidation:
@@ -246,7 +253,7 @@ class Model:
         Args:
             variances: As for `blup`. By default each fold estimates its own by REML.
             term: Whose predictions are judged; by default the first that has a relation.
-            folds: How many to draw, or the column that assigns them.
+            folds: How many to draw, or what assigns them: a column's name, a Series or an array.
         """
         self._require_linear("cross_validate")
         seed = seed_and_key(rng)[0]

@@ -7,41 +7,38 @@ import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Floats, to_host
-from gpustat._core.checks import finite_array, real_array
-from gpustat._errors import InputError, warn
-from gpustat.mixed._design import Design, refuse_rows, require_columns, variables
-
-_USUAL_CODES = (0, -1, -9, -99, -999, -9999, 99, 999, 9999)
-
-
-def as_frame(data: Any) -> pd.DataFrame:
-    if not isinstance(data, pd.DataFrame | Mapping):
-        raise InputError(
-            f"data must be a DataFrame or a dict of columns, not {type(data).__name__}"
-        )
-    try:
-        return pd.DataFrame(data)
-    except ValueError as error:
-        raise InputError(f"data is not a table: {error}") from None
+from gpustat._core.checks import real_array
+from gpustat._core.labels import labels_of, match_labels
+from gpustat._errors import InputError
+from gpustat.mixed._columns import as_frame, plain, require_one_order, series_labels
+from gpustat.mixed._design import refuse_rows, require_columns
+from gpustat.mixed._factors import Factor, read_trait
+from gpustat.mixed._missing import MissingCodes
 
 
 class Records:
     """`y` and `observed` are (records, traits), and `y` is 0 where a trait is missing.
 
     If `ordered`, a trait may be an ordered Categorical, which counts as its codes.
+
+    Attributes:
+        categories: Those of such a trait, and otherwise None.
     """
 
     def __init__(
         self, data: Any, traits: list[str], weights: Any, missing: Any, ordered: bool = False
     ) -> None:
-        frame, self.traits = as_frame(data), traits
-        codes = None if missing is None else finite_array(missing, "missing")
-        numeric = _with_codes(frame, traits) if ordered else frame
-        y = np.column_stack([_trait(numeric, trait, codes) for trait in traits])
+        frame, self.traits, self.missing = as_frame(data), traits, MissingCodes(missing)
+        is_labelled = isinstance(data, pd.DataFrame) or series_labels(data)
+        self._labels = frame.index if is_labelled else None
+        self.categories: pd.Index | None = None
+        y = np.column_stack([self._trait(frame, read_trait(trait), ordered) for trait in traits])
         self._kept: Any = ~np.isnan(y).all(axis=1)
-        self.weights = _weights(frame, weights, self._kept)
         self.frame, self.observed = frame[self._kept], ~np.isnan(y[self._kept])
         self.y = np.nan_to_num(y[self._kept])
+        if isinstance(data, Mapping):
+            require_one_order(data, weights, "weights")
+        self.weights = np.ones(len(self)) if weights is None else self._weights(weights)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -55,84 +52,98 @@ class Records:
     def of_trait(self, trait: int) -> pd.DataFrame:
         return self.frame[self.observed[:, trait]]
 
+    def column(self, value: Any, name: str) -> pd.Series:
+        """A value for each record, from the name of a column or from values beside the data."""
+        if isinstance(value, str):
+            require_columns(self.frame, [value])
+            return self.frame[value]
+        if np.ndim(value) != 1:
+            raise InputError(f"{name} must be a column's name, or have a value for each row")
+        if labels_of(value) is None:
+            value = as_frame({name: to_host(value) if hasattr(value, "device") else value})[name]
+            return self._by_position(value, name)
+        return self._by_label(value, name)
+
     def other_response(self, y: Any) -> Floats:
         """New values of the traits, for the rows of the data or for the records among them."""
-        if isinstance(y, pd.DataFrame) and set(self.traits) <= set(y.columns):
-            y = y[self.traits]
-        if isinstance(y, pd.Series | pd.DataFrame) and not y.index.equals(self.frame.index):
-            labels = self.frame.index
-            if y.index.is_unique and labels.is_unique and labels.isin(y.index).all():
-                y = y.loc[labels]
-        values = to_host(real_array(y, "y"))
+        if isinstance(y, pd.DataFrame):
+            y = self._trait_columns(y)
+        if labels_of(y) is not None:
+            y = self._by_label(y, "y")
+        values = self._by_position(np.atleast_1d(to_host(real_array(y, "y"))), "y")
         values = values[:, None] if values.ndim == 1 else values
-        if values.shape == (len(self._kept), len(self.traits)):
-            values = values[self._kept]
         if values.shape != self.y.shape:
             raise InputError(f"y must have the records' shape {self.y.shape}, not {values.shape}")
         unusable = self.observed & ~np.isfinite(values)
         refuse_rows(self.frame, unusable.any(axis=1), "y is not finite where the model has a value")
+        for column, observed in zip(values.T, self.observed.T, strict=True):
+            self.missing.check_required(column[observed], "y")
         return np.where(self.observed, values, 0)
 
+    def _by_label(self, value: Any, name: str) -> Any:
+        if self._labels is None or value.index.equals(self._labels):
+            return self._by_position(value, name)
+        return match_labels(value, self.frame.index, name, "data")
 
-def _with_codes(frame: pd.DataFrame, traits: list[str]) -> pd.DataFrame:
-    for trait in (trait for trait in traits if trait in frame):
-        require_columns(frame, [trait])
-        if getattr((column := frame[trait]).dtype, "ordered", False):
-            frame = frame.assign(**{trait: column.cat.codes.where(column.notna())})
-        elif column.dtype.kind not in "biuf":
+    def _by_position(self, values: Any, name: str) -> Any:
+        """The records' values, from those of all rows of the data or of the records alone."""
+        if len(values) not in (len(self._kept), len(self)):
             raise InputError(
-                f"the categories of {trait!r} have no order; give numbers, or a "
-                "pandas.Categorical with ordered=True"
+                f"{name} must have a value for each of the {len(self._kept):,} rows of the data, "
+                f"not {len(values):,}"
             )
-    return frame
+        return values if len(values) == len(self) else values[self._kept]
 
-
-def _trait(frame: pd.DataFrame, trait: str, codes: Floats | None) -> Floats:
-    """NaN where it is missing."""
-    names = variables(f"0 + {trait}")
-    require_columns(frame, names)
-    recorded = np.ones(len(frame), bool)
-    for name in names:
-        if frame[name].dtype.kind not in "biuf":
+    def _trait_columns(self, y: pd.DataFrame) -> pd.DataFrame:
+        for names in self.traits, [trait.strip("`") for trait in self.traits]:
+            if set(names) <= set(y.columns):
+                return y[names]
+        if len(self.traits) > 1 and list(y.columns) != list(range(y.shape[1])):
             raise InputError(
-                f"the trait {name!r} must hold numbers, with NaN where it is missing, but holds "
-                f"{frame[name].dtype}; see pandas.to_numeric"
+                f"y must have the columns {self.traits}, not {list(y.columns)[:30]}; rename them, "
+                "or pass y.to_numpy() to match them by position"
             )
-        values = frame[name].to_numpy(np.float64, na_value=np.nan)
-        recorded &= ~np.isnan(values) & ~np.isin(values, [] if codes is None else codes)
-        if codes is None:
-            _point_out_codes(values[recorded], name)
-    if not recorded.any():
-        raise InputError(f"no row of the data has a value of {trait}")
-    matrix, y = Design(f"0 + {trait}").matrix(frame[recorded]), np.full(len(frame), np.nan)
-    if matrix.shape[1] != 1:
-        raise InputError(f"the trait {trait!r} makes {matrix.shape[1]} columns; wrap it in I(...)")
-    y[recorded] = matrix.toarray()[:, 0]
-    return y
+        return y
+
+    def _weights(self, weights: Any) -> Floats:
+        values = to_host(real_array(self.column(weights, "weights"), "weights"))
+        refuse_rows(self.frame, ~(np.isfinite(values) & (values > 0)), "the weight is not above 0")
+        return values
+
+    def _trait(self, frame: pd.DataFrame, trait: Factor, ordered: bool) -> Floats:
+        """NaN where it is missing."""
+        names = sorted(trait.variables)
+        require_columns(frame, names)
+        columns, recorded = frame[names].reset_index(drop=True), np.ones(len(frame), bool)
+        for name in names:
+            column = columns[name] = plain(columns[name])
+            if ordered and name == trait.label and getattr(column.dtype, "ordered", False):
+                self.categories, columns[name] = column.cat.categories, column.cat.codes
+                column = plain(column.astype(object))
+            elif column.dtype.kind not in "biuf" and column.notna().any():
+                raise _not_numbers(frame[name], ordered)
+            recorded &= column.notna().to_numpy()
+            if column.dtype.kind in "biuf":
+                recorded &= ~self.missing.is_declared(column.to_numpy())
+                self.missing.check_trait(column.to_numpy()[recorded], name)
+        if not recorded.any():
+            raise InputError(f"no row of the data has a value of {trait.label}")
+        values = real_array(trait(columns[recorded].reset_index(drop=True)), trait.label)
+        if values.size != recorded.sum():
+            raise InputError(f"the trait {trait.label} must have one number for each record")
+        y = np.full(len(frame), np.nan)
+        y[recorded] = values.ravel()
+        refuse_rows(frame, recorded & ~np.isfinite(y), f"{trait.label} is not finite")
+        return y
 
 
-def _point_out_codes(values: Floats, name: str) -> None:
-    """Warn of a usual code for "missing" that stands far outside the other values."""
-    for code in {values.min(initial=np.inf), values.max(initial=-np.inf)} & set(_USUAL_CODES):
-        others = values[(values != code) & np.isfinite(values)]
-        count = np.count_nonzero(values == code)
-        if len(np.unique(others[:1000])) >= 5 and abs(code - others.mean()) > 4 * others.std():
-            gap = np.abs(others - code).min()
-            if count > 1 or gap > 4 * others.std():
-                warn(
-                    f"{name} is {code:g} in {count:,} record(s), far from its other values; if "
-                    f"that means missing, pass missing={code:g}, and otherwise missing=[]"
-                )
-
-
-def _weights(frame: pd.DataFrame, weights: Any, kept: Any) -> Floats:
-    if weights is None:
-        return np.ones(kept.sum())
-    if isinstance(weights, str):
-        require_columns(frame, [weights])
-        weights = frame[weights]
-    values = to_host(real_array(weights, "weights"))
-    if values.shape != kept.shape:
-        raise InputError(f"weights must be a column's name or {len(kept)} numbers")
-    refuse_rows(frame, kept & ~(np.isfinite(values) & (values > 0)), "the weight is not above 0")
-    return values[kept]
+def _not_numbers(column: pd.Series, ordered: bool) -> InputError:
+    if ordered:
+        return InputError(
+            f"the categories of {column.name!r} have no order; give numbers, or a "
+            "pandas.Categorical with ordered=True"
+        )
+    return InputError(
+        f"the trait {column.name!r} must hold numbers, with NaN where it is missing, but holds "
+        f"{column.dtype}; see pandas.to_numeric"
+    )

@@ -32,9 +32,8 @@ class Categories:
                 f"a threshold trait needs 2 to {MOST_CATEGORIES} categories, but "
                 f"{records.traits[0]} has {len(values):,}"
             )
-        own = records.frame.get(records.traits[0])
-        if own is not None and isinstance(own.dtype, pd.CategoricalDtype):
-            self.labels = tuple(own.cat.categories[values.astype(int)])
+        if records.categories is not None:
+            self.labels = tuple(records.categories[values.astype(int)])
         else:
             self.labels = tuple(int(v) if v.is_integer() else v for v in values.tolist())
         self.start = ndtri(np.cumsum(counts)[:-1] / len(self.codes))
@@ -74,7 +73,7 @@ def drop_extreme_levels(records: Records, fixed_formula: str) -> None:
 
     Its effect is infinite, and in that limit its records say nothing of anything else.
     """
-    design, y = Design(fixed_formula), records.y[:, 0]
+    design, y = Design(fixed_formula, records.missing), records.y[:, 0]
     matrix, factors = design.matrix(records.frame), []
     for term in design.terms:
         entries = matrix[:, term].tocoo()

@@ -16,6 +16,7 @@ from gpustat.mixed._components import RandomTerm
 from gpustat.mixed._equations import Equations
 from gpustat.mixed._fit import Fit
 from gpustat.mixed._levels import codes_in, group_levels
+from gpustat.mixed._records import Records
 
 DRAWS = 64  # Of true values from the model. Their variance is then within a few percent.
 
@@ -73,7 +74,7 @@ def cross_validate(
     """`fit` fits the records in a mask."""
     records = equations.records
     animals = codes_in(term.spec, records.frame, term.levels)[0]
-    fold, names = _folds(folds, animals, records.frame, term, seed)
+    fold, names = _folds(folds, animals, records, term, seed)
     whole, predicted = fit(fold >= 0), np.zeros(records.y.shape)
     with chunks.progress("folds", len(names)) as advance:
         for number in range(len(names)):
@@ -81,7 +82,7 @@ def cross_validate(
             twin, effects = others._equations.term(term.name), others.random[term.name].to_numpy()
             for trait, _ in term.parts:
                 rows = (fold == number) & records.observed[:, trait]
-                predicted[rows, trait] = twin.values(records.frame[rows], trait, effects)
+                predicted[rows, trait] = twin.record_values(records.frame[rows], trait, effects)
             advance(1)
 
     inner, frames = whole._solution.variances, {}
@@ -110,17 +111,18 @@ def cross_validate(
 
 
 def _folds(
-    folds: Any, animals: Integers, frame: pd.DataFrame, term: RandomTerm, seed: int
+    folds: Any, animals: Integers, records: Records, term: RandomTerm, seed: int
 ) -> tuple[Integers, pd.Index]:
     """Each record's fold, and their names. An animal's records stay together."""
     distinct, animal = np.unique(animals, return_inverse=True)
-    if not isinstance(folds, str):
+    if not isinstance(folds, str) and np.ndim(folds) == 0:
         count = whole_number(folds, "folds", 2, max(len(distinct) // 3, 2))
         order = np.random.default_rng(seed).permutation(len(distinct))
         return order[animal] % count, pd.RangeIndex(1, count + 1)
-    (fold,), names = group_levels((folds,), frame)
+    name = folds if isinstance(folds, str) else "folds"
+    (fold,), names = group_levels((name,), records.column(folds, name).to_frame(name))
     if len(names) < 2:
-        raise InputError(f"the column {folds!r} has one value, but there must be two folds")
+        raise InputError(f"the column {name!r} has one value, but there must be two folds")
     if (is_split := pd.Series(fold).groupby(animal).nunique() > 1).any():
         example = term.levels[distinct[is_split.argmax()]]
         raise InputError(
@@ -138,7 +140,7 @@ def _own_part(whole: Fit, term: RandomTerm, trait: int) -> Floats:
     observed *= solution.variances.scales[trait]
     for other in equations.terms:
         if _ids_of(other) != _ids_of(term):
-            observed -= other.values(frame, trait, whole.random[other.name].to_numpy())
+            observed -= other.record_values(frame, trait, whole.random[other.name].to_numpy())
     return observed
 
 

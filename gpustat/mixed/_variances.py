@@ -68,10 +68,31 @@ def complete(equations: Equations, given: Any) -> tuple[Variances, dict[str, Flo
     return Variances(units.scales, inner), matrices
 
 
+def in_order_of(effects: pd.Index, value: Any, name: str) -> Any:
+    """A value for each effect, from a Series that has them in any order."""
+    order = isinstance(value, pd.Series) and _positions(value.index, effects, name)
+    return value.iloc[order] if order else value
+
+
+def _positions(labels: pd.Index, effects: pd.Index, name: str) -> list[int]:
+    """Where each effect is among the labels. It is empty if those only count, or there is one."""
+    if len(labels) == 1 or list(labels) == list(range(len(labels))):
+        return []
+    if len(labels) != len(effects) or set(labels) != set(effects):
+        raise InputError(
+            f"{name} is labelled {list(labels)}, but the effects are {list(effects)}; label it "
+            "with those, or use .to_numpy() to match them by position"
+        )
+    return list(labels.get_indexer(effects))
+
+
 def _matrix(component: Component, value: Any, name: str, partly: bool) -> Floats:
     effects, k = component.effects, component.k
-    if isinstance(value, pd.DataFrame) and set(value.index) == set(value.columns) == set(effects):
-        value = value.loc[effects, effects]
+    if isinstance(value, pd.DataFrame) and value.shape == (k, k):
+        # A symmetric matrix needs labels on one side only.
+        rows, columns = (_positions(axis, effects, name) for axis in value.axes)
+        if order := rows or columns:
+            value = value.iloc[order, columns or order]
     matrix = to_host(real_array(value, name))
     if matrix.size == 1 and (k == 1 or matrix.item() == 0):
         matrix = np.full((k, k), matrix.item())

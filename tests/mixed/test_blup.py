@@ -214,14 +214,14 @@ def test_records_without_the_trait_are_dropped_and_animals_without_records_kept(
 
 def test_animals_outside_the_pedigree_are_counted_and_added():
     data, relations = (
-        {"y": [1, 2, 4], "id": ["1", "2", "02"]},
+        {"y": [1, 2, 4], "id": ["1", "2", "03"]},
         {"A": Pedigree([1, 2], [0, 1], [0, 0])},
     )
-    with pytest.warns(DataWarning, match="1 record.* such as '02'"):
+    with pytest.warns(DataWarning, match="1 record.* such as '03'"):
         fit = Model("y ~ (1 | A(id))", data, relations=relations).blup({"A(id)": 1, "residual": 1})
     A = dense.relationships([0, 1, 0], [0, 0, 0])
     wanted = dense.blup(np.array(data["y"]), np.ones((3, 1)), [(np.eye(3), A)], np.eye(3))[2][0]
-    assert_close(fit.random["A(id)"].loc[["1", "2", "02"]], wanted)
+    assert_close(fit.random["A(id)"].loc[["1", "2", "03"]], wanted)
 
 
 @pytest.mark.parametrize("options", [{"max_iter": 3}, {"tol": 1e-30}])

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from scipy import linalg
 
 import gpustat
 from gpustat import DataWarning, InputError, datasets, io
@@ -118,12 +118,10 @@ def test_random_two_trait_models_against_dense_algebra(device, seed):
     for i, (sire, dam) in enumerate(zip(sires, dams, strict=True), 1):
         genes[i] = (genes[sire] + (genes[dam] if dam else 1)) / 2
     shares = [genes[animal + 1, 0]] * has_groups
-    X = sparse.block_diag([np.column_stack([x**0, own, *shares]) for own in (x, kind)]).toarray()[
-        seen
-    ]
+    X = linalg.block_diag(*(np.column_stack([x**0, own, *shares]) for own in (x, kind)))[seen]
     Z = (
         np.kron(np.eye(2), of_animal)[seen],
-        sparse.block_diag([np.hstack([of_pen, of_pen * x[:, None]]), of_pen]).toarray()[seen],
+        linalg.block_diag(np.hstack([of_pen, of_pen * x[:, None]]), of_pen)[seen],
     )
     terms = [(Z[0], np.kron(G, A)), (Z[1], np.kron(root @ root.T, np.eye(4)))]
     residual = sum(np.kron(own, np.diag((kind == c) / weights)) for c, own in enumerate(R))[seen][
@@ -206,12 +204,12 @@ def test_bad_relations(call, message):
 
 
 @pytest.mark.parametrize("code", [0, -999])
-def test_a_code_for_missing_is_pointed_out_and_can_be_declared(code):
+def test_a_code_for_missing_is_refused_until_it_is_declared(code):
     data = datasets.bluetits()[0].assign(y=lambda d: 20 + d["tarsus"])
     coded, blank = (
         data.assign(y=data["y"].mask(data.index < 30, value)) for value in (code, np.nan)
     )
-    with pytest.warns(DataWarning, match=f"y is {code} in 30 record.*missing={code}"):
+    with pytest.raises(InputError, match=f"y is {code} in 30 record.*missing={code}"):
         Model("y ~ (1 | dam)", coded)
     assert (
         Model("y ~ (1 | dam)", coded, missing=code).reml().loglik

@@ -12,7 +12,7 @@ from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
 from gpustat.mixed._components import Component
 from gpustat.mixed._equations import Equations
-from gpustat.mixed._variances import Variances, read
+from gpustat.mixed._variances import Variances, in_order_of, read
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def complete(
         if not (isinstance(prior.df, numbers.Real) and least < float(prior.df) < np.inf):
             raise InputError(f"the df of {argument} must be above {least}, or it is not proper")
         if isinstance(prior, HalfT):
-            scale = finite_array(prior.scale, argument).ravel()
+            scale = finite_array(in_order_of(own.effects, prior.scale, argument), argument).ravel()
             if len(scale) not in (1, own.k) or scale.min() <= 0:
                 raise InputError(f"the scale of {argument} must be 1 or {own.k} number(s) above 0")
             rates = (scales / scale) ** 2 / (2 * prior.df)
