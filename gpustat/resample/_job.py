@@ -221,9 +221,13 @@ def open_job(
         precision = precision_of(*data)
         if isinstance(statistic, LeastSquares):
             data = spread_predictors(data)
-        data, scheme = align_samples(data, scheme, paired, axis)
+        data, codes = align_samples(
+            data, scheme.inputs, paired=paired, axis=axis, in_time_order=scheme.is_sequential
+        )
+        scheme = scheme.with_inputs(codes)
         samples = check_samples(data, axis, paired, least, nan_policy, is_function)
-        samples, labels = replace(samples, precision=precision).with_scheme(scheme), samples.labels
+        samples = samples.with_codes(*scheme.codes(samples.observations))
+        samples, labels = replace(samples, precision=precision), samples.labels
         if samples.has_gaps and samples.data_sets == 1:
             samples = _first_complete([samples], least)
         if isinstance(statistic, BuiltIn):

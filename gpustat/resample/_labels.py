@@ -1,4 +1,4 @@
-"""Samples and their schemes, matched by their pandas labels before positions come to matter."""
+"""Matches inputs by their pandas labels, so that later steps can go by position."""
 
 from typing import Any
 
@@ -6,15 +6,15 @@ import numpy as np
 
 from gpustat._core.labels import labels_of, match_labels
 from gpustat._errors import InputError
-from gpustat.resample._schemes import Blocks, Scheme
 
 
-def align(inputs: dict[str, Any], scheme: Scheme) -> tuple[list[Any], Scheme]:
-    """The `inputs`, which share their rows, and the scheme, in the order of the first with labels.
+def align(inputs: dict[str, Any], in_time_order: bool = False) -> dict[str, Any]:
+    """Put the rows of the `inputs` in the order of the first one that has labels.
 
-    The keys name the inputs in messages. An input of None stays None.
+    The keys name the inputs in messages, and an input of None stays None. With `in_time_order`,
+    labels that are dates must be sorted.
     """
-    given = {name: in_native_order(value) for name, value in (inputs | scheme.inputs).items()}
+    given = {name: in_native_order(value) for name, value in inputs.items()}
     labelled = [name for name, value in given.items() if labels_of(value) is not None]
     index = labels_of(given[labelled[0]]) if labelled else None
     aligned = given | {
@@ -28,17 +28,18 @@ def align(inputs: dict[str, Any], scheme: Scheme) -> tuple[list[Any], Scheme]:
             f"{unlabelled[0]} has no labels to say which it follows; give it an index, or pass "
             f"{reordered[0]}.loc[{labelled[0]}.index]"
         )
-    if isinstance(scheme, Blocks):
+    if in_time_order:
         _require_time_order(index)
-    return [aligned[name] for name in inputs], scheme.with_inputs(aligned)
+    return aligned
 
 
 def align_samples(
-    data: list[Any], scheme: Scheme, paired: bool, axis: Any
-) -> tuple[list[Any], Scheme]:
-    """Frames are matched by their data sets' names, and paired samples by their observations'.
+    data: list[Any], codes: dict[str, Any], *, paired: bool, axis: Any, in_time_order: bool
+) -> tuple[list[Any], dict[str, Any]]:
+    """Match frames by their data sets' names, and paired samples by their observations' labels.
 
-    The scheme of unpaired samples is matched to their labels joined in order.
+    `codes` are the strata and clusters. For unpaired samples they are matched to the labels of all
+    samples joined in order.
     """
     last_axis = max(getattr(sample, "ndim", 1) for sample in data) - 1
 
@@ -47,14 +48,13 @@ def align_samples(
         return [x.T if flip and _is_frame(x) else x for x in samples]
 
     data = _align_columns(transposed(list(map(in_native_order, data))))
+    samples = {f"data[{i}]": sample for i, sample in enumerate(data)}
     if paired or len(data) == 1:
-        data, scheme = align({f"data[{i}]": sample for i, sample in enumerate(data)}, scheme)
-    elif isinstance(scheme, Blocks):
-        for sample in data:
-            _require_time_order(labels_of(sample))
-    elif scheme.inputs:
-        scheme = align({"data": _joined_labels(data)}, scheme)[1]
-    return transposed(data), scheme
+        aligned = align(samples | codes, in_time_order)
+        return transposed([aligned[name] for name in samples]), aligned
+    for sample in data if in_time_order else ():
+        _require_time_order(labels_of(sample))
+    return transposed(data), align({"data": _joined_labels(data)} | codes) if codes else {}
 
 
 def in_native_order(value: Any) -> Any:

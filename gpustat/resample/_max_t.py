@@ -129,8 +129,9 @@ def max_t(
     omit = choice(nan_policy, "nan_policy", ("raise", "omit")) == "omit"
     # Only the labels of `values` are aligned, so that a memory map is never copied.
     rows = [] if (index := labels_of(values)) is None else index.to_series()
-    inputs = {"values": rows, "groups": groups, "covariates": covariates}
-    (_, groups, covariates), scheme = align(inputs, scheme)
+    aligned = align({"values": rows, "groups": groups, "covariates": covariates} | scheme.inputs)
+    groups, covariates = aligned["groups"], aligned["covariates"]
+    scheme = scheme.with_inputs(aligned)
     with use(device, values) as place, np.errstate(all="ignore"):
         features = _Features(values, place)
         contrast, given = contrast_of(groups, covariates, features.size, _SIDES[alternative], place)

@@ -88,7 +88,9 @@ def optimism(
     if not isinstance(tables, list | tuple) or not tables or not all(map(np.ndim, tables)):
         raise InputError("data must be a DataFrame, or a tuple of arrays such as (X, y)")
     tables = [table if hasattr(table, "iloc") else as_array(table) for table in tables]
-    tables, scheme = align({f"data[{i}]": table for i, table in enumerate(tables)}, scheme)
+    named = {f"data[{i}]": table for i, table in enumerate(tables)}
+    aligned = align(named | scheme.inputs, scheme.is_sequential)
+    tables, scheme = [aligned[name] for name in named], scheme.with_inputs(aligned)
     if len({len(table) for table in tables}) > 1:
         raise InputError(f"the data need equal numbers of rows, but have {list(map(len, tables))}")
     everything = np.arange(len(tables[0]))

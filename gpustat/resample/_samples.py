@@ -11,7 +11,7 @@ import numpy as np
 from gpustat._backend.arrays import Array, Integers, as_array, to_host
 from gpustat._core.checks import choice, real_array
 from gpustat._errors import InputError
-from gpustat.resample._schemes import Scheme, straddles
+from gpustat.resample._codes import straddles
 from gpustat.resample._units import SharedUnits, Units
 
 MOST_OBSERVATIONS = 2**31 - 5
@@ -87,8 +87,7 @@ class Samples:
         """The groups that have the same units as `group`, which is one of them."""
         return range(len(self.groups)) if self.shares_clusters else range(group, group + 1)
 
-    def with_scheme(self, scheme: Scheme) -> "Samples":
-        strata, clusters = scheme.codes(self.observations)
+    def with_codes(self, strata: Integers | None, clusters: Integers | None) -> "Samples":
         shares_clusters = False
         if clusters is not None and len(self.groups) > 1:
             owners = np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes)

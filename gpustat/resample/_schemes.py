@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gpustat._backend.arrays import Integers, gpu_of, to_host
+from gpustat._backend.arrays import Integers
 from gpustat._core.checks import choice, finite_array, whole_number
 from gpustat._errors import InputError
+from gpustat.resample._codes import codes_of, require_nested
 
 WEIGHTS = "rademacher", "mammen", "webb", "normal"
 MODELS = "normal", "exponential"
@@ -17,6 +18,8 @@ MODELS = "normal", "exponential"
 @dataclass(frozen=True, eq=False)
 class Scheme:
     """By itself, the resampling of single observations."""
+
+    is_sequential: ClassVar[bool] = False  # Whether it takes the rows to be in time order.
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -84,6 +87,7 @@ class Blocks(Scheme):
 
     length: float
     kind: str = "circular"
+    is_sequential: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         kind = choice(self.kind, "kind", ("circular", "moving", "stationary"))
@@ -150,32 +154,3 @@ def check_scheme(scheme: Any, *allowed: type[Scheme]) -> Scheme:
         names = ", ".join(f"resample.{kind.__name__}" for kind in allowed)
         raise InputError(f"scheme must be None or one of {names} here, not {type(scheme).__name__}")
     return scheme or Scheme()
-
-
-def codes_of(labels: Any, name: str, observations: int) -> Integers:
-    """0, 1, ... for the distinct labels, in the order of their first appearance."""
-    import pandas as pd
-
-    if np.ndim(labels) != 1 or len(labels) != observations:
-        raise InputError(
-            f"{name} needs one label for each of the {observations:,} observations, but has the "
-            f"shape {np.shape(labels)}; for unpaired samples, labels run over all of them in order"
-        )
-    codes = pd.factorize(pd.Series(labels if gpu_of(labels) is None else to_host(labels)))[0]
-    if codes.min() < 0:
-        raise InputError(f"the label at {codes.argmin()} in {name} is missing")
-    return codes.astype(np.int32)
-
-
-def straddles(clusters: Integers, groups: Integers) -> Any:
-    """Marks some observations of each cluster that lies in more than one group."""
-    of_cluster = np.empty(clusters.max() + 1, groups.dtype)
-    of_cluster[clusters] = groups
-    return of_cluster[clusters] != groups
-
-
-def require_nested(clusters: Integers, groups: Integers, group: str, hint: str) -> None:
-    if (strays := straddles(clusters, groups)).any():
-        raise InputError(
-            f"the cluster of observation {strays.argmax()} lies in more than one {group}; {hint}"
-        )

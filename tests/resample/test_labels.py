@@ -23,6 +23,11 @@ def arms(frame):
     return [frame[frame["arm"] == arm] for arm in (1, 0)]
 
 
+def columns(frame, *names):
+    """pandas 2 cannot select big-endian columns by a list."""
+    return pd.DataFrame({name: frame[name] for name in names})
+
+
 def slope(x, y):
     return np.polyfit(x, y, 1)[0]
 
@@ -35,8 +40,10 @@ def squared_error(slope, x, y):
 CALLS = {
     "paired": lambda a, b: bootstrap((a.x, b.y), "pearson", paired=True, **SEEDED),
     "function": lambda a, b: jackknife((a.x, b.herd), slope, paired=True),
-    "frames": lambda a, b: jackknife((a[["x", "y"]], b[["z", "herd"]]), "pearson", paired=True),
-    "regression": lambda a, b: jackknife((a.y, b[["x", "z"]]), "least_squares", paired=True),
+    "frames": lambda a, b: jackknife(
+        (columns(a, "x", "y"), columns(b, "z", "herd")), "pearson", paired=True
+    ),
+    "regression": lambda a, b: jackknife((a.y, columns(b, "x", "z")), "least_squares", paired=True),
     "clusters": lambda a, b: jackknife((a.y,), "mean", scheme=Clusters(b.herd, strata=b.region)),
     "wild": lambda a, b: bootstrap((a.y,), "mean", scheme=Wild(b.herd), **SEEDED),
     "swaps": lambda a, b: resample.permutation_test(
@@ -46,9 +53,9 @@ CALLS = {
         (a.x, b.y), "pearson", permutation_type="pairings", scheme=Strata(b.region), **SEEDED
     ),
     "max_t": lambda a, b: resample.max_t(
-        a[["x", "y"]], b.arm, b[["z"]], scheme=Strata(b.region), **SEEDED
+        columns(a, "x", "y"), b.arm, columns(b, "z"), scheme=Strata(b.region), **SEEDED
     ),
-    "wild_test": lambda a, b: resample.wild_test((a.y, b[["x", "z"]]), "x", clusters=b.herd),
+    "wild_test": lambda a, b: resample.wild_test((a.y, columns(b, "x", "z")), "x", clusters=b.herd),
     "optimism": lambda a, b: resample.optimism(
         (a.x, b.y), slope, squared_error, scheme=Clusters(b.herd), **SEEDED
     ),
@@ -58,10 +65,10 @@ CALLS = {
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_row_order_and_byte_order_change_nothing(call):
     def big_endian(frame):
-        columns = {
+        swapped = {
             name: x.to_numpy().astype(x.dtype.newbyteorder(">")) for name, x in frame.items()
         }
-        return pd.DataFrame(columns, frame.index.to_numpy().astype(">i8"))
+        return pd.DataFrame(swapped, frame.index.to_numpy().astype(">i8"))
 
     expected = call(COWS, COWS).to_frame()
     assert_frame_equal(call(COWS, SHUFFLED).to_frame(), expected)

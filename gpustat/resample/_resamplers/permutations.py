@@ -9,6 +9,7 @@ from gpustat._backend.arrays import Array, Floats, Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._errors import InputError
+from gpustat.resample._codes import require_nested
 from gpustat.resample._plans import Tile
 from gpustat.resample._resamplers.arrangements import Arrangements, Flips, Shuffles
 from gpustat.resample._resamplers.base import (
@@ -21,7 +22,6 @@ from gpustat.resample._resamplers.base import (
     with_lengths,
 )
 from gpustat.resample._samples import Samples
-from gpustat.resample._schemes import require_nested
 from gpustat.resample._units import Units
 
 MOST_SAMPLES = 256  # A tile holds a sample's number in a byte.

@@ -17,7 +17,6 @@ from gpustat.resample._replicates import kernels
 from gpustat.resample._resamplers.base import Pool
 from gpustat.resample._resamplers.permutations import MOST_SAMPLES
 from gpustat.resample._samples import Samples
-from gpustat.resample._schemes import Scheme
 from gpustat.resample._statistics.base import BuiltIn, Reducer
 from gpustat.resample._statistics.ordering import levels, order_pool, order_rows
 
@@ -106,7 +105,7 @@ def survival(times: Any, events: Any) -> Any:
 
     Labelled `events` are matched to labelled `times`, and the result keeps those labels.
     """
-    (labelled, events), _ = align({"times": times, "events": events}, Scheme())
+    labelled, events = align({"times": times, "events": events}).values()
     times, events = to_host(real_array(times, "times")), to_host(real_array(events, "events"))
     if times.shape != events.shape:
         raise InputError(
