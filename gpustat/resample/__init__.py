@@ -1,16 +1,16 @@
 """Bootstrap intervals, the jackknife and permutation tests, with SciPy's vocabulary."""
 
-from gpustat.resample._bootstrap import BootstrapResult, bootstrap
-from gpustat.resample._intervals import ConfidenceInterval
-from gpustat.resample._jackknife import JackknifeResult, jackknife
-from gpustat.resample._max_t import MaxTResult, max_t
-from gpustat.resample._optimism import OptimismResult, optimism
-from gpustat.resample._permutation import PermutationResult, permutation_test
-from gpustat.resample._schemes import Blocks, Clusters, Parametric, Strata, Wild
+from gpustat.resample._inference.intervals import ConfidenceInterval
+from gpustat.resample._procedures.bootstrap import BootstrapResult, bootstrap
+from gpustat.resample._procedures.jackknife import JackknifeResult, jackknife
+from gpustat.resample._procedures.max_t import MaxTResult, max_t
+from gpustat.resample._procedures.optimism import OptimismResult, optimism
+from gpustat.resample._procedures.permutation import PermutationResult, permutation_test
+from gpustat.resample._procedures.wild_test import wild_test
+from gpustat.resample._schemes.options import Blocks, Clusters, Parametric, Strata, Wild
 from gpustat.resample._statistics.comparisons import survival
 from gpustat.resample._statistics.quantiles import quantile, trimmed_mean
 from gpustat.resample._statistics.regression import least_squares
-from gpustat.resample._wild_test import wild_test
 
 __all__ = [
     "Blocks",

@@ -1,4 +1,4 @@
-// Labels dealt out to units, an arrangement to a thread. _plans.py explains Split, Urn and Choice.
+// Labels dealt out to units, an arrangement to a thread. arguments.py explains Split, Urn and Choice.
 #include "common/philox.cuh"
 #include "resample/tile.cuh"
 

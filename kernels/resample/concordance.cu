@@ -1,4 +1,4 @@
-// Rank correlations of pairs that a tile counts, a replicate to a thread. _plans.py explains Pairs.
+// Rank correlations of pairs that a tile counts, a replicate to a thread. arguments.py explains Pairs.
 #include "resample/tile.cuh"
 
 // A thread's number for each level of y. As a Fenwick tree it counts the levels below a given one.

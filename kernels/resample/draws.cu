@@ -1,4 +1,4 @@
-// Draws with replacement from an Urn (see _plans.py), for replicates first to first + count.
+// Draws with replacement from an Urn (see arguments.py), for replicates first to first + count.
 // If COUNTED they are added to a tile, and otherwise listed as (data sets, replicates, slots).
 #include "common/normals.cuh"
 #include "resample/team_draws.cuh"

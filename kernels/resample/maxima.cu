@@ -1,4 +1,4 @@
-// Westfall and Young's counts over a piece of a matrix product. _plans.py explains Score.
+// Westfall and Young's counts over a piece of a matrix product. arguments.py explains Score.
 #include "common/types.cuh"
 
 // A thread takes a permutation through the features, from the least significant on. For each

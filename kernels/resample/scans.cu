@@ -1,5 +1,5 @@
 // Walks over the distinct values of sorted data, with one sample (ours) against the others.
-// A thread takes a replicate. _plans.py explains Scan and Ordered.
+// A thread takes a replicate. arguments.py explains Scan and Ordered.
 #include "resample/tile.cuh"
 
 enum Scan { kQuantile, kTrimmedMean, kWins, kLargestGap, kLogRank, kChiSquare };

@@ -1,4 +1,4 @@
-// Draws with replacement, made where they are used. _plans.py explains `per_word`.
+// Draws with replacement, made where they are used. arguments.py explains `per_word`.
 #include "common/philox.cuh"
 
 // Calls visit(slot, draw) for the slots that one block of the stream serves.

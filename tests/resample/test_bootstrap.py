@@ -13,7 +13,8 @@ from scipy import stats
 import gpustat
 from gpustat import DataWarning, InputError, resample
 from gpustat._core.streams import seed_and_key
-from gpustat.resample import _job, bootstrap, quantile
+from gpustat.resample import bootstrap, quantile
+from gpustat.resample._inference import plan
 from tests.oracles import draws
 
 X, Y = np.random.default_rng(0).gamma(2, size=(2, 41))
@@ -137,7 +138,7 @@ def test_a_batch_is_never_split_under_a_function_that_relates_its_columns():
 
     data = (np.column_stack([X, Y, X * Y]),)
     usual = bootstrap(data, shares, **FEW).bootstrap_distribution
-    with patch.object(_job, "PART_VALUES", 1):
+    with patch.object(plan, "PART_VALUES", 1):
         assert_array_equal(bootstrap(data, shares, **FEW).bootstrap_distribution, usual)
 
 
@@ -164,7 +165,7 @@ def test_a_result_can_be_continued(device, method):
 def test_a_batch_too_large_to_keep_gets_the_same_intervals(statistic, independent):
     data, options = np.random.default_rng(1).normal(size=(20, 300)), {"n_resamples": 999, "rng": 1}
     usual = bootstrap((data,), statistic, independent=independent, method="basic", **options)
-    with gpustat.config(memory="2MB"), patch.object(_job, "PART_VALUES", 50_000):
+    with gpustat.config(memory="2MB"), patch.object(plan, "PART_VALUES", 50_000):
         small = bootstrap((data,), statistic, independent=independent, method="basic", **options)
     assert usual.bootstrap_distribution.shape == (300, 999)
     assert small.bootstrap_distribution is None

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from gpustat import InputError, resample
-from gpustat.resample import Blocks, Clusters, Strata, Wild, _influence, bootstrap, jackknife
+from gpustat.resample import Blocks, Clusters, Strata, Wild, bootstrap, jackknife
+from gpustat.resample._inference import influence
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpustat.DataWarning")
 
@@ -167,7 +168,7 @@ def test_clusters_in_both_samples_give_the_interval_of_their_differences(scheme,
 
 
 def test_shared_clusters_stay_whole_in_a_grouped_jackknife(monkeypatch):
-    monkeypatch.setattr(_influence, "MOST_LEFT_OUT", 10)
+    monkeypatch.setattr(influence, "MOST_LEFT_OUT", 10)
     x, y = np.random.default_rng(2).gamma(2, size=(2, 120))
     both, single = (
         bootstrap(data, function, scheme=Clusters(np.tile(range(120), len(data))), **SEEDED)

@@ -8,7 +8,8 @@ from scipy import stats
 
 import gpustat
 from gpustat import DataWarning, InputError
-from gpustat.resample import Clusters, Strata, _max_t, max_t
+from gpustat.resample import Clusters, Strata, max_t
+from gpustat.resample._procedures import max_t as max_t_module
 from tests.oracles.westfall_young import adjusted, regression_t
 
 VALUES = np.random.default_rng(0).normal(size=(10, 23)).round(1)
@@ -115,7 +116,7 @@ def test_blocks_threads_and_types_change_nothing(device, monkeypatch):
     groups, options = np.arange(40) < 15, {"n_resamples": 301, "rng": 1}
     with gpustat.config(device="cpu"):
         usual = max_t(genotypes.astype(float), groups, **options).to_frame().iloc[:, :-1]
-    monkeypatch.setattr(_max_t, "BLOCK_VALUES", 3000)
+    monkeypatch.setattr(max_t_module, "BLOCK_VALUES", 3000)
     with gpustat.config(threads=3):
         assert_allclose(
             max_t(genotypes, groups, **options).to_frame().iloc[:, :-1], usual, atol=1e-12

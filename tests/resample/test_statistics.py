@@ -8,7 +8,7 @@ from scipy import stats
 
 from gpustat import InputError, resample
 from gpustat.resample import Blocks, Clusters, Parametric, Strata, bootstrap, permutation_test
-from gpustat.resample._cpu import concordance as concordance_kernel
+from gpustat.resample._kernels.cpu import concordance as concordance_kernel
 from gpustat.resample._statistics.catalogue import BY_NAME
 from tests.oracles import statistics as plain
 

@@ -12,9 +12,11 @@ from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._errors import InputError
-from gpustat.resample._plans import Tile
-from gpustat.resample._replicates import Replicates, kernels
-from gpustat.resample._resamplers.base import (
+from gpustat.resample._kernels import kernels
+from gpustat.resample._kernels.arguments import Tile
+from gpustat.resample._samples.samples import Samples
+from gpustat.resample._samples.ties import AVERAGED_GAIN
+from gpustat.resample._schemes.base import (
     CountingResampler,
     Pool,
     Resampler,
@@ -22,10 +24,9 @@ from gpustat.resample._resamplers.base import (
     take,
     uniform_tile,
 )
-from gpustat.resample._resamplers.cases import LeaveOut
-from gpustat.resample._resamplers.permutations import Pairings
-from gpustat.resample._samples import Samples
-from gpustat.resample._ties import AVERAGED_GAIN
+from gpustat.resample._schemes.cases import LeaveOut
+from gpustat.resample._schemes.permutations import Pairings
+from gpustat.resample._statistics.replicates import Replicates
 
 _PAIRS_AT_ONCE = 2**18
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpustat._core.checks import choice, whole_number
 from gpustat._core.streams import MOST_REPLICATES
-from gpustat.resample._plans import Scan
+from gpustat.resample._kernels.arguments import Scan
 from gpustat.resample._statistics import comparisons, moments
 from gpustat.resample._statistics.base import BuiltIn, Statistic
 from gpustat.resample._statistics.comparisons import Comparison

@@ -11,12 +11,12 @@ from gpustat._backend.device import Device
 from gpustat._core.checks import real_array
 from gpustat._core.labels import labels_of
 from gpustat._errors import InputError
-from gpustat.resample._labels import align
-from gpustat.resample._plans import Scan, Tile
-from gpustat.resample._replicates import kernels
-from gpustat.resample._resamplers.base import Pool
-from gpustat.resample._resamplers.permutations import MOST_SAMPLES
-from gpustat.resample._samples import Samples
+from gpustat.resample._kernels import kernels
+from gpustat.resample._kernels.arguments import Scan, Tile
+from gpustat.resample._samples.labels import align
+from gpustat.resample._samples.samples import Samples
+from gpustat.resample._schemes.base import Pool
+from gpustat.resample._schemes.permutations import MOST_SAMPLES
 from gpustat.resample._statistics.base import BuiltIn, Reducer
 from gpustat.resample._statistics.ordering import levels, order_pool, order_rows
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from gpustat._backend.arrays import Array
 from gpustat._backend.device import Device
-from gpustat.resample._plans import Pairs, Tile
-from gpustat.resample._replicates import kernels
-from gpustat.resample._resamplers.base import Pool
-from gpustat.resample._samples import Samples
+from gpustat.resample._kernels import kernels
+from gpustat.resample._kernels.arguments import Pairs, Tile
+from gpustat.resample._samples.samples import Samples
+from gpustat.resample._schemes.base import Pool
 from gpustat.resample._statistics.base import BuiltIn, Reducer, correlation_score
 from gpustat.resample._statistics.ordering import levels, midranks, ordered_levels, reordered
 

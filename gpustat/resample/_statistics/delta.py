@@ -6,12 +6,12 @@ import numpy as np
 
 from gpustat._backend.arrays import Array
 from gpustat._backend.device import Device
-from gpustat.resample._plans import Tile
-from gpustat.resample._replicates import WORKSPACE
-from gpustat.resample._resamplers.base import Pool
-from gpustat.resample._samples import Samples
+from gpustat.resample._kernels.arguments import Tile
+from gpustat.resample._samples.samples import Samples
+from gpustat.resample._schemes.base import Pool
 from gpustat.resample._statistics.base import BuiltIn, Reducer
 from gpustat.resample._statistics.moments import MomentStatistic
+from gpustat.resample._statistics.replicates import WORKSPACE
 from gpustat.resample._statistics.sums import UnitTerms
 
 _STEP = 1e-20  # Of a term's size. A complex step has no cancellation, so it may be tiny.

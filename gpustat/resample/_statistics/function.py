@@ -12,11 +12,11 @@ from gpustat._backend.arrays import Array, Floats, Integers, as_array, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._errors import InputError
-from gpustat.resample._replicates import Replicates
-from gpustat.resample._resamplers.base import Resampler, Resamples
-from gpustat.resample._resamplers.permutations import Permuter
-from gpustat.resample._samples import Samples
+from gpustat.resample._samples.samples import Samples
+from gpustat.resample._schemes.base import Resampler, Resamples
+from gpustat.resample._schemes.permutations import Permuter
 from gpustat.resample._statistics.base import Statistic
+from gpustat.resample._statistics.replicates import Replicates
 
 
 class Function(Statistic):

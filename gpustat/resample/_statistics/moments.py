@@ -10,16 +10,17 @@ import numpy as np
 from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
-from gpustat.resample._plans import COUNTS, Tile, term_count
-from gpustat.resample._replicates import Replicates, kernels
-from gpustat.resample._resamplers.base import Pool, Resampler
-from gpustat.resample._resamplers.cases import Cases
-from gpustat.resample._resamplers.models import WildResiduals
-from gpustat.resample._samples import Samples
+from gpustat.resample._kernels import kernels
+from gpustat.resample._kernels.arguments import COUNTS, Tile, term_count
+from gpustat.resample._samples.samples import Samples
+from gpustat.resample._samples.ties import AVERAGED_GAIN
+from gpustat.resample._samples.units import Units
+from gpustat.resample._schemes.base import Pool, Resampler
+from gpustat.resample._schemes.cases import Cases
+from gpustat.resample._schemes.models import WildResiduals
 from gpustat.resample._statistics.base import BuiltIn, Reducer, correlation_score
+from gpustat.resample._statistics.replicates import Replicates
 from gpustat.resample._statistics.sums import Sums, UnitTerms, centres_of, deviations_of
-from gpustat.resample._ties import AVERAGED_GAIN
-from gpustat.resample._units import Units
 
 Summer: TypeAlias = Callable[[Tile], Array]  # It makes one group's sums.
 

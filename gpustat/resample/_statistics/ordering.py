@@ -6,8 +6,8 @@ import numpy as np
 
 from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.device import Device
-from gpustat.resample._plans import Ordered
-from gpustat.resample._resamplers.base import Pool
+from gpustat.resample._kernels.arguments import Ordered
+from gpustat.resample._schemes.base import Pool
 
 
 def order_pool(pool: Pool, device: Device, by_magnitude: bool = False) -> Ordered:

@@ -9,14 +9,14 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
-from gpustat.resample import _cuda
-from gpustat.resample._plans import Scan, Tile
-from gpustat.resample._replicates import Replicates, kernels
-from gpustat.resample._resamplers.base import Pool, Resampler
-from gpustat.resample._resamplers.cases import Cases
-from gpustat.resample._samples import Samples
+from gpustat.resample._kernels import cuda, kernels
+from gpustat.resample._kernels.arguments import Scan, Tile
+from gpustat.resample._samples.samples import Samples
+from gpustat.resample._schemes.base import Pool, Resampler
+from gpustat.resample._schemes.cases import Cases
 from gpustat.resample._statistics.base import BuiltIn, Reducer
 from gpustat.resample._statistics.ordering import order_pool, reordered
+from gpustat.resample._statistics.replicates import Replicates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +112,7 @@ class RankWindow(BuiltIn):
             quantiles = []
             for ordered, ranks, draws in plans:
                 rank, _, weight = self._window(ordered.shape[1])
-                pair = _cuda.order_statistics(ordered, ranks, rank, draws, chunk)
+                pair = cuda.order_statistics(ordered, ranks, rank, draws, chunk)
                 quantiles.append(pair[:, 0] + weight * (pair[:, 1] - pair[:, 0]))
             return _difference(quantiles)
 

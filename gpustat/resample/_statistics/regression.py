@@ -8,7 +8,7 @@ import numpy as np
 from gpustat._backend.arrays import Array
 from gpustat._core.checks import real_array
 from gpustat._errors import InputError
-from gpustat.resample._samples import Samples
+from gpustat.resample._samples.samples import Samples
 from gpustat.resample._statistics.base import BuiltIn
 from gpustat.resample._statistics.moments import MomentStatistic
 from gpustat.resample._statistics.sums import Sums

@@ -8,9 +8,9 @@ from scipy import sparse
 
 from gpustat._backend.arrays import Array, to_host
 from gpustat._backend.device import Device
-from gpustat.resample._plans import term_count
-from gpustat.resample._ties import EPS
-from gpustat.resample._units import Units
+from gpustat.resample._kernels.arguments import term_count
+from gpustat.resample._samples.ties import EPS
+from gpustat.resample._samples.units import Units
 
 _TERMS_AT_ONCE = 2**18
 

@@ -1,0 +1,203 @@
+"""From a checked bootstrap to its numbers, one part of the batch after another."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats, Integers, fill, to_host
+from gpustat._errors import InputError
+from gpustat.resample._inference import intervals
+from gpustat.resample._inference.distribution import Distribution
+from gpustat.resample._inference.influence import acceleration, by_blocks
+from gpustat.resample._inference.intervals import FEWEST_BEYOND, Ends
+from gpustat.resample._inference.nested import Nested
+from gpustat.resample._inference.plan import UNDEFINED, Job, Part
+from gpustat.resample._schemes.base import Resampler
+from gpustat.resample._schemes.lookup import bootstrap_resampler
+from gpustat.resample._schemes.options import Parametric, Wild
+from gpustat.resample._statistics.base import Statistic
+from gpustat.resample._statistics.delta import DeltaError
+from gpustat.resample._statistics.function import Function
+from gpustat.resample._statistics.replicates import Replicates, serial_blas
+
+TROUBLES = {
+    "undefined": "the statistic is not finite, so the interval is NaN",
+    "constant": "all replicates are equal, so the interval has no width",
+    "percentile": "BCa is undefined here, so the interval is the percentile one",
+    "partial": "the statistic is NaN in some replicates, which were left out",
+    "infinite": "some replicates are infinite, and so is the standard error or an endpoint",
+    "extreme": "an endpoint rests on the last few replicates; raise n_resamples (or n_inner)",
+}
+_SORTED_BYTES = 40  # For each value in a row that CuPy sorts: two copies, and keys with a buffer.
+
+
+class Findings(NamedTuple):
+    """Laid out by `Job.grid`. A status is 0, or 1 and up for the `TROUBLES`."""
+
+    estimate: Floats
+    standard_error: Floats
+    bias: Floats
+    ends: Floats
+    errors: Floats
+    status: Integers
+    replicates: Array | None
+
+
+@dataclass(frozen=True)
+class Inference:
+    """The options of a bootstrap, checked.
+
+    Attributes:
+        count: The number of replicates, of which the first are the `earlier` ones.
+        error: The standard error that studentizes, unless `inner` resamples are to find it.
+    """
+
+    job: Job
+    method: str
+    levels: Floats
+    count: int
+    earlier: Floats
+    key: int
+    independent: bool
+    error: Statistic | None
+    inner: int
+
+    def run(self, keep_replicates: bool | None) -> Findings:
+        job = self.job
+        if job.device.is_gpu:
+            job.device.require(_SORTED_BYTES * self.count, "the replicates", "lower n_resamples")
+        found = Findings(
+            estimate=job.blank(),
+            standard_error=job.blank(),
+            bias=job.blank(),
+            ends=job.blank(2),
+            errors=job.blank(2),
+            status=np.full(job.grid, UNDEFINED),
+            replicates=job.room_for(self.count, keep_replicates),
+        )
+        is_nested = self.method == "double" or (self.method == "studentized" and not self.error)
+        calls_user = isinstance(job.statistic, Function) or isinstance(self.error, Function)
+        is_ragged = calls_user and self.independent and job.samples.clusters is not None
+        multiplies = isinstance(self.error, DeltaError) or isinstance(job.scheme, Wild | Parametric)
+        with serial_blas() if multiplies and not calls_user else nullcontext():
+            job.in_parts(
+                self._infer,
+                found,
+                self.count,
+                "bootstrap",
+                independent=self.independent,
+                singly=is_nested or is_ragged,
+                calls_user=calls_user or callable(getattr(job.scheme, "model", None)),
+            )
+        return found
+
+    def _infer(self, part: Part, *results: Any) -> None:
+        found = Findings(*results)
+        job, first_set = self.job, part.first_set if self.independent else None
+        resampler = bootstrap_resampler(part.samples, job.scheme, job.device, self.key, first_set)
+        estimate = to_host(job.statistic.value(part.samples, job.device)).ravel()
+        values = self._replicates(part, resampler)
+        if found.replicates is not None:
+            fill(found.replicates, values.reshape(found.replicates.shape))
+
+        pivots = None
+        if self.method == "studentized":  # Before sorting parts the replicates from their errors.
+            pivots = self._pivots(part, resampler, estimate, values)
+        replicates = Distribution(values, job.device.xp)
+        bias, spread = replicates.bias_and_spread(estimate)
+        if pivots:
+            error = self._own_error(part) if self.error else spread
+            ends = intervals.studentized(pivots, self.levels, estimate, error)
+        else:
+            ends = self._ends(part, resampler, estimate, replicates)
+
+        is_open = (self.levels == 0) | (self.levels == 1)
+        status = _status(estimate, replicates, pivots or replicates, ends, is_open)
+        interval = np.where(is_open, [-np.inf, np.inf], ends.values)
+        numbers = spread, bias, interval, np.where(is_open, 0, ends.errors)
+        for array in numbers:
+            array[status == UNDEFINED] = np.nan
+        for result, array in zip(results[:-1], (estimate, *numbers, status), strict=True):
+            result[...] = array.reshape(result.shape)
+
+    def _replicates(self, part: Part, resampler: Resampler) -> Array:
+        device, done = self.job.device, self.earlier.shape[-1]
+        new = Replicates.of(self.job.statistic.replicates, resampler).collect(
+            part.rows, range(done, self.count), part.label
+        )
+        if not done:
+            return new
+        return device.xp.concatenate(
+            [device.put(self.earlier[part.place]).reshape(-1, done), new], 1
+        )
+
+    def _ends(
+        self, part: Part, resampler: Resampler, estimate: Floats, replicates: Distribution
+    ) -> Ends:
+        job = self.job
+        if self.method == "percentile":
+            return intervals.percentile(replicates, self.levels)
+        if self.method == "basic":
+            return intervals.basic(replicates, self.levels, estimate)
+        if self.method == "double":
+            places = Replicates.of(
+                self._nested(part, resampler, estimate).places, self._rounding(part)
+            )
+            collected = places.collect(part.rows, range(self.count), part.label)
+            return intervals.calibrated(
+                replicates, self.levels, Distribution(collected, job.device.xp), self.inner
+            )
+        samples = by_blocks(part.samples, job.scheme)
+        skew = acceleration(job.statistic, samples, part.rows, job.device, self.count, self.key)
+        return intervals.bca(replicates, self.levels, estimate, skew, self._rounding(part))
+
+    def _pivots(
+        self, part: Part, resampler: Resampler, estimate: Floats, values: Array
+    ) -> Distribution:
+        device = self.job.device
+        if self.error:
+            self._own_error(part)  # It refuses a function of the wrong shape.
+            errors = Replicates.of(self.error.replicates, resampler)
+        else:
+            errors = Replicates.of(self._nested(part, resampler, estimate).standard_errors)
+        deviations = values - device.put(estimate[:, None])
+        pivots = deviations / errors.collect(part.rows, range(self.count), part.label)
+        return Distribution(device.xp.where(deviations == 0, 0, pivots), device.xp)
+
+    def _rounding(self, part: Part) -> Floats:
+        samples = part.samples
+        groups = zip(samples.groups, samples.units, strict=True)
+        variables = [(samples.arrays[i], units.strata) for group, units in groups for i in group]
+        return self.job.tie_tolerance(part, variables)
+
+    def _own_error(self, part: Part) -> Floats:
+        """That of the data, found in the same way as those of the resamples."""
+        assert self.error
+        error = to_host(self.error.value(part.samples, self.job.device)).ravel()
+        if len(error) != part.rows or (error < 0).any():
+            raise InputError(
+                "standard_error must give a number of at least 0 for each value of the statistic"
+            )
+        return error
+
+    def _nested(self, part: Part, outer: Resampler, estimate: Floats) -> Nested:
+        key = (self.key + 1 + part.first_set * self.independent) % 2**63
+        return Nested(self.job.statistic, outer, self.job.scheme, key, self.inner, estimate)
+
+
+def _status(
+    estimate: Floats, replicates: Distribution, used: Distribution, ends: Ends, is_open: Array
+) -> Integers:
+    """`used` is the distribution that the ends were read from."""
+    closed, (lowest, highest) = ends.values[:, ~is_open], replicates.extremes.T
+    troubles = {
+        "undefined": ~np.isfinite(estimate) | (used.count < 2) | np.isnan(closed).any(axis=1),
+        "constant": lowest == highest,
+        "percentile": np.broadcast_to(ends.fell_back, len(estimate)),
+        "partial": used.is_partial,
+        "infinite": np.isinf([lowest, highest, *closed.T]).any(axis=0),
+        "extreme": ends.beyond[:, ~is_open].min(axis=1) < FEWEST_BEYOND,
+    }
+    return np.select([troubles[name] for name in TROUBLES], range(1, len(TROUBLES) + 1))

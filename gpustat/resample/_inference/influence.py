@@ -1,0 +1,97 @@
+"""What the jackknife tells of each unit's influence."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, to_host
+from gpustat._backend.device import Device
+from gpustat._errors import InputError
+from gpustat.resample._samples.samples import Samples
+from gpustat.resample._samples.units import Units
+from gpustat.resample._schemes.options import Blocks, Scheme
+from gpustat.resample._statistics.base import Statistic
+
+MOST_LEFT_OUT = (
+    5000  # Beyond this many units, a jackknife of quadratic cost would dwarf BCa's rest.
+)
+
+
+def by_blocks(samples: Samples, scheme: Scheme) -> Samples:
+    """Where blocks are resampled, blocks that do not overlap are left out."""
+    if not isinstance(scheme, Blocks):
+        return samples
+    blocks = [np.arange(units.observations) // scheme.length for units in samples.units]
+    return replace(samples, clusters=np.concatenate(blocks).astype(np.int32))
+
+
+def require_units(samples: Samples) -> None:
+    counts = (u.count if u.clusters is None else np.count_nonzero(u.sizes) for u in samples.units)
+    if min(counts) < 2:
+        raise InputError("each sample needs at least two clusters or blocks")
+
+
+def influences(values: Floats, units: Units) -> tuple[Floats, Floats]:
+    """Overwrite a group's jackknife values with (n - 1) / n times (their mean less each), where n
+    and the mean are the stratum's. Also returns each stratum's mean.
+    """
+    starts, sizes = units.bounds[:-1], np.diff(units.bounds)
+
+    def by_unit(of_strata: Floats) -> Floats:
+        return of_strata if len(sizes) == 1 else np.repeat(of_strata, sizes, axis=-1)
+
+    firsts = values[:, starts]
+    values -= by_unit(firsts)  # Equal values then cancel exactly.
+    shifts = np.add.reduceat(values, starts, axis=1) / sizes
+    values -= by_unit(shifts)
+    values *= by_unit((1 - sizes) / sizes)
+    return values, firsts + shifts
+
+
+def acceleration_of(groups: list[Floats]) -> Floats:
+    """Efron and Tibshirani's (15.36), from influences that it rescales; 0 if no unit matters."""
+    largest = np.max([np.maximum(u.max(axis=1), -u.min(axis=1)) for u in groups], axis=0)
+    for influence in groups:
+        influence /= largest[:, None]
+    squares = sum(np.einsum("ij,ij->i", u, u) for u in groups)
+    cubes = sum(np.einsum("ij,ij,ij->i", u, u, u) for u in groups)
+    return np.where(largest == 0, 0, cubes / (6 * squares**1.5))
+
+
+def acceleration(
+    statistic: Statistic, samples: Samples, rows: int, device: Device, n_resamples: int, key: int
+) -> Floats:
+    if not statistic.has_linear_jackknife(samples):
+        samples = _in_random_groups(samples, max(n_resamples // 5, 100), key)
+    return acceleration_of(
+        [
+            influences(to_host(statistic.jackknife(samples, group, rows, device)), units)[0]
+            for group, units in enumerate(samples.distinct_units)
+        ]
+    )
+
+
+def _in_random_groups(samples: Samples, count: int, key: int) -> Samples:
+    """Deal a large sample's units into `count` groups, to be left out as clusters.
+
+    On average the groups' influences have the same sums of squares and cubes. The acceleration
+    gains a noise of 0.4 / count, which moves an endpoint by less than its Monte Carlo error.
+    """
+    if all(units.count <= max(MOST_LEFT_OUT, count) for units in samples.units):
+        return samples
+    rng, strata, clusters = np.random.default_rng(key), list[Any](), []
+    is_shared = samples.shares_clusters
+    joined = [Units(samples.observations, samples.strata, samples.clusters)] if is_shared else []
+    for units in joined or samples.units:
+        if units.count <= max(MOST_LEFT_OUT, count):
+            clusters.append(units.of)
+            strata.append(units.strata)
+            continue
+        groups = np.arange(units.count, dtype=np.int32) % count
+        for stratum in units.spans:  # Each group gets its share of each stratum.
+            rng.shuffle(groups[stratum])
+        clusters.append(groups if units.are_plain else groups[units.of])
+        strata.append(np.zeros(units.observations, np.int32))
+    joined_strata = None if samples.strata is None else np.concatenate(strata)
+    return replace(samples, strata=joined_strata, clusters=np.concatenate(clusters))

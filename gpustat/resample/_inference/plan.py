@@ -1,0 +1,251 @@
+"""What a bootstrap, a jackknife and a test share: their input, and a batch taken in parts."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpustat._backend import chunks, pieces, settings
+from gpustat._backend.arrays import Array, Floats, Integers, gpu_of, to_host
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import CPU, Device, use
+from gpustat._errors import InputError
+from gpustat.resample._samples.labels import align_samples
+from gpustat.resample._samples.samples import Samples, as_sequence, check_samples
+from gpustat.resample._samples.ties import precision_of, tie_tolerance
+from gpustat.resample._schemes.options import Scheme
+from gpustat.resample._statistics.base import BuiltIn, Statistic
+from gpustat.resample._statistics.function import Function
+from gpustat.resample._statistics.regression import LeastSquares, spread_predictors
+
+PART_VALUES = 4_000_000  # The data, or the replicates, that are worked on at once.
+MOST_KEPT = 1e9  # Bytes of replicates in a result, unless the user asks for them.
+UNDEFINED = 1  # The status of a data set that gives no result.
+_SMALL_SET = 2e7  # Draws. Threads share out the replicates of a larger data set.
+
+
+class Part(NamedTuple):
+    """Some data sets. Their statistic has `rows` values, which belong at `place` in the results."""
+
+    samples: Samples
+    first_set: int
+    rows: int
+    place: tuple[slice, slice]
+    label: str | None  # For a progress bar, if it is the only part.
+
+
+@dataclass(frozen=True)
+class Job:
+    """A checked call.
+
+    Attributes:
+        shape: That of the statistic: its own axes, then those of the batch.
+        labels: The names along that shape, if it has one axis and they are known.
+        least: The observations that each sample needs.
+    """
+
+    statistic: Statistic
+    samples: Samples
+    scheme: Scheme
+    device: Device
+    shape: tuple[int, ...]
+    labels: Any
+    least: int
+
+    @property
+    def unit(self) -> str:
+        return self.scheme.describe(self.samples.strata, self.samples.clusters)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """Results are kept as (own values, data sets), until `shaped` gives them their shape."""
+        data_sets = self.samples.data_sets if self._is_separable else 1
+        return math.prod(self.shape) // data_sets, data_sets
+
+    def blank(self, *more_axes: int) -> Array:
+        return np.full((*self.grid, *more_axes), np.nan)
+
+    def shaped(self, results: Array) -> Array:
+        return self.device.deliver(results.reshape((*self.shape, *results.shape[2:])))
+
+    def room_for(self, count: int, keep: bool | None) -> Array | None:
+        """An array for `count` replicates of every value, if they are to be kept."""
+        size = 8 * math.prod(self.shape) * count
+        if keep:
+            CPU.require(size, "the replicates", "pass keep_replicates=False")
+        elif keep is not None or size > min(MOST_KEPT, CPU.budget() / 2):
+            return None
+        return self.device.empty_result((*self.grid, count))
+
+    def tie_tolerance(self, part: Part, variables: list[tuple[Array, Integers | None]]) -> Floats:
+        """For each of the part's rows, given the arrays that are resampled and their strata."""
+        gain = self.statistic.rounding_gain(sum(part.samples.sizes))
+        each = [tie_tolerance(*variable, self.samples.precision, gain) for variable in variables]
+        by_set = np.max(each, axis=0)
+        # A function that relates the data sets to each other is as rough as the roughest.
+        return np.resize(by_set if self.grid[1] > 1 else by_set.max(), part.rows)
+
+    def in_parts(
+        self,
+        work: Callable[..., None],
+        results: Sequence[Array | None],
+        count: int,
+        label: str,
+        *,
+        independent: bool = False,
+        singly: bool = False,
+        calls_user: bool = False,
+    ) -> None:
+        """Call `work(part, *results)` on parts small enough for `count` replicates of each value.
+
+        It gets the part's place in each of the `results`, which are laid out by `grid`.
+        """
+        samples, (own, data_sets) = self.samples, self.grid
+        singly |= samples.has_gaps
+        per_set, must_split = max(own * count, sum(samples.sizes)), singly or independent
+        if samples.data_sets == 1 or self._stays_whole(must_split, per_set * data_sets):
+            self.device.require(16 * own * data_sets * count, "the replicates", "lower n_resamples")
+            work(Part(samples, 0, own * data_sets, (slice(None), slice(None)), label), *results)
+            return
+        self.device.require(16 * own * count, "a data set's replicates", "lower n_resamples")
+
+        most = max(int(min(PART_VALUES, CPU.budget() / 64)) // per_set, 1)
+        draws = count * sum(samples.sizes)
+        if in_threads := independent and not (singly or calls_user) and draws <= _SMALL_SET:
+            cost, grain = float(draws), chunks.size_on_one_thread(draws, max(most // 16, 1))
+        else:
+            most = grain = 1 if singly else most
+            cost = chunks.LONGEST_CHUNK / (2 * most)  # Each part has chunks of its own.
+
+        def work_on_piece(rows: slice, *rooms: Array | None) -> None:
+            def work_on(chunk: Chunk) -> None:
+                own_rooms = [None if room is None else room[:, chunk.rows] for room in rooms]
+                with settings.config(threads=1, progress=False) if in_threads else nullcontext():
+                    self._work_on_part(work, chunk.after(rows.start), own_rooms)
+
+            size = max(most // 16, 1) if in_threads and not self.device.is_gpu else most
+            chunks.run(
+                work_on,
+                rows.stop - rows.start,
+                self.device,
+                cost=cost,
+                label=label,
+                most=size,
+                in_order=not in_threads,
+            )
+
+        if in_threads or data_sets // grain >= pieces.at_once():
+            pieces.spread(
+                work_on_piece,
+                data_sets,
+                self.device,
+                cost=max(cost, draws),
+                label=label,
+                writes=results,
+                axis=1,
+                grain=grain,
+            )
+        else:  # There are too few parts for the workers, who share each one's replicates instead.
+            work_on_piece(slice(0, data_sets), *results)
+
+    def _work_on_part(
+        self, work: Callable[..., None], sets: Chunk, rooms: list[Array | None]
+    ) -> None:
+        part = self.samples.part(sets.rows)
+        if self.samples.has_gaps:
+            part = part.without_gaps()
+            for room in rooms:
+                if room is not None:
+                    room[...] = np.nan if room.dtype.kind == "f" else UNDEFINED
+        if min(part.sizes) >= self.least:
+            place = slice(None), sets.rows
+            with np.errstate(all="ignore"):
+                work(Part(part, sets.start, self.grid[0] * sets.size, place, None), *rooms)
+
+    def _stays_whole(self, must_split: bool, values: int) -> bool:
+        """A vectorised function may relate the data sets of a batch, so it sees them all if they
+        fit. It is given a part of them only if that leaves their values as they were.
+        """
+        if not (isinstance(self.statistic, Function) and self.statistic.vectorized):
+            return False
+        if not must_split and values <= 4 * PART_VALUES:
+            return True
+        if self._is_separable and (self.samples.has_gaps or self._is_same_alone()):
+            return False
+        if must_split:
+            raise InputError(
+                f"these options take the data sets one by one, but {self.statistic.name!r} "
+                f"relates those in the batch of shape {self.samples.batch} to each other"
+            )
+        return True
+
+    def _is_same_alone(self) -> bool:
+        together = to_host(self.statistic.value(self.samples, self.device)).reshape(self.grid)[
+            :, -1
+        ]
+        try:
+            alone = to_host(self.statistic.value(self.samples.part(slice(-1, None)), self.device))
+        except (IndexError, ValueError):
+            return False
+        return alone.size == together.size and np.allclose(alone.ravel(), together, equal_nan=True)
+
+    @property
+    def _is_separable(self) -> bool:
+        batch = self.samples.batch
+        return self.shape[max(len(self.shape) - len(batch), 0) :] == batch
+
+
+@contextmanager
+def open_job(
+    data: Any,
+    statistic: Statistic,
+    scheme: Scheme,
+    *,
+    paired: bool,
+    by_rows: bool,
+    least: int,
+    axis: int,
+    nan_policy: str,
+    device: str | None,
+    calls_user: bool = False,
+) -> Iterator[Job]:
+    """Check the data, and enter the device. `by_rows` says that paired values stay together."""
+    data, is_function = as_sequence(data), isinstance(statistic, Function)
+    if (is_function or calls_user) and all(gpu_of(sample) is None for sample in data):
+        # A function may know only NumPy, so data on the host go to a GPU only on request.
+        device = settings.parse_device(device or settings.default_device()).replace("auto", "cpu")
+    with use(device, *data) as place, np.errstate(all="ignore"):
+        precision = precision_of(*data)
+        if isinstance(statistic, LeastSquares):
+            data = spread_predictors(data)
+        data, codes = align_samples(
+            data, scheme.inputs, paired=paired, axis=axis, in_time_order=scheme.is_sequential
+        )
+        scheme = scheme.with_inputs(codes)
+        samples = check_samples(data, axis, paired, least, nan_policy, is_function)
+        samples = samples.with_codes(*scheme.codes(samples.observations))
+        samples, labels = replace(samples, precision=precision), samples.labels
+        if samples.has_gaps and samples.data_sets == 1:
+            samples = _first_complete([samples], least)
+        if isinstance(statistic, BuiltIn):
+            statistic = statistic.fitted_to(samples, by_rows)
+            shape = statistic.shape(samples)
+        elif samples.has_gaps:
+            parts = (samples.part(slice(i, i + 1)) for i in range(samples.data_sets))
+            one = statistic.value(_first_complete(parts, least), place)
+            shape = *one.shape[:-1], *samples.batch
+        else:
+            shape = statistic.value(samples, place).shape
+        if isinstance(statistic, LeastSquares):
+            labels = statistic.coefficient_names(data)
+        yield Job(statistic, samples, scheme, place, shape, labels, least)
+
+
+def _first_complete(parts: Iterable[Samples], least: int) -> Samples:
+    for part in parts:
+        if min((complete := part.without_gaps()).sizes) >= least:
+            return complete
+    raise InputError(f"without the NaN, a sample has fewer than {least} observation(s)")

@@ -1,0 +1,179 @@
+"""Resampling on a GPU: the twins of the functions in `_cpu`. A tile's lanes are a warp's."""
+
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend import gpu
+from gpustat._backend.arrays import Array
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.cuda import WARP, Kernel, blocks_for
+from gpustat.resample._kernels.arguments import (
+    COIN_STREAM,
+    REPAIR_STREAM,
+    RESTART_ATTEMPT,
+    SMALLEST_DIVISOR,
+    Draws,
+    Ordered,
+    Pairs,
+    Scan,
+    Score,
+    Split,
+    Tile,
+    Urn,
+    draws_per_word,
+    term_count,
+)
+
+LANES = WARP
+THREADS = 256
+CACHED_VALUES = 4096  # The most float64 values that a block keeps in shared memory.
+SMALL_SAMPLE = 256  # Below this, a warp's lanes would have too few draws each to share a resample.
+ROUNDS = 8  # Resamples for each team in a block, which repay its loading of the values.
+PRODUCT_BYTES = 64e6
+
+
+def _launch(file: str, name: str, template: tuple[Any, ...], threads: int, *args: Any) -> None:
+    Kernel(f"resample/{file}.cu", name, template).launch(
+        blocks_for(threads, THREADS), THREADS, *args
+    )
+
+
+def _as_arguments(tile: Tile) -> tuple[Any, ...]:
+    own_sets, _, units, _ = tile.cells.shape
+    return tile.cells, own_sets, units, tile.replicates
+
+
+def count_draws(cells: Array, first_row: int, urn: Urn, draws: Draws, chunk: Chunk) -> None:
+    data_sets, _, units, _ = cells.shape
+    words = cells.view(np.uint32)  # There is no atomic addition of bytes.
+    _draw(True, data_sets, urn, draws, chunk, units, first_row, words)
+
+
+def list_draws(data_sets: int, urn: Urn, draws: Draws, chunk: Chunk) -> Array:
+    picks = gpu.cupy().empty((data_sets, chunk.size, urn.slots), np.int32)
+    _draw(False, data_sets, urn, draws, chunk, urn.slots, 0, picks.view(np.uint32))
+    return picks
+
+
+def _draw(counted: bool, data_sets: int, urn: Urn, draws: Draws, chunk: Chunk, *out: Any) -> None:
+    resamples = data_sets * chunk.size
+    common = data_sets, urn.slots, urn.choices, *draws, chunk.start, chunk.size
+    if urn.block_length > 1:
+        blocks = urn.block_length, urn.restart, RESTART_ATTEMPT
+        _launch("draws", "draw_blocks", (counted,), resamples, *common, *blocks, *out)
+    else:
+        threads = resamples * blocks_for(urn.slots, 4 * urn.per_word)
+        strata = len(urn.lows) > 0, urn.lows, urn.sizes
+        _launch("draws", "draw_units", (counted,), threads, *common, urn.per_word, *strata, *out)
+
+
+def normal_draws(data_sets: int, size: int, draws: Draws, chunk: Chunk) -> Array:
+    pairs = blocks_for(size, 2)
+    normals = gpu.cupy().empty((data_sets, chunk.size, 2 * pairs))
+    args = data_sets, pairs, *draws, chunk.start, chunk.size, normals
+    _launch("draws", "normal_draws", (), data_sets * chunk.size * pairs, *args)
+    return normals[..., :size]
+
+
+def split(plan: Split, chunk: Chunk) -> Tile:
+    shape = 1, blocks_for(chunk.size, LANES), plan.units, LANES
+    cells = gpu.cupy().full(shape, max(plan.start, 0), np.uint8)
+    args = *plan, COIN_STREAM, REPAIR_STREAM, chunk.start, chunk.size, cells
+    _launch("arrangements", "split", (), chunk.size, *args)
+    return Tile(cells, chunk.size)
+
+
+def shuffle(labels: Array, urn: Urn, draws: Draws, chunk: Chunk) -> Array:
+    shuffled = gpu.cupy().empty((len(labels), chunk.size), labels.dtype)
+    args = labels, urn.slots, urn.lows, urn.sizes, draws.key, draws.stream, chunk.start, chunk.size
+    label_type = "u8" if labels.dtype == np.uint8 else "int"
+    _launch("arrangements", "shuffle", (label_type,), chunk.size, *args, shuffled)
+    return shuffled.T
+
+
+def enumerate_labels(rest: Array, choices: Array, ways: int, chunk: Chunk) -> Tile:
+    cells = gpu.cupy().empty((1, blocks_for(chunk.size, LANES), len(rest), LANES), np.int32)
+    cells[...] = rest[:, None]
+    args = choices, len(choices), ways, len(rest), chunk.start, chunk.size, cells
+    _launch("arrangements", "enumerate_labels", (), chunk.size, *args)
+    return Tile(cells, chunk.size)
+
+
+def drawn_sums(values: Array, products: bool, draws: Draws, chunk: Chunk) -> Array:
+    data_sets, size, width = values.shape
+    sums = gpu.cupy().empty((data_sets, term_count(width, products), chunk.size))
+    team, cached = 1 if size < SMALL_SAMPLE else WARP, width * size <= CACHED_VALUES
+    per_block = THREADS // team * (ROUNDS if cached and team > 1 else 1)
+    _launch(
+        *("moments", "drawn_sums", (width, products, team, CACHED_VALUES * cached)),
+        data_sets * blocks_for(chunk.size, per_block) * THREADS,
+        *(values, size, draws_per_word(size), *draws, chunk.start, chunk.size, per_block, sums),
+    )
+    return sums
+
+
+def weighted_sums(values: Array, products: bool, rows: Array, label: int, tile: Tile) -> Array:
+    data_sets, size, width = values.shape
+    sums = gpu.cupy().empty((data_sets, term_count(width, products), tile.replicates))
+    args = values, data_sets, size, rows, label, *_as_arguments(tile), sums
+    _launch("moments", "weighted_sums", (width, products), data_sets * tile.replicates, *args)
+    return sums
+
+
+def scan(kind: Scan, share: float, data: Ordered, sample: int, tile: Tile) -> Array:
+    data_sets, size = data.values.shape
+    found = gpu.cupy().empty((data_sets, 4, tile.replicates))
+    args = share, *data, data_sets, size, sample, *_as_arguments(tile), found
+    _launch("scans", "scan", (int(kind),), data_sets * tile.replicates, *args)
+    return found
+
+
+def order_statistics(ordered: Array, ranks: Array, rank: int, draws: Draws, chunk: Chunk) -> Array:
+    """The values at `rank` and the next rank in each resample, as (data sets, 2, replicates).
+
+    It needs no tile, whose counts are the faster way on a CPU and the slower on a GPU.
+    """
+    data_sets, size = ordered.shape
+    pairs = gpu.cupy().empty((data_sets, 2, chunk.size))
+    args = (
+        ordered,
+        ranks,
+        data_sets,
+        size,
+        draws_per_word(size),
+        rank,
+        *draws,
+        chunk.start,
+        chunk.size,
+        pairs,
+    )
+    threads = data_sets * chunk.size * WARP
+    _launch("quantiles", "order_statistics", (THREADS // WARP,), threads, *args)
+    return pairs
+
+
+def concordance(kendall: bool, pairs: Pairs, tile: Tile) -> Array:
+    xp, (data_sets, size) = gpu.cupy(), pairs.rows.shape
+    found = xp.empty((data_sets, 3, tile.replicates))
+    tables = xp.zeros((pairs.levels + 1, data_sets * tile.replicates), np.int32)
+    args = *pairs, data_sets, size, *_as_arguments(tile), tables, found
+    _launch("concordance", "concordance", (kendall,), data_sets * tile.replicates, *args)
+    return found
+
+
+def step_down(
+    factors: list[tuple[Array, Array]], score: Score, bars: Array, maxima: Array
+) -> Array:
+    xp, permutations = gpu.cupy(), len(maxima)
+    at_once = min(max(int(PRODUCT_BYTES / (8 * len(factors) * permutations)), 1), len(bars))
+    products = xp.empty((len(factors), at_once, permutations))
+    counts = xp.zeros((len(bars), 2), np.uint32)
+    for start in range(0, len(bars), at_once):
+        piece = slice(start, start + at_once)
+        size = len(bars[piece])
+        for number, (features, design) in enumerate(factors):
+            xp.matmul(features[piece], design.T, out=products[number, :size])
+        args = products, *products.shape, *score, SMALLEST_DIVISOR, bars[piece], size, maxima
+        _launch("maxima", "step_down", (), permutations, *args, counts[piece])
+    return counts.T

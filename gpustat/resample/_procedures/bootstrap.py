@@ -1,0 +1,229 @@
+"""The bootstrap."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gpustat._backend.arrays import Floats, to_host
+from gpustat._core.checks import choice, real_array, whole_number
+from gpustat._core.status import report
+from gpustat._core.streams import MOST_REPLICATES, seed_and_key
+from gpustat._errors import InputError
+from gpustat.resample._inference.bootstrap import TROUBLES, Inference
+from gpustat.resample._inference.influence import require_units
+from gpustat.resample._inference.intervals import ConfidenceInterval, nominal_levels
+from gpustat.resample._inference.plan import Job, open_job
+from gpustat.resample._procedures.plot import histogram
+from gpustat.resample._procedures.result import ResamplingResult, kept
+from gpustat.resample._schemes.options import (
+    Blocks,
+    Clusters,
+    Parametric,
+    Scheme,
+    Strata,
+    Wild,
+    check_scheme,
+)
+from gpustat.resample._statistics.base import BuiltIn
+from gpustat.resample._statistics.catalogue import find_statistic
+from gpustat.resample._statistics.delta import DeltaError
+from gpustat.resample._statistics.function import Function
+from gpustat.resample._statistics.moments import MomentStatistic
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+METHODS = {
+    "bca": "BCa",
+    "percentile": "percentile",
+    "basic": "basic",
+    "studentized": "studentized",
+    "double": "double bootstrap",
+}
+_INNER = {"studentized": 100, "double": 499}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class BootstrapResult(ResamplingResult):
+    """An estimate and its uncertainty.
+
+    Attributes:
+        monte_carlo_error: The standard deviation of each endpoint from one seed to another.
+        bootstrap_distribution: The replicates along the last axis, or None if they were not kept.
+        seed: Repeats the run when passed as `rng`.
+    """
+
+    estimate: Any
+    standard_error: Any
+    bias: Any
+    confidence_interval: ConfidenceInterval
+    monte_carlo_error: ConfidenceInterval
+    bootstrap_distribution: Any
+    confidence_level: float
+    method: str
+    n_resamples: int
+    seed: int
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each value of the statistic."""
+        return self._frame(
+            estimate=self.estimate,
+            standard_error=self.standard_error,
+            bias=self.bias,
+            **self.confidence_interval._asdict(),
+            low_mc_error=self.monte_carlo_error.low,
+            high_mc_error=self.monte_carlo_error.high,
+        )
+
+    def plot(self, which: Any = None, ax: Any = None) -> Any:
+        """Draw the replicates of one row of `to_frame`, with its interval. Returns the axes."""
+        row = self._row(which)
+        estimate, low, high = self.to_frame()[["estimate", "low", "high"]].iloc[row]
+        marks = {f"estimate {estimate:.4g}": estimate, self._interval: [low, high]}
+        replicates = kept(self.bootstrap_distribution).reshape(-1, self.n_resamples)[row]
+        return histogram(replicates, self._title(row), marks, ax)
+
+    @property
+    def _interval(self) -> str:
+        return f"{100 * self.confidence_level:g}% {METHODS[self.method]} interval"
+
+    def _heading(self) -> str:
+        return (
+            f"Bootstrap of {self.name}: {self._interval}, {self.n_resamples:,} resamples of "
+            f"{self.unit}, seed {self.seed}"
+        )
+
+
+def bootstrap(
+    data: Any,
+    statistic: Any,
+    *,
+    n_resamples: int = 9999,
+    paired: bool = False,
+    confidence_level: float = 0.95,
+    alternative: str = "two-sided",
+    method: str = "bca",
+    scheme: Scheme | None = None,
+    axis: int = 0,
+    independent: bool = False,
+    standard_error: Any = None,
+    n_inner: int | None = None,
+    nan_policy: str = "raise",
+    keep_replicates: bool | None = None,
+    bootstrap_result: Any = None,
+    vectorized: bool | None = None,
+    batch: int | None = None,
+    rng: Any = None,
+    random_state: Any = None,
+    device: str | None = None,
+) -> BootstrapResult:
+    """A confidence interval, standard error and bias, by resampling.
+
+    Args:
+        data: A sequence of samples, such as `(x,)` or `(x, y)`.
+        statistic: A name such as "mean", an object such as `quantile(p)`, or a function of the
+            samples: plain, vectorised with `axis`, or compiled by Numba.
+        paired: Resample the samples' observations together, as rows.
+        alternative: "two-sided"; "less" leaves the lower end open, and "greater" the upper.
+        method: "bca", "percentile", "basic", "studentized" or "double".
+        scheme: `Strata`, `Clusters`, `Blocks`, `Wild` or `Parametric`.
+        axis: The axis of the observations. Any others are a batch of data sets.
+        independent: Give each data set its own draws, as a simulation study needs.
+        standard_error: For "studentized", a function of the samples. The default is the delta
+            method for statistics of moments, and else a bootstrap within each resample.
+        n_inner: The size of that bootstrap (100), or of the one for "double" (499).
+        nan_policy: "raise", or "omit" to leave NaN out of each data set.
+        keep_replicates: By default they are kept if they take at most 1 GB and half of the memory.
+        bootstrap_result: An earlier result, whose replicates are joined by `n_resamples` more.
+        vectorized: Whether a function takes `axis`. By default its signature tells.
+        batch: The most resamples to hand a function at once. By default time and memory tell.
+        rng: Whatever `numpy.random.default_rng` takes. `random_state` is its older name.
+    """
+    method = choice(method, "method", METHODS)
+    levels = nominal_levels(confidence_level, alternative)
+    scheme = check_scheme(scheme, Strata, Clusters, Blocks, Wild, Parametric)
+    new = whole_number(
+        n_resamples, "n_resamples", 2 if bootstrap_result is None else 0, MOST_REPLICATES
+    )
+    if standard_error is not None and not (callable(standard_error) and method == "studentized"):
+        raise InputError("standard_error must be a function, and is for method='studentized'")
+    if n_inner is not None and (method not in _INNER or standard_error is not None):
+        raise InputError("n_inner is for method='double', or 'studentized' without standard_error")
+    inner = _INNER.get(method, 0) if n_inner is None else whole_number(n_inner, "n_inner", 2, 10**7)
+    with open_job(
+        data,
+        find_statistic(statistic, vectorized, batch),
+        scheme,
+        paired=paired,
+        by_rows=paired,
+        least=2,
+        axis=axis,
+        nan_policy=nan_policy,
+        device=device,
+        calls_user=standard_error is not None,
+    ) as job:
+        _check_scheme_suits(job)
+        earlier = _earlier_replicates(bootstrap_result, job, method)
+        count = whole_number(
+            new + earlier.shape[-1], "the number of replicates", 2, MOST_REPLICATES
+        )
+        seed, key = seed_and_key(random_state if rng is None else rng)
+        error = None if standard_error is None else Function(standard_error, vectorized, batch)
+        delta = _delta_error(job) if method == "studentized" and n_inner is None else None
+        inference = Inference(
+            job, method, levels, count, earlier, key, independent, error or delta, inner
+        )
+        found = inference.run(keep_replicates)
+
+    return BootstrapResult(
+        estimate=job.shaped(found.estimate),
+        standard_error=job.shaped(found.standard_error),
+        bias=job.shaped(found.bias),
+        confidence_interval=ConfidenceInterval(*(job.shaped(found.ends[..., e]) for e in (0, 1))),
+        monte_carlo_error=ConfidenceInterval(*(job.shaped(found.errors[..., e]) for e in (0, 1))),
+        bootstrap_distribution=None if found.replicates is None else job.shaped(found.replicates),
+        confidence_level=confidence_level,
+        method=method,
+        n_resamples=count,
+        seed=seed,
+        name=job.statistic.name,
+        unit=job.unit,
+        status=report(found.status.reshape(job.shape), TROUBLES, "data sets"),
+        labels=job.labels,
+        device=job.device.name,
+    )
+
+
+def _check_scheme_suits(job: Job) -> None:
+    statistic, samples = job.statistic, job.samples
+    if not samples.has_gaps:
+        require_units(samples)
+    if isinstance(job.scheme, Wild) and isinstance(statistic, BuiltIn):
+        is_regression = len(samples.groups[0]) > 1
+        if not getattr(statistic, "is_linear", False) or is_regression != statistic.of_rows:
+            raise InputError(
+                "the wild bootstrap suits 'least_squares', 'mean' and unpaired 'mean_difference', "
+                f"but would give {'paired ' * is_regression}{statistic.name!r} a wrong spread"
+            )
+
+
+def _delta_error(job: Job) -> DeltaError | None:
+    """It takes units to be independent, which the observations within blocks are not."""
+    if isinstance(job.statistic, MomentStatistic) and not isinstance(job.scheme, Blocks):
+        return DeltaError(name="standard error", statistic=job.statistic)
+    return None
+
+
+def _earlier_replicates(result: Any, job: Job, method: str) -> Floats:
+    if result is None:
+        return job.blank(0)
+    if method in _INNER:
+        raise InputError(f"bootstrap_result cannot be continued with method={method!r}")
+    if getattr(result, "bootstrap_distribution", None) is None:
+        raise InputError("bootstrap_result must hold a bootstrap_distribution")
+    replicates = to_host(real_array(result.bootstrap_distribution, "bootstrap_distribution"))
+    if replicates.shape[:-1] != job.shape or replicates.ndim == 0:
+        raise InputError(
+            f"bootstrap_result has replicates of the shape {replicates.shape}, but the statistic "
+            f"has the shape {job.shape}"
+        )
+    return replicates.reshape(*job.grid, replicates.shape[-1])

@@ -1,0 +1,144 @@
+"""The bootstrap's correction for the optimism of a score on the training data (Efron 1983)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, Integers, as_array, picked, to_host
+from gpustat._backend.device import CPU
+from gpustat._core.checks import real_array, whole_number
+from gpustat._core.status import report
+from gpustat._core.streams import MOST_REPLICATES, seed_and_key
+from gpustat._errors import InputError
+from gpustat.resample._inference.distribution import Distribution
+from gpustat.resample._inference.plan import open_job
+from gpustat.resample._procedures.result import ResamplingResult
+from gpustat.resample._samples.labels import align
+from gpustat.resample._schemes.lookup import bootstrap_resampler
+from gpustat.resample._schemes.options import Blocks, Clusters, Scheme, Strata, check_scheme
+from gpustat.resample._statistics.function import Function
+from gpustat.resample._statistics.replicates import Replicates
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TROUBLES = {
+    "undefined": "the score is not finite, so neither is its correction",
+    "partial": "the score is NaN for some resamples, which were left out",
+}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class OptimismResult(ResamplingResult):
+    """A procedure's score on its own data, and what it is likely to score on new data.
+
+    Attributes:
+        optimism_distribution: For each resample's model, its score there less that on the data.
+        monte_carlo_error: That of `optimism`, and so of `corrected`.
+    """
+
+    apparent: Any
+    optimism: Any
+    corrected: Any
+    monte_carlo_error: Any
+    optimism_distribution: Any
+    n_resamples: int
+    seed: int
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each score."""
+        return self._frame(
+            apparent=self.apparent,
+            optimism=self.optimism,
+            corrected=self.corrected,
+            mc_error=self.monte_carlo_error,
+        )
+
+    def _heading(self) -> str:
+        resamples = f"{self.n_resamples:,} resamples of {self.unit}"
+        return f"Optimism of {self.name}: {resamples}, seed {self.seed}"
+
+
+def optimism(
+    data: Any,
+    fit: Callable[..., Any],
+    score: Callable[..., Any],
+    *,
+    n_resamples: int = 200,
+    scheme: Scheme | None = None,
+    rng: Any = None,
+    device: str | None = None,
+) -> OptimismResult:
+    """Correct the score that a procedure gets on the data that it was fitted to.
+
+    Args:
+        data: A DataFrame, or arrays and frames such as `(X, y)` with a row for each observation.
+        fit: `fit(*data)` returns a model. It must hold every step that looks at the outcome.
+        score: `score(model, *data)` returns a number, or several.
+        scheme: `Strata`, `Clusters` or `Blocks`.
+        device: Where the rows are drawn. They are those that `bootstrap` draws with that seed.
+    """
+    count = whole_number(n_resamples, "n_resamples", 2, MOST_REPLICATES)
+    scheme = check_scheme(scheme, Strata, Clusters, Blocks)
+    if not (callable(fit) and callable(score)):
+        raise InputError("fit and score must be functions, as in fit(X, y) and score(model, X, y)")
+    tables = [data] if hasattr(data, "columns") else data
+    if not isinstance(tables, list | tuple) or not tables or not all(map(np.ndim, tables)):
+        raise InputError("data must be a DataFrame, or a tuple of arrays such as (X, y)")
+    tables = [table if hasattr(table, "iloc") else as_array(table) for table in tables]
+    named = {f"data[{i}]": table for i, table in enumerate(tables)}
+    aligned = align(named | scheme.inputs, scheme.is_sequential)
+    tables, scheme = [aligned[name] for name in named], scheme.with_inputs(aligned)
+    if len({len(table) for table in tables}) > 1:
+        raise InputError(f"the data need equal numbers of rows, but have {list(map(len, tables))}")
+    everything = np.arange(len(tables[0]))
+
+    def rows_of(rows: Integers) -> list[Any]:
+        return [own.iloc[rows] if hasattr(own, "iloc") else picked(own, rows) for own in tables]
+
+    def scores(rows: Integers) -> Floats:
+        """On the rows that the model is fitted to, and on all."""
+        model = fit(*rows_of(rows))
+        found = (score(model, *rows_of(part)) for part in (rows, everything))
+        return np.array([to_host(real_array(value, "the score")) for value in found])
+
+    scores.__name__ = getattr(score, "__name__", "score")
+    with open_job(
+        (everything,),
+        Function(scores, False, None),
+        scheme,
+        paired=True,
+        by_rows=True,
+        least=2,
+        axis=0,
+        nan_policy="raise",
+        device=device,
+    ) as job:
+        seed, key = seed_and_key(rng)
+        shape, apparent = job.shape[1:], job.statistic.value(job.samples, CPU)[0].ravel()
+        job.device.require(32 * len(apparent) * count, "the scores", "lower n_resamples")
+        resampler = bootstrap_resampler(job.samples, scheme, job.device, key, None)
+        replicates = Replicates.of(job.statistic.replicates, resampler)
+        both = replicates.collect(job.grid[0], range(count), "optimism")
+        gains = job.device.deliver(both[: len(apparent)] - both[len(apparent) :])
+        ordered = Distribution(gains.copy(), np)
+        mean, spread = ordered.bias_and_spread(np.zeros_like(apparent))
+        error = spread / np.sqrt(ordered.count)
+
+    status = np.select([~np.isfinite(apparent - mean), ordered.is_partial], [1, 2])
+    return OptimismResult(
+        apparent=apparent.reshape(shape)[()],
+        optimism=mean.reshape(shape)[()],
+        corrected=(apparent - mean).reshape(shape)[()],
+        monte_carlo_error=error.reshape(shape)[()],
+        optimism_distribution=gains.reshape(*shape, count),
+        n_resamples=count,
+        seed=seed,
+        name=job.statistic.name,
+        unit=job.unit,
+        status=report(status.reshape(shape), _TROUBLES, "scores"),
+        labels=None,
+        device=job.device.name,
+    )

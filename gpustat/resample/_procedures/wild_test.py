@@ -1,0 +1,169 @@
+"""The wild bootstrap test of a regression coefficient, with the null hypothesis imposed.
+
+All of it is done on sums by cluster, as in Roodman, MacKinnon, Nielsen and Webb (2019).
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats, to_host
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.parcels import Rebuilt
+from gpustat._core.checks import choice, finite_array, whole_number
+from gpustat._core.status import report
+from gpustat._core.streams import MOST_REPLICATES, seed_and_key
+from gpustat._errors import InputError
+from gpustat.resample._inference.plan import Job, open_job
+from gpustat.resample._inference.pvalues import ALTERNATIVES, TROUBLES, pvalues
+from gpustat.resample._kernels.arguments import Draws
+from gpustat.resample._procedures.permutation import PermutationResult
+from gpustat.resample._samples.ties import AVERAGED_GAIN, tie_tolerance
+from gpustat.resample._schemes.arrangements import Flips
+from gpustat.resample._schemes.models import wild_weights
+from gpustat.resample._schemes.options import Wild
+from gpustat.resample._statistics.regression import least_squares
+from gpustat.resample._statistics.replicates import Replicates, serial_blas
+
+
+def wild_test(
+    data: Any,
+    coefficient: int | str,
+    *,
+    null: float = 0.0,
+    clusters: Any = None,
+    weights: str = "rademacher",
+    intercept: bool = True,
+    n_resamples: int = 9999,
+    alternative: str = "absolute",
+    nan_policy: str = "raise",
+    rng: Any = None,
+    device: str | None = None,
+) -> PermutationResult:
+    """Test one least-squares coefficient by its robust t (CR1, or HC1 without clusters).
+
+    Args:
+        data: The response and the predictors, as `(y, X)` or `(y, x1, x2, ...)`.
+        coefficient: Its name, or its position counting the intercept as 0.
+        null: Its value under the null hypothesis.
+        clusters, weights: As in `Wild`. Rademacher weights are enumerated if they are few enough.
+
+    The other arguments are as in `permutation_test`.
+    """
+    count = whole_number(n_resamples, "n_resamples", 1, MOST_REPLICATES)
+    alternative = choice(alternative, "alternative", ALTERNATIVES)
+    scheme = Wild(clusters, weights=weights)
+    with (
+        open_job(
+            data,
+            least_squares(intercept=intercept),
+            scheme,
+            paired=True,
+            by_rows=True,
+            least=2,
+            axis=0,
+            nan_policy=nan_policy,
+            device=device,
+        ) as job,
+        serial_blas(),
+    ):
+        place, column = job.device, _column(coefficient, job)
+        robust_t = _RobustT(job, column, float(finite_array(null, "null")), intercept)
+        (seed, key), units = seed_and_key(rng), job.samples.units[0].count
+        flips = Flips(units, key, count, place)
+        exact = flips.exact and scheme.weights == "rademacher"
+        count = flips.count if exact else count
+
+        observed = to_host(robust_t(place.xp.ones((1, units))))
+        place.require(8 * count, "the null distribution", "lower n_resamples")
+        room = place.empty_result((1, count))
+        pvalue, status = pvalues(
+            Replicates.of(_null_t, robust_t, job, scheme.weights, key, count, exact),
+            count,
+            exact,
+            observed,
+            alternative=alternative,
+            centre=0.0,
+            rounding=1e-9 + _rounding(job),
+            room=room,
+            label="wild bootstrap",
+        )
+    return PermutationResult(
+        statistic=place.deliver(observed.reshape(())),
+        pvalue=place.deliver(pvalue.reshape(())),
+        null_distribution=place.deliver(room[0]),
+        exact=exact,
+        alternative=alternative,
+        n_resamples=count,
+        seed=seed,
+        test="Wild bootstrap test",
+        name=f"t of {job.labels[column]}",
+        unit=job.unit,
+        status=report(status.reshape(()), TROUBLES, "tests"),
+        labels=None,
+        device=place.name,
+    )
+
+
+def _null_t(
+    robust_t: "_RobustT", job: Job, weights: str, key: int, count: int, exact: bool
+) -> Replicates:
+    device, units = job.device, job.samples.units[0].count
+    flips = Flips(units, key, count, device)
+
+    def compute(chunk: Chunk) -> Array:
+        if exact:
+            return robust_t(1.0 - 2.0 * flips.table(chunk))
+        return robust_t(wild_weights(weights, 1, units, Draws(key), chunk, device)[0])
+
+    return Replicates(compute, device, 10.0 * units, 32 * units)
+
+
+def _rounding(job: Job) -> float:
+    """The standard error moves too, and it rests on a few sums that may be small by chance."""
+    precision, gain = job.samples.precision, 4 * AVERAGED_GAIN
+    return max(tie_tolerance(x, None, precision, gain)[0] for x in job.samples.arrays)
+
+
+def _column(coefficient: Any, job: Job) -> int:
+    if job.samples.batch:
+        raise InputError(
+            f"wild_test takes one response, but data is a batch of {job.samples.batch}"
+        )
+    if isinstance(coefficient, str):
+        return job.labels.index(choice(coefficient, "coefficient", job.labels))
+    return whole_number(coefficient, "coefficient", 0, len(job.labels) - 1)
+
+
+class _RobustT(Rebuilt):
+    """Gives t for each row of weights, which multiply the null model's residuals by cluster."""
+
+    def __init__(self, job: Job, column: int, null: float, intercept: bool) -> None:
+        (y, *predictors), units = job.samples.arrays, job.samples.units[0]
+        columns = [np.ones(len(y))] * intercept + predictors
+        tested = columns.pop(column)
+        if intercept and column:  # The intercept absorbs the means, which would only cost digits.
+            y, tested, *columns[1:] = (x - x.mean() for x in (y, tested, *columns[1:]))
+        design = np.column_stack([*columns, tested])
+        (size, width), (basis, triangle) = design.shape, np.linalg.qr(design)
+        if (
+            size <= width
+            or (np.abs(np.diag(triangle)) <= 1e-10 * np.linalg.norm(design, axis=0)).any()
+        ):
+            raise InputError("the predictors must be fewer than the rows, and not be collinear")
+        # With the tested column last, its coefficient is a positive multiple of direction . y.
+        direction, others = basis[:, -1] * np.sign(triangle[-1, -1]), basis[:, :-1]
+        shifted = y - null * tested
+        residuals = shifted - others @ (others.T @ shifted)
+
+        def by_cluster(columns: Floats, weights: Floats) -> Array:
+            sums = [np.bincount(units.of, weights * x) for x in columns.T]
+            return job.device.put(np.column_stack(sums))
+
+        self._effects = by_cluster(direction[:, None], residuals)[:, 0]
+        self._loadings, self._overlaps = by_cluster(basis, residuals), by_cluster(basis, direction)
+        self._correction = units.count / (units.count - 1) * (size - 1) / (size - width)
+
+    def __call__(self, weights: Array) -> Array:
+        scores = weights * self._effects - weights @ self._loadings @ self._overlaps.T
+        return weights @ self._effects / (self._correction * (scores * scores).sum(axis=1)) ** 0.5

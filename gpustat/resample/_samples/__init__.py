@@ -1,0 +1,1 @@
+"""The user's data: matched by label, checked, and divided into resampling units."""

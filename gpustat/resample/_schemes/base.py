@@ -1,0 +1,121 @@
+"""The shape that every way of resampling has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Integers, to_host
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import Device
+from gpustat._backend.parcels import Rebuilt
+from gpustat.resample._kernels import kernels
+from gpustat.resample._kernels.arguments import Tile
+from gpustat.resample._samples.samples import Samples
+
+
+class Resamples(NamedTuple):
+    """Samples of shape (*batch, replicates, observations), on the device.
+
+    Attributes:
+        lengths: As (samples, replicates), if clusters make them differ. The rest is padding.
+    """
+
+    arrays: list[Array]
+    lengths: Integers | None = None
+
+
+class Pool(NamedTuple):
+    """The observations that a tile weighs: observation i of array a has the row rows[a][i].
+
+    Attributes:
+        labelled: 0 if cells count an observation in its own sample. Otherwise this many samples are
+            formed, and it joins the one numbered `cell ^ a`.
+    """
+
+    samples: Samples
+    rows: list[Integers]
+    labelled: int = 0
+
+
+class Resampler(Rebuilt, ABC):
+    runs_in_order = False  # It calls the user's code, which may not be safe in threads.
+
+    def __init__(self, samples: Samples, device: Device) -> None:
+        self.samples, self.device, self.kernels = samples, device, kernels(device)
+
+    @abstractmethod
+    def resamples(self, chunk: Chunk) -> Resamples:
+        """The values themselves, for statistics that need them."""
+
+    def as_data(self, chunk: Chunk) -> Iterator[Samples]:
+        """The resamples of one data set as batches of data sets, to be resampled in their turn."""
+        arrays = (to_host(array).reshape(chunk.size, -1) for array in self.resamples(chunk).arrays)
+        yield replace(self.samples, arrays=tuple(arrays))
+
+    @cached_property
+    def arrays(self) -> list[Array]:
+        return [self.device.put(array) for array in self.samples.arrays]
+
+
+class CountingResampler(Resampler):
+    """Its resamples hold only the observed values, so a tile can stand for them."""
+
+    @abstractmethod
+    def pool(self) -> Pool: ...
+
+    @abstractmethod
+    def tile(self, chunk: Chunk) -> Tile: ...
+
+    @property
+    @abstractmethod
+    def cells(self) -> int:
+        """The bytes that a replicate of the tile takes to make."""
+
+
+def own_pool(samples: Samples) -> Pool:
+    """For a tile that counts the units of each group in turn."""
+    rows, first_row = [], 0
+    for group, units in zip(samples.groups, samples.units, strict=True):
+        rows += [units.of + first_row if first_row else units.of] * len(group)
+        first_row += units.count
+    return Pool(samples, rows)
+
+
+def uniform_tile(value: int, data_sets: int, units: int, replicates: int, device: Device) -> Tile:
+    lanes = kernels(device).LANES
+    shape = data_sets, -(-replicates // lanes), units, lanes
+    return Tile(device.xp.full(shape, value, np.uint8), replicates)
+
+
+def take(array: Array, index: Array, xp: Any) -> Array:
+    """`index` is (data sets, replicates, picks), or has 1 for the data sets if they share it."""
+    if len(index) == 1:
+        return array.take(index[0], axis=-1)
+    index = index.reshape(*array.shape[:-1], *index.shape[1:])
+    return xp.take_along_axis(array[..., None, :], index, axis=-1)
+
+
+def padded(picks: Integers, lengths: Integers) -> Integers:
+    """The picks of one replicate after another, as an index for `take`."""
+    index = np.zeros((len(lengths), max(lengths.max(), 1)), picks.dtype)
+    index[np.arange(index.shape[1]) < lengths[:, None]] = picks
+    return index[None]
+
+
+def chosen(masks: Array, device: Device, same_lengths: bool) -> tuple[Array, Integers]:
+    """An index for `take` of the observations that each row of `masks` holds, and their numbers."""
+    picks, lengths = masks.ravel().nonzero()[0], to_host(masks.sum(axis=1))
+    picks %= masks.shape[1]
+    if same_lengths:
+        return picks.reshape(1, len(masks), -1), lengths
+    return device.put(padded(to_host(picks), lengths)), lengths
+
+
+def with_lengths(arrays: list[Array], lengths: list[Integers]) -> Resamples:
+    table = np.array(lengths)
+    is_padded = ([array.shape[-1] for array in arrays] != table.T).any()
+    return Resamples(arrays, table if is_padded else None)

@@ -1,0 +1,219 @@
+"""The three types of permutation test."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats, Integers
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import Device
+from gpustat._errors import InputError
+from gpustat.resample._kernels.arguments import Tile
+from gpustat.resample._samples.codes import require_nested
+from gpustat.resample._samples.samples import Samples
+from gpustat.resample._samples.units import Units
+from gpustat.resample._schemes.arrangements import Arrangements, Flips, Shuffles
+from gpustat.resample._schemes.base import (
+    CountingResampler,
+    Pool,
+    Resampler,
+    Resamples,
+    chosen,
+    take,
+    with_lengths,
+)
+
+MOST_SAMPLES = 256  # A tile holds a sample's number in a byte.
+_MOST_REDUNDANT = 10**7
+
+
+class Permuter(Resampler):
+    arrangements: Arrangements
+
+    def exchangeable(self) -> list[tuple[Floats, Integers | None]]:
+        """Arrays whose values move along the last axis, with the strata that they keep to."""
+        return [(array, self.samples.strata) for array in self.samples.arrays]
+
+
+class _Labeller(Permuter, CountingResampler):
+    """It deals the observations out to the samples anew."""
+
+    @property
+    def cells(self) -> int:
+        return self.arrangements.scratch
+
+    def tile(self, chunk: Chunk) -> Tile:
+        return self.arrangements.tile(chunk)
+
+    def _joined(self) -> Array:
+        return np.concatenate(self.samples.arrays, axis=-1)
+
+    @cached_property
+    def _pooled(self) -> Array:
+        return self.device.put(self._joined())
+
+
+class Regrouping(_Labeller):
+    """Observations or clusters change samples, which keep their numbers of them."""
+
+    def __init__(self, samples: Samples, device: Device, key: int, wanted: float) -> None:
+        super().__init__(samples, device)
+        self._units = units = Units(samples.observations, samples.strata, samples.clusters)
+        owners = np.repeat(np.arange(len(samples.arrays), dtype=np.uint8), samples.sizes)
+        if samples.clusters is not None:
+            hint = (
+                "it cannot change samples whole, so use Strata (--strata) to permute within "
+                "clusters, or give different clusters different labels"
+            )
+            require_nested(samples.clusters, owners, "sample", hint)
+        self.arrangements = Shuffles(units.pick(owners), units.bounds, key, wanted, device)
+        self._key = key
+
+    def pool(self) -> Pool:
+        return Pool(Samples((self._joined(),)), [self._units.of], len(self.samples.arrays))
+
+    def resamples(self, chunk: Chunk) -> Resamples:
+        labels = self.arrangements.table(chunk)
+        if not self._units.are_plain:
+            labels = labels.take(self.device.put(self._units.of), axis=1)
+        xp, arrays, lengths = self.device.xp, [], []
+        for sample, orders in enumerate(self._orders):
+            index, length = chosen(labels == sample, self.device, self._units.clusters is None)
+            if orders:
+                index = xp.take_along_axis(index[0], orders.table(chunk), axis=1)[None]
+            arrays.append(take(self._pooled, index, xp))
+            lengths.append(length)
+        return with_lengths(arrays, lengths)
+
+    @cached_property
+    def _orders(self) -> list[Shuffles | None]:
+        """As in SciPy, a random arrangement also puts each sample in a random order."""
+        if self.arrangements.exact or not self._units.are_plain:
+            return [None] * len(self.samples.arrays)
+        return [
+            Shuffles(
+                np.arange(size, dtype=np.int32),
+                np.array([0, size]),
+                self._key ^ number,
+                0,
+                self.device,
+            )
+            if size > 1
+            else None
+            for number, size in enumerate(self.samples.sizes, 1)
+        ]
+
+    def exchangeable(self) -> list[tuple[Floats, Integers | None]]:
+        return [(self._joined(), self.samples.strata)]
+
+
+class Swaps(_Labeller):
+    """The values of a row change samples, and alike in all rows of a cluster.
+
+    One sample trades with its negative. Strata change nothing, as no value leaves its row.
+    """
+
+    def __init__(self, samples: Samples, device: Device, key: int, wanted: float) -> None:
+        super().__init__(samples, device)
+        self._units, self._width = (
+            Units(samples.observations, None, samples.clusters),
+            len(samples.arrays),
+        )
+        if self._width <= 2:
+            self.arrangements = Flips(self._units.count, key, wanted, device)
+        else:
+            labels = np.tile(np.arange(self._width, dtype=np.uint8), self._units.count)
+            bounds = np.arange(0, len(labels) + 1, self._width)
+            self.arrangements = Shuffles(labels, bounds, key, wanted, device)
+
+    def pool(self) -> Pool:
+        of = self._units.of
+        if self._width <= 2:
+            return Pool(Samples(self._sides()), [of, of], self._width)
+        rows = np.concatenate([of * self._width + sample for sample in range(self._width)])
+        return Pool(Samples((self._joined(),)), [rows], self._width)
+
+    def resamples(self, chunk: Chunk) -> Resamples:
+        xp, size = self.device.xp, self.samples.observations
+        labels = self.arrangements.table(chunk).reshape(chunk.size, self._units.count, -1)
+        if not self._units.are_plain:
+            labels = labels.take(self.device.put(self._units.of), axis=1)
+        arrays = []
+        for sample in range(self._width):
+            source = (
+                labels[..., 0] ^ sample if self._width <= 2 else (labels == sample).argmax(axis=-1)
+            )
+            arrays.append(
+                take(self._pooled, (source.astype(np.int64) * size + xp.arange(size))[None], xp)
+            )
+        return Resamples(arrays)
+
+    def exchangeable(self) -> list[tuple[Floats, Integers | None]]:
+        return [
+            (self._joined(), np.tile(np.arange(self.samples.observations), max(self._width, 2)))
+        ]
+
+    def _sides(self) -> tuple[Array, ...]:
+        arrays = self.samples.arrays
+        if self._width == 1 and arrays[0].dtype.kind not in "if":
+            return arrays[0].astype(float), -arrays[0].astype(float)
+        return arrays if self._width > 1 else (arrays[0], -arrays[0])
+
+    def _joined(self) -> Array:
+        return np.concatenate(self._sides(), axis=-1)
+
+
+class Pairings(Permuter):
+    """Each sample is shuffled by itself.
+
+    Shuffling the first too makes every pairing appear many times. SciPy does so, and so do we,
+    unless only that prevents enumeration and the statistic is known to ignore the order of rows.
+    """
+
+    def __init__(
+        self, samples: Samples, device: Device, key: int, wanted: float, ignores_order: bool
+    ) -> None:
+        super().__init__(samples, device)
+        units, width = samples.units[0], len(samples.arrays)
+        self._places = None
+        if not units.are_plain:
+            members = units.whole_members("a test of pairings")
+            self._places = device.put(members), device.put(np.argsort(members, axis=None))
+
+        orders = math.exp(min(sum(math.lgamma(size + 1) for size in np.diff(units.bounds)), 50))
+        self._held = int(
+            ignores_order
+            and round(orders) ** (width - 1) <= wanted
+            and round(orders) ** width > min(wanted, _MOST_REDUNDANT)
+        )
+        self._shuffled = width - self._held
+        labels = np.tile(np.arange(units.count, dtype=np.int32), self._shuffled)
+        ends = [units.bounds[1:] + sample * units.count for sample in range(self._shuffled)]
+        self.arrangements = Shuffles(labels, np.concatenate([[0], *ends]), key, wanted, device)
+
+    def orders(self, chunk: Chunk) -> list[Array]:
+        """For each sample, an index for `take`."""
+        xp = self.device.xp
+        table = self.arrangements.table(chunk).reshape(chunk.size, self._shuffled, -1)
+        if self._places:
+            members, places = self._places
+            table = members[table].reshape(chunk.size, self._shuffled, -1).take(places, axis=-1)
+        held = [xp.tile(xp.arange(table.shape[-1]), (1, chunk.size, 1)) for _ in range(self._held)]
+        return held + [table[None, :, sample] for sample in range(self._shuffled)]
+
+    def resamples(self, chunk: Chunk) -> Resamples:
+        pairs = zip(self.arrays, self.orders(chunk), strict=True)
+        return Resamples([take(array, order, self.device.xp) for array, order in pairs])
+
+
+def permuter(
+    kind: str, samples: Samples, device: Device, key: int, wanted: float, ignores_order: bool
+) -> Permuter:
+    if len(samples.arrays) > MOST_SAMPLES:
+        raise InputError(
+            f"data holds {len(samples.arrays)} samples, but at most {MOST_SAMPLES} fit"
+        )
+    if kind == "pairings":
+        return Pairings(samples, device, key, wanted, ignores_order)
+    return (Swaps if kind == "samples" else Regrouping)(samples, device, key, wanted)
