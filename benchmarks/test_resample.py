@@ -12,7 +12,7 @@ from benchmarks.conftest import fastest
 from gpustat import resample
 from gpustat.bench import WORKLOADS
 
-MOST_MEGABYTES = 500
+MAX_MEGABYTES = 500
 HEADLINES = {"mean": "BCa interval, n = 1,000, B = 100,000"}
 
 
@@ -124,5 +124,5 @@ def test_memory(benchmark, record, name):
         megabytes = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
     record(
-        f"Memory: {name}", f"{megabytes:.0f} MB", f"{MOST_MEGABYTES} MB", megabytes < MOST_MEGABYTES
+        f"Memory: {name}", f"{megabytes:.0f} MB", f"{MAX_MEGABYTES} MB", megabytes < MAX_MEGABYTES
     )

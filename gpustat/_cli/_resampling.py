@@ -12,7 +12,7 @@ import gpustat
 from gpustat._cli import _options, _outputs
 from gpustat.io._write import write_figure, write_table
 
-_MOST_PRINTED = 10
+_MAX_PRINTED = 10
 
 
 _OPTIONS = (
@@ -88,12 +88,12 @@ class Table:
         if omit:
             self.frame = self.frame.dropna(subset=needed)
             return
-        gaps = self.frame[list(dict.fromkeys(needed + self.columns))].isna()
-        if gaps.to_numpy().any():
-            line = gaps.any(axis=1).idxmax()
+        missing = self.frame[list(dict.fromkeys(needed + self.columns))].isna()
+        if missing.to_numpy().any():
+            line = missing.any(axis=1).idxmax()
             raise gpustat.InputError(
-                f"{self.path}, line {line}: {gaps.loc[line].idxmax()} is missing; "
-                "mend it, or pass --omit-missing"
+                f"{self.path}, line {line}: {missing.loc[line].idxmax()} is missing; "
+                "correct it, or pass --omit-missing"
             )
 
     def groups(self, first: str | None) -> list[Any]:
@@ -110,7 +110,7 @@ class Table:
             line = self.frame[self.roles["group"]].eq(counts.idxmin()).idxmax()
             raise gpustat.InputError(
                 f"{self.path}, line {line}: no other row has the {self.roles['group']} "
-                f"{counts.idxmin()!r}; mend the label, or leave the row out"
+                f"{counts.idxmin()!r}; correct the label, or leave the row out"
             )
         return sorted(labels, key=lambda label: str(label) != first)
 
@@ -122,7 +122,7 @@ class Table:
         if "event" in self.roles:
             values = values.apply(gpustat.resample.survival, events=self.frame[self.roles["event"]])
         if "group" in self.roles:
-            if statistic.of_rows or statistic.samples == (1, 1):
+            if statistic.is_rowwise or statistic.samples == (1, 1):
                 raise gpustat.InputError(
                     f"{statistic.name} does not compare groups, so leave out --group"
                 )
@@ -134,9 +134,13 @@ class Table:
             return samples
         if statistic.samples == (1, 1):
             return [values]
-        fewest, most = statistic.samples
-        if not fewest <= len(self.columns) <= (most or len(self.columns)):
-            needs = "--group or " * (not statistic.of_rows) + str(fewest) + " or more" * (not most)
+        min_samples, max_samples = statistic.samples
+        if not min_samples <= len(self.columns) <= (max_samples or len(self.columns)):
+            needs = (
+                "--group or " * (not statistic.is_rowwise)
+                + str(min_samples)
+                + " or more" * (not max_samples)
+            )
             raise gpustat.InputError(
                 f"{statistic.name} needs {needs} columns, "
                 f"but has {self.columns[:20]}; name them after the file"
@@ -164,7 +168,7 @@ class Table:
 def report(result: Any, out: Path | None, plot: Path | None) -> None:
     table = result.to_frame()
     click.echo(result)
-    if len(table) > _MOST_PRINTED and not out:
+    if len(table) > _MAX_PRINTED and not out:
         say(f"That is a part of the {len(table):,} rows; --out FILE saves them all.")
     if out:
         write_table(table.rename_axis("name").reset_index(), out)

@@ -51,7 +51,7 @@ def permute(
     if max_t and statistic:
         raise gpustat.InputError("max-T has its own statistic, so leave out --statistic")
     chosen = statistic and _resampling.parse_statistic(statistic)
-    compares = not chosen or not (chosen.of_rows or chosen.samples == (1, 1))
+    compares = not chosen or not (chosen.is_rowwise or chosen.samples == (1, 1))
     if compares and not (columns or roles["group"] or max_t):
         _find_contrast(table, may_predict=not chosen)
     table.require_complete(omit_missing, *covariates)
@@ -76,7 +76,7 @@ def permute(
 
     chosen = chosen or _default_statistic(table, groups)
     samples = table.samples(chosen, first)
-    by_rows = chosen.of_rows or (chosen.name == "chi_square" and not groups)
+    by_rows = chosen.is_rowwise or (chosen.name == "chi_square" and not groups)
     kind = "independent" if groups else "pairings" if by_rows else "samples"
     say(f"Permutation type: {kind}")
     test = gpustat.resample.permutation_test(

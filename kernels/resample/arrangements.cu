@@ -1,8 +1,9 @@
-// Labels dealt out to units, an arrangement to a thread. arguments.py explains Split, Urn and Choice.
+// Arrangements of labels on units, one to a thread.
+// arguments.py explains Split, Urn and EnumerationStep.
 #include "common/philox.cuh"
 #include "resample/tile.cuh"
 
-__global__ void split(u64 key, u32 units, i64 wanted_ones, int start, bool enumerated,
+__global__ void split(u64 key, u32 units, i64 target_ones, int start, bool enumerated,
                       u32 coin_stream, u32 repair_stream, u32 first, i64 count,
                       u8* __restrict__ cells) {
   const i64 r = global_thread();
@@ -19,12 +20,12 @@ __global__ void split(u64 key, u32 units, i64 wanted_ones, int start, bool enume
         labels[unit] = bits & 1, ones += bits & 1;
     }
   }
-  for (u32 block = 0; wanted_ones >= 0 && ones != wanted_ones; ++block) {
+  for (u32 block = 0; target_ones >= 0 && ones != target_ones; ++block) {
     const Words picks = repairs.below(units, 0, block);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (ones == wanted_ones) break;
-      const int lacking = ones < wanted_ones;
+      if (ones == target_ones) break;
+      const int lacking = ones < target_ones;
       ones += lacking - labels[picks.word[i]];
       labels[picks.word[i]] = lacking;
     }
@@ -55,20 +56,20 @@ __global__ void shuffle(const Label* __restrict__ labels, u32 units, const int* 
 }
 
 // The arrangements in which a unit gets the label come before those in which it does not.
-__global__ void enumerate_labels(const i64* __restrict__ choices, int steps, u32 ways, i64 units,
-                                 u32 first, i64 count, int* __restrict__ cells) {
+__global__ void enumerate_labels(const i64* __restrict__ steps, int n_steps, u32 remaining,
+                                 i64 units, u32 first, i64 count, int* __restrict__ cells) {
   const i64 r = global_thread();
   if (r >= count) return;
   const Column<int> labels{cells + first_cell(0, r, count, units)};
   u32 rank = first + r;
-  for (const i64* choice = choices; choice < choices + 6 * steps; choice += 6) {
-    const i64 start = choice[0], label = choice[2], rest = choice[3];
-    u32 needed = choice[4], unlabelled = choice[5];
+  for (const i64* step = steps; step < steps + 6 * n_steps; step += 6) {
+    const i64 start = step[0], label = step[2], rest = step[3];
+    u32 needed = step[4], unlabelled = step[5];
     for (i64 unit = start; needed; ++unit) {
       if (labels[unit] != rest) continue;
-      const u32 with_it = u64(ways) * needed / unlabelled--;
-      if (rank < with_it) labels[unit] = label, ways = with_it, --needed;
-      else ways -= with_it, rank -= with_it;
+      const u32 with_it = u64(remaining) * needed / unlabelled--;
+      if (rank < with_it) labels[unit] = label, remaining = with_it, --needed;
+      else remaining -= with_it, rank -= with_it;
     }
   }
 }

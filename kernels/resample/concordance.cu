@@ -1,7 +1,8 @@
-// Rank correlations of pairs that a tile counts, a replicate to a thread. arguments.py explains Pairs.
+// Rank correlations of pairs that a tile counts, a replicate to a thread.
+// arguments.py explains RankedPairs.
 #include "resample/tile.cuh"
 
-// A thread's number for each level of y. As a Fenwick tree it counts the levels below a given one.
+// One thread's counter for each level of y. It also serves as a Fenwick tree of prefix sums.
 struct Table {
   int* top;
   i64 stride, levels;
@@ -19,14 +20,14 @@ struct Table {
   }
 };
 
-// Twice a level's midrank, less its mean: those below it less those above.
+// Twice a level's centred midrank: the count below it minus the count above it.
 __device__ inline int centred_rank(int below, int here, int size) {
   return below - (size - below - here);
 }
 
 // What a level adds to a variance: its untied pairs, or its squared ranks.
 template <bool KENDALL>
-__device__ double spread(int below, int here, int size) {
+__device__ double variance_term(int below, int here, int size) {
   const double rank = centred_rank(below, here, size);
   return here * (KENDALL ? below : rank * rank);
 }
@@ -36,11 +37,11 @@ __device__ double spread(int below, int here, int size) {
 template <bool KENDALL>
 __global__ void concordance(const int* __restrict__ rows, const int* __restrict__ x,
                             const int* __restrict__ y, i64 levels, i64 data_sets, i64 pairs,
-                            const u8* __restrict__ cells, i64 own_sets, i64 units, i64 count,
-                            int* __restrict__ zeroed_tables, double* __restrict__ found) {
+                            const u8* __restrict__ cells, i64 draw_sets, i64 units, i64 count,
+                            int* __restrict__ zeroed_tables, double* __restrict__ sums) {
   const i64 data_set = global_thread() / count, r = global_thread() % count;
   if (data_set >= data_sets) return;
-  const Column<const u8> counts{cells + first_cell(data_set % own_sets, r, count, units)};
+  const Column<const u8> counts{cells + first_cell(data_set % draw_sets, r, count, units)};
   const Table table{zeroed_tables + global_thread(), data_sets * count, levels};
   const i64 begin = data_set * pairs, end = begin + pairs;
 
@@ -50,7 +51,7 @@ __global__ void concordance(const int* __restrict__ rows, const int* __restrict_
   double covariance = 0, x_spread = 0, y_spread = 0;
   for (i64 level = 0; level < levels; ++level) {
     const int here = table[level];
-    y_spread += spread<KENDALL>(below, here, size);
+    y_spread += variance_term<KENDALL>(below, here, size);
     table[level] = KENDALL ? 0 : centred_rank(below, here, size);
     below += here;
   }
@@ -70,9 +71,9 @@ __global__ void concordance(const int* __restrict__ rows, const int* __restrict_
     if constexpr (KENDALL)
       for (i64 i = start; i < stop; ++i) table.insert(y[i], counts[rows[i]]);
     covariance += KENDALL ? y_total : y_total * centred_rank(below, here, size);
-    x_spread += spread<KENDALL>(below, here, size);
+    x_spread += variance_term<KENDALL>(below, here, size);
     below += here;
   }
-  double* own = found + 3 * data_set * count + r;
-  own[0] = covariance, own[count] = x_spread, own[2 * count] = y_spread;
+  double* out = sums + 3 * data_set * count + r;
+  out[0] = covariance, out[count] = x_spread, out[2 * count] = y_spread;
 }

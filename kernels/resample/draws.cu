@@ -24,7 +24,7 @@ struct Record {
   }
 };
 
-// A block of the stream to a thread.
+// Each thread makes the draws of one block of the random stream.
 template <bool COUNTED>
 __global__ void draw_units(i64 data_sets, u32 slots, u32 choices, u64 key, u32 stream,
                            u32 stream_step, u32 first, i64 count, u32 per_word, bool stratified,
@@ -45,7 +45,7 @@ __global__ void draw_units(i64 data_sets, u32 slots, u32 choices, u64 key, u32 s
     if (const u32 slot = 4 * block + i; slot < slots) record(slot, lows[slot] + four.word[i]);
 }
 
-// A resample to a thread, since a slot follows on from the one before it.
+// Each thread makes a whole resample, since a slot inside a block depends on the one before it.
 template <bool COUNTED>
 __global__ void draw_blocks(i64 data_sets, u32 slots, u32 choices, u64 key, u32 stream,
                             u32 stream_step, u32 first, i64 count, u32 block_length, u32 restart,

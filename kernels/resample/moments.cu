@@ -62,10 +62,10 @@ __global__ void drawn_sums(const double* __restrict__ all_values, u32 size, u32 
 template <int WIDTH, bool PRODUCTS>
 __global__ void weighted_sums(const double* __restrict__ values, i64 data_sets, i64 size,
                               const int* __restrict__ rows, int label, const u8* __restrict__ cells,
-                              i64 own_sets, i64 units, i64 count, double* __restrict__ sums) {
+                              i64 draw_sets, i64 units, i64 count, double* __restrict__ sums) {
   const i64 data_set = global_thread() / count, r = global_thread() % count;
   if (data_set >= data_sets) return;
-  const Column<const u8> column{cells + first_cell(data_set % own_sets, r, count, units)};
+  const Column<const u8> column{cells + first_cell(data_set % draw_sets, r, count, units)};
   Totals<WIDTH, PRODUCTS> totals;
   for (i64 i = 0; i < size; ++i) {
     const int cell = column[rows[i]];

@@ -28,8 +28,8 @@ struct Histogram {
     const int lane = threadIdx.x % kWarp;
     below = before;
     for (u32 first_bin = 0;; first_bin += kWarp) {
-      const u32 own = bins[first_bin + lane];
-      u32 running = own;
+      const u32 in_bin = bins[first_bin + lane];
+      u32 running = in_bin;
 #pragma unroll
       for (int step = 1; step < kWarp; step *= 2) {
         const u32 earlier = __shfl_up_sync(kWholeWarp, running, step);
@@ -37,7 +37,7 @@ struct Histogram {
       }
       const int passed = __popc(__ballot_sync(kWholeWarp, below + running <= order));
       if (passed < kWarp) {
-        below += __shfl_sync(kWholeWarp, running - own, passed);
+        below += __shfl_sync(kWholeWarp, running - in_bin, passed);
         return low + ((first_bin + passed) << shift);
       }
       below += __shfl_sync(kWholeWarp, running, kWarp - 1);
@@ -53,10 +53,10 @@ __global__ void order_statistics(const double* __restrict__ ordered, const u32* 
                                  u32 stream, u32 stream_step, u32 first, i64 count,
                                  double* __restrict__ pairs) {
   __shared__ u32 bins[WARPS][kBins];
-  const i64 job = global_thread() / kWarp, data_set = job / count, r = job % count;
+  const i64 resample = global_thread() / kWarp, data_set = resample / count, r = resample % count;
   if (data_set >= data_sets) return;
   const Stream draws{key, u32(first + r), u32(stream + data_set * stream_step)};
-  const u32* own_ranks = ranks + data_set * size;
+  const u32* set_ranks = ranks + data_set * size;
   u32 widest = 0;
   while ((size - 1) >> widest >= kBins) ++widest;
 
@@ -66,7 +66,7 @@ __global__ void order_statistics(const double* __restrict__ ordered, const u32* 
     const u32 order = min(rank + which, size - 1);
     if (order >= covered) {
       histogram = {bins[threadIdx.x / kWarp], 0, widest, 0};
-      while (covered = histogram.fill(draws, own_ranks, size, per_word), histogram.shift) {
+      while (covered = histogram.fill(draws, set_ranks, size, per_word), histogram.shift) {
         histogram.low = histogram.find(order, below);
         histogram.before = below;
         histogram.shift -= min(histogram.shift, u32(kBinBits));

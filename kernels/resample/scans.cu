@@ -1,5 +1,5 @@
 // Walks over the distinct values of sorted data, with one sample (ours) against the others.
-// A thread takes a replicate. arguments.py explains Scan and Ordered.
+// A thread takes a replicate. arguments.py explains Scan and SortedPool.
 #include "resample/tile.cuh"
 
 enum Scan { kQuantile, kTrimmedMean, kWins, kLargestGap, kLogRank, kChiSquare };
@@ -15,9 +15,9 @@ struct Walk {
   Count size, below;
   double start, length, total = 0, variance = 0;  // A window of ranks is averaged.
 
-  __device__ Walk(const Count& size, double share) : size(size) {
+  __device__ Walk(const Count& size, double proportion) : size(size) {
     // A quantile's window lies across two ranks, and so interpolates between them.
-    start = KIND == kQuantile ? share * (size.ours - 1) : floor(share * size.ours);
+    start = KIND == kQuantile ? proportion * (size.ours - 1) : floor(proportion * size.ours);
     length = KIND == kQuantile ? 1 : size.ours - 2 * start;
   }
 
@@ -50,25 +50,25 @@ struct Walk {
 
 // Finds our size, the others' size, the sum and its variance, as (data sets, 4, replicates).
 template <int KIND>
-__global__ void scan(double share, const double* __restrict__ values, const int* __restrict__ rows,
-                     const u8* __restrict__ owners, bool labelled, i64 data_sets, i64 observations,
-                     int sample, const u8* __restrict__ cells, i64 own_sets, i64 units, i64 count,
-                     double* __restrict__ found) {
+__global__ void scan(double proportion, const double* __restrict__ values,
+                     const int* __restrict__ rows, const u8* __restrict__ origins, bool labelled,
+                     i64 data_sets, i64 observations, int sample, const u8* __restrict__ cells,
+                     i64 draw_sets, i64 units, i64 count, double* __restrict__ sums) {
   const i64 data_set = global_thread() / count, r = global_thread() % count;
   if (data_set >= data_sets) return;
-  const Column<const u8> column{cells + first_cell(data_set % own_sets, r, count, units)};
+  const Column<const u8> column{cells + first_cell(data_set % draw_sets, r, count, units)};
   const i64 begin = data_set * observations, end = begin + observations;
   const auto weights = [&](i64 i) {
     const int cell = column[rows[i]];
-    return labelled ? Count{double((cell ^ owners[i]) == sample), 1}
-                    : Count{double(owners[i] == sample ? cell : 0), double(cell)};
+    return labelled ? Count{double((cell ^ origins[i]) == sample), 1}
+                    : Count{double(origins[i] == sample ? cell : 0), double(cell)};
   };
   // A censored time is negative.
   const auto value_at = [&](i64 i) { return KIND == kLogRank ? fabs(values[i]) : values[i]; };
 
   Count size, here, events;
   for (i64 i = begin; i < end; ++i) size += weights(i);
-  Walk<KIND> walk(size, share);
+  Walk<KIND> walk(size, proportion);
   for (i64 i = begin; i < end; ++i) {
     const Count weight = weights(i);
     here += weight;
@@ -77,7 +77,7 @@ __global__ void scan(double share, const double* __restrict__ values, const int*
     walk.pass(value_at(i), here, events);
     here = events = Count{};
   }
-  double* own = found + 4 * data_set * count + r;
-  own[0] = size.ours, own[count] = size.all - size.ours;
-  own[2 * count] = walk.result(), own[3 * count] = walk.variance;
+  double* out = sums + 4 * data_set * count + r;
+  out[0] = size.ours, out[count] = size.all - size.ours;
+  out[2 * count] = walk.result(), out[3 * count] = walk.variance;
 }

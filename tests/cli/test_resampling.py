@@ -36,21 +36,21 @@ def table(run, tmp_path):
 
 
 def test_bootstrap_with_no_options_gives_each_mean(table):
-    found, said = table("bootstrap", CD4)
-    assert found["estimate"].to_dict() == pytest.approx(pd.read_csv(CD4).mean().to_dict())
+    result, output = table("bootstrap", CD4)
+    assert result["estimate"].to_dict() == pytest.approx(pd.read_csv(CD4).mean().to_dict())
     for words in (
         "Statistic: mean",
         "95% BCa interval",
         "9,999 resamples of observations",
         "3.288",
     ):
-        assert words in said
+        assert words in output
 
 
 def test_efrons_interval_and_its_picture(table, tmp_path):
     options = "--statistic", "pearson", "--level", 0.9, "--resamples", 100_000
-    found, _ = table("bootstrap", CD4, *options, "--plot", tmp_path / "cd4.png")
-    assert found.loc["pearson", ["low", "high"]].tolist() == pytest.approx(
+    result, _ = table("bootstrap", CD4, *options, "--plot", tmp_path / "cd4.png")
+    assert result.loc["pearson", ["low", "high"]].tolist() == pytest.approx(
         [0.544, 0.8408], abs=0.0073
     )
     assert (tmp_path / "cd4.png").read_bytes().startswith(b"\x89PNG")
@@ -83,25 +83,25 @@ def test_schemes(table, args, row, error):
 
 
 def test_permute_finds_the_group(table):
-    found, said = table("permute", ASAT, "--first", "Compound", "--alternative", "greater")
-    assert found.loc["asat", ["statistic", "pvalue"]].tolist() == pytest.approx(
+    result, output = table("permute", ASAT, "--first", "Compound", "--alternative", "greater")
+    assert result.loc["asat", ["statistic", "pvalue"]].tolist() == pytest.approx(
         [0.2372, 0.1083], abs=0.01
     )
-    assert "Group: group" in said
-    assert "Compound (15 rows), then Control (19 rows)" in said
+    assert "Group: group" in output
+    assert "Compound (15 rows), then Control (19 rows)" in output
 
 
 def test_permute_flips_one_column_and_shuffles_two(table):
-    found, _ = table("permute", DARWIN, "--resamples", 40_000, "--alternative", "greater")
-    assert found["pvalue"].item() == pytest.approx(863 / 32768)
+    result, _ = table("permute", DARWIN, "--resamples", 40_000, "--alternative", "greater")
+    assert result["pvalue"].item() == pytest.approx(863 / 32768)
     assert table("permute", CD4)[0].loc["pearson", "statistic"] == pytest.approx(0.7231654)
     assert "type: samples" in table("permute", CD4, "--statistic", "mean_difference")[1]
 
 
 def test_permute_scans_many_columns(table):
-    found, said = table("permute", MICE)
-    assert (len(found), found["statistic"].abs().idxmax()) == (170, "D4Mit164")
-    assert "Predictor: bp" in said
+    result, output = table("permute", MICE)
+    assert (len(result), result["statistic"].abs().idxmax()) == (170, "D4Mit164")
+    assert "Predictor: bp" in output
     options = "--predictor", "WATERTEMP", "--covariate", "AIRFLOW", "--covariate", "ACIDCONC"
     assert table("permute", PLANT, *options)[0].loc["STACKLOSS", "statistic"] == pytest.approx(
         3.519567
@@ -126,28 +126,28 @@ def trial(tmp_path):
 
 def test_survival_within_strata(table, trial):
     path, frame = trial
-    found, _ = table(
+    result, _ = table(
         "permute", path, "=days", "--group", "arm", "--event", "died", "--strata", "site"
     )
     arms = [frame[frame["arm"] == arm] for arm in (1, 0)]
     samples = [resample.survival(arm["=days"], arm["died"]) for arm in arms]
-    wanted = resample.permutation_test(
+    expected = resample.permutation_test(
         samples, "log_rank", scheme=resample.Strata(pd.concat(arms)["site"]), rng=0
     )
-    assert found.loc["'=days", ["statistic", "pvalue"]].tolist() == pytest.approx(
-        [wanted.statistic, wanted.pvalue]
+    assert result.loc["'=days", ["statistic", "pvalue"]].tolist() == pytest.approx(
+        [expected.statistic, expected.pvalue]
     )
 
 
 def test_categories_and_max_t_of_groups(table, trial):
     path, frame = trial
-    wanted = stats.chi2_contingency(pd.crosstab(frame["arm"], frame["grade"])).statistic
+    expected = stats.chi2_contingency(pd.crosstab(frame["arm"], frame["grade"])).statistic
     for args in (["grade", "--group", "arm"], ["arm", "grade"]):
-        found, _ = table("permute", path, *args, "--statistic", "chi-square")
-        assert found["statistic"].item() == pytest.approx(wanted)
-    found, _ = table("permute", path, "site", "died", "--group", "arm")
+        result, _ = table("permute", path, *args, "--statistic", "chi-square")
+        assert result["statistic"].item() == pytest.approx(expected)
+    result, _ = table("permute", path, "site", "died", "--group", "arm")
     arms = [frame.loc[frame["arm"] == arm, "died"] for arm in (1, 0)]
-    assert found.loc["died", "statistic"] == pytest.approx(
+    assert result.loc["died", "statistic"] == pytest.approx(
         stats.ttest_ind(*arms, equal_var=False).statistic
     )
 
@@ -155,8 +155,8 @@ def test_categories_and_max_t_of_groups(table, trial):
 def test_a_missing_value_names_its_line_unless_omitted(run, table, tmp_path):
     (path := tmp_path / "gaps.csv").write_text("a;b\n1,5;2\n2,5;NA\n4;7\n8;9\n3;1\n6;4\n")
     assert "line 3: b is missing" in run("bootstrap", path)[2]
-    found, _ = table("bootstrap", path, "--omit-missing")
-    assert found["estimate"].tolist() == pytest.approx([25 / 6, 23 / 5])
+    result, _ = table("bootstrap", path, "--omit-missing")
+    assert result["estimate"].tolist() == pytest.approx([25 / 6, 23 / 5])
 
 
 @pytest.mark.parametrize(

@@ -110,8 +110,8 @@ def test_damaged_workbooks(tmp_path):
                 archive.writestr(name, sheet if "worksheets" in name else content)
         io.read_table(path)
 
-    def harmed(found):  # Damage to the markup itself would seldom get past the XML parser.
-        return damaged(rng, found[0]) if rng.random() < 0.05 else found[0]
+    def harmed(match):  # Damage to the markup itself would seldom get past the XML parser.
+        return damaged(rng, match[0]) if rng.random() < 0.05 else match[0]
 
     sheet = parts["xl/worksheets/sheet1.xml"]
     inputs = (re.sub(rb'(?<=[">])\w+(?=["<])', harmed, sheet) for _ in range(ROUNDS // 2))

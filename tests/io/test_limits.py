@@ -52,12 +52,12 @@ def test_the_memory_budget_holds(tmp_path, read, text):
 @pytest.mark.parametrize("piece", [1, 7, 64])
 def test_it_does_not_matter_where_a_file_is_cut_into_pieces(tmp_path, monkeypatch, piece):
     notes = ["plain", "Zoë", "a, b", "two\nlines", '5" wide'][: 2 + piece % 4]
-    wanted = pd.DataFrame({"x": [0.5, 1, 2, 3, 4][: len(notes)], "y": 1.0, "note": notes})
-    wanted.to_csv(tmp_path / "a.csv", index=False, lineterminator="\r\n")
+    expected = pd.DataFrame({"x": [0.5, 1, 2, 3, 4][: len(notes)], "y": 1.0, "note": notes})
+    expected.to_csv(tmp_path / "a.csv", index=False, lineterminator="\r\n")
     monkeypatch.setattr(_lines, "PIECE", piece)
-    found = io.read_table(tmp_path / "a.csv")
-    pd.testing.assert_frame_equal(found.reset_index(drop=True), wanted)
-    assert list(found.index) == [2, 3, 4, 5, 7][: len(notes)]
+    table = io.read_table(tmp_path / "a.csv")
+    pd.testing.assert_frame_equal(table.reset_index(drop=True), expected)
+    assert list(table.index) == [2, 3, 4, 5, 7][: len(notes)]
 
 
 def test_lines_longer_than_a_cell_may_be(tmp_path):

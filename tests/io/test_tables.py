@@ -30,10 +30,10 @@ def read(tmp_path, text):
     ],
 )
 def test_tables_as_people_save_them(tmp_path, text):
-    wanted = pd.DataFrame(
+    expected = pd.DataFrame(
         {"id": ["007", "7", "8"], "sex": list("FMF"), "weight": [1.5, np.nan, -2.125]}
     )
-    pd.testing.assert_frame_equal(read(tmp_path, text).reset_index(drop=True), wanted)
+    pd.testing.assert_frame_equal(read(tmp_path, text).reset_index(drop=True), expected)
 
 
 @pytest.mark.parametrize(

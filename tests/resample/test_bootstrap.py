@@ -54,12 +54,12 @@ STATISTICS = {
 def test_replicates_are_the_statistic_of_the_documented_draws(device, name):
     ours, data, paired, plain = STATISTICS[name]
     key = seed_and_key(3)[1]
-    wanted = [
+    expected = [
         plain(*(x[draws.resample(len(x), r, 0 if paired else i, key)] for i, x in enumerate(data)))
         for r in range(21)
     ]
     assert_allclose(
-        bootstrap(data, ours, paired=paired, **FEW).bootstrap_distribution, wanted, 1e-12
+        bootstrap(data, ours, paired=paired, **FEW).bootstrap_distribution, expected, 1e-12
     )
 
 
@@ -87,8 +87,10 @@ def test_a_batch_shares_its_draws_unless_independent(device, statistic):
     alone = bootstrap((X,), statistic, **FEW).bootstrap_distribution
     shared = bootstrap((batch,), statistic, axis=1, **FEW)
     assert_allclose(shared.bootstrap_distribution, np.broadcast_to(alone, (2, 3, 21)))
-    own = bootstrap((batch,), statistic, axis=1, independent=True, **FEW).bootstrap_distribution
-    assert len(np.unique(own.reshape(6, 21), axis=0)) == 6
+    independent = bootstrap(
+        (batch,), statistic, axis=1, independent=True, **FEW
+    ).bootstrap_distribution
+    assert len(np.unique(independent.reshape(6, 21), axis=0)) == 6
     assert len(shared.to_frame()) == 6
 
 
@@ -110,8 +112,8 @@ def test_a_function_gets_no_more_than_its_batch(device):
         sizes.append(x.size // 41)
         return x.mean(axis=axis)
 
-    found = bootstrap((X,), mean, batch=4, **FEW).bootstrap_distribution
-    assert_allclose(found, bootstrap((X,), "mean", **FEW).bootstrap_distribution)
+    replicates = bootstrap((X,), mean, batch=4, **FEW).bootstrap_distribution
+    assert_allclose(replicates, bootstrap((X,), "mean", **FEW).bootstrap_distribution)
     assert max(sizes) == 4
 
 
@@ -182,13 +184,13 @@ def test_omitted_nan_is_as_if_never_there(device, statistic):
     with pytest.warns(DataWarning, match="1 of 3"):
         result = bootstrap(data, statistic, paired=paired, nan_policy="omit", **FEW)
     clean = (np.delete(X, [3, 7]), np.delete(Y, [3, 7]) if paired else Y)[: len(data)]
-    wanted = bootstrap(clean, statistic, paired=paired, **FEW).bootstrap_distribution
-    assert_allclose(result.bootstrap_distribution[1], wanted)
+    expected = bootstrap(clean, statistic, paired=paired, **FEW).bootstrap_distribution
+    assert_allclose(result.bootstrap_distribution[1], expected)
     assert result.status.tolist() == ["ok", "ok", "undefined"]
     alone = bootstrap(
         (gappy[:, 1], Y)[: len(data)], statistic, paired=paired, nan_policy="omit", **FEW
     )
-    assert_allclose(alone.bootstrap_distribution, wanted)
+    assert_allclose(alone.bootstrap_distribution, expected)
 
 
 @pytest.mark.parametrize("statistic", ["mean", "median", "trimmed_mean", "spearman", cubes])

@@ -69,9 +69,10 @@ def test_the_studentized_interval_by_cluster_by_hand(device):
     options = STUDENTIZED | {"method": "percentile"}
     means, errors = bootstrap((np.arange(8),), mean_and_error, **options).bootstrap_distribution
     mean, error = mean_and_error(np.arange(8))
-    wanted = mean - error * np.quantile((means - mean) / errors, [0.9, 0.1])
+    expected = mean - error * np.quantile((means - mean) / errors, [0.9, 0.1])
     assert_allclose(
-        bootstrap((X,), "mean", scheme=Clusters(LABELS), **STUDENTIZED).confidence_interval, wanted
+        bootstrap((X,), "mean", scheme=Clusters(LABELS), **STUDENTIZED).confidence_interval,
+        expected,
     )
 
 
@@ -103,12 +104,12 @@ def test_inner_resamples_are_the_same_for_a_function(device, method, scheme):
 def test_under_a_normal_model_both_give_students_interval(method):
     x, options = X[:8], {"confidence_level": 0.9, "scheme": Parametric(), "rng": 1}
     result = bootstrap((x,), "mean", method=method, n_resamples=3999, **options)
-    wanted = stats.ttest_1samp(x, 0).confidence_interval(0.9)
+    expected = stats.ttest_1samp(x, 0).confidence_interval(0.9)
     assert (
-        np.abs(np.subtract(result.confidence_interval, wanted))
+        np.abs(np.subtract(result.confidence_interval, expected))
         < 4 * np.array(result.monte_carlo_error)
     ).all()
-    assert np.ptp(result.confidence_interval) == pytest.approx(np.ptp(wanted), rel=0.06)
+    assert np.ptp(result.confidence_interval) == pytest.approx(np.ptp(expected), rel=0.06)
 
 
 @pytest.mark.parametrize("method", ["percentile", "basic", "bca", "studentized", "double"])
@@ -220,7 +221,7 @@ def test_pictures_show_the_interval_and_the_observed_value(device):
     def draw(result, *which):
         ax = result.plot(*which, ax=Figure().subplots())
         ax.figure.canvas.draw()
-        assert sum(bar.get_height() for bar in ax.patches) == 999
+        assert sum(threshold.get_height() for threshold in ax.patches) == 999
         return ax.get_xlabel(), [line.get_xdata()[0] for line in ax.lines]
 
     frame, options = pd.DataFrame({"x": X, r"$\broken$": Y.round()}), {"n_resamples": 999, "rng": 1}

@@ -168,7 +168,7 @@ def test_clusters_in_both_samples_give_the_interval_of_their_differences(scheme,
 
 
 def test_shared_clusters_stay_whole_in_a_grouped_jackknife(monkeypatch):
-    monkeypatch.setattr(influence, "MOST_LEFT_OUT", 10)
+    monkeypatch.setattr(influence, "MAX_JACKKNIFE_UNITS", 10)
     x, y = np.random.default_rng(2).gamma(2, size=(2, 120))
     both, single = (
         bootstrap(data, function, scheme=Clusters(np.tile(range(120), len(data))), **SEEDED)

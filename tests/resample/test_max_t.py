@@ -26,8 +26,8 @@ def assert_matches(result, observed, null):
     side = SIDES[result.alternative]
     assert result.exact
     assert_allclose(result.statistic, observed, 1e-9, 1e-12)
-    found = result.pvalue, result.pvalue_singlestep, result.pvalue_stepdown
-    assert_allclose(found, adjusted(side(observed), side(np.array(null))), 1e-12)
+    pvalues = result.pvalue, result.pvalue_singlestep, result.pvalue_stepdown
+    assert_allclose(pvalues, adjusted(side(observed), side(np.array(null))), 1e-12)
     assert_allclose(result.pvalue_fdr, stats.false_discovery_control(result.pvalue))
 
 

@@ -66,10 +66,10 @@ def test_exact_tests_equal_scipys(device, kind, sizes, function, alternative):
 def test_random_splits_are_the_documented_ones(device, sizes, statistic):
     pooled, key = np.random.default_rng(1).normal(size=sum(sizes)), seed_and_key(2)[1]
     splits = [np.array(draws.split(len(pooled), sizes[1], r, key)) for r in range(19)]
-    wanted = [difference(pooled[labels == 0], pooled[labels == 1]) for labels in splits]
+    expected = [difference(pooled[labels == 0], pooled[labels == 1]) for labels in splits]
     result = permutation_test(np.split(pooled, sizes[:1]), statistic, n_resamples=19, rng=2)
     assert not result.exact
-    assert_allclose(result.null_distribution, wanted)
+    assert_allclose(result.null_distribution, expected)
 
 
 @pytest.mark.parametrize("shift", [0, 36, 1e6, -1e9])
@@ -203,10 +203,10 @@ def test_ten_million_arrangements_are_counted_exactly():
 def test_a_built_in_correlation_is_exact_with_one_sample_held(device, name, peer):
     x, y = np.random.default_rng(2).normal(size=(2, 5))
     result = permutation_test((x, y), name, permutation_type="pairings")
-    wanted = stats.permutation_test(
+    expected = stats.permutation_test(
         (y,), lambda y: peer(x, y).statistic, permutation_type="pairings"
     )
-    assert (result.exact, result.pvalue) == (True, pytest.approx(wanted.pvalue))
+    assert (result.exact, result.pvalue) == (True, pytest.approx(expected.pvalue))
 
 
 @pytest.mark.parametrize("name", ["f_oneway", "ks", "chi_square"])

@@ -22,8 +22,8 @@ def load(name, file="data.csv"):
     return expected(f"resample/{name}"), pd.read_csv(case(f"resample/{name}") / file)
 
 
-def assert_close(found, answers, count):
-    for key, value in found.items():
+def assert_close(computed, answers, count):
+    for key, value in computed.items():
         answer = answers[key]
         tolerance = (
             answer["tol"]
@@ -49,8 +49,12 @@ def test_intervals(device, count, name, method):
     for level in [95] if name == "darwin" else [90, 95]:
         options = {"confidence_level": level / 100, "n_resamples": count, "method": method}
         result = bootstrap(data.to_numpy().T, statistic, paired=True, rng=level, **options)
-        found = {"se": result.standard_error, "bias": result.bias, **ends(result, method.lower())}
-        assert_close(found, answers["bootstrap"], count)
+        computed = {
+            "se": result.standard_error,
+            "bias": result.bias,
+            **ends(result, method.lower()),
+        }
+        assert_close(computed, answers["bootstrap"], count)
         if count == B and name != "darwin":  # Darwin's means lie on a lattice.
             spreads = [
                 answers["bootstrap"][key]["sd_at_100k"] for key in ends(result, method.lower())
@@ -66,8 +70,10 @@ def test_jackknife(device, name):
     result = resample.jackknife(
         data.to_numpy().T, "mean" if name == "darwin" else "pearson", paired=True
     )
-    wanted = [answers[key] for key in ("jackknife_se", "jackknife_bias", "acceleration")]
-    assert_allclose([result.standard_error, result.bias, result.acceleration], wanted, 1e-9, 1e-12)
+    expected_values = [answers[key] for key in ("jackknife_se", "jackknife_bias", "acceleration")]
+    assert_allclose(
+        [result.standard_error, result.bias, result.acceleration], expected_values, 1e-9, 1e-12
+    )
 
 
 def test_cd4_studentized_and_parametric(device, count):
@@ -78,8 +84,8 @@ def test_cd4_studentized_and_parametric(device, count):
     result = bootstrap(
         data.to_numpy().T, "pearson", method="percentile", scheme=Parametric(), **options
     )
-    found = {"se": result.standard_error, **ends(result, "percentile")}
-    assert_close(found, answers["parametric_bivariate_normal"], count)
+    computed = {"se": result.standard_error, **ends(result, "percentile")}
+    assert_close(computed, answers["parametric_bivariate_normal"], count)
 
 
 @pytest.mark.parametrize("statistic", ["mean", lambda x, axis: x.sum(axis)])
@@ -122,13 +128,13 @@ def test_nile_blocks(device, count, kind):
     answers, data = load("nile_block")
     options = {"scheme": Blocks(8, kind), "method": "percentile", "n_resamples": count, "rng": 1}
     mean, lagged = (bootstrap((data["volume"],), s, **options) for s in ("mean", autocorrelation))
-    found = {
+    computed = {
         "mean_se": mean.standard_error,
         "mean_of_means": mean.estimate + mean.bias,
         "acf1_se": lagged.standard_error,
         "acf1_mean": lagged.estimate + lagged.bias,
     }
-    assert_close(found | ends(mean, "mean_percentile"), answers["arch"][kind], count)
+    assert_close(computed | ends(mean, "mean_percentile"), answers["arch"][kind], count)
 
 
 def test_grunfeld_pairs_by_cluster(device, count):
@@ -141,8 +147,8 @@ def test_grunfeld_pairs_by_cluster(device, count):
         n_resamples=count,
         rng=1,
     )
-    found = dict(zip(["se_const", "se_value", "se_capital"], result.standard_error, strict=True))
-    assert_close(found, answers["pairs_cluster_bootstrap"], count)
+    computed = dict(zip(["se_const", "se_value", "se_capital"], result.standard_error, strict=True))
+    assert_close(computed, answers["pairs_cluster_bootstrap"], count)
     assert "11 clusters" in repr(result)
 
 
@@ -180,8 +186,8 @@ def test_hyper_genome_wide_thresholds(device, is_simulated):
         answers["top_marker"],
         pytest.approx(answers["top_lod"], rel=1e-9),
     )
-    found = {f"alpha_{alpha}": lod(result.threshold(alpha)) for alpha in (0.1, 0.05, 0.01)}
-    assert_close(found, answers["thresholds"], count)
+    computed = {f"alpha_{alpha}": lod(result.threshold(alpha)) for alpha in (0.1, 0.05, 0.01)}
+    assert_close(computed, answers["thresholds"], count)
 
 
 def golub():
@@ -199,13 +205,13 @@ def test_golub(real_device):
     answers, values, groups, features = golub()
     result = max_t(values, groups, n_resamples=B, rng=1)
     assert_allclose(result.statistic, features["t_welch"], 1e-9, 1e-10)
-    for found, column in (
+    for computed, column in (
         (result.pvalue, "p_raw"),
         (result.pvalue_singlestep, "p_single_step"),
         (result.pvalue_stepdown, "p_step_down"),
     ):
         p = features[column]
-        assert (abs(found - p) <= 5.5 * np.sqrt(p * (1 - p) * (1 / B + 1e-6)) + 5 / B).all()
+        assert (abs(computed - p) <= 5.5 * np.sqrt(p * (1 - p) * (1 / B + 1e-6)) + 5 / B).all()
     assert_close(
         {"alpha_05": result.threshold(), "alpha_01": result.threshold(0.01)},
         answers["threshold"],

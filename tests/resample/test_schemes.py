@@ -46,8 +46,8 @@ def test_clusters_are_drawn_whole_and_within_strata(device):
 @pytest.mark.parametrize("independent", [False, True])
 def test_a_vectorised_function_gets_clusters_of_unequal_size(device, independent):
     data, options = (np.column_stack([X, Y]),), {"count": 9, "independent": independent}
-    found = resamples(data, Clusters(LABELS), function=lambda x, axis: x.mean(axis=axis), **options)
-    assert_allclose(found, resamples(data, Clusters(LABELS), function="mean", **options))
+    means = resamples(data, Clusters(LABELS), function=lambda x, axis: x.mean(axis=axis), **options)
+    assert_allclose(means, resamples(data, Clusters(LABELS), function="mean", **options))
 
 
 @pytest.mark.parametrize(("kind", "starts"), [("circular", 131), ("moving", 125)])
@@ -77,14 +77,14 @@ def test_stationary_blocks_end_at_a_constant_rate(device):
 def test_wild_weights_multiply_a_clusters_residuals(device, weights, values, moments):
     drawn = resamples((Y, X), Wild(LABELS, weights=weights), 2000, paired=True)
     fitted = np.polyval(least_squares(Y, X)[::-1], X)
-    found = (drawn[:, :30] - fitted) / (Y - fitted)
+    multipliers = (drawn[:, :30] - fitted) / (Y - fitted)
     assert (drawn[:, 30:] == X).all()
-    by_cluster = pd.DataFrame(found.T).groupby(LABELS)
+    by_cluster = pd.DataFrame(multipliers.T).groupby(LABELS)
     assert_allclose(by_cluster.min(), by_cluster.max(), atol=1e-9)
-    found = by_cluster.first().to_numpy().ravel()
-    assert len(np.unique(found.round(10))) == pytest.approx(values, abs=values // 1000)
+    multipliers = by_cluster.first().to_numpy().ravel()
+    assert len(np.unique(multipliers.round(10))) == pytest.approx(values, abs=values // 1000)
     for power, moment in enumerate([0, 1, *moments], 1):
-        assert abs(np.mean(found**power) - moment) <= 4 * stats.sem(found**power) + 1e-9
+        assert abs(np.mean(multipliers**power) - moment) <= 4 * stats.sem(multipliers**power) + 1e-9
 
 
 @pytest.mark.parametrize("clusters", [None, LABELS])

@@ -129,9 +129,9 @@ def test_paired_scores_are_not_taken_for_labels():
 def test_sizes_around_every_boundary(device, size):
     x = np.random.default_rng(size).integers(size, size=size)
     resamples = bootstrap((x,), lambda x: x, **FEW).bootstrap_distribution
-    wanted = {resample.quantile(p): np.quantile(resamples, p, axis=0) for p in (0, 0.5, 0.977, 1)}
-    wanted |= {resample.trimmed_mean(p): stats.trim_mean(resamples, p) for p in (0, 0.1, 0.49)}
-    for statistic, values in (wanted | {"mean": resamples.mean(axis=0)}).items():
+    expected = {resample.quantile(p): np.quantile(resamples, p, axis=0) for p in (0, 0.5, 0.977, 1)}
+    expected |= {resample.trimmed_mean(p): stats.trim_mean(resamples, p) for p in (0, 0.1, 0.49)}
+    for statistic, values in (expected | {"mean": resamples.mean(axis=0)}).items():
         assert_allclose(bootstrap((x,), statistic, **FEW).bootstrap_distribution, values)
 
 

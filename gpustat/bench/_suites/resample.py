@@ -82,9 +82,11 @@ def _max_t(first: int, shape: tuple[int, int]) -> Trial:
 
     def finds_what_was_planted(result: resample.MaxTResult) -> bool:
         """The other features' p-values are those of Student's t, near enough."""
-        found = np.flatnonzero(result.pvalue_stepdown <= 0.01)
+        significant = np.flatnonzero(result.pvalue_stepdown <= 0.01)
         student = 2 * stdtr(98, -np.abs(result.statistic))
-        return found.tolist() == list(range(10)) and np.abs(result.pvalue - student).max() < 0.1
+        return (
+            significant.tolist() == list(range(10)) and np.abs(result.pvalue - student).max() < 0.1
+        )
 
     def demand(_: Any) -> Demand:
         """A matrix product of features and labels; for unequal groups, of the squares too."""

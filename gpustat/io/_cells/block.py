@@ -45,9 +45,9 @@ class Block:
         names = "lines", "starts", "widths", "filled"
         return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
-    def at(self, places: Sequence[int]) -> Texts:
+    def at(self, positions: Sequence[int]) -> Texts:
         """The cells of these columns, row after row."""
-        return self.cells.take(np.add.outer(self.starts, np.array(places, int)).ravel())
+        return self.cells.take(np.add.outer(self.starts, np.array(positions, int)).ravel())
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -64,8 +64,8 @@ def _tidy(cells: Texts) -> Texts:
         texts = [
             one_spelling(text).strip().strip("\u200b") for text in foreign.dictionary.to_pylist()
         ]
-        mended = pa.array(texts, cells.type).take(foreign.indices)
-        cells = pc.replace_with_mask(cells, is_foreign, mended)
+        normalised = pa.array(texts, cells.type).take(foreign.indices)
+        cells = pc.replace_with_mask(cells, is_foreign, normalised)
     return pc.ascii_trim(cells, _PADDING)
 
 
@@ -73,10 +73,10 @@ def in_blocks(rows: Iterable[Row]) -> Iterator[Block]:
     rows = (row for row in rows if row[1])
     while True:
         lines, widths, cells = [], [], list[str]()
-        for line, own in rows:
+        for line, row_cells in rows:
             lines.append(line)
-            widths.append(len(own))
-            cells += own
+            widths.append(len(row_cells))
+            cells += row_cells
             if len(cells) >= CELLS:
                 break
         if not lines:

@@ -36,7 +36,7 @@ def _blocks(path: File, runs: Lines, separator: str) -> Iterator[Block]:
     for first, text in runs:
         read += len(text.encode()) + 1
         if (block := _split(first, text, separator, read / max(read, size))) is None:
-            lines = chain.from_iterable(own.split("\n") for _, own in chain([(first, text)], runs))
+            lines = chain.from_iterable(run.split("\n") for _, run in chain([(first, text)], runs))
             yield from in_blocks(_parse(path, first, lines, separator))
             return
         yield block
@@ -45,8 +45,8 @@ def _blocks(path: File, runs: Lines, separator: str) -> Iterator[Block]:
 def _without_comments(path: File, limits: Limits) -> Lines:
     for first, text in read_text(path, limits):
         text = _COMMENT.sub("", text) if "#" in text else text
-        if (place := text.find("\ufffd")) >= 0:
-            line = first + text.count("\n", 0, place)
+        if (position := text.find("\ufffd")) >= 0:
+            line = first + text.count("\n", 0, position)
             raise InputError(
                 f"{path}: line {line} is not UTF-8 text; save the file as CSV with the encoding "
                 "UTF-8, or as a file that ends in .xlsx or .parquet"

@@ -15,34 +15,38 @@ from gpustat.io._cells.block import CELLS, Block, Texts, in_blocks
 from gpustat.io._cells.values import NULL
 from gpustat.io._lines import File, reading
 
-_LEAST_ROWS = 2048  # In a block. Each of its columns takes several calls.
+_MIN_ROWS = 2048  # In a block. Each of its columns takes several calls.
 
 
 def read_blocks(path: File) -> Iterator[Block]:
     """An index that pandas saved comes first. Columns of lists or bytes are left out."""
     with reading(path), Path(path).open("rb") as stream, parquet.ParquetFile(stream) as file:
-        schema, facts = file.schema_arrow, file.metadata
-        sizes = [facts.row_group(k).total_byte_size for k in range(facts.num_row_groups)]
+        schema, metadata = file.schema_arrow, file.metadata
+        sizes = [metadata.row_group(k).total_byte_size for k in range(metadata.num_row_groups)]
         CPU.require(max(sizes, default=0), f"reading {path}", "save it in smaller row groups")
         index = (schema.pandas_metadata or {}).get("index_columns", [])
-        ranges = [own for own in index if isinstance(own, dict) and (own["name"] or own["start"])]
-        places = [k for k, field in enumerate(schema) if _is_plain(field.type)]
+        ranges = [
+            span for span in index if isinstance(span, dict) and (span["name"] or span["start"])
+        ]
+        positions = [k for k, field in enumerate(schema) if _is_plain(field.type)]
         names = schema.names
-        places.sort(key=lambda place: names[place] not in index)
-        header = [str(own["name"] or "") for own in ranges]
-        header += ["" if names[k].startswith("__index_level_") else names[k] for k in places]
+        positions.sort(key=lambda position: names[position] not in index)
+        header = [str(span["name"] or "") for span in ranges]
+        header += ["" if names[k].startswith("__index_level_") else names[k] for k in positions]
         if not any(header):
             return
         yield from in_blocks([(1, header)])
         done = 0
-        for batch in file.iter_batches(max(_LEAST_ROWS, CELLS // len(header)), use_threads=False):
+        for batch in file.iter_batches(max(_MIN_ROWS, CELLS // len(header)), use_threads=False):
             rows = np.arange(done, done := done + len(batch))
-            columns = [pa.array(own["start"] + own["step"] * rows) for own in ranges]
-            columns += map(batch.column, places)
+            columns = [pa.array(span["start"] + span["step"] * rows) for span in ranges]
+            columns += map(batch.column, positions)
             by_row = np.arange(len(rows) * len(header)).reshape(len(header), -1).T.ravel()
             cells = pa.concat_arrays(list(map(_texts, columns))).take(by_row).fill_null(NULL)
             cells.validate(full=True)
-            yield Block.of(cells, rows + 2, np.full(len(rows), len(header)), done / facts.num_rows)
+            yield Block.of(
+                cells, rows + 2, np.full(len(rows), len(header)), done / metadata.num_rows
+            )
 
 
 def narrow_floats(path: File) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from gpustat.io._lines import File
 
 PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
-_LEAST_SAMPLE, _BYTES_PER_SAMPLED_CELL = 20, 64
+_MIN_SAMPLE, _BYTES_PER_SAMPLED_CELL = 20, 64
 _WORKSPACE = 5  # The peak of memory while cells become values, over the size of their text.
 
 
@@ -48,13 +48,13 @@ class Rows:
             self.separator, blocks = delimited.read_blocks(path, limits)
         blocks, head = self._without_summary(blocks), []
         self.sample: list[Row] = []
-        wanted = SAMPLE_ROWS
-        while len(self.sample) < wanted and (block := next(blocks, None)):
+        sample_size = SAMPLE_ROWS
+        while len(self.sample) < sample_size and (block := next(blocks, None)):
             head.append(block)
-            wanted = min(wanted, max(_LEAST_SAMPLE, CELLS // block.widths.max()))
-            size = _BYTES_PER_SAMPLED_CELL * wanted * block.widths.max()
+            sample_size = min(sample_size, max(_MIN_SAMPLE, CELLS // block.widths.max()))
+            size = _BYTES_PER_SAMPLED_CELL * sample_size * block.widths.max()
             CPU.require(size, f"reading {path}", "split its columns over several files")
-            self.sample += islice(block, max(wanted - len(self.sample), 0))
+            self.sample += islice(block, max(sample_size - len(self.sample), 0))
         self._blocks = chain(head, blocks)
 
     def __iter__(self) -> Iterator[Row]:
@@ -63,7 +63,7 @@ class Rows:
     def columns(
         self, groups: Sequence[Sequence[int]], skip: int, header: list[str], widths: range
     ) -> tuple[Integers, list[Texts]]:
-        """The line numbers, and for each group of places its cells, row after row.
+        """The line numbers, and for each group of columns its cells, row after row.
 
         Args:
             skip: How many rows precede the data.
@@ -80,12 +80,14 @@ class Rows:
                     f"{widths.stop - 1}; write NA where a value is missing"
                 )
             lines.append(block.lines)
-            for places, own in zip(groups, pieces, strict=True):
-                own.append(block.at(places))
-                size += own[-1].nbytes
+            for positions, group_pieces in zip(groups, pieces, strict=True):
+                group_pieces.append(block.at(positions))
+                size += group_pieces[-1].nbytes
             needed = _WORKSPACE * size / block.progress
             CPU.require(needed, f"reading {self.path}", "read fewer columns or split the file")
-        return np.concatenate(lines), [pa.chunked_array(own, pa.large_string()) for own in pieces]
+        return np.concatenate(lines), [
+            pa.chunked_array(group_pieces, pa.large_string()) for group_pieces in pieces
+        ]
 
     def _without_summary(self, blocks: Iterator[Block]) -> Iterator[Block]:
         last = None
@@ -100,8 +102,8 @@ class Rows:
 
 def _without(row: list[str], block: Block) -> Block:
     alike = np.flatnonzero(block.widths == len(row))
-    for place, cell in enumerate(row):
+    for position, cell in enumerate(row):
         if not len(alike):
             return block
-        alike = alike[np.asarray(pc.equal(block.only(alike).at([place]), cell))]
+        alike = alike[np.asarray(pc.equal(block.only(alike).at([position]), cell))]
     return block.only(np.isin(np.arange(len(block)), alike, invert=True))

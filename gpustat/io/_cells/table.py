@@ -48,18 +48,18 @@ class Table:
         self, names: Collection[str], labels: Collection[str], verbatim: Collection[str] = ()
     ) -> pd.DataFrame:
         """The columns `names`. In `labels` that are `verbatim`, only empty cells are missing."""
-        places = _places(self.path, self.header, names)
+        positions = _positions(self.path, self.header, names)
         # A label that went unrecognised would turn 007 into 7.
-        spelled = {name.lower() for name in labels if name not in places}
+        spelled = {name.lower() for name in labels if name not in positions}
         if unknown := spelled - {name.lower() for name in self.header}:
             raise InputError(
                 f"{self.path} has no column {min(unknown)!r}; its header is {self.header[:30]}"
             )
-        ids = [name for name in places if name in labels or name.lower() in spelled]
-        others = [name for name in places if name not in ids]
-        groups = [[places[name] for name in others], *([places[name]] for name in ids)]
-        least = max(place for place, name in enumerate(self.header) if name) + 1
-        widths = range(least, len(self.header) + 1)
+        ids = [name for name in positions if name in labels or name.lower() in spelled]
+        others = [name for name in positions if name not in ids]
+        groups = [[positions[name] for name in others], *([positions[name]] for name in ids)]
+        min_width = max(position for position, name in enumerate(self.header) if name) + 1
+        widths = range(min_width, len(self.header) + 1)
         lines, (cells, *texts) = self._rows.columns(groups, self._skip, self._header_row, widths)
         if not len(lines):
             raise InputError(f"{self.path} has no rows under its header")
@@ -68,7 +68,7 @@ class Table:
             for name, column in zip(ids, texts, strict=True)
         }
         if others:
-            notation = self._notation(set(places.values()))
+            notation = self._notation(set(positions.values()))
             columns |= zip(
                 others, values.values(self.path, cells, lines, others, notation), strict=True
             )
@@ -77,9 +77,11 @@ class Table:
 
             dtypes = parquet.narrow_floats(self.path)
             for name in others:
-                if dtype := dtypes.get(self.header[places[name]]):
+                if dtype := dtypes.get(self.header[positions[name]]):
                     columns[name] = parquet.restore_precision(columns[name], dtype)
-        return pd.DataFrame({name: columns[name] for name in places}, pd.Index(lines, name="line"))
+        return pd.DataFrame(
+            {name: columns[name] for name in positions}, pd.Index(lines, name="line")
+        )
 
     def _notation(self, read: set[int]) -> Notation:
         unread = [cell for row in self.sample for i, cell in enumerate(row) if i not in read]
@@ -90,14 +92,16 @@ class Table:
 
 def describes_columns(row: list[str], later: list[list[str]]) -> bool:
     """Whether the row under a header is a ruled line, or gives units for the columns of numbers."""
-    present = {place: cell for place, cell in enumerate(row) if cell.lower() not in MISSING}
+    present = {position: cell for position, cell in enumerate(row) if cell.lower() not in MISSING}
     if any(NUMBER.fullmatch(cell) for cell in present.values()):
         return False
     if all(map(_RULE.fullmatch, filter(None, row))):
         return True
     has_unit = False
-    for place, cell in present.items():
-        if not is_text([own[place] for own in later if place < len(own)]) and is_text([cell]):
+    for position, cell in present.items():
+        if not is_text(
+            [later_row[position] for later_row in later if position < len(later_row)]
+        ) and is_text([cell]):
             has_unit |= bool(_NOTE.fullmatch(cell) or _UNIT.fullmatch(cell))
         elif not _NOTE.fullmatch(cell):
             return False
@@ -124,18 +128,18 @@ def _header(path: File, sample: list[Row]) -> tuple[int, list[str]]:
     raise InputError(f"{path} needs a header that names its columns")
 
 
-def _places(path: File, header: list[str], names: Collection[str]) -> dict[str, int]:
-    places, alike = {}, defaultdict(list)
-    for place, own in enumerate(header):
-        if own or not place:
-            alike[own.lower()].append(place)
+def _positions(path: File, header: list[str], names: Collection[str]) -> dict[str, int]:
+    positions, alike = {}, defaultdict(list)
+    for position, heading in enumerate(header):
+        if heading or not position:
+            alike[heading.lower()].append(position)
     for name in names:
-        found = [place for place in alike[name.lower()] if header[place] == name] or alike[
-            name.lower()
-        ]
-        if len(found) != 1:
+        candidates = [
+            position for position in alike[name.lower()] if header[position] == name
+        ] or alike[name.lower()]
+        if len(candidates) != 1:
             raise InputError(
                 f"{path} must have one column {name!r}, but its header is {header[:30]}"
             )
-        places[name] = found[0]
-    return places
+        positions[name] = candidates[0]
+    return positions

@@ -75,7 +75,7 @@ def refuse_grouped_twins(ids: Texts, columns: list[Texts], lines: Integers) -> N
     """A spreadsheet may show one column's ids with a thousands separator, and not the others'."""
     if (is_grouped := matches(ids, r"\d{1,3}([.,'\pZ]\d{3})+")).any():
         digits = pc.replace_substring_regex(ids.filter(is_grouped), r"\D", "")
-        has_twin = np.any([np.asarray(pc.is_in(digits, own)) for own in columns], axis=0)
+        has_twin = np.any([np.asarray(pc.is_in(digits, column)) for column in columns], axis=0)
         if has_twin.any():
             row = np.flatnonzero(is_grouped)[has_twin.argmax()]
             raise InputError(
@@ -133,4 +133,4 @@ def _is_missing(texts: Texts) -> Any:
 def _failure(text: str) -> str:
     if text == UNCALCULATED:
         return "a formula without a saved value; open the workbook in a spreadsheet and save it"
-    return f"{text!r}, a spreadsheet's mark of an error; mend it, or write NA if it is missing"
+    return f"{text!r}, a spreadsheet's mark of an error; fix it, or write NA if it is missing"

@@ -19,7 +19,7 @@ from gpustat.io._limits import WORKBOOK
 from gpustat.io._lines import File, reading, size_of
 
 UNCALCULATED = "#FORMULA!"  # Stands for a formula without a saved value, like #REF! and its kin.
-MOST_ROWS, MOST_CELLS = 2**20, 2**27
+MAX_ROWS, MAX_CELLS = 2**20, 2**27
 _EXACT = 1e15  # Spreadsheets keep 15 digits.
 
 
@@ -39,8 +39,8 @@ def _padded(path: File, rows: Iterator[Row]) -> Iterator[Row]:
     head = list(islice(rows, SAMPLE_ROWS))
     width = max((len(cells) for _, cells in head), default=0)
     for count, (line, cells) in enumerate(chain(head, rows)):
-        if count * width > MOST_CELLS:
-            raise InputError(f"{path} has more than {MOST_CELLS:,} cells; save it as CSV")
+        if count * width > MAX_CELLS:
+            raise InputError(f"{path} has more than {MAX_CELLS:,} cells; save it as CSV")
         yield line, cells + [""] * (width - len(cells))
 
 
@@ -50,16 +50,16 @@ def _rows(path: File, name: str | None) -> Iterator[Row]:
     with closing(_cells(path, name, values=True)) as saved:
         reached = 0
         for line, row in enumerate(_cells(path, name, values=False), 1):
-            if line > MOST_ROWS:
-                raise InputError(f"{path} has more than the {MOST_ROWS:,} rows of a sheet")
+            if line > MAX_ROWS:
+                raise InputError(f"{path} has more than the {MAX_ROWS:,} rows of a sheet")
             cells = list(map(_text, row))
-            if formulas := [place for place, cell in enumerate(row) if cell.data_type == "f"]:
+            if formulas := [position for position, cell in enumerate(row) if cell.data_type == "f"]:
                 results, reached = next(islice(saved, line - reached - 1, None)), line
-                for place in formulas:
-                    cell = results[place]
+                for position in formulas:
+                    cell = results[position]
                     is_absent = cell.value is None and cell.data_type == "n"
                     is_known = not (is_absent or (zero_is_unknown and cell.value == 0))
-                    cells[place] = _text(cell) if is_known else UNCALCULATED
+                    cells[position] = _text(cell) if is_known else UNCALCULATED
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
@@ -90,19 +90,19 @@ def _cells(path: File, name: str | None, values: bool) -> Generator[Any, None, N
 def _choose(path: File, sheets: list[Any], name: str | None) -> Any:
     if name is None:
         shown = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-        found = [sheet for sheet in shown if not _is_empty(sheet)] or shown[:1]
+        candidates = [sheet for sheet in shown if not _is_empty(sheet)] or shown[:1]
     else:
-        found = [sheet for sheet in sheets if sheet.title.lower() == str(name).lower()]
-    if len(found) != 1:
+        candidates = [sheet for sheet in sheets if sheet.title.lower() == str(name).lower()]
+    if len(candidates) != 1:
+        titles = [sheet.title for sheet in candidates or sheets][:30]
         raise InputError(
-            f"{path} has the sheets {[sheet.title for sheet in found or sheets][:30]}; name one "
-            "of them with --sheet (sheet= in Python)"
+            f"{path} has the sheets {titles}; name one of them with --sheet (sheet= in Python)"
         )
-    return found[0]
+    return candidates[0]
 
 
 def _is_empty(sheet: Any) -> bool:
-    rows = sheet.iter_rows(max_row=MOST_ROWS, values_only=True)
+    rows = sheet.iter_rows(max_row=MAX_ROWS, values_only=True)
     return all(value is None for row in rows for value in row)
 
 

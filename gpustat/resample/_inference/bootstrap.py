@@ -1,4 +1,4 @@
-"""From a checked bootstrap to its numbers, one part of the batch after another."""
+"""Computes a bootstrap's replicates, intervals and statuses, one part of the batch at a time."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from gpustat._errors import InputError
 from gpustat.resample._inference import intervals
 from gpustat.resample._inference.distribution import Distribution
 from gpustat.resample._inference.influence import acceleration, by_blocks
-from gpustat.resample._inference.intervals import FEWEST_BEYOND, Ends
+from gpustat.resample._inference.intervals import MIN_TAIL_REPLICATES, Endpoints
 from gpustat.resample._inference.nested import Nested
-from gpustat.resample._inference.plan import UNDEFINED, Job, Part
+from gpustat.resample._inference.plan import UNDEFINED, Part, ResamplePlan
 from gpustat.resample._schemes.base import Resampler
 from gpustat.resample._schemes.lookup import bootstrap_resampler
 from gpustat.resample._schemes.options import Parametric, Wild
@@ -22,7 +22,7 @@ from gpustat.resample._statistics.delta import DeltaError
 from gpustat.resample._statistics.function import Function
 from gpustat.resample._statistics.replicates import Replicates, serial_blas
 
-TROUBLES = {
+STATUS_MESSAGES = {
     "undefined": "the statistic is not finite, so the interval is NaN",
     "constant": "all replicates are equal, so the interval has no width",
     "percentile": "BCa is undefined here, so the interval is the percentile one",
@@ -33,8 +33,8 @@ TROUBLES = {
 _SORTED_BYTES = 40  # For each value in a row that CuPy sorts: two copies, and keys with a buffer.
 
 
-class Findings(NamedTuple):
-    """Laid out by `Job.grid`. A status is 0, or 1 and up for the `TROUBLES`."""
+class BootstrapSummary(NamedTuple):
+    """Shaped by `ResamplePlan.grid`. A status is 0, or 1 and up for the `STATUS_MESSAGES`."""
 
     estimate: Floats
     standard_error: Floats
@@ -46,15 +46,15 @@ class Findings(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Inference:
+class BootstrapInference:
     """The options of a bootstrap, checked.
 
     Attributes:
         count: The number of replicates, of which the first are the `earlier` ones.
-        error: The standard error that studentizes, unless `inner` resamples are to find it.
+        error: The standard error that studentizes, or None to estimate it by `inner` resamples.
     """
 
-    job: Job
+    plan: ResamplePlan
     method: str
     levels: Floats
     count: int
@@ -64,51 +64,53 @@ class Inference:
     error: Statistic | None
     inner: int
 
-    def run(self, keep_replicates: bool | None) -> Findings:
-        job = self.job
-        if job.device.is_gpu:
-            job.device.require(_SORTED_BYTES * self.count, "the replicates", "lower n_resamples")
-        found = Findings(
-            estimate=job.blank(),
-            standard_error=job.blank(),
-            bias=job.blank(),
-            ends=job.blank(2),
-            errors=job.blank(2),
-            status=np.full(job.grid, UNDEFINED),
-            replicates=job.room_for(self.count, keep_replicates),
+    def run(self, keep_replicates: bool | None) -> BootstrapSummary:
+        plan = self.plan
+        if plan.device.is_gpu:
+            plan.device.require(_SORTED_BYTES * self.count, "the replicates", "lower n_resamples")
+        summary = BootstrapSummary(
+            estimate=plan.nan_array(),
+            standard_error=plan.nan_array(),
+            bias=plan.nan_array(),
+            ends=plan.nan_array(2),
+            errors=plan.nan_array(2),
+            status=np.full(plan.grid, UNDEFINED),
+            replicates=plan.allocate_replicates(self.count, keep_replicates),
         )
         is_nested = self.method == "double" or (self.method == "studentized" and not self.error)
-        calls_user = isinstance(job.statistic, Function) or isinstance(self.error, Function)
-        is_ragged = calls_user and self.independent and job.samples.clusters is not None
-        multiplies = isinstance(self.error, DeltaError) or isinstance(job.scheme, Wild | Parametric)
+        calls_user = isinstance(plan.statistic, Function) or isinstance(self.error, Function)
+        is_ragged = calls_user and self.independent and plan.samples.clusters is not None
+        multiplies = isinstance(self.error, DeltaError) or isinstance(
+            plan.scheme, Wild | Parametric
+        )
         with serial_blas() if multiplies and not calls_user else nullcontext():
-            job.in_parts(
+            plan.run_in_parts(
                 self._infer,
-                found,
+                summary,
                 self.count,
                 "bootstrap",
                 independent=self.independent,
-                singly=is_nested or is_ragged,
-                calls_user=calls_user or callable(getattr(job.scheme, "model", None)),
+                one_by_one=is_nested or is_ragged,
+                calls_user=calls_user or callable(getattr(plan.scheme, "model", None)),
             )
-        return found
+        return summary
 
     def _infer(self, part: Part, *results: Any) -> None:
-        found = Findings(*results)
-        job, first_set = self.job, part.first_set if self.independent else None
-        resampler = bootstrap_resampler(part.samples, job.scheme, job.device, self.key, first_set)
-        estimate = to_host(job.statistic.value(part.samples, job.device)).ravel()
+        summary = BootstrapSummary(*results)
+        plan, first_set = self.plan, part.first_set if self.independent else None
+        resampler = bootstrap_resampler(part.samples, plan.scheme, plan.device, self.key, first_set)
+        estimate = to_host(plan.statistic.value(part.samples, plan.device)).ravel()
         values = self._replicates(part, resampler)
-        if found.replicates is not None:
-            fill(found.replicates, values.reshape(found.replicates.shape))
+        if summary.replicates is not None:
+            fill(summary.replicates, values.reshape(summary.replicates.shape))
 
         pivots = None
-        if self.method == "studentized":  # Before sorting parts the replicates from their errors.
+        if self.method == "studentized":  # Pair replicates and errors before the sort below.
             pivots = self._pivots(part, resampler, estimate, values)
-        replicates = Distribution(values, job.device.xp)
-        bias, spread = replicates.bias_and_spread(estimate)
+        replicates = Distribution(values, plan.device.xp)
+        bias, std = replicates.bias_and_std(estimate)
         if pivots:
-            error = self._own_error(part) if self.error else spread
+            error = self._observed_error(part) if self.error else std
             ends = intervals.studentized(pivots, self.levels, estimate, error)
         else:
             ends = self._ends(part, resampler, estimate, replicates)
@@ -116,49 +118,49 @@ class Inference:
         is_open = (self.levels == 0) | (self.levels == 1)
         status = _status(estimate, replicates, pivots or replicates, ends, is_open)
         interval = np.where(is_open, [-np.inf, np.inf], ends.values)
-        numbers = spread, bias, interval, np.where(is_open, 0, ends.errors)
+        numbers = std, bias, interval, np.where(is_open, 0, ends.errors)
         for array in numbers:
             array[status == UNDEFINED] = np.nan
         for result, array in zip(results[:-1], (estimate, *numbers, status), strict=True):
             result[...] = array.reshape(result.shape)
 
     def _replicates(self, part: Part, resampler: Resampler) -> Array:
-        device, done = self.job.device, self.earlier.shape[-1]
-        new = Replicates.of(self.job.statistic.replicates, resampler).collect(
+        device, done = self.plan.device, self.earlier.shape[-1]
+        new = Replicates.of(self.plan.statistic.replicates, resampler).collect(
             part.rows, range(done, self.count), part.label
         )
         if not done:
             return new
         return device.xp.concatenate(
-            [device.put(self.earlier[part.place]).reshape(-1, done), new], 1
+            [device.put(self.earlier[part.position]).reshape(-1, done), new], 1
         )
 
     def _ends(
         self, part: Part, resampler: Resampler, estimate: Floats, replicates: Distribution
-    ) -> Ends:
-        job = self.job
+    ) -> Endpoints:
+        plan = self.plan
         if self.method == "percentile":
             return intervals.percentile(replicates, self.levels)
         if self.method == "basic":
             return intervals.basic(replicates, self.levels, estimate)
         if self.method == "double":
-            places = Replicates.of(
-                self._nested(part, resampler, estimate).places, self._rounding(part)
+            inner_levels = Replicates.of(
+                self._nested(part, resampler, estimate).inner_levels, self._rounding(part)
             )
-            collected = places.collect(part.rows, range(self.count), part.label)
+            collected = inner_levels.collect(part.rows, range(self.count), part.label)
             return intervals.calibrated(
-                replicates, self.levels, Distribution(collected, job.device.xp), self.inner
+                replicates, self.levels, Distribution(collected, plan.device.xp), self.inner
             )
-        samples = by_blocks(part.samples, job.scheme)
-        skew = acceleration(job.statistic, samples, part.rows, job.device, self.count, self.key)
-        return intervals.bca(replicates, self.levels, estimate, skew, self._rounding(part))
+        samples = by_blocks(part.samples, plan.scheme)
+        a = acceleration(plan.statistic, samples, part.rows, plan.device, self.count, self.key)
+        return intervals.bca(replicates, self.levels, estimate, a, self._rounding(part))
 
     def _pivots(
         self, part: Part, resampler: Resampler, estimate: Floats, values: Array
     ) -> Distribution:
-        device = self.job.device
+        device = self.plan.device
         if self.error:
-            self._own_error(part)  # It refuses a function of the wrong shape.
+            self._observed_error(part)  # This refuses a function whose result has the wrong shape.
             errors = Replicates.of(self.error.replicates, resampler)
         else:
             errors = Replicates.of(self._nested(part, resampler, estimate).standard_errors)
@@ -170,12 +172,12 @@ class Inference:
         samples = part.samples
         groups = zip(samples.groups, samples.units, strict=True)
         variables = [(samples.arrays[i], units.strata) for group, units in groups for i in group]
-        return self.job.tie_tolerance(part, variables)
+        return self.plan.tie_tolerance(part, variables)
 
-    def _own_error(self, part: Part) -> Floats:
-        """That of the data, found in the same way as those of the resamples."""
+    def _observed_error(self, part: Part) -> Floats:
+        """The standard error of the data, computed in the same way as those of the resamples."""
         assert self.error
-        error = to_host(self.error.value(part.samples, self.job.device)).ravel()
+        error = to_host(self.error.value(part.samples, self.plan.device)).ravel()
         if len(error) != part.rows or (error < 0).any():
             raise InputError(
                 "standard_error must give a number of at least 0 for each value of the statistic"
@@ -184,20 +186,22 @@ class Inference:
 
     def _nested(self, part: Part, outer: Resampler, estimate: Floats) -> Nested:
         key = (self.key + 1 + part.first_set * self.independent) % 2**63
-        return Nested(self.job.statistic, outer, self.job.scheme, key, self.inner, estimate)
+        return Nested(self.plan.statistic, outer, self.plan.scheme, key, self.inner, estimate)
 
 
 def _status(
-    estimate: Floats, replicates: Distribution, used: Distribution, ends: Ends, is_open: Array
+    estimate: Floats, replicates: Distribution, used: Distribution, ends: Endpoints, is_open: Array
 ) -> Integers:
     """`used` is the distribution that the ends were read from."""
     closed, (lowest, highest) = ends.values[:, ~is_open], replicates.extremes.T
-    troubles = {
+    conditions = {
         "undefined": ~np.isfinite(estimate) | (used.count < 2) | np.isnan(closed).any(axis=1),
         "constant": lowest == highest,
         "percentile": np.broadcast_to(ends.fell_back, len(estimate)),
         "partial": used.is_partial,
         "infinite": np.isinf([lowest, highest, *closed.T]).any(axis=0),
-        "extreme": ends.beyond[:, ~is_open].min(axis=1) < FEWEST_BEYOND,
+        "extreme": ends.beyond[:, ~is_open].min(axis=1) < MIN_TAIL_REPLICATES,
     }
-    return np.select([troubles[name] for name in TROUBLES], range(1, len(TROUBLES) + 1))
+    return np.select(
+        [conditions[name] for name in STATUS_MESSAGES], range(1, len(STATUS_MESSAGES) + 1)
+    )

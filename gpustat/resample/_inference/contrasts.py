@@ -10,10 +10,10 @@ from gpustat._backend.device import Device
 from gpustat._backend.parcels import Rebuilt
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
-from gpustat.resample._kernels.arguments import SMALLEST_DIVISOR, Score
+from gpustat.resample._kernels.arguments import MIN_DIVISOR, Score
 from gpustat.resample._samples.ties import AVERAGED_GAIN, EPS, precision_of, storage_error
 from gpustat.resample._samples.units import Units
-from gpustat.resample._schemes.arrangements import Arrangements, Flips, Shuffles
+from gpustat.resample._schemes.arrangements import Arrangements, Shuffles, SignFlips
 
 
 class Contrast(Rebuilt):
@@ -56,7 +56,7 @@ class Contrast(Rebuilt):
                 "the covariates explain all of what is tested; leave out the one that does"
             )
         self.design = np.column_stack([residuals / length, basis])
-        self.score = Score(offset=1.0, slope=0.0, curve=-1.0, side=float(side))
+        self.score = Score(offset=1.0, linear=0.0, quadratic=-1.0, side=float(side))
         self._design = device.put(self.design)
         self.name = "t" if centred else "one-sample t"
 
@@ -87,7 +87,7 @@ class Contrast(Rebuilt):
         return xp.where((lowest < highest) & (arithmetic < 0.01) & (storage < 1), rounding, np.inf)
 
     def factors(self, features: Array, designs: Array) -> list[tuple[Array, Array]]:
-        """The pairs whose products the score needs. `designs` are as `Designs` makes them."""
+        """The pairs of matrices whose products the score needs. `designs` come from `Designs`."""
         return [(features, design) for design in designs]
 
     def t(self, features: Array) -> Array:
@@ -95,17 +95,17 @@ class Contrast(Rebuilt):
         errors = features - effect[:, None] * self._design[:, 0]
         return effect * (self.scale / (errors * errors).sum(axis=1)) ** 0.5
 
-    def bars(self, features: Array, rounding: Array) -> Array:
-        """The observed scores, lowered by as much as rounding can do to a tie."""
-        xp, (offset, slope, curve, side) = self.device.xp, self.score
+    def thresholds(self, features: Array, rounding: Array) -> Array:
+        """The scores that a permutation must reach: the observed ones minus the tie tolerance."""
+        xp, (offset, linear, quadratic, side) = self.device.xp, self.score
         effect, *others = (
             x @ design[0] for x, design in self.factors(features, self._design.T[:, None])
         )
         effect = (effect * side if side else abs(effect)) - 2 * rounding
         effect = effect if side else xp.maximum(effect, 0)
-        divisor = offset + sum(other * (slope + curve * other) for other in others)
-        divisor += 2 * rounding * (abs(slope) + len(others) * abs(curve)) * xp.sign(effect)
-        return effect * abs(effect) / xp.maximum(divisor, SMALLEST_DIVISOR)
+        divisor = offset + sum(other * (linear + quadratic * other) for other in others)
+        divisor += 2 * rounding * (abs(linear) + len(others) * abs(quadratic)) * xp.sign(effect)
+        return effect * abs(effect) / xp.maximum(divisor, MIN_DIVISOR)
 
     def t_of_scores(self, scores: Floats) -> Floats:
         return np.sign(scores) * np.sqrt(
@@ -131,12 +131,12 @@ class WelchContrast(Contrast):
         weight = length**2 * (a / m + b / n)
         self.scale = 1 / (length**2 * weight)
         if m != n:
-            offset, slope = (a * m + b * n) / (m + n) / weight, (a - b) * length / weight
-            self.score = Score(offset, slope, curve=0.0, side=float(side))
+            offset, linear = (a * m + b * n) / (m + n) / weight, (a - b) * length / weight
+            self.score = Score(offset, linear, quadratic=0.0, side=float(side))
         self.name = "Welch's t"
 
     def factors(self, features: Array, designs: Array) -> list[tuple[Array, Array]]:
-        squares = [(features * features, designs[0])] if self.score.slope else []
+        squares = [(features * features, designs[0])] if self.score.linear else []
         return [(features, designs[0]), *squares]
 
     def t(self, features: Array) -> Array:
@@ -149,39 +149,39 @@ class Designs(Rebuilt):
     """The design under each arrangement of the units."""
 
     def __init__(
-        self, contrast: Contrast, given: Floats, units: Units, key: int, wanted: float
+        self, contrast: Contrast, given: Floats, units: Units, key: int, n_resamples: float
     ) -> None:
-        """`given` is the design as it came, whose equal rows need not be told apart."""
+        """`given` is the user's design. Its equal rows share a label, which saves arrangements."""
         self._device = device = contrast.device
         self.arrangements: Arrangements
         self._units = device.put(units.of)
         if not contrast.centred:
-            self.arrangements = Flips(units.count, key, wanted, device)
-            self._patterns, self._places = device.put(contrast.design.T), None
+            self.arrangements = SignFlips(units.count, key, n_resamples, device)
+            self._patterns, self._positions = device.put(contrast.design.T), None
             return
-        members = units.whole_members("max_t")
+        members = units.member_matrix("max_t")
         _, firsts, labels = np.unique(
             given[members].reshape(units.count, -1), axis=0, return_index=True, return_inverse=True
         )
         self.arrangements = Shuffles(
-            labels.ravel().astype(np.int32), units.bounds, key, wanted, device
+            labels.ravel().astype(np.int32), units.bounds, key, n_resamples, device
         )
         self._patterns = device.put(contrast.design.T[:, members[firsts]])
-        self._places = device.put(np.argsort(members, axis=None) % members.shape[1])
+        self._positions = device.put(np.argsort(members, axis=None) % members.shape[1])
 
     def __call__(self, chunk: Chunk) -> Array:
         """As (columns, permutations, samples)."""
         labels = self.arrangements.table(chunk).take(self._units, axis=1)
-        if self._places is None:
+        if self._positions is None:
             return self._patterns[:, None] * (1.0 - 2.0 * labels)
-        places = labels.astype(np.int64) * self._patterns.shape[2] + self._places
-        return self._patterns.reshape(len(self._patterns), -1).take(places, axis=1)
+        positions = labels.astype(np.int64) * self._patterns.shape[2] + self._positions
+        return self._patterns.reshape(len(self._patterns), -1).take(positions, axis=1)
 
 
 def contrast_of(
     groups: Any, covariates: Any, size: int, side: int, device: Device
 ) -> tuple[Contrast, Floats]:
-    """The contrast that the arguments of `max_t` mean, and its columns as they came."""
+    """The contrast that the arguments of `max_t` describe, and the design before any centring."""
     others = np.empty((size, 0)) if covariates is None else _covariates(covariates, size)
     if groups is None:
         return Contrast(np.ones(size), others, False, side, device), others
@@ -220,8 +220,8 @@ def _covariates(covariates: Any, size: int) -> Floats:
 
     if isinstance(covariates, pd.DataFrame | pd.Series):
         frame = pd.DataFrame(covariates).infer_objects()
-        if (gaps := frame.isna().any()).any():
-            raise InputError(f"the covariate {gaps.idxmax()!r} has a missing value")
+        if (missing := frame.isna().any()).any():
+            raise InputError(f"the covariate {missing.idxmax()!r} has a missing value")
         covariates = pd.get_dummies(frame, drop_first=True, dtype=float).astype(float)
     matrix = finite_array(covariates, "covariates")
     if matrix.ndim not in (1, 2) or len(matrix) != size:

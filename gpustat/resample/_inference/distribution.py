@@ -1,4 +1,4 @@
-"""Replicates in order, a row for each value. Only their summaries leave the device."""
+"""Sorted replicates, with a row for each value. Only their summaries leave the device."""
 
 from typing import Any
 
@@ -8,14 +8,14 @@ from gpustat._backend.arrays import Array, Floats, Integers, to_host
 
 
 class Distribution:
-    """It sorts `values` in place. NaN goes to the end of a row, and counts for nothing."""
+    """The bootstrap distribution. `values` are sorted in place, and NaN is ignored."""
 
     def __init__(self, values: Array, xp: Any) -> None:
         values.sort()
         self._ordered, self._xp = values, xp
         self.count = np.full(len(values), values.shape[1])
-        self._has_gaps = bool(xp.isnan(values[:, -1]).any())
-        if self._has_gaps:
+        self._has_missing = bool(xp.isnan(values[:, -1]).any())
+        if self._has_missing:
             self.count -= to_host(xp.isnan(values).sum(axis=1))
         landmarks = self.quantiles(np.array([0, 0.1, 0.5, 0.9, 1]))
         self.extremes, self._middle = landmarks[:, ::4], landmarks[:, 2:3]
@@ -29,15 +29,15 @@ class Distribution:
         """Linear interpolation, at (rows, levels) or at the same levels in every row."""
         last = np.maximum(self.count - 1, 0)[:, None]
         rank, weight = np.divmod(np.fmin(np.fmax(levels, 0), 1) * last, 1)
-        places = np.array([rank, rank + (weight > 0)], np.intp)
-        places += self._ordered.shape[1] * np.arange(len(last))[:, None]
-        low, high = to_host(self._ordered.take(self._xp.asarray(places)))
+        positions = np.array([rank, rank + (weight > 0)], np.intp)
+        positions += self._ordered.shape[1] * np.arange(len(last))[:, None]
+        low, high = to_host(self._ordered.take(self._xp.asarray(positions)))
         return np.where(np.isinf(low), low, low + weight * (high - low))
 
-    def bias_and_spread(self, estimate: Floats) -> tuple[Floats, Floats]:
-        """The mean less the estimate, and the standard deviation."""
+    def bias_and_std(self, estimate: Floats) -> tuple[Floats, Floats]:
+        """The bias, which is the mean minus the estimate, and the standard deviation."""
         deviations = self._ordered - self._xp.asarray(self._middle)
-        if self._has_gaps:
+        if self._has_missing:
             deviations[self._xp.isnan(self._ordered)] = 0
         span = self.extremes[:, 1] - self.extremes[:, 0]
         unit = np.where((span > 0) & (np.abs(np.log10(span)) > 100), span, 1)
@@ -46,8 +46,8 @@ class Distribution:
         shift = to_host(deviations.sum(axis=1)) / self.count
         deviations *= deviations  # CuPy's einsum would load cuBLAS for every bootstrap.
         squares = to_host(deviations.sum(axis=1)) - self.count * shift**2
-        spread = np.where(np.isinf(span), np.inf, unit * np.sqrt(squares / (self.count - 1)))
-        return self._middle[:, 0] - estimate + unit * shift, spread
+        std = np.where(np.isinf(span), np.inf, unit * np.sqrt(squares / (self.count - 1)))
+        return self._middle[:, 0] - estimate + unit * shift, std
 
     def count_below(self, estimate: Floats, rounding: Floats) -> Floats:
         """Ties count half. They lie within the share `rounding` of the spread from the estimate."""

@@ -1,4 +1,4 @@
-"""What the jackknife tells of each unit's influence."""
+"""Empirical influence values from the jackknife, and BCa's acceleration."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,13 +13,11 @@ from gpustat.resample._samples.units import Units
 from gpustat.resample._schemes.options import Blocks, Scheme
 from gpustat.resample._statistics.base import Statistic
 
-MOST_LEFT_OUT = (
-    5000  # Beyond this many units, a jackknife of quadratic cost would dwarf BCa's rest.
-)
+MAX_JACKKNIFE_UNITS = 5000  # Above this, a quadratic jackknife would dominate the time of BCa.
 
 
 def by_blocks(samples: Samples, scheme: Scheme) -> Samples:
-    """Where blocks are resampled, blocks that do not overlap are left out."""
+    """For a block scheme, make each non-overlapping block a cluster for the jackknife."""
     if not isinstance(scheme, Blocks):
         return samples
     blocks = [np.arange(units.observations) // scheme.length for units in samples.units]
@@ -33,8 +31,10 @@ def require_units(samples: Samples) -> None:
 
 
 def influences(values: Floats, units: Units) -> tuple[Floats, Floats]:
-    """Overwrite a group's jackknife values with (n - 1) / n times (their mean less each), where n
-    and the mean are the stratum's. Also returns each stratum's mean.
+    """Turn a group's jackknife values into influence values, in place.
+
+    The influence is (n - 1) / n times the mean minus the value, where n and the mean are those of
+    the unit's stratum. The strata's means are returned too.
     """
     starts, sizes = units.bounds[:-1], np.diff(units.bounds)
 
@@ -50,7 +50,7 @@ def influences(values: Floats, units: Units) -> tuple[Floats, Floats]:
 
 
 def acceleration_of(groups: list[Floats]) -> Floats:
-    """Efron and Tibshirani's (15.36), from influences that it rescales; 0 if no unit matters."""
+    """Efron and Tibshirani's (15.36), or 0 if no unit has influence. It rescales `groups`."""
     largest = np.max([np.maximum(u.max(axis=1), -u.min(axis=1)) for u in groups], axis=0)
     for influence in groups:
         influence /= largest[:, None]
@@ -73,18 +73,19 @@ def acceleration(
 
 
 def _in_random_groups(samples: Samples, count: int, key: int) -> Samples:
-    """Deal a large sample's units into `count` groups, to be left out as clusters.
+    """Assign a large sample's units at random to `count` groups, which are left out as clusters.
 
-    On average the groups' influences have the same sums of squares and cubes. The acceleration
-    gains a noise of 0.4 / count, which moves an endpoint by less than its Monte Carlo error.
+    On average the groups' influences have the same sums of squares and cubes as the units'. The
+    acceleration gains noise of 0.4 / count, which moves an endpoint by less than its Monte Carlo
+    error.
     """
-    if all(units.count <= max(MOST_LEFT_OUT, count) for units in samples.units):
+    if all(units.count <= max(MAX_JACKKNIFE_UNITS, count) for units in samples.units):
         return samples
     rng, strata, clusters = np.random.default_rng(key), list[Any](), []
     is_shared = samples.shares_clusters
     joined = [Units(samples.observations, samples.strata, samples.clusters)] if is_shared else []
     for units in joined or samples.units:
-        if units.count <= max(MOST_LEFT_OUT, count):
+        if units.count <= max(MAX_JACKKNIFE_UNITS, count):
             clusters.append(units.of)
             strata.append(units.strata)
             continue

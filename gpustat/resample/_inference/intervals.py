@@ -9,7 +9,7 @@ from gpustat._backend.arrays import Floats
 from gpustat._core.checks import choice, fraction
 from gpustat.resample._inference.distribution import Distribution
 
-FEWEST_BEYOND = 3  # An endpoint with fewer replicates beyond it is mostly noise.
+MIN_TAIL_REPLICATES = 3  # An endpoint with fewer replicates beyond it is mostly noise.
 
 
 class ConfidenceInterval(NamedTuple):
@@ -17,7 +17,7 @@ class ConfidenceInterval(NamedTuple):
     high: Any
 
 
-class Ends(NamedTuple):
+class Endpoints(NamedTuple):
     """Endpoints, their Monte Carlo errors, and how many replicates lie beyond each."""
 
     values: Floats
@@ -33,24 +33,26 @@ def nominal_levels(confidence_level: float, alternative: str) -> Floats:
     return np.array(sides[choice(alternative, "alternative", sides)], float)
 
 
-def percentile(replicates: Distribution, levels: Floats, other_variance: Any = 0) -> Ends:
-    """The share of replicates below a point is binomial. Its error is carried to the endpoint by
-    the slope of the quantiles, with `other_variance` if the level itself is random.
+def percentile(replicates: Distribution, levels: Floats, other_variance: Any = 0) -> Endpoints:
+    """Quantiles of the replicates, with their Monte Carlo errors.
+
+    The share of replicates below a point is binomial, and the slope of the quantile function
+    carries its error to the endpoint. `other_variance` is added if the level itself is random.
     """
     count = replicates.count[:, None]
-    reach = 2 * np.sqrt(np.maximum(levels * (1 - levels) / count + other_variance, 0))
-    errors = (replicates.quantiles(levels + reach) - replicates.quantiles(levels - reach)) / 4
-    return Ends(replicates.quantiles(levels), errors, np.minimum(levels, 1 - levels) * count)
+    margin = 2 * np.sqrt(np.maximum(levels * (1 - levels) / count + other_variance, 0))
+    errors = (replicates.quantiles(levels + margin) - replicates.quantiles(levels - margin)) / 4
+    return Endpoints(replicates.quantiles(levels), errors, np.minimum(levels, 1 - levels) * count)
 
 
-def basic(replicates: Distribution, levels: Floats, estimate: Floats) -> Ends:
+def basic(replicates: Distribution, levels: Floats, estimate: Floats) -> Endpoints:
     ends = percentile(replicates, 1 - levels)
     return ends._replace(values=2 * estimate[:, None] - ends.values)
 
 
-def studentized(pivots: Distribution, levels: Floats, estimate: Floats, error: Floats) -> Ends:
+def studentized(pivots: Distribution, levels: Floats, estimate: Floats, error: Floats) -> Endpoints:
     ends, error = percentile(pivots, 1 - levels), error[:, None]
-    return Ends(estimate[:, None] - error * ends.values, error * ends.errors, ends.beyond)
+    return Endpoints(estimate[:, None] - error * ends.values, error * ends.errors, ends.beyond)
 
 
 def bca(
@@ -59,18 +61,18 @@ def bca(
     estimate: Floats,
     acceleration: Floats,
     rounding: Floats,
-) -> Ends:
+) -> Endpoints:
     count = replicates.count[:, None]
     below = replicates.count_below(estimate, rounding)[:, None] / count
     z0 = ndtri(below)
     # Past the pole of the correction, the endpoint stays at the end of the distribution.
-    stretch = 1 / np.maximum(1 - acceleration[:, None] * (z0 + ndtri(levels)), 0)
-    z = z0 + (z0 + ndtri(levels)) * stretch
+    inflation = 1 / np.maximum(1 - acceleration[:, None] * (z0 + ndtri(levels)), 0)
+    z = z0 + (z0 + ndtri(levels)) * inflation
     corrected = ndtr(z)
     # `below` is binomial too, and comes from the same replicates.
-    slope = np.nan_to_num(np.exp((z0**2 - z**2) / 2) * (1 + stretch**2))
+    derivative = np.nan_to_num(np.exp((z0**2 - z**2) / 2) * (1 + inflation**2))
     covariance = np.minimum(corrected, below) - corrected * below
-    variance = (slope**2 * below * (1 - below) - 2 * slope * covariance) / count
+    variance = (derivative**2 * below * (1 - below) - 2 * derivative * covariance) / count
 
     fell_back = ~np.isfinite(z0) | np.isnan(acceleration[:, None])
     ends = percentile(
@@ -80,13 +82,13 @@ def bca(
 
 
 def calibrated(
-    replicates: Distribution, levels: Floats, places: Distribution, n_inner: int
-) -> Ends:
-    """Percentiles at the levels that cover the estimate as often as asked, among the resamples.
+    replicates: Distribution, levels: Floats, inner_levels: Distribution, n_inner: int
+) -> Endpoints:
+    """The double bootstrap's interval: percentiles at levels calibrated to the nominal coverage.
 
-    `places` are the shares of each resample's own replicates that lie below the estimate.
+    `inner_levels` are the shares of each resample's inner replicates that lie below the estimate.
     """
-    wanted = percentile(places, levels)
-    ends = percentile(replicates, wanted.values, wanted.errors**2)
-    is_resolved = np.minimum(wanted.values, 1 - wanted.values) > 0.5 / (n_inner + 1)
-    return ends._replace(beyond=np.minimum(ends.beyond, wanted.beyond) * is_resolved)
+    adjusted = percentile(inner_levels, levels)
+    ends = percentile(replicates, adjusted.values, adjusted.errors**2)
+    is_resolved = np.minimum(adjusted.values, 1 - adjusted.values) > 0.5 / (n_inner + 1)
+    return ends._replace(beyond=np.minimum(ends.beyond, adjusted.beyond) * is_resolved)

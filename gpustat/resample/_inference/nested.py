@@ -30,17 +30,17 @@ class Nested:
     estimate: Floats
 
     def standard_errors(self) -> Replicates:
-        return self._summaries(lambda inner, estimate, _: inner.bias_and_spread(estimate)[1])
+        return self._summaries(lambda inner, estimate, _: inner.bias_and_std(estimate)[1])
 
-    def places(self, rounding: Floats) -> Replicates:
-        """Where the estimate falls among each resample's replicates; uniform for an exact pivot."""
+    def inner_levels(self, rounding: Floats) -> Replicates:
+        """The share of inner replicates below the estimate, which is uniform for an exact pivot."""
 
-        def place(inner: Distribution, estimate: Floats, number: Integers) -> Floats:
-            below = inner.count_below(estimate, np.repeat(rounding, len(number) // len(rounding)))
-            share = (below + (number + 1) * _GOLDEN % 1) / (inner.count + 1)
-            return np.where(inner.count > 0, share, np.nan)
+        def level(inner: Distribution, estimate: Floats, numbers: Integers) -> Floats:
+            below = inner.count_below(estimate, np.repeat(rounding, len(numbers) // len(rounding)))
+            fraction = (below + (numbers + 1) * _GOLDEN % 1) / (inner.count + 1)
+            return np.where(inner.count > 0, fraction, np.nan)
 
-        return self._summaries(place)
+        return self._summaries(level)
 
     def _summaries(
         self, summarise: Callable[[Distribution, Floats, Integers], Floats]

@@ -1,4 +1,4 @@
-"""What a bootstrap, a jackknife and a test share: their input, and a batch taken in parts."""
+"""The checked input of a resampling call, and the division of its batch into parts."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,32 +19,32 @@ from gpustat.resample._samples.ties import precision_of, tie_tolerance
 from gpustat.resample._schemes.options import Scheme
 from gpustat.resample._statistics.base import BuiltIn, Statistic
 from gpustat.resample._statistics.function import Function
-from gpustat.resample._statistics.regression import LeastSquares, spread_predictors
+from gpustat.resample._statistics.regression import LeastSquares, split_predictors
 
 PART_VALUES = 4_000_000  # The data, or the replicates, that are worked on at once.
-MOST_KEPT = 1e9  # Bytes of replicates in a result, unless the user asks for them.
+MAX_STORED_BYTES = 1e9  # Bytes of replicates in a result, unless the user asks for them.
 UNDEFINED = 1  # The status of a data set that gives no result.
-_SMALL_SET = 2e7  # Draws. Threads share out the replicates of a larger data set.
+_MAX_THREADED_DRAWS = 2e7  # With more draws than this, threads share a data set's replicates.
 
 
 class Part(NamedTuple):
-    """Some data sets. Their statistic has `rows` values, which belong at `place` in the results."""
+    """A run of data sets. Their statistic has `rows` values, at `position` in the results."""
 
     samples: Samples
     first_set: int
     rows: int
-    place: tuple[slice, slice]
+    position: tuple[slice, slice]
     label: str | None  # For a progress bar, if it is the only part.
 
 
 @dataclass(frozen=True)
-class Job:
-    """A checked call.
+class ResamplePlan:
+    """A resampling call whose arguments have been checked.
 
     Attributes:
-        shape: That of the statistic: its own axes, then those of the batch.
+        shape: The shape of the result: the statistic's axes, then those of the batch.
         labels: The names along that shape, if it has one axis and they are known.
-        least: The observations that each sample needs.
+        min_size: The observations that each sample needs.
     """
 
     statistic: Statistic
@@ -53,7 +53,7 @@ class Job:
     device: Device
     shape: tuple[int, ...]
     labels: Any
-    least: int
+    min_size: int
 
     @property
     def unit(self) -> str:
@@ -61,22 +61,22 @@ class Job:
 
     @property
     def grid(self) -> tuple[int, int]:
-        """Results are kept as (own values, data sets), until `shaped` gives them their shape."""
+        """The working shape of results: (values of the statistic, data sets)."""
         data_sets = self.samples.data_sets if self._is_separable else 1
         return math.prod(self.shape) // data_sets, data_sets
 
-    def blank(self, *more_axes: int) -> Array:
+    def nan_array(self, *more_axes: int) -> Array:
         return np.full((*self.grid, *more_axes), np.nan)
 
-    def shaped(self, results: Array) -> Array:
+    def to_output(self, results: Array) -> Array:
         return self.device.deliver(results.reshape((*self.shape, *results.shape[2:])))
 
-    def room_for(self, count: int, keep: bool | None) -> Array | None:
+    def allocate_replicates(self, count: int, keep: bool | None) -> Array | None:
         """An array for `count` replicates of every value, if they are to be kept."""
         size = 8 * math.prod(self.shape) * count
         if keep:
             CPU.require(size, "the replicates", "pass keep_replicates=False")
-        elif keep is not None or size > min(MOST_KEPT, CPU.budget() / 2):
+        elif keep is not None or size > min(MAX_STORED_BYTES, CPU.budget() / 2):
             return None
         return self.device.empty_result((*self.grid, count))
 
@@ -85,10 +85,10 @@ class Job:
         gain = self.statistic.rounding_gain(sum(part.samples.sizes))
         each = [tie_tolerance(*variable, self.samples.precision, gain) for variable in variables]
         by_set = np.max(each, axis=0)
-        # A function that relates the data sets to each other is as rough as the roughest.
+        # A function that relates the data sets to each other needs the largest tolerance.
         return np.resize(by_set if self.grid[1] > 1 else by_set.max(), part.rows)
 
-    def in_parts(
+    def run_in_parts(
         self,
         work: Callable[..., None],
         results: Sequence[Array | None],
@@ -96,37 +96,42 @@ class Job:
         label: str,
         *,
         independent: bool = False,
-        singly: bool = False,
+        one_by_one: bool = False,
         calls_user: bool = False,
     ) -> None:
-        """Call `work(part, *results)` on parts small enough for `count` replicates of each value.
+        """Call `work(part, *outputs)` on parts that are small enough for `count` replicates.
 
-        It gets the part's place in each of the `results`, which are laid out by `grid`.
+        The outputs are the part's slices of the `results`, whose first axes are `grid`.
         """
-        samples, (own, data_sets) = self.samples, self.grid
-        singly |= samples.has_gaps
-        per_set, must_split = max(own * count, sum(samples.sizes)), singly or independent
-        if samples.data_sets == 1 or self._stays_whole(must_split, per_set * data_sets):
-            self.device.require(16 * own * data_sets * count, "the replicates", "lower n_resamples")
-            work(Part(samples, 0, own * data_sets, (slice(None), slice(None)), label), *results)
+        samples, (set_rows, data_sets) = self.samples, self.grid
+        one_by_one |= samples.has_missing
+        set_size = max(set_rows * count, sum(samples.sizes))
+        must_split = one_by_one or independent
+        if samples.data_sets == 1 or self._stays_whole(must_split, set_size * data_sets):
+            self.device.require(
+                16 * set_rows * data_sets * count, "the replicates", "lower n_resamples"
+            )
+            whole = Part(samples, 0, set_rows * data_sets, (slice(None), slice(None)), label)
+            work(whole, *results)
             return
-        self.device.require(16 * own * count, "a data set's replicates", "lower n_resamples")
+        self.device.require(16 * set_rows * count, "a data set's replicates", "lower n_resamples")
 
-        most = max(int(min(PART_VALUES, CPU.budget() / 64)) // per_set, 1)
+        max_sets = max(int(min(PART_VALUES, CPU.budget() / 64)) // set_size, 1)
         draws = count * sum(samples.sizes)
-        if in_threads := independent and not (singly or calls_user) and draws <= _SMALL_SET:
-            cost, grain = float(draws), chunks.size_on_one_thread(draws, max(most // 16, 1))
+        in_threads = independent and not (one_by_one or calls_user) and draws <= _MAX_THREADED_DRAWS
+        if in_threads:
+            cost, grain = float(draws), chunks.size_on_one_thread(draws, max(max_sets // 16, 1))
         else:
-            most = grain = 1 if singly else most
-            cost = chunks.LONGEST_CHUNK / (2 * most)  # Each part has chunks of its own.
+            max_sets = grain = 1 if one_by_one else max_sets
+            cost = chunks.LONGEST_CHUNK / (2 * max_sets)  # Each part has chunks of its own.
 
-        def work_on_piece(rows: slice, *rooms: Array | None) -> None:
+        def work_on_piece(rows: slice, *outputs: Array | None) -> None:
             def work_on(chunk: Chunk) -> None:
-                own_rooms = [None if room is None else room[:, chunk.rows] for room in rooms]
+                chunk_outputs = [None if out is None else out[:, chunk.rows] for out in outputs]
                 with settings.config(threads=1, progress=False) if in_threads else nullcontext():
-                    self._work_on_part(work, chunk.after(rows.start), own_rooms)
+                    self._work_on_part(work, chunk.after(rows.start), chunk_outputs)
 
-            size = max(most // 16, 1) if in_threads and not self.device.is_gpu else most
+            size = max(max_sets // 16, 1) if in_threads and not self.device.is_gpu else max_sets
             chunks.run(
                 work_on,
                 rows.stop - rows.start,
@@ -148,32 +153,34 @@ class Job:
                 axis=1,
                 grain=grain,
             )
-        else:  # There are too few parts for the workers, who share each one's replicates instead.
+        else:  # With fewer parts than workers, the workers share each part's replicates.
             work_on_piece(slice(0, data_sets), *results)
 
     def _work_on_part(
-        self, work: Callable[..., None], sets: Chunk, rooms: list[Array | None]
+        self, work: Callable[..., None], sets: Chunk, outputs: list[Array | None]
     ) -> None:
         part = self.samples.part(sets.rows)
-        if self.samples.has_gaps:
-            part = part.without_gaps()
-            for room in rooms:
-                if room is not None:
-                    room[...] = np.nan if room.dtype.kind == "f" else UNDEFINED
-        if min(part.sizes) >= self.least:
-            place = slice(None), sets.rows
+        if self.samples.has_missing:
+            part = part.drop_missing()
+            for out in outputs:
+                if out is not None:
+                    out[...] = np.nan if out.dtype.kind == "f" else UNDEFINED
+        if min(part.sizes) >= self.min_size:
+            position = slice(None), sets.rows
             with np.errstate(all="ignore"):
-                work(Part(part, sets.start, self.grid[0] * sets.size, place, None), *rooms)
+                work(Part(part, sets.start, self.grid[0] * sets.size, position, None), *outputs)
 
     def _stays_whole(self, must_split: bool, values: int) -> bool:
-        """A vectorised function may relate the data sets of a batch, so it sees them all if they
-        fit. It is given a part of them only if that leaves their values as they were.
+        """Whether the statistic must see the whole batch at once.
+
+        A vectorised function may relate the data sets to each other. So it gets all of them if they
+        fit in memory, and a part only if that leaves their values unchanged.
         """
         if not (isinstance(self.statistic, Function) and self.statistic.vectorized):
             return False
         if not must_split and values <= 4 * PART_VALUES:
             return True
-        if self._is_separable and (self.samples.has_gaps or self._is_same_alone()):
+        if self._is_separable and (self.samples.has_missing or self._is_same_in_parts()):
             return False
         if must_split:
             raise InputError(
@@ -182,7 +189,7 @@ class Job:
             )
         return True
 
-    def _is_same_alone(self) -> bool:
+    def _is_same_in_parts(self) -> bool:
         together = to_host(self.statistic.value(self.samples, self.device)).reshape(self.grid)[
             :, -1
         ]
@@ -199,53 +206,53 @@ class Job:
 
 
 @contextmanager
-def open_job(
+def open_plan(
     data: Any,
     statistic: Statistic,
     scheme: Scheme,
     *,
     paired: bool,
     by_rows: bool,
-    least: int,
+    min_size: int,
     axis: int,
     nan_policy: str,
     device: str | None,
     calls_user: bool = False,
-) -> Iterator[Job]:
+) -> Iterator[ResamplePlan]:
     """Check the data, and enter the device. `by_rows` says that paired values stay together."""
     data, is_function = as_sequence(data), isinstance(statistic, Function)
     if (is_function or calls_user) and all(gpu_of(sample) is None for sample in data):
         # A function may know only NumPy, so data on the host go to a GPU only on request.
         device = settings.parse_device(device or settings.default_device()).replace("auto", "cpu")
-    with use(device, *data) as place, np.errstate(all="ignore"):
+    with use(device, *data) as target, np.errstate(all="ignore"):
         precision = precision_of(*data)
         if isinstance(statistic, LeastSquares):
-            data = spread_predictors(data)
+            data = split_predictors(data)
         data, codes = align_samples(
             data, scheme.inputs, paired=paired, axis=axis, in_time_order=scheme.is_sequential
         )
         scheme = scheme.with_inputs(codes)
-        samples = check_samples(data, axis, paired, least, nan_policy, is_function)
+        samples = check_samples(data, axis, paired, min_size, nan_policy, is_function)
         samples = samples.with_codes(*scheme.codes(samples.observations))
         samples, labels = replace(samples, precision=precision), samples.labels
-        if samples.has_gaps and samples.data_sets == 1:
-            samples = _first_complete([samples], least)
+        if samples.has_missing and samples.data_sets == 1:
+            samples = _first_complete([samples], min_size)
         if isinstance(statistic, BuiltIn):
-            statistic = statistic.fitted_to(samples, by_rows)
+            statistic = statistic.for_samples(samples, by_rows)
             shape = statistic.shape(samples)
-        elif samples.has_gaps:
+        elif samples.has_missing:
             parts = (samples.part(slice(i, i + 1)) for i in range(samples.data_sets))
-            one = statistic.value(_first_complete(parts, least), place)
+            one = statistic.value(_first_complete(parts, min_size), target)
             shape = *one.shape[:-1], *samples.batch
         else:
-            shape = statistic.value(samples, place).shape
+            shape = statistic.value(samples, target).shape
         if isinstance(statistic, LeastSquares):
             labels = statistic.coefficient_names(data)
-        yield Job(statistic, samples, scheme, place, shape, labels, least)
+        yield ResamplePlan(statistic, samples, scheme, target, shape, labels, min_size)
 
 
-def _first_complete(parts: Iterable[Samples], least: int) -> Samples:
+def _first_complete(parts: Iterable[Samples], min_size: int) -> Samples:
     for part in parts:
-        if min((complete := part.without_gaps()).sizes) >= least:
+        if min((complete := part.drop_missing()).sizes) >= min_size:
             return complete
-    raise InputError(f"without the NaN, a sample has fewer than {least} observation(s)")
+    raise InputError(f"without the NaN, a sample has fewer than {min_size} observation(s)")

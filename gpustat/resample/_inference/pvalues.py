@@ -1,4 +1,4 @@
-"""P-values from replicates that go by in slabs, with the ties that rounding would lose."""
+"""P-values from replicates that are counted in slabs, with a tolerance for ties."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from gpustat.resample._samples.ties import EPS
 from gpustat.resample._statistics.replicates import Replicates
 
 ALTERNATIVES = "two-sided", "less", "greater", "absolute"
-TROUBLES = {
+STATUS_MESSAGES = {
     "undefined": "the statistic is NaN for the data or an arrangement, and so is p",
     "constant": "every arrangement gives the same statistic, so p is 1",
 }
@@ -25,15 +25,15 @@ def pvalues(
     alternative: str,
     centre: float,
     rounding: Floats | float,
-    room: Array | None,
+    out: Array | None,
     label: str | None,
 ) -> tuple[Floats, Integers]:
-    """The p-values, and their statuses: 0, or 1 and up for the `TROUBLES`.
+    """The p-values, and their statuses: 0, or 1 and up for the `STATUS_MESSAGES`.
 
     Args:
         centre: What "absolute" measures from.
         rounding: How far rounding can move the statistic, as a share of its spread.
-        room: Receives the replicates, along its last axis.
+        out: Receives the replicates, along its last axis.
     """
     xp, rows = replicates.device.xp, len(observed)
     if alternative == "absolute":
@@ -44,8 +44,8 @@ def pvalues(
         for start in range(0, count, slab):
             numbers = range(start, min(start + slab, count))
             null = replicates.collect(rows, numbers, None if count > slab else label)
-            if room is not None:
-                fill(room[..., start : numbers.stop], null.reshape(*room.shape[:-1], -1))
+            if out is not None:
+                fill(out[..., start : numbers.stop], null.reshape(*out.shape[:-1], -1))
             if alternative == "absolute":
                 null = abs(null - centre)
             if start == 0:
@@ -54,15 +54,15 @@ def pvalues(
             tails += [to_host((null <= high).sum(axis=1)), to_host((null >= low).sum(axis=1))]
             undefined |= to_host(xp.isnan(null).any(axis=1))
             advance(len(numbers))
-    less, greater = share(tails, count, exact)
+    less, greater = pvalue_of_count(tails, count, exact)
     sides = {"less": less, "two-sided": np.minimum(2 * np.minimum(less, greater), 1)}
     status = np.select([undefined, (tails == count).all(axis=0)], [1, 2])
     return np.where(undefined, np.nan, sides.get(alternative, greater)), status
 
 
-def share(reached: Floats | Integers, count: int, exact: bool) -> Floats:
-    """A random sample of arrangements gains the observed one."""
-    return reached / count if exact else (reached + 1) / (count + 1)
+def pvalue_of_count(extreme: Floats | Integers, count: int, exact: bool) -> Floats:
+    """b / N for an enumeration, and (b + 1) / (B + 1) for random arrangements."""
+    return extreme / count if exact else (extreme + 1) / (count + 1)
 
 
 def _tie_width(observed: Floats, pilot: Floats, rounding: Floats | float) -> Floats:

@@ -1,11 +1,64 @@
-"""The kernels of the CPU and the GPU, and the arguments that both take."""
+"""The kernels of the CPU and the GPU, and the interface that both provide."""
 
-from typing import Any
+from typing import Protocol
 
+from gpustat._backend.arrays import Array
+from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat.resample._kernels import cpu, cuda
+from gpustat.resample._kernels.arguments import (
+    Draws,
+    RankedPairs,
+    Scan,
+    Score,
+    SortedPool,
+    Split,
+    Tile,
+    Urn,
+)
 
 
-def kernels(device: Device) -> Any:
-    """The module of the device's kernels."""
-    return cuda if device.is_gpu else cpu
+class Kernels(Protocol):
+    """What the modules `cpu` and `cuda` both define. The functions in `cpu` are documented.
+
+    Arrays are on the module's device, and a `Chunk` says which replicates to compute.
+    """
+
+    LANES: int  # The replicates that lie side by side in a tile.
+
+    def count_draws(
+        self, cells: Array, first_row: int, urn: Urn, draws: Draws, chunk: Chunk
+    ) -> None: ...
+
+    def list_draws(self, data_sets: int, urn: Urn, draws: Draws, chunk: Chunk) -> Array: ...
+
+    def normal_draws(self, data_sets: int, size: int, draws: Draws, chunk: Chunk) -> Array: ...
+
+    def split(self, rule: Split, chunk: Chunk) -> Tile: ...
+
+    def shuffle(self, labels: Array, urn: Urn, draws: Draws, chunk: Chunk) -> Array: ...
+
+    def enumerate_labels(self, rest: Array, steps: Array, total: int, chunk: Chunk) -> Tile: ...
+
+    def drawn_sums(self, values: Array, products: bool, draws: Draws, chunk: Chunk) -> Array: ...
+
+    def weighted_sums(
+        self, values: Array, products: bool, rows: Array, label: int, tile: Tile
+    ) -> Array: ...
+
+    def scan(
+        self, kind: Scan, proportion: float, data: SortedPool, sample: int, tile: Tile
+    ) -> Array: ...
+
+    def concordance(self, kendall: bool, pairs: RankedPairs, tile: Tile) -> Array: ...
+
+    def step_down(
+        self, factors: list[tuple[Array, Array]], score: Score, thresholds: Array, maxima: Array
+    ) -> Array: ...
+
+
+def kernels(device: Device) -> Kernels:
+    """The kernels that run on `device`."""
+    if device.is_gpu:
+        return cuda
+    return cpu

@@ -1,4 +1,4 @@
-"""What the kernels of both devices take: which resamples to make, and the forms they come in."""
+"""The arguments that the kernels of both devices take."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from gpustat._backend.arrays import Array
 
 # Bootstrap streams count up from 0, and those of permutations down from the top.
 COIN_STREAM, REPAIR_STREAM, SHUFFLE_STREAM = 0xFFFFFFFF, 0xFFFFFFFE, 0xFFFFFFFD
-RESTART_ATTEMPT = 0xFFFFFFFF  # Its words end stationary blocks; no rejection gets this far.
+RESTART_ATTEMPT = 0xFFFFFFFF  # The Philox counter whose words end stationary blocks.
 COUNTS = -1  # In place of a label: the cells of the tile are counts.
 
 
@@ -20,11 +20,14 @@ class Draws(NamedTuple):
 
 
 class Urn(NamedTuple):
-    """Slot j draws a number below `choices` or, if there are tables, lows[j] + one below sizes[j].
+    """A rule for drawing `slots` numbers with replacement.
 
-    In a block bootstrap a slot keeps its draw only if it starts a block, and otherwise follows the
-    slot before it, around the circle of `slots`. Blocks start every `block_length` slots, and
-    wherever a random 32-bit word is below `restart`.
+    Slot j draws a number below `choices`. With strata, it draws lows[j] plus a number below
+    sizes[j].
+
+    In a block bootstrap a slot keeps its draw only if it starts a block. Otherwise it takes the
+    successor of the slot before it, wrapping around at `slots`. A block starts every `block_length`
+    slots, and wherever a random 32-bit word is below `restart`.
     """
 
     slots: int
@@ -37,16 +40,16 @@ class Urn(NamedTuple):
 
 
 def draws_per_word(choices: int) -> int:
-    """As many draws as leave a random word ten bits to spare, so that few words are rejected."""
+    """The draws to take from a 32-bit word, leaving ten spare bits so that rejections are rare."""
     return 4 if choices**4 <= 2**22 else 2 if choices**2 <= 2**22 else 1
 
 
 class Split(NamedTuple):
-    """Label `units` 0 or 1, so that exactly `ones` get 1; with -1, any number may.
+    """A rule for labelling `units` 0 or 1, so that exactly `ones` get 1, or any number if it is -1.
 
-    They start with the label `start`, or with fair coins if that is -1. Then units picked at random
-    leave the side that is too large. Each step treats all units alike, so all splits are equally
-    likely. If `enumerated`, the coins are the bits of the replicate's number.
+    Units start with the label `start`, or with a fair coin's if that is -1. Random units then leave
+    the side that is too large. Each step treats all units alike, so all splits are equally likely.
+    If `enumerated`, the coins are the bits of the replicate's number.
     """
 
     key: int
@@ -56,8 +59,8 @@ class Split(NamedTuple):
     enumerated: bool = False
 
 
-class Choice(NamedTuple):
-    """A step of an enumeration: of `free` units that still hold `rest`, `needed` get `label`."""
+class EnumerationStep(NamedTuple):
+    """Of the `free` units from `start` to `stop` that still hold `rest`, `needed` get `label`."""
 
     start: int
     stop: int
@@ -85,21 +88,21 @@ class Tile(NamedTuple):
         return cells.reshape(len(cells), -1, cells.shape[-1])[:, : self.replicates]
 
 
-class Ordered(NamedTuple):
+class SortedPool(NamedTuple):
     """The observations of each data set in increasing order, as (data sets, observations).
 
-    An observation counts `cells[row]` times in the sample `owner` or, if the tile is `labelled`,
-    once in the sample `cells[row] ^ owner`.
+    An observation counts `cells[row]` times in the sample `origin` or, if the tile is `labelled`,
+    once in the sample `cells[row] ^ origin`.
     """
 
     values: Array
     rows: Array
-    owners: Array
+    origins: Array
     labelled: bool
 
 
 class Scan(IntEnum):
-    """What to add up in a walk over the distinct values, for one sample against all the others."""
+    """What to add up in a pass over the distinct values, for one sample against all the others."""
 
     QUANTILE = 0
     TRIMMED_MEAN = 1
@@ -109,32 +112,32 @@ class Scan(IntEnum):
     CHI_SQUARE = 5
 
 
-class Pairs(NamedTuple):
+class RankedPairs(NamedTuple):
     """Pairs in the order of x, as (data sets, pairs). A level is a rank among distinct values."""
 
     rows: Array
     x_levels: Array
     y_levels: Array
-    levels: int  # The most that y has in any data set.
+    levels: int  # The largest number of levels of y in any data set.
 
 
 class Score(NamedTuple):
-    """A feature's score s^2 / (offset + sum of p * (slope + curve * p)), which rises with |t|.
+    """A feature's score, which increases with |t|: s^2 / (offset + sum(linear p + quadratic p^2)).
 
-    s is the first of its products with the permuted design, and p runs over the others. `side` is
-    0 for that score, and 1 or -1 to give it the sign of s or of -s. If there are no others, the
-    offset is 1.
+    s is the first of the feature's products with the permuted design, and p runs over the others.
+    If there are no others, the offset is 1. `side` is 0 for that score, and 1 or -1 to give it the
+    sign of s or of -s.
     """
 
     offset: float
-    slope: float
-    curve: float
+    linear: float
+    quadratic: float
     side: float
 
 
-SMALLEST_DIVISOR = 1e-14  # Of a score. Below it, the covariates explain all of a permuted feature.
+MIN_DIVISOR = 1e-14  # Of a score. Below it, the covariates explain all of a permuted feature.
 
 
 def term_count(width: int, products: bool) -> int:
-    """The sums of a group of variables: of 1, of each, and of the products (i, j) with j <= i."""
+    """The number of sums: the count, each of `width` variables, and their products with j <= i."""
     return 1 + width + products * width * (width + 1) // 2

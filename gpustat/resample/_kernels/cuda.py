@@ -1,4 +1,4 @@
-"""Resampling on a GPU: the twins of the functions in `_cpu`. A tile's lanes are a warp's."""
+"""Resampling on a GPU: the twins of the functions in `cpu`. A tile's lanes are a warp's."""
 
 from typing import Any
 
@@ -10,14 +10,14 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.cuda import WARP, Kernel, blocks_for
 from gpustat.resample._kernels.arguments import (
     COIN_STREAM,
+    MIN_DIVISOR,
     REPAIR_STREAM,
     RESTART_ATTEMPT,
-    SMALLEST_DIVISOR,
     Draws,
-    Ordered,
-    Pairs,
+    RankedPairs,
     Scan,
     Score,
+    SortedPool,
     Split,
     Tile,
     Urn,
@@ -29,7 +29,7 @@ LANES = WARP
 THREADS = 256
 CACHED_VALUES = 4096  # The most float64 values that a block keeps in shared memory.
 SMALL_SAMPLE = 256  # Below this, a warp's lanes would have too few draws each to share a resample.
-ROUNDS = 8  # Resamples for each team in a block, which repay its loading of the values.
+ROUNDS = 8  # Resamples for each team of a block, to amortise loading the values.
 PRODUCT_BYTES = 64e6
 
 
@@ -40,8 +40,8 @@ def _launch(file: str, name: str, template: tuple[Any, ...], threads: int, *args
 
 
 def _as_arguments(tile: Tile) -> tuple[Any, ...]:
-    own_sets, _, units, _ = tile.cells.shape
-    return tile.cells, own_sets, units, tile.replicates
+    draw_sets, _, units, _ = tile.cells.shape
+    return tile.cells, draw_sets, units, tile.replicates
 
 
 def count_draws(cells: Array, first_row: int, urn: Urn, draws: Draws, chunk: Chunk) -> None:
@@ -76,10 +76,10 @@ def normal_draws(data_sets: int, size: int, draws: Draws, chunk: Chunk) -> Array
     return normals[..., :size]
 
 
-def split(plan: Split, chunk: Chunk) -> Tile:
-    shape = 1, blocks_for(chunk.size, LANES), plan.units, LANES
-    cells = gpu.cupy().full(shape, max(plan.start, 0), np.uint8)
-    args = *plan, COIN_STREAM, REPAIR_STREAM, chunk.start, chunk.size, cells
+def split(rule: Split, chunk: Chunk) -> Tile:
+    shape = 1, blocks_for(chunk.size, LANES), rule.units, LANES
+    cells = gpu.cupy().full(shape, max(rule.start, 0), np.uint8)
+    args = *rule, COIN_STREAM, REPAIR_STREAM, chunk.start, chunk.size, cells
     _launch("arrangements", "split", (), chunk.size, *args)
     return Tile(cells, chunk.size)
 
@@ -92,10 +92,10 @@ def shuffle(labels: Array, urn: Urn, draws: Draws, chunk: Chunk) -> Array:
     return shuffled.T
 
 
-def enumerate_labels(rest: Array, choices: Array, ways: int, chunk: Chunk) -> Tile:
+def enumerate_labels(rest: Array, steps: Array, total: int, chunk: Chunk) -> Tile:
     cells = gpu.cupy().empty((1, blocks_for(chunk.size, LANES), len(rest), LANES), np.int32)
     cells[...] = rest[:, None]
-    args = choices, len(choices), ways, len(rest), chunk.start, chunk.size, cells
+    args = steps, len(steps), total, len(rest), chunk.start, chunk.size, cells
     _launch("arrangements", "enumerate_labels", (), chunk.size, *args)
     return Tile(cells, chunk.size)
 
@@ -121,12 +121,12 @@ def weighted_sums(values: Array, products: bool, rows: Array, label: int, tile: 
     return sums
 
 
-def scan(kind: Scan, share: float, data: Ordered, sample: int, tile: Tile) -> Array:
+def scan(kind: Scan, proportion: float, data: SortedPool, sample: int, tile: Tile) -> Array:
     data_sets, size = data.values.shape
-    found = gpu.cupy().empty((data_sets, 4, tile.replicates))
-    args = share, *data, data_sets, size, sample, *_as_arguments(tile), found
+    sums = gpu.cupy().empty((data_sets, 4, tile.replicates))
+    args = proportion, *data, data_sets, size, sample, *_as_arguments(tile), sums
     _launch("scans", "scan", (int(kind),), data_sets * tile.replicates, *args)
-    return found
+    return sums
 
 
 def order_statistics(ordered: Array, ranks: Array, rank: int, draws: Draws, chunk: Chunk) -> Array:
@@ -153,27 +153,27 @@ def order_statistics(ordered: Array, ranks: Array, rank: int, draws: Draws, chun
     return pairs
 
 
-def concordance(kendall: bool, pairs: Pairs, tile: Tile) -> Array:
+def concordance(kendall: bool, pairs: RankedPairs, tile: Tile) -> Array:
     xp, (data_sets, size) = gpu.cupy(), pairs.rows.shape
-    found = xp.empty((data_sets, 3, tile.replicates))
+    sums = xp.empty((data_sets, 3, tile.replicates))
     tables = xp.zeros((pairs.levels + 1, data_sets * tile.replicates), np.int32)
-    args = *pairs, data_sets, size, *_as_arguments(tile), tables, found
+    args = *pairs, data_sets, size, *_as_arguments(tile), tables, sums
     _launch("concordance", "concordance", (kendall,), data_sets * tile.replicates, *args)
-    return found
+    return sums
 
 
 def step_down(
-    factors: list[tuple[Array, Array]], score: Score, bars: Array, maxima: Array
+    factors: list[tuple[Array, Array]], score: Score, thresholds: Array, maxima: Array
 ) -> Array:
     xp, permutations = gpu.cupy(), len(maxima)
-    at_once = min(max(int(PRODUCT_BYTES / (8 * len(factors) * permutations)), 1), len(bars))
+    at_once = min(max(int(PRODUCT_BYTES / (8 * len(factors) * permutations)), 1), len(thresholds))
     products = xp.empty((len(factors), at_once, permutations))
-    counts = xp.zeros((len(bars), 2), np.uint32)
-    for start in range(0, len(bars), at_once):
+    counts = xp.zeros((len(thresholds), 2), np.uint32)
+    for start in range(0, len(thresholds), at_once):
         piece = slice(start, start + at_once)
-        size = len(bars[piece])
+        size = len(thresholds[piece])
         for number, (features, design) in enumerate(factors):
             xp.matmul(features[piece], design.T, out=products[number, :size])
-        args = products, *products.shape, *score, SMALLEST_DIVISOR, bars[piece], size, maxima
+        args = products, *products.shape, *score, MIN_DIVISOR, thresholds[piece], size, maxima
         _launch("maxima", "step_down", (), permutations, *args, counts[piece])
     return counts.T

@@ -8,12 +8,12 @@ from gpustat._core.checks import choice, real_array, whole_number
 from gpustat._core.status import report
 from gpustat._core.streams import MOST_REPLICATES, seed_and_key
 from gpustat._errors import InputError
-from gpustat.resample._inference.bootstrap import TROUBLES, Inference
+from gpustat.resample._inference.bootstrap import STATUS_MESSAGES, BootstrapInference
 from gpustat.resample._inference.influence import require_units
 from gpustat.resample._inference.intervals import ConfidenceInterval, nominal_levels
-from gpustat.resample._inference.plan import Job, open_job
+from gpustat.resample._inference.plan import ResamplePlan, open_plan
 from gpustat.resample._procedures.plot import histogram
-from gpustat.resample._procedures.result import ResamplingResult, kept
+from gpustat.resample._procedures.result import ResamplingResult, require_replicates
 from gpustat.resample._schemes.options import (
     Blocks,
     Clusters,
@@ -79,7 +79,9 @@ class BootstrapResult(ResamplingResult):
         row = self._row(which)
         estimate, low, high = self.to_frame()[["estimate", "low", "high"]].iloc[row]
         marks = {f"estimate {estimate:.4g}": estimate, self._interval: [low, high]}
-        replicates = kept(self.bootstrap_distribution).reshape(-1, self.n_resamples)[row]
+        replicates = require_replicates(self.bootstrap_distribution).reshape(-1, self.n_resamples)[
+            row
+        ]
         return histogram(replicates, self._title(row), marks, ax)
 
     @property
@@ -149,81 +151,87 @@ def bootstrap(
     if n_inner is not None and (method not in _INNER or standard_error is not None):
         raise InputError("n_inner is for method='double', or 'studentized' without standard_error")
     inner = _INNER.get(method, 0) if n_inner is None else whole_number(n_inner, "n_inner", 2, 10**7)
-    with open_job(
+    with open_plan(
         data,
         find_statistic(statistic, vectorized, batch),
         scheme,
         paired=paired,
         by_rows=paired,
-        least=2,
+        min_size=2,
         axis=axis,
         nan_policy=nan_policy,
         device=device,
         calls_user=standard_error is not None,
-    ) as job:
-        _check_scheme_suits(job)
-        earlier = _earlier_replicates(bootstrap_result, job, method)
+    ) as plan:
+        _check_scheme_applies(plan)
+        earlier = _earlier_replicates(bootstrap_result, plan, method)
         count = whole_number(
             new + earlier.shape[-1], "the number of replicates", 2, MOST_REPLICATES
         )
         seed, key = seed_and_key(random_state if rng is None else rng)
         error = None if standard_error is None else Function(standard_error, vectorized, batch)
-        delta = _delta_error(job) if method == "studentized" and n_inner is None else None
-        inference = Inference(
-            job, method, levels, count, earlier, key, independent, error or delta, inner
+        delta = _delta_error(plan) if method == "studentized" and n_inner is None else None
+        inference = BootstrapInference(
+            plan, method, levels, count, earlier, key, independent, error or delta, inner
         )
-        found = inference.run(keep_replicates)
+        summary = inference.run(keep_replicates)
 
     return BootstrapResult(
-        estimate=job.shaped(found.estimate),
-        standard_error=job.shaped(found.standard_error),
-        bias=job.shaped(found.bias),
-        confidence_interval=ConfidenceInterval(*(job.shaped(found.ends[..., e]) for e in (0, 1))),
-        monte_carlo_error=ConfidenceInterval(*(job.shaped(found.errors[..., e]) for e in (0, 1))),
-        bootstrap_distribution=None if found.replicates is None else job.shaped(found.replicates),
+        estimate=plan.to_output(summary.estimate),
+        standard_error=plan.to_output(summary.standard_error),
+        bias=plan.to_output(summary.bias),
+        confidence_interval=ConfidenceInterval(
+            *(plan.to_output(summary.ends[..., e]) for e in (0, 1))
+        ),
+        monte_carlo_error=ConfidenceInterval(
+            *(plan.to_output(summary.errors[..., e]) for e in (0, 1))
+        ),
+        bootstrap_distribution=None
+        if summary.replicates is None
+        else plan.to_output(summary.replicates),
         confidence_level=confidence_level,
         method=method,
         n_resamples=count,
         seed=seed,
-        name=job.statistic.name,
-        unit=job.unit,
-        status=report(found.status.reshape(job.shape), TROUBLES, "data sets"),
-        labels=job.labels,
-        device=job.device.name,
+        name=plan.statistic.name,
+        unit=plan.unit,
+        status=report(summary.status.reshape(plan.shape), STATUS_MESSAGES, "data sets"),
+        labels=plan.labels,
+        device=plan.device.name,
     )
 
 
-def _check_scheme_suits(job: Job) -> None:
-    statistic, samples = job.statistic, job.samples
-    if not samples.has_gaps:
+def _check_scheme_applies(plan: ResamplePlan) -> None:
+    statistic, samples = plan.statistic, plan.samples
+    if not samples.has_missing:
         require_units(samples)
-    if isinstance(job.scheme, Wild) and isinstance(statistic, BuiltIn):
+    if isinstance(plan.scheme, Wild) and isinstance(statistic, BuiltIn):
         is_regression = len(samples.groups[0]) > 1
-        if not getattr(statistic, "is_linear", False) or is_regression != statistic.of_rows:
+        if not getattr(statistic, "is_linear", False) or is_regression != statistic.is_rowwise:
             raise InputError(
                 "the wild bootstrap suits 'least_squares', 'mean' and unpaired 'mean_difference', "
                 f"but would give {'paired ' * is_regression}{statistic.name!r} a wrong spread"
             )
 
 
-def _delta_error(job: Job) -> DeltaError | None:
-    """It takes units to be independent, which the observations within blocks are not."""
-    if isinstance(job.statistic, MomentStatistic) and not isinstance(job.scheme, Blocks):
-        return DeltaError(name="standard error", statistic=job.statistic)
+def _delta_error(plan: ResamplePlan) -> DeltaError | None:
+    """The delta method's standard error, if it applies. Blocks break its assumed independence."""
+    if isinstance(plan.statistic, MomentStatistic) and not isinstance(plan.scheme, Blocks):
+        return DeltaError(name="standard error", statistic=plan.statistic)
     return None
 
 
-def _earlier_replicates(result: Any, job: Job, method: str) -> Floats:
+def _earlier_replicates(result: Any, plan: ResamplePlan, method: str) -> Floats:
     if result is None:
-        return job.blank(0)
+        return plan.nan_array(0)
     if method in _INNER:
         raise InputError(f"bootstrap_result cannot be continued with method={method!r}")
     if getattr(result, "bootstrap_distribution", None) is None:
         raise InputError("bootstrap_result must hold a bootstrap_distribution")
     replicates = to_host(real_array(result.bootstrap_distribution, "bootstrap_distribution"))
-    if replicates.shape[:-1] != job.shape or replicates.ndim == 0:
+    if replicates.shape[:-1] != plan.shape or replicates.ndim == 0:
         raise InputError(
             f"bootstrap_result has replicates of the shape {replicates.shape}, but the statistic "
-            f"has the shape {job.shape}"
+            f"has the shape {plan.shape}"
         )
-    return replicates.reshape(*job.grid, replicates.shape[-1])
+    return replicates.reshape(*plan.grid, replicates.shape[-1])

@@ -15,7 +15,7 @@ from gpustat.resample._inference.influence import (
     require_units,
 )
 from gpustat.resample._inference.intervals import ConfidenceInterval, nominal_levels
-from gpustat.resample._inference.plan import Job, Part, open_job
+from gpustat.resample._inference.plan import Part, ResamplePlan, open_plan
 from gpustat.resample._procedures.result import ResamplingResult
 from gpustat.resample._schemes.options import Blocks, Clusters, Scheme, Strata, check_scheme
 from gpustat.resample._statistics.catalogue import find_statistic
@@ -24,7 +24,7 @@ from gpustat.resample._statistics.quantiles import RankWindow
 if TYPE_CHECKING:
     import pandas as pd
 
-_TROUBLES = {
+_STATUS_MESSAGES = {
     "undefined": "the statistic is not finite for the data or without some unit",
     "constant": "no unit changes the statistic, so the standard error is 0",
     "rough": "the jackknife's standard error of a quantile is unreliable; use the bootstrap",
@@ -83,60 +83,62 @@ def jackknife(
     """
     upper_level = nominal_levels(confidence_level, "two-sided")[1]
     scheme = check_scheme(scheme, Strata, Clusters, Blocks)
-    with open_job(
+    with open_plan(
         data,
         find_statistic(statistic, vectorized, batch),
         scheme,
         paired=paired,
         by_rows=paired,
-        least=2,
+        min_size=2,
         axis=axis,
         nan_policy=nan_policy,
         device=device,
-    ) as job:
-        require_units(samples := by_blocks(job.samples, scheme))
+    ) as plan:
+        require_units(samples := by_blocks(plan.samples, scheme))
         count = sum(units.count for units in samples.distinct_units)
-        found, values = job.blank(5), job.room_for(count, keep_replicates)
+        summaries, values = plan.nan_array(5), plan.allocate_replicates(count, keep_replicates)
 
-        def work(part: Part, summary: Floats, room: Any) -> None:
-            summary[...] = _summarise(job, part, room).reshape(summary.shape)
+        def work(part: Part, summary: Floats, out: Any) -> None:
+            summary[...] = _summarise(plan, part, out).reshape(summary.shape)
 
-        job.in_parts(work, (found, values), count, "jackknife")
+        plan.run_in_parts(work, (summaries, values), count, "jackknife")
 
-    estimate, error, bias, acceleration, freedom = np.moveaxis(found, -1, 0)
-    reach = stdtrit(freedom, upper_level) * error
-    is_quantile = isinstance(job.statistic, RankWindow) and job.statistic.is_quantile
-    troubles = [~np.isfinite(estimate + error), error == 0, np.full(error.shape, is_quantile)]
+    estimate, error, bias, acceleration, df = np.moveaxis(summaries, -1, 0)
+    margin = stdtrit(df, upper_level) * error
+    is_quantile = isinstance(plan.statistic, RankWindow) and plan.statistic.is_quantile
+    conditions = [~np.isfinite(estimate + error), error == 0, np.full(error.shape, is_quantile)]
     return JackknifeResult(
-        estimate=job.shaped(estimate),
-        standard_error=job.shaped(error),
-        bias=job.shaped(bias),
-        acceleration=job.shaped(acceleration),
+        estimate=plan.to_output(estimate),
+        standard_error=plan.to_output(error),
+        bias=plan.to_output(bias),
+        acceleration=plan.to_output(acceleration),
         confidence_interval=ConfidenceInterval(
-            job.shaped(estimate - reach), job.shaped(estimate + reach)
+            plan.to_output(estimate - margin), plan.to_output(estimate + margin)
         ),
-        jackknife_distribution=None if values is None else job.shaped(values),
+        jackknife_distribution=None if values is None else plan.to_output(values),
         confidence_level=confidence_level,
-        name=job.statistic.name,
-        unit=job.unit,
-        status=report(np.select(troubles, [1, 2, 3]).reshape(job.shape), _TROUBLES, "data sets"),
-        labels=job.labels,
-        device=job.device.name,
+        name=plan.statistic.name,
+        unit=plan.unit,
+        status=report(
+            np.select(conditions, [1, 2, 3]).reshape(plan.shape), _STATUS_MESSAGES, "data sets"
+        ),
+        labels=plan.labels,
+        device=plan.device.name,
     )
 
 
-def _summarise(job: Job, part: Part, room: Any) -> Floats:
+def _summarise(plan: ResamplePlan, part: Part, out: Any) -> Floats:
     """Columns of the estimate, standard error, bias, acceleration and degrees of freedom."""
-    samples = by_blocks(part.samples, job.scheme)
-    estimate = to_host(job.statistic.value(samples, job.device)).ravel()
-    variance, bias, groups, done, freedom = 0.0, 0.0, [], 0, 0
+    samples = by_blocks(part.samples, plan.scheme)
+    estimate = to_host(plan.statistic.value(samples, plan.device)).ravel()
+    variance, bias, groups, done, df = 0.0, 0.0, [], 0, 0
     for group, units in enumerate(samples.distinct_units):
-        values = to_host(job.statistic.jackknife(samples, group, part.rows, job.device))
-        if room is not None:
-            ordered = values if units.strata is None else values[:, units.as_given]
+        values = to_host(plan.statistic.jackknife(samples, group, part.rows, plan.device))
+        if out is not None:
+            ordered = values if units.strata is None else values[:, units.order_of_appearance]
             fill(
-                room[..., done : done + units.count],
-                job.device.put(ordered).reshape(*room.shape[:2], -1),
+                out[..., done : done + units.count],
+                plan.device.put(ordered).reshape(*out.shape[:2], -1),
             )
         influence, means = influences(values, units)
         sizes = np.diff(units.bounds)
@@ -144,12 +146,12 @@ def _summarise(job: Job, part: Part, room: Any) -> Floats:
         variance += squares @ (sizes / np.maximum(sizes - 1, 1))
         bias += (means - estimate[:, None]) @ (sizes - 1.0)
         groups.append(influence)
-        done, freedom = done + units.count, freedom + units.count - len(sizes)
+        done, df = done + units.count, df + units.count - len(sizes)
     summary = (
         estimate,
         np.sqrt(variance),
         bias,
         acceleration_of(groups),
-        np.full(part.rows, freedom),
+        np.full(part.rows, df),
     )
     return np.stack(summary, axis=-1)

@@ -17,9 +17,9 @@ from gpustat._core.status import report
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import InputError
 from gpustat.resample._inference.contrasts import Contrast, Designs, contrast_of
-from gpustat.resample._inference.pvalues import share
+from gpustat.resample._inference.pvalues import pvalue_of_count
 from gpustat.resample._kernels import kernels
-from gpustat.resample._procedures.permutation import arrangements_in_words
+from gpustat.resample._procedures.permutation import describe_arrangements
 from gpustat.resample._procedures.plot import histogram
 from gpustat.resample._procedures.result import ResamplingResult
 from gpustat.resample._samples.labels import align
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SIDES = {"two-sided": 0, "greater": 1, "less": -1}
-_TROUBLES = {
+_STATUS_MESSAGES = {
     "constant": "the feature is constant, or the covariates explain it, so it was left out",
     "missing": "the feature has NaN, so it was left out",
 }
@@ -65,8 +65,10 @@ class MaxTResult(ResamplingResult):
 
     def threshold(self, alpha: float = 0.05) -> float:
         """A t beyond this has a single-step p of at most `alpha`; infinite if none can have."""
-        sign, itself = _SIDES[self.alternative] or 1, int(not self.exact)
-        allowed = int(fraction(alpha, "alpha") * (self.n_resamples + itself) * (1 + 1e-12)) - itself
+        sign, observed = _SIDES[self.alternative] or 1, int(not self.exact)
+        allowed = (
+            int(fraction(alpha, "alpha") * (self.n_resamples + observed) * (1 + 1e-12)) - observed
+        )
         maxima = np.sort(sign * to_host(self.null_distribution))
         return float(sign * (maxima[-1 - allowed] if allowed >= 0 else np.inf))
 
@@ -95,7 +97,7 @@ class MaxTResult(ResamplingResult):
     def _heading(self) -> str:
         return (
             f"Max-T test of {self.name} in {len(self.status):,} features, {self.alternative}: "
-            f"{arrangements_in_words(self)}; {(to_host(self.pvalue_stepdown) <= 0.05).sum():,} "
+            f"{describe_arrangements(self)}; {(to_host(self.pvalue_stepdown) <= 0.05).sum():,} "
             f"significant at 5% by step-down, threshold {self.threshold():.4g}"
         )
 
@@ -125,7 +127,7 @@ def max_t(
 
     The other arguments are as in `permutation_test`.
     """
-    wanted, scheme = check_count(n_resamples), check_scheme(scheme, Strata, Clusters)
+    max_count, scheme = check_count(n_resamples), check_scheme(scheme, Strata, Clusters)
     alternative = choice(alternative, "alternative", _SIDES)
     omit = choice(nan_policy, "nan_policy", ("raise", "omit")) == "omit"
     # Only the labels of `values` are aligned, so that a memory map is never copied.
@@ -133,55 +135,61 @@ def max_t(
     aligned = align({"values": rows, "groups": groups, "covariates": covariates} | scheme.inputs)
     groups, covariates = aligned["groups"], aligned["covariates"]
     scheme = scheme.with_inputs(aligned)
-    with use(device, values) as place, np.errstate(all="ignore"):
-        features = _Features(values, place)
-        contrast, given = contrast_of(groups, covariates, features.size, _SIDES[alternative], place)
+    with use(device, values) as target, np.errstate(all="ignore"):
+        features = _Features(values, target)
+        contrast, given = contrast_of(
+            groups, covariates, features.size, _SIDES[alternative], target
+        )
         units = Units(features.size, *scheme.codes(features.size))
         seed, key = seed_and_key(rng)
-        designs = Designs(contrast, given, units, key, wanted)
+        designs = Designs(contrast, given, units, key, max_count)
         count, exact = designs.arrangements.extent
         if exact and count == 1:
             raise InputError("the scheme allows no other arrangement: no stratum has a contrast")
         CPU.require(32 * count, "the null distribution", "lower n_resamples")
 
         with chunks.blas_threads():
-            t, bars, status = _observe(features, contrast, omit)
+            t, thresholds, status = _observe(features, contrast, omit)
         usable = np.flatnonzero(status == 0)
         if not len(usable):
             raise InputError("every feature is constant or has NaN, so there is nothing to test")
-        rising = usable[np.argsort(bars[usable], kind="stable")]
-        (own, stepped), maxima = _count(features, rising, bars[rising], contrast, designs)
+        ascending = usable[np.argsort(thresholds[usable], kind="stable")]
+        (unadjusted, stepdown), maxima = _count(
+            features, ascending, thresholds[ascending], contrast, designs
+        )
         null = contrast.t_of_scores(maxima) * (_SIDES[alternative] or 1)
 
     def by_feature(pvalues: Floats) -> Array:
         everywhere = np.full(len(t), np.nan)
-        everywhere[rising] = pvalues
-        return place.deliver(everywhere)
+        everywhere[ascending] = pvalues
+        return target.deliver(everywhere)
 
-    stepped = np.maximum.accumulate(stepped[::-1])[::-1]
+    stepdown = np.maximum.accumulate(stepdown[::-1])[::-1]
     return MaxTResult(
-        statistic=place.deliver(np.where(status, np.nan, t)),
-        pvalue=by_feature(share(own, count, exact)),
-        pvalue_stepdown=by_feature(share(stepped, count, exact)),
+        statistic=target.deliver(np.where(status, np.nan, t)),
+        pvalue=by_feature(pvalue_of_count(unadjusted, count, exact)),
+        pvalue_stepdown=by_feature(pvalue_of_count(stepdown, count, exact)),
         pvalue_singlestep=by_feature(
-            share(count - np.sort(maxima).searchsorted(bars[rising]), count, exact)
+            pvalue_of_count(
+                count - np.sort(maxima).searchsorted(thresholds[ascending]), count, exact
+            )
         ),
-        pvalue_fdr=by_feature(_benjamini_hochberg(share(own, count, exact))),
-        null_distribution=place.deliver(null),
+        pvalue_fdr=by_feature(_benjamini_hochberg(pvalue_of_count(unadjusted, count, exact))),
+        null_distribution=target.deliver(null),
         exact=exact,
         alternative=alternative,
         n_resamples=count,
         seed=seed,
         name=contrast.name,
         unit=scheme.describe(units.strata, units.clusters),
-        status=report(status, _TROUBLES, "features"),
+        status=report(status, _STATUS_MESSAGES, "features"),
         labels=features.labels,
-        device=place.name,
+        device=target.name,
     )
 
 
 class _Features:
-    """The user's matrix, which stays where and as it is. Only a block at a time becomes float64."""
+    """The user's matrix, which is never copied whole. One block at a time becomes float64."""
 
     def __init__(self, values: Any, device: Device) -> None:
         self.labels, self._device = getattr(values, "columns", None), device
@@ -206,7 +214,7 @@ class _Features:
         """As (features, samples), on the device."""
         if isinstance(which, slice):
             return self._device.put(self._matrix[:, which].T, np.float64)
-        # Columns are read in the order in which they lie, and then put into the order asked for.
+        # Read the columns in storage order, and then put them into the order asked for.
         order = np.argsort(which)
         read = self._device.put(picked(self._matrix, slice(None), which[order]).T, np.float64)
         return read[self._device.put(np.argsort(order))]
@@ -216,7 +224,7 @@ def _observe(
     features: _Features, contrast: Contrast, omit: bool
 ) -> tuple[Floats, Floats, Integers]:
     """Each feature's t, the score that a permutation has to reach, and its status."""
-    (t, bars), status = np.empty((2, features.count)), np.zeros(features.count, np.intp)
+    (t, thresholds), status = np.empty((2, features.count)), np.zeros(features.count, np.intp)
     xp = contrast.device.xp
     for block in features.blocks(features.count):
         values = features[block]
@@ -224,50 +232,57 @@ def _observe(
             feature, sample = np.argwhere(to_host(refused))[0]
             raise InputError(
                 f"values[{sample}, {block.start + feature}] is {float(values[feature, sample])}; "
-                "mend it, or pass nan_policy='omit' to leave out the features with NaN"
+                "correct it, or pass nan_policy='omit' to leave out the features with NaN"
             )
         standardised, spread = contrast.standardised(values)
         rounding = contrast.rounding(values, spread, features.precision)
         t[block] = to_host(contrast.t(standardised))
-        bars[block] = to_host(contrast.bars(standardised, rounding))
+        thresholds[block] = to_host(contrast.thresholds(standardised, rounding))
         status[block] = np.where(
             to_host(xp.isnan(values).any(axis=1)), 2, np.isinf(to_host(rounding))
         )
-    return t, bars, status
+    return t, thresholds, status
 
 
 def _count(
-    features: _Features, rising: Integers, bars: Floats, contrast: Contrast, designs: Designs
+    features: _Features,
+    ascending: Integers,
+    thresholds: Floats,
+    contrast: Contrast,
+    designs: Designs,
 ) -> tuple[Integers, Floats]:
-    """The two counts for the features in `rising`, and each permutation's highest score."""
+    """The unadjusted and step-down counts, and each permutation's highest score.
+
+    `ascending` lists the usable features from the lowest observed score to the highest.
+    """
     count, at_once = designs.arrangements.count, max(2 * BLOCK_VALUES // contrast.design.size, 1)
     grain = min(at_once, _PERMUTATIONS_AT_ONCE)
     at_once -= at_once % grain
 
-    def work(rows: slice, highest: Floats) -> Iterator[Integers]:
-        own, size = np.zeros((2, len(rising)), np.int64), len(highest)
-        reached = contrast.device.xp.full(size, -np.inf)
-        with chunks.progress("max-T", size * len(rising)) as advance:
+    def work(rows: slice, piece_maxima: Floats) -> Iterator[Integers]:
+        piece_counts, size = np.zeros((2, len(ascending)), np.int64), len(piece_maxima)
+        running_max = contrast.device.xp.full(size, -np.inf)
+        with chunks.progress("max-T", size * len(ascending)) as advance:
             for start in range(0, size, at_once):
                 permutations = Chunk(start, min(start + at_once, size), np.zeros(1, np.uint8))
                 permuted = designs(permutations.after(rows.start))
-                for block in features.blocks(len(rising)):
+                for block in features.blocks(len(ascending)):
                     factors = contrast.factors(
-                        contrast.standardised(features[rising[block]])[0], permuted
+                        contrast.standardised(features[ascending[block]])[0], permuted
                     )
-                    own[:, block] += _step_down(
-                        factors, contrast, bars[block], reached[permutations.rows]
+                    piece_counts[:, block] += _step_down(
+                        factors, contrast, thresholds[block], running_max[permutations.rows]
                     )
-                    advance(permutations.size * len(bars[block]))
-        fill(highest, reached)
-        yield own
+                    advance(permutations.size * len(thresholds[block]))
+        fill(piece_maxima, running_max)
+        yield piece_counts
 
-    counts, maxima = np.zeros((2, len(rising)), np.int64), np.empty(count)
+    counts, maxima = np.zeros((2, len(ascending)), np.int64), np.empty(count)
     pieces.spread(
         work,
         count,
         contrast.device,
-        cost=0.05 * len(rising) * contrast.design.size,
+        cost=0.05 * len(ascending) * contrast.design.size,
         label="max-T",
         writes=[maxima],
         keep=counts.__iadd__,
@@ -277,16 +292,20 @@ def _count(
 
 
 def _step_down(
-    factors: list[tuple[Array, Array]], contrast: Contrast, bars: Floats, maxima: Array
+    factors: list[tuple[Array, Array]], contrast: Contrast, thresholds: Floats, maxima: Array
 ) -> Integers:
-    device, counts, lock = contrast.device, np.zeros((2, len(bars)), np.int64), threading.Lock()
-    bars = device.put(bars)
+    device = contrast.device
+    counts = np.zeros((2, len(thresholds)), np.int64)
+    lock = threading.Lock()
+    thresholds = device.put(thresholds)
 
     def work(chunk: Chunk) -> None:
-        own = [(features, design[chunk.rows]) for features, design in factors]
-        found = to_host(kernels(device).step_down(own, contrast.score, bars, maxima[chunk.rows]))
+        chunk_factors = [(features, design[chunk.rows]) for features, design in factors]
+        chunk_counts = to_host(
+            kernels(device).step_down(chunk_factors, contrast.score, thresholds, maxima[chunk.rows])
+        )
         with lock:
-            counts[...] += found
+            counts[...] += chunk_counts
 
     with serial_blas():
         chunks.run(

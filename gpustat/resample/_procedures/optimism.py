@@ -13,7 +13,7 @@ from gpustat._core.status import report
 from gpustat._core.streams import MOST_REPLICATES, seed_and_key
 from gpustat._errors import InputError
 from gpustat.resample._inference.distribution import Distribution
-from gpustat.resample._inference.plan import open_job
+from gpustat.resample._inference.plan import open_plan
 from gpustat.resample._procedures.result import ResamplingResult
 from gpustat.resample._samples.labels import align
 from gpustat.resample._schemes.lookup import bootstrap_resampler
@@ -24,7 +24,7 @@ from gpustat.resample._statistics.replicates import Replicates
 if TYPE_CHECKING:
     import pandas as pd
 
-_TROUBLES = {
+_STATUS_MESSAGES = {
     "undefined": "the score is not finite, so neither is its correction",
     "partial": "the score is NaN for some resamples, which were left out",
 }
@@ -96,36 +96,38 @@ def optimism(
     everything = np.arange(len(tables[0]))
 
     def rows_of(rows: Integers) -> list[Any]:
-        return [own.iloc[rows] if hasattr(own, "iloc") else picked(own, rows) for own in tables]
+        return [
+            table.iloc[rows] if hasattr(table, "iloc") else picked(table, rows) for table in tables
+        ]
 
     def scores(rows: Integers) -> Floats:
-        """On the rows that the model is fitted to, and on all."""
+        """The model's score on the rows that it was fitted to, and on all rows."""
         model = fit(*rows_of(rows))
-        found = (score(model, *rows_of(part)) for part in (rows, everything))
-        return np.array([to_host(real_array(value, "the score")) for value in found])
+        both = (score(model, *rows_of(part)) for part in (rows, everything))
+        return np.array([to_host(real_array(value, "the score")) for value in both])
 
     scores.__name__ = getattr(score, "__name__", "score")
-    with open_job(
+    with open_plan(
         (everything,),
         Function(scores, False, None),
         scheme,
         paired=True,
         by_rows=True,
-        least=2,
+        min_size=2,
         axis=0,
         nan_policy="raise",
         device=device,
-    ) as job:
+    ) as plan:
         seed, key = seed_and_key(rng)
-        shape, apparent = job.shape[1:], job.statistic.value(job.samples, CPU)[0].ravel()
-        job.device.require(32 * len(apparent) * count, "the scores", "lower n_resamples")
-        resampler = bootstrap_resampler(job.samples, scheme, job.device, key, None)
-        replicates = Replicates.of(job.statistic.replicates, resampler)
-        both = replicates.collect(job.grid[0], range(count), "optimism")
-        gains = job.device.deliver(both[: len(apparent)] - both[len(apparent) :])
+        shape, apparent = plan.shape[1:], plan.statistic.value(plan.samples, CPU)[0].ravel()
+        plan.device.require(32 * len(apparent) * count, "the scores", "lower n_resamples")
+        resampler = bootstrap_resampler(plan.samples, scheme, plan.device, key, None)
+        replicates = Replicates.of(plan.statistic.replicates, resampler)
+        both = replicates.collect(plan.grid[0], range(count), "optimism")
+        gains = plan.device.deliver(both[: len(apparent)] - both[len(apparent) :])
         ordered = Distribution(gains.copy(), np)
-        mean, spread = ordered.bias_and_spread(np.zeros_like(apparent))
-        error = spread / np.sqrt(ordered.count)
+        mean, std = ordered.bias_and_std(np.zeros_like(apparent))
+        error = std / np.sqrt(ordered.count)
 
     status = np.select([~np.isfinite(apparent - mean), ordered.is_partial], [1, 2])
     return OptimismResult(
@@ -136,9 +138,9 @@ def optimism(
         optimism_distribution=gains.reshape(*shape, count),
         n_resamples=count,
         seed=seed,
-        name=job.statistic.name,
-        unit=job.unit,
-        status=report(status.reshape(shape), _TROUBLES, "scores"),
+        name=plan.statistic.name,
+        unit=plan.unit,
+        status=report(status.reshape(shape), _STATUS_MESSAGES, "scores"),
         labels=None,
-        device=job.device.name,
+        device=plan.device.name,
     )

@@ -10,10 +10,10 @@ from gpustat._core.checks import choice
 from gpustat._core.status import report
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import InputError
-from gpustat.resample._inference.plan import UNDEFINED, Job, Part, open_job
-from gpustat.resample._inference.pvalues import ALTERNATIVES, TROUBLES, pvalues
+from gpustat.resample._inference.plan import UNDEFINED, Part, ResamplePlan, open_plan
+from gpustat.resample._inference.pvalues import ALTERNATIVES, STATUS_MESSAGES, pvalues
 from gpustat.resample._procedures.plot import histogram
-from gpustat.resample._procedures.result import ResamplingResult, kept
+from gpustat.resample._procedures.result import ResamplingResult, require_replicates
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.arrangements import check_count
 from gpustat.resample._schemes.options import Clusters, Scheme, Strata, check_scheme
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 TYPES = "independent", "samples", "pairings"
-_PART_REPLICATES = 10_000  # A part of a batch is sized for this many; more go by in slabs.
+_PART_REPLICATES = 10_000  # Parts are sized for this many; more are counted in slabs.
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -56,15 +56,15 @@ class PermutationResult(ResamplingResult):
         """Draw the null distribution of one row of `to_frame`, and its value. Returns the axes."""
         row = self._row(which)
         observed, pvalue = self.to_frame()[["statistic", "pvalue"]].iloc[row]
-        null = kept(self.null_distribution).reshape(self.n_resamples, -1)[:, row]
+        null = require_replicates(self.null_distribution).reshape(self.n_resamples, -1)[:, row]
         marks = {f"observed {observed:.4g}, p = {pvalue:.4g}": observed}
         return histogram(null, self._title(row), marks, ax)
 
     def _heading(self) -> str:
-        return f"{self.test} of {self.name}, {self.alternative}: {arrangements_in_words(self)}"
+        return f"{self.test} of {self.name}, {self.alternative}: {describe_arrangements(self)}"
 
 
-def arrangements_in_words(result: Any) -> str:
+def describe_arrangements(result: Any) -> str:
     count = f"{result.n_resamples:,} arrangements of {result.unit}"
     return f"all {count}" if result.exact else f"{count} at random, seed {result.seed}"
 
@@ -100,83 +100,85 @@ def permutation_test(
     """
     kind = choice(permutation_type, "permutation_type", TYPES)
     alternative = choice(alternative, "alternative", ALTERNATIVES)
-    wanted, scheme = check_count(n_resamples), check_scheme(scheme, Strata, Clusters)
-    with open_job(
+    max_count, scheme = check_count(n_resamples), check_scheme(scheme, Strata, Clusters)
+    with open_plan(
         data,
         find_statistic(statistic, vectorized, batch),
         scheme,
         paired=kind != "independent",
         by_rows=kind == "pairings",
-        least=1,
+        min_size=1,
         axis=axis,
         nan_policy=nan_policy,
         device=device,
-    ) as job:
-        built_in = job.statistic if isinstance(job.statistic, BuiltIn) else None
-        _check_type_suits(kind, job, built_in)
+    ) as plan:
+        built_in = plan.statistic if isinstance(plan.statistic, BuiltIn) else None
+        _check_type_applies(kind, plan, built_in)
         if built_in and built_in.omnibus and alternative == "two-sided":
             alternative = "greater"
         seed, key = seed_and_key(random_state if rng is None else rng)
 
         def permuter_of(samples: Samples) -> Permuter:
-            return permuter(kind, samples, job.device, key, wanted, built_in is not None)
+            return permuter(kind, samples, plan.device, key, max_count, built_in is not None)
 
-        # With gaps, data sets differ in their arrangements; complete data have the most.
-        count, exact = permuter_of(job.samples).arrangements.extent
-        null, observed, pvalue = job.room_for(count, keep_replicates), job.blank(), job.blank()
-        status = np.full(job.grid, UNDEFINED)
+        # With missing values, data sets differ in their arrangements; complete data have the most.
+        count, exact = permuter_of(plan.samples).arrangements.extent
+        null = plan.allocate_replicates(count, keep_replicates)
+        observed = plan.nan_array()
+        pvalue = plan.nan_array()
+        status = np.full(plan.grid, UNDEFINED)
 
-        def work(part: Part, room: Array | None, *results: Array) -> None:
-            found = _test(job, part, permuter_of(part.samples), alternative, room)
-            for result, values in zip(results, found, strict=True):
+        def work(part: Part, out: Array | None, *results: Array) -> None:
+            computed = _test(plan, part, permuter_of(part.samples), alternative, out)
+            for result, values in zip(results, computed, strict=True):
                 result[...] = values.reshape(result.shape)
 
         results = null, observed, pvalue, status
-        job.in_parts(work, results, min(count, _PART_REPLICATES), "permutation test")
+        plan.run_in_parts(work, results, min(count, _PART_REPLICATES), "permutation test")
 
     if null is not None:
-        null = job.shaped(null).transpose(len(job.shape), *range(len(job.shape)))
+        null = plan.to_output(null).transpose(len(plan.shape), *range(len(plan.shape)))
     return PermutationResult(
-        statistic=job.shaped(observed),
-        pvalue=job.shaped(pvalue),
+        statistic=plan.to_output(observed),
+        pvalue=plan.to_output(pvalue),
         null_distribution=null,
         exact=exact,
         alternative=alternative,
         n_resamples=count,
         seed=seed,
-        name=job.statistic.name,
-        unit=job.unit,
-        status=report(status.reshape(job.shape), TROUBLES, "data sets"),
-        labels=job.labels,
-        device=job.device.name,
+        name=plan.statistic.name,
+        unit=plan.unit,
+        status=report(status.reshape(plan.shape), STATUS_MESSAGES, "data sets"),
+        labels=plan.labels,
+        device=plan.device.name,
     )
 
 
 def _test(
-    job: Job, part: Part, resampler: Permuter, alternative: str, room: Array | None
+    plan: ResamplePlan, part: Part, resampler: Permuter, alternative: str, out: Array | None
 ) -> tuple[Floats, Floats, Integers]:
     """The statistic, p-value and status of each of the part's rows."""
-    statistic, samples = job.statistic, part.samples
-    observed = to_host(statistic.value(samples, job.device)).ravel()
+    statistic, samples = plan.statistic, part.samples
+    observed = to_host(statistic.value(samples, plan.device)).ravel()
     return observed, *pvalues(
         Replicates.of(statistic.replicates, resampler),
         *resampler.arrangements.extent,
         observed,
         alternative=alternative,
         centre=statistic.null_centre(*samples.sizes) if isinstance(statistic, BuiltIn) else 0.0,
-        rounding=job.tie_tolerance(part, resampler.exchangeable()),
-        room=room,
+        rounding=plan.tie_tolerance(part, resampler.exchangeable()),
+        out=out,
         label=part.label,
     )
 
 
-def _check_type_suits(kind: str, job: Job, built_in: BuiltIn | None) -> None:
-    if kind == "independent" and len(job.samples.arrays) < 2:
+def _check_type_applies(kind: str, plan: ResamplePlan, built_in: BuiltIn | None) -> None:
+    if kind == "independent" and len(plan.samples.arrays) < 2:
         raise InputError(
             "data must be at least two samples, as in (x, y); to flip the signs of one, pass "
             "permutation_type='samples'"
         )
-    if kind == "pairings" and built_in and not built_in.of_rows:
+    if kind == "pairings" and built_in and not built_in.is_rowwise:
         raise InputError(
             f"the statistic {built_in.name!r} is the same for all pairings; for paired differences "
             "pass permutation_type='samples'"

@@ -58,7 +58,7 @@ class ResamplingResult(Result):
         return self.name if np.ndim(self.status) == 0 else f"{self.name}: {self._index()[row]}"
 
 
-def kept(replicates: Array | None) -> Array:
+def require_replicates(replicates: Array | None) -> Array:
     if replicates is None:
         raise InputError("the replicates were not kept; run again with keep_replicates=True")
     return replicates

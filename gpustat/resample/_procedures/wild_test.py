@@ -14,12 +14,12 @@ from gpustat._core.checks import choice, finite_array, whole_number
 from gpustat._core.status import report
 from gpustat._core.streams import MOST_REPLICATES, seed_and_key
 from gpustat._errors import InputError
-from gpustat.resample._inference.plan import Job, open_job
-from gpustat.resample._inference.pvalues import ALTERNATIVES, TROUBLES, pvalues
+from gpustat.resample._inference.plan import ResamplePlan, open_plan
+from gpustat.resample._inference.pvalues import ALTERNATIVES, STATUS_MESSAGES, pvalues
 from gpustat.resample._kernels.arguments import Draws
 from gpustat.resample._procedures.permutation import PermutationResult
 from gpustat.resample._samples.ties import AVERAGED_GAIN, tie_tolerance
-from gpustat.resample._schemes.arrangements import Flips
+from gpustat.resample._schemes.arrangements import SignFlips
 from gpustat.resample._schemes.models import wild_weights
 from gpustat.resample._schemes.options import Wild
 from gpustat.resample._statistics.regression import least_squares
@@ -54,62 +54,62 @@ def wild_test(
     alternative = choice(alternative, "alternative", ALTERNATIVES)
     scheme = Wild(clusters, weights=weights)
     with (
-        open_job(
+        open_plan(
             data,
             least_squares(intercept=intercept),
             scheme,
             paired=True,
             by_rows=True,
-            least=2,
+            min_size=2,
             axis=0,
             nan_policy=nan_policy,
             device=device,
-        ) as job,
+        ) as plan,
         serial_blas(),
     ):
-        place, column = job.device, _column(coefficient, job)
-        robust_t = _RobustT(job, column, float(finite_array(null, "null")), intercept)
-        (seed, key), units = seed_and_key(rng), job.samples.units[0].count
-        flips = Flips(units, key, count, place)
+        target, column = plan.device, _column(coefficient, plan)
+        robust_t = _RobustT(plan, column, float(finite_array(null, "null")), intercept)
+        (seed, key), units = seed_and_key(rng), plan.samples.units[0].count
+        flips = SignFlips(units, key, count, target)
         exact = flips.exact and scheme.weights == "rademacher"
         count = flips.count if exact else count
 
-        observed = to_host(robust_t(place.xp.ones((1, units))))
-        place.require(8 * count, "the null distribution", "lower n_resamples")
-        room = place.empty_result((1, count))
+        observed = to_host(robust_t(target.xp.ones((1, units))))
+        target.require(8 * count, "the null distribution", "lower n_resamples")
+        distribution = target.empty_result((1, count))
         pvalue, status = pvalues(
-            Replicates.of(_null_t, robust_t, job, scheme.weights, key, count, exact),
+            Replicates.of(_null_t, robust_t, plan, scheme.weights, key, count, exact),
             count,
             exact,
             observed,
             alternative=alternative,
             centre=0.0,
-            rounding=1e-9 + _rounding(job),
-            room=room,
+            rounding=1e-9 + _rounding(plan),
+            out=distribution,
             label="wild bootstrap",
         )
     return PermutationResult(
-        statistic=place.deliver(observed.reshape(())),
-        pvalue=place.deliver(pvalue.reshape(())),
-        null_distribution=place.deliver(room[0]),
+        statistic=target.deliver(observed.reshape(())),
+        pvalue=target.deliver(pvalue.reshape(())),
+        null_distribution=target.deliver(distribution[0]),
         exact=exact,
         alternative=alternative,
         n_resamples=count,
         seed=seed,
         test="Wild bootstrap test",
-        name=f"t of {job.labels[column]}",
-        unit=job.unit,
-        status=report(status.reshape(()), TROUBLES, "tests"),
+        name=f"t of {plan.labels[column]}",
+        unit=plan.unit,
+        status=report(status.reshape(()), STATUS_MESSAGES, "tests"),
         labels=None,
-        device=place.name,
+        device=target.name,
     )
 
 
 def _null_t(
-    robust_t: "_RobustT", job: Job, weights: str, key: int, count: int, exact: bool
+    robust_t: "_RobustT", plan: ResamplePlan, weights: str, key: int, count: int, exact: bool
 ) -> Replicates:
-    device, units = job.device, job.samples.units[0].count
-    flips = Flips(units, key, count, device)
+    device, units = plan.device, plan.samples.units[0].count
+    flips = SignFlips(units, key, count, device)
 
     def compute(chunk: Chunk) -> Array:
         if exact:
@@ -119,27 +119,27 @@ def _null_t(
     return Replicates(compute, device, 10.0 * units, 32 * units)
 
 
-def _rounding(job: Job) -> float:
-    """The standard error moves too, and it rests on a few sums that may be small by chance."""
-    precision, gain = job.samples.precision, 4 * AVERAGED_GAIN
-    return max(tie_tolerance(x, None, precision, gain)[0] for x in job.samples.arrays)
+def _rounding(plan: ResamplePlan) -> float:
+    """The tolerance for ties, which is wide since rounding also moves the standard error."""
+    precision, gain = plan.samples.precision, 4 * AVERAGED_GAIN
+    return max(tie_tolerance(x, None, precision, gain)[0] for x in plan.samples.arrays)
 
 
-def _column(coefficient: Any, job: Job) -> int:
-    if job.samples.batch:
+def _column(coefficient: Any, plan: ResamplePlan) -> int:
+    if plan.samples.batch:
         raise InputError(
-            f"wild_test takes one response, but data is a batch of {job.samples.batch}"
+            f"wild_test takes one response, but data is a batch of {plan.samples.batch}"
         )
     if isinstance(coefficient, str):
-        return job.labels.index(choice(coefficient, "coefficient", job.labels))
-    return whole_number(coefficient, "coefficient", 0, len(job.labels) - 1)
+        return plan.labels.index(choice(coefficient, "coefficient", plan.labels))
+    return whole_number(coefficient, "coefficient", 0, len(plan.labels) - 1)
 
 
 class _RobustT(Rebuilt):
-    """Gives t for each row of weights, which multiply the null model's residuals by cluster."""
+    """The robust t for each row of weights, which multiply the clusters' null residuals."""
 
-    def __init__(self, job: Job, column: int, null: float, intercept: bool) -> None:
-        (y, *predictors), units = job.samples.arrays, job.samples.units[0]
+    def __init__(self, plan: ResamplePlan, column: int, null: float, intercept: bool) -> None:
+        (y, *predictors), units = plan.samples.arrays, plan.samples.units[0]
         columns = [np.ones(len(y))] * intercept + predictors
         tested = columns.pop(column)
         if intercept and column:  # The intercept absorbs the means, which would only cost digits.
@@ -158,7 +158,7 @@ class _RobustT(Rebuilt):
 
         def by_cluster(columns: Floats, weights: Floats) -> Array:
             sums = [np.bincount(units.of, weights * x) for x in columns.T]
-            return job.device.put(np.column_stack(sums))
+            return plan.device.put(np.column_stack(sums))
 
         self._effects = by_cluster(direction[:, None], residuals)[:, 0]
         self._loadings, self._overlaps = by_cluster(basis, residuals), by_cluster(basis, direction)

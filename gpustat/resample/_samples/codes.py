@@ -31,7 +31,7 @@ def straddles(clusters: Integers, groups: Integers) -> Any:
 
 
 def require_nested(clusters: Integers, groups: Integers, group: str, hint: str) -> None:
-    if (strays := straddles(clusters, groups)).any():
+    if (misplaced := straddles(clusters, groups)).any():
         raise InputError(
-            f"the cluster of observation {strays.argmax()} lies in more than one {group}; {hint}"
+            f"the cluster of observation {misplaced.argmax()} lies in more than one {group}; {hint}"
         )

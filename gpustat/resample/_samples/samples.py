@@ -14,17 +14,17 @@ from gpustat._errors import InputError
 from gpustat.resample._samples.codes import straddles
 from gpustat.resample._samples.units import SharedUnits, Units
 
-MOST_OBSERVATIONS = 2**31 - 5
+MAX_OBSERVATIONS = 2**31 - 5
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Samples of shape (*batch, observations); each place in the batch is one data set.
+    """Samples of shape (*batch, observations). Each index into the batch is one data set.
 
     Attributes:
         strata, clusters: Codes for the rows of paired samples, and else for the samples joined.
         labels: The data sets' names, when they were the columns of a DataFrame.
-        has_gaps: Some values are NaN, and each data set is to go without its own.
+        has_missing: Some values are NaN, and each data set drops its own.
         shares_clusters: Some cluster spans unpaired samples, so they are all drawn together.
         precision: The narrowest floating-point type in the user's data.
     """
@@ -34,7 +34,7 @@ class Samples:
     strata: Integers | None = None
     clusters: Integers | None = None
     labels: Any = None
-    has_gaps: bool = False
+    has_missing: bool = False
     shares_clusters: bool = False
     precision: Any = np.float64
 
@@ -52,7 +52,7 @@ class Samples:
 
     @property
     def observations(self) -> int:
-        """As many as there are codes."""
+        """The number of rows if the samples are paired, and otherwise their total size."""
         return self.sizes[0] if self.paired else sum(self.sizes)
 
     @property
@@ -68,7 +68,7 @@ class Samples:
 
     @cached_property
     def units(self) -> list[Units]:
-        """Those of each group."""
+        """The resampling units of each group."""
         ends = accumulate((self.sizes[group[0]] for group in self.groups), initial=0)
         spans = [slice(start, stop) for start, stop in pairwise(ends)]
         if not self.shares_clusters:
@@ -80,7 +80,7 @@ class Samples:
 
     @property
     def distinct_units(self) -> list[Units]:
-        """Those of each group, or just the first's if all groups share them."""
+        """The units of each group, listed only once if all groups share them."""
         return self.units[:1] if self.shares_clusters else self.units
 
     def sharing(self, group: int) -> range:
@@ -90,24 +90,24 @@ class Samples:
     def with_codes(self, strata: Integers | None, clusters: Integers | None) -> "Samples":
         shares_clusters = False
         if clusters is not None and len(self.groups) > 1:
-            owners = np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes)
-            shares_clusters = bool(straddles(clusters, owners).any())
+            origins = np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes)
+            shares_clusters = bool(straddles(clusters, origins).any())
         return replace(self, strata=strata, clusters=clusters, shares_clusters=shares_clusters)
 
     def part(self, data_sets: slice) -> "Samples":
-        """Some of the data sets, along one axis."""
+        """A run of the data sets, with the batch flattened to one axis."""
         batch = self.batch or (1,)
-        places = np.unravel_index(np.arange(*data_sets.indices(self.data_sets)), batch)
-        return replace(self, arrays=tuple(a.reshape(*batch, -1)[places] for a in self.arrays))
+        positions = np.unravel_index(np.arange(*data_sets.indices(self.data_sets)), batch)
+        return replace(self, arrays=tuple(a.reshape(*batch, -1)[positions] for a in self.arrays))
 
-    def without_gaps(self) -> "Samples":
-        """The one data set less its NaN; paired samples lose the whole row."""
-        kept = [(array == array).ravel() for array in self.arrays]
+    def drop_missing(self) -> "Samples":
+        """Drop the NaN from a single data set. Paired samples lose the whole row."""
+        present = [(array == array).ravel() for array in self.arrays]
         if self.paired:
-            kept = [np.logical_and.reduce(kept)] * len(kept)
-        arrays = tuple(array[..., keep] for array, keep in zip(self.arrays, kept, strict=True))
-        strata, clusters = self._codes_at(kept[0] if self.paired else np.concatenate(kept))
-        return replace(self, arrays=arrays, strata=strata, clusters=clusters, has_gaps=False)
+            present = [np.logical_and.reduce(present)] * len(present)
+        arrays = tuple(array[..., mask] for array, mask in zip(self.arrays, present, strict=True))
+        strata, clusters = self._codes_at(present[0] if self.paired else np.concatenate(present))
+        return replace(self, arrays=arrays, strata=strata, clusters=clusters, has_missing=False)
 
     def _codes_at(self, index: Any) -> tuple[Integers | None, Integers | None]:
         strata, clusters = (c if c is None else c[index] for c in (self.strata, self.clusters))
@@ -122,11 +122,14 @@ def as_sequence(data: Any) -> list[Any]:
 
 
 def check_samples(
-    data: list[Any], axis: int, paired: bool, least: int, nan_policy: str, for_function: bool
+    data: list[Any], axis: int, paired: bool, min_size: int, nan_policy: str, for_function: bool
 ) -> Samples:
-    """A function gets integers, booleans and text as they are, and may be given infinities."""
+    """Check the samples, move their observations to the last axis, and broadcast their batches.
+
+    With `for_function`, integers, booleans and text keep their types, and infinities are allowed.
+    """
     omit = choice(nan_policy, "nan_policy", ("raise", "omit")) == "omit"
-    arrays, has_gaps = [], False
+    arrays, has_missing = [], False
     for number, sample in enumerate(data):
         name = f"data[{number}]"
         array = to_host(
@@ -137,36 +140,36 @@ def check_samples(
         if array.size == 0:
             raise InputError(f"{name} has shape {array.shape}, and so no observations")
         if array.dtype.kind == "f" and not np.isfinite(array).all():
-            gaps = np.isnan(array)
-            has_gaps |= bool(gaps.any())
+            missing = np.isnan(array)
+            has_missing |= bool(missing.any())
             if not omit:
-                _refuse(array, gaps, name, "mend it, or pass nan_policy='omit'")
+                _refuse(array, missing, name, "correct it, or pass nan_policy='omit'")
             if not for_function:
                 _refuse(array, np.isinf(array), name, "built-in statistics need finite values")
         arrays.append(array)
 
     # As in SciPy, the axis is counted after the samples are given equal dimensions.
-    depth, shapes = max(array.ndim for array in arrays), [array.shape for array in arrays]
-    if not isinstance(axis, int | np.integer) or not -depth <= axis < depth:
-        raise InputError(f"the samples have {depth} dimension(s), and so no axis {axis!r}")
-    arrays = [np.moveaxis(a[(None,) * (depth - a.ndim)], axis, -1) for a in arrays]
+    ndim, shapes = max(array.ndim for array in arrays), [array.shape for array in arrays]
+    if not isinstance(axis, int | np.integer) or not -ndim <= axis < ndim:
+        raise InputError(f"the samples have {ndim} dimension(s), and so no axis {axis!r}")
+    arrays = [np.moveaxis(a[(None,) * (ndim - a.ndim)], axis, -1) for a in arrays]
     try:
         batch = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
     except ValueError:
         raise InputError(f"samples of shapes {shapes} must match except on axis {axis}") from None
     sizes = [array.shape[-1] for array in arrays]
-    if any(len(shape) < depth and size == 1 for shape, size in zip(shapes, sizes, strict=True)):
+    if any(len(shape) < ndim and size == 1 for shape, size in zip(shapes, sizes, strict=True)):
         raise InputError(f"samples of shapes {shapes} need equal numbers of dimensions")
-    if min(sizes) < least or sum(sizes) > MOST_OBSERVATIONS:
+    if min(sizes) < min_size or sum(sizes) > MAX_OBSERVATIONS:
         raise InputError(
             f"the samples have {sizes} observations along axis {axis}, but each needs at least "
-            f"{least}, and all together at most {MOST_OBSERVATIONS:,}"
+            f"{min_size}, and all together at most {MAX_OBSERVATIONS:,}"
         )
     if paired and len(set(sizes)) > 1:
         raise InputError(f"paired samples must have equal lengths, but have shapes {shapes}")
-    labels = data[0].axes[1 - axis % 2] if hasattr(data[0], "columns") and depth == 2 else None
+    labels = data[0].axes[1 - axis % 2] if hasattr(data[0], "columns") and ndim == 2 else None
     full = tuple(np.broadcast_to(array, (*batch, array.shape[-1])) for array in arrays)
-    return Samples(full, paired, labels=labels, has_gaps=has_gaps)
+    return Samples(full, paired, labels=labels, has_missing=has_missing)
 
 
 def _is_discrete(sample: Any) -> bool:
@@ -179,7 +182,7 @@ def _is_discrete(sample: Any) -> bool:
     return array.dtype.kind in "biuUS" and not np.ma.is_masked(sample)
 
 
-def _refuse(array: Array, bad: Array, name: str, mend: str) -> None:
+def _refuse(array: Array, bad: Array, name: str, hint: str) -> None:
     if bad.any():
         index = [int(i) for i in np.unravel_index(bad.argmax(), bad.shape)]
-        raise InputError(f"{name}{index} is {array[tuple(index)]}; {mend}")
+        raise InputError(f"{name}{index} is {array[tuple(index)]}; {hint}")

@@ -46,16 +46,18 @@ def tie_tolerance(values: Array, strata: Integers | None, precision: Any, gain: 
     if values.dtype.kind not in "fiu":
         return np.zeros(len(values))
     largest = np.maximum(values.max(axis=1).astype(float), -values.min(axis=1).astype(float))
-    some = slice(None, None, -(-size // _MAX_OBSERVATIONS))
+    subsample = slice(None, None, -(-size // _MAX_OBSERVATIONS))
     if strata is None:
-        spread = values[:, some].std(axis=1)
+        std = values[:, subsample].std(axis=1)
     else:  # Each value is compared with one member of its stratum.
         member = np.empty(strata.max() + 1, np.int32)
         member[strata] = np.arange(size, dtype=np.int32)
-        gaps = np.subtract(values[:, some], values[:, member[strata[some]]], dtype=float)
-        spread = np.sqrt((gaps * gaps).mean(axis=1) / 2)
-    arithmetic = 4 * EPS * largest * math.sqrt(size) / spread
-    storage = gain * storage_error(values[:, some], spread, precision, np)
+        differences = np.subtract(
+            values[:, subsample], values[:, member[strata[subsample]]], dtype=float
+        )
+        std = np.sqrt((differences * differences).mean(axis=1) / 2)
+    arithmetic = 4 * EPS * largest * math.sqrt(size) / std
+    storage = gain * storage_error(values[:, subsample], std, precision, np)
     return np.nan_to_num(arithmetic + storage, posinf=0)
 
 

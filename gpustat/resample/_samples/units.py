@@ -20,7 +20,7 @@ class Units:
 
     @property
     def are_plain(self) -> bool:
-        """Whether unit i is just observation i, all in one stratum."""
+        """Whether unit i is observation i, and there is only one stratum."""
         return self.strata is None and self.clusters is None
 
     @cached_property
@@ -58,11 +58,11 @@ class Units:
 
     @cached_property
     def members(self) -> Integers:
-        """The observations, unit by unit."""
+        """The indices of the observations, sorted by their unit."""
         return np.argsort(self.of, kind="stable")
 
     @property
-    def as_given(self) -> Integers:
+    def order_of_appearance(self) -> Integers:
         """The units in the order of their first observations."""
         return np.argsort(np.unique(self.of, return_index=True)[1])
 
@@ -72,8 +72,8 @@ class Units:
         picked[self.of] = values
         return picked
 
-    def whole_members(self, purpose: str) -> Integers:
-        """The observations as (units, size), where units have to fit into each other's places."""
+    def member_matrix(self, purpose: str) -> Integers:
+        """The observations as a (units, size) matrix. Only units of one size can be exchanged."""
         if self.sizes.min() != self.sizes.max():
             raise InputError(
                 f"{purpose} can exchange only clusters of one size, but these hold from "
@@ -105,12 +105,12 @@ class SharedUnits(Units):
         return self.joined.bounds
 
     @property
-    def as_given(self) -> Integers:
-        return self.joined.as_given
+    def order_of_appearance(self) -> Integers:
+        return self.joined.order_of_appearance
 
 
 def _dense(codes: Integers) -> Integers:
-    """The same partition and order, with no code unused."""
+    """Renumber the codes as 0, 1, 2 and so on without gaps, keeping their order."""
     used = np.zeros(codes.max() + 1, bool)
     used[codes] = True
     return (np.cumsum(used, dtype=np.int32) - 1)[codes]

@@ -1,1 +1,1 @@
-"""The ways of making new samples from the data. Every statistic sees the same ones."""
+"""Resampling schemes, and the resamplers that make new samples for any statistic."""

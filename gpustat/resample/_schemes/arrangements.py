@@ -1,4 +1,4 @@
-"""Labels dealt out to units: in every way if there are few enough, and otherwise at random."""
+"""Arrangements of labels on units: all of them if they are few, and else a random sample."""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,11 +13,11 @@ from gpustat._core.checks import whole_number
 from gpustat._core.streams import MOST_REPLICATES
 from gpustat._errors import InputError
 from gpustat.resample._kernels import kernels
-from gpustat.resample._kernels.arguments import SHUFFLE_STREAM, Choice, Draws, Split, Tile
+from gpustat.resample._kernels.arguments import SHUFFLE_STREAM, Draws, EnumerationStep, Split, Tile
 from gpustat.resample._schemes.base import uniform_tile
 from gpustat.resample._schemes.cases import tabled_urn
 
-# Below this share for the smaller side, coins leave more to repair than starting with it empty.
+# If the smaller sample has less than this share, filling it from empty is faster than coin tosses.
 _SHARE_FOR_COINS = 0.29
 
 
@@ -28,16 +28,18 @@ def check_count(n_resamples: float) -> float:
 
 
 class Arrangements(ABC):
-    """`count` arrangements of labels on `units`; they are `exact` if they are all the `ways`."""
+    """`count` arrangements of labels on `units`. They are `exact` if all `total` are enumerated."""
 
-    def __init__(self, units: int, ways: float, wanted: float, device: Device) -> None:
-        if wanted == math.inf and ways > MOST_REPLICATES:
+    def __init__(self, units: int, total: float, n_resamples: float, device: Device) -> None:
+        if n_resamples == math.inf and total > MOST_REPLICATES:
             raise InputError(
                 f"there are over {MOST_REPLICATES:,} arrangements, too many to enumerate; "
                 "give a finite n_resamples"
             )
-        self.units, self.exact, self.count = units, ways <= wanted, int(min(ways, wanted))
-        self.scratch = units  # The bytes that a replicate of a tile takes to make.
+        self.units = units
+        self.exact = total <= n_resamples
+        self.count = int(min(total, n_resamples))
+        self.scratch = units  # The bytes needed to make one replicate of a tile.
         self._device, self._kernels = device, kernels(device)
 
     @property
@@ -52,30 +54,32 @@ class Arrangements(ABC):
         return self.tile(chunk).table()[0]
 
 
-class Flips(Arrangements):
-    """Each unit gets 0 or 1, whatever the others get."""
+class SignFlips(Arrangements):
+    """Each unit gets the label 0 or 1 independently, which stands for its sign."""
 
-    def __init__(self, units: int, key: int, wanted: float, device: Device) -> None:
-        super().__init__(units, 2 ** min(units, 33), wanted, device)
-        self._plan = Split(key, units, ones=-1, start=-1, enumerated=self.exact)
+    def __init__(self, units: int, key: int, n_resamples: float, device: Device) -> None:
+        super().__init__(units, 2 ** min(units, 33), n_resamples, device)
+        self._split = Split(key, units, ones=-1, start=-1, enumerated=self.exact)
 
     def tile(self, chunk: Chunk) -> Tile:
-        return self._kernels.split(self._plan, chunk)
+        return self._kernels.split(self._split, chunk)
 
 
 class Shuffles(Arrangements):
-    """The `labels` change places within the strata that `bounds` mark."""
+    """Permutations of the `labels` within the strata that `bounds` mark."""
 
     def __init__(
-        self, labels: Integers, bounds: Integers, key: int, wanted: float, device: Device
+        self, labels: Integers, bounds: Integers, key: int, n_resamples: float, device: Device
     ) -> None:
-        ways, rest, choices = _enumeration(labels, bounds, min(wanted, MOST_REPLICATES))
-        super().__init__(len(labels), ways, wanted, device)
+        total, rest, steps = _enumeration(labels, bounds, min(n_resamples, MOST_REPLICATES))
+        super().__init__(len(labels), total, n_resamples, device)
         self._split = None
         if self.exact:
             self.scratch *= 5
             self._rest = device.put(rest, np.int32)
-            self._choices = device.put(np.reshape(choices, (-1, len(Choice._fields))), np.int64)
+            self._steps = device.put(
+                np.reshape(steps, (-1, len(EnumerationStep._fields))), np.int64
+            )
         elif len(bounds) == 2 and labels.max() == 1:
             ones = int(np.count_nonzero(labels))
             is_even = min(ones, self.units - ones) > _SHARE_FOR_COINS * self.units
@@ -96,8 +100,8 @@ class Shuffles(Arrangements):
             return self._kernels.split(self._split, chunk)
         tile = uniform_tile(0, 1, self.units, chunk.size, self._device)
         _, groups, _, lanes = tile.cells.shape
-        whole = self.table(chunk._replace(stop=chunk.start + groups * lanes))
-        tile.cells[0] = whole.reshape(groups, lanes, -1).transpose(0, 2, 1)
+        padded_table = self.table(chunk._replace(stop=chunk.start + groups * lanes))
+        tile.cells[0] = padded_table.reshape(groups, lanes, -1).transpose(0, 2, 1)
         return tile
 
     def table(self, chunk: Chunk) -> Array:
@@ -108,17 +112,18 @@ class Shuffles(Arrangements):
         return self._kernels.shuffle(self._labels, self._urn, self._draws, chunk)
 
     def _enumerated(self, chunk: Chunk) -> Tile:
-        return self._kernels.enumerate_labels(self._rest, self._choices, self.count, chunk)
+        return self._kernels.enumerate_labels(self._rest, self._steps, self.count, chunk)
 
 
 def _enumeration(
-    labels: Integers, bounds: Integers, most: float
-) -> tuple[float, Integers, list[Choice]]:
-    """The number of arrangements, or infinity once it passes `most`, and the steps to make them.
+    labels: Integers, bounds: Integers, limit: float
+) -> tuple[float, Integers, list[EnumerationStep]]:
+    """The number of arrangements, the initial labels, and the steps that enumerate them.
 
-    A stratum starts with its commonest label everywhere, and the others choose their places.
+    Each stratum starts with its commonest label on every unit, and each step then chooses the units
+    for one other label. The number is infinite if it exceeds `limit`.
     """
-    ways, rest, choices = 1, labels.copy(), []
+    total, rest, steps = 1, labels.copy(), []
     for start, stop in pairwise(bounds.tolist()):
         lowest = int(labels[start:stop].min())
         counts, free = np.bincount(labels[start:stop] - lowest), stop - start
@@ -126,9 +131,9 @@ def _enumeration(
         for label in map(int, lowest + np.flatnonzero(counts)):
             if label != commonest:
                 needed = int(counts[label - lowest])
-                ways *= math.comb(free, min(needed, 33))  # 33 already give too many.
-                if ways > most:
+                total *= math.comb(free, min(needed, 33))  # 33 already give too many.
+                if total > limit:
                     return math.inf, labels, []
-                choices.append(Choice(start, stop, label, commonest, needed, free))
+                steps.append(EnumerationStep(start, stop, label, commonest, needed, free))
                 free -= needed
-    return ways, rest, choices
+    return total, rest, steps

@@ -1,4 +1,4 @@
-"""The shape that every way of resampling has."""
+"""The interface of resamplers, and the indexing that they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -29,11 +29,11 @@ class Resamples(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """The observations that a tile weighs: observation i of array a has the row rows[a][i].
+    """The observations that a tile refers to. Observation i of array a is its row `rows[a][i]`.
 
     Attributes:
-        labelled: 0 if cells count an observation in its own sample. Otherwise this many samples are
-            formed, and it joins the one numbered `cell ^ a`.
+        labelled: 0 if the tile's cells are counts. Otherwise it is the number of samples that are
+            formed, and an observation of array a joins the one numbered `cell ^ a`.
     """
 
     samples: Samples
@@ -49,10 +49,10 @@ class Resampler(Rebuilt, ABC):
 
     @abstractmethod
     def resamples(self, chunk: Chunk) -> Resamples:
-        """The values themselves, for statistics that need them."""
+        """The resampled values, for statistics that cannot work from counts."""
 
     def as_data(self, chunk: Chunk) -> Iterator[Samples]:
-        """The resamples of one data set as batches of data sets, to be resampled in their turn."""
+        """Turn the resamples of one data set into data sets, for a nested bootstrap."""
         arrays = (to_host(array).reshape(chunk.size, -1) for array in self.resamples(chunk).arrays)
         yield replace(self.samples, arrays=tuple(arrays))
 
@@ -62,7 +62,7 @@ class Resampler(Rebuilt, ABC):
 
 
 class CountingResampler(Resampler):
-    """Its resamples hold only the observed values, so a tile can stand for them."""
+    """A resampler that only repeats or relabels observations, so a `Tile` can describe it."""
 
     @abstractmethod
     def pool(self) -> Pool: ...
@@ -73,11 +73,11 @@ class CountingResampler(Resampler):
     @property
     @abstractmethod
     def cells(self) -> int:
-        """The bytes that a replicate of the tile takes to make."""
+        """The scratch bytes needed to make one replicate of the tile."""
 
 
-def own_pool(samples: Samples) -> Pool:
-    """For a tile that counts the units of each group in turn."""
+def counting_pool(samples: Samples) -> Pool:
+    """The pool of a tile that has a row for each unit of each group, group after group."""
     rows, first_row = [], 0
     for group, units in zip(samples.groups, samples.units, strict=True):
         rows += [units.of + first_row if first_row else units.of] * len(group)
@@ -92,7 +92,7 @@ def uniform_tile(value: int, data_sets: int, units: int, replicates: int, device
 
 
 def take(array: Array, index: Array, xp: Any) -> Array:
-    """`index` is (data sets, replicates, picks), or has 1 for the data sets if they share it."""
+    """Gather along the last axis by an `index` of shape (data sets or 1, replicates, picks)."""
     if len(index) == 1:
         return array.take(index[0], axis=-1)
     index = index.reshape(*array.shape[:-1], *index.shape[1:])
@@ -100,14 +100,14 @@ def take(array: Array, index: Array, xp: Any) -> Array:
 
 
 def padded(picks: Integers, lengths: Integers) -> Integers:
-    """The picks of one replicate after another, as an index for `take`."""
+    """Pad the concatenated picks of replicates of unequal `lengths` into an index for `take`."""
     index = np.zeros((len(lengths), max(lengths.max(), 1)), picks.dtype)
     index[np.arange(index.shape[1]) < lengths[:, None]] = picks
     return index[None]
 
 
-def chosen(masks: Array, device: Device, same_lengths: bool) -> tuple[Array, Integers]:
-    """An index for `take` of the observations that each row of `masks` holds, and their numbers."""
+def masked_index(masks: Array, device: Device, same_lengths: bool) -> tuple[Array, Integers]:
+    """Turn each row of `masks` into an index for `take`, and return the rows' lengths too."""
     picks, lengths = masks.ravel().nonzero()[0], to_host(masks.sum(axis=1))
     picks %= masks.shape[1]
     if same_lengths:
@@ -117,5 +117,6 @@ def chosen(masks: Array, device: Device, same_lengths: bool) -> tuple[Array, Int
 
 def with_lengths(arrays: list[Array], lengths: list[Integers]) -> Resamples:
     table = np.array(lengths)
-    is_padded = ([array.shape[-1] for array in arrays] != table.T).any()
+    widths = np.array([array.shape[-1] for array in arrays])
+    is_padded = (widths[:, None] != table).any()
     return Resamples(arrays, table if is_padded else None)

@@ -17,8 +17,8 @@ from gpustat.resample._schemes.base import (
     CountingResampler,
     Pool,
     Resamples,
-    chosen,
-    own_pool,
+    counting_pool,
+    masked_index,
     padded,
     take,
     uniform_tile,
@@ -37,18 +37,18 @@ def tabled_urn(lows: Integers, sizes: Integers, device: Device) -> Urn:
     return Urn(len(lows), 0, *(device.put(table, np.int32) for table in tables))
 
 
-class _OwnUnits(CountingResampler):
-    """Its tile has a row for each unit of each group."""
+class _UnitCounting(CountingResampler):
+    """A resampler whose tile counts how often each unit of each group is used."""
 
     def __init__(self, samples: Samples, device: Device) -> None:
         super().__init__(samples, device)
         self.first_rows = np.cumsum([0, *(units.count for units in samples.units)]).tolist()
 
     def pool(self) -> Pool:
-        return own_pool(self.samples)
+        return counting_pool(self.samples)
 
 
-class Cases(_OwnUnits):
+class Cases(_UnitCounting):
     """The bootstrap of units, within each group and stratum. Each group has its own `draws`."""
 
     def __init__(
@@ -56,7 +56,7 @@ class Cases(_OwnUnits):
     ) -> None:
         super().__init__(samples, device)
         self.draws, self._blocks = draws, blocks
-        self._own_sets = samples.data_sets if draws[0].stream_step else 1
+        self._draw_sets = samples.data_sets if draws[0].stream_step else 1
         self._urns = [self._urn(units) for units in samples.units]
 
     @property
@@ -65,10 +65,10 @@ class Cases(_OwnUnits):
 
     @property
     def cells(self) -> int:
-        return self._own_sets * self.first_rows[-1]
+        return self._draw_sets * self.first_rows[-1]
 
     def tile(self, chunk: Chunk) -> Tile:
-        tile = uniform_tile(0, self._own_sets, self.first_rows[-1], chunk.size, self.device)
+        tile = uniform_tile(0, self._draw_sets, self.first_rows[-1], chunk.size, self.device)
         for first_row, urn, draws in zip(self.first_rows, self._urns, self.draws, strict=False):
             self.kernels.count_draws(tile.cells, first_row, urn, draws, chunk)
         return tile
@@ -82,9 +82,9 @@ class Cases(_OwnUnits):
             if units.clusters is not None:
                 observations, length = _members(units, to_host(index)[0])
                 index = self.device.put(padded(observations, length))
-            elif units.strata is not None:  # Each place gets an observation of its own stratum.
-                members, places = self._reordering[number]
-                index = members[index[..., places]]
+            elif units.strata is not None:  # Each observation is replaced by one of its stratum.
+                members, unit_of = self._reordering[number]
+                index = members[index[..., unit_of]]
             arrays += [take(self.arrays[sample], index, self.device.xp) for sample in group]
             lengths += [length] * len(group)
         return with_lengths(arrays, lengths)
@@ -112,7 +112,7 @@ class Cases(_OwnUnits):
             )
 
     def _picks(self, group: int, chunk: Chunk) -> Array:
-        return self.kernels.list_draws(self._own_sets, self._urns[group], self.draws[group], chunk)
+        return self.kernels.list_draws(self._draw_sets, self._urns[group], self.draws[group], chunk)
 
     @cached_property
     def _reordering(self) -> list[tuple[Array, Array]]:
@@ -137,14 +137,14 @@ class Cases(_OwnUnits):
 
 
 def _members(units: Units, picks: Integers) -> tuple[Integers, Integers]:
-    """The observations of the clusters picked, row after row, and how many each row has."""
+    """The concatenated observations of the clusters in `picks`, and their number in each row."""
     sizes = units.sizes[picks].ravel()
     shifts = np.cumsum(units.sizes)[picks].ravel() - np.cumsum(sizes)
     observations = units.members[np.repeat(shifts, sizes) + np.arange(sizes.sum())]
     return observations, sizes.reshape(picks.shape).sum(axis=1)
 
 
-class LeaveOut(_OwnUnits):
+class LeaveOut(_UnitCounting):
     """The jackknife: replicate u lacks unit u of one group, and of those that share it."""
 
     def __init__(self, samples: Samples, device: Device, group: int) -> None:
@@ -171,7 +171,7 @@ class LeaveOut(_OwnUnits):
             whole = [self.arrays[sample] for sample in group]
             if number in self._groups:
                 remaining = self.device.put(units.of) != xp.arange(chunk.start, chunk.stop)[:, None]
-                index, length = chosen(remaining, self.device, units.clusters is None)
+                index, length = masked_index(remaining, self.device, units.clusters is None)
                 arrays += [take(array, index, xp) for array in whole]
             else:
                 length = np.full(chunk.size, units.observations)

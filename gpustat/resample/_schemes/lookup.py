@@ -13,7 +13,11 @@ from gpustat.resample._schemes.options import Blocks, Parametric, Scheme, Wild
 def bootstrap_resampler(
     samples: Samples, scheme: Scheme, device: Device, key: int, first_set: int | None
 ) -> Resampler:
-    """`first_set` numbers the first data set if each has its own draws, and is otherwise None."""
+    """The resampler of a scheme.
+
+    If each data set has its own random stream, `first_set` is the number of the first of them. If
+    they share their draws, it is None.
+    """
     groups = len(samples.distinct_units)
     stream, step = (0, 0) if first_set is None else (first_set * groups, groups)
     if stream + step * samples.data_sets > 2**32:

@@ -22,7 +22,7 @@ _EQUALLY_LIKELY = {
     "rademacher": np.array([1.0, -1.0]),
     "webb": np.sqrt([1.5, 1, 0.5, 0.5, 1, 1.5]) * np.repeat([-1, 1], 3),
 }
-_FINE = 2**30  # Choices enough to stand for a uniform number.
+_UNIFORM_STEPS = 2**30  # An integer below this stands in for a uniform number.
 
 
 def wild_weights(
@@ -31,10 +31,12 @@ def wild_weights(
     """Weights of mean 0 and variance 1, as (data sets, replicates, units)."""
     if kind == "normal":
         return kernels(device).normal_draws(data_sets, units, draws, chunk)
-    choices = _FINE if kind == "mammen" else len(_EQUALLY_LIKELY[kind])
+    choices = _UNIFORM_STEPS if kind == "mammen" else len(_EQUALLY_LIKELY[kind])
     picks = kernels(device).list_draws(data_sets, urn_of(units, choices, device), draws, chunk)
     if kind == "mammen":  # Two values whose third moment is also 1.
-        return (1 + _ROOT_5) / 2 - _ROOT_5 * (picks < _FINE * (_ROOT_5 + 1) / (2 * _ROOT_5))
+        return (1 + _ROOT_5) / 2 - _ROOT_5 * (
+            picks < _UNIFORM_STEPS * (_ROOT_5 + 1) / (2 * _ROOT_5)
+        )
     return device.put(_EQUALLY_LIKELY[kind])[picks]
 
 
@@ -42,14 +44,14 @@ class _Model(Resampler):
     def __init__(self, samples: Samples, device: Device, draws: list[Draws]) -> None:
         super().__init__(samples, device)
         self._draws = draws
-        self._own_sets = samples.data_sets if draws[0].stream_step else 1
+        self._draw_sets = samples.data_sets if draws[0].stream_step else 1
 
     def _in_batch(self, arrays: list[Array]) -> Resamples:
         return Resamples([a.reshape(*self.samples.batch, *a.shape[1:]) for a in arrays])
 
 
 class WildResiduals(_Model):
-    """The first sample of each group is a response, and `fitted` holds its fitted values."""
+    """The wild bootstrap. The first sample of each group is the response, and `fitted` its fit."""
 
     def __init__(self, samples: Samples, device: Device, draws: list[Draws], kind: str) -> None:
         super().__init__(samples, device, draws)
@@ -58,7 +60,7 @@ class WildResiduals(_Model):
 
     def weights(self, group: int, chunk: Chunk) -> Array:
         units, draws = self.samples.units[group].count, self._draws[group]
-        return wild_weights(self._kind, self._own_sets, units, draws, chunk, self.device)
+        return wild_weights(self._kind, self._draw_sets, units, draws, chunk, self.device)
 
     def resamples(self, chunk: Chunk) -> Resamples:
         arrays = [array.reshape(self.samples.data_sets, 1, -1) for array in self.arrays]
@@ -75,7 +77,7 @@ class WildResiduals(_Model):
 
 
 def _residuals(response: Floats, predictors: list[Floats]) -> Floats:
-    """From least squares with an intercept, for each data set."""
+    """The residuals of each data set from least squares with an intercept."""
     residuals = response - response.mean(axis=1, keepdims=True)
     if not predictors:
         return residuals
@@ -85,7 +87,7 @@ def _residuals(response: Floats, predictors: list[Floats]) -> Floats:
 
 
 class Normal(_Model):
-    """Paired samples are multivariate normal."""
+    """Draws from a fitted normal distribution, which is multivariate for paired samples."""
 
     def __init__(self, samples: Samples, device: Device, draws: list[Draws]) -> None:
         super().__init__(samples, device, draws)
@@ -102,8 +104,8 @@ class Normal(_Model):
             self._fits, self.samples.units, self._draws, strict=True
         ):
             size, rank = units.observations, root.shape[-2]
-            normals = self.kernels.normal_draws(self._own_sets, size * rank, draws, chunk)
-            values = means + normals.reshape(self._own_sets, chunk.size, size, rank) @ root
+            normals = self.kernels.normal_draws(self._draw_sets, size * rank, draws, chunk)
+            values = means + normals.reshape(self._draw_sets, chunk.size, size, rank) @ root
             arrays += [values[..., sample] for sample in range(values.shape[-1])]
         return self._in_batch(arrays)
 
@@ -119,7 +121,7 @@ class Exponential(_Model):
         arrays = []
         for mean, size, draws in zip(self._means, self.samples.sizes, self._draws, strict=True):
             # Half the sum of two squared normals is a standard exponential.
-            squares = self.kernels.normal_draws(self._own_sets, 2 * size, draws, chunk) ** 2
+            squares = self.kernels.normal_draws(self._draw_sets, 2 * size, draws, chunk) ** 2
             arrays.append(mean * (squares[..., ::2] + squares[..., 1::2]) / 2)
         return self._in_batch(arrays)
 

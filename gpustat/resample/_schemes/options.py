@@ -17,7 +17,7 @@ MODELS = "normal", "exponential"
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
-    """By itself, the resampling of single observations."""
+    """The base of all schemes. Used as it is, it resamples single observations."""
 
     is_sequential: ClassVar[bool] = False  # Whether it takes the rows to be in time order.
 

@@ -13,31 +13,31 @@ from gpustat.resample._kernels.arguments import Tile
 from gpustat.resample._samples.codes import require_nested
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._samples.units import Units
-from gpustat.resample._schemes.arrangements import Arrangements, Flips, Shuffles
+from gpustat.resample._schemes.arrangements import Arrangements, Shuffles, SignFlips
 from gpustat.resample._schemes.base import (
     CountingResampler,
     Pool,
     Resampler,
     Resamples,
-    chosen,
+    masked_index,
     take,
     with_lengths,
 )
 
-MOST_SAMPLES = 256  # A tile holds a sample's number in a byte.
-_MOST_REDUNDANT = 10**7
+MAX_SAMPLES = 256  # A tile holds a sample's number in a byte.
+_MAX_REDUNDANT = 10**7
 
 
 class Permuter(Resampler):
     arrangements: Arrangements
 
     def exchangeable(self) -> list[tuple[Floats, Integers | None]]:
-        """Arrays whose values move along the last axis, with the strata that they keep to."""
+        """The arrays that are permuted along their last axis, each with its strata."""
         return [(array, self.samples.strata) for array in self.samples.arrays]
 
 
-class _Labeller(Permuter, CountingResampler):
-    """It deals the observations out to the samples anew."""
+class _Relabelling(Permuter, CountingResampler):
+    """A permuter that assigns the pooled observations to the samples anew."""
 
     @property
     def cells(self) -> int:
@@ -54,20 +54,20 @@ class _Labeller(Permuter, CountingResampler):
         return self.device.put(self._joined())
 
 
-class Regrouping(_Labeller):
-    """Observations or clusters change samples, which keep their numbers of them."""
+class Regrouping(_Relabelling):
+    """Observations or clusters change samples. Each sample keeps its number of units."""
 
-    def __init__(self, samples: Samples, device: Device, key: int, wanted: float) -> None:
+    def __init__(self, samples: Samples, device: Device, key: int, n_resamples: float) -> None:
         super().__init__(samples, device)
         self._units = units = Units(samples.observations, samples.strata, samples.clusters)
-        owners = np.repeat(np.arange(len(samples.arrays), dtype=np.uint8), samples.sizes)
+        sample_of = np.repeat(np.arange(len(samples.arrays), dtype=np.uint8), samples.sizes)
         if samples.clusters is not None:
             hint = (
                 "it cannot change samples whole, so use Strata (--strata) to permute within "
                 "clusters, or give different clusters different labels"
             )
-            require_nested(samples.clusters, owners, "sample", hint)
-        self.arrangements = Shuffles(units.pick(owners), units.bounds, key, wanted, device)
+            require_nested(samples.clusters, sample_of, "sample", hint)
+        self.arrangements = Shuffles(units.pick(sample_of), units.bounds, key, n_resamples, device)
         self._key = key
 
     def pool(self) -> Pool:
@@ -79,7 +79,9 @@ class Regrouping(_Labeller):
             labels = labels.take(self.device.put(self._units.of), axis=1)
         xp, arrays, lengths = self.device.xp, [], []
         for sample, orders in enumerate(self._orders):
-            index, length = chosen(labels == sample, self.device, self._units.clusters is None)
+            index, length = masked_index(
+                labels == sample, self.device, self._units.clusters is None
+            )
             if orders:
                 index = xp.take_along_axis(index[0], orders.table(chunk), axis=1)[None]
             arrays.append(take(self._pooled, index, xp))
@@ -108,24 +110,23 @@ class Regrouping(_Labeller):
         return [(self._joined(), self.samples.strata)]
 
 
-class Swaps(_Labeller):
-    """The values of a row change samples, and alike in all rows of a cluster.
+class Swaps(_Relabelling):
+    """The values of a row change samples, in the same way for all rows of a cluster.
 
-    One sample trades with its negative. Strata change nothing, as no value leaves its row.
+    A lone sample is swapped with its negative, which flips signs. Strata have no effect, since no
+    value leaves its row.
     """
 
-    def __init__(self, samples: Samples, device: Device, key: int, wanted: float) -> None:
+    def __init__(self, samples: Samples, device: Device, key: int, n_resamples: float) -> None:
         super().__init__(samples, device)
-        self._units, self._width = (
-            Units(samples.observations, None, samples.clusters),
-            len(samples.arrays),
-        )
+        self._units = Units(samples.observations, None, samples.clusters)
+        self._width = len(samples.arrays)
         if self._width <= 2:
-            self.arrangements = Flips(self._units.count, key, wanted, device)
+            self.arrangements = SignFlips(self._units.count, key, n_resamples, device)
         else:
             labels = np.tile(np.arange(self._width, dtype=np.uint8), self._units.count)
             bounds = np.arange(0, len(labels) + 1, self._width)
-            self.arrangements = Shuffles(labels, bounds, key, wanted, device)
+            self.arrangements = Shuffles(labels, bounds, key, n_resamples, device)
 
     def pool(self) -> Pool:
         of = self._units.of
@@ -165,42 +166,44 @@ class Swaps(_Labeller):
 
 
 class Pairings(Permuter):
-    """Each sample is shuffled by itself.
+    """Each sample is shuffled separately.
 
-    Shuffling the first too makes every pairing appear many times. SciPy does so, and so do we,
-    unless only that prevents enumeration and the statistic is known to ignore the order of rows.
+    Shuffling the first sample too repeats every pairing many times, but SciPy does so. We hold the
+    first fixed only if that makes enumeration feasible and the statistic ignores the order of rows.
     """
 
     def __init__(
-        self, samples: Samples, device: Device, key: int, wanted: float, ignores_order: bool
+        self, samples: Samples, device: Device, key: int, n_resamples: float, ignores_order: bool
     ) -> None:
         super().__init__(samples, device)
         units, width = samples.units[0], len(samples.arrays)
-        self._places = None
+        self._positions = None
         if not units.are_plain:
-            members = units.whole_members("a test of pairings")
-            self._places = device.put(members), device.put(np.argsort(members, axis=None))
+            members = units.member_matrix("a test of pairings")
+            self._positions = device.put(members), device.put(np.argsort(members, axis=None))
 
         orders = math.exp(min(sum(math.lgamma(size + 1) for size in np.diff(units.bounds)), 50))
-        self._held = int(
+        self._fixed = int(
             ignores_order
-            and round(orders) ** (width - 1) <= wanted
-            and round(orders) ** width > min(wanted, _MOST_REDUNDANT)
+            and round(orders) ** (width - 1) <= n_resamples
+            and round(orders) ** width > min(n_resamples, _MAX_REDUNDANT)
         )
-        self._shuffled = width - self._held
+        self._shuffled = width - self._fixed
         labels = np.tile(np.arange(units.count, dtype=np.int32), self._shuffled)
         ends = [units.bounds[1:] + sample * units.count for sample in range(self._shuffled)]
-        self.arrangements = Shuffles(labels, np.concatenate([[0], *ends]), key, wanted, device)
+        self.arrangements = Shuffles(labels, np.concatenate([[0], *ends]), key, n_resamples, device)
 
     def orders(self, chunk: Chunk) -> list[Array]:
         """For each sample, an index for `take`."""
         xp = self.device.xp
         table = self.arrangements.table(chunk).reshape(chunk.size, self._shuffled, -1)
-        if self._places:
-            members, places = self._places
-            table = members[table].reshape(chunk.size, self._shuffled, -1).take(places, axis=-1)
-        held = [xp.tile(xp.arange(table.shape[-1]), (1, chunk.size, 1)) for _ in range(self._held)]
-        return held + [table[None, :, sample] for sample in range(self._shuffled)]
+        if self._positions:
+            members, positions = self._positions
+            table = members[table].reshape(chunk.size, self._shuffled, -1).take(positions, axis=-1)
+        fixed = [
+            xp.tile(xp.arange(table.shape[-1]), (1, chunk.size, 1)) for _ in range(self._fixed)
+        ]
+        return fixed + [table[None, :, sample] for sample in range(self._shuffled)]
 
     def resamples(self, chunk: Chunk) -> Resamples:
         pairs = zip(self.arrays, self.orders(chunk), strict=True)
@@ -208,12 +211,10 @@ class Pairings(Permuter):
 
 
 def permuter(
-    kind: str, samples: Samples, device: Device, key: int, wanted: float, ignores_order: bool
+    kind: str, samples: Samples, device: Device, key: int, n_resamples: float, ignores_order: bool
 ) -> Permuter:
-    if len(samples.arrays) > MOST_SAMPLES:
-        raise InputError(
-            f"data holds {len(samples.arrays)} samples, but at most {MOST_SAMPLES} fit"
-        )
+    if len(samples.arrays) > MAX_SAMPLES:
+        raise InputError(f"data holds {len(samples.arrays)} samples, but at most {MAX_SAMPLES} fit")
     if kind == "pairings":
-        return Pairings(samples, device, key, wanted, ignores_order)
-    return (Swaps if kind == "samples" else Regrouping)(samples, device, key, wanted)
+        return Pairings(samples, device, key, n_resamples, ignores_order)
+    return (Swaps if kind == "samples" else Regrouping)(samples, device, key, n_resamples)

@@ -1,4 +1,4 @@
-"""The shape that every statistic has."""
+"""The interface of statistics, and what the built-in ones share."""
 
 import math
 from abc import ABC, abstractmethod
@@ -20,7 +20,7 @@ from gpustat.resample._schemes.base import (
     CountingResampler,
     Pool,
     Resampler,
-    own_pool,
+    counting_pool,
     take,
     uniform_tile,
 )
@@ -32,7 +32,7 @@ _PAIRS_AT_ONCE = 2**18
 
 
 class Statistic(ABC):
-    """Its results have its own axes, if it is a vector, and then those of the data sets."""
+    """A function of the samples. The axes of a vector statistic precede those of the batch."""
 
     name: str
 
@@ -50,7 +50,7 @@ class Statistic(ABC):
         return replicates.collect(rows, range(samples.units[group].count), "jackknife")
 
     def has_linear_jackknife(self, samples: Samples) -> bool:
-        """Whether all of the jackknife takes about as long as a few resamples."""
+        """Whether the whole jackknife takes linear time, and not quadratic time."""
         return False
 
     def rounding_gain(self, observations: int) -> float:
@@ -63,15 +63,15 @@ class Statistic(ABC):
 
 
 class Reducer(NamedTuple):
-    """Turns a tile into replicates, with the `cost` and `scratch` of each as in `chunks.run`.
+    """Turns a tile into replicates. `cost` and `scratch` are for one, as in `chunks.run`.
 
-    `fewest` replicates at a time repay the work that does not depend on their number.
+    `min_chunk` replicates at a time are enough to amortise the fixed cost of a call.
     """
 
     reduce: Callable[[Tile], Array]
     cost: float
     scratch: float
-    fewest: int = 1
+    min_chunk: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,31 +79,34 @@ class BuiltIn(Statistic):
     """A statistic that needs only to know how often each observation is in each sample.
 
     Attributes:
-        samples: The fewest and the most samples that it takes; None for no limit.
-        of_rows: Whether it relates the values in a row of paired samples to each other.
+        samples: The minimum and maximum number of samples that it takes; None for no limit.
+        is_rowwise: Whether it relates the values in a row of paired samples to each other.
         omnibus: Whether a difference in any direction makes it large, so that a test has one tail.
         null_centre: Given the samples' sizes, its value where they do not differ.
     """
 
     name: str
     samples: tuple[int, int | None] = (1, 1)
-    of_rows: bool = False
+    is_rowwise: bool = False
     omnibus: bool = False
     null_centre: Callable[..., float] = lambda *sizes: 0.0
 
     @abstractmethod
     def reducer(self, pool: Pool, device: Device) -> Reducer: ...
 
-    def fitted_to(self, samples: Samples, by_rows: bool) -> "BuiltIn":
-        """The form of this statistic for these samples, whose rows are cases if `by_rows`."""
-        (fewest, most), count = self.samples, len(samples.arrays)
-        if not fewest <= count <= (most or count):
-            number = fewest if most else f"{fewest} or more"
+    def for_samples(self, samples: Samples, by_rows: bool) -> "BuiltIn":
+        """Check that the statistic applies, and return its form for these samples.
+
+        `by_rows` says that the values in a row stay together.
+        """
+        (min_samples, max_samples), count = self.samples, len(samples.arrays)
+        if not min_samples <= count <= (max_samples or count):
+            number = min_samples if max_samples else f"{min_samples} or more"
             raise InputError(
                 f"the statistic {self.name!r} takes {number} sample(s), as in "
-                f"data={'(x,)' if fewest == 1 else '(x, y)'}, but data holds {count}"
+                f"data={'(x,)' if min_samples == 1 else '(x, y)'}, but data holds {count}"
             )
-        if self.of_rows and not samples.paired:
+        if self.is_rowwise and not samples.paired:
             raise InputError(
                 f"the statistic {self.name!r} needs paired=True or, in a test, "
                 "permutation_type='pairings'"
@@ -111,12 +114,12 @@ class BuiltIn(Statistic):
         return self
 
     def shape(self, samples: Samples) -> tuple[int, ...]:
-        """That of the results."""
+        """The shape of the results."""
         return samples.batch
 
     def value(self, samples: Samples, device: Device) -> Array:
         units = sum(units.count for units in samples.units)
-        reducer = self.reducer(own_pool(samples), device)
+        reducer = self.reducer(counting_pool(samples), device)
         return reducer.reduce(uniform_tile(1, 1, units, 1, device)).reshape(self.shape(samples))
 
     def replicates(self, resampler: Resampler) -> Replicates:
@@ -125,14 +128,14 @@ class BuiltIn(Statistic):
             return _sums_of_products(scores, resampler)
         if isinstance(resampler, CountingResampler):
             pool = resampler.pool()
-            if not (pool.labelled and self.of_rows):
-                reduce, cost, scratch, fewest = self.reducer(pool, device)
+            if not (pool.labelled and self.is_rowwise):
+                reduce, cost, scratch, min_chunk = self.reducer(pool, device)
                 return Replicates(
                     lambda chunk: reduce(resampler.tile(chunk)),
                     device,
                     cost + resampler.cells,
                     scratch + resampler.cells,
-                    grain=max(kernels(device).LANES, fewest),
+                    grain=max(kernels(device).LANES, min_chunk),
                 )
 
         def compute(chunk: Chunk) -> Array:
@@ -145,7 +148,7 @@ class BuiltIn(Statistic):
         )
 
     def scores(self, samples: Samples) -> list[Array] | None:
-        """Two arrays whose products sum to the statistic under any pairing, if there are such."""
+        """Two arrays whose dot product is the statistic under any pairing, if such arrays exist."""
         return None
 
 
@@ -168,7 +171,7 @@ def _sums_of_products(scores: list[Array], pairings: Pairings) -> Replicates:
 
 
 def correlation_score(values: Floats) -> Floats:
-    """Each row centred, and of length 1."""
+    """Centre each row and scale it to length 1, so that dot products are correlations."""
     score = values - values[:, :1]
     score -= score.mean(axis=1, keepdims=True)
     score /= np.sqrt(np.einsum("ij,ij->i", score, score))[:, None]

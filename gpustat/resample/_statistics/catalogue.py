@@ -31,12 +31,12 @@ _BUILT_IN = (
     MomentStatistic(name="mean", formula=lambda x: x.mean, is_linear=True),
     _variance(ddof=1),
     _deviation(ddof=1),
-    RankWindow(name="median", kind=Scan.QUANTILE, share=0.5),
+    RankWindow(name="median", kind=Scan.QUANTILE, proportion=0.5),
     MomentStatistic(
         name="ratio", formula=moments.ratio, samples=_TWO, null_centre=lambda m, n: m / n
     ),
     MomentStatistic(
-        name="pearson", formula=moments.pearson, samples=_TWO, products=True, of_rows=True
+        name="pearson", formula=moments.pearson, samples=_TWO, products=True, is_rowwise=True
     ),
     RankCorrelation(name="spearman", kendall=False),
     RankCorrelation(name="kendall", kendall=True),
@@ -50,7 +50,7 @@ _BUILT_IN = (
     MomentStatistic(
         name="mean_difference", formula=moments.mean_difference, samples=_TWO, is_linear=True
     ),
-    RankWindow(name="median_difference", kind=Scan.QUANTILE, share=0.5, samples=_TWO),
+    RankWindow(name="median_difference", kind=Scan.QUANTILE, proportion=0.5, samples=_TWO),
     MomentStatistic(name="welch_t", formula=moments.welch_t, samples=_TWO, products=True),
     Comparison(
         name="rank_sum",

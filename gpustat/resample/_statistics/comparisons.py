@@ -16,13 +16,13 @@ from gpustat.resample._kernels.arguments import Scan, Tile
 from gpustat.resample._samples.labels import align
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.base import Pool
-from gpustat.resample._schemes.permutations import MOST_SAMPLES
+from gpustat.resample._schemes.permutations import MAX_SAMPLES
 from gpustat.resample._statistics.base import BuiltIn, Reducer
 from gpustat.resample._statistics.ordering import levels, order_pool, order_rows
 
 
-class Scanned(NamedTuple):
-    """What a `Scan` found for one sample against the others."""
+class ScanTotals(NamedTuple):
+    """The sums of a `Scan` for one sample against the others."""
 
     size: Array
     others: Array
@@ -30,23 +30,23 @@ class Scanned(NamedTuple):
     variance: Array
 
 
-def auc(x: Scanned) -> Array:
+def auc(x: ScanTotals) -> Array:
     return x.total / (x.size * x.others)
 
 
-def rank_sum(x: Scanned) -> Array:
+def rank_sum(x: ScanTotals) -> Array:
     return x.total + x.size * (x.size + 1) / 2
 
 
-def kolmogorov_smirnov(x: Scanned) -> Array:
+def kolmogorov_smirnov(x: ScanTotals) -> Array:
     return x.total / (x.size * x.others)
 
 
-def log_rank(x: Scanned) -> Array:
+def log_rank(x: ScanTotals) -> Array:
     return x.total / x.variance**0.5
 
 
-def chi_square(*rows: Scanned) -> Array:
+def chi_square(*rows: ScanTotals) -> Array:
     return sum(row.total for row in rows)
 
 
@@ -63,29 +63,30 @@ class Comparison(BuiltIn):
     samples: tuple[int, int | None] = (2, 2)
     takes_labels: bool = False
 
-    def fitted_to(self, samples: Samples, by_rows: bool) -> BuiltIn:
-        super().fitted_to(samples, by_rows)
-        most = self.samples[1] or MOST_SAMPLES
+    def for_samples(self, samples: Samples, by_rows: bool) -> BuiltIn:
+        super().for_samples(samples, by_rows)
+        max_samples = self.samples[1] or MAX_SAMPLES
         if not (by_rows and self.takes_labels):
-            if len(samples.arrays) > most:
-                raise InputError(f"the statistic {self.name!r} takes at most {most} samples")
+            if len(samples.arrays) > max_samples:
+                raise InputError(f"the statistic {self.name!r} takes at most {max_samples} samples")
             return self
         labels = samples.flat[0]
         distinct = levels(np.where(np.isnan(labels), np.nanmin(labels), labels), np).max() + 1
-        if len(samples.arrays) != 2 or distinct > most:
+        if len(samples.arrays) != 2 or distinct > max_samples:
             raise InputError(
-                f"with paired samples {self.name!r} takes (labels, values) and at most {most} "
-                f"labels, but data holds {len(samples.arrays)} samples and {distinct:,} labels"
+                f"with paired samples {self.name!r} takes (labels, values) and at most "
+                f"{max_samples} labels, but data holds {len(samples.arrays)} samples and "
+                f"{distinct:,} labels"
             )
-        return replace(self, of_rows=True)
+        return replace(self, is_rowwise=True)
 
     def rounding_gain(self, observations: int) -> float:
         return 0.0  # Rounding keeps the order of the values.
 
     def reducer(self, pool: Pool, device: Device) -> Reducer:
-        if self.of_rows:
+        if self.is_rowwise:
             data = order_rows(pool, device)
-            count = int(data.owners.max()) + 1
+            count = int(data.origins.max()) + 1
         else:
             data = order_pool(pool, device, by_magnitude=self.kind == Scan.LOG_RANK)
             count = pool.labelled or len(pool.rows)
@@ -93,7 +94,7 @@ class Comparison(BuiltIn):
 
         def reduce(tile: Tile) -> Array:
             scans = (kernels(device).scan(self.kind, 0.0, data, sample, tile) for sample in scanned)
-            return self.formula(*(Scanned(*found.transpose(1, 0, 2)) for found in scans))
+            return self.formula(*(ScanTotals(*totals.transpose(1, 0, 2)) for totals in scans))
 
         return Reducer(
             reduce, data.values.size * len(scanned), 64 * len(data.values) * len(scanned)

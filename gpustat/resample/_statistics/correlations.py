@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gpustat._backend.arrays import Array
 from gpustat._backend.device import Device
 from gpustat.resample._kernels import kernels
-from gpustat.resample._kernels.arguments import Pairs, Tile
+from gpustat.resample._kernels.arguments import RankedPairs, Tile
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.base import Pool
 from gpustat.resample._statistics.base import BuiltIn, Reducer, correlation_score
@@ -18,7 +18,7 @@ class RankCorrelation(BuiltIn):
 
     kendall: bool
     samples: tuple[int, int | None] = (2, 2)
-    of_rows: bool = True
+    is_rowwise: bool = True
 
     def rounding_gain(self, observations: int) -> float:
         return 0.0  # Rounding keeps the order of the values.
@@ -26,7 +26,7 @@ class RankCorrelation(BuiltIn):
     def reducer(self, pool: Pool, device: Device) -> Reducer:
         xp, (x, y) = device.xp, map(device.put, pool.samples.flat)
         y_levels, order = levels(y, xp), xp.argsort(x)
-        pairs = Pairs(
+        pairs = RankedPairs(
             device.put(pool.rows[0])[order],
             ordered_levels(reordered(x, order, xp), xp),
             reordered(y_levels, order, xp),
@@ -34,8 +34,8 @@ class RankCorrelation(BuiltIn):
         )
 
         def reduce(tile: Tile) -> Array:
-            found = kernels(device).concordance(self.kendall, pairs, tile)
-            return (found[:, 0] / xp.sqrt(found[:, 1] * found[:, 2])).clip(-1, 1)
+            sums = kernels(device).concordance(self.kendall, pairs, tile)
+            return (sums[:, 0] / xp.sqrt(sums[:, 1] * sums[:, 2])).clip(-1, 1)
 
         tables = 4 * pairs.levels * len(x) if device.is_gpu else pairs.levels
         return Reducer(reduce, x.size * (10.0 if self.kendall else 2.0), 48 * len(x) + tables)

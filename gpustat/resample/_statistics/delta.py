@@ -14,15 +14,17 @@ from gpustat.resample._statistics.moments import MomentStatistic
 from gpustat.resample._statistics.replicates import WORKSPACE
 from gpustat.resample._statistics.sums import UnitTerms
 
-_STEP = 1e-20  # Of a term's size. A complex step has no cancellation, so it may be tiny.
+_STEP = 1e-20  # Relative to the term. A complex step has no cancellation, so it may be tiny.
 _AT_ONCE = 512  # Replicates, since a chunk loops over the terms and the strata in Python.
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeltaError(BuiltIn):
-    """A unit's influence is the gradient times its terms, and the variance is theirs within strata.
+    """The standard error from the variance of the units' influences within strata.
 
-    That is s / sqrt(n) for a mean, and the sandwich, by cluster if there are any, for coefficients.
+    A unit's influence is the gradient of the statistic times the unit's terms. This gives s /
+    sqrt(n) for a mean, and the sandwich estimator, by cluster if there are any, for regression
+    coefficients.
     """
 
     statistic: MomentStatistic
@@ -32,20 +34,20 @@ class DeltaError(BuiltIn):
 
     def reducer(self, pool: Pool, device: Device) -> Reducer:
         xp, groups = device.xp, self.statistic.unit_terms(pool.samples, device)
-        summers, centres = self.statistic.by_count(pool, device)
+        sum_functions, centres = self.statistic.by_count(pool, device)
         steps = [_STEP * _magnitudes(terms) + 1e-300 for terms in groups]
 
         def gradient(sums: list[Array], group: int) -> Array:
-            """As (own axis, data sets, replicates, terms)."""
-            slopes = []
+            """By complex steps, as (values, data sets, replicates, terms)."""
+            partials = []
             for term in range(sums[group].shape[1]):
-                moved, step = [table.astype(complex) for table in sums], steps[group][:, term]
-                moved[group][:, term] += 1j * step
-                slopes.append(self.statistic.evaluate(moved, centres, device).imag / step)
-            return xp.stack(slopes, axis=-1)
+                perturbed, step = [table.astype(complex) for table in sums], steps[group][:, term]
+                perturbed[group][:, term] += 1j * step
+                partials.append(self.statistic.evaluate(perturbed, centres, device).imag / step)
+            return xp.stack(partials, axis=-1)
 
         def reduce(tile: Tile) -> Array:
-            sums, variance, first_row = [add_up(tile) for add_up in summers], 0, 0
+            sums, variance, first_row = [sum_of(tile) for sum_of in sum_functions], 0, 0
             for group, units in enumerate(pool.samples.distinct_units):
                 sources = [(gradient(sums, g), groups[g]) for g in pool.samples.sharing(group)]
                 variance += _variance(sources, tile, first_row)
@@ -55,8 +57,8 @@ class DeltaError(BuiltIn):
         rows = int(np.prod(self.shape(pool.samples)))
         units = sum(terms.units.count for terms in groups)
         scratch = 16 * rows * sum(min(t.units.count, t.at_once) + 8 * t.shape[1] for t in groups)
-        fewest = min(int(WORKSPACE / 4 / (scratch + units)), _AT_ONCE)
-        return Reducer(reduce, 5.0 * rows * units + scratch, scratch, fewest)
+        min_chunk = min(int(WORKSPACE / 4 / (scratch + units)), _AT_ONCE)
+        return Reducer(reduce, 5.0 * rows * units + scratch, scratch, min_chunk)
 
 
 def _magnitudes(terms: UnitTerms) -> Array:

@@ -41,28 +41,33 @@ class Function(Statistic):
     def replicates(self, resampler: Resampler) -> Replicates:
         samples, device = resampler.samples, resampler.device
         # As in SciPy, a test puts the replicates ahead of the batch, and a bootstrap behind it.
-        place = 0 if isinstance(resampler, Permuter) else -2
+        replicate_axis = 0 if isinstance(resampler, Permuter) else -2
         shape = self.value(samples, device).shape
 
         def compute(chunk: Chunk) -> Array:
             resamples = resampler.resamples(chunk)
             if self.vectorized:
-                return self._along_axis(resamples, place, shape, device)
+                return self._along_axis(resamples, replicate_axis, shape, device)
             values = self._by_rows(*resamples)
             if values.shape[:-1] != shape:
-                raise self._misshapen(shape, values.shape[:-1], "a resample")
+                raise self._shape_error(shape, values.shape[:-1], "a resample")
             return device.put(values)
 
         values = sum(array.size for array in samples.arrays)
-        # The floor keeps a chunk short in a function that is slow per call.
+        # A minimum cost keeps chunks short for a function with a high cost per call.
         floor = 0 if self.vectorized or self._is_compiled else 2e5 * samples.data_sets
         in_order = resampler.runs_in_order or not self._is_compiled
         return Replicates(
-            compute, device, 10.0 * values + floor, 16 * values, most=self._batch, in_order=in_order
+            compute,
+            device,
+            10.0 * values + floor,
+            16 * values,
+            max_chunk=self._batch,
+            in_order=in_order,
         )
 
     def _along_axis(
-        self, resamples: Resamples, place: int, shape: tuple[int, ...], device: Device
+        self, resamples: Resamples, replicate_axis: int, shape: tuple[int, ...], device: Device
     ) -> Array:
         xp, (arrays, lengths) = device.xp, resamples
         count = arrays[0].shape[-2]
@@ -73,31 +78,37 @@ class Function(Statistic):
                 )
                 for r in range(count)
             )
-            return xp.concatenate([self._along_axis(one, place, shape, device) for one in each], -1)
+            return xp.concatenate(
+                [self._along_axis(one, replicate_axis, shape, device) for one in each], -1
+            )
         values = self._numbers(
-            self._call(*(xp.moveaxis(a, -2, place) for a in arrays), axis=-1), device
+            self._call(*(xp.moveaxis(a, -2, replicate_axis) for a in arrays), axis=-1), device
         )
         axes = [a for a in range(len(shape) + 1) if values.shape == (*shape[:a], count, *shape[a:])]
-        if len(axes) > 1 and count > 1:  # An axis of its own is as long, so one resample must tell.
-            one = self._call(*(xp.moveaxis(a[..., :1, :], -2, place) for a in arrays), axis=-1)
+        if len(axes) > 1 and count > 1:  # Several axes have that length, so try a single resample.
+            one = self._call(
+                *(xp.moveaxis(a[..., :1, :], -2, replicate_axis) for a in arrays), axis=-1
+            )
             axes = [axis for axis in axes if self._numbers(one, device).shape[axis] == 1]
         if axes:
             return xp.moveaxis(values, axes[0], -1)
-        raise self._misshapen(shape, values.shape, f"{count} resamples")
+        raise self._shape_error(shape, values.shape, f"{count} resamples")
 
-    def _misshapen(self, shape: tuple[int, ...], found: tuple[int, ...], given: str) -> InputError:
-        mend = (
+    def _shape_error(
+        self, shape: tuple[int, ...], actual: tuple[int, ...], given: str
+    ) -> InputError:
+        hint = (
             "reduce just `axis`, or else pass vectorized=False"
             if self.vectorized
             else "return the same shape each time"
         )
         return InputError(
-            f"the statistic {self.name!r} gave the shape {shape} for the data but {found} for "
-            f"{given}; it must {mend}"
+            f"the statistic {self.name!r} gave the shape {shape} for the data but {actual} for "
+            f"{given}; it must {hint}"
         )
 
     def _by_rows(self, arrays: list[Array], lengths: Integers | None) -> Floats:
-        """One call for each place on the leading axes, which follow the statistic's own."""
+        """Call the function for each index of the leading axes, which come last in the result."""
         leading = arrays[0].shape[:-1]
         rows = tuple(np.ascontiguousarray(to_host(a)).reshape(-1, a.shape[-1]) for a in arrays)
         sizes = np.array([[a.shape[-1] for a in arrays]]) if lengths is None else lengths.T
@@ -105,21 +116,21 @@ class Function(Statistic):
         if self._is_compiled:
             first = self._call(*(a[0, :n].copy() for a, n in zip(rows, sizes[0], strict=True)))
             values = np.empty((len(sizes), *self._numbers(first).shape))
-            self._noting(
+            self._with_note(
                 compiled.apply_to_rows, self._function, rows, sizes, values.reshape(len(sizes), -1)
             )
         else:
             cut = rows if lengths is None else map(_cut, rows, sizes.T)
-            values = self._numbers(self._noting(list, map(self._function, *cut)))
+            values = self._numbers(self._with_note(list, map(self._function, *cut)))
         return np.moveaxis(values, 0, -1).reshape((*values.shape[1:], *leading))
 
     def _call(self, *arrays: Array, **axis: int) -> Any:
-        return self._noting(self._function, *arrays, **axis)
+        return self._with_note(self._function, *arrays, **axis)
 
-    def _noting(self, job: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        """The user's exception stays what it is, and gains a note of where it arose."""
+    def _with_note(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        """Call `function`. An exception passes through, with a note that names the statistic."""
         try:
-            return job(*args, **options)
+            return function(*args, **options)
         except Exception as error:
             error.add_note(
                 f"The statistic {self.name!r} failed on the data or on a resample of them. "

@@ -22,9 +22,9 @@ from gpustat.resample._statistics.base import BuiltIn, Reducer, correlation_scor
 from gpustat.resample._statistics.replicates import Replicates
 from gpustat.resample._statistics.sums import Sums, UnitTerms, centres_of, deviations_of
 
-Summer: TypeAlias = Callable[[Tile], Array]  # It makes one group's sums.
+SumFunction: TypeAlias = Callable[[Tile], Array]  # Computes one group's sums from a tile.
 
-_FEW_SETS = 4  # From this many on, data sets that share their draws gain by making them once.
+_MIN_SHARING_SETS = 4  # From this many data sets on, shared draws are best made once, as a tile.
 
 
 def mean_difference(x: Sums, y: Sums) -> Array:
@@ -40,7 +40,7 @@ def welch_t(x: Sums, y: Sums) -> Array:
 
 
 def pearson(x: Sums, y: Sums) -> Array:
-    scale = x.xp.sqrt(x.spread) * x.xp.sqrt(y.spread)
+    scale = x.xp.sqrt(x.sum_of_squares) * x.xp.sqrt(y.sum_of_squares)
     r = x.comoment(y) * (scale.real > 0) / scale
     return r / x.xp.maximum(abs(r.real), 1)
 
@@ -48,10 +48,14 @@ def pearson(x: Sums, y: Sums) -> Array:
 def f_oneway(*groups: Sums) -> Array:
     size, means = sum(g.size for g in groups), [mean_difference(g, groups[0]) for g in groups]
     grand_mean = sum(g.size * mean for g, mean in zip(groups, means, strict=True)) / size
-    gaps = [mean - grand_mean for mean in means]
+    deviations = [mean - grand_mean for mean in means]
     # CuPy may take a power by logarithms, which would lose a complex step.
-    between = sum(g.size * gap * gap for g, gap in zip(groups, gaps, strict=True))
-    return between / (len(groups) - 1) / (sum(g.spread for g in groups) / (size - len(groups)))
+    between = sum(
+        g.size * deviation * deviation for g, deviation in zip(groups, deviations, strict=True)
+    )
+    return (
+        between / (len(groups) - 1) / (sum(g.sum_of_squares for g in groups) / (size - len(groups)))
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,13 +98,15 @@ class MomentStatistic(BuiltIn):
         if isinstance(resampler, WildResiduals) and self.is_linear:
             return self._from_weights(resampler)
         if isinstance(resampler, Cases) and resampler.is_plain and len(samples.groups[0]) <= 2:
-            shares_draws = samples.data_sets >= _FEW_SETS and not resampler.draws[0].stream_step
+            shares_draws = (
+                samples.data_sets >= _MIN_SHARING_SETS and not resampler.draws[0].stream_step
+            )
             if not shares_draws:
                 return self._as_drawn(resampler)
         return super().replicates(resampler)
 
     def _from_weights(self, wild: WildResiduals) -> Replicates:
-        """All that the formula reads is linear in the response, and so in each unit's weight."""
+        """Wild replicates without resamples: the sums are linear in each unit's weight."""
         samples, device = wild.samples, wild.device
         observed, fitted = self.unit_terms(samples, device), []
         for group, terms, fit in zip(samples.groups, observed, wild.fitted, strict=True):
@@ -131,9 +137,10 @@ class MomentStatistic(BuiltIn):
         values = [deviations_of(*pair, device) for pair in zip(groups, centres, strict=True)]
 
         def compute(chunk: Chunk) -> Array:
-            plans = zip(values, resampler.draws, strict=True)
+            groups_with_draws = zip(values, resampler.draws, strict=True)
             sums = [
-                kernels(device).drawn_sums(v, self.products, draws, chunk) for v, draws in plans
+                kernels(device).drawn_sums(v, self.products, draws, chunk)
+                for v, draws in groups_with_draws
             ]
             return self.evaluate(sums, centres, device)
 
@@ -142,11 +149,11 @@ class MomentStatistic(BuiltIn):
         return Replicates(compute, device, cost, scratch, grain=32)
 
     def reducer(self, pool: Pool, device: Device) -> Reducer:
-        summers, centres = (self._by_label if pool.labelled else self.by_count)(pool, device)
+        sum_functions, centres = (self._by_label if pool.labelled else self.by_count)(pool, device)
         values = sum(array.size for array in pool.samples.arrays) * max(pool.labelled, 1)
-        scratch = self._scratch(pool.samples, len(summers))
+        scratch = self._scratch(pool.samples, len(sum_functions))
         return Reducer(
-            lambda tile: self.evaluate([add_up(tile) for add_up in summers], centres, device),
+            lambda tile: self.evaluate([sum_of(tile) for sum_of in sum_functions], centres, device),
             cost=0.2 * values * len(pool.samples.groups[0]) + scratch / 4,
             scratch=scratch,
         )
@@ -170,41 +177,45 @@ class MomentStatistic(BuiltIn):
             for group, units in zip(samples.groups, samples.units, strict=True)
         ]
 
-    def by_count(self, pool: Pool, device: Device) -> tuple[list[Summer], list[Array]]:
-        """For each group, what makes its sums from a tile, and its centres."""
-        samples, summers, centres = pool.samples, list[Summer](), []
+    def by_count(self, pool: Pool, device: Device) -> tuple[list[SumFunction], list[Array]]:
+        """For each group, the function that sums it by a tile's counts, and its centres."""
+        samples, sum_functions, centres = pool.samples, list[SumFunction](), []
         for group, units in zip(samples.groups, samples.units, strict=True):
             arrays, rows = [samples.flat[sample] for sample in group], pool.rows[group[0]]
             centres.append(centres_of(arrays, device))
             if units.clusters is None:
                 values = deviations_of(arrays, centres[-1], device)
-                add_up = kernels(device).weighted_sums
-                summers.append(partial(add_up, values, self.products, device.put(rows), COUNTS))
+                sum_of = kernels(device).weighted_sums
+                sum_functions.append(
+                    partial(sum_of, values, self.products, device.put(rows), COUNTS)
+                )
             else:
-                summers.append(self._by_cluster(arrays, units, rows, device))
-        return summers, centres
+                sum_functions.append(self._by_cluster(arrays, units, rows, device))
+        return sum_functions, centres
 
-    def _by_cluster(self, arrays: list[Array], units: Units, rows: Array, device: Device) -> Summer:
-        """The terms of a cluster are summed once, and then serve as its variables."""
+    def _by_cluster(
+        self, arrays: list[Array], units: Units, rows: Array, device: Device
+    ) -> SumFunction:
+        """Sum each cluster's terms once, and then weight those totals by the cluster's count."""
         totals = UnitTerms(arrays, self.products, units, device)[:]
         values, first_row = device.put(totals.transpose(0, 2, 1)), rows[0] - units.of[0]
         rows = device.put(first_row + np.arange(units.count), rows.dtype)
         return lambda tile: kernels(device).weighted_sums(values, False, rows, COUNTS, tile)[:, 1:]
 
-    def _by_label(self, pool: Pool, device: Device) -> tuple[list[Summer], list[Array]]:
+    def _by_label(self, pool: Pool, device: Device) -> tuple[list[SumFunction], list[Array]]:
         centre = centres_of(pool.samples.flat[:1], device)
         sources = [
             (deviations_of([array], centre, device), self.products, device.put(rows))
             for array, rows in zip(pool.samples.flat, pool.rows, strict=True)
         ]
 
-        def add_up(sample: int, tile: Tile) -> Array:
+        def sum_of(sample: int, tile: Tile) -> Array:
             return sum(
-                kernels(device).weighted_sums(*source, sample ^ owner, tile)
-                for owner, source in enumerate(sources)
+                kernels(device).weighted_sums(*source, sample ^ origin, tile)
+                for origin, source in enumerate(sources)
             )
 
-        return [partial(add_up, sample) for sample in range(pool.labelled)], [
+        return [partial(sum_of, sample) for sample in range(pool.labelled)], [
             centre
         ] * pool.labelled
 

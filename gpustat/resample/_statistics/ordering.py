@@ -6,27 +6,29 @@ import numpy as np
 
 from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.device import Device
-from gpustat.resample._kernels.arguments import Ordered
+from gpustat.resample._kernels.arguments import SortedPool
 from gpustat.resample._schemes.base import Pool
 
 
-def order_pool(pool: Pool, device: Device, by_magnitude: bool = False) -> Ordered:
-    """All of a pool's observations together, each owned by its own array."""
+def order_pool(pool: Pool, device: Device, by_magnitude: bool = False) -> SortedPool:
+    """Sort all of a pool's observations together, recording which array each came from."""
     arrays = pool.samples.flat
     values, rows = _joined(arrays, device), _joined(pool.rows, device)
-    owners = device.put(np.repeat(np.arange(len(arrays), dtype=np.uint8), pool.samples.sizes))
+    origins = device.put(np.repeat(np.arange(len(arrays), dtype=np.uint8), pool.samples.sizes))
     order = device.xp.argsort(abs(values) if by_magnitude else values)
-    return Ordered(
-        reordered(values, order, device.xp), rows[order], owners[order], pool.labelled > 0
+    return SortedPool(
+        reordered(values, order, device.xp), rows[order], origins[order], pool.labelled > 0
     )
 
 
-def order_rows(pool: Pool, device: Device) -> Ordered:
-    """The second of two paired samples, with the first as its owner: 0 for the highest label."""
+def order_rows(pool: Pool, device: Device) -> SortedPool:
+    """Sort paired (labels, values) by value. The highest label is the origin 0."""
     labels, values = (device.put(array) for array in pool.samples.flat)
     xp, rows = device.xp, device.put(pool.rows[0])
-    owners, order = levels(-labels, xp).astype(np.uint8), xp.argsort(values)
-    return Ordered(reordered(values, order, xp), rows[order], reordered(owners, order, xp), False)
+    origins, order = levels(-labels, xp).astype(np.uint8), xp.argsort(values)
+    return SortedPool(
+        reordered(values, order, xp), rows[order], reordered(origins, order, xp), False
+    )
 
 
 def levels(values: Array, xp: Any) -> Array:
@@ -38,7 +40,7 @@ def levels(values: Array, xp: Any) -> Array:
 
 
 def midranks(values: Floats) -> Floats:
-    """Plus a constant in each row."""
+    """The midranks of each row, up to an added constant."""
     codes = levels(values, np)
     codes += values.shape[1] * np.arange(len(values), dtype=np.int32)[:, None]
     counts = np.bincount(codes.ravel()).astype(np.int32)
@@ -46,9 +48,9 @@ def midranks(values: Floats) -> Floats:
 
 
 def ordered_levels(ordered: Array, xp: Any) -> Array:
-    rises = xp.zeros(ordered.shape, bool)
-    rises[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    return xp.cumsum(rises, axis=1, dtype=np.int32)
+    increments = xp.zeros(ordered.shape, bool)
+    increments[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    return xp.cumsum(increments, axis=1, dtype=np.int32)
 
 
 def reordered(values: Array, order: Array, xp: Any) -> Array:

@@ -21,10 +21,10 @@ from gpustat.resample._statistics.replicates import Replicates
 
 @dataclass(frozen=True, kw_only=True)
 class RankWindow(BuiltIn):
-    """Of one sample, or of the first less that of the second."""
+    """The mean over a window of ranks. For two samples, it is the first's minus the second's."""
 
     kind: Scan
-    share: float
+    proportion: float
 
     @property
     def is_quantile(self) -> bool:
@@ -62,12 +62,16 @@ class RankWindow(BuiltIn):
             pooled = order_pool(pool, device)
             scans = [(pooled, sample) for sample in range(pool.labelled)]
         else:
-            alone = zip(pool.samples.arrays, pool.rows, strict=True)
-            scans = [(order_pool(Pool(Samples((x,)), [rows]), device), 0) for x, rows in alone]
+            samples_and_rows = zip(pool.samples.arrays, pool.rows, strict=True)
+            scans = [
+                (order_pool(Pool(Samples((x,)), [rows]), device), 0) for x, rows in samples_and_rows
+            ]
 
         def reduce(tile: Tile) -> Array:
             scan = kernels(device).scan
-            return _difference([scan(self.kind, self.share, *which, tile)[:, 2] for which in scans])
+            return _difference(
+                [scan(self.kind, self.proportion, *source, tile)[:, 2] for source in scans]
+            )
 
         return Reducer(
             reduce, sum(data.values.size for data, _ in scans), 80 * pool.samples.data_sets
@@ -76,8 +80,8 @@ class RankWindow(BuiltIn):
     def _window(self, size: int) -> tuple[int, int, float]:
         """The first rank and the number of ranks, and the weight of the window one rank higher."""
         if not self.is_quantile:
-            return int(self.share * size), size - 2 * int(self.share * size), 0.0
-        rank, weight = divmod(self.share * (size - 1), 1)
+            return int(self.proportion * size), size - 2 * int(self.proportion * size), 0.0
+        rank, weight = divmod(self.proportion * (size - 1), 1)
         return int(rank), 1, weight
 
     def _average(self, ordered: Array) -> Array:
@@ -86,7 +90,11 @@ class RankWindow(BuiltIn):
         return low + weight * (ordered[:, start + 1, None] - low) if weight else low
 
     def _without_each(self, values: Floats) -> Floats:
-        """A window and the next rank, less the value that is left out, clipped to them."""
+        """The statistic with each value left out in turn, in linear time.
+
+        Leaving out a value widens the window by one rank and removes that value, clipped to the
+        window's range.
+        """
         ordered, (start, length, weight) = np.sort(values), self._window(values.shape[1] - 1)
 
         def average(first: int) -> Floats:
@@ -101,16 +109,16 @@ class RankWindow(BuiltIn):
         return low + weight * (average(start + 1) - low) if weight else low
 
     def _by_histogram(self, cases: Cases) -> Replicates:
-        device, samples, plans = cases.device, cases.samples, []
+        device, samples, sorted_samples = cases.device, cases.samples, []
         for group, draws in zip(samples.groups, cases.draws, strict=True):
             for values in (device.put(samples.flat[sample]) for sample in group):
                 order = device.xp.argsort(values)
                 ranks = device.xp.argsort(order).astype(np.uint32)
-                plans.append((reordered(values, order, device.xp), ranks, draws))
+                sorted_samples.append((reordered(values, order, device.xp), ranks, draws))
 
         def compute(chunk: Chunk) -> Array:
             quantiles = []
-            for ordered, ranks, draws in plans:
+            for ordered, ranks, draws in sorted_samples:
                 rank, _, weight = self._window(ordered.shape[1])
                 pair = cuda.order_statistics(ordered, ranks, rank, draws, chunk)
                 quantiles.append(pair[:, 0] + weight * (pair[:, 1] - pair[:, 0]))
@@ -130,7 +138,7 @@ def quantile(probability: float) -> RankWindow:
     value = finite_array(probability, "probability")
     if value.ndim or not 0 <= value <= 1:
         raise InputError(f"probability must be one number from 0 to 1, not {probability!r}")
-    return RankWindow(name=f"quantile({value:g})", kind=Scan.QUANTILE, share=float(value))
+    return RankWindow(name=f"quantile({value:g})", kind=Scan.QUANTILE, proportion=float(value))
 
 
 def trimmed_mean(proportion: float = 0.2) -> RankWindow:
@@ -138,4 +146,6 @@ def trimmed_mean(proportion: float = 0.2) -> RankWindow:
     value = finite_array(proportion, "proportion")
     if value.ndim or not 0 <= value < 0.5:
         raise InputError(f"proportion must be one number from 0 to below 0.5, not {proportion!r}")
-    return RankWindow(name=f"trimmed_mean({value:g})", kind=Scan.TRIMMED_MEAN, share=float(value))
+    return RankWindow(
+        name=f"trimmed_mean({value:g})", kind=Scan.TRIMMED_MEAN, proportion=float(value)
+    )

@@ -13,13 +13,13 @@ from gpustat.resample._statistics.base import BuiltIn
 from gpustat.resample._statistics.moments import MomentStatistic
 from gpustat.resample._statistics.sums import Sums
 
-MOST_PREDICTORS = 50
+MAX_PREDICTORS = 50
 _COLLINEAR = 1e-11  # The share of a predictor's variance that the others must leave unexplained.
 
 
 def _with_intercept(y: Sums, *predictors: Sums) -> Array:
     def comoment(x: Sums, other: Sums) -> Array:
-        return x.spread if x is other else x.comoment(other)
+        return x.sum_of_squares if x is other else x.comoment(other)
 
     slopes = _solve([[comoment(x, other) for other in (*predictors, y)] for x in predictors], y.xp)
     intercept = y.mean - sum(slope * x.mean for slope, x in zip(slopes, predictors, strict=True))
@@ -48,14 +48,14 @@ def _solve(rows: list[list[Array]], xp: Any) -> Array:
 class LeastSquares(MomentStatistic):
     intercept: bool
     samples: tuple[int, int | None] = (2, None)
-    of_rows: bool = field(default=True, init=False)
+    is_rowwise: bool = field(default=True, init=False)
     products: bool = field(default=True, init=False)
     is_linear: bool = field(default=True, init=False)
 
-    def fitted_to(self, samples: Samples, by_rows: bool) -> BuiltIn:
-        if len(samples.arrays) > 1 + MOST_PREDICTORS:
-            raise InputError(f"least squares takes at most {MOST_PREDICTORS} predictors")
-        return super().fitted_to(samples, by_rows)
+    def for_samples(self, samples: Samples, by_rows: bool) -> BuiltIn:
+        if len(samples.arrays) > 1 + MAX_PREDICTORS:
+            raise InputError(f"least squares takes at most {MAX_PREDICTORS} predictors")
+        return super().for_samples(samples, by_rows)
 
     def shape(self, samples: Samples) -> tuple[int, ...]:
         return len(samples.arrays) - 1 + self.intercept, *samples.batch
@@ -71,7 +71,7 @@ def least_squares(*, intercept: bool = True) -> LeastSquares:
     return LeastSquares(name="least_squares", formula=formula, intercept=bool(intercept))
 
 
-def spread_predictors(data: list[Any]) -> list[Any]:
+def split_predictors(data: list[Any]) -> list[Any]:
     """Beside one response, a matrix or frame stands for its columns, and not for a batch."""
     data = [x if hasattr(x, "iloc") else real_array(x, f"data[{i}]") for i, x in enumerate(data)]
     if data[0].ndim != 1:

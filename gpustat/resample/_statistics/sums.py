@@ -16,7 +16,7 @@ _TERMS_AT_ONCE = 2**18
 
 
 class Sums(NamedTuple):
-    """One variable's part in the sums of a group's deviations from their centres.
+    """One variable's view of a group's sums of deviations from their centres.
 
     Formulas made of these must also hold for complex sums, which is how they are differentiated.
 
@@ -48,13 +48,14 @@ class Sums(NamedTuple):
         return self.centre + self.shift
 
     @property
-    def spread(self) -> Array:
-        """The sum of squares about the mean; exactly 0 where only rounding is left of it."""
-        spread, rounding = self.comoment(self), 2 * EPS * self.size.real * self._products(self).real
-        return self.xp.where(spread.real <= rounding, 0, spread)
+    def sum_of_squares(self) -> Array:
+        """The sum of squares about the mean, set to 0 where it is within rounding error of 0."""
+        squares = self.comoment(self)
+        rounding = 2 * EPS * self.size.real * self._products(self).real
+        return self.xp.where(squares.real <= rounding, 0, squares)
 
     def variance(self, ddof: int = 1) -> Array:
-        return self.spread / (self.size - ddof)
+        return self.sum_of_squares / (self.size - ddof)
 
     def comoment(self, other: "Sums") -> Array:
         """The sum of products about the means, with a variable of the same group."""
@@ -72,8 +73,8 @@ def centres_of(arrays: list[Array], device: Device) -> Array:
     left out.
     """
     step = -(-arrays[0].shape[1] // 31)
-    some = device.xp.stack([device.put(array[:, ::step]) for array in arrays], axis=1)
-    return device.xp.sort(some)[..., some.shape[-1] // 2, None]
+    subsample = device.xp.stack([device.put(array[:, ::step]) for array in arrays], axis=1)
+    return device.xp.sort(subsample)[..., subsample.shape[-1] // 2, None]
 
 
 def deviations_of(arrays: list[Array], centres: Array, device: Device) -> Array:
@@ -86,7 +87,7 @@ def deviations_of(arrays: list[Array], centres: Array, device: Device) -> Array:
 
 
 class UnitTerms:
-    """What each unit of a group adds to its sums. They are made piece by piece, to save memory."""
+    """Each unit's contribution to a group's sums, computed in pieces to save memory."""
 
     def __init__(
         self,
@@ -117,7 +118,11 @@ class UnitTerms:
         return sum(self[piece].sum(axis=-1, keepdims=True) for piece in self.pieces())
 
     def totals_without_each(self) -> Iterator[tuple[slice, Array]]:
-        """Those before plus those after, since the total less an outlier would cancel."""
+        """The totals with each unit left out, piece by piece.
+
+        They are prefix sums plus suffix sums, since subtracting an outlier from the total would
+        cancel.
+        """
         xp, pieces = self._device.xp, list(self.pieces())
         others = _sums_of_others(xp.stack([self[piece].sum(axis=-1) for piece in pieces], -1), xp)
         for number, piece in enumerate(pieces):

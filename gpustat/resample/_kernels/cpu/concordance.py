@@ -8,22 +8,22 @@ import numpy as np
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import convert, load, splat, store
-from gpustat.resample._kernels.arguments import Pairs, Tile
+from gpustat.resample._kernels.arguments import RankedPairs, Tile
 from gpustat.resample._kernels.cpu.tiles import LANES, as_floats, first_cell
 
-MANY_LEVELS = 2**20  # With more, two lanes go at a time, to keep the table of levels small.
+MANY_LEVELS = 2**20  # Above this, use only two lanes, to keep the table of levels small.
 
 
-def concordance(kendall: bool, pairs: Pairs, tile: Tile) -> Floats:
+def concordance(kendall: bool, pairs: RankedPairs, tile: Tile) -> Floats:
     """The covariance and the two variances, unscaled, as (data sets, 3, replicates).
 
     They are those of the signs of all differences for Kendall, and else of the midranks.
     """
     lanes = LANES if pairs.levels <= MANY_LEVELS else 2
-    found = np.empty((len(pairs.rows), 3, tile.cells.shape[1] * LANES))
+    sums = np.empty((len(pairs.rows), 3, tile.cells.shape[1] * LANES))
     table = np.empty((pairs.levels + 1, lanes), np.int32)
-    _concordance(lanes)(kendall, pairs, tile.cells, table, found)
-    return found[..., : tile.replicates]
+    _concordance(lanes)(kendall, pairs, tile.cells, table, sums)
+    return sums[..., : tile.replicates]
 
 
 @inline
@@ -36,12 +36,12 @@ def _tie_end(levels: Any, start: int) -> int:
 
 @inline
 def _centred_rank(below: Any, here: Any, size: Any) -> Any:
-    """Twice a level's midrank, less its mean: those below it less those above."""
+    """Twice a level's centred midrank: the count below it minus the count above it."""
     return below - (size - below - here)
 
 
 @inline
-def _spread(kendall: bool, below: Any, here: Any, size: Any) -> Any:
+def _variance_term(kendall: bool, below: Any, here: Any, size: Any) -> Any:
     """What a level adds to a variance: its untied pairs, or its squared ranks."""
     rank = as_floats(_centred_rank(below, here, size))
     return as_floats(here) * (as_floats(below) if kendall else rank * rank)
@@ -51,12 +51,12 @@ def _spread(kendall: bool, below: Any, here: Any, size: Any) -> Any:
 def _concordance(lanes: int) -> Any:
     @kernel
     def concordance(
-        kendall: bool, pairs: Pairs, cells: Integers, table: Integers, found: Floats
+        kendall: bool, pairs: RankedPairs, cells: Integers, table: Integers, sums: Floats
     ) -> None:
         none, zero = splat(np.int32(0), lanes), splat(0.0, lanes)
-        for data_set in range(len(found)):
+        for data_set in range(len(sums)):
             rows, x, y = pairs.rows[data_set], pairs.x_levels[data_set], pairs.y_levels[data_set]
-            for first in range(0, found.shape[2], lanes):
+            for first in range(0, sums.shape[2], lanes):
                 top = first_cell(cells, data_set, first // LANES) + first % LANES
                 table[:] = 0
                 size = below = none
@@ -68,7 +68,7 @@ def _concordance(lanes: int) -> Any:
                 covariance = x_spread = y_spread = zero
                 for level in range(len(table)):
                     here = load(table, level * lanes, lanes)
-                    y_spread += _spread(kendall, below, here, size)
+                    y_spread += _variance_term(kendall, below, here, size)
                     store(
                         table, level * lanes, none if kendall else _centred_rank(below, here, size)
                     )
@@ -98,9 +98,9 @@ def _concordance(lanes: int) -> Any:
                     else:
                         y_total *= as_floats(_centred_rank(below, here, size))
                     covariance += y_total
-                    x_spread += _spread(kendall, below, here, size)
+                    x_spread += _variance_term(kendall, below, here, size)
                     start, below = stop, below + here
                 for row, result in enumerate((covariance, x_spread, y_spread)):
-                    store(found, (3 * data_set + row) * found.shape[2] + first, result)
+                    store(sums, (3 * data_set + row) * sums.shape[2] + first, result)
 
     return concordance

@@ -34,7 +34,7 @@ def normal_draws(data_sets: int, size: int, draws: Draws, chunk: Chunk) -> Float
 
 
 @inline
-def draw_alike(
+def draw_uniform(
     buffer: Any,
     done: int,
     count: int,
@@ -61,10 +61,10 @@ def draw_alike(
 
 @inline
 def draw_ahead(buffer: Any, done: int, urn: Any, replicate: Any, stream: int, key: int) -> int:
-    """Fill `buffer`, as (slots, lanes), with the draws after the first `done`; say how many."""
+    """Fill `buffer`, as (slots, lanes), with the draws after `done`, and return their number."""
     count, sizes, lows = min(BUFFER, urn.slots - done), urn.sizes, urn.lows
     if not len(sizes):
-        draw_alike(buffer, done, count, urn.choices, urn.per_word, replicate, stream, key)
+        draw_uniform(buffer, done, count, urn.choices, urn.per_word, replicate, stream, key)
         return count
     for slot in range(done, done + count, 4):
         bounds = sizes[slot], sizes[slot + 1], sizes[slot + 2], sizes[slot + 3]
@@ -82,7 +82,7 @@ def draw_ahead(buffer: Any, done: int, urn: Any, replicate: Any, stream: int, ke
 def _join_blocks(
     buffer: Any, done: int, count: int, last: Any, urn: Any, replicate: Any, stream: int, key: int
 ) -> Any:
-    """Let the slots inside a block follow on from `last`, and return the new last one."""
+    """Make each slot inside a block the successor of the one before. Returns the last value."""
     zero = replicate & 0
     for j in range(0, count, 4):
         words = philox(

@@ -25,14 +25,14 @@ from gpustat._backend.simd import (
     store,
 )
 from gpustat.resample._kernels.arguments import COUNTS, Draws, Tile, draws_per_word, term_count
-from gpustat.resample._kernels.cpu.draws import draw_alike
+from gpustat.resample._kernels.cpu.draws import draw_uniform
 from gpustat.resample._kernels.cpu.tiles import BUFFER, LANES, as_floats, first_cell, groups_for
 
 WIDE = 32 if BYTES == 64 else 8  # Several registers, to hide the latency of Philox's multiplies.
 
 
 def drawn_sums(values: Floats, products: bool, draws: Draws, chunk: Chunk) -> Floats:
-    """Over resamples of single observations, which are summed as they are drawn."""
+    """The sums of resamples of single observations, which are added as they are drawn."""
     data_sets, size, width = values.shape
     sums = np.empty((data_sets, term_count(width, products), groups_for(chunk.size, WIDE) * WIDE))
     if sums.shape[1] == 2 and draws_per_word(size) == 4:
@@ -43,7 +43,7 @@ def drawn_sums(values: Floats, products: bool, draws: Draws, chunk: Chunk) -> Fl
 
 
 def weighted_sums(values: Floats, products: bool, rows: Integers, label: int, tile: Tile) -> Floats:
-    """Over the observations whose row of the tile holds `label`, or by its counts."""
+    """The sums of the observations that the tile gives `label`, or weighted by its counts."""
     data_sets, _, width = values.shape
     sums = np.empty((data_sets, term_count(width, products), tile.cells.shape[1] * LANES))
     _weighted_sums(width, products)(values, rows, label, tile.cells, sums)
@@ -81,11 +81,11 @@ def _drawn_sums(width: int, products: bool) -> Any:
                     if is_set(chunk.cancelled):
                         return
                     count = min(BUFFER, size - done)
-                    draw_alike(picks, done, count, size, per_word, replicate, stream, draws.key)
+                    draw_uniform(picks, done, count, size, per_word, replicate, stream, draws.key)
                     for j in range(count):
-                        place = load(picks, j * WIDE, WIDE) * width
+                        offset = load(picks, j * WIDE, WIDE) * width
                         for i in range(width):
-                            variables[i] = gather(values, data_set * size * width + i, place)
+                            variables[i] = gather(values, data_set * size * width + i, offset)
                         _add(totals, 1.0, variables)
                 for term in range(terms):
                     store(sums, (data_set * terms + term) * sums.shape[2] + first, totals[term])
@@ -95,7 +95,7 @@ def _drawn_sums(width: int, products: bool) -> Any:
 
 @kernel
 def _sums_by_pairs(values: Floats, draws: Draws, chunk: Chunk, sums: Floats) -> None:
-    """For a small sample, where two draws are the digits of one, a table has each pair's sum."""
+    """The sums of a small sample, from a table of pair sums that one combined draw indexes."""
     size, zero = values.shape[1], splat(0.0, WIDE)
     picks, table = np.empty(BUFFER * WIDE, np.uint64), np.empty((size, size))
     pairs, reciprocal = size // 2, (1 << 32) // size + 1
@@ -106,7 +106,7 @@ def _sums_by_pairs(values: Floats, draws: Draws, chunk: Chunk, sums: Floats) -> 
         stream = draws.stream + data_set * draws.stream_step
         for first in range(0, sums.shape[2], WIDE):
             replicate, total = iota(WIDE) + (chunk.start + first), zero
-            draw_alike(picks, 0, size - pairs, size * size, 2, replicate, stream, draws.key)
+            draw_uniform(picks, 0, size - pairs, size * size, 2, replicate, stream, draws.key)
             for j in range(pairs):
                 total += gather(table, 0, load(picks, j * WIDE, WIDE))
             if size % 2:  # Only the first digit of the last pair.

@@ -7,7 +7,7 @@ import numpy as np
 from gpustat._backend.jit import inline
 from gpustat._backend.simd import BYTES, convert
 
-LANES = 16 if BYTES == 64 else 8  # Few, since a tile takes this many bytes for every unit.
+LANES = 16 if BYTES == 64 else 8  # Kept small, since a tile takes this many bytes a unit.
 BUFFER = 128  # Draws made ahead, so that the generator and the loads each have a tight loop.
 
 
@@ -18,11 +18,11 @@ def groups_for(replicates: int, lanes: int = LANES) -> int:
 @inline
 def first_cell(cells: Any, data_set: int, group: int) -> int:
     """The flat offset of a group of lanes."""
-    own_sets, groups, units, _ = cells.shape
-    return (data_set % own_sets * groups + group) * units * LANES
+    draw_sets, groups, units, _ = cells.shape
+    return (data_set % draw_sets * groups + group) * units * LANES
 
 
 @inline
 def as_floats(small_integers: Any) -> Any:
-    """By way of int32, the only integers that AVX2 converts."""
+    """Convert to float64 through int32, the only integer type that AVX2 converts."""
     return convert(convert(small_integers, np.int32), np.float64)
