@@ -74,6 +74,8 @@ CALLS = {
 def client(tmp_path_factory):
     with (
         dask.config.set({"distributed.nanny.pre-spawn-environ": {"OPENBLAS_NUM_THREADS": 2}}),
+        # A local cluster closes a killed worker's nanny if it finds the worker absent at this time.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         two_workers(tmp_path_factory.mktemp("dask")) as client,
     ):
         yield client
@@ -366,11 +368,12 @@ def test_the_work_of_killed_workers_is_redone_even_if_the_data_died_too(client, 
             client.wait_for_workers(2)
             for process in list(client.run(os.getpid).values())[: 1 if len(found) == 3 else 2]:
                 os.kill(process, signal.SIGKILL)
+                killed.add(process)
 
-    found = []
+    found, killed = [], set()
     with gpustat.config(cluster=client):
         pieces.spread(work, 40, CPU, cost=1e9, label=None, keep=keep, most=1)
     values, processes = zip(*found, strict=True)
     assert sorted(values) == list(range(40))
-    assert len(set(processes)) > 2
+    assert processes[-1] not in killed
     client.wait_for_workers(2)
