@@ -17,10 +17,10 @@ from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import CPU, Device
 from gpustat._errors import InputError
 from gpustat.mixed._animals import related_levels
-from gpustat.mixed._design import Design, require_columns
+from gpustat.mixed._design import Design
 from gpustat.mixed._formula import RandomSpec
-from gpustat.mixed._ids import factorize, refuse_near_misses
-from gpustat.mixed._levels import codes_in, group_levels
+from gpustat.mixed._ids import factorize
+from gpustat.mixed._levels import codes_in, group_levels, refuse_other_spellings
 from gpustat.mixed._records import Records
 from gpustat.mixed._relation import Relation
 
@@ -131,10 +131,8 @@ class RandomTerm(Component):
     def values(self, frame: pd.DataFrame, trait: int, effects: Floats) -> Floats:
         """What the levels' effects add to a trait in new data. A new level adds 0."""
         if trait in dict(self.parts):
-            require_columns(frame, self.spec.columns)
-            hint = "; if it is a new level, give it a name that is unlike the others"
             for column, known in zip(self.spec.columns, self.ids, strict=True):
-                refuse_near_misses(known, factorize(frame[column], column)[1], column, hint)
+                refuse_other_spellings(frame, column, known)
         return self.record_values(frame, trait, effects)
 
     def record_values(self, frame: pd.DataFrame, trait: int, effects: Floats) -> Floats:

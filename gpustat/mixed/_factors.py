@@ -58,6 +58,7 @@ class Factor:
 
     Attributes:
         variables: The columns that it reads.
+        is_categorical: Whether the formula makes it a factor with levels, whatever its type.
         level_column: The column whose values are its levels in the default coding, if it has any.
     """
 
@@ -78,16 +79,16 @@ class Expression(Factor):
             tree, aliases = _parse(code, _CONSTANTS)
         except SyntaxError:  # Then `or`, `in` and the like are operators here, and not columns.
             tree, aliases = _parse(code, _CONSTANTS | _OPERATORS)
-        self.is_categorical = isinstance(tree, ast.Call) and ast.unparse(tree.func) == "C"
+        function = ast.unparse(tree.func) if isinstance(tree, ast.Call) else ""
+        self.is_categorical = function in ("C", "hashed")
         if self.is_categorical:
             _restore_contrasts(tree, aliases)
         text = ast.unparse(tree)
         self.label = re.sub(r"\b_column\d+\b", lambda alias: aliases[alias[0]][1], text)
-        is_call = isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name)
-        self.source = self.label if is_call else f"{{{self.label}}}"
+        self.source = self.label if function.isidentifier() else f"{{{self.label}}}"
         self._columns = {alias: name for alias, (name, _) in aliases.items()}
         self.variables = set(self._columns.values())
-        self.level_column = self._columns.get(text[2:-1]) if self.is_categorical else None
+        self.level_column = self._columns.get(text[2:-1]) if function == "C" else None
         self._root, self._fitted = _Step(tree, exact=self.is_categorical), pd.DataFrame()
 
     def __call__(self, columns: pd.DataFrame) -> Any:
@@ -196,7 +197,7 @@ def unwrapped(value: Any) -> Any:
 
 
 def _cast(value: Any, kinds: str, dtype: type) -> Any:
-    is_column = isinstance(value, pd.Series | np.ndarray) and value.dtype.kind in kinds
+    is_column = type(value) in (pd.Series, np.ndarray) and value.dtype.kind in kinds
     return value.astype(dtype) if is_column else value
 
 

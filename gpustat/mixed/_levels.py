@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Integers
+from gpustat._errors import InputError
 from gpustat.mixed._design import refuse_rows, require_columns
 from gpustat.mixed._formula import RandomSpec
-from gpustat.mixed._ids import as_text, factorize
+from gpustat.mixed._ids import as_text, factorize, refuse_near_misses
 
 
 def group_levels(columns: tuple[str, ...], frame: pd.DataFrame) -> tuple[list[Integers], pd.Index]:
@@ -28,6 +29,20 @@ def group_levels(columns: tuple[str, ...], frame: pd.DataFrame) -> tuple[list[In
 def _quoted(parts: pd.Index) -> pd.Index:
     """Quoted as in a CSV file whose separator is a colon, so that no two tuples share a label."""
     return parts.where(~parts.str.contains(':|^"'), '"' + parts.str.replace('"', '""') + '"')
+
+
+def refuse_other_spellings(frame: pd.DataFrame, column: str, known: pd.Index) -> None:
+    """Refuse new data in which a known level would pass for a new one, and so add 0."""
+    require_columns(frame, [column])
+    given = factorize(frame[column], column)[1]
+    hint = "; if it is a new level, give it a name that is unlike the others"
+    refuse_near_misses(known, given, column, hint)
+    if "i" not in (known.dtype.kind, given.dtype.kind) and (known.get_indexer(given) < 0).all():
+        known_days, days = (ids.str.removesuffix(" 00:00:00") for ids in (known, given))
+        if days.isin(known_days).any():
+            raise InputError(
+                f"{column} holds dates of another type than in the fit; see pandas.to_datetime"
+            )
 
 
 def codes_in(spec: RandomSpec, frame: pd.DataFrame, levels: pd.Index) -> list[Integers]:

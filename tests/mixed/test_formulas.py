@@ -5,6 +5,7 @@ import decimal
 import keyword
 import pickle
 
+import formulaic
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -206,6 +207,18 @@ def test_predict_refuses_ids_that_are_spelt_otherwise(herds, group):
     for fitted, new in (padded, herds), (herds, padded):
         with pytest.raises(InputError, match="leading zeros"):
             blup(f"y ~ (1 | {group})", fitted).predict(new)
+
+
+def test_predict_refuses_dates_of_another_type(herds):
+    texts = herds.assign(g=herds["g"].map("2020-01-0{}".format))
+    with pytest.raises(InputError, match="dates of another type"):
+        blup("y ~ (1 | g)", texts.assign(g=pd.to_datetime(texts["g"]))).predict(texts)
+
+
+def test_hashed_ids_are_a_factor(herds):
+    X = formulaic.model_matrix("0 + hashed(age, levels=3)", herds)
+    fit = blup("y ~ 0 + hashed(age, levels=3)", herds)
+    assert_allclose(fit.fixed["estimate"], np.linalg.lstsq(X, herds["y"])[0])
 
 
 @pytest.mark.parametrize(
