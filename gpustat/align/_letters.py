@@ -31,11 +31,15 @@ def is_nucleotide(alphabet: Alphabet) -> bool:
     return has_bases and symbols <= set("ACGTUX*" + AMBIGUOUS_BASES)
 
 
+def is_protein(alphabet: Alphabet) -> bool:
+    return set(alphabet) >= set(AMINO_ACIDS)
+
+
 def background(alphabet: Alphabet) -> dict[str, float]:
     """The usual frequency of each unambiguous letter; empty for an alphabet that has none."""
     if is_nucleotide(alphabet):
         return dict.fromkeys("ACGT" if "T" in alphabet else "ACGU", 0.25)
-    return AMINO_ACIDS if set(alphabet) >= set(AMINO_ACIDS) else {}
+    return AMINO_ACIDS if is_protein(alphabet) else {}
 
 
 @kernel

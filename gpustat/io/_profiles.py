@@ -1,5 +1,6 @@
 """Position-specific scoring matrices, and the multiple alignments that they are built from."""
 
+import re
 from collections import Counter, defaultdict
 from itertools import chain, takewhile
 from typing import TYPE_CHECKING
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
 
 _LEAST_LETTERS = 4
 _PSIBLAST_TITLE = ["Last", "position-specific"]
+# Each aligner that writes Clustal's layout has a title of its own.
+_CLUSTAL_TITLE = re.compile(r"[^>@;#]*?(clustal|muscle|kalign|alignment)", re.IGNORECASE)
+# Kalign writes a description after the name, and pads it. Clustal can count the letters so far.
+_ROW = re.compile(r"(?P<name>\S+)(\s|\s\s|\s.*(\s\s|\t))(?P<letters>[^\s\d]+)(\s+\d+)?")
 
 
 def read_pssm(path: File) -> "Profile":
@@ -68,37 +73,56 @@ def _letters(cells: list[str]) -> list[str]:
 
 
 def read_msa(path: File) -> dict[str, str]:
-    """The rows of a multiple alignment by name, from aligned FASTA, Stockholm or Clustal."""
+    """The rows of a multiple alignment by name, from aligned FASTA, Stockholm or Clustal.
+
+    A row's name is its first word, and must not be that of another row.
+    """
     lines = read_lines(path, SEQUENCES)
     first = next((row for row in lines if row[1]), (1, ""))
-    if first[1].upper().startswith(("# STOCKHOLM", "CLUSTAL", "MUSCLE")):
-        return _interleaved(path, lines, needs_end=first[1].startswith("#"))
+    is_stockholm = first[1].upper().startswith("# STOCKHOLM")
+    if is_stockholm or _CLUSTAL_TITLE.match(first[1]):
+        return _interleaved(path, lines, needs_end=is_stockholm)
     rows: dict[str, str] = {}
     for record in read_records(path, chain([first], lines)):
         if record.name in rows:
-            raise InputError(f"{describe(path)}, line {record.line}: {record.name} occurs twice")
+            raise _repeated(path, record.line, record.name)
         rows[record.name] = record.text
     return rows
 
 
 def _interleaved(path: File, lines: Lines, needs_end: bool) -> dict[str, str]:
     """Blocks of lines that each hold a name and a piece of its row."""
-    rows = defaultdict[str, list[str]](list)
+    pieces, block, previous = defaultdict[str, list[str]](list), set[str](), 0
     for number, line in lines:
         if line == "//":
             if any(line for _, line in lines):
                 raise InputError(f"{describe(path)} holds several alignments; split it at '//'")
             break
-        if line.strip("*:. \t") and line[0] != "#":  # Clustal marks conserved columns with these.
-            name, *pieces = line.split()
-            if not (len(pieces) == 1 or (len(pieces) == 2 and pieces[1].isdigit())):
-                raise InputError(
-                    f"{describe(path)}, line {number}: expected a name and its letters"
-                )
-            rows[name].append(pieces[0])
+        if not line.strip("*:. \t"):  # Clustal marks conserved columns with these.
+            continue
+        block, previous = block if number == previous + 1 else set(), number
+        if line[0] == "#":
+            continue
+        if not (row := _ROW.fullmatch(line)):
+            raise InputError(f"{describe(path)}, line {number}: expected a name and its letters")
+        if row["name"] in block:
+            raise _repeated(path, number, row["name"])
+        block.add(row["name"])
+        pieces[row["name"]].append(row["letters"])
     else:
         if needs_end:
             raise InputError(f"{describe(path)} does not end with '//'; is the file cut short?")
-    if not rows:
+    if not pieces:
         raise InputError(f"{describe(path)} holds no sequences")
-    return {name: "".join(pieces) for name, pieces in rows.items()}
+    rows = {name: "".join(texts) for name, texts in pieces.items()}
+    shortest, longest = (extreme(rows, key=lambda name: len(rows[name])) for extreme in (min, max))
+    if len(rows[shortest]) < len(rows[longest]):
+        raise InputError(
+            f"{describe(path)}: {longest} has {len(rows[longest])} columns, but {shortest} has "
+            f"{len(rows[shortest])}; is the file cut short, or is a name used for two rows?"
+        )
+    return rows
+
+
+def _repeated(path: File, line: int, name: str) -> InputError:
+    return InputError(f"{describe(path)}, line {line}: {name} occurs twice; rename one of the rows")
