@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 import gpustat
-from gpustat._cli import _options
+from gpustat._cli import _options, _outputs
+from gpustat.io._alignments import FORMAT_OF_ENDING, format_for
 
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 
@@ -33,15 +34,25 @@ _OPTIONS = (
         default="sequences",
         help="QUERIES may be one profile instead: a PSSM, or a multiple alignment.",
     ),
-    click.option("--matrix", metavar="NAME|FILE", help="For proteins the default is BLOSUM62."),
+    click.option(
+        "--matrix",
+        type=click.Path(),
+        metavar="NAME|FILE",
+        help="For proteins the default is BLOSUM62.",
+    ),
     click.option("--match", type=int, help="The score of equal bases; by default 2."),
     click.option("--mismatch", type=int, help="The score of unequal bases; by default -3."),
     click.option("--gap-open", type=int, help="A gap of k costs OPEN + k * EXTEND."),
     click.option("--gap-extend", type=int, help="By default 11/1 for BLOSUM62 and 5/2 for DNA."),
     click.option(
+        "--check-alphabet/--no-check-alphabet",
+        default=True,
+        help="Refuse what looks like DNA under a protein matrix, and the reverse.",
+    ),
+    click.option(
         "--format", type=click.Choice(["blast", "paf", "sam", "view"]), help="Of the output."
     ),
-    _options.output("--out", "The output file."),
+    _outputs.file("--out", "The output file.", *FORMAT_OF_ENDING),
 )
 
 
@@ -55,6 +66,7 @@ class Choices:
     mismatch: int | None
     gap_open: int | None
     gap_extend: int | None
+    check_alphabet: bool
     format: str | None
     out: Path | None
 
@@ -96,18 +108,16 @@ class Choices:
         )
         given = self.gap_open, self.gap_extend
         gaps = (own if own is not None else other for own, other in zip(given, usual, strict=True))
-        return Scoring(matrix, *gaps)
+        return Scoring(matrix, *gaps, check_alphabet=self.check_alphabet)
 
-    def write(self, alignments: Any, default: str) -> None:
-        from gpustat.io._alignments import format_of
-
-        format = self.format or (self.out and format_of(self.out)) or default
+    def write(self, alignments: Any, default: str, max_evalue: float | None = None) -> None:
+        io, format = gpustat.io, self.format or default
         if format == "blast" and getattr(alignments, "statistics", "none") == "none":
             click.echo("There are no E-values, so the last column is the raw score.", err=True)
         if self.out:
-            gpustat.io.write_alignments(alignments, self.out, format)
+            io.write_alignments(alignments, self.out, format, max_evalue=max_evalue)
         else:
-            click.echo(gpustat.io.format_alignments(alignments, format), nl=False)
+            click.echo(io.format_alignments(alignments, format, max_evalue=max_evalue), nl=False)
 
 
 def options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -115,11 +125,11 @@ def options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(command)
     def gathered(**given: Any) -> Any:
+        if given["out"]:
+            given["format"] = format_for(given["out"], given["format"])
         choices = Choices(**{name: given.pop(name) for name in Choices.__annotations__})
         if list(given.values()).count("-") > 1:
             raise gpustat.InputError("only one of the two files can be standard input")
-        inputs = [Path(own) for own in (*given.values(), choices.matrix) if isinstance(own, str)]
-        _options.protect(inputs, [choices.out])
         return command(choices=choices, **given)
 
     decorated = _options.scheduler(_options.settings(gathered))

@@ -4,13 +4,18 @@ import click
 
 import gpustat
 from gpustat._cli import _alignment
+from gpustat.io._alignments import MAPPED_EVALUE
 
 
 @click.command()
 @click.argument("queries", type=_alignment.FILE)
 @click.argument("database", type=_alignment.FILE)
 @click.option("--top", type=int, default=25, help="The most hits of a query.")
-@click.option("--max-evalue", type=float, default=10, help="Leave out the hits above it.")
+@click.option(
+    "--max-evalue",
+    type=float,
+    help=f"Leave out the hits above it; by default 10, and {MAPPED_EVALUE} for SAM.",
+)
 @click.option(
     "--composition/--no-composition",
     default=True,
@@ -22,7 +27,7 @@ def search(
     queries: str,
     database: str,
     top: int,
-    max_evalue: float,
+    max_evalue: float | None,
     composition: bool,
     strand: str | None,
     choices: _alignment.Choices,
@@ -32,6 +37,8 @@ def search(
     QUERIES and DATABASE are FASTA or FASTQ, compressed or not; "-" is standard input. The database
     is streamed. The default format is BLAST tabular.
     """
+    if max_evalue is None:
+        max_evalue = MAPPED_EVALUE if choices.format == "sam" else 10
     parts = iter(gpustat.io.stream_sequences(database))
     first = next(parts)
     own, scoring = choices.read_queries(queries, first)
@@ -50,4 +57,4 @@ def search(
         f"composition {'corrected' if composition else 'ignored'}",
         err=True,
     )
-    choices.write(hits, "blast")
+    choices.write(hits, "blast", max_evalue)

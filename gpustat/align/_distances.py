@@ -56,7 +56,7 @@ def distances(
 
     scale, step = _scale(every_cost)
     matrix = Matrix(symbols, -np.rint((costs + costs.T) / 2 * scale / step), "substitution")
-    scoring = Scoring(matrix, *np.rint(gaps * scale / step))
+    scoring = Scoring(matrix, *np.rint(gaps * scale / step), check_alphabet=False)
     CPU.require(16 * len(packed) ** 2, "the distances", "pass fewer sequences")
     with use(device, sequences) as place:
         table = scores(packed, None, scoring, device=place.name)

@@ -85,25 +85,35 @@ class ProfileHMM:
         return moves
 
 
-def forward(model: ProfileHMM, targets: Any, *, device: str | None = None) -> Floats:
+def forward(
+    model: ProfileHMM, targets: Any, *, check_alphabet: bool = True, device: str | None = None
+) -> Floats:
     """The Forward score of each target in bits: all its local paths, with any number of hits.
 
     The scores lack HMMER's correction for biased composition. An empty target gets -inf.
+
+    Args:
+        check_alphabet: Refuse targets that look like DNA or RNA under a protein model, and the
+            reverse.
     """
-    return _bits(model, targets, False, device)
+    return _bits(model, targets, False, check_alphabet, device)
 
 
-def viterbi(model: ProfileHMM, targets: Any, *, device: str | None = None) -> Floats:
+def viterbi(
+    model: ProfileHMM, targets: Any, *, check_alphabet: bool = True, device: str | None = None
+) -> Floats:
     """As `forward`, for the best path alone."""
-    return _bits(model, targets, True, device)
+    return _bits(model, targets, True, check_alphabet, device)
 
 
-def _bits(model: ProfileHMM, targets: Any, takes_best: bool, device: str | None) -> Floats:
+def _bits(
+    model: ProfileHMM, targets: Any, takes_best: bool, check_alphabet: bool, device: str | None
+) -> Floats:
     if not isinstance(model, ProfileHMM):
         raise InputError(f"model must be a ProfileHMM, as from io.read_hmm, not {model!r}")
     odds = model._odds()
-    spelling = Spelling("".join(odds), model.name)
-    targets = spelling.pack(targets, "targets")
+    spelling = Spelling("".join(odds), model.name, check_alphabet)
+    targets = spelling.pack(targets, "targets", is_database=True)
     emissions = np.column_stack(list(odds.values())).take(spelling.places(targets.alphabet), axis=1)
     bits = np.empty(len(targets))
     with use(device) as place:

@@ -60,3 +60,13 @@ def count(codes: Integers, starts: Integers, numbers: Integers, counts: Integers
     for row, number in enumerate(numbers):
         for code in codes[starts[number] : starts[number + 1]]:
             counts[row, code] += 1
+
+
+@kernel
+def tally(codes: Integers, starts: Integers, is_counted: NDArray[np.bool_], sums: Integers) -> None:
+    """Count the chosen codes in each sequence."""
+    for number in range(len(sums)):
+        total = 0
+        for code in codes[starts[number] : starts[number + 1]]:
+            total += is_counted[code]
+        sums[number] = total

@@ -11,6 +11,7 @@ from gpustat.align._composition import ungapped_lambda
 from gpustat.align._letters import LETTERS, background, is_nucleotide
 from gpustat.align._matrix import as_alphabet, whole_scores
 from gpustat.align._scoring import Scoring, check_scoring
+from gpustat.align._sequences import Sequences
 from gpustat.align._spelling import Spelling
 
 PSEUDOCOUNTS = 10  # The weight of the matrix's own expectations, in sequences.
@@ -51,8 +52,9 @@ class Profile:
         weights, and the matrix of `scoring` (by default BLOSUM62) gives pseudocounts and the
         scale, as in PSI-BLAST (Altschul et al. 1997).
         """
-        matrix = check_scoring(scoring or Scoring()).matrix
-        spelling, usual = Spelling(matrix.letters, matrix.name), background(matrix.letters)
+        scoring = check_scoring(scoring or Scoring())
+        matrix, spelling = scoring.matrix, Spelling.of(scoring)
+        usual = background(matrix.letters)
         places, frequencies = spelling.places(list(usual)), np.array(list(usual.values()))
         scores = matrix.scores[np.ix_(places, places)]
         if not (scale := ungapped_lambda(scores, np.outer(frequencies, frequencies))):
@@ -105,6 +107,7 @@ def _columns(rows: Iterable[str] | Mapping[str, str], spelling: Spelling) -> Int
             f"column {column} of row {label} is {named[label][column]!r}, which is neither a gap "
             f"nor a letter of {spelling.owner}"
         )
+    spelling.check_molecule(Sequences(characters[letters >= 0].tobytes().decode()), each=False)
     if not (is_kept := (letters >= 0).mean(axis=0) >= 0.5).any():
         raise InputError("no column of the alignment has letters in half of its rows")
     return letters[:, is_kept]

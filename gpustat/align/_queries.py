@@ -36,7 +36,7 @@ class Queries:
         if self.are_profiles:
             self._stack(queries)
         else:
-            self.spelling = Spelling(scoring.matrix.letters, scoring.matrix.name)
+            self.spelling = Spelling.of(scoring)
             self.given = self.spelling.pack(queries, "queries")
             self.scores = scoring.matrix.scores[self.spelling.places(self.given.alphabet)]
         default = "both" if self.spelling.is_nucleotide else "plus"
@@ -54,7 +54,8 @@ class Queries:
         letters, tables = profiles[0]._completed()[0], []
         for own_letters, scores in map(Profile._completed, profiles):
             tables.append(scores[:, [own_letters.index(letter) for letter in letters]])
-        self.spelling, self.scores = Spelling(letters, "the profile"), np.vstack(tables)
+        self.spelling = Spelling(letters, "the profile", self.scoring.check_alphabet)
+        self.scores = np.vstack(tables)
         self.given = Sequences._of_codes(
             np.arange(len(self.scores)),
             np.array([len(profile) for profile in profiles]),

@@ -16,9 +16,19 @@ class Scoring:
     Args:
         matrix: The name of one of NCBI's matrices, such as "BLOSUM62"; a `Matrix`; a frame that
             is labelled by the symbols; or a square array for the integer codes 0, 1, ...
+        check_alphabet: Refuse sequences that look like DNA or RNA under a matrix for proteins, and
+            the reverse.
     """
 
-    def __init__(self, matrix: Any = "BLOSUM62", gap_open: int = 11, gap_extend: int = 1) -> None:
+    def __init__(
+        self,
+        matrix: Any = "BLOSUM62",
+        gap_open: int = 11,
+        gap_extend: int = 1,
+        *,
+        check_alphabet: bool = True,
+    ) -> None:
+        self.check_alphabet = bool(check_alphabet)
         if isinstance(matrix, str) or not isinstance(matrix, Sized | Matrix):
             matrix = named(str(matrix))
         self.matrix = matrix if isinstance(matrix, Matrix) else Matrix(*labelled(matrix))
@@ -27,13 +37,20 @@ class Scoring:
 
     @classmethod
     def dna(
-        cls, match: int = 2, mismatch: int = -3, gap_open: int = 5, gap_extend: int = 2
+        cls,
+        match: int = 2,
+        mismatch: int = -3,
+        gap_open: int = 5,
+        gap_extend: int = 2,
+        *,
+        check_alphabet: bool = True,
     ) -> "Scoring":
         """Scores for nucleotides. U is T, and N mismatches everything, itself included."""
         match = whole_number(match, "match", 0, MOST_SCORE)
         mismatch = whole_number(mismatch, "mismatch, a score,", -MOST_SCORE, 0)
         scores = np.where(np.diag([True] * 4 + [False]), match, mismatch)
-        return cls(Matrix("ACGTN", scores, f"DNA {match:+}/{mismatch:+}"), gap_open, gap_extend)
+        matrix = Matrix("ACGTN", scores, f"DNA {match:+}/{mismatch:+}")
+        return cls(matrix, gap_open, gap_extend, check_alphabet=check_alphabet)
 
     def __repr__(self) -> str:
         gap = f"a gap of k costs {self.gap_open} + {self.gap_extend}k"

@@ -86,17 +86,28 @@ def search(
         strand: As in `pairs`. The default is "both" for nucleotides.
     """
     top = 2**62 if top is None else whole_number(top, "top", 1, 2**62)
-    max_evalue = np.inf if max_evalue is None else max_evalue
-    if not (isinstance(max_evalue, numbers.Real) and float(max_evalue) >= 0):
-        raise InputError(f"max_evalue must be a number that is not negative, not {max_evalue!r}")
+    max_evalue = evalue_limit(max_evalue)
     side = Queries(queries, scoring, strand)
     with use(device) as place, chunks.progress("letters searched", None) as advance:
-        ranking = _Ranking(side, top, float(max_evalue), bool(composition), place)
+        ranking = _Ranking(side, top, max_evalue, bool(composition), place)
         for part in _parts(database, side, place):
             ranking.add(part)
             advance(len(part._codes))
+        if not ranking.letters:
+            raise InputError(
+                "database: it holds no sequences; an iterator can be searched only once"
+                if not ranking.records
+                else f"database: all its {ranking.records:,} sequences are empty"
+            )
         side.spelling.warn()
         return ranking.finish()
+
+
+def evalue_limit(max_evalue: Any) -> float:
+    max_evalue = np.inf if max_evalue is None else max_evalue
+    if not (isinstance(max_evalue, numbers.Real) and float(max_evalue) >= 0):
+        raise InputError(f"max_evalue must be a number that is not negative, not {max_evalue!r}")
+    return float(max_evalue)
 
 
 def part_bytes(device: Device = CPU) -> int:
@@ -115,7 +126,7 @@ def _parts(database: Any, side: Queries, device: Device) -> Iterator[Sequences]:
         items = chain(first, items)
         wholes = items if first and isinstance(first[0], Sequences) else [items]
     for texts in wholes:
-        whole, start = side.spelling.pack(texts, "database"), 0
+        whole, start = side.spelling.pack(texts, "database", is_database=True), 0
         spent = np.cumsum(BYTES_PER_LETTER * whole.lengths + BYTES_PER_RECORD)
         while start < len(whole):
             limit = (spent[start - 1] if start else 0) + part_bytes(device)

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Integers, gpu_of, to_host
 from gpustat._errors import InputError
@@ -158,8 +159,17 @@ class Sequences:
         _letters.count(self._codes, self._starts, numbers, counts)
         return counts
 
+    def _tally(self, is_counted: NDArray[np.bool_]) -> Integers:
+        """How many of each sequence's symbols are among those chosen."""
+
+        def count() -> Integers:
+            _letters.tally(self._codes, self._starts, is_counted, sums := np.empty(len(self), int))
+            return sums
+
+        return self._form(("tally", is_counted.tobytes()), count)
+
     def _form(self, key: Hashable, build: Callable[[], T]) -> T:
-        """A device's own arrangement of these sequences, built once."""
+        """Something derived from these sequences, such as a device's arrangement, built once."""
         if key not in self._forms:
             self._forms[key] = build()
         return self._forms[key]

@@ -8,17 +8,24 @@ import numpy as np
 
 from gpustat._backend.arrays import Integers
 from gpustat._errors import InputError, warn
-from gpustat.align._letters import AMBIGUOUS_BASES, LETTERS, Alphabet, is_nucleotide
+from gpustat.align._letters import AMBIGUOUS_BASES, LETTERS, Alphabet, is_nucleotide, is_protein
+from gpustat.align._molecules import refuse_nucleotides, refuse_proteins
+from gpustat.align._scoring import Scoring
 from gpustat.align._sequences import Sequences
 
 
 class Spelling:
-    """An alphabet, and a count of the letters that had to be read as its wildcard."""
+    """An alphabet, and a count of the letters that had to be read as its wildcard.
 
-    def __init__(self, alphabet: Alphabet, owner: str) -> None:
+    Args:
+        check_alphabet: Refuse nucleotides if the alphabet is that of proteins, and the reverse.
+    """
+
+    def __init__(self, alphabet: Alphabet, owner: str, check_alphabet: bool) -> None:
         self.alphabet, self.owner = alphabet, owner
         self.is_letters = isinstance(alphabet, str)
         self.is_nucleotide = self.is_letters and is_nucleotide(alphabet)
+        self._check_alphabet = check_alphabet and self.is_letters
         self.wildcard = "N" if self.is_nucleotide else "X"
         self._guessed: Counter[Hashable] = Counter()
         self._places = {symbol: place for place, symbol in enumerate(alphabet)}
@@ -29,7 +36,15 @@ class Spelling:
         vague = AMBIGUOUS_BASES if self.is_nucleotide else LETTERS[:-1]
         self._vague = set(vague if can_guess else "") - set(self._places)
 
-    def pack(self, texts: Any, side: str) -> Sequences:
+    @classmethod
+    def of(cls, scoring: Scoring) -> "Spelling":
+        """A matrix that scores a match of any base alike suits DNA, whatever else it covers."""
+        matrix = scoring.matrix
+        matches = dict(zip(matrix.letters, matrix.scores.diagonal(), strict=True))
+        is_general = is_protein(matrix.letters) and len({matches[base] for base in "ACGT"}) == 1
+        return cls(matrix.letters, matrix.name, scoring.check_alphabet and not is_general)
+
+    def pack(self, texts: Any, side: str, *, is_database: bool = False) -> Sequences:
         """The argument called `side`, packed and checked."""
         try:
             if not isinstance(texts, Sequences):
@@ -39,13 +54,23 @@ class Spelling:
                 raise InputError(
                     f"{texts._locate(offset)} is {texts.alphabet[texts._codes[offset]]!r}, which "
                     f"{self.owner} does not score; remove it or choose another scoring"
+                    + ", such as BLOSUM62 for proteins"
+                    * self.is_nucleotide
                 )
+            self.check_molecule(texts, each=not is_database)
         except InputError as error:
             raise InputError(f"{side}: {error}") from None
         for code in np.flatnonzero(texts._used).tolist():
             if (symbol := self.fold(texts.alphabet[code])) in self._vague:
                 self._guessed[symbol] += int(np.count_nonzero(texts._codes == code))
         return texts
+
+    def check_molecule(self, sequences: Sequences, *, each: bool) -> None:
+        """Public protein databases hold a few records of DNA, so theirs are not judged `each`."""
+        if self._check_alphabet and self.is_nucleotide:
+            refuse_proteins(sequences, self.owner)
+        elif self._check_alphabet and is_protein(self.alphabet):
+            refuse_nucleotides(sequences, self.owner, each=each)
 
     def fold(self, symbol: Hashable) -> Hashable:
         return symbol.upper() if self.is_letters and isinstance(symbol, str) else symbol

@@ -1,12 +1,14 @@
 """Alignments as BLAST tabular, PAF, SAM and a readable view."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpustat._core.checks import choice
 from gpustat._errors import InputError
+from gpustat.io._endings import ending_of, require_ending
 from gpustat.io._lines import File
 from gpustat.io._write import write_text
 
@@ -19,11 +21,17 @@ _UNSAFE = re.compile(r"^[#=+@\"-]|[\s\x00-\x1f\x7f]")
 _UNSAFE_IN_SAM_QUERY = re.compile(r"[^!-?A-~]|^\*$")
 _UNSAFE_IN_SAM_TARGET = re.compile(r"^[*=]|[^0-9A-Za-z!#$%&*+./:;=?@^_|~-]")
 _LONGEST_SAM_QUERY = 254
-_UNMAPPED, _REVERSED, _SECONDARY = 4, 16, 256
+_PAIRED, _UNMAPPED, _MATE_UNMAPPED, _REVERSED, _MATE_REVERSED = 1, 4, 8, 16, 32
+_FIRST, _LAST, _SECONDARY = 64, 128, 256
 _UNKNOWN_QUALITY = 255
+
+FORMAT_OF_ENDING = {".sam": "sam", ".paf": "paf", ".tsv": "blast", ".tab": "blast", ".m8": "blast"}
+# SAM's readers take any aligned read as mapped. At this E-value one random read in 10,000 is.
+MAPPED_EVALUE = 1e-4
 
 
 class _Row(NamedTuple):
+    number: int
     query: Any
     target: Any
     query_index: int
@@ -53,33 +61,65 @@ class _Row(NamedTuple):
         return "M" in self.cigar
 
 
-def format_alignments(alignments: "Alignments", format: str = "blast") -> str:
+def format_alignments(
+    alignments: "Alignments", format: str = "blast", *, max_evalue: float | None = None
+) -> str:
     """A result of `align.search`, or of `align.pairs` with a traceback, as text.
 
     Args:
         format: "blast" (the twelve columns of `-outfmt 6`), "paf", "sam" or "view".
+        max_evalue: Leave out the hits above it. By default SAM has those up to 0.0001, so that
+            a read with only chance hits is unmapped, and the other formats have them all.
     """
-    writer = _WRITERS[choice(format, "format", _WRITERS)]
+    from gpustat.align._search import evalue_limit
+
+    format = choice(format, "format", _WRITERS)
     if not hasattr(alignments, "_paths"):
         raise InputError(f"expected a result of align.pairs or align.search, not {alignments!r}")
-    return "".join(f"{line}\n" for line in writer(alignments._paths(), _rows(alignments)))
+    if max_evalue is None and format == "sam":
+        max_evalue = MAPPED_EVALUE
+    limit = evalue_limit(max_evalue)
+    rows = [row for row in _rows(alignments._paths()) if not (row.evalue or 0) > limit]
+    return "".join(f"{line}\n" for line in _WRITERS[format](alignments, rows))
 
 
-def write_alignments(alignments: "Alignments", path: File, format: str | None = None) -> None:
-    """Save `format_alignments`. By default the endings .sam and .paf choose their formats."""
-    text = format_alignments(alignments, format or format_of(path) or "blast")
+def write_alignments(
+    alignments: "Alignments",
+    path: File,
+    format: str | None = None,
+    *,
+    max_evalue: float | None = None,
+) -> None:
+    """Save `format_alignments`, in the format and compression that the name's ending says.
+
+    The endings are .sam, .paf, and .tsv, .tab or .m8 for "blast", each perhaps followed by .gz,
+    .bz2, .xz or .zst. A name that promises another format, such as .bam, is refused.
+    """
+    text = format_alignments(alignments, format_for(path, format) or "blast", max_evalue=max_evalue)
     try:
         write_text(text, Path(path))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-def format_of(path: File) -> str | None:
-    return {".sam": "sam", ".paf": "paf"}.get(Path(path).suffix.lower())
+def format_for(path: File, format: str | None) -> str | None:
+    """The format that is asked for or that the name promises, which must not disagree."""
+    require_ending(Path(path), list(FORMAT_OF_ENDING))
+    promised = FORMAT_OF_ENDING.get(ending_of(Path(path)))
+    if format is None:
+        return promised
+    format = choice(format, "format", _WRITERS)
+    if promised not in (None, format) and (promised != "blast" or format == "view"):
+        raise InputError(
+            f"the name {path} promises the format {promised}, not {format}; change the name's "
+            "ending or the format"
+        )
+    return format  # PAF and SAM are separated by tabs, so .tsv suits them too.
 
 
 def _rows(found: Any) -> list[_Row]:
     columns = {
+        "number": range(len(found)),
         "query_length": found.queries.lengths[found.query_index],
         "target_length": found._job.targets.lengths[found._numbers[1]],
     }
@@ -139,43 +179,72 @@ def _sam(found: Any, rows: list[_Row]) -> Iterator[str]:
     yield from (f"@SQ\tSN:{name}\tLN:{row.target_length}" for name, row in references.items())
     yield f"@PG\tID:gpustat-engine\tPN:gpustat-engine\tVN:{__version__}"
 
-    by_query: list[list[_Row]] = [[] for _ in range(len(found.queries))]
-    for row in aligned:
-        by_query[row.query_index].append(row)
     is_search = hasattr(found, "evalue")
-    for number in range(len(by_query)) if is_search else sorted({r.query_index for r in rows}):
-        own = by_query[number] if is_search else sorted(by_query[number], key=lambda r: -r.score)
-        yield from _sam_records(found, number, own)
+    numbers = range(len(found.queries)) if is_search else sorted({r.query_index for r in rows})
+    by_query: dict[int, list[_Row]] = {number: [] for number in numbers}
+    for row in aligned if is_search else sorted(aligned, key=lambda row: -row.score):
+        by_query[row.query_index].append(row)
+    for name, (first, *others) in _templates(found.queries, list(by_query)).items():
+        if not others:
+            yield from _sam_records(found, first, name, by_query[first], 0, None)
+            continue
+        for number, mate, segment in (first, first + 1, _FIRST), (first + 1, first, _LAST):
+            primary = by_query[mate][0] if by_query[mate] else None
+            flag = _MATE_REVERSED * (primary.strand == "-") if primary else _MATE_UNMAPPED
+            flag |= _PAIRED | segment
+            yield from _sam_records(found, number, name, by_query[number], flag, primary)
 
 
-def _sam_records(found: Any, number: int, rows: list[_Row]) -> Iterator[str]:
+def _templates(queries: Any, numbers: list[int]) -> dict[str, list[int]]:
+    """The queries of each name: one read, or the two mates of an interleaved file."""
+    templates = defaultdict[str, list[int]](list)
+    for number in numbers:
+        name = _safe(queries.names[number] if queries.names else number, _UNSAFE_IN_SAM_QUERY)
+        if len(name) > _LONGEST_SAM_QUERY:
+            raise InputError(f"SAM allows names of {_LONGEST_SAM_QUERY} characters; shorten {name}")
+        if templates[name] not in ([], [number - 1]):
+            raise InputError(
+                f"queries {templates[name][0]} and {number} are both called {name}, but in SAM "
+                "only two adjacent mates may share a name; rename them, or choose another format"
+            )
+        templates[name].append(number)
+    return templates
+
+
+def _sam_records(
+    found: Any, number: int, name: str, rows: list[_Row], flag: int, mate: _Row | None
+) -> Iterator[str]:
+    """The lines of one query, which all have the bits of `flag`. `mate` is its mate's primary."""
     from gpustat.align._letters import COMPLEMENT, is_nucleotide
 
     queries = found.queries
-    name = _safe(queries.names[number] if queries.names else number, _UNSAFE_IN_SAM_QUERY)
-    if len(name) > _LONGEST_SAM_QUERY:
-        raise InputError(f"SAM allows names of {_LONGEST_SAM_QUERY} characters; shorten {name}")
     # Readers of SAM turn whatever is not a base into N, so other sequences are left out.
     has_bases = is_nucleotide(found.scoring.matrix.letters) and isinstance(queries.alphabet, str)
     bases = queries[number].replace("U", "T").replace("*", "N") if has_bases else ""
     qualities = queries.qualities[number] if queries.qualities and bases else ""
+    of_mate = *_sam_position(mate), 0
     if not rows:
-        yield _line(name, _UNMAPPED, "*", 0, 0, "*", "*", 0, 0, bases or "*", qualities or "*")
+        yield _line(
+            name, flag | _UNMAPPED, "*", 0, 0, "*", *of_mate, bases or "*", qualities or "*"
+        )
     for rank, row in enumerate(rows):
         step = 1 if row.strand == "+" else -1
         ends = row.query_start, row.query_length - row.query_end
         before, after = (f"{clipped}S" if clipped else "" for clipped in ends[::step])
         letters = bases if step == 1 else bases[::-1].translate(str.maketrans(COMPLEMENT))
         yield _line(
-            *(name, _REVERSED * (step < 0) + _SECONDARY * (rank > 0)),
-            *(_safe(row.target, _UNSAFE_IN_SAM_TARGET), row.target_start + 1, _UNKNOWN_QUALITY),
-            *(before + row.cigar + after, "*", 0, 0, letters or "*", qualities[::step] or "*"),
-            *_tags(row),
+            *(name, flag | _REVERSED * (step < 0) | _SECONDARY * (rank > 0)),
+            *(*_sam_position(row), _UNKNOWN_QUALITY, before + row.cigar + after, *of_mate),
+            *(letters or "*", qualities[::step] or "*", *_tags(row)),
         )
 
 
+def _sam_position(row: _Row | None) -> tuple[str, int]:
+    return (_safe(row.target, _UNSAFE_IN_SAM_TARGET), row.target_start + 1) if row else ("*", 0)
+
+
 def _view(found: Any, rows: list[_Row]) -> Iterator[str]:
-    for index, row in enumerate(rows):
+    for row in rows:
         facts = [f"score {row.score}"]
         if row.evalue is not None and row.evalue >= 0:
             facts += [f"{row.bits:.2f} bits", f"E-value {row.evalue:.4g}"]
@@ -183,7 +252,7 @@ def _view(found: Any, rows: list[_Row]) -> Iterator[str]:
             facts += [f"identity {row.matches}/{row.length} ({row.matches / row.length:.2%})"]
         facts += ["minus strand"] if row.strand == "-" else []
         yield f"{_safe(row.query)} against {_safe(row.target)}: {', '.join(facts)}\n"
-        yield (found.view(index) or "(nothing is aligned)") + "\n"
+        yield (found.view(row.number) or "(nothing is aligned)") + "\n"
 
 
 _WRITERS: dict[str, Callable[[Any, list[_Row]], Iterator[str]]] = {
