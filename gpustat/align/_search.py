@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustat._backend import chunks, pieces
-from gpustat._backend.arrays import Floats
+from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import CPU, Device, use
 from gpustat._core.checks import whole_number
 from gpustat._errors import InputError, warn
@@ -81,8 +81,8 @@ def search(
             `io.stream_sequences` gives. It is searched in parts that fit the memory budget.
         top: The most hits for one query, or None for all.
         max_evalue: Leave out hits above this, unless it is None.
-        composition: Discount the scores of pairs whose letters alone make them likely to match.
-            False gives the E-values of blastp with `-comp_based_stats 0`.
+        composition: Correct `bits` and `evalue` for biased letters, and in proteins for low
+            complexity too. False gives the E-values of blastp with `-comp_based_stats 0`.
         strand: As in `pairs`. The default is "both" for nucleotides.
     """
     top = 2**62 if top is None else whole_number(top, "top", 1, 2**62)
@@ -143,7 +143,6 @@ class _Sieve:
     groups: list[Significance]
     top: int
     max_evalue: float
-    composition: bool
     device: Device
     letters: int = 0
 
@@ -167,22 +166,37 @@ class _Sieve:
             is_hopeful = group.is_hopeful(table, queries.lengths, job.targets.lengths, rate)
             rows, columns = np.nonzero(is_hopeful)
             hits = np.empty(len(rows), _HIT)
-            hits["packed_query"], hits["target"] = first + rows, first_target + columns
+            hits["packed_query"], hits["target"] = first + rows, columns
             hits["query"] = np.minimum(first + rows, 2 * len(self.side.given) - 1 - first - rows)
             hits["score"] = table[rows, columns]
-            hits["bits"], hits["rate"] = group.worth(
-                table[rows, columns], (first + rows, columns), job.targets, self.composition
-            )
-            found.append(hits)
-        hits = _ranked(np.concatenate(found))
+            hits["rate"] = group.best_rates(hits["score"], (first + rows, columns), job.targets)
+            found.append(hits[~(hits["rate"] * self.letters > self.max_evalue)])
+        hits = _ranked(self._judged(_ranked(np.concatenate(found)), job, group))
+        hits["target"] += first_target
         _, better_strand = np.unique(hits[["query", "target"]], return_index=True)
         return hits[better_strand]
+
+    def _judged(self, hits: NDArray[Any], job: Job, group: Significance) -> NDArray[Any]:
+        """Of hits that are ranked by their best rates, those that matter, with their true ones.
+
+        Each query's leaders are judged first. Another hit matters only if it could beat one.
+        """
+
+        def judge(chosen: NDArray[Any]) -> NDArray[Any]:
+            pairs = chosen["packed_query"].copy(), chosen["target"].copy()
+            chosen["bits"], chosen["rate"] = group.worth(chosen["score"], pairs, job, self.device)
+            return chosen
+
+        is_leader = _ranks(hits) // len(self.side.strands) < self.top
+        leaders, others = judge(hits[is_leader]), hits[~is_leader]
+        worst = np.zeros(len(self.side.given))
+        np.fmax.at(worst, leaders["query"], leaders["rate"])
+        return np.append(leaders, judge(others[others["rate"] <= worst[others["query"]]]))
 
     def best(self, hits: NDArray[Any]) -> NDArray[Any]:
         """E-values only grow with the database, so a hit that is dropped never comes back."""
         hits = _ranked(hits[~(hits["rate"] * self.letters > self.max_evalue)])
-        ranks = np.arange(len(hits)) - np.searchsorted(hits["query"], hits["query"])
-        return hits[ranks < self.top]
+        return hits[_ranks(hits) < self.top]
 
 
 class _Ranking:
@@ -194,8 +208,8 @@ class _Ranking:
         self.side, self.device = side, device
         count = len(side.given)
         groups = [range(k, k + 1) for k in range(count)] if side.are_profiles else [range(count)]
-        self.groups = [Significance(side, members) for members in groups]
-        self.sieve = _Sieve(side, self.groups, top, max_evalue, composition, device)
+        self.groups = [Significance(side, members, composition) for members in groups]
+        self.sieve = _Sieve(side, self.groups, top, max_evalue, device)
         self.hits, self.records, self.letters = np.empty(0, _HIT), 0, 0
         self.targets: dict[int, tuple[Any, Any]] = {}  # The name and text, by number.
 
@@ -254,3 +268,8 @@ def _ranked(hits: NDArray[Any]) -> NDArray[Any]:
     """By query, then E-value, score, place in the database and strand."""
     keys = hits["packed_query"], hits["target"], -hits["score"], hits["rate"], hits["query"]
     return hits[np.lexsort(keys)]
+
+
+def _ranks(hits: NDArray[Any]) -> Integers:
+    """Of ranked hits, each among those of its query."""
+    return np.arange(len(hits)) - np.searchsorted(hits["query"], hits["query"])

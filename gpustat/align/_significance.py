@@ -7,14 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.device import Device
 from gpustat.align._calibration import calibrate
 from gpustat.align._composition import lambda_ratios, ungapped_lambda
+from gpustat.align._job import Job
 from gpustat.align._letters import background
 from gpustat.align._queries import Queries
+from gpustat.align._rescoring import Background, Rescorer
 from gpustat.align._sequences import Sequences
 from gpustat.align._statistics import Statistics, tabulated
 
 _SCREENED_SCORES = 256  # Higher ones always get their exact E-value.
+# A correction may add this share of the bits beyond those of a weak score, up to a limit in bits.
+GAIN_PER_BIT, WEAK_BITS, MAX_GAIN = 0.3, 28, 4
 
 
 class Worth(NamedTuple):
@@ -23,10 +28,14 @@ class Worth(NamedTuple):
 
 
 class Significance:
-    """The statistics of the queries `members`: all the sequences, or one profile."""
+    """The statistics of the queries `members`: all the sequences, or one profile.
 
-    def __init__(self, queries: Queries, members: range) -> None:
-        self.queries, self.members = queries, members
+    With `composition`, proteins are masked and aligned again under a matrix for each pair. Profiles
+    and nucleotides have no such matrix, so their scores are scaled by the pair's lambda instead.
+    """
+
+    def __init__(self, queries: Queries, members: range, composition: bool) -> None:
+        self.queries, self.members, self.composition = queries, members, composition
         spelling, scoring = queries.spelling, queries.scoring
         usual = background(spelling.alphabet) if spelling.is_letters else {}
         self.places, frequencies = spelling.places(list(usual)), np.array(list(usual.values()))
@@ -42,6 +51,11 @@ class Significance:
         if self.statistics is None and self.usual_lambda:
             key = scores.tobytes(), tuple(frequencies), gaps, queries.are_profiles
             self.statistics = _calibrated(*key)
+        self.rescorer = None
+        if composition and self.statistics and not spelling.is_nucleotide:
+            mean = float(np.average(scores, weights=chances))
+            chance = Background(self.places, frequencies, scores, mean, self.usual_lambda)
+            self.rescorer = Rescorer(queries, members, chance)
 
     def is_hopeful(
         self, scores: Integers, rows: Integers, columns: Integers, rate: float
@@ -53,24 +67,52 @@ class Significance:
         row_classes, column_classes = (np.frexp(np.maximum(n, 1))[1] - 1 for n in (rows, columns))
         shortest = 2.0 ** np.arange(max(row_classes.max(), column_classes.max()) + 1)
         grid = np.arange(1, _SCREENED_SCORES + 1)
-        least = self.statistics.expected(grid, shortest[:, None, None], shortest[:, None])
+        least = self.statistics.expected(
+            self.ceiling(grid), shortest[:, None, None], shortest[:, None]
+        )
         passes = least * len(self.queries.strands) / (2 * shortest[:, None]) <= rate
         passes[..., -1] = True
         return scores >= grid[passes.argmax(axis=2)][np.ix_(row_classes, column_classes)]
 
-    def worth(
-        self, scores: Integers, pairs: tuple[Integers, Integers], part: Sequences, composition: bool
-    ) -> Worth:
-        """`pairs` holds the numbers of packed queries, and of targets in `part`."""
-        if self.statistics is None:
-            return Worth(*np.full((2, len(scores)), np.nan))
-        rows, columns = self.queries.packed.lengths[pairs[0]], part.lengths[pairs[1]]
+    def ceiling(self, scores: Integers) -> Floats:
+        """The most that these scores can count for. It rises with them, so it can screen hits.
+
+        An adjusted matrix can suit a homologue better than the usual one. No gain is allowed among
+        the weak scores, since many more chance hits would then have to be aligned again.
+        """
+        assert self.statistics
         counted = (scores - scores % self.statistics.step).astype(float)
-        rate = self.statistics.expected(counted, rows, columns)
-        if composition and len(scores):
-            counted *= self._ratios(pairs, part)
-            rate = np.maximum(rate, self.statistics.expected(counted, rows, columns))
-        return Worth(self.statistics.bits(counted), rate * len(self.queries.strands) / columns)
+        if self.rescorer is None or self.queries.are_profiles:
+            return counted
+        gain = np.clip(GAIN_PER_BIT * (self.statistics.bits(counted) - WEAK_BITS), 0, MAX_GAIN)
+        return counted + gain * np.log(2) / self.statistics.lam
+
+    def best_rates(
+        self, scores: Integers, pairs: tuple[Integers, Integers], part: Sequences
+    ) -> Floats:
+        """Lower bounds on the rates of `worth`, which cost little."""
+        if self.statistics is None:
+            return np.full(len(scores), np.nan)
+        return self._rates(self.ceiling(scores), pairs, part)
+
+    def worth(
+        self, scores: Integers, pairs: tuple[Integers, Integers], job: Job, device: Device
+    ) -> Worth:
+        """`pairs` holds the numbers of the job's queries and targets."""
+        if self.statistics is None or not len(scores):
+            return Worth(*np.full((2, len(scores)), np.nan))
+        counted, best = self.ceiling(scores), self.best_rates(scores, pairs, job.targets)
+        if self.rescorer:
+            counted = np.minimum(counted, self.rescorer.scores(job, pairs, scores, device))
+        if self.composition and (self.queries.are_profiles or not self.rescorer):
+            counted *= self._ratios(pairs, job.targets)
+        rates = np.maximum(best, self._rates(counted, pairs, job.targets))
+        return Worth(self.statistics.bits(counted), rates)
+
+    def _rates(self, scores: Floats, pairs: tuple[Integers, Integers], part: Sequences) -> Floats:
+        assert self.statistics
+        rows, columns = self.queries.packed.lengths[pairs[0]], part.lengths[pairs[1]]
+        return self.statistics.expected(scores, rows, columns) * len(self.queries.strands) / columns
 
     def _ratios(self, pairs: tuple[Integers, Integers], part: Sequences) -> Floats:
         """Letters that are ambiguous do not count."""
