@@ -15,7 +15,7 @@ from gpustat.align._repeats import is_repeat
 from gpustat.align._sequences import Sequences
 
 SCALE = 8  # Adjusted scores are rounded to eighths.
-NEAR_COPY = 0.6  # Of the query's best possible score. Repeats that are unrelated stay below it.
+NEAR_COPY = 0.75  # Of the query's best possible score. Repeats that are unrelated stay below it.
 _BATCH_BYTES = 2**24
 _BYTES_PER_PAIR = 2**14  # For its matrix, as it is fitted and as a table.
 
