@@ -18,8 +18,7 @@ from gpustat.align._sequences import Sequences
 from gpustat.align._statistics import Statistics, tabulated
 
 _SCREENED_SCORES = 256  # Higher ones always get their exact E-value.
-# A correction may add this share of the bits beyond those of a weak score, up to a limit in bits.
-GAIN_PER_BIT, WEAK_BITS, MAX_GAIN = 0.3, 28, 4
+MAX_GAIN = 2  # Bits. Each one doubles the chance hits that have to be aligned again.
 
 
 class Worth(NamedTuple):
@@ -77,15 +76,13 @@ class Significance:
     def ceiling(self, scores: Integers) -> Floats:
         """The most that these scores can count for. It rises with them, so it can screen hits.
 
-        An adjusted matrix can suit a homologue better than the usual one. No gain is allowed among
-        the weak scores, since many more chance hits would then have to be aligned again.
+        An adjusted matrix can suit a homologue better than the usual one, so it may gain a little.
         """
         assert self.statistics
         counted = (scores - scores % self.statistics.step).astype(float)
         if self.rescorer is None or self.queries.are_profiles:
             return counted
-        gain = np.clip(GAIN_PER_BIT * (self.statistics.bits(counted) - WEAK_BITS), 0, MAX_GAIN)
-        return counted + gain * np.log(2) / self.statistics.lam
+        return counted + MAX_GAIN * np.log(2) / self.statistics.lam
 
     def best_rates(
         self, scores: Integers, pairs: tuple[Integers, Integers], part: Sequences

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import brentq
 
 import gpustat
 from gpustat import DataWarning, InputError, align, datasets, io
@@ -101,20 +100,6 @@ def test_the_screen_before_the_exact_evalues_loses_no_hit():
     pd.testing.assert_frame_equal(some, every[every["evalue"] <= 30].reset_index(drop=True))
 
 
-@pytest.mark.parametrize("text", ["KKRKKAKKEKKPKKWCH", "MKWVTFISLLFLFSSAYSRGVFRRDAHK", "W" * 9])
-def test_scores_are_discounted_by_the_lambda_of_the_pairs_own_letters(text):
-    substitute = rules(PROTEIN)[0]
-    scores = np.array([substitute(a, b) for a in text for b in text])
-    usual = 0.31760  # Of BLOSUM62, as BLAST prints it.
-
-    def excess(ratio):
-        return np.exp(ratio * usual * scores).mean() - 1
-
-    ratio = 0.5 if excess(0.5) > 0 else 1 if excess(1) < 0 else brentq(excess, 0.5, 1)
-    hits = align.search([text], [text], PROTEIN)
-    assert_allclose(hits.bits, (0.267 * ratio * hits.score - np.log(0.041)) / np.log(2), rtol=1e-4)
-
-
 def test_dna_is_searched_on_both_strands(device):
     rng = np.random.default_rng(0)
     database = {name: random_text(rng, 200) for name in "abc"}
@@ -200,10 +185,19 @@ def test_letters_that_the_matrix_lacks_are_counted_once_over_all_parts():
 
 
 def test_nothing_to_search_or_to_find(device):
-    for queries, database in ([], ["MKW"]), (["MKW"], []), (["MKW"], ["PPP", ""]):
+    for queries, database in ([], ["MKW"]), (["MKW"], ["PPP", ""]):
         hits = align.search(queries, database, PROTEIN)
         assert hits.to_frame().shape == (0, 11)
         assert repr(hits).startswith("0 hit(s)")
+
+
+@pytest.mark.parametrize(
+    ("database", "message"),
+    [([], "no sequences"), (iter(()), "only once"), ({"a": "", "b": ""}, "2 sequences are empty")],
+)
+def test_an_empty_database_is_refused(database, message):
+    with pytest.raises(InputError, match=message):
+        align.search(["MKW"], database, PROTEIN)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import gzip
 import re
 
 import numpy as np
@@ -68,6 +69,78 @@ def test_pysam_reads_the_sam(run, mapping, tmp_path):
         columns = record.get_aligned_pairs(matches_only=True)
         assert sum(read[i] == genome[j] for i, j in columns) == hits.matches[k]
         assert record.get_tag("NM") == hits.length[k] - hits.matches[k]
+
+
+def sam_records(text):
+    return [line.split("\t") for line in text.splitlines() if line[0] != "@"]
+
+
+def test_random_reads_are_unmapped_and_each_read_has_one_primary_line(run, write):
+    rng = np.random.default_rng(1)
+    genomes = {name: random_text(rng, 2000) for name in ("chr1", "chr2")}
+    reads = {"true": genomes["chr2"][50:90]} | {f"r{k}": random_text(rng, 80) for k in range(30)}
+    command = "search", write("reads.fa", reads), write("genome.fa", genomes), "--format", "sam"
+    hits = align.search(reads, genomes, DNA)
+    for text in (run(*command)[1], io.format_alignments(hits, "sam")):
+        assert [record[1] for record in sam_records(text)] == ["0"] + ["4"] * 30
+    lenient = run(*command, "--max-evalue", 10)[1]
+    assert lenient == io.format_alignments(hits, "sam", max_evalue=10)
+    primary = [record for record in sam_records(lenient) if int(record[1]) < 256]
+    assert [record[0] for record in primary] == [*reads]
+    assert sum(record[1] != "4" for record in primary) > 20
+
+
+def test_adjacent_reads_of_one_name_are_mates():
+    gene = random_text(np.random.default_rng(2), 200)
+    texts = [gene[:50], reverse_complement(gene[100:150]), "N" * 50, gene[20:70]]
+    hits = align.search(align.Sequences(texts, "aabb"), {"ref": gene}, DNA)
+    records = sam_records(io.format_alignments(hits, "sam"))
+    assert [" ".join(record[:4] + record[6:8]) for record in records] == [
+        "a 97 ref 1 ref 101",
+        "a 145 ref 101 ref 1",
+        "b 69 * 0 ref 21",
+        "b 137 ref 21 * 0",
+    ]
+    for names in ("abab", "aaab"):
+        hits = align.search(align.Sequences(texts, names), {"ref": gene}, DNA)
+        with pytest.raises(InputError, match="queries 0 and 2 are both called a"):
+            io.format_alignments(hits, "sam")
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("x.SAM.gz", "@HD"), ("x.tsv.gz", "q\tq\t100.000"), ("x.gz", "q against q")]
+)
+def test_the_ending_chooses_the_format_and_compression(run, write, tmp_path, name, start):
+    file = write("q.fa", {"q": "ACGTTGCA"})
+    assert run("align", file, file, "--out", tmp_path / name)[0] == 0
+    assert gzip.decompress((tmp_path / name).read_bytes()).decode().startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("name", "format", "message"),
+    [
+        ("x.bam", "sam", "as .bam"),
+        ("x.sam", "paf", "format sam"),
+        ("x.tsv", "view", "format blast"),
+    ],
+)
+def test_an_ending_that_would_mislead_is_refused(run, write, tmp_path, name, format, message):
+    file, path = write("q.fa", {"q": "ACGTTGCA"}), tmp_path / name
+    status, _, err = run("align", file, file, "--out", path, "--format", format)
+    assert (status, message in err) == (2, True)
+    with pytest.raises(InputError, match=message):
+        io.write_alignments(align.pairs("ACGT", "ACGT", DNA, traceback=True), path, format)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("command", ["align", "search"])
+def test_a_gene_against_a_protein_is_refused(run, write, command):
+    gene = write("gene.fa", {"gene": random_text(np.random.default_rng(3), 60)})
+    protein = case("align/haemoglobin") / "query.fa"
+    for files in (gene, protein), (protein, gene):
+        status, _, err = run(command, *files)
+        assert (status, "like DNA" in err, "--no-check-alphabet" in err) == (2, True, True)
+    assert run(command, gene, protein, "--no-check-alphabet")[0] == 0
 
 
 def test_biopython_reads_the_blast_table(run, mapping, tmp_path):

@@ -124,6 +124,10 @@ def test_a_stream_is_read_in_parts_and_searched_as_the_whole_file(saved):
         ">x\nAC-G\nT\n>y\nA..GT\n",
         "# STOCKHOLM 1.0\n#=GF ID test\nx AC-\ny A..\n#=GC RF xx.\n\nx GT\ny GT\n//\n",
         "CLUSTAL W (1.83)\n\nx  AC- 2\ny  A.. 1\n   *  \n\nx  GT 4\ny  GT 3\n   **\n",
+        "Kalign (2.0) alignment in ClustalW format\n\nx AC-GT\ny A..GT\n",
+        "PROBCONS version 1.12 multiple sequence alignment\n\nx\tAC-GT\ny\tA..GT\n",
+        "Kalign (3.4.0) multiple sequence alignment\n\nx Albumin  SV=2     AC-\ny 7     A..\n\n"
+        "x Albumin  SV=2     GT\ny 7     GT\n",
     ],
 )
 def test_multiple_alignments(saved, content):
@@ -198,6 +202,10 @@ def test_hmms(saved):
         (io.read_msa, "# STOCKHOLM 1.0\nx AC\n", "cut short"),
         (io.read_msa, "# STOCKHOLM 1.0\nx AC\n//\n" * 2, "several alignments"),
         (io.read_msa, ">x\nAC\n>x\nAC\n", "x occurs twice"),
+        (io.read_msa, "CLUSTAL\n\nx AC\nx AG\n\nx T\nx T\n", "line 4: x occurs twice"),
+        (io.read_msa, "# STOCKHOLM 1.0\nx AC\n#=GR x SS ..\nx AG\n//\n", "x occurs twice"),
+        (io.read_msa, "CLUSTAL\n\nx AC\ny AG\n\nx T\n", "x has 3 columns, but y has 2"),
+        (io.read_msa, "CLUSTAL\n\nx   ACG TTA\n", "line 3: expected a name and its letters"),
     ],
 )
 def test_bad_profile_files(saved, reader, content, message):
