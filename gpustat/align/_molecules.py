@@ -21,13 +21,14 @@ _HINT = "or pass check_alphabet=False (--no-check-alphabet) if that is wrong"
 
 def refuse_nucleotides(sequences: Sequences, owner: str, *, each: bool) -> None:
     """Judge the sequences together and, with `each`, the longer ones by themselves too."""
-    lengths, bases = sequences.lengths, sequences._tally(_is_among(sequences.alphabet, "ACGTUN"))
-    subject = ""
-    if lengths.sum() >= MIN_LETTERS and bases.sum() >= MIN_BASE_SHARE * lengths.sum():
-        subject = "the letters look" * bool(_has_every_base(sequences._used, sequences.alphabet))
+    alphabet, subject = sequences.alphabet, ""
+    bases = sequences._tally(_is_among(alphabet, "ACGTUN"))
+    letters = sequences._tally(~_is_among(alphabet, "X"))  # Masking puts X in either kind.
+    if letters.sum() >= MIN_LETTERS and bases.sum() >= MIN_BASE_SHARE * letters.sum():
+        subject = "the letters look" if _has_every_base(sequences._used, alphabet) else ""
     elif each:
-        suspects = np.flatnonzero((lengths >= MIN_RECORD_LETTERS) & (bases == lengths))
-        suspects = suspects[_has_every_base(sequences._counts(suspects) > 0, sequences.alphabet)]
+        suspects = np.flatnonzero((letters >= MIN_RECORD_LETTERS) & (bases == letters))
+        suspects = suspects[_has_every_base(sequences._counts(suspects) > 0, alphabet)]
         subject = f"{sequences._describe(suspects[0])} looks" if len(suspects) else ""
     if subject:
         raise InputError(

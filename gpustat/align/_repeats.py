@@ -36,7 +36,8 @@ def is_repeat(proteins: Sequences) -> NDArray[np.bool_]:
     def work(chunk: Chunk) -> None:
         _mark(codes, proteins._starts[chunk.start : chunk.stop + 1], odds, entries, marks)
 
-    chunks.run(work, len(proteins), CPU, cost=_LETTER_COST * proteins.lengths, label="masking")
+    cost = _LETTER_COST * proteins.lengths.astype(float)
+    chunks.run(work, len(proteins), CPU, cost=cost, label="masking")
     return marks
 
 

@@ -29,7 +29,7 @@ def calls(fitting, wrong, scoring):
         yield lambda f=function: f(model, [wrong], check_alphabet=scoring.check_alphabet)
 
 
-@pytest.mark.parametrize("text", [GENE, GENE.lower().replace("t", "u"), GENE + "NNNRY"])
+@pytest.mark.parametrize("text", [GENE, GENE.lower().replace("t", "u"), GENE + "NNRY" + 40 * "X"])
 def test_nucleotides_are_refused_under_a_protein_scoring(text):
     for call in calls(ALPHA, text, PROTEIN):
         with pytest.raises(InputError, match=r"like DNA or RNA.*check_alphabet=False"):
