@@ -288,7 +288,11 @@ def _opening_hours(dates: pd.DatetimeIndex) -> Iterator[Calendar]:
     days, step = midnights.unique(), pd.Timedelta(days=1)
     weekdays = np.bincount(days.day_of_week, minlength=7)
     skipped = np.busday_count(days[0].date(), days[-1].date()) + 1 - len(days)
-    if not weekdays[5:].any() and _DAY in np.diff(days) and (len(days) > 10 or not skipped):
+    if (
+        not weekdays[5:].any()
+        and _DAY in np.diff(days)
+        and (len(days) > 10 or skipped <= len(days) / 4)
+    ):
         step = pd.offsets.BusinessDay()
         yield Calendar(dates[0], step)
     is_open = weekdays > 0

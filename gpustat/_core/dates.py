@@ -36,7 +36,7 @@ _PLAIN = (
     *(f.replace("b", "B") for f in _NAMED),
 )
 _DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y")
-_YEAR_FIRST = "%y %m %d"
+_YEAR_FIRST = "%y %m %d", "%y %b %d"
 _WITHOUT_YEAR = {"%b %y", "%y %b", "%B %y", "%y %B"}  # Their number may be a day.
 _REWRITES: tuple[tuple[str, Any], ...] = (
     (r"^Q([1-4])\W*(\d{4})$", r"\2Q\1"),
@@ -44,6 +44,7 @@ _REWRITES: tuple[tuple[str, Any], ...] = (
     (r"^(\d{4})\W*M(\d\d?)$", r"\1 \2"),
     (r"^(\d{4})\W*W(\d\d?)$", r"\1 W\2 1"),
     (r"(?<=\d)(ST|ND|RD|TH)\b|^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\W+|(?<=SEP)T\b", ""),
+    (r"^(\d+)([A-Z]{3})(\d+)$", r"\1 \2 \3"),
     (r"\W+", " "),
 )
 
@@ -286,7 +287,7 @@ def _words(day: str) -> str:
 def _spellings(words: str, day_first: bool | None) -> list[str]:
     """Those that fit."""
     orders = {
-        None: (*_DAY_FIRST, *_MONTH_FIRST, _YEAR_FIRST),
+        None: (*_DAY_FIRST, *_MONTH_FIRST, *_YEAR_FIRST),
         True: _DAY_FIRST,
         False: _MONTH_FIRST,
     }
@@ -313,25 +314,34 @@ def _require_year(words: list[str], spelling: str, months: pd.DatetimeIndex, exa
 
 def _likeliest(readings: dict[str, pd.DatetimeIndex], example: str) -> pd.DatetimeIndex:
     """Day, month or year first: points mean the day, and otherwise the calendar has to tell."""
-    first = next(iter(readings.values()))
-    rivals = [
-        dates
-        for spelling, dates in readings.items()
-        if not dates.equals(first) and ("." not in example or spelling == _YEAR_FIRST)
-    ]
-    if not rivals:
-        return first
-    ranking = sorted((_sparseness(dates), rank) for rank, dates in enumerate([first, *rivals]))
-    if ranking[1][0] >= 3 * ranking[0][0]:
-        return [first, *rivals][ranking[0][1]]
-    if "." in example:
+    if "." in example and readings.keys() & _DAY_FIRST:
+        readings = {key: dates for key, dates in readings.items() if key not in _MONTH_FIRST}
+    if len(readings) > 1:
+        sparseness = {spelling: _sparseness(dates) for spelling, dates in readings.items()}
+        densest = min(sparseness.values())
+        readings = {key: readings[key] for key in readings if sparseness[key] < 3 * densest}
+    first, *others = readings.values()
+    rivals = {spelling for spelling, dates in readings.items() if not dates.equals(first)}
+    if not rivals or (rivals <= set(_YEAR_FIRST) and _has_year_last(first, others[-1], example)):
         return first
     raise InputError(
         f"dates such as {example} may have the day or the month first; say which, with "
         "--day-first or --month-first (day_first= in read_series, format= in pandas.to_datetime)"
         + "; if the year is first, write it in full"
-        * (_YEAR_FIRST in readings)
+        * bool(rivals & set(_YEAR_FIRST))
     )
+
+
+def _has_year_last(dates: pd.DatetimeIndex, rival: pd.DatetimeIndex, example: str) -> bool:
+    """Starts or ends of months decide. Else it is last, unless that turns days into years.
+
+    A spelling like 21-03-01 needs more than that: the other reading has to turn days into years.
+    """
+    is_round = [each.is_month_start.all() or each.is_month_end.all() for each in (dates, rival)]
+    if any(is_round):
+        return is_round[0]
+    ratio = (dates.max() - dates.min()).days / max((rival.max() - rival.min()).days, 1)
+    return ratio < (0.5 if re.fullmatch(r"[\d-]+", example) else 2)
 
 
 def _sparseness(dates: pd.DatetimeIndex) -> float:

@@ -80,7 +80,7 @@ class Reader:
         return self._batch(_Rows(values, owners, labels, times, layout))
 
     def collection(self, parts: Sequence[Any], names: pd.Index | None) -> Batch | None:
-        """None unless the parts have times."""
+        """None if the parts have neither times nor variables to be matched by."""
         indexes = list(map(labels_of, parts))
         kinds = set(map(_kind_of_dates, indexes))
         if len(kinds) > 1:
@@ -89,7 +89,7 @@ class Reader:
             )
         if any(index is None or index.empty for index in indexes):
             return None
-        if dates.as_times(indexes[0]) is None:
+        if self.observed == 1 and dates.as_times(indexes[0]) is None:
             return None
         if len({part.ndim for part in parts}) > 1:
             raise InputError("y must hold only Series or only DataFrames")
@@ -97,8 +97,7 @@ class Reader:
             parts = [part.squeeze(axis=1) for part in parts]
         table = pd.concat(parts)
         labels = table.index.set_names(parts[0].index.names)
-        if (times := dates.as_times(labels)) is None:
-            return None
+        times = dates.as_times(labels)
         owners = np.arange(len(parts)).repeat(list(map(len, parts)))
         values, variables = self._variables(table)
         return self._batch(

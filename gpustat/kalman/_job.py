@@ -227,6 +227,7 @@ def begin(
                 f"series in the state's order: {state._layout.series.tolist()[:10]}"
             )
         state = state._only(rows)
+    names = state._layout.series if state and names is None else names
     source = source_for(model, names, count, range(first, first + steps + horizon))
     structure = source.structure._replace(
         square_root=bool(square_root), stored=np.dtype(dtype).type

@@ -29,7 +29,7 @@ class Timeline(NamedTuple):
 
     @property
     def is_shared(self) -> bool:
-        return not (np.ptp(self.starts) or np.ptp(self.strides))
+        return all((array == array[:1]).all() for array in (self.starts, self.strides))
 
     def only(self, rows: Integers) -> "Timeline":
         starts, strides = (a if len(a) == 1 else a[rows] for a in (self.starts, self.strides))

@@ -256,6 +256,8 @@ def test_variables_are_matched_by_name():
     state = kalman.filter(model, frame[:30]).state
     resumed = kalman.loglik(model, frame[30:][["high", "low"]], state=state)
     assert_allclose(resumed, kalman.loglik(model, frame))
+    plain = frame.reset_index(drop=True)
+    assert_allclose(kalman.loglik(model, [plain, plain[["high", "low"]]]), resumed)
 
 
 def test_a_fitted_model_finds_its_series_by_name():
@@ -268,6 +270,9 @@ def test_a_fitted_model_finds_its_series_by_name():
         assert_allclose(
             kalman.loglik(model, frame[20:][["c", "a"]], state=state), fit.loglik[["c", "a"]]
         )
+    state = kalman.filter(fit.model, frame[:20][list("cab")]).state
+    rest = WALKS[[2, 0, 1], 20:] * [[100], [1], [10]]
+    assert_allclose(kalman.loglik(fit.model, rest, state=state), fit.loglik[list("cab")])
     with pytest.raises(InputError, match="the series 'z'"):
         kalman.loglik(fit.model, frame.rename(columns={"a": "z"}))
 

@@ -43,15 +43,13 @@ def for_forecast(
 ) -> Regressors:
     """A fit's regressors and any `future` ones, for `steps` past the end of the whole batch."""
     length = batch.y.shape[1]
-    if future is None:
-        return (
-            regressors.holding(regressors.with_gaps(length + steps))
-            if regressors.names
-            else regressors
-        )
     if not regressors.names:
-        raise InputError("the fit has no regressors, so its forecast takes none")
+        if future is not None:
+            raise InputError("the fit has no regressors, so its forecast takes none")
+        return regressors
     values = regressors.with_gaps(length + steps)[:, : length + steps]
+    if future is None:
+        return regressors.holding(values)
     later = None
     if is_labelled(future):
         from gpustat.kalman._fitting import labelled
