@@ -215,7 +215,10 @@ def _infer(distinct: pd.Index, earlier: Integers, later: Integers) -> tuple[Cale
     fitting: list[Any] = []
     is_dated = isinstance(times, pd.DatetimeIndex)
     for calendar in _date_calendars(times, span) if is_dated else _number_calendars(times):
-        positions, is_exact = calendar.locate(times)
+        try:
+            positions, is_exact = calendar.locate(times)
+        except (ValueError, OverflowError):  # Its next steps would pass the last possible date.
+            continue
         is_dense = np.diff(positions)[is_inside].sum() < MAX_SPARSENESS * len(times)
         if is_dense and positions.min() == 0 and (positions[earlier] < positions[later]).all():
             fitting.append((positions.max(), -is_exact.sum(), len(fitting), calendar, positions))

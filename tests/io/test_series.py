@@ -199,6 +199,7 @@ def test_an_ambiguous_order_has_to_be_given(read):
         ("id,t,y\n7,1,1\nNA,2,1\n", "line 3: id is 'NA'"),
         (one_series("week", [50, 51, 52, 1, 2, 3]), "line 5: week starts again"),
         ("a,b,c\n" + "".join(f"{k // 6},{k % 6},{k}\n" for k in range(12)), "long table"),
+        ("date,y\n2020-01-31,1\n2020-02-29,2\n9999-12-31,3\n", "9999-12-31"),
         ("id,t,y\nab,1,1\nAb,2,1\n", "look like one series"),
         ("id,date,price,units\na,2020-01-01,1,2\n", "which column holds the values"),
         ("start,end,y\n2020-01-01,2020-01-02,2\n", "all hold dates"),
