@@ -1,16 +1,13 @@
 """Options that commands share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import wraps
 from importlib.util import find_spec
-from itertools import product
-from pathlib import Path
 from typing import Any
 
 import click
 
 import gpustat
-from gpustat._cli import _outputs
 
 _CONNECT_SECONDS = 10
 
@@ -19,20 +16,6 @@ seed = click.option("--seed", type=click.IntRange(0), default=0, help="For all t
 sheet = click.option(
     "--sheet", metavar="NAME", help="The sheet to read, if a workbook has several."
 )
-folder = _outputs.folder()
-
-
-def output(name: str, description: str) -> Callable[..., Any]:
-    if name == "--plot":
-        return _outputs.plot(description)
-    return _outputs.file(name, description, ".csv", ".tsv", ".sam", ".paf", ".npz")
-
-
-def protect(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
-    """Refuse to write over a file that the command reads."""
-    for read, written in product(filter(None, inputs), filter(None, outputs)):
-        if read.exists() and written.exists() and read.samefile(written):
-            raise gpustat.InputError(f"--out would overwrite the input {read}")
 
 
 def settings(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -196,6 +196,13 @@ def test_a_tables_ending_is_honoured(run, name, unpack, separator):
     assert table["estimate"].item() == pytest.approx(pd.read_csv("data.csv")["y"].mean())
 
 
+def test_compressed_alignments_and_records_keep_their_format(run):
+    assert run("align", "q.fa", "q.fa", "--out", "o.sam.gz")[0] == 0
+    assert gzip.decompress(Path("o.sam.gz").read_bytes()).startswith(b"@HD")
+    assert run(*COMMANDS["run"][0], "--json", "o.json.gz")[0] == 0
+    assert gzip.decompress(Path("o.json.gz").read_bytes()).startswith(b"{")
+
+
 def test_a_second_run_removes_the_firsts_files_and_no_others(run):
     Path("o").mkdir()
     for name in "notes.txt", "scan.csv":
