@@ -22,6 +22,9 @@ from gpustat._backend.simd import target
 _LAYOUT_FLAGS = 0x501  # NumPy's C_CONTIGUOUS, ALIGNED and WRITEABLE.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
+ENTRY_POINTS: dict[Any, Callable[..., Any]] = {}  # By function and kinds of arguments.
+_dispatchers: list[Any] = []  # They own the machine code.
+
 
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that kernels call and Python never does. It must be global, not a closure."""
@@ -31,18 +34,16 @@ def inline(function: Callable[..., Any]) -> Any:
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """An entry point that releases the GIL. Values in its closure are compile-time constants."""
-    compiled: dict[Any, Any] = {}
-    dispatchers = []  # They own the machine code.
 
     def call(*args: Any) -> Any:
         kinds = _kind(args)
-        if kinds not in compiled:
+        if (entry_point := ENTRY_POINTS.get((function, kinds))) is None:
             # The bare entry point skips Numba's dispatch, which is slow for tuples.
             signature = tuple(map(numba.typeof, args))
-            dispatchers.append(dispatcher := _specialise(function, kinds))
+            _dispatchers.append(dispatcher := _specialise(function, kinds))
             with waiting.explained(_family(function), _is_cached(dispatcher)):
-                compiled[kinds] = dispatcher.compile(signature)
-        return compiled[kinds](*args)
+                entry_point = ENTRY_POINTS[function, kinds] = dispatcher.compile(signature)
+        return entry_point(*args)
 
     return call
 

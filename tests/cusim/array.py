@@ -8,12 +8,16 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable
-from contextvars import ContextVar
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import cupy
 import numpy as np
+
+from . import ledger, streams
+from .ledger import off_the_clock
+from .streams import Allocation, StreamError, current_gpu, get_current_stream
 
 POISON = 0x7FF5A5A5
 """A NaN as float32 and, doubled, as float64."""
@@ -21,12 +25,12 @@ ALIGNMENT = 256
 REDZONE = 4096
 DLPACK_CUDA = 2
 UFUNC_KEYWORDS = {"out", "dtype", "casting"}
-
-current_gpu = ContextVar("current_gpu", default=0)
+IN_PLACE = {"fill", "copyto", "putmask"}
 
 
 def allocate(shape: int | tuple[int, ...], dtype: Any = float, order: Any = "C") -> np.ndarray:
     """Return poisoned memory, aligned like CuPy's and far from any other allocation."""
+    streams.refuse_in_capture("an allocation")
     dtype = np.dtype(dtype)
     if dtype.kind not in "biufc" or dtype.char in "gG":
         raise TypeError(f"unsupported device dtype {dtype}")
@@ -74,6 +78,41 @@ def _wrap(value: Any, operands: list[DeviceArray]) -> Any:
     return upload(data) if data.base is None else DeviceArray(data)
 
 
+def _operate(name: str, work: Callable[[], Any], operands: list[DeviceArray]) -> Any:
+    """Run a function that returns views or new arrays. Only the new ones take a launch."""
+    result = _wrap(work(), operands)
+    used = {operand._allocation for operand in operands}
+    parts = result if isinstance(result, tuple) else (result,)
+    made = [a for a in parts if isinstance(a, DeviceArray) and a._allocation not in used]
+    if any(array._data.size for array in made + operands * bool(made)):
+        get_current_stream().enqueue(bool, used, [array._allocation for array in made])
+        ledger.launch(ledger.KERNELS_OF.get(name, 1))
+        if name in ledger.SIZED_BY_DATA:
+            ledger.copy("down", 8)
+            ledger.wait()
+    return result
+
+
+def _operate_in_place(
+    name: str, work: Callable[[], Any], target: DeviceArray, operands: list[DeviceArray]
+) -> None:
+    require_current(*operands)
+    stream = get_current_stream()
+    stream.enqueue(work, [operand._allocation for operand in operands], [target._allocation])
+    if target._data.size and not stream.is_capturing():
+        ledger.launch(ledger.KERNELS_OF.get(name, 1))
+
+
+def _assign(data: np.ndarray, key: Any, value: Any) -> None:
+    before = data[key]
+    value = np.broadcast_to(value, np.shape(before))
+    if np.shares_memory(before, value) and before.ctypes.data != value.ctypes.data:
+        raise ValueError("an array was copied onto a part of itself")
+    data[key] = value
+    if not np.array_equal(data[key], value.astype(data.dtype), equal_nan=True):
+        raise ValueError("different values were written through a repeated index")
+
+
 def _require_like_numpy(function: Any, args: tuple[Any, ...]) -> None:
     """Refuse the calls for which CuPy differs from NumPy, though their signatures agree."""
     if function is np.power and np.iscomplexobj(args[0]):
@@ -82,6 +121,7 @@ def _require_like_numpy(function: Any, args: tuple[Any, ...]) -> None:
         raise NotImplementedError("CuPy sorts only C-contiguous arrays in place")
 
 
+@cache
 def _keywords(model: Any) -> set[str] | None:
     """Return the keywords that a CuPy callable takes, or None if it takes any or does not say."""
     if isinstance(model, cupy.ufunc):
@@ -97,15 +137,25 @@ def on_device(function: Callable[..., Any], model: Any) -> Callable[..., Any]:
     """Run NumPy's `function` on device arrays, accepting only calls that CuPy's `model` accepts."""
     is_ufunc, keywords = isinstance(function, np.ufunc), _keywords(model)
 
+    @off_the_clock
     def call(*args: Any, **kwargs: Any) -> Any:
         if keywords is not None and (unknown := kwargs.keys() - keywords):
             raise TypeError(f"CuPy's {function.__name__} takes no {sorted(unknown)}")
         if is_ufunc and any(isinstance(arg, list | tuple) for arg in args):
             raise TypeError("CuPy ufuncs take no Python sequences")
+        is_in_place = function is np.ndarray.sort or function.__name__ in IN_PLACE
+        target = args[0] if is_in_place else kwargs.get("out")
+        if is_ufunc and len(args) > function.nin:
+            target = args[function.nin]
+        target = target[0] if isinstance(target, tuple) else target
         args = _unwrap(args, operands := [])
         kwargs = {name: _unwrap(value, operands) for name, value in kwargs.items()}
         _require_like_numpy(function, args)
-        return _wrap(function(*args, **kwargs), operands)
+        work = partial(function, *args, **kwargs)
+        if target is None:
+            return _operate(function.__name__, work, operands)
+        _operate_in_place(function.__name__, work, target, operands)
+        return None if is_in_place else target
 
     return call
 
@@ -113,16 +163,52 @@ def on_device(function: Callable[..., Any], model: Any) -> Callable[..., Any]:
 class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, data: np.ndarray, gpu: int | None = None):
         self._data, self._gpu = data, current_gpu.get() if gpu is None else gpu
+        self._allocation = Allocation.of(data)
 
     @property
     def device(self) -> SimpleNamespace:
         return SimpleNamespace(id=self._gpu)
 
-    def get(self) -> np.ndarray:
+    @off_the_clock
+    def get(self, stream: Any = None, out: Any = None, blocking: bool = True) -> np.ndarray:
+        """A copy into page-locked memory that does not block arrives when the host waits."""
         require_current(self)
-        host = self._data.copy()
-        if host.itemsize >= 4 and (host.reshape(-1).view(np.uint32) == POISON).any():
+        stream, values = stream or get_current_stream(), self._data.copy()
+        if values.itemsize >= 4 and (values.reshape(-1).view(np.uint32) == POISON).any():
             raise RuntimeError("uninitialised device memory was copied to the host")
+        if not self._data.flags.c_contiguous:
+            ledger.launch()
+        out = np.empty_like(values) if out is None else self._require_twin(out)
+        is_queued = not blocking and streams.is_page_locked(out)
+        ledger.copy("down", values.nbytes, is_queued and self._allocation)
+        stream.enqueue_copy("down", self._allocation, partial(np.copyto, out, values))
+        if not is_queued:
+            streams.finish(stream)
+            if values.size:
+                ledger.wait()
+        return out
+
+    @off_the_clock
+    def set(self, arr: np.ndarray, stream: Any = None) -> None:
+        """Page-locked memory must keep its values until the host has waited for the copy."""
+        require_current(self)
+        if not self._data.flags.c_contiguous:
+            raise RuntimeError("Cannot set to non-contiguous array")
+        sent = self._require_twin(arr).tobytes() if streams.is_page_locked(arr) else None
+
+        def require_unchanged() -> None:
+            if sent is not None and arr.tobytes() != sent:
+                raise StreamError("page-locked memory was changed before its upload had finished")
+
+        (stream or get_current_stream()).enqueue_copy("up", self._allocation, require_unchanged)
+        ledger.copy("up", arr.nbytes, sent is not None and self._allocation)
+        self._data[...] = self._require_twin(arr)
+
+    def _require_twin(self, host: Any) -> np.ndarray:
+        if not isinstance(host, np.ndarray) or (host.dtype, host.shape) != (self.dtype, self.shape):
+            raise TypeError("a copy needs a NumPy array of the same type and shape")
+        if not host.flags.c_contiguous:
+            raise RuntimeError("a copy needs a contiguous array on the host")
         return host
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -131,39 +217,37 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("implicit conversion to a NumPy array is not allowed; use .get()")
 
+    @off_the_clock
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method != "__call__" or not hasattr(cupy, ufunc.__name__):
             return NotImplemented
         return on_device(ufunc, getattr(cupy, ufunc.__name__))(*args, **kwargs)
 
+    @off_the_clock
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "data" or not hasattr(cupy.ndarray, name):
             raise AttributeError(f"device arrays have no {name!r}")
         value = getattr(self._data, name)
         if callable(value):
             method = on_device(getattr(np.ndarray, name), getattr(cupy.ndarray, name))
-            return lambda *args, **kwargs: method(self, *args, **kwargs)
+            return partial(method, self)
         return _wrap(value, [self])
 
+    @off_the_clock
     def __getitem__(self, key: Any) -> Any:
         """Like CuPy, return a single element as a 0-d view rather than a copy."""
         key = _unwrap(key if isinstance(key, tuple) else (key,), operands := [self])
         key = key if any(part is ... for part in key) else (*key, ...)
-        return _wrap(self._data[key], operands)
+        has_mask = any(operand._data.dtype == bool for operand in operands[1:])
+        return _operate("nonzero" if has_mask else "take", lambda: self._data[key], operands)
 
+    @off_the_clock
     def __setitem__(self, key: Any, value: Any) -> None:
         """Threads write in any order, and CuPy does not drop a value's leading axes of 1."""
         if isinstance(value, list | tuple):
             raise TypeError("CuPy fills an array from no Python sequence")
         key, value = _unwrap((key, value), operands := [self])
-        require_current(*operands)
-        before = self._data[key]
-        value = np.broadcast_to(value, np.shape(before))
-        if np.shares_memory(before, value) and before.ctypes.data != value.ctypes.data:
-            raise ValueError("an array was copied onto a part of itself")
-        self._data[key] = value
-        if not np.array_equal(self._data[key], value.astype(self.dtype), equal_nan=True):
-            raise ValueError("different values were written through a repeated index")
+        _operate_in_place("assign", partial(_assign, self._data, key, value), self, operands)
 
     def __len__(self) -> int:
         return len(self._data)

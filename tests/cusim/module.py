@@ -13,12 +13,15 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
+from . import ledger
 from .array import DeviceArray, require_current
+from .ledger import off_the_clock
+from .streams import get_current_stream
 
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("CUSIM_CACHE", Path.home() / ".cache" / "cusim"))
@@ -28,6 +31,8 @@ CXX = shlex.split("g++ -std=c++17 -g1 -fPIC -fno-plt -fcf-protection=none -fno-s
 KERNEL_FLAGS = shlex.split("""
     -fno-extern-tls-init -fno-gnu-unique -ffp-contract=off -Werror=return-type
     -Werror=uninitialized -ftrivial-auto-var-init=pattern
+""")
+CHECKING_FLAGS = shlex.split("""
     -O1 --param=tsan-instrument-func-entry-exit=0 -fsanitize=thread,bounds-strict
     -fsanitize=alignment,signed-integer-overflow,integer-divide-by-zero,shift-exponent
 """)
@@ -43,6 +48,8 @@ class Settings:
     order: Order = Order.SHUFFLED
     seed: int = 1
     gpus: int = 1
+    memory: int = 2**30
+    checks: bool = True  # Without them, the kernels that are built next run many times faster.
     shared_limit: int = 64 * 1024  # That of sm_75, the smallest supported.
 
 
@@ -137,11 +144,12 @@ def _dimensions(what: str, sizes: tuple[int, ...], limits: tuple[int, int, int])
 
 
 class RawModule:
+    @off_the_clock
     def __init__(
         self, *, code: str, name_expressions: Sequence[str], options: tuple[str, ...] = ()
     ):
         defines = [option for option in options if option.startswith(("-D", "-I"))]
-        flags = [*KERNEL_FLAGS, *defines]
+        flags = [*KERNEL_FLAGS, *(CHECKING_FLAGS if settings.checks else ["-O2"]), *defines]
         self._names = list(name_expressions)
         self._path = _build(_translation_unit(code, self._names), flags, _runtime()._name)
         self._library = ct.PyDLL(str(self._path))
@@ -185,6 +193,7 @@ class RawKernel:
     _parameters: list[str]
     max_dynamic_shared_size_bytes: int | None = None
 
+    @off_the_clock
     def __call__(
         self,
         grid: tuple[int, ...],
@@ -205,8 +214,25 @@ class RawKernel:
         if len(args) != len(self._parameters):
             raise TypeError(f"kernel takes {len(self._parameters)} arguments, got {len(args)}")
 
-        regions = self._module._shared_regions(shared_mem)
+        regions = []
         values = [self._marshal(i, arg, regions) for i, arg in enumerate(args)]
+        reads, writes = (
+            [
+                a._allocation
+                for a, p in zip(args, self._parameters, strict=True)
+                if p[0] == mode and a is not None
+            ]
+            for mode in "rw"
+        )
+        stream, budget = get_current_stream(), min(DEFAULT_SHARED_BYTES, total_limit - shared_mem)
+        stream.enqueue(
+            partial(self._run, grid, block, values, regions, shared_mem, budget), reads, writes
+        )
+        if not stream.is_capturing():
+            ledger.launch()
+
+    def _run(self, grid, block, values, regions, shared_mem, static_shared_budget) -> None:
+        regions = self._module._shared_regions(shared_mem) + regions
         regions.sort(key=lambda region: region.space == Space.READ_ONLY)
         launch = _Launch(
             self._entry,
@@ -217,7 +243,7 @@ class RawKernel:
             block,
             settings.order,
             settings.seed,
-            min(DEFAULT_SHARED_BYTES, total_limit - shared_mem),
+            static_shared_budget,
         )
         _runtime().sim_launch(ct.byref(launch))
         if launch.error:
@@ -227,6 +253,10 @@ class RawKernel:
     def _marshal(self, i: int, arg: object, regions: list[_Region]) -> np.ndarray:
         """Return the bytes of argument `i`, adding the memory it points at to `regions`."""
         mode, dtype = self._parameters[i][0], np.dtype(self._parameters[i][1:])
+        if mode == "v" and dtype.kind == "V":  # CuPy passes a host array of one struct by value.
+            if not isinstance(arg, np.ndarray) or (arg.size, arg.itemsize) != (1, dtype.itemsize):
+                raise TypeError(f"argument {i} must be one struct of {dtype.itemsize} bytes")
+            return arg.copy()
         if mode == "v":
             if not isinstance(arg, np.generic | int | float) or np.asarray(arg).dtype != dtype:
                 raise TypeError(f"argument {i} must be a {dtype} scalar, got {type(arg).__name__}")

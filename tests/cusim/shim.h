@@ -43,7 +43,9 @@ template <class T> T shuffle(Op op, unsigned mask, T value, int operand, int wid
 
 template <class T, class F>
 __attribute__((no_sanitize("thread"), noinline)) T atomic(T* address, F update) {
+#ifdef __SANITIZE_THREAD__  // Absent from a build without checks.
   atomic_access(address, sizeof(T), __builtin_return_address(0));
+#endif
   T old = *address;
   *address = update(old);
   return old;

@@ -9,12 +9,13 @@ import cupy
 import cupyx
 import numpy as np
 
-from .array import DeviceArray, allocate, current_gpu, on_device, require_current, upload
+from . import ledger, streams
+from .array import DeviceArray, allocate, on_device, require_current, upload
+from .ledger import off_the_clock
 from .module import RawModule, settings
+from .streams import current_gpu
 
 __all__ = ["RawModule", "asarray", "asnumpy", "cuda", "empty", "empty_like", "ndarray"]
-
-MEMORY = 2**30
 
 ndarray = DeviceArray
 
@@ -44,7 +45,6 @@ class _DriverError(RuntimeError):
         self.status = status
 
 
-_stream = _like(cupy.cuda.Stream, synchronize=lambda: None)
 _pool = _like(
     cupy.get_default_memory_pool(),
     free_all_blocks=lambda: None,
@@ -57,14 +57,17 @@ cuda = _like(
     cupy.cuda,
     Device=_enter_device,
     driver=_like(cupy.cuda.driver, CUDADriverError=_DriverError),
-    get_current_stream=lambda: _stream,
+    Event=streams.Event,
+    Stream=streams.Stream,
+    alloc_pinned_memory=streams.alloc_pinned_memory,
+    get_current_stream=streams.get_current_stream,
     memory=_like(cupy.cuda.memory, OutOfMemoryError=cupy.cuda.memory.OutOfMemoryError),
     runtime=_like(
         cupy.cuda.runtime,
         getDevice=current_gpu.get,
         getDeviceCount=lambda: settings.gpus,
         getDeviceProperties=lambda index: {"name": b"simulated GPU"},
-        memGetInfo=lambda: (MEMORY, MEMORY),
+        memGetInfo=lambda: (settings.memory, settings.memory),
     ),
 )
 
@@ -78,6 +81,7 @@ def from_dlpack(tensor: Any) -> DeviceArray:
     return tensor.__dlpack__()
 
 
+@off_the_clock
 def empty(shape: int | tuple[int, ...], dtype: Any = float, order: str = "C") -> DeviceArray:
     return DeviceArray(allocate(shape, dtype, order))
 
@@ -86,12 +90,16 @@ def empty_like(prototype: DeviceArray) -> DeviceArray:
     return empty(prototype.shape, prototype.dtype, "F" if np.isfortran(prototype._data) else "C")
 
 
+@off_the_clock
 def asarray(data: Any, dtype: Any = None, order: Any = None) -> DeviceArray:
     if not isinstance(data, DeviceArray):
-        return upload(np.asarray(data, dtype, order))
+        array = upload(np.asarray(data, dtype, order))
+        streams.get_current_stream().enqueue_copy("up", array._allocation)
+        ledger.copy("up", array._data.nbytes)
+        return array
     require_current(data)
-    converted = np.asarray(data._data, dtype, order)
-    return data if converted is data._data else upload(converted)
+    is_same = np.asarray(data._data, dtype, order) is data._data
+    return data if is_same else data.astype(dtype or data.dtype, order or "K")
 
 
 def asnumpy(data: Any) -> np.ndarray:
@@ -116,6 +124,7 @@ class _Namespace:
     def __init__(self, host: ModuleType, device: ModuleType):
         self._host, self._device = host, device
 
+    @off_the_clock
     def __getattr__(self, name: str) -> Any:
         model, value = getattr(self._device, name), getattr(self._host, name)
         if isinstance(value, ModuleType):
@@ -125,6 +134,7 @@ class _Namespace:
         return value if model is value or not callable(value) else on_device(value, model)
 
 
+@off_the_clock
 def __getattr__(name: str) -> Any:
     if name.startswith("_") or name == "random":  # CuPy's random streams differ from NumPy's.
         raise AttributeError(name)
