@@ -19,7 +19,7 @@ import click
 
 import gpustat
 from benchmarks.interpreter import cpu_milliseconds
-from gpustat._backend import gpu
+from gpustat._backend import cuda, gpu, transfers
 from gpustat.bench._suites import WORKLOADS
 from tests import cusim
 
@@ -42,11 +42,19 @@ def simulated_h100():
     with (
         patch.object(gpu, "cupy", lambda: cusim.xp),
         patch.multiple(cusim.settings, memory=H100_MEMORY, checks=False),
+        patch.object(transfers, "staged", cusim.ledger.off_the_clock(transfers.staged)),
         gpustat.config(device="cuda"),
     ):
-        gpu.probe.cache_clear()
-        yield
+        try:
+            _forget_kernels()
+            yield
+        finally:
+            _forget_kernels()
+
+
+def _forget_kernels():
     gpu.probe.cache_clear()
+    cuda._load.cache_clear()
 
 
 def record(job):

@@ -6,13 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustat._backend import gpu
+from gpustat._backend import gpu, transfers
 
 Array: TypeAlias = Any  # NumPy's or CuPy's.
 Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.integer[Any]]
 
-SLAB_BYTES = 2**26
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 
 
@@ -42,22 +41,12 @@ def to_host(value: Any) -> NDArray[Any]:
     if gpu_of(value) is None:
         return np.asarray(value)
     with beside(value):
-        return as_array(value).get()
+        array = as_array(value)
+        fill(result := np.empty(array.shape, array.dtype), array)
+        return result
 
 
-def to_gpu(array: NDArray[Any], dtype: Any = None) -> Array:
-    """A copy on the current GPU, in C order.
-
-    CuPy sends an array through page-locked host memory of up to twice its size, and keeps that for
-    the life of the process. So a large one goes in slabs.
-    """
-    xp = gpu.cupy()
-    if array.nbytes <= SLAB_BYTES:
-        return xp.asarray(array, dtype=dtype, order="C")
-    source, target = array.ravel(), xp.empty(array.size, dtype or array.dtype)
-    for start in range(0, array.size, step := SLAB_BYTES // array.itemsize):
-        target[start : start + step] = xp.asarray(source[start : start + step], dtype=dtype)
-    return target.reshape(array.shape)
+to_gpu = transfers.upload
 
 
 def picked(array: Array, *key: Integers | slice) -> Array:
@@ -65,9 +54,15 @@ def picked(array: Array, *key: Integers | slice) -> Array:
     if gpu_of(array) is None:
         return array[key]
     with beside(array):
-        return array[tuple(part if isinstance(part, slice) else to_gpu(part) for part in key)]
+        return array[tuple(p if isinstance(p, slice) else transfers.upload(p) for p in key)]
 
 
 def fill(target: Array, values: Array) -> None:
     """`target[...] = values`, where the target may be on the host and the values on a GPU."""
-    target[...] = to_host(values) if isinstance(target, np.ndarray) else values
+    if gpu_of(values) is None or not isinstance(target, np.ndarray):
+        target[...] = values
+    elif target.shape != values.shape:
+        target[...] = to_host(values)
+    else:
+        with beside(values):
+            transfers.download([transfers.Pair(target, gpu.cupy().asarray(values, order="C"))])

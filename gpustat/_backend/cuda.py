@@ -4,23 +4,27 @@ CuPy checks nothing at a launch, and passes a Python int as 64 bits whatever the
 every argument is held to the signature in the kernel's source.
 """
 
+import math
 import numbers
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from operator import le
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gpustat._backend import gpu
+from gpustat._backend import gpu, graphs
 from gpustat._errors import DeviceError
 
 _PACKAGE = Path(__file__).parents[1]
 FOLDER = _PACKAGE / "_kernels" if (_PACKAGE / "_kernels").is_dir() else _PACKAGE.parent / "kernels"
 
 WARP = 32
-MOST_THREADS, MOST_BLOCKS = 1024, 2**31 - 1
+MAX_THREADS, MAX_BLOCK, MAX_GRID = 1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535)
+DEFAULT_SHARED_BYTES = 48 * 1024
 _OUT_OF_MEMORY = 2  # The driver's status.
 _C_TYPES = {
     "bool": np.bool_,
@@ -33,6 +37,15 @@ _C_TYPES = {
     "float": np.float32,
     "double": np.float64,
 }
+_PYTHON_TYPES: dict[str, Any] = {
+    "b": (bool, np.bool_),
+    "f": numbers.Real,
+    "i": numbers.Integral,
+    "u": numbers.Integral,
+    "V": tuple,
+}
+
+Shape: TypeAlias = int | tuple[int, ...]
 
 
 class Parameter(NamedTuple):
@@ -61,47 +74,111 @@ class Kernel:
         macros = "".join(f"#define {name} {value}\n" for name, value in self.macros)
         return macros + _with_headers(self.file, set())
 
-    def launch(self, blocks: int, threads: int, *args: Any) -> None:
-        """Run on the current GPU and stream. No blocks is no work, where CuPy would run one."""
-        if not (0 <= blocks <= MOST_BLOCKS and 1 <= threads <= MOST_THREADS):
-            raise ValueError(f"{self.name}: cannot launch {blocks} blocks of {threads} threads")
-        parameters, xp = _parameters(self), gpu.cupy()
-        if len(args) != len(parameters):
-            raise TypeError(f"{self.name} takes {len(parameters)} arguments, not {len(args)}")
-        index = xp.cuda.runtime.getDevice()
-        pairs = zip(parameters, args, strict=True)
-        checked = tuple(self._check(parameter, value, xp, index) for parameter, value in pairs)
-        if blocks:
-            self._start(xp, index, (int(blocks),), (int(threads),), checked)
+    def launch(self, blocks: Shape, threads: Shape, *args: Any, shared_bytes: int = 0) -> None:
+        """Run on the current GPU and stream. No blocks is no work, where CuPy would run one.
 
-    def _start(self, xp: Any, index: int, *call: Any) -> None:
-        """The driver needs room for code and stacks, and cannot take it from CuPy's idle blocks."""
+        Args:
+            blocks, threads: The grid and the block, each a number or up to three.
+            args: A pointer takes an array or None, and `Longs<N>` takes N integers.
+            shared_bytes: The dynamic shared memory of each block.
+        """
+        xp = gpu.cupy()
+        loaded = _load(self, xp, xp.cuda.runtime.getDevice())
+        grid, block = _dimensions(blocks), _dimensions(threads)
+        if (
+            not (_fits(grid, 0, MAX_GRID) and _fits(block, 1, MAX_BLOCK))
+            or math.prod(block) > MAX_THREADS
+        ):
+            raise ValueError(f"{self.name}: cannot launch {blocks} blocks of {threads} threads")
+        values = loaded.convert(args)
+        if 0 not in grid:
+            graphs.keep_alive(values)
+            loaded.start(grid, block, values, shared_bytes)
+
+
+class _Loaded:
+    """A kernel on one GPU. Each combination of arguments' types is checked when it first comes."""
+
+    def __init__(self, kernel: Kernel, xp: Any, index: int) -> None:
+        self._kernel, self._xp, self._index = kernel, xp, index
+        self._parameters = _parameters(kernel)
+        self._scalars = [
+            (position, _converter(parameter))
+            for position, parameter in enumerate(self._parameters)
+            if not parameter.is_pointer
+        ]
+        self._accepted: set[tuple[Any, ...]] = set()
+        self._function: Any = None
+        self._shared_limit = DEFAULT_SHARED_BYTES
+
+    def convert(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        array = self._xp.ndarray
+        signature = tuple(
+            [
+                (a.dtype, a.flags.c_contiguous, a.device.id) if type(a) is array else type(a)
+                for a in args
+            ]
+        )
+        if signature not in self._accepted:
+            self._check(args)
+            self._accepted.add(signature)
+        values = list(args)
+        for position, convert in self._scalars:
+            values[position] = convert(values[position])
+        return tuple(values)
+
+    def _check(self, args: tuple[Any, ...]) -> None:
+        name, parameters = self._kernel.name, self._parameters
+        if len(args) != len(parameters):
+            raise TypeError(f"{name} takes {len(parameters)} arguments, not {len(args)}")
+        for (parameter, dtype, is_pointer), value in zip(parameters, args, strict=True):
+            where, given = f"{name}: {parameter} must be", type(value).__name__
+            if not is_pointer:
+                if not isinstance(value, _PYTHON_TYPES[dtype.kind]):
+                    raise TypeError(f"{where} a {dtype} scalar, not {given}")
+            elif value is not None:
+                if type(value) is not self._xp.ndarray or value.device.id != self._index:
+                    raise TypeError(f"{where} an array on cuda:{self._index}, not {given}")
+                if value.dtype != dtype or not value.flags.c_contiguous:
+                    raise TypeError(f"{where} a C-contiguous array of {dtype}")
+
+    def start(self, grid: Any, block: Any, values: tuple[Any, ...], shared_bytes: int) -> None:
+        """The driver needs memory for code and stacks, and cannot take CuPy's idle blocks."""
         for _ in range(2):
             try:
-                return _compile(self, xp, index)(*call)
-            except xp.cuda.driver.CUDADriverError as error:
+                self._function = self._function or _compile(self._kernel, self._xp)
+                if shared_bytes > self._shared_limit:  # More than the default must be asked for.
+                    self._function.max_dynamic_shared_size_bytes = shared_bytes
+                    self._shared_limit = shared_bytes
+                return self._function(grid, block, values, shared_mem=shared_bytes)
+            except self._xp.cuda.driver.CUDADriverError as error:
                 if error.status != _OUT_OF_MEMORY:
                     raise
-                xp.get_default_memory_pool().free_all_blocks()
+                self._xp.get_default_memory_pool().free_all_blocks()
         raise DeviceError(
-            f"cuda:{index} ran out of memory to start {self.name}; "
+            f"cuda:{self._index} ran out of memory to start {self._kernel.name}; "
             "lower gpustat.config(memory=...) or pass device='cpu'"
         )
 
-    def _check(self, parameter: Parameter, value: Any, xp: Any, index: int) -> Any:
-        name, dtype, is_pointer = parameter
-        where = f"{self.name}: {name} must be"
-        if is_pointer:
-            if not isinstance(value, xp.ndarray) or value.device.id != index:
-                raise TypeError(f"{where} an array on cuda:{index}, not {type(value).__name__}")
-            if value.dtype != dtype or not value.flags.c_contiguous:
-                raise TypeError(f"{where} a C-contiguous array of {dtype}")
-            return value
-        allowed: Any = {"b": (bool, np.bool_), "f": numbers.Real}.get(dtype.kind, numbers.Integral)
-        if not isinstance(value, allowed):
-            raise TypeError(f"{where} a {dtype} scalar, not {type(value).__name__}")
-        # From a Python int, NumPy refuses a value that is out of range instead of wrapping it.
-        return dtype.type(int(value) if dtype.kind in "iu" else value)
+
+_load = cache(_Loaded)
+
+
+def _converter(parameter: Parameter) -> Callable[[Any], Any]:
+    dtype = parameter.dtype
+    if dtype.kind == "V":  # CuPy passes a host array of one struct by value.
+        return lambda integers: np.array(integers, np.int64).view(dtype).reshape(())
+    if dtype.kind in "iu":  # From a Python int, NumPy refuses what is out of range.
+        return lambda value: dtype.type(int(value))
+    return dtype.type
+
+
+def _dimensions(shape: Shape) -> tuple[int, ...]:
+    return tuple(map(int, shape)) if isinstance(shape, tuple) else (int(shape),)
+
+
+def _fits(sizes: tuple[int, ...], smallest: int, limits: tuple[int, ...]) -> bool:
+    return len(sizes) <= len(limits) and min(sizes) >= smallest and all(map(le, sizes, limits))
 
 
 def blocks_for(items: int, per_block: int) -> int:
@@ -129,15 +206,13 @@ def _parameters(kernel: Kernel) -> list[Parameter]:
     bound = dict(zip(template_names, map(str, kernel.template), strict=True))
     parameters = []
     for text in declaration[2].split(","):
-        c_type, name = re.findall(r"\b(?!const\b|__restrict__)\w+", text)
-        dtype = np.dtype(_C_TYPES[bound.get(c_type, c_type)])
-        parameters.append(Parameter(name, dtype, "*" in text))
+        c_type, *length, name = re.findall(r"\b(?!const\b|__restrict__)\w+", text)
+        dtype = f"V{8 * int(length[0])}" if length else _C_TYPES[bound.get(c_type, c_type)]
+        parameters.append(Parameter(name, np.dtype(dtype), "*" in text))
     return parameters
 
 
-@cache
-def _compile(kernel: Kernel, xp: Any, gpu_index: int) -> Any:
-    """A compiled function belongs to the GPU that is current, hence the index in the key."""
+def _compile(kernel: Kernel, xp: Any) -> Any:
     module = xp.RawModule(
         code=kernel.code, options=("-std=c++17",), name_expressions=[kernel.expression]
     )

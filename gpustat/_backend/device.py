@@ -2,17 +2,18 @@
 
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpustat._backend import gpu, host, settings
-from gpustat._backend.arrays import gpu_of, to_gpu, to_host
+from gpustat._backend import gpu, host, settings, transfers
+from gpustat._backend.arrays import gpu_of, to_host
+from gpustat._backend.prediction import Effort
 from gpustat._errors import DeviceError, InputError, warn
 
 USABLE_SHARE = 0.8  # Of free memory; the rest is for fragmentation, code and stacks.
@@ -44,8 +45,29 @@ class Device:
         if not self.is_gpu:
             return np.asarray(to_host(array), dtype, "C")
         if gpu_of(array) != self.index:
-            return to_gpu(to_host(array), dtype)
+            return transfers.upload(to_host(array), dtype)
         return self.xp.asarray(array, dtype=dtype, order="C")
+
+    def put_all(self, arrays: Sequence[Any]) -> list[Any]:
+        """`put` several arrays. The small ones travel in one copy."""
+        return self.start_put(arrays, [None] * len(arrays))()
+
+    def start_put(self, arrays: Sequence[Any], dtypes: Sequence[Any]) -> Callable[[], list[Any]]:
+        """`put_all` in two steps, as `transfers.Upload` has them. It returns the second."""
+        placed = {
+            position: self.put(array, dtypes[position])
+            for position, array in enumerate(arrays)
+            if not self.is_gpu or gpu_of(array) == self.index
+        }
+        if not (remote := [position for position in range(len(arrays)) if position not in placed]):
+            return lambda: list(placed.values())
+        upload = transfers.Upload([to_host(arrays[k]) for k in remote], [dtypes[k] for k in remote])
+
+        def finish() -> list[Any]:
+            placed.update(zip(remote, upload.finish(), strict=True))
+            return [placed[position] for position in range(len(arrays))]
+
+        return finish
 
     def deliver(self, array: Any) -> Any:
         """A result as the kind of array that the caller passed."""
@@ -94,29 +116,37 @@ CPU = Device()
 
 
 @contextmanager
-def use(requested: str | None, *inputs: Any) -> Iterator[Device]:
-    """Enter the device for a public call. "auto" prefers the GPU that holds one of `inputs`.
+def use(requested: str | None, *inputs: Any, effort: Effort | None = None) -> Iterator[Device]:
+    """Enter the device for a public call. A device that is requested holds for the calls within.
 
-    A device that is requested becomes the default for the calls within.
+    "auto" is the GPU that holds one of `inputs`. Otherwise it is the device that is predicted to
+    finish the job's `effort` sooner, which then holds too; or, without an effort, a GPU.
     """
+    current = settings.current()
     name = settings.default_device() if requested is None else settings.parse_device(requested)
     home = next((index for index in map(gpu_of, inputs) if index is not None), None)
-    asked = name if requested or settings.current().device else "auto"
-    device = Device(_choose(name, home or 0), home, asked)
-    with settings.config(device=requested), _on_gpu(device) if device.is_gpu else nullcontext():
+    asked, automatic = name if requested or current.device else "auto", current.automatic
+    if name == "auto" and home is None and effort is not None and automatic is None:
+        threads = settings.thread_count()
+        automatic = "cpu" if effort.on_cpu(threads) <= effort.on_gpu(threads) else "auto"
+    # A job that stays on the CPU does not pay the second that it takes to start a GPU.
+    index = _choose((automatic or name) if name == "auto" and home is None else name, home or 0)
+    device = Device(index, home, asked)
+    within = replace(current, device=name if requested else current.device, automatic=automatic)
+    with settings.applied(within), _on_gpu(device) if device.is_gpu else nullcontext():
         yield device
 
 
 @contextmanager
 def _on_gpu(device: Device) -> Iterator[None]:
-    """The work ends with the call, so that the next may use what it kept on any stream."""
+    """The work ends with the call, so that the next may use its memory on any stream."""
     try:
         with device.xp.cuda.Device(device.index):
             yield
             device.xp.cuda.get_current_stream().synchronize()
     except device.xp.cuda.memory.OutOfMemoryError as error:
-        mend = "lower gpustat.config(memory=...) or pass device='cpu'"
-        raise DeviceError(f"{device.name} ran out of memory ({error}); {mend}") from error
+        hint = "lower gpustat.config(memory=...) or pass device='cpu'"
+        raise DeviceError(f"{device.name} ran out of memory ({error}); {hint}") from error
 
 
 def _choose(name: str, preferred: int) -> int | None:
@@ -151,11 +181,11 @@ class DeviceInfo:
 
 def devices() -> list[DeviceInfo]:
     """The CPU and every GPU, each with whether it is usable, and if not, why."""
-    found = [DeviceInfo("cpu", True, f"{_cpu_model()}, {settings.thread_count()} thread(s)")]
+    listed = [DeviceInfo("cpu", True, f"{_cpu_model()}, {settings.thread_count()} thread(s)")]
     for index in range(max(gpu.count(), 1)):
         probe = gpu.probe(index)
-        found.append(DeviceInfo(f"cuda:{index}", not probe.problem, probe.problem or probe.name))
-    return found
+        listed.append(DeviceInfo(f"cuda:{index}", not probe.problem, probe.problem or probe.name))
+    return listed
 
 
 def _cpu_model() -> str:

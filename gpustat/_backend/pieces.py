@@ -1,69 +1,61 @@
-"""The chunk loop's outer level, which cuts a batch into pieces for a cluster's workers."""
+"""Cuts a batch into pieces for a cluster's workers, and puts their results together."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpustat._backend import chunks, cluster, settings
+from gpustat._backend import cluster, settings
 from gpustat._backend.arrays import Array, Floats
+from gpustat._backend.chunks import LONGEST_CHUNK
 from gpustat._backend.device import Device
+from gpustat._backend.progress import progress
 
-SMALL_JOB = chunks.LONGEST_CHUNK  # It is done here sooner than it could be sent.
-FIRST_PIECE = 5 * chunks.LONGEST_CHUNK
+SMALL_JOB = LONGEST_CHUNK  # It is done here sooner than it could be sent.
+FIRST_PIECE = 5 * LONGEST_CHUNK
 # Costs are rough and workers differ, so later pieces are sized by what the last one took.
-SHORTEST_SECONDS, LONGEST_SECONDS, MOST_BYTES = 0.2, 2.0, 2**25
+SHORTEST_SECONDS, LONGEST_SECONDS, MAX_BYTES = 0.2, 2.0, 2**25
 
 
-def spread(
+def distribute(
     work: Callable[..., Any],
     count: int,
     device: Device,
     *,
     cost: float | Floats,
     label: str | None,
-    reads: Sequence[Any] = (),
-    writes: Sequence[Array | None] = (),
-    axis: int = 0,
-    keep: Callable[[Any], object] = lambda _: None,
-    grain: int = 1,
-    most: int | None = None,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array | None],
+    axis: int,
+    collect: Callable[[Any], object],
+    grain: int,
+    max_size: int | None,
 ) -> None:
-    """Call `work(rows, *reads, *writes)` on the whole batch, or on pieces of it over a cluster.
+    """Call `work(rows, cost, *inputs, *outputs)` on the workers, with each piece's part of those.
 
-    `work` has a chunk loop of its own. All that it holds goes to each worker once, with the
-    worker's own in place of `device`. So it must hold no results, and no arrays on that device.
-
-    Args:
-        reads: What can be sliced by problem. `work` gets the part for its `rows`, counted from 0.
-        writes: Likewise, arrays for it to fill, which have the problems along `axis`.
-        keep: Gets each thing that `work` yields, in any order, in this process.
-
-    The other arguments are as in `chunks.run`.
+    The arguments are as in `batch.run`. A worker puts its own device in place of `device`.
     """
-    chosen = settings.current().cluster
-    if not chosen or device.home is not None or np.broadcast_to(cost, count).sum() <= SMALL_JOB:
-        with settings.config(cluster=False) if chosen else nullcontext():
-            for item in work(slice(0, count), *reads, *writes) or ():
-                keep(item)
-        return
-    pace = _Pace(count, cost, grain, most or count)
-    kinds = [None if array is None else (array.shape, array.dtype) for array in writes]
+    pace = _Pace(count, cost, grain, max_size or count)
+    kinds = [None if array is None else (array.shape, array.dtype) for array in outputs]
     remote = partial(_work_on_piece, work, kinds, axis, np.geterr())
-    with (
-        chunks.progress(label, count) as advance,
-        cluster.Dispatch(chosen, remote, device) as dispatch,
-    ):
-        pieces = ((rows, *(own[rows] for own in reads)) for rows in pace.cut(dispatch))
-        for (rows, *_), moved, (arrays, items), seconds in dispatch.results(pieces):
-            for whole, part in zip(writes, arrays, strict=True):
+
+    def piece(rows: slice) -> tuple[Any, ...]:
+        parts = (None if array is None else array[rows] for array in inputs)
+        return rows, cost[rows] if isinstance(cost, np.ndarray) else cost, *parts
+
+    connected = settings.current().cluster
+    assert connected is not None
+    with progress(label, count) as advance, cluster.Dispatch(connected, remote, device) as dispatch:
+        for (rows, *_), moved, (arrays, items), seconds in dispatch.results(
+            map(piece, pace.cut(dispatch))
+        ):
+            for whole, part in zip(outputs, arrays, strict=True):
                 if whole is not None:
                     whole.swapaxes(0, axis)[rows] = part.swapaxes(0, axis)
                     moved += part.nbytes
             for item in items:
-                keep(item)
+                collect(item)
             pace.learn(rows, seconds, moved)
             advance(rows.stop - rows.start)
 
@@ -75,21 +67,21 @@ def at_once() -> int:
 
 
 def _work_on_piece(
-    work: Callable[..., Any], kinds: list[Any], axis: int, errors: Any, rows: slice, *reads: Any
+    work: Callable[..., Any], kinds: list[Any], axis: int, errors: Any, rows: slice, *inputs: Any
 ) -> tuple[list[Array | None], list[Any]]:
-    def room(shape: tuple[int, ...], dtype: Any) -> Array:
+    def allocate(shape: tuple[int, ...], dtype: Any) -> Array:
         return np.empty((*shape[:axis], rows.stop - rows.start, *shape[axis + 1 :]), dtype)
 
-    arrays = [kind and room(*kind) for kind in kinds]
+    arrays = [kind and allocate(*kind) for kind in kinds]
     with np.errstate(**errors):
-        return arrays, list(work(rows, *reads, *arrays) or ())
+        return arrays, list(work(rows, *inputs, *arrays) or ())
 
 
 class _Pace:
     """Cuts pieces as they are needed. They shrink at the end, so that workers finish together."""
 
-    def __init__(self, count: int, cost: float | Floats, grain: int, most: int) -> None:
-        self._count, self._grain, self._most = count, grain, most
+    def __init__(self, count: int, cost: float | Floats, grain: int, max_size: int) -> None:
+        self._count, self._grain, self._max_size = count, grain, max_size
         # The cost of the problems before each of some numbers, between which it is linear.
         if np.ndim(cost):
             self._numbers, self._spent = np.arange(count + 1.0), np.append(0.0, np.cumsum(cost))
@@ -102,9 +94,11 @@ class _Pace:
         start = 0
         while start < self._count:
             done, threads = self._before(start), dispatch.threads
-            least, most = self._limits or (0, min(self._total / (16 * threads), FIRST_PIECE))
-            share = min(max((self._total - done) / (3 * threads), least), most)
-            size = min(int(np.interp(done + share, self._spent, self._numbers)) - start, self._most)
+            shortest, longest = self._limits or (0, min(self._total / (16 * threads), FIRST_PIECE))
+            share = min(max((self._total - done) / (3 * threads), shortest), longest)
+            size = min(
+                int(np.interp(done + share, self._spent, self._numbers)) - start, self._max_size
+            )
             stop = min(start + max(size // self._grain, 1) * self._grain, self._count)
             yield slice(start, stop)
             start = stop
@@ -112,8 +106,24 @@ class _Pace:
     def learn(self, rows: slice, seconds: float, moved: int) -> None:
         cost = self._before(rows.stop) - self._before(rows.start)
         speed = cost / max(seconds, 1e-6)
-        most = min(speed * LONGEST_SECONDS, cost / moved * MOST_BYTES)
-        self._limits = speed * SHORTEST_SECONDS, most
+        longest = min(speed * LONGEST_SECONDS, cost / moved * MAX_BYTES)
+        self._limits = speed * SHORTEST_SECONDS, longest
 
     def _before(self, number: int) -> float:
         return float(np.interp(number, self._numbers, self._spent))
+
+
+def spread(work: Callable[..., Any], count: int, device: Device, **options: Any) -> None:
+    """The earlier form of `batch.run(schedule="whole", distribute=True)`."""
+    from gpustat._backend import batch
+
+    names = {"reads": "inputs", "writes": "outputs", "keep": "collect", "most": "max_size"}
+    options = {names.get(name, name): value for name, value in options.items()}
+    batch.run(
+        lambda chunk, *arrays: work(chunk.rows, *arrays),
+        count,
+        device,
+        schedule="whole",
+        distribute=True,
+        **options,
+    )

@@ -28,6 +28,7 @@ class Settings:
     memory: int | None = None
     progress: bool | None = None
     cluster: Cluster | None = None
+    automatic: str | None = None  # What "auto" means within a call that has weighed its job.
     is_abandoned: Callable[[], bool] = bool  # On a worker: whether the caller has given up.
 
 

@@ -18,11 +18,18 @@ def report(
         troubles: What each status means for the user, by its name.
         noun: What the problems are called, in the plural.
     """
+    warn_of(codes, troubles, noun, category)
+    return np.array(["ok", *troubles], object)[codes]
+
+
+def warn_of(
+    codes: Any, troubles: Mapping[str, str], noun: str, category: type[Warning] = DataWarning
+) -> None:
+    """The warning of `report`, for a result that has no statuses."""
     if codes.any():
         notes = []
         for code, (name, meaning) in enumerate(troubles.items(), 1):
-            if len(found := np.flatnonzero(codes == code)):
-                which = f"{len(found):,} of {codes.size:,} {noun} (first at {found[0]}): "
+            if len(rows := np.flatnonzero(codes == code)):
+                which = f"{len(rows):,} of {codes.size:,} {noun} (first at {rows[0]}): "
                 notes.append(f"{which if codes.size > 1 else ''}{meaning} [status {name!r}]")
         warn("; ".join(notes), category)
-    return np.array(["ok", *troubles], object)[codes]

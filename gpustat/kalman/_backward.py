@@ -1,72 +1,71 @@
-"""The smoother's two passes, in bounded memory."""
+"""The smoother's two passes over a chunk of series, in bounded memory."""
 
 import math
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
-import numpy as np
-
-from gpustat._backend import settings
-from gpustat._backend.arrays import Array, Floats, to_host
+from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
-from gpustat.kalman._job import Job
 from gpustat.kalman._matrices import during
-from gpustat.kalman._system import Inputs, Mode, Moments, Outputs, Structure, System
-from gpustat.kalman._totals import Totals
+from gpustat.kalman._plan import FilterPlan
+from gpustat.kalman._system import Inputs, Moments, Outputs, Structure, System
+from gpustat.kalman._totals import STRAIN
+from gpustat.kalman._twins import Kernels
 
-# A series with a longer tape is cut into stretches, whose filter runs again on the way back.
+# Bytes. A series with a longer tape is cut into segments, which are filtered again on the way back.
 LONGEST_TAPE = 2**22
-# For a chunk on the CPU. A short tape stays in the cache, but many threads need longer chunks, so
-# that they seldom wait for the interpreter.
-TAPE_PER_THREAD, CPU_TAPE = 5 * 2**20, 2**24
 
 
-def run(job: Job, work: Callable[..., object], label: str, *arrays: Any, **options: Any) -> None:
-    """`Job.run` for work that smooths."""
-    tape = 8 * job.kernels.record_length(job.structure) * _stretch(job.structure, job.steps)
-    room = min(TAPE_PER_THREAD * settings.thread_count(), CPU_TAPE)
-    job.run(work, label, *arrays, effort=3, scratch=2 * tape, most=max(room // tape, 1), **options)
+def run(
+    plan: FilterPlan, work: Callable[..., object], label: str, *arrays: Any, scratch: float = 0
+) -> None:
+    """`FilterPlan.run` for work that smooths, and that needs `scratch` bytes a series besides."""
+    structure, length = plan.structure, _segment_length(plan.structure, plan.steps)
+
+    def bytes_each(kernels: Kernels) -> float:
+        return scratch + 12 * kernels.record_length(structure) * length
+
+    plan.run(work, label, *arrays, effort=3, scratch=bytes_each)
 
 
 def smooth_chunk(
-    job: Job, structure: Structure, inputs: Inputs, out: Outputs, chunk: Chunk
-) -> tuple[Totals, Floats]:
-    """Fills `out`, and returns the totals and strains."""
-    device, count, length = job.device, len(inputs.y), _stretch(structure, job.steps)
-    stretches = [slice(t, min(t + length, job.steps)) for t in range(0, job.steps, length)]
-    nothing = job.outputs(0, count=count)
-
-    def forward(steps: slice, start: Moments) -> tuple[System, Totals, Moments, Array]:
-        system = inputs.system if len(stretches) == 1 else during(inputs.system, steps)
-        system, y = System._make(map(device.put, system)), device.put(inputs.y[:, steps])
-        own = Inputs(system, start, y, inputs.rows, device.xp.full(count, y.shape[1], np.int64))
-        totals, end, tape = job.kernels.filter_series(structure, Mode.TAPE, own, nothing, chunk)
-        return system, totals, end, tape
-
-    starts, totals = [inputs.start], []
-    for steps in stretches:
-        system, own_totals, end, tape = forward(steps, starts[-1])
-        starts.append(end)
-        totals.append(own_totals)
-
-    later = Moments._make(
-        [*map(device.xp.zeros, structure.moment_shapes(count)[:3]), end.equations]
+    plan: FilterPlan, inputs: Inputs, totals: Array, out: Outputs, chunk: Chunk
+) -> None:
+    structure, xp, length = (
+        plan.structure,
+        plan.device.xp,
+        _segment_length(plan.structure, plan.steps),
     )
-    if structure.square_root:
-        later.cov[...] = device.xp.eye(structure.states)
-    strains = np.zeros(count)
-    for steps, start in reversed(list(zip(stretches, starts, strict=False))):
-        if steps.stop < job.steps:
-            system, _, _, tape = forward(steps, start)
-        part: Any = Outputs._make(job.holder.put(array[:, steps]) for array in out)
-        own = job.kernels.smooth_series(structure, system, tape, later, part, chunk)
-        strains = np.fmax(strains, to_host(own))
-        if len(stretches) > 1:
-            out.mean[:, steps], out.spread[:, steps] = part[:2]
-    return reduce(Totals.then, totals), strains
+    shapes = structure.moment_shapes(chunk.size)
+    final = Moments._make(map(xp.empty, shapes))
+    later = Moments._make([*map(xp.empty, shapes[:3]), final.equations])
+    if length == plan.steps:
+        plan.kernels.smooth_series(structure, inputs, totals, out, final, later, True, chunk)
+        return
+
+    def pass_over(steps: slice, start: Moments, earlier: Array, widths: tuple[int, ...]) -> Any:
+        system = System._make(map(plan.device.put, during(inputs.system, steps)))
+        segment = Inputs(system, start, plan.device.put(inputs.y[:, steps]), earlier=earlier)
+        is_last, sums = steps.stop >= plan.steps, xp.empty(totals.shape)
+        end = final if is_last else Moments._make(map(xp.empty, shapes))
+        part = Outputs.empty(xp, chunk.size, segment.y.shape[1], widths, structure.stored)
+        plan.kernels.smooth_series(structure, segment, sums, part, end, later, is_last, chunk)
+        return end, sums, part
+
+    segments = [slice(t, t + length) for t in range(0, plan.steps, length)]
+    checkpoints = [(inputs.start, None)]
+    for steps in segments[:-1]:
+        checkpoints.append(pass_over(steps, *checkpoints[-1], ())[:2])
+    for steps in reversed(segments):
+        _, sums, part = pass_over(
+            steps, *checkpoints.pop(), (out.mean.shape[2], out.spread.shape[2])
+        )
+        out.mean[:, steps], out.spread[:, steps] = part[:2]
+        if steps is segments[-1]:
+            totals[...] = sums
+        totals[:, STRAIN] = xp.fmax(totals[:, STRAIN], sums[:, STRAIN])
 
 
-def _stretch(structure: Structure, steps: int) -> int:
-    """Below the root of the steps, the saved states would take more room than the tape."""
+def _segment_length(structure: Structure, steps: int) -> int:
+    """Below the root of the steps, the checkpoints would take more memory than the tape."""
     return min(max(LONGEST_TAPE // (8 * structure.record), math.isqrt(steps)), steps)

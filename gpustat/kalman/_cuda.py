@@ -1,13 +1,12 @@
 """The GPU's kernels: a series to a thread, to a team of lanes, or to a block if it is large."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
 
 from gpustat._backend import gpu
-from gpustat._backend.arrays import Array, fill, to_host
+from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.cuda import WARP, Kernel, blocks_for
 from gpustat.kalman import _system
@@ -19,8 +18,9 @@ from gpustat.kalman._system import (
     Outputs,
     Structure,
     System,
+    transposed,
 )
-from gpustat.kalman._totals import Totals
+from gpustat.kalman._totals import LOG_TWO_PI
 
 MOST_THREADS = 128
 # What one thread can hold: states or observed variables, and states with the diffuse ones again.
@@ -35,45 +35,49 @@ def record_length(structure: Structure) -> int:
     return structure.record
 
 
-def scratch_bytes(structure: Structure, output_bytes: int) -> int:
-    """For one series. Results are written with the series last, and then turned."""
-    return 2 * output_bytes + 16 * _workspace(structure, backward=True)
+def workspace_bytes(structure: Structure) -> int:
+    return 16 * _workspace(structure, backward=True)
 
 
 def filter_series(
-    structure: Structure, mode: Mode, inputs: Inputs, out: Outputs, chunk: Chunk
-) -> tuple[Totals, Moments, Array]:
-    xp, count, steps = gpu.cupy(), len(inputs.rows), inputs.y.shape[1]
-    model = *inputs.system, *inputs.start
-    team, teams, on_chip = _teams(structure, smooths=mode == Mode.TAPE)
-    overflow = xp.empty(0 if on_chip else count * _workspace(structure, False), structure.real)
-    tape = xp.empty(count * steps * structure.record * (mode == Mode.TAPE), structure.real)
-    totals = xp.empty((len(Totals._fields), count))
-    kept = count * (mode in (Mode.FILTER, Mode.TAPE))
-    end = Moments._make(map(xp.empty, structure.moment_shapes(kept)))
-    horizon, width = out.mean.shape[1] * (mode == Mode.FORECAST), out.spread.shape[2]
-    with _series_last(out) as turned:
-        filter_kernel(structure, mode).launch(
-            *(blocks_for(count, teams), team * teams, *model, _strides(model)),
-            *(inputs.y, inputs.rows, inputs.lengths, count, steps, horizon, width),
-            *(overflow, tape, totals, *end, *turned),
-        )
-    return Totals(*to_host(totals)), end, tape
+    structure: Structure,
+    mode: Mode,
+    inputs: Inputs,
+    totals: Array,
+    out: Outputs,
+    end: Moments | None,
+    chunk: Chunk,
+) -> None:
+    _launch_filter(structure, mode, inputs, totals, out, end, None)
 
 
 def smooth_series(
-    structure: Structure, system: System, tape: Array, later: Moments, out: Outputs, chunk: Chunk
-) -> Array:
-    xp, (count, steps, width) = gpu.cupy(), out.spread.shape
-    team, teams, on_chip = _teams(structure, smooths=True)
-    overflow = xp.empty(0 if on_chip else count * _workspace(structure, True), structure.real)
-    strains = xp.empty(count)
-    with _series_last(out[:2]) as turned:
+    structure: Structure,
+    inputs: Inputs,
+    totals: Array,
+    out: Outputs,
+    end: Moments,
+    later: Moments,
+    is_last: bool,
+    chunk: Chunk,
+) -> None:
+    count, steps, transition = len(totals), inputs.y.shape[1], inputs.system.transition
+    tape = gpu.cupy().empty(count * steps * structure.record, structure.real)
+    _launch_filter(structure, Mode.SMOOTH, inputs, totals, out, end, tape)
+    if out.mean.shape[2]:
+        team, teams, _ = _teams(structure, smooths=True)
         smoother_kernel(structure).launch(
-            *(blocks_for(count, teams), team * teams, system.transition, _strides(system[:1])),
-            *(count, steps, width, structure.fading, overflow, tape, *later, strains, *turned),
+            *(blocks_for(count, teams), team * teams, transition, _strides([transition])),
+            *(count, steps, out.spread.shape[2], structure.fading, is_last),
+            *(
+                _overflow(structure, count, smooths=True, backward=True),
+                tape,
+                *later,
+                totals,
+                out.mean,
+                out.spread if out.spread.size else None,
+            ),
         )
-    return strains
 
 
 def simulate_series(
@@ -81,11 +85,10 @@ def simulate_series(
 ) -> None:
     (count, steps, p), m, model = y.shape, start.cov.shape[3], (*system, *start[:2])
     work = gpu.cupy().empty(count * (3 * m + p + 1))
-    with _series_last((states, y)) as turned:
-        SIMULATE.launch(
-            *(blocks_for(count, MOST_THREADS), MOST_THREADS, *model, _strides(model)),
-            *(count, steps, m, states.shape[2], p, chunk.start, key, work, *turned),
-        )
+    SIMULATE.launch(
+        *(blocks_for(count, MOST_THREADS), MOST_THREADS, *model, _strides(model)),
+        *(count, steps, m, states.shape[2], p, chunk.start, key, work, states, y),
+    )
 
 
 def shrink_series(
@@ -93,23 +96,47 @@ def shrink_series(
 ) -> None:
     (count, steps, p), m = y.shape, means.shape[2]
     work = gpu.cupy().empty(count * (2 * m + p))
-    with _series_last((means, plain, weights)) as turned:
-        SHRINK.launch(
-            *(blocks_for(count, MOST_THREADS), MOST_THREADS, *arrays, _strides(arrays[:4])),
-            *(y, count, steps, m, p, work, *turned),
-        )
+    SHRINK.launch(
+        *(blocks_for(count, MOST_THREADS), MOST_THREADS, *arrays, _strides(arrays[:4])),
+        *(y, count, steps, m, p, work, means, plain, weights),
+    )
+
+
+def _launch_filter(
+    structure: Structure,
+    mode: Mode,
+    inputs: Inputs,
+    totals: Array,
+    out: Outputs,
+    end: Moments | None,
+    tape: Array | None,
+) -> None:
+    model, count, smooths = (*inputs.system, *inputs.start), len(totals), mode == Mode.SMOOTH
+    team, teams, _ = _teams(structure, smooths)
+    horizon, width = out.mean.shape[1] * (mode == Mode.FORECAST), out.spread.shape[2]
+    filter_kernel(structure, mode).launch(
+        *(blocks_for(count, teams), team * teams, *model, _strides(model), *inputs[2:]),
+        *(count, inputs.y.shape[1], horizon, width, _overflow(structure, count, smooths, False)),
+        *(tape, totals, *(end or [None] * 4), *(a if a.size else None for a in out)),
+    )
+
+
+def _overflow(structure: Structure, count: int, smooths: bool, backward: bool) -> Array | None:
+    """Global memory for workspaces that do not fit on the chip."""
+    is_on_chip, size = _teams(structure, smooths)[2], count * _workspace(structure, backward)
+    return None if is_on_chip else gpu.cupy().empty(size, structure.real)
 
 
 @cache
 def filter_kernel(structure: Structure, mode: Mode) -> Kernel:
-    template = *_template(structure, smooths=mode == Mode.TAPE), int(mode)
+    template = *_template(structure, smooths=mode == Mode.SMOOTH), int(mode)
     return Kernel("kalman/filter.cu", "filter_series", template, _macros(structure, False))
 
 
 @cache
 def smoother_kernel(structure: Structure) -> Kernel:
     rotation = " ".join(["?" * structure.states] * structure.states)
-    back = rotation if structure.square_root else structure.backward_transition
+    back = rotation if structure.square_root else transposed(structure.transition)
     macros = _macros(structure._replace(transition=back), backward=True)
     return Kernel("kalman/smooth.cu", "smooth_series", _template(structure, True), macros)
 
@@ -134,6 +161,7 @@ def _macros(structure: Structure, backward: bool) -> tuple[tuple[str, int | str]
         "BACKWARD": int(backward),
         "RECORD": structure.record,
         "WORKSPACE": _workspace(structure, backward),
+        "LOG_TWO_PI": repr(LOG_TWO_PI),
         "PRECISION_FLOOR": repr(structure.precision_floor),
     }
     for name in ("NEGLIGIBLE", "VANISHED", "WELL_DETERMINED", "EMPTY"):
@@ -153,6 +181,7 @@ def _workspace(structure: Structure, backward: bool) -> int:
     return m * (pitch + 4 + 2 * q + more) + q * (q + 4)
 
 
+@cache
 def _teams(structure: Structure, smooths: bool) -> tuple[int, int, bool]:
     """Lanes to a series, series to a block, and whether their workspaces fit on the chip."""
     in_registers = MOST_SMOOTHED_IN_REGISTERS if smooths else MOST_IN_REGISTERS
@@ -168,21 +197,10 @@ def _teams(structure: Structure, smooths: bool) -> tuple[int, int, bool]:
     return (team, warps * per_warp, True) if warps else (team, MOST_THREADS // team, False)
 
 
-def _strides(arrays: Iterable[Array]) -> Array:
-    """The series and time strides of arrays of (series or 1, time or 1, ...)."""
-    strides = [
-        [array.size // len(array) * (len(array) > 1), array[0, 0].size * (array.shape[1] > 1)]
-        for array in arrays
-    ]
-    return gpu.cupy().asarray(strides, np.int64)
-
-
-@contextmanager
-def _series_last(targets: Sequence[Array]) -> Iterator[list[Array]]:
-    """Arrays for a kernel to write in the order that coalesces. They are then turned."""
-    xp = gpu.cupy()
-    turned = [xp.empty((*array.shape[1:], len(array)), array.dtype) for array in targets]
-    yield turned
-    for target, values in zip(targets, turned, strict=True):
-        if target.size:
-            fill(target, xp.moveaxis(values, -1, 0))
+def _strides(arrays: Iterable[Array]) -> tuple[int, ...]:
+    """The series and time strides of arrays of (series or 1, time or 1, rows, columns)."""
+    strides: list[int] = []
+    for array in arrays:
+        series, times, rows, columns = array.shape
+        strides += times * rows * columns * (series > 1), rows * columns * (times > 1)
+    return tuple(strides)

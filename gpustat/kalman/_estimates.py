@@ -11,8 +11,8 @@ from gpustat._backend.arrays import Array, beside, to_host
 from gpustat._core.checks import choice, fraction
 from gpustat._core.result import Result
 from gpustat.kalman import _plots
-from gpustat.kalman._job import Job
 from gpustat.kalman._layout import Layout
+from gpustat.kalman._plan import FilterPlan
 from gpustat.kalman._system import Outputs
 
 if TYPE_CHECKING:
@@ -87,18 +87,18 @@ class Estimates(Result):
         return pd.DataFrame(columns, self._layout.series_index(np.size(self.status)))
 
 
-def spread_width(job: Job, cov: str) -> int:
+def spread_width(job: FilterPlan, cov: str) -> int:
     states = job.structure.reported
     return states * states if choice(cov, "cov", ("diag", "full")) == "full" else states
 
 
-def deliver(job: Job, layout: Layout, **arrays: Array) -> dict[str, Any]:
+def deliver(job: FilterPlan, layout: Layout, **arrays: Array) -> dict[str, Any]:
     """The fields of a result: arrays as the caller's kind and shape, and where they were made."""
     fields = {name: layout.restore(job.device.deliver(array)) for name, array in arrays.items()}
     return fields | {"_layout": layout, "device": job.device.name}
 
 
-def state_fields(job: Job, layout: Layout, out: Outputs, cov: str) -> dict[str, Any]:
+def state_fields(job: FilterPlan, layout: Layout, out: Outputs, cov: str) -> dict[str, Any]:
     """`mean`, `var` and `cov` for a result about the states."""
     states, named = job.structure.reported, {"_names": job.source.names}
     if cov.lower() == "diag":

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import beside
-from gpustat._core.status import report
+from gpustat._core.status import warn_of
 from gpustat.kalman._estimates import Estimates, deliver, spread_width, state_fields
-from gpustat.kalman._job import Job, begin
+from gpustat.kalman._job import begin
 from gpustat.kalman._layout import Columns, Layout
 from gpustat.kalman._model import Model
+from gpustat.kalman._plan import FilterPlan
 from gpustat.kalman._state import State
 from gpustat.kalman._system import Mode, Moments, Outputs
 from gpustat.kalman._totals import SINGULAR, TROUBLES
@@ -77,8 +78,8 @@ def loglik(
     options = {"state": state, "square_root": square_root, "dtype": dtype}
     with begin(model, y, device, Columns(series, time, values), **options) as (job, batch):
         totals = job.likelihood("Kalman likelihood")
-        report(totals.status, TROUBLES, "series")
-        return batch.layout.restore(job.device.deliver(totals.loglik))
+        warn_of(totals.status, TROUBLES, "series")
+        return batch.layout.restore(job.device.deliver(totals.loglik.copy()))
 
 
 def filter(
@@ -99,16 +100,19 @@ def filter(
     `cov="full"` keeps whole covariance matrices, not only the variances. For the other arguments
     see `loglik`.
     """
-    options = {"state": state, "square_root": square_root, "dtype": dtype}
+    options = {"state": state, "square_root": square_root, "dtype": dtype, "keeps_states": True}
     with begin(model, y, device, Columns(series, time, values), **options) as (job, batch):
         structure, layout = job.structure, batch.layout
         widths = structure.reported, spread_width(job, cov), structure.observed, structure.observed
         out = job.outputs(job.steps, widths)
         last = _run(job, out, layout, "Kalman filter")
         totals = last._totals
-        status = job.conclude(totals, out, batch)
+        status = job.conclude(totals, out)
         arrays = {"innovations": out.innovations, "innovation_var": out.innovation_var}
-        arrays |= {"loglik": totals.loglik, "diffuse_steps": totals.diffuse_steps.astype(int)}
+        arrays |= {
+            "loglik": totals.loglik.copy(),
+            "diffuse_steps": totals.diffuse_steps.astype(int),
+        }
         return FilterResult(
             **state_fields(job, layout, out, cov) | deliver(job, layout, **arrays),
             state=last,
@@ -123,12 +127,13 @@ def last_state(model: Model, y: Any, device: str) -> State:
         return _run(job, out, batch.layout, None)
 
 
-def _run(job: Job, out: Outputs, layout: Layout, label: str | None) -> State:
-    users = job.structure._replace(states=job.structure.reported)
-    end = Moments._make(map(np.empty, users.moment_shapes(len(job.lengths))))
-    totals = job.forward(Mode.FILTER, out, label, end)
+def _run(job: FilterPlan, out: Outputs, layout: Layout, label: str | None) -> State:
+    end = Moments._make(map(np.zeros, job.structure.moment_shapes(job.count)))
+    totals, m = job.forward(Mode.FILTER, out, label, end), job.structure.reported
+    end = Moments(end.mean[..., :m], end.cov[..., :m, :m], end.loadings[:, :, :m], end.equations)
     for array in end.mean, end.cov:
         array[totals.status >= SINGULAR] = np.nan
-    steps = job.lengths + (job.state._steps if job.state else 0)
-    layout = replace(layout, timeline=layout.timeline and layout.timeline.after(job.lengths))
-    return State(end, users.square_root, totals, steps, layout)
+    lengths = np.full(job.count, job.steps) if job.lengths is None else job.lengths
+    steps = lengths + (job.state._steps if job.state else 0)
+    layout = replace(layout, timeline=layout.timeline and layout.timeline.after(lengths))
+    return State(end, job.structure.square_root, totals, steps, layout)

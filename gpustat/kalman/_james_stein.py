@@ -8,6 +8,7 @@ import numpy as np
 from gpustat._backend.arrays import Array, Floats, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import use
+from gpustat._backend.prediction import Effort
 from gpustat._core.checks import finite_array, real_array
 from gpustat._core.labels import labels_of, match_labels
 from gpustat._core.result import Result
@@ -15,10 +16,11 @@ from gpustat._core.status import report
 from gpustat._errors import InputError
 from gpustat.kalman._covariances import are_invalid, diagonal
 from gpustat.kalman._estimates import deliver
-from gpustat.kalman._job import Job, begin
+from gpustat.kalman._job import begin
 from gpustat.kalman._layout import Columns, Layout
 from gpustat.kalman._matrices import Matrices, during
 from gpustat.kalman._model import StateSpace
+from gpustat.kalman._plan import FilterPlan
 from gpustat.kalman._system import Outputs
 
 if TYPE_CHECKING:
@@ -86,26 +88,28 @@ def james_stein(
     be positive definite. A row with too many gaps for least squares gets the prediction.
     For the other arguments see `loglik`.
     """
-    with begin(model, y, device, Columns(series, time, values)) as (job, batch):
+    with begin(model, y, device, Columns(series, time, values), keeps_states=True) as (job, batch):
         steps, states = job.steps, job.structure.reported
         out = job.outputs(steps, (states, states, 1))
         is_finite = np.empty(len(batch.y), bool)
 
-        def work(job: Job, chunk: Chunk, part: Outputs, are_finite: Array) -> None:
-            place = job.device
-            matrices = during(job.source.matrices(chunk.rows), slice(steps))
-            rows = place.put(job.observations(chunk.rows), np.float64)
-            missing = to_host(place.xp.isnan(rows))
-            kinds, sensors = _sensors(matrices, missing)
+        def work(
+            job: FilterPlan, chunk: Chunk, rows: Array, part: Outputs, are_finite: Array
+        ) -> None:
+            xp, matrices = job.device.xp, during(job.source.matrices(chunk.rows), slice(steps))
+            kinds, sensors = _sensors(matrices, to_host(xp.isnan(rows)))
             first = matrices.initial_mean * (np.nan if job.structure.unknowns else 1)
             system = matrices.transition, matrices.state_intercept, matrices.obs_intercept, first
-            arrays = *system, *(array[:, None] for array in sensors), kinds
-            job.kernels.shrink_series(tuple(map(place.put, arrays)), rows, *part[:3], chunk)
-            are_finite[...] = ~to_host(place.xp.isinf(rows).any(axis=(1, 2)))
+            arrays = job.device.put_all([*system, *(array[:, None] for array in sensors), kinds])
+            job.kernels.shrink_series(
+                tuple(arrays), rows, part.mean, part.spread, part.innovations, chunk
+            )
+            are_finite[...] = ~xp.isinf(rows).any(axis=(1, 2))
+            job.blank_past_ends(chunk.rows, part)
 
-        row_bytes = 8 * (model.observed + states) ** 2
-        job.run(work, "James-Stein filter", out, is_finite, effort=4, scratch=4 * steps * row_bytes)
-        job.blank(~is_finite, out, batch)
+        scratch = 32 * steps * (model.observed + states) ** 2
+        job.run(work, "James-Stein filter", out, is_finite, effort=4, scratch=lambda _: scratch)
+        job.blank(~is_finite, out)
         arrays = {"mean": out.mean, "observed_only": out.spread, "weight": out.innovations[:, :, 0]}
         status = report((~is_finite).astype(int), _TROUBLES, "series")
         return JamesSteinResult(
@@ -133,7 +137,9 @@ def shrink(x: Any, cov: Any = 1.0, target: Any = 0.0, *, device: str | None = No
         raise InputError(f"target has shape {target.shape}, but x has {values.shape}")
     if not (np.diagonal(cov) if cov.ndim == 2 else cov).min() > 0:
         raise InputError("the variances in cov must be positive")
-    with use(device, values) as place:
+    with use(
+        device, values, effort=Effort(20 * values.size, values.size, 16 * values.size, 8)
+    ) as place:
         xp, centre = place.xp, place.put(target)
         gap = place.put(values) - centre
         if cov.ndim == 2:

@@ -1,12 +1,8 @@
 """What a model knows about the series, variables and times that its arrays are for."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from gpustat._backend.arrays import Integers
 from gpustat.kalman._layout import Layout, Timeline, rows_named
-from gpustat.kalman._matrices import Matrices, Rows
 from gpustat.kalman._model import Model, Source, StateSpace
 
 
@@ -50,9 +46,4 @@ def source_for(model: Model, names: Any, count: int, steps: range) -> Source:
     layout = layout_of(model)
     if layout is None or (order := rows_named(names, layout.series, "the fit")) is None:
         return model._source(count, steps)
-    source = model._source(len(layout.series), steps)
-    return source._replace(matrices=partial(_reordered, source.matrices, order))
-
-
-def _reordered(matrices: Callable[[Rows], Matrices], order: Integers, rows: Rows) -> Matrices:
-    return matrices(order[rows])
+    return model._source(len(layout.series), steps).only(order)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.arrays import Floats, Integers, picked
 from gpustat.kalman._covariances import diagonal, is_diagonal, root
 from gpustat.kalman._system import EMPTY, Moments, Structure, System, pattern
 
@@ -48,12 +48,25 @@ class Matrices(NamedTuple):
             design=design + "?" * errors,
             diagonal_noise=bool(diagonal_noise and not errors),
             varies=any(array.shape[1] > 1 for array in self if array is not None),
+            successors=self._successors(rows),
         )
+
+    def _successors(self, transition: list[str]) -> tuple[int, ...]:
+        shocks = self.state_cov if self.selection is None else self.selection
+        is_moved = shocks.any(axis=(0, 1, 3)) | self.state_intercept.any(axis=(0, 1, 2))
+        successors = [0] * len(transition)
+        for state in np.flatnonzero(~is_moved).tolist():
+            if (
+                transition[state].strip("0") == "+"
+                and (source := transition[state].index("+")) < state
+            ):
+                successors[source] = state
+        return tuple(successors)
 
 
 def of_series(arrays: Any, rows: Rows) -> Any:
     """A tuple of model arrays, for some of the series."""
-    return arrays._make(a if a is None or len(a) == 1 else a[rows] for a in arrays)
+    return arrays._make(a if a is None or len(a) == 1 else picked(a, rows) for a in arrays)
 
 
 def during(arrays: Any, steps: slice) -> Any:

@@ -1,13 +1,15 @@
 """The linear Gaussian state-space model, and its checks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, Floats, beside, to_host
+from gpustat._backend.arrays import Array, Floats, Integers, beside, to_host
+from gpustat._backend.resident import Resident, fingerprint
+from gpustat._backend.threads import map_rows
 from gpustat._core.checks import finite_array, real_array
 from gpustat._errors import InputError
 from gpustat.kalman._covariances import are_invalid, stationary
@@ -15,7 +17,6 @@ from gpustat.kalman._matrices import Matrices, Rows, during, of_series
 from gpustat.kalman._system import MOST_OBSERVED, MOST_STATES, Structure
 
 MOST_COPIED = 2**25  # Bytes. A larger array is used where it is.
-_CHECKED_AT_ONCE = 2**20  # Values.
 
 
 class Source(NamedTuple):
@@ -25,6 +26,12 @@ class Source(NamedTuple):
     matrices: Callable[[Rows], Matrices]
     series_bytes: int
     names: Sequence[str] | None = None  # Of the states.
+    resident: Resident | None = None  # Where a model that outlives the call keeps its arrays.
+    version: Hashable = None  # It differs whenever those would.
+
+    def only(self, rows: Integers) -> "Source":
+        matrices = self.matrices
+        return self._replace(matrices=lambda chosen: matrices(rows[chosen]), resident=None)
 
 
 class Model(ABC):
@@ -92,10 +99,34 @@ class StateSpace(Model):
         )
         for name in {"initial_mean", "initial_cov"} & set(self._steps):
             raise InputError(f"{name} can have a series axis ahead of its own, but no time axis")
-        if initial_cov is None and not self._diffuse.all():
-            self._start_stationary(with_mean=initial_mean is None)
+        self._is_stationary = initial_cov is None and not self._diffuse.all()
+        self._has_mean, self._resident = initial_mean is not None, Resident()
+        # The user can still write to the arrays that were too large to copy.
+        self._borrowed = {
+            name: array
+            for name, array in self._matrices._asdict().items()
+            if array is not None and array.nbytes > MOST_COPIED
+        }
+        self._derive(self._fingerprints())
+
+    def _fingerprints(self) -> dict[str, Hashable]:
+        return {name: fingerprint(array) for name, array in self._borrowed.items()}
+
+    def _derive(self, fingerprints: dict[str, Hashable]) -> None:
+        """Work out what follows from the arrays' values."""
+        if self._is_stationary:
+            self._start_stationary(with_mean=not self._has_mean)
         self._structure = self._matrices.structure(self._diffuse)
-        require_size(self._structure.states, observed)
+        require_size(self._structure.states, self.observed)
+        self._derived_from = fingerprints
+
+    def _follow_changes(self) -> None:
+        if (fingerprints := self._fingerprints()) != self._derived_from:
+            for name, array in self._borrowed.items():
+                self._finite(array, name)
+                if name.endswith("_cov"):
+                    self._require_covariance(array, name)
+            self._derive(fingerprints)
 
     def __repr__(self) -> str:
         series = f"{max(self._series.values()):,} series" if self._series else "shared"
@@ -116,11 +147,12 @@ class StateSpace(Model):
                     f"the time axis of {name} has {count} steps, but {steps.stop} are needed: "
                     "those of y, and any that are forecast or came before a resumed state"
                 )
-        matrices, structure = self._matrices, self._structure
-        if any(array is not None and array.nbytes > MOST_COPIED for array in matrices):
-            structure = matrices.structure(self._diffuse)  # Its owner may have changed it.
-        later = during(matrices, slice(steps.start, None))
-        return Source(structure, partial(of_series, later), later.series_bytes)
+        self._follow_changes()
+        first = steps.start if self._steps else 0
+        later = during(self._matrices, slice(first, None)) if first else self._matrices
+        version = first, *self._derived_from.values()
+        matrices = partial(of_series, later)
+        return Source(self._structure, matrices, later.series_bytes, None, self._resident, version)
 
     def _reject(self, invalid: Any, message: str) -> None:
         """`invalid` is (series or 1, time or 1), and `message` has a place for the index."""
@@ -154,13 +186,15 @@ class StateSpace(Model):
 
     def _covariance(self, value: Any, name: str, size: int) -> Floats:
         cov = self._array(value, name, size, size)
-        pieces = np.array_split(cov, min(cov.size // _CHECKED_AT_ONCE + 1, len(cov)))
+        self._require_covariance(cov, name)
+        return cov
+
+    def _require_covariance(self, cov: Floats, name: str) -> None:
         self._reject(
-            np.concatenate([are_invalid(piece) for piece in pieces]),
+            np.concatenate(map_rows(are_invalid, cov)),
             f"{name}{{}} is not a covariance: it must be symmetric and positive semidefinite, "
             "with no negative variance",
         )
-        return cov
 
     def _start_stationary(self, with_mean: bool) -> None:
         first, own = during(self._matrices, slice(1)), np.flatnonzero(~self._diffuse)

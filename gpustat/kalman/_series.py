@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, as_array, to_host
+from gpustat._backend.arrays import Array, as_array, gpu_of, to_host
 from gpustat._core.checks import real_array
 from gpustat._errors import InputError
 from gpustat.kalman._layout import Batch, Columns, Layout
@@ -72,9 +72,9 @@ def _of_arrays(y: Any, observed: int) -> Batch:
 
 
 def _reals(y: Any) -> Array:
-    """float32 stays as it is, to be converted a chunk at a time."""
-    is_single = getattr(y, "dtype", None) == np.float32 and not np.ma.isMaskedArray(y)
-    return as_array(y) if is_single else real_array(y, "y")
+    """An array of any real type stays as it is, to be converted a chunk at a time."""
+    is_plain = type(y) is np.ndarray or gpu_of(y) is not None
+    return as_array(y) if is_plain and as_array(y).dtype.kind in "biuf" else real_array(y, "y")
 
 
 def _padded(series: list[Array], observed: int) -> Batch:

@@ -6,20 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats, fill
+from gpustat._backend.arrays import Array, picked
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import use
+from gpustat._backend.prediction import Effort
 from gpustat._core.checks import whole_number
 from gpustat._core.result import Result
 from gpustat._core.streams import MOST_REPLICATES, seed_and_key
 from gpustat._errors import InputError
 from gpustat.kalman import _backward
 from gpustat.kalman._estimates import deliver
-from gpustat.kalman._job import Job, begin, require_model
+from gpustat.kalman._job import begin, require_model
 from gpustat.kalman._layout import Columns, Layout, long_table
 from gpustat.kalman._model import Model, StateSpace
+from gpustat.kalman._plan import FilterPlan
 from gpustat.kalman._system import Outputs
-from gpustat.kalman._totals import Totals
+from gpustat.kalman._totals import FIELDS, Totals
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -109,16 +111,18 @@ def simulate(
     steps, (seed, key) = whole_number(steps, "steps", 1, MOST_STEPS), seed_and_key(rng)
     source = model._source(count, range(steps))
     roots = source.structure._replace(square_root=True)
-    with use(device) as place:
-        job = Job(source, np.asarray, np.broadcast_to(steps, count), steps, place)
+    values = count * steps * (roots.reported + roots.observed)
+    effort = Effort(4 * count * steps * roots.step_cost(False), count, traffic=8 * values)
+    with use(device, effort=effort) as chosen:
+        job = FilterPlan(source, count, steps, chosen)
         out = job.outputs(steps, (roots.reported, roots.observed))
 
-        def work(job: Job, chunk: Chunk, part: Outputs) -> None:
-            system, start = job.model(chunk.rows, roots, steady=False)
-            job.kernels.simulate_series(system, start, key, *part[:2], chunk)
+        def work(job: FilterPlan, chunk: Chunk, _: None, part: Outputs) -> None:
+            system, start = job.model(chunk.rows, square_root=True, steady=False)
+            job.kernels.simulate_series(system, start, key, part.mean, part.spread, chunk)
 
-        job.run(work, "Simulation", out, reads_own_rows=False, effort=4)
-        return Simulation(states=out.mean, y=out.spread, seed=seed, device=place.name)
+        job.run(work, "Simulation", out, effort=4)
+        return Simulation(states=out.mean, y=out.spread, seed=seed, device=chosen.name)
 
 
 def sample_states(
@@ -141,33 +145,37 @@ def sample_states(
     seed, key = seed_and_key(rng)
     draws = whole_number(draws, "draws", 1, MOST_REPLICATES)
     columns = Columns(series, time, values)
-    with begin(model, y, device, columns, square_root=square_root, repeats=draws) as (each, batch):
+    options: dict[str, Any] = {"square_root": square_root, "repeats": draws, "keeps_states": True}
+    with begin(model, y, device, columns, **options) as (each, batch):
         (count, steps, observed), structure = batch.y.shape, each.structure
         whole_number(count * draws, "the number of series times draws", 0, MOST_REPLICATES)
-        out = each.outputs(steps, (structure.reported,), count * draws)
-        job = replace(each, lengths=np.broadcast_to(steps, count * draws))
-        sums = np.empty((len(Totals._fields), count * draws))
+        paths_plan = replace(each, count=count * draws, y=None, lengths=None)
+        out = paths_plan.outputs(steps, (structure.reported,))
+        totals = np.empty((count * draws, FIELDS))
 
-        def work(job: Job, chunk: Chunk, part: Outputs, own_sums: Floats) -> None:
-            rows, xp = np.arange(chunk.start, chunk.stop) // draws, job.device.xp
-            system, start = job.model(rows, structure._replace(square_root=True), steady=False)
+        def work(_: FilterPlan, chunk: Chunk, __: None, part: Outputs, totals: Array) -> None:
+            rows, xp = np.arange(chunk.start, chunk.stop) // draws, chunk.device.xp
+            system, start = each.model(rows, square_root=True, steady=False)
             system = system._replace(
                 state_intercept=0 * system.state_intercept, obs_intercept=0 * system.obs_intercept
             )
-            path, fake = xp.empty(part.mean.shape), xp.empty((chunk.size, steps, observed))
+            path, drawn = xp.empty(part.mean.shape), xp.empty((chunk.size, steps, observed))
             start = start._replace(mean=0 * start.mean)
-            job.kernels.simulate_series(system, start, key, path, fake, chunk)
-            inputs = job.inputs(rows, structure, smooths=True)
-            inputs = inputs._replace(y=inputs.y - fake)
-            own_sums.T[...], _ = _backward.smooth_chunk(job, structure, inputs, part, chunk)
-            fill(part.mean, part.mean + job.holder.put(path))
+            each.kernels.simulate_series(system, start, key, path, drawn, chunk)
+            residuals = chunk.device.put(picked(each.y, rows), np.float64) - drawn
+            _backward.smooth_chunk(
+                each, each.inputs(rows, residuals, smooths=True), totals, part, chunk
+            )
+            part.mean[...] += path
+            each.blank_past_ends(rows, part)
 
-        _backward.run(job, work, "State samples", out, sums.T, reads_own_rows=False)
+        scratch = 8 * steps * (structure.reported + 3 * observed)
+        _backward.run(paths_plan, work, "State samples", out, totals, scratch=scratch)
         paths = out.mean.reshape(count, draws, steps, structure.reported)
-        status = each.conclude(Totals(*sums[:, ::draws]), [paths.transpose(0, 2, 1, 3)], batch)
+        status = each.conclude(Totals(*totals[::draws].T), [paths])
         return StateSamples(
-            **deliver(job, batch.layout, states=paths),
+            **deliver(each, batch.layout, states=paths),
             status=batch.layout.restore(status),
             seed=seed,
-            _names=job.source.names,
+            _names=each.source.names,
         )

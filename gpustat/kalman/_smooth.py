@@ -6,19 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats
+from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.chunks import Chunk
 from gpustat.kalman import _backward
 from gpustat.kalman._estimates import Estimates, deliver, spread_width, state_fields
-from gpustat.kalman._job import Job, begin
+from gpustat.kalman._job import begin
 from gpustat.kalman._layout import Batch, Columns
 from gpustat.kalman._model import Model
+from gpustat.kalman._plan import FilterPlan
 from gpustat.kalman._system import Outputs
-from gpustat.kalman._totals import SINGULAR, Totals
+from gpustat.kalman._totals import FIELDS, SINGULAR, Totals
 
 # Where later data outweigh a filtered variance by more than this, as after a long gap, the
 # subtraction of what they explain loses too many digits. That series is redone with square roots.
 MOST_STRAIN = {np.float64: 2e3, np.float32: 30}
+_REDONE_AT_ONCE = 2**25  # Values of the output.
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -50,7 +52,8 @@ def smooth(
 ) -> SmoothResult:
     """The distribution of the state at each time, given all the data. Arguments are `filter`'s."""
     columns = Columns(series, time, values)
-    with begin(model, y, device, columns, square_root=square_root, dtype=dtype) as (job, batch):
+    options = {"square_root": square_root, "dtype": dtype, "keeps_states": True}
+    with begin(model, y, device, columns, **options) as (job, batch):
         out = job.outputs(job.steps, (job.structure.reported, spread_width(job, cov)))
         return _run(job, batch, out, cov, None)
 
@@ -59,7 +62,7 @@ def smooth_states(
     model: Model, y: Any, names: Sequence[str] | None, device: str | None
 ) -> SmoothResult:
     """`smooth`, keeping only the states with these names, or all."""
-    with begin(model, y, device) as (job, batch):
+    with begin(model, y, device, keeps_states=True) as (job, batch):
         states = list(job.source.names or ())
         columns = [states.index(name) for name in names] if names else None
         width = len(names) if names else job.structure.reported
@@ -67,30 +70,48 @@ def smooth_states(
         return replace(result, _names=names or job.source.names)
 
 
-def _run(job: Job, batch: Batch, out: Outputs, cov: str, columns: list[int] | None) -> SmoothResult:
-    structure = job.structure
-    sums = np.empty((len(Totals._fields), len(batch.y)))
-    widths = structure.reported, spread_width(job, cov)
-
-    def work(job: Job, chunk: Chunk, target: Outputs, own_sums: Floats) -> None:
-        holder = job.holder
-        part = job.outputs(job.steps, widths, chunk.size) if columns else target
-        inputs = job.inputs(chunk.rows, structure, smooths=True)
-        totals, strains = _backward.smooth_chunk(job, structure, inputs, part, chunk)
-        own_sums.T[...] = totals
-        is_strained = (strains > MOST_STRAIN[structure.real]) & (totals.status < SINGULAR)
-        if len(own := np.flatnonzero(is_strained)):
-            careful, rows = structure._replace(square_root=True), chunk.start + own
-            inputs, again = job.inputs(rows, careful), job.outputs(job.steps, widths, len(rows))
-            own_sums.T[:, own], _ = _backward.smooth_chunk(job, careful, inputs, again, chunk)
-            part.mean[holder.put(own)], part.spread[holder.put(own)] = again[:2]
-        if columns:
-            target.mean[...], target.spread[...] = (a[:, :, holder.put(columns)] for a in part[:2])
-
-    _backward.run(job, work, "Kalman smoother", out, sums.T)
-    totals, layout = Totals(*sums), batch.layout
-    status = job.conclude(totals, out, batch)
+def _run(
+    job: FilterPlan, batch: Batch, out: Outputs, cov: str, columns: list[int] | None
+) -> SmoothResult:
+    widths, layout = (job.structure.reported, spread_width(job, cov)), batch.layout
+    sums = _smooth(job, out, widths, columns)
+    totals = Totals(*sums.T)
+    is_strained = (totals.strain > MOST_STRAIN[job.structure.real]) & (totals.status < SINGULAR)
+    strained, group = (
+        np.flatnonzero(is_strained),
+        max(_REDONE_AT_ONCE // (job.steps * sum(widths)), 1),
+    )
+    for first in range(0, len(strained), group):
+        rows = strained[first : first + group]
+        careful = job.only(rows, job.structure._replace(square_root=True))
+        again = careful.outputs(job.steps, (out.mean.shape[2], out.spread.shape[2]))
+        sums[rows], placed = _smooth(careful, again, widths, columns), job.output_device.put(rows)
+        out.mean[placed], out.spread[placed] = again[:2]
+    status = job.conclude(totals, out)
     return SmoothResult(
-        **state_fields(job, layout, out, cov) | deliver(job, layout, loglik=totals.loglik),
+        **state_fields(job, layout, out, cov) | deliver(job, layout, loglik=totals.loglik.copy()),
         status=layout.restore(status),
     )
+
+
+def _smooth(
+    job: FilterPlan, out: Outputs, widths: tuple[int, int], columns: list[int] | None
+) -> Floats:
+    """Fill `out`, with only these `columns` of the states if any, and return the totals."""
+
+    def work(job: FilterPlan, chunk: Chunk, y: Array, target: Outputs, totals: Array) -> None:
+        part, dtype = target, job.structure.stored
+        if columns:
+            part = Outputs.empty(job.device.xp, chunk.size, job.steps, widths, dtype)
+        _backward.smooth_chunk(job, job.inputs(chunk.rows, y, smooths=True), totals, part, chunk)
+        if columns:
+            chosen = job.device.put(columns)
+            target.mean[...], target.spread[...] = (
+                part.mean[:, :, chosen],
+                part.spread[:, :, chosen],
+            )
+        job.blank_past_ends(chunk.rows, target)
+
+    totals, scratch = np.empty((job.count, FIELDS)), 8 * job.steps * sum(widths) * bool(columns)
+    _backward.run(job, work, "Kalman smoother", out, totals, scratch=scratch)
+    return totals

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpustat._backend.arrays import Array, Floats
+from gpustat._backend.threads import map_rows
 
 MOST_STATES = MOST_OBSERVED = 512
 MOST_SPECIALISED = 32  # States. A larger model takes the general kernel.
@@ -25,7 +26,7 @@ class Mode(IntEnum):
     LIKELIHOOD = 0
     FILTER = 1
     FORECAST = 2
-    TAPE = 3  # What the smoother's backward pass needs.
+    SMOOTH = 3  # A tape of what the backward pass needs.
 
 
 class System(NamedTuple):
@@ -71,6 +72,8 @@ class Structure(NamedTuple):
     design: str  # One row, which every row of the design fits.
     diagonal_noise: bool
     varies: bool
+    # For each state, the later one that it becomes unchanged in the next step, as lags do, or 0.
+    successors: tuple[int, ...]
     square_root: bool = False
     stored: Any = np.float64  # The type of y and of the outputs.
     is_brief: bool = False  # Whether the job is too short to repay a kernel of its own.
@@ -99,14 +102,18 @@ class Structure(NamedTuple):
         return 0.5 ** (1 / (self.states * self.observed))
 
     @property
-    def backward_transition(self) -> str:
-        return " ".join(map("".join, zip(*self.transition.split(), strict=True)))
-
-    @property
     def record(self) -> int:
         """The values that one step leaves on the tape."""
         m, q = self.states, self.unknowns
         return m * (1 + m + q + 2 * m * self.square_root) + self.observed * (2 * m + q + 2)
+
+    def step_cost(self, keeps_states: bool) -> float:
+        """The rough nanoseconds of one step of the filter on a CPU."""
+        m, terms = self.states, self.states**2 - self.transition.count("0")
+        start = self.unknowns * keeps_states
+        return (
+            2 + m * (m * (self.observed + start) + (8 * m * m if self.square_root else terms)) / 8
+        )
 
     def moment_shapes(self, count: int) -> list[tuple[int, ...]]:
         m, q = self.states, self.unknowns
@@ -114,13 +121,17 @@ class Structure(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """Some series, on the device. Each has one of the `rows` of y, up to its length."""
+    """Some series, on the device. Each has one of the `rows` of y, up to its length.
+
+    By default each has its own row, and all of it. `earlier` has the totals of any steps before.
+    """
 
     system: System
     start: Moments
     y: Array
-    rows: Array
-    lengths: Array
+    rows: Array | None = None
+    lengths: Array | None = None
+    earlier: Array | None = None
 
 
 class Outputs(NamedTuple):
@@ -131,10 +142,22 @@ class Outputs(NamedTuple):
     innovations: Array
     innovation_var: Array
 
+    @classmethod
+    def empty(
+        cls, xp: Any, count: int, steps: int, widths: tuple[int, ...], dtype: Any
+    ) -> "Outputs":
+        """Those past the given `widths` have no columns."""
+        return cls._make(xp.empty((count, steps, w), dtype) for w in (*widths, 0, 0, 0, 0)[:4])
+
 
 def pattern(matrices: Floats) -> str:
     """What all the matrices, which are the last two axes, have in common."""
     ahead = tuple(range(matrices.ndim - 2))
-    low, high = matrices.min(axis=ahead), matrices.max(axis=ahead)
+    ranges = map_rows(lambda part: (part.min(axis=ahead), part.max(axis=ahead)), matrices)
+    low, high = np.min(ranges, axis=(0, 1)), np.max(ranges, axis=(0, 1))
     known = [(low == value) & (high == value) for value in (0, 1, -1)]
     return " ".join(map("".join, np.select(known, ["0", "+", "-"], "?")))
+
+
+def transposed(pattern: str) -> str:
+    return " ".join(map("".join, zip(*pattern.split(), strict=True)))

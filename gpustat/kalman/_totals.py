@@ -1,10 +1,11 @@
-"""The sums that a pass of the filter leaves for each series, and the status that they imply."""
+"""What a pass of the filter leaves for each series: its likelihood, status and sums."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.arrays import Floats
 
 OK, UNDETERMINED, SINGULAR, NOT_FINITE = range(4)
 TROUBLES = {
@@ -18,27 +19,19 @@ TROUBLES = {
         "NaN"
     ),
 }
+LOG_TWO_PI = math.log(2 * math.pi)
 
 
 class Totals(NamedTuple):
     """The kernels write these as the columns of one array."""
 
+    loglik: Floats
+    status: Floats
     squares: Floats  # Of the standardised innovations.
     log_determinant: Floats
     informative: Floats  # The observations, less those spent on the diffuse start.
-    singular: Floats
-    undetermined: Floats
     diffuse_steps: Floats
-
-    @property
-    def status(self) -> Integers:
-        troubles = [~np.isfinite(self.squares), self.singular > 0, self.undetermined > 0]
-        return np.select(troubles, [NOT_FINITE, SINGULAR, UNDETERMINED], OK)
-
-    @property
-    def loglik(self) -> Floats:
-        deviance = self.squares + self.log_determinant + self.informative * np.log(2 * np.pi)
-        return np.where(self.status == OK, -0.5 * deviance, np.nan)
+    strain: Floats  # In the smoother, the most by which later data outweigh a filtered variance.
 
     @property
     def scale(self) -> Floats:
@@ -49,11 +42,8 @@ class Totals(NamedTuple):
     def concentrated_loglik(self) -> Floats:
         """The likelihood with the variances multiplied by `scale`."""
         determinant = self.log_determinant + self.informative * np.log(self.scale)
-        is_finite = np.isfinite(determinant)
-        squares = np.where(is_finite, self.informative, np.nan)
-        return self._replace(squares=squares, log_determinant=determinant).loglik
+        deviance = self.informative + determinant + self.informative * LOG_TWO_PI
+        return np.where((self.status == OK) & np.isfinite(determinant), -0.5 * deviance, np.nan)
 
-    def then(self, later: "Totals") -> "Totals":
-        """The totals of these steps and later ones together."""
-        both = Totals._make(map(np.add, self, later))
-        return both._replace(undetermined=later.undetermined)
+
+FIELDS, STRAIN = len(Totals._fields), Totals._fields.index("strain")

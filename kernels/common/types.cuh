@@ -5,6 +5,12 @@ using u32 = unsigned int;
 using i64 = long long;
 using u64 = unsigned long long;
 
+// A few integers that travel with the launch, and so need no copy of their own.
+template <int N>
+struct Longs {
+  i64 at[N];
+};
+
 [[maybe_unused]] constexpr int kWarp = 32;
 [[maybe_unused]] constexpr u32 kWholeWarp = 0xffffffffu;
 

@@ -106,9 +106,9 @@ struct DiffuseStart {
 
   // Writes the state's moments with the start integrated out.
   template <typename Stored, typename Cov>
-  __device__ void write(Stored* means, Stored* spreads, int width, i64 count, Cov cov) {
+  __device__ void write(Stored* means, Stored* spreads, int width, Cov cov) {
     marginalise();
-    write_moments<TEAM>(means, spreads, width, count, [&](int i) { return w.full_mean[i]; },
+    write_moments<TEAM>(means, spreads, width, [&](int i) { return w.full_mean[i]; },
                         [&](int i, int j) { return full_cov(i, j, cov(i, j)); });
   }
 

@@ -1,9 +1,9 @@
 // The Kalman filter: a team of TEAM lanes runs one series from start to end, taking the
-// observations of a row one at a time. Outputs have the series as their last axis.
+// observations of a row one at a time.
 #include "kalman/diffuse.cuh"
 #include "kalman/steps.cuh"
 
-enum Mode { kLikelihood, kFilter, kForecast, kTape };
+enum Mode { kLikelihood, kFilter, kForecast, kSmooth };
 
 // A series' observations in order. Teams of one would each touch a different cache line, so
 // their warp loads tiles of neighbouring values together.
@@ -14,9 +14,11 @@ struct Observations {
   const i64* __restrict__ rows;
   i64 count, length, series, position;
 
+  __device__ i64 start(i64 owner) const { return (rows ? rows[owner] : owner) * length; }
+
   __device__ real next() {
     if constexpr (TEAM > 1) {
-      return y[rows[series] * length + position++];
+      return y[start(series) + position++];
     } else {
       __shared__ Stored tile[TEAMS][kTile + 1];
       if (position % kTile == 0) {
@@ -26,7 +28,7 @@ struct Observations {
         for (int pass = 0; pass < kTile; ++pass) {
           const int row = threadIdx.x - lane + pass * (kWarp / kTile) + lane / kTile;
           const i64 owner = min(i64(blockIdx.x) * TEAMS + row, count - 1);
-          tile[row][column] = y[rows[owner] * length + min(position + column, length - 1)];
+          tile[row][column] = y[start(owner) + min(position + column, length - 1)];
         }
         __syncwarp();
       }
@@ -49,21 +51,22 @@ struct Product {
   __device__ double logarithm() const { return log(mantissa) + 0.6931471805599453 * exponent; }
 };
 
-// `strides` holds the series and time strides of the ten arrays before it.
+// `strides` holds the series and time strides of the ten arrays before it. `rows`, `lengths` and
+// `earlier` may be null, as in `Inputs`.
 template <typename Real, typename Stored, int TEAM, int TEAMS, bool ON_CHIP, int MODE>
 __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
     const double* transitions, const double* designs, const double* noises, const double* obs_vars,
     const double* drifts, const double* offsets, const double* first_means, const double* first_covs,
-    const double* first_loadings, const double* first_equations, const i64* strides,
-    const Stored* __restrict__ y, const i64* rows, const i64* lengths, i64 count, i64 steps,
-    i64 horizon, int width, Real* overflow, Real* tape, double* totals, double* last_means, double* last_covs,
+    const double* first_loadings, const double* first_equations, Longs<20> strides,
+    const Stored* __restrict__ y, const i64* rows, const i64* lengths, const double* earlier, i64 count,
+    i64 steps, i64 horizon, int width, Real* overflow, Real* tape, double* totals, double* last_means, double* last_covs,
     double* last_loadings, double* last_equations, Stored* means, Stored* spreads,
     Stored* innovations, Stored* innovation_vars) {
   using Lanes = Team<TEAM>;
   // Spare threads of a warp repeat the last series, because they help to load its tiles.
   const bool spare = global_thread() / TEAM >= count;
   if (spare && TEAM > 1) return;
-  const i64 series = spare ? count - 1 : global_thread() / TEAM, length = lengths[series];
+  const i64 series = spare ? count - 1 : global_thread() / TEAM, length = lengths ? lengths[series] : steps;
   const bool writes = !spare && Lanes::lane() == 0;
 
   Workspace own;
@@ -73,16 +76,16 @@ __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
   const auto mean = [&](int i) { return w.moments[i][kMean]; };
   const auto cov = [&](int i, int j) { return state.cov(i, j); };
 
-  Matrix<TEAM, kStates, kStates> transition(transitions, strides, series);
-  Matrix<TEAM, OBSERVED, kStates> design(designs, strides + 2, series);
-  Matrix<TEAM, kStates, kStates> noise(noises, strides + 4, series);
-  Matrix<TEAM, 1, OBSERVED> obs_var(obs_vars, strides + 6, series);
-  Matrix<TEAM, 1, kStates> drift(drifts, strides + 8, series);
-  Matrix<TEAM, 1, OBSERVED> offset(offsets, strides + 10, series);
+  Matrix<TEAM, kStates, kStates> transition(transitions, strides.at, series);
+  Matrix<TEAM, OBSERVED, kStates> design(designs, strides.at + 2, series);
+  Matrix<TEAM, kStates, kStates> noise(noises, strides.at + 4, series);
+  Matrix<TEAM, 1, OBSERVED> obs_var(obs_vars, strides.at + 6, series);
+  Matrix<TEAM, 1, kStates> drift(drifts, strides.at + 8, series);
+  Matrix<TEAM, 1, OBSERVED> offset(offsets, strides.at + 10, series);
   Lanes::template share<kStates>([&](int i) { w.peak[i] = 0; });
-  pair_moments<TEAM>(w.moments, w.loadings, w, first_means + series * strides[12],
-                     first_covs + series * strides[14], first_loadings + series * strides[16],
-                     first_equations + series * strides[18], [](real& to, double from) { to = from; });
+  pair_moments<TEAM>(w.moments, w.loadings, w, first_means + series * strides.at[12],
+                     first_covs + series * strides.at[14], first_loadings + series * strides.at[16],
+                     first_equations + series * strides.at[18], [](real& to, double from) { to = from; });
 
   bool carrying = kUnknowns > 0, unknown = start.undetermined(), singular = false;
   Observations<Stored, TEAM, TEAMS> observations{y, rows, count, steps * OBSERVED, series, 0};
@@ -94,7 +97,7 @@ __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
     if (VARIES && t > 0)
       transition.advance(), design.advance(), noise.advance(), obs_var.advance(), drift.advance(),
           offset.advance();
-    const Record<TEAM> record(tape, series, count, MODE == kTape ? t : 0, steps);
+    const Record<TEAM> record(tape, series, count, MODE == kSmooth ? t : 0, steps);
 
     Lanes::template repeat<OBSERVED>([&](int k) {
       const real value = MODE == kForecast && t >= steps ? real(not_a_number()) : observations.next();
@@ -111,7 +114,7 @@ __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
       state.condition(error, inverse, shrink);
       if (carrying && (present || MODE >= kForecast)) start.observe(design, k, inverse);
 
-      if (MODE == kTape && !spare) {
+      if (MODE == kSmooth && !spare) {
         if (writes) record.error(k) = error, record.inverse(k) = inverse;
         Lanes::template share<kStates>([&](int i) {
           record.design(k, i) = SQUARE_ROOT ? w.direction[i] : design(k, i);
@@ -121,7 +124,7 @@ __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
       }
       if (MODE == kForecast && writes && t >= length && t < length + horizon) {
         if (carrying) start.predict(expected, variance);
-        const i64 at = ((t - length) * OBSERVED + k) * count + series;
+        const i64 at = (series * horizon + t - length) * OBSERVED + k;
         means[at] = offset(0, k) + expected, spreads[at] = variance < 0 ? 0 : variance;
       }
 
@@ -135,26 +138,26 @@ __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
       informative += counted, singular |= counted && !usable;
       determinant.multiply(present ? variance : 1);
       if (MODE == kFilter && writes) {
-        const i64 at = (t * OBSERVED + k) * count + series;
+        const i64 at = (series * steps + t) * OBSERVED + k;
         innovations[at] = counted && !unknown ? error * sqrt(inverse) : real(not_a_number());
         innovation_vars[at] = counted && !unknown ? variance : real(not_a_number());
       }
     });
 
     if (MODE == kFilter && width && !spare) {
-      Stored *mean_out = means + t * REPORTED * count + series, *spread_out = spreads + t * width * count + series;
-      if (carrying) start.write(mean_out, spread_out, width, count, cov);
-      else write_moments<TEAM>(mean_out, spread_out, width, count, mean, cov);
+      Stored *mean_out = means + (series * steps + t) * REPORTED, *spread_out = spreads + (series * steps + t) * width;
+      if (carrying) start.write(mean_out, spread_out, width, cov);
+      else write_moments<TEAM>(mean_out, spread_out, width, mean, cov);
     }
-    if (MODE == kTape && !spare)
+    if (MODE == kSmooth && !spare)
       Lanes::template share<kStates>([&](int i) {
         Lanes::template repeat<kStates + 1>([&](int j) { record.moment(i, j) = w.moments[i][j]; });
         Lanes::template repeat<kUnknowns>([&](int j) { record.loading(i, j) = w.loadings[i][j]; });
       });
 
-    state.template advance<MODE == kTape>(transition, noise, drift);
+    state.template advance<MODE == kSmooth>(transition, noise, drift);
 #if SQUARE_ROOT
-    if (MODE == kTape)
+    if (MODE == kSmooth)
       Lanes::template share<kStates>([&](int i) {
         Lanes::template repeat<2 * kStates>([&](int j) { record.rotation(i, j) = w.wide[kStates + i][j]; });
       });
@@ -166,22 +169,28 @@ __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
       diffuse_steps += unknown && t < length;
       unknown = start.undetermined();
       // Within kStates steps, a badly determined state reaches the observations.
-      if (MODE != kTape && !SQUARE_ROOT && !unknown && diffuse_steps + kStates <= t + 1) {
+      if (MODE != kSmooth && !SQUARE_ROOT && !unknown && diffuse_steps + kStates <= t + 1) {
         start.marginalise();
         if (start.is_harmless(design, obs_var)) start.collapse(), carrying = false;
       }
     }
-    if ((MODE == kFilter || MODE == kTape) && t + 1 == length && !spare)
+    if ((MODE == kFilter || MODE == kSmooth) && t + 1 == length && !spare)
       pair_moments<TEAM>(w.moments, w.loadings, w, last_means + series * kStates,
                          last_covs + series * kStates * kStates, last_loadings + series * kStates * kUnknowns,
                          last_equations + series * kUnknowns * (kUnknowns + 2),
                          [](real from, double& to) { to = from; });
   }
 
-  if (writes) {
-    const double sums[] = {squares,          determinant.logarithm(), double(informative),
-                           double(singular), double(unknown),         double(diffuse_steps)};
-#pragma unroll
-    for (int i = 0; i < 6; ++i) totals[i * count + series] = sums[i];
+  if (!writes) return;
+  Totals sums{0, 0, squares, determinant.logarithm(), double(informative), double(diffuse_steps), 0};
+  if (earlier) {
+    const Totals before = reinterpret_cast<const Totals*>(earlier)[series];
+    singular |= before.status == kSingular;
+    sums.squares += before.squares, sums.log_determinant += before.log_determinant;
+    sums.informative += before.informative, sums.diffuse_steps += before.diffuse_steps;
   }
+  sums.status = !(fabs(sums.squares) < infinity()) ? kNotFinite : singular ? kSingular : unknown ? kUndetermined : kOk;
+  const double deviance = sums.squares + sums.log_determinant + sums.informative * LOG_TWO_PI;
+  sums.loglik = sums.status == kOk ? -0.5 * deviance : not_a_number();
+  reinterpret_cast<Totals*>(totals)[series] = sums;
 }

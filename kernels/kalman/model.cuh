@@ -9,6 +9,12 @@ constexpr int kSide = kUnknowns, kDoubt = kUnknowns + 1;  // The last columns of
 constexpr int kPitch = (kStates + 1) | 1;                 // An odd pitch avoids bank conflicts.
 constexpr int kUnrollStates = GENERAL ? 1 : kStates;
 
+// The twins of those in _totals.py.
+enum Status { kOk, kUndetermined, kSingular, kNotFinite };
+struct Totals {
+  double loglik, status, squares, log_determinant, informative, diffuse_steps, strain;
+};
+
 // For a team of one, every index is a constant after unrolling, so this lives in registers.
 struct Workspace {
   real moments[kStates][kPitch];
@@ -19,7 +25,7 @@ struct Workspace {
   real wide[2 * kStates][2 * kStates + 1];
 #endif
 #if BACKWARD
-  real information[kStates][kPitch], product[kStates][kPitch], pull_loadings[kStates][kColumns];
+  real information[kStates][kPitch], product[kStates][kPitch], score_loadings[kStates][kColumns];
 #endif
 };
 static_assert(sizeof(Workspace) <= WORKSPACE * sizeof(real));
@@ -188,18 +194,17 @@ __device__ void triangularise(Workspace& w) {
 }
 #endif
 
-// Outputs have the series as their last axis. `width` is REPORTED for variances, its square for
-// matrices, or 0. cov(i, j) is called with i >= j.
+// `width` is REPORTED for variances, its square for matrices, or 0. cov(i, j) is called with i >= j.
 template <int TEAM, typename Stored, typename Mean, typename Cov>
-__device__ void write_moments(Stored* means, Stored* spreads, int width, i64 count, Mean mean, Cov cov) {
+__device__ void write_moments(Stored* means, Stored* spreads, int width, Mean mean, Cov cov) {
   Team<TEAM>::template share<REPORTED>([&](int i) {
-    means[i * count] = mean(i);
+    means[i] = mean(i);
     if (width == 0) return;
     const real variance = cov(i, i);
-    spreads[(width == REPORTED ? i : i * REPORTED + i) * count] = variance < 0 ? 0 : variance;
+    spreads[width == REPORTED ? i : i * REPORTED + i] = variance < 0 ? 0 : variance;
     if (width == REPORTED) return;
     Team<TEAM>::template repeat<REPORTED>([&](int j) {
-      if (j < i) spreads[(i * REPORTED + j) * count] = spreads[(j * REPORTED + i) * count] = cov(i, j);
+      if (j < i) spreads[i * REPORTED + j] = spreads[j * REPORTED + i] = cov(i, j);
     });
   });
 }

@@ -5,18 +5,18 @@
 __global__ void shrink_series(
     const double* transitions, const double* drifts, const double* offsets,
     const double* first_predictions, const double* solvers, const double* informations,
-    const double* constants, const i64* kinds, const i64* strides, const double* y, i64 count,
+    const double* constants, const i64* kinds, Longs<8> strides, const double* y, i64 count,
     i64 steps, int m, int p, double* work, double* means, double* plains, double* weights) {
   const i64 series = global_thread();
   if (series >= count) return;
-  const Timeline transition(transitions, strides, series), drift(drifts, strides + 2, series);
-  const Timeline offset(offsets, strides + 4, series);
+  const Timeline transition(transitions, strides.at, series), drift(drifts, strides.at + 2, series);
+  const Timeline offset(offsets, strides.at + 4, series);
   const Column prediction{work + series, count}, gap = prediction.from(m), values = gap.from(m);
 
-  for (int i = 0; i < m; ++i) prediction[i] = first_predictions[series * strides[6] + i];
+  for (int i = 0; i < m; ++i) prediction[i] = first_predictions[series * strides.at[6] + i];
   for (i64 t = 0; t < steps; ++t) {
-    const Column mean{means + t * m * count + series, count}, plain{plains + t * m * count + series, count};
     const i64 row = series * steps + t, kind = kinds[row];
+    const Column mean{means + row * m, 1}, plain{plains + row * m, 1};
     for (int k = 0; k < p; ++k) {
       const double value = y[row * p + k];
       values[k] = value == value ? value - offset[t][k] : 0;
@@ -32,7 +32,7 @@ __global__ void shrink_series(
     const double weight = !seen ? 0 : distance > 0 ? fmax(0.0, 1 - constants[kind] / distance) : 1;
     for (int i = 0; i < m; ++i)
       mean[i] = !seen ? prediction[i] : weight < 1 ? fma(weight, gap[i], prediction[i]) : plain[i];
-    weights[t * count + series] = weight;
+    weights[row] = weight;
     for (int i = 0; i < m; ++i) prediction[i] = drift[t][i] + mean.dot(transition[t] + i * m, m);
   }
 }

@@ -6,24 +6,24 @@
 __global__ void simulate_series(
     const double* transitions, const double* designs, const double* noises, const double* obs_vars,
     const double* drifts, const double* offsets, const double* first_means, const double* first_covs,
-    const i64* strides, i64 count, i64 steps, int m, int reported, int p, u32 first_replicate,
+    Longs<16> strides, i64 count, i64 steps, int m, int reported, int p, u32 first_replicate,
     u64 key, double* work, double* states, double* y) {
   const i64 series = global_thread();
   if (series >= count) return;
-  const Timeline transition(transitions, strides, series), design(designs, strides + 2, series);
-  const Timeline noise(noises, strides + 4, series), obs_var(obs_vars, strides + 6, series);
-  const Timeline drift(drifts, strides + 8, series), offset(offsets, strides + 10, series);
+  const Timeline transition(transitions, strides.at, series), design(designs, strides.at + 2, series);
+  const Timeline noise(noises, strides.at + 4, series), obs_var(obs_vars, strides.at + 6, series);
+  const Timeline drift(drifts, strides.at + 8, series), offset(offsets, strides.at + 10, series);
   const Column expected{work + series, count}, state = expected.from(m), draws = state.from(m);
-  const Column state_out{states + series, count}, y_out{y + series, count};
+  double *state_out = states + series * steps * reported, *y_out = y + series * steps * p;
 
-  for (int i = 0; i < m; ++i) expected[i] = first_means[series * strides[12] + i];
+  for (int i = 0; i < m; ++i) expected[i] = first_means[series * strides.at[12] + i];
   for (i64 t = 0; t < steps; ++t) {
     const Stream stream{key, u32(first_replicate + series), u32(t)};
     for (int j = 0; j < m + p; j += 2) {
       const double2 pair = normal_pair(stream, j / 2);
       draws[j] = pair.x, draws[j + 1] = pair.y;
     }
-    const double* root = t ? noise[t - 1] : first_covs + series * strides[14];
+    const double* root = t ? noise[t - 1] : first_covs + series * strides.at[14];
     for (int i = 0; i < m; ++i) state[i] = expected[i] + draws.dot(root + i * m, m);
     for (int i = 0; i < reported; ++i) state_out[t * reported + i] = state[i];
     for (int k = 0; k < p; ++k)

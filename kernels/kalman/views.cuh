@@ -12,7 +12,7 @@ struct Timeline {
   __device__ const double* operator[](i64 t) const { return values + t * time_stride; }
 };
 
-// One series of an array whose last axis is the series, so that a warp's accesses coalesce.
+// Values that lie `count` apart. Work arrays have the series last, so that a warp's accesses coalesce.
 struct Column {
   double* values;
   i64 count;

@@ -8,13 +8,21 @@ import gpustat
 from gpustat import kalman, resample
 from gpustat._backend import device as device_module
 from gpustat._backend import gpu, settings
+from gpustat._backend.device import use
+from gpustat._backend.prediction import Effort
 from tests.support import python
 
 X = np.arange(30.0) ** 2
+LEVEL = kalman.StateSpace(transition=1, design=1, state_cov=1, obs_cov=2)
 
 
 def mean_of_x(**options):
     return resample.bootstrap((X,), "mean", n_resamples=999, rng=1, **options)
+
+
+def large_job(device):
+    with use(device, effort=Effort(cost=1e12, problems=1e6)) as chosen:
+        return chosen.name
 
 
 @pytest.fixture
@@ -38,7 +46,7 @@ def test_importing_loads_nothing_heavy():
 
 def test_auto_is_quietly_the_cpu_without_cupy(broken_cupy):
     broken_cupy(ModuleNotFoundError("No module named 'cupy'", name="cupy"))
-    assert mean_of_x(device="auto").device == "cpu"
+    assert large_job(device="auto") == "cpu"
     assert [info.usable for info in gpustat.devices()] == [True, False]
     assert "cuda12" in gpustat.devices()[1].description
 
@@ -46,17 +54,37 @@ def test_auto_is_quietly_the_cpu_without_cupy(broken_cupy):
 def test_auto_warns_once_about_an_unusable_cupy_and_cuda_never_falls_back(broken_cupy):
     broken_cupy(RuntimeError("no driver"))
     with pytest.warns(RuntimeWarning, match="no driver"):
-        assert mean_of_x(device="auto").device == "cpu"
-    mean_of_x(device="auto")
+        assert large_job(device="auto") == "cpu"
+    large_job(device="auto")
     with pytest.raises(gpustat.DeviceError, match="no driver"):
         mean_of_x(device="cuda")
 
 
 def test_auto_takes_a_usable_gpu(cuda):
-    assert mean_of_x(device="auto").device == "cuda:0"
+    assert large_job(device="auto") == "cuda:0"
     assert gpustat.devices()[1].usable
     with pytest.raises(gpustat.DeviceError, match="numbered from 0"):
         mean_of_x(device="cuda:99")
+
+
+def test_auto_does_not_start_a_gpu_for_a_small_job(broken_cupy):
+    broken_cupy(AssertionError("this would be a warning"))
+    assert kalman.filter(LEVEL, X, device="auto").device == "cpu"
+
+
+def test_auto_leaves_a_job_that_is_only_a_copy_to_many_cores(cuda):
+    likelihoods = Effort(cost=1.5e9, problems=1e6, traffic=4e9)
+    for threads, expected in (16, "cpu"), (1, "cuda:0"):
+        with (
+            gpustat.config(device="auto", threads=threads),
+            use(None, effort=likelihoods) as chosen,
+            use(None) as inner,
+        ):
+            assert chosen.name == inner.name == expected
+
+
+def test_auto_leaves_data_on_their_gpu(cuda):
+    assert kalman.filter(LEVEL, cuda.asarray(X), device="auto").device == "cuda:0"
 
 
 @pytest.mark.parametrize("where", ["cpu", "cuda"])

@@ -6,9 +6,9 @@ from scipy import sparse
 
 import gpustat
 from gpustat import kalman, resample
-from gpustat._backend import arrays, gpu
 from gpustat._backend import cuda as launcher
-from gpustat._backend.arrays import gpu_of, to_gpu, to_host
+from gpustat._backend import gpu
+from gpustat._backend.arrays import gpu_of, to_host
 from gpustat._backend.device import use
 from gpustat.mixed import _cuda
 from gpustat.mixed._genomic.cuda import invert
@@ -64,16 +64,6 @@ def test_results_return_to_a_gpu_that_is_not_current(on_second_gpu, job, where):
     np.testing.assert_allclose(to_host(found), expected, 1e-6, 1e-9)
 
 
-def test_a_large_upload_goes_in_slabs(cuda, monkeypatch):
-    sizes, asarray = [], cuda.asarray
-    monkeypatch.setattr(arrays, "SLAB_BYTES", 56)
-    monkeypatch.setattr(cuda, "asarray", lambda a, **k: sizes.append(a.nbytes) or asarray(a, **k))
-    found = to_gpu(Y.T, np.float32)
-    assert found.flags.c_contiguous
-    np.testing.assert_array_equal(found.get(), Y.T.astype(np.float32), strict=True)
-    assert max(sizes) == 56
-
-
 @pytest.mark.parametrize("is_enough", [True, False])
 def test_idle_memory_is_freed_for_a_launch(simulator, monkeypatch, is_enough):
     xp, compiled, freed = simulator.xp, launcher._compile, []
@@ -83,6 +73,7 @@ def test_idle_memory_is_freed_for_a_launch(simulator, monkeypatch, is_enough):
             raise xp.cuda.driver.CUDADriverError(2)
         return compiled(*args)
 
+    launcher._load.cache_clear()
     monkeypatch.setattr(launcher, "_compile", load)
     monkeypatch.setattr(xp.get_default_memory_pool(), "free_all_blocks", lambda: freed.append(1))
     ones, out = xp.ones(5), xp.empty(1)

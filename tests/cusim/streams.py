@@ -198,7 +198,8 @@ def finish(marker):
 def alloc_pinned_memory(size):
     refuse_in_capture("an allocation")
     memory = np.empty(size, np.uint8)
-    _page_locked[id(memory)] = memory
+    with _lock:
+        _page_locked[id(memory)] = memory
     return memory
 
 
@@ -207,4 +208,5 @@ def page_locked_bytes():
 
 
 def is_page_locked(array):
-    return any(np.may_share_memory(array, memory) for memory in _page_locked.values())
+    with _lock:
+        return any(np.may_share_memory(array, memory) for memory in _page_locked.values())

@@ -17,7 +17,7 @@ KERNELS = [
     filter_kernel(structure(4, 2, False, stored=np.float32), Mode.FORECAST),
     filter_kernel(structure(3, 1, True), Mode.FILTER),
     filter_kernel(structure(13, 1, False), Mode.LIKELIHOOD),
-    filter_kernel(structure(13, 1, True, square_root=True), Mode.TAPE),
+    filter_kernel(structure(13, 1, True, square_root=True), Mode.SMOOTH),
     filter_kernel(structure(200, 100, True), Mode.FILTER),
     smoother_kernel(structure(2, 1, True)),
     smoother_kernel(structure(13, 1, True)),

@@ -1,73 +1,89 @@
 """The CPU's kernels, behind the signatures that `_cuda` shares."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.simd import arena
+from gpustat._backend.simd import aligned, arena
 from gpustat.kalman._cpu.build import arena_for, build_for, lanes_for
 from gpustat.kalman._cpu.filter import filter_kernel
 from gpustat.kalman._cpu.shrinkage import shrink_lanes
 from gpustat.kalman._cpu.simulation import LANES, simulate_lanes
-from gpustat.kalman._cpu.smoother import smoother_kernel
+from gpustat.kalman._cpu.smoother import Backward
+from gpustat.kalman._cpu.tape import record_length
 from gpustat.kalman._system import Inputs, Mode, Moments, Outputs, Structure, System
-from gpustat.kalman._totals import Totals
+from gpustat.kalman._totals import FIELDS
 
-__all__ = ["lanes_for"]
+__all__ = ["lanes_for", "record_length"]
 
-
-def record_length(structure: Structure) -> int:
-    """The tape keeps only the lower triangle of a covariance."""
-    upper = structure.states * (structure.states - 1) // 2
-    return structure.record - upper * (not structure.square_root)
+_NO_TOTALS, _NO_MOMENTS = np.empty((0, FIELDS)), Moments(*np.empty((4, 0, 1, 0, 0)))
 
 
-def scratch_bytes(structure: Structure, output_bytes: int) -> int:
-    """For one series."""
+def workspace_bytes(structure: Structure) -> int:
     return 0
 
 
 def filter_series(
-    structure: Structure, mode: Mode, inputs: Inputs, out: Outputs, chunk: Chunk
-) -> tuple[Totals, Moments, Array]:
-    """Also returns the state after each series' last step and the tape, if the mode keeps them."""
-    count, steps, lanes = len(inputs.rows), inputs.y.shape[1], lanes_for(structure)
-    totals = np.empty((count, len(Totals._fields)))
-    kept = count * (mode in (Mode.FILTER, Mode.TAPE))
-    end = Moments._make(map(np.zeros, structure.moment_shapes(kept)))
-    groups = -(-count // lanes) * (mode == Mode.TAPE)
-    tape = np.empty((groups, steps * record_length(structure) * lanes), structure.real)
-    run = filter_kernel(build_for(structure), mode)
-    run(_read_only(inputs), totals, end, out, tape, arena_for(structure), chunk.cancelled)
-    return Totals(*totals.T), end, tape
+    structure: Structure,
+    mode: Mode,
+    inputs: Inputs,
+    totals: Array,
+    out: Outputs,
+    end: Moments | None,
+    chunk: Chunk,
+) -> None:
+    _run(structure, mode, inputs, totals, end or _NO_MOMENTS, out, None, chunk)
 
 
 def smooth_series(
-    structure: Structure, system: System, tape: Array, later: Moments, out: Outputs, chunk: Chunk
-) -> Array:
-    """Take `later`, which is what later steps say, back to the start of the tape.
+    structure: Structure,
+    inputs: Inputs,
+    totals: Array,
+    out: Outputs,
+    end: Moments,
+    later: Moments,
+    is_last: bool,
+    chunk: Chunk,
+) -> None:
+    """Each group of lanes goes back as soon as it has gone forward, while its tape is in cache."""
+    length = inputs.y.shape[1] * record_length(structure) * lanes_for(structure)
+    tape = aligned(length, structure.real)
+    backward = Backward(tape, later, is_last, structure.fading, _successors(structure))
+    _run(structure, Mode.SMOOTH, inputs, totals, end, out, backward, chunk)
 
-    Returns each series' strain: the most by which later data outweigh a filtered variance.
-    """
-    build = build_for(structure._replace(transition=structure.backward_transition))
-    strains = np.empty(len(out.mean))
-    run = smoother_kernel(build._replace(varies=True, diagonal_noise=False, design=None))
-    room = arena_for(structure)
-    transitions = _read_only(system.transition)
-    run(
-        transitions,
-        structure.observed,
-        structure.fading,
-        tape,
-        later,
-        strains,
-        out,
-        room,
-        chunk.cancelled,
+
+def _run(
+    structure: Structure,
+    mode: Mode,
+    inputs: Inputs,
+    totals: Array,
+    end: Moments,
+    out: Outputs,
+    backward: Backward | None,
+    chunk: Chunk,
+) -> None:
+    """Absent inputs become arrays, because Numba would compile again for each None."""
+    system, start, y, rows, lengths, earlier = inputs
+    complete = Inputs(
+        system,
+        start,
+        y,
+        np.arange(len(totals)) if rows is None else rows,
+        np.full(len(totals), y.shape[1]) if lengths is None else lengths,
+        _NO_TOTALS if earlier is None else earlier,
     )
-    return strains
+    run = filter_kernel(build_for(structure), mode)
+    run(_read_only(complete), totals, end, out, backward, arena_for(structure), chunk.cancelled)
+
+
+@cache
+def _successors(structure: Structure) -> Array | None:
+    """None leaves that code out of a specialised kernel, so that its states stay in registers."""
+    is_needed = any(structure.successors) or build_for(structure).states is None
+    return np.array(structure.successors) if is_needed else None
 
 
 def simulate_series(
@@ -91,6 +107,8 @@ def _read_only(value: Any) -> Any:
     """Numba would compile again for each mix of arrays that are and are not."""
     if isinstance(value, tuple):
         return getattr(value, "_make", tuple)(map(_read_only, value))
+    if not value.flags.writeable:
+        return value
     view = value.view()
     view.flags.writeable = False
     return view

@@ -1,5 +1,6 @@
 """Which kernel a model gets."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ def _is_general(structure: Structure) -> bool:
     return is_large or structure.is_brief or structure.square_root
 
 
+@cache
 def lanes_for(structure: Structure) -> int:
     """Small models take two registers, to hide a division's latency.
 
@@ -42,6 +44,7 @@ def lanes_for(structure: Structure) -> int:
     return registers * BYTES // np.dtype(structure.real).itemsize
 
 
+@cache
 def build_for(structure: Structure) -> Build:
     s = structure
     general = Build(lanes_for(s), s.real, s.precision_floor, s.square_root)
@@ -61,4 +64,4 @@ def build_for(structure: Structure) -> Build:
 def arena_for(structure: Structure) -> Any:
     """Room for the stacks of any one kernel."""
     m, p = structure.states + 4, structure.observed
-    return arena(8 * lanes_for(structure) * m * (14 * m + 3 * p))
+    return arena(8 * lanes_for(structure) * m * (18 * m + 3 * p))

@@ -137,16 +137,22 @@ def predict(start: Any, mean: Any, variance: Any, marginal: Any) -> Any:
 @inline
 def marginalise(start: Any, mean: Any, cov: Any, marginal: Any, whole: bool) -> None:
     """The state's moments with the start integrated out: the lower triangle, or the diagonal."""
+    for i in range(len(mean)):
+        marginalise_row(start, mean, cov, marginal, whole, i)
+
+
+@inline
+def marginalise_row(start: Any, mean: Any, cov: Any, marginal: Any, whole: bool, i: int) -> None:
+    """The same for state i, after the earlier ones if `whole`. It can work in place."""
     loadings, _, _, size = start
     full_mean, full_cov, weights = marginal
-    for i in range(len(mean)):
-        for column in range(len(size)):
-            size[column] = vabs(loadings[i, column])
-        assign(weights[i], loadings[i])
-        full_mean[i] = _weigh(start, weights[i], mean[i])
-        for j in range(0 if whole else i, i + 1):
-            known = fma(full_mean[i] + full_mean[j], 0.0, cov[i, j])  # It takes on a NaN.
-            full_cov[i, j] = _covariance(start, weights[i], weights[j], known)
+    for column in range(len(size)):
+        size[column] = vabs(loadings[i, column])
+    assign(weights[i], loadings[i])
+    full_mean[i] = _weigh(start, weights[i], mean[i])
+    for j in range(0 if whole else i, i + 1):
+        known = fma(full_mean[i] + full_mean[j], 0.0, cov[i, j])  # It takes on a NaN.
+        full_cov[i, j] = _covariance(start, weights[i], weights[j], known)
 
 
 @inline

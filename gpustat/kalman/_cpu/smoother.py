@@ -1,39 +1,32 @@
-"""The smoother's backward pass on the CPU, over the tape that the filter left.
+"""The smoother's backward pass on the CPU, over the tape that the filter has just left.
 
 Given the start d, the smoothed state is the filtered one plus cov (r - R d), with variance
-cov - cov N cov (de Jong 1989). Here r is the `pull` of later data, and R and N are its `loadings`
-and `information`. No matrix is inverted, so any may be singular.
+cov - cov N cov (de Jong 1989). Here r is the `score` of the later data, and R and N are its
+`loadings` and `information`. No matrix is inverted, so any may be singular.
 
 In square-root form the same recursions run on the standardised state, with the filter's orthogonal
 transformations in place of T. `information` is then a square root of that state's variance.
 """
 
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from gpustat._backend.jit import inline, kernel
+from gpustat._backend.jit import inline
 from gpustat._backend.simd import (
     add_scaled,
+    any_lane,
     assign,
     carve,
-    constant_or,
     inner,
-    iota,
     is_set,
     part,
     pop,
     pop_symmetric,
     quadratic,
     select,
-    splat,
     stack,
     transpose,
-    unroll_sparingly,
     vabs,
     vmax,
-    vmin,
 )
 from gpustat.kalman._cpu import algebra, diffuse
 from gpustat.kalman._cpu.arrays import (
@@ -41,165 +34,231 @@ from gpustat.kalman._cpu.arrays import (
     load_row,
     store_matrix,
     store_row,
-    write,
     write_moments,
 )
-from gpustat.kalman._cpu.build import Build
-from gpustat.kalman._system import Moments, Outputs
+from gpustat.kalman._system import Moments
+
+_FEW_STATES = 4  # With these, a test for zeros costs more than it saves.
+
+
+class Backward(NamedTuple):
+    """What the kernel needs to smooth, beside the filter's inputs.
+
+    Attributes:
+        tape: Memory for the records of one group of lanes.
+        later: The score, information and loadings that come from the steps after these, and the
+            start's final equations. The pass leaves in it those for the steps before.
+        is_last: Whether these are the last steps, so that `later` holds nothing yet.
+        successors: As in `Structure`, or None if there are none.
+    """
+
+    tape: Any
+    later: Moments
+    is_last: bool
+    fading: float
+    successors: Any
+
+
+class _Later(NamedTuple):
+    """What the later observations say of the state."""
+
+    score: Any
+    information: Any
+    loadings: Any
+
+
+@inline
+def smooth_lanes(
+    pattern: Any,
+    backward: Any,
+    inputs: Any,
+    series: Any,
+    m: int,
+    p: int,
+    q: int,
+    top: int,
+    stacks: Any,
+    root: Any,
+    start: Any,
+    out: Any,
+    arena: Any,
+    stop: Any,
+    real: Any,
+) -> Any:
+    """Fill `out`, and return the strain: the most by which later data outweigh a filtered variance.
+
+    `pattern` is that of T'. The filter's `stacks` are used again.
+    """
+    (state, smoothed, zero), tape, carved = stacks, backward.tape, arena[0]
+    (mean, cov, peak, _, _, spare), transitions = state, inputs.system.transition
+    steps, has_variances = out.mean.shape[1], out.spread.shape[2] > 0
+    whole = out.spread.shape[2] > out.mean.shape[2]
+    later = _Later(carve(arena, zero, m), carve(arena, zero, m, m), carve(arena, zero, m, q))
+    back, design = carve(arena, zero, m, m), carve(arena, zero, m)
+    _load_later(later, backward, series, root, start, zero, real)
+    assign(peak, 0)
+    strain = zero
+
+    for t in range(steps - 1, -1, -1):
+        if is_set(stop):
+            break
+        if root is None:
+            if t == steps - 1 or transitions.shape[1] > 1:
+                load_matrix(transpose(back), transitions, series, t, real)
+            if has_variances:
+                algebra.transform_both_sides(pattern, back, later.information, spare)
+        else:
+            top = _rotate_back(tape, top, root, back, later.information, has_variances)
+        algebra.transform(pattern, back, later.score, spare)
+        if start is not None:
+            algebra.transform_columns(pattern, back, later.loadings, spare)
+            top = pop(tape, top, start[0])
+        top = pop_symmetric(tape, top, cov) if root is None else pop(tape, top, cov)
+        top = pop(tape, top, mean)
+
+        for i in range(m):
+            if whole or t == steps - 1 or not _copy_successor(backward.successors, smoothed, i):
+                _smooth_state(i, state, later, smoothed, root, start, has_variances, whole)
+        write_moments(out, series, t, smoothed[0], smoothed[1])
+        if root is None and has_variances:
+            for i in range(m):
+                peak[i] = vmax(later.information[i, i], peak[i])
+                strain = vmax(peak[i] * cov[i, i], strain)
+        for _ in range(p):
+            top = _add_observation(
+                tape, top, design, state, later, root, start, has_variances, backward.fading
+            )
+
+    every = zero == 0.0
+    store_row(every, backward.later.mean, series, 0, later.score)
+    store_matrix(every, backward.later.cov, series, later.information)
+    if start is not None:
+        store_matrix(every, backward.later.loadings, series, later.loadings)
+    arena[0] = carved
+    return strain
+
+
+@inline
+def _load_later(
+    later: Any, backward: Any, series: Any, root: Any, start: Any, zero: Any, real: Any
+) -> None:
+    """After the last step, the filter's own stacks still hold the start's final equations."""
+    if not backward.is_last:
+        load_row(later.score, backward.later.mean, series, 0, 0, real)
+        load_matrix(later.information, backward.later.cov, series, 0, real)
+        if start is not None:
+            load_matrix(later.loadings, backward.later.loadings, series, 0, real)
+            load_matrix(start[1], backward.later.equations, series, 0, real)
+        return
+    assign(later.score, 0)
+    for i in range(len(later.score)):
+        assign(later.information[i], 0)
+        assign(later.loadings[i], 0)
+        if root is not None:
+            later.information[i, i] = zero + 1.0
+
+
+@inline
+def _rotate_back(
+    tape: Any, top: int, root: Any, back: Any, information: Any, has_variances: bool
+) -> int:
+    """The tape holds [W, E]: the earlier standardised state is W later + E unseen."""
+    m = len(back)
+    wide, rotation = part(root.wide, 0, m), part(root.wide, m, 2 * m)
+    top = pop(tape, top, rotation)
+    for i in range(m):
+        assign(back[i], rotation[i])
+    if has_variances:
+        for i in range(m):
+            algebra.combine(part(wide[i], 0, m), rotation[i], information)
+            assign(part(wide[i], m, 2 * m), part(rotation[i], m, 2 * m))
+        algebra.triangularise(wide, m)
+        for i in range(m):
+            assign(information[i], wide[i])
+    return top
+
+
+@inline
+def _copy_successor(successors: Any, smoothed: Any, i: int) -> bool:
+    """A state that becomes a later one unchanged has the moments that were just found for that."""
+    j = 0 if successors is None else successors[i]
+    if j > i:
+        smoothed[0][i], smoothed[1][i, i] = smoothed[0][j], smoothed[1][j, j]
+    return j > i
+
+
+@inline
+def _smooth_state(
+    i: int,
+    state: Any,
+    later: Any,
+    smoothed: Any,
+    root: Any,
+    start: Any,
+    has_variances: bool,
+    whole: bool,
+) -> None:
+    """State i's mean and variance, and if `whole` its covariances with the earlier states."""
+    (mean, cov, _, work, _, spare), (smoothed_mean, smoothed_cov, _) = state, smoothed
+    smoothed_mean[i] = mean[i] + inner(cov[i], later.score)
+    if root is None:
+        if has_variances:
+            smoothed_cov[i, i] = cov[i, i] - quadratic(later.information, cov[i])
+        if whole:
+            algebra.combine(work, cov[i], later.information)
+            for j in range(i):
+                smoothed_cov[i, j] = cov[i, j] - inner(work, cov[j])
+    elif has_variances:
+        algebra.combine(spare[i], cov[i], later.information)
+        for j in range(0 if whole else i, i + 1):
+            smoothed_cov[i, j] = inner(spare[i], spare[j])
+    if start is not None and len(start[1]):
+        loadings, explained = start[0][i], start[2]
+        algebra.combine(explained, cov[i], later.loadings)
+        for j in range(len(loadings)):
+            loadings[j] = diffuse.significant(loadings[j] - explained[j], vabs(loadings[j]))
+        diffuse.marginalise_row(start, smoothed_mean, smoothed_cov, smoothed, whole, i)
+
+
+@inline
+def _add_observation(
+    tape: Any,
+    top: int,
+    design: Any,
+    state: Any,
+    later: Any,
+    root: Any,
+    start: Any,
+    has_variances: bool,
+    fading: float,
+) -> int:
+    """Take the next observation off the tape, and add it to what the `later` ones say."""
+    (score, information, loadings), (_, _, peak, work, gains, _) = later, state
+    if start is not None:
+        top = pop(tape, top, start[2])
+    scalars = stack(peak[0], 2)
+    top = pop(tape, pop(tape, pop(tape, top, scalars), gains), design)
+    error, inverse = scalars[0], scalars[1]
+    add_scaled(score, error * inverse - inner(gains, score), design)
+    if start is not None:
+        _step_back(loadings, start[2], inverse, design, gains, start[3])
+    if has_variances:
+        # N <- L' N L + z z' / F a side at a time, as expanding it loses digits.
+        _step_back(information, design, inverse * 0.0, design, gains, work)
+        if root is None:
+            _step_back(transpose(information), design, inverse, design, gains, work)
+            for i in range(len(peak)):
+                peak[i] = select(inverse > 0.0, peak[i] * fading, peak[i])
+    return top
 
 
 @inline
 def _step_back(
     columns: Any, sources: Any, inverse: Any, design: Any, gains: Any, work: Any
 ) -> None:
-    """columns += design (sources inverse - gains' columns)."""
-    algebra.combine(work, gains, columns)
-    add_scaled(work, -inverse, sources)
+    """columns += design (sources inverse - gains' columns). Most of a design is often 0."""
+    for j in range(len(work)):
+        work[j] = sources[j] * inverse - inner(gains, transpose(columns)[j])
     for i in range(len(columns)):
-        add_scaled(columns[i], -design[i], work)
-
-
-@inline
-def _retreat_root(root: Any, rotation: Any, wide: Any) -> None:
-    """`rotation` is [W, E]: the earlier standardised state is W later + E unseen."""
-    m = len(root)
-    for i in range(m):
-        algebra.combine(part(wide[i], 0, m), rotation[i], root)
-        assign(part(wide[i], m, 2 * m), part(rotation[i], m, 2 * m))
-    algebra.triangularise(wide, m)
-    for i in range(m):
-        assign(root[i], wide[i])
-
-
-@inline
-def _subtract_explained(result: Any, cov: Any, information: Any, work: Any, whole: bool) -> None:
-    for i in range(len(cov)):
-        if whole:
-            algebra.combine(work, cov[i], information)
-            for j in range(i):
-                result[i, j] = cov[i, j] - inner(work, cov[j])
-        result[i, i] = cov[i, i] - quadratic(information, cov[i])
-
-
-@inline
-def _smooth_loadings(loadings: Any, cov: Any, pull_loadings: Any, work: Any) -> None:
-    for i in range(len(cov)):
-        algebra.combine(work, cov[i], pull_loadings)
-        for column in range(len(work)):
-            old = loadings[i, column]
-            loadings[i, column] = diffuse.significant(old - work[column], vabs(old))
-
-
-@cache
-def smoother_kernel(build: Build) -> Any:
-    """`build.transition` is the pattern of T'."""
-    lanes, real, _, square_root, *_ = build
-    states, observed, unknowns, t_pattern, _ = build[-5:]
-    equation_width = None if unknowns is None else unknowns + 2
-    has_start = unknowns != 0 and real == np.float64
-
-    @kernel
-    def smooth_lanes(
-        transitions: Any,
-        row_length: int,
-        fading: float,
-        tape: Any,
-        later: Moments,
-        strains: Any,
-        out: Outputs,
-        room: Any,
-        stop: Any,
-    ) -> None:
-        unroll_sparingly()
-        count, steps, _ = out.mean.shape
-        m, p = constant_or(states, later.cov.shape[3]), constant_or(observed, row_length)
-        q = constant_or(unknowns, later.loadings.shape[3])
-        wants_variances, whole = out.spread.shape[2] > 0, out.spread.shape[2] > out.mean.shape[2]
-        zero = splat(real(0), lanes)
-        mean, cov, spare = carve(room, zero, m), carve(room, zero, m, m), carve(room, zero, m, m)
-        pull, information = carve(room, zero, m), carve(room, zero, m, m)
-        design, gains, work = carve(room, zero, m), carve(room, zero, m), carve(room, zero, m)
-        result, peak, scalars = carve(room, zero, m, m), carve(room, zero, m), stack(zero, 2)
-        if square_root:
-            back, wide = carve(room, zero, m, 2 * m), carve(room, zero, m, 2 * m)
-        else:
-            back = carve(room, zero, m, m)
-        if has_start:
-            loadings, pull_loadings = carve(room, zero, m, q), carve(room, zero, m, q)
-            equations = carve(room, zero, q, constant_or(equation_width, q + 2))
-            row, size = carve(room, zero, q), carve(room, zero, q)
-            start, full_mean = (loadings, equations, row, size), carve(room, zero, m)
-            marginal = full_mean, spare, carve(room, zero, m, q)
-
-        for first in range(0, count, lanes):
-            series = vmin(iota(lanes) + first, count - 1)
-            top, strain = (first // lanes + 1) * tape.shape[1], zero
-            load_row(pull, later.mean, series, 0, 0, real)
-            load_matrix(information, later.cov, series, 0, real)
-            assign(peak, 0)
-            if has_start:
-                load_matrix(pull_loadings, later.loadings, series, 0, real)
-                load_matrix(equations, later.equations, series, 0, real)
-
-            for t in range(steps - 1, -1, -1):
-                if is_set(stop):
-                    return
-                if square_root:
-                    top = pop(tape, top, back)
-                    if wants_variances:
-                        _retreat_root(information, back, wide)
-                else:
-                    if t == steps - 1 or transitions.shape[1] > 1:
-                        load_matrix(transpose(back), transitions, series, t, real)
-                    if wants_variances:
-                        algebra.transform_both_sides(t_pattern, back, information, spare)
-                algebra.transform(t_pattern, back, pull, spare)
-                if has_start:
-                    algebra.transform_columns(t_pattern, back, pull_loadings, spare)
-                    top = pop(tape, top, loadings)
-
-                top = pop(tape, top, cov) if square_root else pop_symmetric(tape, top, cov)
-                top = pop(tape, top, mean)
-                for i in range(m):
-                    mean[i] += inner(cov[i], pull)
-                if square_root and wants_variances:
-                    for i in range(m):
-                        algebra.combine(spare[i], cov[i], information)
-                    algebra.square(result, spare, whole)
-                if not square_root and wants_variances:
-                    _subtract_explained(result, cov, information, work, whole)
-                    for i in range(m):
-                        peak[i] = vmax(information[i, i], peak[i])
-                        strain = vmax(peak[i] * cov[i, i], strain)
-                if has_start and q > 0:
-                    _smooth_loadings(loadings, cov, pull_loadings, row)
-                    diffuse.marginalise(start, mean, result, marginal, whole)
-                    write_moments(out, series, t, full_mean, spare)
-                else:
-                    write_moments(out, series, t, mean, result)
-
-                for _ in range(p):
-                    if has_start:
-                        top = pop(tape, top, row)
-                    top = pop(tape, pop(tape, pop(tape, top, scalars), gains), design)
-                    error, inverse = scalars[0], scalars[1]
-                    add_scaled(pull, error * inverse - inner(gains, pull), design)
-                    if has_start:
-                        _step_back(pull_loadings, row, inverse, design, gains, size)
-                    if wants_variances:
-                        # N <- L' N L + z z' / F a side at a time, as expanding it loses digits.
-                        _step_back(information, design, zero, design, gains, work)
-                    if not square_root and wants_variances:
-                        for i in range(m):
-                            weight = design[i] * inverse - inner(information[i], gains)
-                            add_scaled(information[i], weight, design)
-                            peak[i] = select(inverse > 0.0, peak[i] * fading, peak[i])
-
-            write(strains, 0, series, strain)
-            every = zero == 0.0
-            store_row(every, later.mean, series, 0, pull)
-            store_matrix(every, later.cov, series, information)
-            if has_start:
-                store_matrix(every, later.loadings, series, pull_loadings)
-
-    return smooth_lanes
+        if len(columns) <= _FEW_STATES or any_lane(design[i] != 0.0):
+            add_scaled(columns[i], design[i], work)

@@ -9,9 +9,9 @@ from gpustat._backend.arrays import Array, Floats, Integers
 from gpustat.kalman._fitting import arima_starts, arma
 from gpustat.kalman._fitting.regressors import as_regressors
 from gpustat.kalman._fitting.specification import Block, Problem
-from gpustat.kalman._job import Job
 from gpustat.kalman._matrices import Rows
 from gpustat.kalman._model import Source
+from gpustat.kalman._plan import FilterPlan
 
 if TYPE_CHECKING:
     from gpustat.kalman._fitting.arima import ARIMA
@@ -49,7 +49,7 @@ class ArimaProblem(Problem):
     def source(self, rows: Integers, params: Floats) -> Source:
         return self._specification._source(params, rows, as_regressors(None), 0, self._differenced)
 
-    def job(self, rows: Integers, params: Floats) -> Job:
+    def job(self, rows: Integers, params: Floats) -> FilterPlan:
         job, put = super().job(rows, params), self.block.device.put
 
         def residuals(own: Rows) -> Array:

@@ -6,9 +6,13 @@ from typing import Any, overload
 
 import numpy as np
 
-from gpustat._backend import chunks, pieces
+from gpustat._backend import batch as batches
 from gpustat._backend.arrays import Array, to_host
+from gpustat._backend.blas import blas_threads
+from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device, use
+from gpustat._backend.prediction import Effort
+from gpustat._backend.progress import progress
 from gpustat._core.status import report
 from gpustat._errors import ConvergenceWarning, InputError
 from gpustat.kalman import _filter
@@ -91,7 +95,9 @@ def fit(
     batch = as_batch(y, candidates[0].observed, columns, axis)
     inputs = alignment.for_fit(regressors, y, batch, columns)
     batch = batch._replace(y=copy_if_small(batch.y), origin=None)
-    with use(device, batch.y) as place:
+    # The search between launches runs in NumPy, so it gains little from threads or a GPU.
+    effort = Effort(2e3 * batch.y.size, len(batch.y), launches=1000, scaling=0)
+    with use(device, batch.y, effort=effort) as place:
         fits = [_fit(own, batch, columns, inputs, place) for own in candidates]
     result: Fit | Selection = fits[0]
     codes = fits[0]._estimates.status
@@ -118,15 +124,17 @@ def _fit(
     estimates = search.Estimates.blank(count, len(names))
     # A rough cost: some hundred likelihoods for each parameter.
     cost = 1000.0 * steps * observed * max(searched, 1) ** 2
-    pieces.spread(
-        partial(_fit_rows, specification, regressors, count, device),
+    batches.run(
+        partial(_fit_rows, specification, regressors, count),
         count,
         device,
         cost=cost,
         label=f"Fitting {specification}",
-        reads=[batch.y],
-        writes=estimates,
+        inputs=[batch.y],
+        outputs=estimates,
         grain=_FEWEST,
+        schedule="whole",
+        distribute=True,
     )
     model = Estimated(specification, estimates.params[:, :searched], np.arange(count), regressors)
     return Fit(
@@ -138,22 +146,21 @@ def _fit_rows(
     specification: Specification,
     regressors: Regressors,
     batch_size: int,
-    device: Device,
-    rows: slice,
+    chunk: Chunk,
     y: Array,
     *results: Array,
 ) -> None:
     """Fill in the fields of the `Estimates` for these rows of the batch, which `y` holds."""
     (count, steps, observed), estimates = y.shape, search.Estimates(*results)
-    searched = len(specification._searched_names(regressors.names))
+    searched, device = len(specification._searched_names(regressors.names)), chunk.device
     series_bytes = 8 * max(4 * steps * (observed + len(regressors.names)), 8 * searched**3)
     block_bytes = min(BLOCK_BYTES * (8 if device.is_gpu else 1), device.budget() // 4)
     size = min(GPU_BLOCK if device.is_gpu else CPU_BLOCK, max(block_bytes // series_bytes, _FEWEST))
 
-    with chunks.progress(f"Fitting {specification}", count) as advance, chunks.blas_threads():
+    with progress(f"Fitting {specification}", count) as advance, blas_threads():
         for own in np.array_split(np.arange(count), -(-count // size)) if count else ():
             values = to_host(y[own[0] : own[-1] + 1]).astype(np.float64, order="C")
-            series = rows.start + own
+            series = chunk.start + own
             block = Block(values, series, regressors.only(series, steps), device, batch_size)
             found = _fit_block(specification, block)
             for array, part in zip(estimates, found, strict=True):

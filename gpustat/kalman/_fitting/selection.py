@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, Floats, Integers, beside, gpu_of, picked
+from gpustat._backend.arrays import Floats, Integers, beside, gpu_of, picked, to_host
 from gpustat._backend.device import Device
 from gpustat._core.result import Result
 from gpustat.kalman._fitting.result import Fit, aicc
 from gpustat.kalman._fitting.search import EXACT
 from gpustat.kalman._forecast import Forecast
 from gpustat.kalman._job import begin
-from gpustat.kalman._matrices import Rows
 from gpustat.kalman._totals import Totals
 
 if TYPE_CHECKING:
@@ -165,10 +164,7 @@ def _totals(fit: Fit, device: str, lengths: Floats | None) -> Totals:
     with begin(fit._model, fit._batch, device) as (job, _):
         if lengths is None:
             return job.likelihood()
-        steps, put = max(int(lengths.max(initial=0)), 1), job.device.put
-
-        def head(rows: Rows) -> Array:
-            is_early = put(np.arange(steps) < lengths[rows, None])[..., None]
-            return job.device.xp.where(is_early, put(job.observations(rows)[:, :steps]), np.nan)
-
-        return replace(job, observations=head, steps=steps).likelihood()
+        steps = max(int(lengths.max(initial=0)), 1)
+        is_early = np.arange(steps)[:, None] < lengths[:, None, None]
+        head = np.where(is_early, to_host(job.y[:, :steps]), np.nan)
+        return replace(job, y=head, steps=steps).likelihood()

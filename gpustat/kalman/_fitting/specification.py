@@ -13,10 +13,10 @@ from gpustat._core.checks import finite_array
 from gpustat._core.labels import labels_of, match_labels
 from gpustat._errors import InputError
 from gpustat.kalman._fitting.regressors import Regressors, as_regressors
-from gpustat.kalman._job import Job
 from gpustat.kalman._labelled_model import LabelledStateSpace
 from gpustat.kalman._matrices import Matrices
 from gpustat.kalman._model import Model, Source, StateSpace
+from gpustat.kalman._plan import FilterPlan
 from gpustat.kalman._totals import Totals
 
 EVALUATED_BYTES = 2**27  # Of the models that a search holds at once.
@@ -160,11 +160,13 @@ class Problem(ABC):
         `scale` is the best factor for the variances of the first guess.
         """
 
-    def job(self, rows: Integers, params: Floats) -> Job:
+    def job(self, rows: Integers, params: Floats) -> FilterPlan:
         steps, device = self.y.shape[1], self.block.device
-        lengths, source = np.broadcast_to(steps, len(rows)), self.source(rows, params)
+        source = self.source(rows, params)
         source = source._replace(structure=source.structure.for_batch(self.block.batch_size, steps))
-        return Job(source, self.y.__getitem__, lengths, steps, device, y_rows=rows)
+        return FilterPlan(
+            source, len(rows), steps, device, observations=lambda _: self.y, y_rows=rows
+        )
 
     def is_exact(self, totals: Totals, rounding: Floats) -> Any:
         """Whether the first guess, whose variances are about 1, leaves only rounding errors."""

@@ -9,14 +9,15 @@ import tqdm
 
 import gpustat
 from gpustat import resample
-from gpustat._backend import chunks
-from gpustat._backend.device import CPU
+from gpustat._backend import batch, transfers
+from gpustat._backend.arrays import gpu_of
+from gpustat._backend.device import CPU, use
 from tests.support import python
 
 
 def chunks_of(count, **options):
     seen = []
-    chunks.run(seen.append, count, CPU, label="test", **options)
+    batch.run(seen.append, count, CPU, label="test", **options)
     return sorted(seen, key=lambda chunk: chunk.start)
 
 
@@ -46,7 +47,7 @@ def test_all_threads_together_stay_in_the_memory_budget():
 def test_threads_work_at_once():
     meeting = threading.Barrier(3)
     with gpustat.config(threads=3):
-        chunks.run(lambda chunk: meeting.wait(60), 3, CPU, cost=1e8, label=None)
+        batch.run(lambda chunk: meeting.wait(60), 3, CPU, cost=1e8, label=None)
     assert not meeting.broken
 
 
@@ -58,7 +59,7 @@ def test_an_error_reaches_the_caller_and_stops_the_rest():
         raise KeyError(chunk.start)
 
     with pytest.raises(KeyError), gpustat.config(threads=2):
-        chunks.run(work, 1000, CPU, cost=1e8, label=None)
+        batch.run(work, 1000, CPU, cost=1e8, label=None)
     assert len(started) <= 2
 
 
@@ -113,3 +114,29 @@ def test_ctrl_c_stops_jobs_that_would_take_hours(job):
             print("stopped")
     """
     assert python(code) == "stopped"
+
+
+@pytest.mark.parametrize("max_size", [None, 1, 7])
+def test_inputs_and_outputs_are_moved_for_each_chunk(device, max_size, monkeypatch):
+    monkeypatch.setattr(transfers, "SMALL_BYTES", 512)
+    values = np.random.default_rng(1).integers(0, 100, (40, 30)).T
+    squares, numbers = np.empty(values.shape), np.empty(30, int)
+
+    def work(chunk, values, names, squares, numbers):
+        assert gpu_of(values) == gpu_of(squares) == chunk.device.index
+        assert values.dtype == np.float64
+        squares[...], numbers[...] = values * values, names
+
+    with use(None) as chosen:
+        batch.run(
+            work,
+            30,
+            chosen,
+            cost=1,
+            label=None,
+            inputs=[batch.OnDevice(values, np.float64), range(30)],
+            outputs=[batch.OnDevice(squares), numbers],
+            max_size=max_size,
+        )
+    np.testing.assert_array_equal(squares, values**2)
+    np.testing.assert_array_equal(numbers, np.arange(30))
