@@ -33,6 +33,7 @@ PRICES = {
     "bytes_up": 1e3 / 23e9,
     "bytes_down": 1e3 / 17e9,
 }
+STAGING, LARGE_COPY = ("send_staged", "receive_staged"), 2**20  # Their time is not host_ms.
 REPEAT_SECONDS, MAX_REPEATS = 5, 5
 
 
@@ -42,7 +43,9 @@ def simulated_h100():
     with (
         patch.object(gpu, "cupy", lambda: cusim.xp),
         patch.multiple(cusim.settings, memory=H100_MEMORY, checks=False),
-        patch.object(transfers, "staged", cusim.ledger.off_the_clock(transfers.staged)),
+        patch.multiple(
+            transfers, **{name: _unless_small(getattr(transfers, name)) for name in STAGING}
+        ),
         gpustat.config(device="cuda"),
     ):
         try:
@@ -50,6 +53,16 @@ def simulated_h100():
             yield
         finally:
             _forget_kernels()
+
+
+def _unless_small(stage):
+    untimed = cusim.ledger.off_the_clock(stage)
+
+    def call(pairs, ready):
+        is_large = sum(pair.host.nbytes for pair in pairs) >= LARGE_COPY
+        return (untimed if is_large else stage)(pairs, ready)
+
+    return call
 
 
 def _forget_kernels():

@@ -15,7 +15,7 @@ from gpustat._backend import chunks, pieces, settings, threads, transfers
 from gpustat._backend.arrays import Array, Floats, gpu_of
 from gpustat._backend.chunks import LONGEST_CHUNK, Chunk
 from gpustat._backend.device import Device
-from gpustat._backend.prediction import GPU_SPEEDUP
+from gpustat._backend.prediction import GPU_SPEEDUP, useful_threads
 from gpustat._backend.progress import progress
 
 SHORT_JOB = 100e6  # Nanoseconds. It ends so soon that Ctrl-C can wait for it.
@@ -115,17 +115,17 @@ class _Local:
         """`cost` and the arrays are those of the `rows` alone."""
         count, device, cancelled = rows.stop - rows.start, self.device, np.zeros(1, np.uint8)
         if self.schedule == "whole":
-            return self.work(Chunk(rows.start, rows.stop, cancelled, device), *arrays)
+            return self.work(Chunk(rows.start, rows.stop, cancelled), *arrays)
         if count == 0:
             return None
-        workers, max_size = self._limits(count, arrays)
+        total = chunks.total_cost(cost, count)
+        workers, max_size = self._limits(count, total, arrays)
         longest = LONGEST_CHUNK * (GPU_SPEEDUP if device.is_gpu else 1)
         bounds = chunks.cut(count, cost, longest, workers, max_size, self.grain)
         tasks = [
-            (Chunk(rows.start + start, rows.start + stop, cancelled, device), slice(start, stop))
+            (Chunk(rows.start + start, rows.start + stop, cancelled), slice(start, stop))
             for start, stop in bounds
         ]
-        total = chunks.total_cost(cost, count)
         with progress(self.label if total > LONGEST_CHUNK or tasks[1:] else None, count) as advance:
             if device.is_gpu:
                 self._pipeline(tasks, arrays, advance)
@@ -145,10 +145,11 @@ class _Local:
                 )
         return None
 
-    def _limits(self, count: int, arrays: tuple[Any, ...]) -> tuple[int, int]:
+    def _limits(self, count: int, total: float, arrays: tuple[Any, ...]) -> tuple[int, int]:
         """The threads and the largest chunk with which all of them stay in the memory budget."""
         device, grain, max_size = self.device, self.grain, self.max_size or count
-        workers = 1 if device.is_gpu or self.schedule == "in order" else settings.thread_count()
+        is_serial = device.is_gpu or self.schedule == "in order"
+        workers = 1 if is_serial else useful_threads(total, settings.thread_count())
         scratch = self.scratch(device) if callable(self.scratch) else self.scratch
         moved = sum(arrays[k].nbytes for k in self.staged if self._is_copied(k, arrays[k])) / count
         if moved and device.is_gpu:

@@ -7,25 +7,21 @@ from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Floats
 from gpustat._backend.blas import blas_threads as blas_threads
-from gpustat._backend.device import CPU, Device
+from gpustat._backend.device import Device
+from gpustat._backend.prediction import HANDOVER
 from gpustat._backend.progress import progress as progress
 from gpustat._backend.threads import stop_if_abandoned as stop_if_abandoned
 
 # Costs are rough nanoseconds on one CPU core. They shape the chunks, never the results.
 LONGEST_CHUNK = 20e6
-SHORTEST_CHUNK = 0.5e6  # Below this, waking a thread costs more than it saves.
 
 
 class Chunk(NamedTuple):
-    """Problems start to stop of the batch, and the device that is to solve them.
-
-    A kernel whose one problem can take long polls `cancelled`.
-    """
+    """Problems start to stop of the batch. A kernel whose one problem is long polls `cancelled`."""
 
     start: int
     stop: int
     cancelled: NDArray[np.uint8]
-    device: Device = CPU
 
     @property
     def rows(self) -> slice:
@@ -50,16 +46,19 @@ def cut(
     """The chunks' bounds. Chunks shrink towards the end, so that threads finish together."""
     spent = np.cumsum(cost, dtype=float) if np.ndim(cost) else None
     total = float(cost * count if spent is None else spent[-1])
+    # While one thread is in a kernel, all the others must have time for their turns with the GIL.
+    shortest = min(4 * threads * HANDOVER, total / threads)
     bounds, start = [], 0
     while start < count:
         done = 0.0 if start == 0 else total * start / count if spent is None else spent[start - 1]
         share = longest if threads == 1 else (total - done) / (2 * threads)
-        share = min(max(share, SHORTEST_CHUNK), longest)
+        share = min(max(share, shortest), longest)
         if spent is None:
             size = int(share // max(float(cost), 1e-9))
         else:
             size = int(np.searchsorted(spent, done + share, "right")) - start
-        size = min(size, max_size)
+        # Sizes are rounded up where that spares some thread a last, tiny chunk.
+        size = min(size + grain * (threads > 1), max_size)
         stop = count if start + size >= count else min(start + max(size // grain, 1) * grain, count)
         bounds.append((start, stop))
         start = stop

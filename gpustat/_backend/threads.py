@@ -52,7 +52,7 @@ def share(
 
     try:
         helpers = min(threads, len(tasks)) - caller_works
-        running = {_pool().submit(copy_context().run, take_tasks) for _ in range(helpers)}
+        running = {pool().submit(copy_context().run, take_tasks) for _ in range(helpers)}
         if caller_works:
             take_tasks()
             # A thread that has not woken yet would find nothing to do.
@@ -83,10 +83,10 @@ def stop_if_abandoned() -> None:
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
+def pool() -> ThreadPoolExecutor:
     """It starts a thread only when none is idle, so concurrent callers never queue."""
     return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="gpustat")
 
 
 if hasattr(os, "register_at_fork"):  # A child inherits the pool, but not its threads.
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=pool.cache_clear)

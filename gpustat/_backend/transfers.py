@@ -1,16 +1,20 @@
 """Copies between the host and a GPU.
 
 A GPU copies at full speed only from page-locked memory, which is too slow to allocate for each
-call. So threads move a large array through a few page-locked slabs that are reused. On the way
-they convert its type and layout, and they share the first touch of a result's pages.
+call. So a large array passes through a few page-locked slabs that are reused. Threads fill and
+empty them, converting the type and layout, while the caller alone speaks to the GPU: each of
+CuPy's calls lets go of the GIL, and threads that made them would spend their time waiting for it.
 """
 
 import math
 import mmap
-import queue
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cache
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +22,9 @@ from numpy.typing import NDArray
 
 from gpustat._backend import gpu, settings, threads
 
-SLAB_BYTES, SLABS = 2**22, 16
-SMALL_BYTES = 2**20  # Less than this is copied sooner by the caller than by waking threads.
-MAX_THREADS = 8
+SLAB_BYTES, MAX_THREADS, SLABS_IN_FLIGHT = 2**23, 10, 2  # At most 96 MiB are page-locked.
+SMALL_BYTES = 2**18  # An array of this size gains nothing from a slab.
+THREAD_BYTES = 2**21  # Less than this is copied sooner than a thread wakes.
 _ALIGNMENT = 256
 
 
@@ -58,8 +62,7 @@ class Upload:
     def finish(self) -> list[Any]:
         """The arrays on the GPU, ready for what is queued next on the current stream."""
         if self._large:
-            consumer = gpu.cupy().cuda.get_current_stream()
-            staged(lambda slab, load: slab.send(load, self._ready, consumer), self._large)
+            send_staged(self._large, self._ready)
         return self._targets
 
 
@@ -71,103 +74,125 @@ def upload(array: NDArray[Any], dtype: Any = None) -> Any:
 def download(pairs: Iterable[Pair], ready: Any = None) -> None:
     """Fill the host arrays once the event `ready` has passed: by default, all queued work."""
     pairs = [pair for pair in pairs if pair.host.size]
-    if sum(pair.device.nbytes for pair in pairs) > SMALL_BYTES:
-        ready = ready or mark()
-        staged(lambda slab, load: slab.receive(load, ready), pairs, ready)
-    elif len(pairs) == 1 and ready is None and _are_alike(*pairs[0]):
+    if len(pairs) == 1 and ready is None and _is_small(pairs[0].host) and _are_alike(*pairs[0]):
         pairs[0].device.get(out=pairs[0].host)
     elif pairs:
-        with _borrowed_slab() as slab:
-            for load in _loads(pairs, SLAB_BYTES):
-                slab.receive(load, ready or mark())
+        receive_staged(pairs, ready or mark())
 
 
-def mark() -> Any:
-    """An event that passes when the work now queued on the current stream has finished."""
+def mark(stream: Any = None) -> Any:
+    """An event that passes when the work now queued on a stream, or the current one, is done."""
     cuda = gpu.cupy().cuda
-    return cuda.get_current_stream().record(cuda.Event(disable_timing=True))
+    return (stream or cuda.get_current_stream()).record(cuda.Event(disable_timing=True))
 
 
-def staged(
-    move: Callable[["_Slab", list[Pair]], None], pairs: list[Pair], results_due: Any = None
-) -> None:
-    """Call `move` on threads, with a slab and as much of the arrays as it holds.
+def send_staged(pairs: list[Pair], ready: Any) -> None:
+    """Upload once `ready` has passed. What is queued next on the current stream waits for it."""
+    with _conveyor(gpu.cupy()).reserved(pairs) as (stream, loads, workers):
+        stream.wait_event(ready)
+        filling = deque[tuple[_Slab, list[Pair]]]()
 
-    Until the event `results_due` passes, the threads touch the host's pages.
-    """
-    if results_due is not None:
-        _touch_while_waiting(pairs, results_due)
-    xp, workers = gpu.cupy(), min(settings.thread_count(), MAX_THREADS)
-    index, total = xp.cuda.runtime.getDevice(), sum(pair.device.nbytes for pair in pairs)
+        def send(slab: _Slab, buffers: list[Pair]) -> None:
+            slab.wait()
+            for buffer, device in buffers:
+                device.set(buffer, stream)
+            slab.travelling = mark(stream)
 
-    def move_on_gpu(load: list[Pair]) -> None:
-        with xp.cuda.Device(index), _borrowed_slab() as slab:
-            move(slab, load)
+        for slab, load in loads:
+            if len(filling) == workers:
+                send(*filling.popleft())
+            buffers = slab.buffers(load)
+            slab.copy([buffer.host for buffer in buffers], [pair.host for pair in load], workers)
+            filling.append((slab, buffers))
+        while filling:
+            send(*filling.popleft())
+        gpu.cupy().cuda.get_current_stream().wait_event(mark(stream))
 
-    # Two loads for each thread let the second be copied on the host while the first travels.
-    load_bytes = min(max(total // (2 * workers), SMALL_BYTES), SLAB_BYTES)
-    threads.share(move_on_gpu, list(_loads(pairs, load_bytes)), workers)
+
+def receive_staged(pairs: list[Pair], ready: Any) -> None:
+    _touch_while_waiting(pairs, ready)
+    with _conveyor(gpu.cupy()).reserved(pairs) as (stream, loads, workers):
+        stream.wait_event(ready)
+        arriving = deque[tuple[_Slab, list[Any], list[Any]]]()
+
+        def unload(slab: _Slab, targets: list[Any], buffers: list[Any]) -> None:
+            slab.wait()
+            slab.copy(targets, buffers, workers)
+
+        for slab, load in loads:
+            if len(arriving) == SLABS_IN_FLIGHT:
+                unload(*arriving.popleft())
+            buffers = slab.buffers(load)
+            for buffer, device in buffers:
+                device.get(stream, out=buffer, blocking=False)
+            slab.travelling = mark(stream)
+            arriving.append((slab, [pair.host for pair in load], [pair.host for pair in buffers]))
+        while arriving:
+            unload(*arriving.popleft())
 
 
 class _Slab:
-    """Page-locked memory, with a stream of its own on each GPU."""
+    """Page-locked memory, which is in use by the GPU or by a thread, or is free."""
 
     def __init__(self, xp: Any) -> None:
-        self._xp = xp
-        self._memory: NDArray[np.uint8] | None = None
-        self._channels: dict[int, tuple[Any, Any]] = {}  # A stream and an event, by GPU.
-        self._last_upload: Any = None
+        self._memory = np.frombuffer(xp.cuda.alloc_pinned_memory(SLAB_BYTES), np.uint8)
+        self.travelling: Any = None  # The event that passes when the GPU has done with it.
+        self.copying: Future[None] | None = None
 
-    def send(self, load: list[Pair], ready: Any, consumer: Any) -> None:
-        stream, self._last_upload = self._channel(ready)
-        for (host, device), buffer in zip(load, self._buffers(load), strict=True):
-            np.copyto(buffer, host, casting="unsafe")
-            device.set(buffer, stream)
-        consumer.wait_event(stream.record(self._last_upload))
+    def wait(self) -> None:
+        copying, self.copying = self.copying, None
+        if copying is not None:
+            copying.result()
+        if self.travelling is not None:
+            self.travelling.synchronize()
+            self.travelling = None
 
-    def receive(self, load: list[Pair], ready: Any) -> None:
-        stream, _ = self._channel(ready)
-        buffers = self._buffers(load)
-        for pair, buffer in zip(load, buffers, strict=True):
-            pair.device.get(stream, out=buffer, blocking=False)
-        stream.synchronize()
-        for pair, buffer in zip(load, buffers, strict=True):
-            np.copyto(pair.host, buffer, casting="unsafe")
+    def buffers(self, load: list[Pair]) -> list[Pair]:
+        """The load with parts of this slab in place of its host arrays, once the slab is free."""
+        self.wait()
+        views = _carve(self._memory, [(host.shape, device.dtype) for host, device in load])
+        return [Pair(view, pair.device) for view, pair in zip(views, load, strict=True)]
 
-    def _channel(self, ready: Any) -> tuple[Any, Any]:
-        """Waits until the slab is free, and makes its stream wait for `ready`."""
-        cuda = self._xp.cuda
-        if self._last_upload is not None:
-            self._last_upload.synchronize()
-            self._last_upload = None
-        if (index := cuda.runtime.getDevice()) not in self._channels:
-            self._channels[index] = cuda.Stream(non_blocking=True), cuda.Event(disable_timing=True)
-        self._channels[index][0].wait_event(ready)
-        return self._channels[index]
+    def copy(self, targets: list[Any], sources: list[Any], workers: int) -> None:
+        def copy_all() -> None:
+            for target, source in zip(targets, sources, strict=True):
+                np.copyto(target, source, casting="unsafe")
 
-    def _buffers(self, load: list[Pair]) -> list[NDArray[Any]]:
-        if self._memory is None:
-            self._memory = np.frombuffer(self._xp.cuda.alloc_pinned_memory(SLAB_BYTES), np.uint8)
-        return _carve(self._memory, [(pair.host.shape, pair.device.dtype) for pair in load])
+        if workers > 1:
+            self.copying = threads.pool().submit(copy_all)
+        else:
+            copy_all()
 
 
-@cache
-def _idle_slabs(xp: Any) -> queue.SimpleQueue[_Slab]:
-    """First in, first out, so that a slab's upload has the longest time to finish."""
-    slabs = queue.SimpleQueue[_Slab]()
-    for _ in range(SLABS):
-        slabs.put(_Slab(xp))
-    return slabs
+class _Conveyor:
+    """The process's slabs, and a stream for copies on each GPU. One caller has it at a time."""
+
+    def __init__(self, xp: Any) -> None:
+        self._xp, self._lock = xp, threading.Lock()
+        self._slabs: list[_Slab] = []
+        self._streams: dict[int, Any] = {}
+
+    @contextmanager
+    def reserved(self, pairs: list[Pair]) -> Iterator[tuple[Any, Iterator[Any], int]]:
+        """The stream, each load with its slab, and the number of threads that are worth waking."""
+        cuda, total = self._xp.cuda, sum(pair.device.nbytes for pair in pairs)
+        workers = max(min(settings.thread_count(), MAX_THREADS, total // THREAD_BYTES), 1)
+        loads = list(_loads(pairs, min(_padded(total // workers + SMALL_BYTES), SLAB_BYTES)))
+        with self._lock:
+            if (index := cuda.runtime.getDevice()) not in self._streams:
+                self._streams[index] = cuda.Stream(non_blocking=True)
+            count = min(len(loads), workers + SLABS_IN_FLIGHT)
+            self._slabs += [_Slab(self._xp) for _ in range(count - len(self._slabs))]
+            slabs = self._slabs[:count]
+            try:
+                yield self._streams[index], zip(cycle(slabs), loads, strict=False), workers
+            finally:
+                for slab in slabs:
+                    if slab.copying:
+                        slab.wait()
 
 
-@contextmanager
-def _borrowed_slab() -> Iterator[_Slab]:
-    idle = _idle_slabs(gpu.cupy())
-    slab = idle.get()
-    try:
-        yield slab
-    finally:
-        idle.put(slab)
+_conveyor = cache(_Conveyor)
 
 
 def _loads(pairs: Iterable[Pair], capacity: int) -> Iterator[list[Pair]]:
@@ -225,9 +250,14 @@ def _touch_while_waiting(pairs: list[Pair], ready: Any) -> None:
         if not ready.done:
             pages[:: mmap.PAGESIZE // pages.itemsize] = 0
 
-    if not ready.done:
-        flat = [pair.host.reshape(-1) for pair in pairs if pair.host.flags.c_contiguous]
-        parts = [part for a in flat for part in np.array_split(a, -(-a.nbytes // SLAB_BYTES))]
+    flat = [pair.host.reshape(-1) for pair in pairs if pair.host.flags.c_contiguous]
+    parts = [
+        part
+        for a in flat
+        if a.nbytes > SLAB_BYTES
+        for part in np.array_split(a, a.nbytes // SLAB_BYTES)
+    ]
+    if parts and not ready.done:
         threads.share(touch, parts, min(settings.thread_count(), MAX_THREADS))
 
 

@@ -154,7 +154,7 @@ def sample_states(
         totals = np.empty((count * draws, FIELDS))
 
         def work(_: FilterPlan, chunk: Chunk, __: None, part: Outputs, totals: Array) -> None:
-            rows, xp = np.arange(chunk.start, chunk.stop) // draws, chunk.device.xp
+            rows, xp = np.arange(chunk.start, chunk.stop) // draws, each.device.xp
             system, start = each.model(rows, square_root=True, steady=False)
             system = system._replace(
                 state_intercept=0 * system.state_intercept, obs_intercept=0 * system.obs_intercept
@@ -162,7 +162,7 @@ def sample_states(
             path, drawn = xp.empty(part.mean.shape), xp.empty((chunk.size, steps, observed))
             start = start._replace(mean=0 * start.mean)
             each.kernels.simulate_series(system, start, key, path, drawn, chunk)
-            residuals = chunk.device.put(picked(each.y, rows), np.float64) - drawn
+            residuals = each.device.put(picked(each.y, rows), np.float64) - drawn
             _backward.smooth_chunk(
                 each, each.inputs(rows, residuals, smooths=True), totals, part, chunk
             )

@@ -34,7 +34,7 @@ static_assert(sizeof(Workspace) <= WORKSPACE * sizeof(real));
 template <int TEAM>
 struct Team {
   // Loops are unrolled to keep a thread's arrays in registers; a team's are in memory anyway.
-  static constexpr int kUnroll = TEAM == 1 ? 8 : 1;
+  static constexpr int kUnroll = TEAM == 1 ? 8 : /*U*/1;
 
   __device__ static int lane() { return threadIdx.x % TEAM; }
 
@@ -119,6 +119,13 @@ struct Record {
   __device__ Record(real* tape, i64 series, i64 count, i64 t, i64 steps)
       : values(TEAM == 1 ? tape + t * RECORD * count + series : tape + (series * steps + t) * RECORD),
         stride(TEAM == 1 ? count : 1) {}
+
+  // A team's record is contiguous, so one request serves several of its values.
+  __device__ void fetch() const {
+    constexpr int kStep = TEAM == 1 ? 1 : 32 / sizeof(real);
+#pragma unroll(TEAM == 1 ? RECORD : 4)
+    for (int i = Team<TEAM>::lane() * kStep; i < RECORD; i += TEAM * kStep) prefetch(&at(i));
+  }
 
   __device__ real& at(int i) const { return values[i * stride]; }
   __device__ real& design(int k, int i) const { return at(k * kObservation + i); }

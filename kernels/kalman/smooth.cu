@@ -36,6 +36,7 @@ __global__ void __launch_bounds__(TEAM * TEAMS) smooth_series(
   for (i64 t = steps - 1; t >= 0; --t) {
     if (t < steps - 1) transition.advance(-1);
     const Record<TEAM> record(tape, series, count, t, steps);
+    if (t >= /*P*/1) Record<TEAM>(tape, series, count, t - /*P*/1, steps).fetch();
     const auto back = [&](int i, int j) { return SQUARE_ROOT ? record.rotation(i, j) : transition(j, i); };
     Lanes::template share<kStates + 1>([&](int j) {
       if (width || j == kMean) transform(back, [&](int i) -> real& { return w.information[i][j]; });

@@ -39,7 +39,7 @@ def test_chunks_cover_the_batch_once(seed):
 
 def test_all_threads_together_stay_in_the_memory_budget():
     with gpustat.config(threads=4, memory=10_000):
-        assert max(chunk.size for chunk in chunks_of(1000, cost=1, scratch=100)) == 25
+        assert max(chunk.size for chunk in chunks_of(1000, cost=1e5, scratch=100)) == 25
         with pytest.raises(gpustat.InputError, match="memory budget"):
             chunks_of(1000, cost=1, scratch=20_000)
 
@@ -123,7 +123,7 @@ def test_inputs_and_outputs_are_moved_for_each_chunk(device, max_size, monkeypat
     squares, numbers = np.empty(values.shape), np.empty(30, int)
 
     def work(chunk, values, names, squares, numbers):
-        assert gpu_of(values) == gpu_of(squares) == chunk.device.index
+        assert gpu_of(values) == gpu_of(squares) == chosen.index
         assert values.dtype == np.float64
         squares[...], numbers[...] = values * values, names
 

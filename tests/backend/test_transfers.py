@@ -20,9 +20,10 @@ from gpustat.kalman import _model
 def small_slabs(monkeypatch):
     monkeypatch.setattr(transfers, "SLAB_BYTES", 1024)
     monkeypatch.setattr(transfers, "SMALL_BYTES", 512)
-    transfers._idle_slabs.cache_clear()
+    monkeypatch.setattr(transfers, "THREAD_BYTES", 512)
+    transfers._conveyor.cache_clear()
     yield
-    transfers._idle_slabs.cache_clear()
+    transfers._conveyor.cache_clear()
 
 
 @pytest.mark.parametrize("seed", range(12))

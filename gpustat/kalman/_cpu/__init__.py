@@ -19,7 +19,8 @@ from gpustat.kalman._totals import FIELDS
 
 __all__ = ["lanes_for", "record_length"]
 
-_NO_TOTALS, _NO_MOMENTS = np.empty((0, FIELDS)), Moments(*np.empty((4, 0, 1, 0, 0)))
+_NO_TOTALS, _NO_INTEGERS = np.empty((0, FIELDS)), np.empty(0, np.int64)
+_NO_MOMENTS = Moments(*np.empty((4, 0, 1, 0, 0)))
 
 
 def workspace_bytes(structure: Structure) -> int:
@@ -65,14 +66,14 @@ def _run(
     backward: Backward | None,
     chunk: Chunk,
 ) -> None:
-    """Absent inputs become arrays, because Numba would compile again for each None."""
+    """Absent inputs become empty arrays, because Numba would compile again for each None."""
     system, start, y, rows, lengths, earlier = inputs
     complete = Inputs(
         system,
         start,
         y,
-        np.arange(len(totals)) if rows is None else rows,
-        np.full(len(totals), y.shape[1]) if lengths is None else lengths,
+        _NO_INTEGERS if rows is None else rows,
+        _NO_INTEGERS if lengths is None else lengths,
         _NO_TOTALS if earlier is None else earlier,
     )
     run = filter_kernel(build_for(structure), mode)

@@ -2,9 +2,21 @@
 
 from typing import Any
 
+import numpy as np
+
 from gpustat._backend.arrays import Floats
 from gpustat._backend.jit import inline
-from gpustat._backend.simd import convert, gather, scatter, select, vmax
+from gpustat._backend.simd import convert, gather, scatter, select, view, vmax
+
+
+@inline
+def locate(inputs: Any, series: Any, following: int) -> Any:
+    """The lanes' lengths, their offsets in y, and the offset of the `following` series."""
+    (_, steps, observed), rows, length = inputs.y.shape, series, view(series, np.int64) * 0
+    length = gather(inputs.lengths, 0, series) if len(inputs.lengths) else length + steps
+    if len(inputs.rows):
+        rows, following = view(gather(inputs.rows, 0, series), np.uint64), inputs.rows[following]
+    return length, rows * (steps * observed), following * steps * observed
 
 
 @inline

@@ -25,7 +25,7 @@ from gpustat._backend.simd import (
     vmin,
 )
 from gpustat.kalman._cpu import algebra, diffuse, filtered, likelihood, recursions, tape
-from gpustat.kalman._cpu.arrays import load_matrix, load_row, write
+from gpustat.kalman._cpu.arrays import load_matrix, load_row, locate, write
 from gpustat.kalman._cpu.build import Build
 from gpustat.kalman._cpu.forecast import write_forecast
 from gpustat.kalman._cpu.recursions import ModelLanes, RootWorkspace, StateLanes
@@ -58,7 +58,7 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
         stop: Any,
     ) -> None:
         unroll_sparingly()
-        system, initial, y, y_rows, lengths, earlier = inputs
+        system, initial, y, _, _, earlier = inputs
         count, steps, horizon = len(totals), y.shape[1], out.mean.shape[1] if forecasts else 0
         m, p = constant_or(states, initial.cov.shape[3]), constant_or(observed, y.shape[2])
         q = constant_or(unknowns, initial.loadings.shape[3])
@@ -85,8 +85,7 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
 
         for first in range(0, count, lanes):
             series = vmin(iota(lanes) + first, count - 1)
-            length, y_starts = gather(lengths, 0, series), gather(y_rows, 0, series) * (steps * p)
-            next_y = y_rows[min(first + lanes, count - 1)] * steps * p
+            length, y_starts, next_y = locate(inputs, series, min(first + lanes, count - 1))
             recursions.load_model(model, system, series, 0, floor, real)
             load_row(mean, initial.mean, series, 0, 0, real)
             load_matrix(cov, initial.cov, series, 0, real)

@@ -125,7 +125,7 @@ def _fit(
     # A rough cost: some hundred likelihoods for each parameter.
     cost = 1000.0 * steps * observed * max(searched, 1) ** 2
     batches.run(
-        partial(_fit_rows, specification, regressors, count),
+        partial(_fit_rows, specification, regressors, count, device),
         count,
         device,
         cost=cost,
@@ -146,13 +146,14 @@ def _fit_rows(
     specification: Specification,
     regressors: Regressors,
     batch_size: int,
+    device: Device,
     chunk: Chunk,
     y: Array,
     *results: Array,
 ) -> None:
     """Fill in the fields of the `Estimates` for these rows of the batch, which `y` holds."""
     (count, steps, observed), estimates = y.shape, search.Estimates(*results)
-    searched, device = len(specification._searched_names(regressors.names)), chunk.device
+    searched = len(specification._searched_names(regressors.names))
     series_bytes = 8 * max(4 * steps * (observed + len(regressors.names)), 8 * searched**3)
     block_bytes = min(BLOCK_BYTES * (8 if device.is_gpu else 1), device.budget() // 4)
     size = min(GPU_BLOCK if device.is_gpu else CPU_BLOCK, max(block_bytes // series_bytes, _FEWEST))
