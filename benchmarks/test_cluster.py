@@ -8,7 +8,7 @@ import gpustat
 from gpustat import resample
 from tests.support import two_workers
 
-LEAST_SECONDS, TARGET = 20, 1.6
+MIN_SECONDS, TARGET = 20, 1.6
 DATA = np.random.default_rng(1).lognormal(size=100_000)
 
 
@@ -24,7 +24,7 @@ def test_two_workers(benchmark, record, tmp_path):
     bootstrap(False, 999)
     # The fastest of some tries, so that a busy spell cannot make the job too short.
     each = min(bootstrap(False, 5000)[0] for _ in range(3)) / 5000
-    count = round(1.2 * LEAST_SECONDS / each)
+    count = round(1.2 * MIN_SECONDS / each)
     with two_workers(tmp_path) as client:
         bootstrap(client, count // 20)  # Each worker loads its kernels.
         two, found = benchmark.pedantic(bootstrap, (client, count))
@@ -34,5 +34,5 @@ def test_two_workers(benchmark, record, tmp_path):
         one, expected = bootstrap(client, count)
     np.testing.assert_array_equal(found, expected)
     figure = f"{two:.3g} s, one worker {one:.3g} s: {one / two:.2f}x"
-    is_met = one / two >= TARGET and one >= LEAST_SECONDS
+    is_met = one / two >= TARGET and one >= MIN_SECONDS
     record("bootstrap on two Dask workers", figure, f"{TARGET}x", is_met)

@@ -31,7 +31,7 @@ def as_array(value: Any) -> Array:
     return value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)
 
 
-def beside(value: Any) -> AbstractContextManager[Any]:
+def on_device_of(value: Any) -> AbstractContextManager[Any]:
     """Make the GPU that holds `value` current. CuPy works on the current one, and on its stream."""
     index = gpu_of(value)
     return nullcontext() if index is None else gpu.cupy().cuda.Device(index)
@@ -40,20 +40,17 @@ def beside(value: Any) -> AbstractContextManager[Any]:
 def to_host(value: Any) -> NDArray[Any]:
     if gpu_of(value) is None:
         return np.asarray(value)
-    with beside(value):
+    with on_device_of(value):
         array = as_array(value)
         fill(result := np.empty(array.shape, array.dtype), array)
         return result
-
-
-to_gpu = transfers.upload
 
 
 def picked(array: Array, *key: Integers | slice) -> Array:
     """`array[key]`, where the indices are on the host and the array may be on any GPU."""
     if gpu_of(array) is None:
         return array[key]
-    with beside(array):
+    with on_device_of(array):
         return array[tuple(p if isinstance(p, slice) else transfers.upload(p) for p in key)]
 
 
@@ -64,5 +61,5 @@ def fill(target: Array, values: Array) -> None:
     elif target.shape != values.shape:
         target[...] = to_host(values)
     else:
-        with beside(values):
+        with on_device_of(values):
             transfers.download([transfers.Pair(target, gpu.cupy().asarray(values, order="C"))])

@@ -6,11 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Floats
-from gpustat._backend.blas import blas_threads as blas_threads
 from gpustat._backend.device import Device
 from gpustat._backend.prediction import HANDOVER
-from gpustat._backend.progress import progress as progress
-from gpustat._backend.threads import stop_if_abandoned as stop_if_abandoned
 
 # Costs are rough nanoseconds on one CPU core. They shape the chunks, never the results.
 LONGEST_CHUNK = 20e6

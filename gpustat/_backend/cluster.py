@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend import parcels, settings, worker
+from gpustat._backend import payloads, settings, worker
 from gpustat._backend.device import Device
 from gpustat._errors import DeviceError
 
@@ -51,7 +51,7 @@ class Dispatch:
 
     def __init__(self, cluster: settings.Cluster, work: Callable[..., Any], device: Device) -> None:
         self._cluster, self._client, self._asked = cluster, cluster.client, device.asked
-        self._parcel, self._large = parcels.pack(work, device)
+        self._payload, self._large = payloads.pack(work, device)
         self._flying: dict[Any, _Flight] = {}
         self._workers: dict[str, int] = {}  # The threads at each address.
         self._loads: Counter[str | None] = Counter()  # The pieces in flight to each.
@@ -122,7 +122,7 @@ class Dispatch:
         return future
 
     def _share(self) -> None:
-        """Give the cluster the parcel, and those large arrays that the last job did not leave."""
+        """Give the cluster the payload, and those large arrays that the last job did not leave."""
         while True:
             self._require_worker()
             held = self._cluster.held.copy()
@@ -130,10 +130,10 @@ class Dispatch:
                 held = {
                     digest: held[digest]
                     if digest in held and held[digest].status == "finished"
-                    else self._scatter(parcels.Bulk(np.array(data)))
+                    else self._scatter(payloads.Bulk(np.array(data)))
                     for digest, data in dict(self._large).items()
                 }
-                self._shared = [self._scatter(self._parcel), *(held[d] for d, _ in self._large)]
+                self._shared = [self._scatter(self._payload), *(held[d] for d, _ in self._large)]
             except (OSError, CancelledError) as error:  # A worker died meanwhile.
                 self._note_loss(error)
             else:

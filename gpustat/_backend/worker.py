@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from gpustat._backend import settings
 from gpustat._backend.device import use
-from gpustat._backend.parcels import Bulk, Parcel
+from gpustat._backend.payloads import Bulk, Payload
 
 
 class Answer(NamedTuple):
@@ -16,7 +16,7 @@ class Answer(NamedTuple):
     seconds: float
 
 
-def serve(piece: bytes, asked: str, memory: int | None, parcel: Parcel, *bulks: Bulk) -> Answer:
+def serve(piece: bytes, asked: str, memory: int | None, payload: Payload, *bulks: Bulk) -> Answer:
     """Dask runs a task for each of a worker's threads, so a task takes one, and that much memory.
 
     Args:
@@ -37,8 +37,8 @@ def serve(piece: bytes, asked: str, memory: int | None, parcel: Parcel, *bulks: 
     )
     numba.set_num_threads(1)  # For users' parallel functions. It holds for this thread only.
     with settings.applied(own), use(None) as device:
-        work, arguments = parcel.open(list(bulks), device), pickle.loads(piece)
-        # After the parcel has loaded its libraries. It is never lifted, since tasks overlap.
+        work, arguments = payload.open(list(bulks), device), pickle.loads(piece)
+        # After the payload has loaded its libraries. It is never lifted, since tasks overlap.
         threadpool_limits(1)
         start = time.perf_counter()
         return Answer(work(*arguments), time.perf_counter() - start)

@@ -25,7 +25,7 @@ _USUAL_GAPS = {  # BLAST's own for each matrix.
     "PAM250": (14, 2),
 }
 _DNA_GAPS = 5, 2
-_LEAST_BASES = 0.75  # Their share of the letters, from which sequences count as nucleotides.
+_MIN_BASES = 0.75  # Their share of the letters, from which sequences count as nucleotides.
 
 _OPTIONS = (
     click.option(
@@ -140,4 +140,4 @@ def options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def _holds_nucleotides(sequences: Any) -> bool:
     text = "".join(sequences[k][:10_000] for k in range(min(len(sequences), 100)))
-    return sum(map(text.count, "ACGTUN")) >= _LEAST_BASES * len(text)
+    return sum(map(text.count, "ACGTUN")) >= _MIN_BASES * len(text)

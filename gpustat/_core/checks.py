@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, Floats, as_array, beside, to_host
+from gpustat._backend.arrays import Array, Floats, as_array, on_device_of, to_host
 from gpustat._errors import InputError
 
 
@@ -20,7 +20,7 @@ def real_array(value: Any, name: str) -> Array:
             array = value.to_numpy(np.float64, na_value=np.nan)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"it holds {array.dtype.name}")
-        with beside(array):
+        with on_device_of(array):
             return array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers: {error}") from None

@@ -12,7 +12,7 @@ from gpustat._backend.jit import inline
 from gpustat._backend.simd import any_lane, select, view, vmin
 from gpustat._errors import InputError
 
-MOST_REPLICATES = 2**32 - 1
+MAX_REPLICATES = 2**32 - 1
 
 _LOW = 0xFFFFFFFF
 _MULTIPLIER_0, _MULTIPLIER_1 = 0xD2511F53, 0xCD9E8D57

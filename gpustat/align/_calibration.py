@@ -16,8 +16,8 @@ from gpustat.align._statistics import Line, Statistics
 LENGTH = 512  # Of a random sequence.
 QUERIES, TARGETS, TRACED = 64, 256, 600
 PROFILE_TARGETS = 4096
-LEAST_LAMBDA_SHARE = 0.6  # Of the ungapped one. Cheaper gaps make scores grow with the length.
-MOST_SPAN_SHARE = 0.25  # Of LENGTH, for a chance alignment.
+MIN_LAMBDA_SHARE = 0.6  # Of the ungapped one. Cheaper gaps make scores grow with the length.
+MAX_SPAN_SHARE = 0.25  # Of LENGTH, for a chance alignment.
 _WORKING_BYTES = 2**27
 
 
@@ -38,12 +38,12 @@ def calibrate(
         found = _solve.score_table(job, CPU).ravel()
         traced = np.divmod(rng.choice(len(found), TRACED, replace=False), len(job.targets))
         _solve.trace(job, tasks := job.tasks(*traced), None, CPU)
-    if tasks["length"].mean() > MOST_SPAN_SHARE * LENGTH or len(np.unique(found)) < 4:
+    if tasks["length"].mean() > MAX_SPAN_SHARE * LENGTH or len(np.unique(found)) < 4:
         return None
     step = int(np.gcd.reduce(np.append(scores, gaps)))
     start = Statistics(ungapped, 0.1, *_spans(tasks, scores, frequencies, weights, ungapped, gaps))
     fitted = _fit(start._replace(source="simulated"), found, int(job.queries.lengths[0]), step)
-    return fitted if fitted.lam >= LEAST_LAMBDA_SHARE * ungapped else None
+    return fitted if fitted.lam >= MIN_LAMBDA_SHARE * ungapped else None
 
 
 def _job(scores: Integers, frequencies: Floats, gaps: tuple[int, int], is_profile: bool) -> Job:

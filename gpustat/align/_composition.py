@@ -3,11 +3,11 @@
 import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
-from gpustat._backend.chunks import blas_threads
+from gpustat._backend.blas import blas_threads
 
-LEAST_RATIO = 0.5
+MIN_RATIO = 0.5
 _TOLERANCE = 1e-12
-_MOST_ENTRIES = 2**20  # Of the arrays for one batch of pairs.
+_MAX_ENTRIES = 2**20  # Of the arrays for one batch of pairs.
 
 
 def ungapped_lambda(scores: Integers, chances: Floats) -> float:
@@ -31,13 +31,13 @@ def lambda_ratios(
         query_counts: For each pair, how often its query has each letter. So is `target_counts`.
     """
     values, ratios = np.unique(scores), np.empty(len(query_counts))
-    batch = max(_MOST_ENTRIES // max(len(values), *scores.shape), 1)
+    batch = max(_MAX_ENTRIES // max(len(values), *scores.shape), 1)
     for part in (slice(k, k + batch) for k in range(0, len(ratios), batch)):
         # Sums of whole numbers are exact, so a pair's ratio does not depend on its batch.
         own, other = query_counts[part].astype(float), target_counts[part]
         with blas_threads():
             weights = np.column_stack([(own @ (scores == v) * other).sum(axis=1) for v in values])
-        found = _root(values, weights, LEAST_RATIO * usual_lambda, usual_lambda)
+        found = _root(values, weights, MIN_RATIO * usual_lambda, usual_lambda)
         ratios[part] = found / usual_lambda
     return ratios
 

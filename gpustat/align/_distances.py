@@ -10,7 +10,7 @@ from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU, use
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
-from gpustat.align._matrix import MOST_SCORE, Matrix
+from gpustat.align._matrix import MAX_SCORE, Matrix
 from gpustat.align._scores import scores
 from gpustat.align._scoring import Scoring, labelled
 from gpustat.align._sequences import Sequences
@@ -72,6 +72,6 @@ def _scale(costs: Floats) -> tuple[float, int]:
         whole = np.rint(costs * scale)
         if whole.max() < 2**53 and np.allclose(whole, costs * scale, rtol=1e-12, atol=0):
             step = max(int(np.gcd.reduce(whole.astype(np.int64))), 1)
-            if whole.max() / step <= MOST_SCORE:
+            if whole.max() / step <= MAX_SCORE:
                 return scale, step
-    return MOST_SCORE / costs.max(), 1
+    return MAX_SCORE / costs.max(), 1

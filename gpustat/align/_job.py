@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Integers
-from gpustat.align._sequences import MOST_LETTERS, Sequences
+from gpustat.align._sequences import MAX_LETTERS, Sequences
 
 GLOBAL, INFIX, OVERLAP, LOCAL = range(4)  # Each frees more ends than the one before.
 MODES = {"global": GLOBAL, "local": LOCAL, "infix": INFIX, "overlap": OVERLAP}
@@ -16,7 +16,7 @@ SHUFFLE_CODES = 32  # A row of a table no wider than this fits the CPU's byte sh
 
 CELL_COST = 0.05  # Rough nanoseconds.
 
-_MOST_PADDING = 256  # Rows or columns that a kernel may add to a pair.
+_MAX_PADDING = 256  # Rows or columns that a kernel may add to a pair.
 
 # A pair to align, and its result. kernels/align/task.cuh is the twin.
 _TASK_FIELDS = (
@@ -49,9 +49,9 @@ class Window(NamedTuple):
     """
 
     top: int = 0
-    bottom: int = MOST_LETTERS
+    bottom: int = MAX_LETTERS
     left: int = 0
-    right: int = MOST_LETTERS
+    right: int = MAX_LETTERS
     seeks_end: bool = True
 
 
@@ -102,7 +102,7 @@ class Job(NamedTuple):
         """
         mode, gap_open, gap_extend = self.rules
         shorter = np.minimum(rows, columns)
-        gapped = rows + (columns if mode == GLOBAL else 0) + 2 * _MOST_PADDING
+        gapped = rows + (columns if mode == GLOBAL else 0) + 2 * _MAX_PADDING
         mismatched = 1 + is_banded * shorter  # A band can leave no way around them.
         lowest = 3 * gap_open + gapped * gap_extend - mismatched * int(self.table.min())
         highest = shorter * int(self.table.max())

@@ -16,14 +16,14 @@ from gpustat._backend.device import Device
 from gpustat.align import _cigars
 from gpustat.align._job import GLOBAL, INFIX, LOCAL, Job, Tasks, Window, allot_steps, never
 
-LEAST_SLABS, MOST_SLABS = 2, 8  # Fewer take less memory, but more sweeps.
+MIN_SLABS, MAX_SLABS = 2, 8  # Fewer take less memory, but more sweeps.
 GRAIN = 32  # Of a slab's height, so that on any device its last row is the last of a lane.
-MOST_KEPT_ROWS = 4096
+MAX_KEPT_ROWS = 4096
 
 
 def can_keep(rows: Any, columns: Any, most_cells: int) -> Any:
     """Whether all the cells may be in memory at once."""
-    return (rows <= MOST_KEPT_ROWS) & ((rows + 2 * GRAIN) * (columns + 1) <= most_cells)
+    return (rows <= MAX_KEPT_ROWS) & ((rows + 2 * GRAIN) * (columns + 1) <= most_cells)
 
 
 def scratch_bytes(job: Job, tasks: Tasks, device: Device) -> int:
@@ -38,7 +38,7 @@ def _edge_bytes(job: Job, tasks: Tasks) -> Integers:
 
 
 def _slabs(job: Job, tasks: Tasks, device: Device) -> Integers:
-    return np.clip(device.budget() // (4 * _edge_bytes(job, tasks)), LEAST_SLABS, MOST_SLABS)
+    return np.clip(device.budget() // (4 * _edge_bytes(job, tasks)), MIN_SLABS, MAX_SLABS)
 
 
 class LongPair:
@@ -48,7 +48,7 @@ class LongPair:
         self.job, self.tasks, self.task = job, tasks, tasks[0]
         self.twin, self.device, self.cancelled = twin, device, chunk.cancelled
         self.most_kept = twin.most_kept(device)
-        self.bits = max(int(job.bits(tasks)[0]), twin.LEAST_BITS)
+        self.bits = max(int(job.bits(tasks)[0]), twin.MIN_BITS)
         self.only = np.zeros(1, np.int64)
         self.steps = np.empty(allot_steps(tasks, self.only), np.uint8)
         self.slabs = int(_slabs(job, tasks, device)[0])

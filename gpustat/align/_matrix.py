@@ -13,7 +13,7 @@ from gpustat._errors import InputError
 from gpustat.align._letters import LETTERS, Alphabet
 
 FOLDER = Path(__file__).parent / "matrices"
-MOST_SCORE = 10**6
+MAX_SCORE = 10**6
 NAMES = ("BLOSUM45", "BLOSUM50", "BLOSUM62", "BLOSUM80", "BLOSUM90", "PAM30", "PAM70", "PAM250")
 
 
@@ -49,11 +49,11 @@ def whole_scores(scores: Any, rows: Alphabet, columns: Alphabet, name: str) -> N
     values = finite_array(scores, "scores")
     if values.shape != (len(rows), len(columns)):
         raise InputError(f"{name} needs {len(rows)} x {len(columns)} scores, not {values.shape}")
-    if (unusable := (values % 1 != 0) | (np.abs(values) > MOST_SCORE)).any():
+    if (unusable := (values % 1 != 0) | (np.abs(values) > MAX_SCORE)).any():
         i, j = np.argwhere(unusable)[0]
         raise InputError(
             f"{name}: {rows[i]} against {columns[j]} scores {values[i, j]:g}, but scores must be "
-            f"whole numbers of at most {MOST_SCORE:,} either way; rescale and round them"
+            f"whole numbers of at most {MAX_SCORE:,} either way; rescale and round them"
         )
     table = values.astype(np.int32, order="C")
     table.flags.writeable = False

@@ -19,7 +19,7 @@ from gpustat.align._job import CELL_COST, MODES, Job, Tasks
 from gpustat.align._profile import Profile
 from gpustat.align._queries import Queries
 from gpustat.align._scoring import Scoring
-from gpustat.align._sequences import MOST_LETTERS
+from gpustat.align._sequences import MAX_LETTERS
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -59,7 +59,7 @@ def pairs(
         which: The (query number, target number) of each pair, instead of i-th with i-th.
     """
     mode = choice(mode, "mode", MODES)
-    band = None if band is None else whole_number(band, "band", 0, MOST_LETTERS)
+    band = None if band is None else whole_number(band, "band", 0, MAX_LETTERS)
     side = Queries(queries, scoring, strand)
     job = side.job(side.spelling.pack(targets, "targets"), mode)
     side.spelling.warn()

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpustat._core.checks import finite_array, whole_number
 from gpustat._errors import InputError
-from gpustat.align._matrix import MOST_SCORE, Matrix, named
+from gpustat.align._matrix import MAX_SCORE, Matrix, named
 
 
 class Scoring:
@@ -32,8 +32,8 @@ class Scoring:
         if isinstance(matrix, str) or not isinstance(matrix, Sized | Matrix):
             matrix = named(str(matrix))
         self.matrix = matrix if isinstance(matrix, Matrix) else Matrix(*labelled(matrix))
-        self.gap_open = whole_number(gap_open, "gap_open, a cost,", 0, MOST_SCORE)
-        self.gap_extend = whole_number(gap_extend, "gap_extend, a cost,", 0, MOST_SCORE)
+        self.gap_open = whole_number(gap_open, "gap_open, a cost,", 0, MAX_SCORE)
+        self.gap_extend = whole_number(gap_extend, "gap_extend, a cost,", 0, MAX_SCORE)
 
     @classmethod
     def dna(
@@ -46,8 +46,8 @@ class Scoring:
         check_alphabet: bool = True,
     ) -> "Scoring":
         """Scores for nucleotides. U is T, and N mismatches everything, itself included."""
-        match = whole_number(match, "match", 0, MOST_SCORE)
-        mismatch = whole_number(mismatch, "mismatch, a score,", -MOST_SCORE, 0)
+        match = whole_number(match, "match", 0, MAX_SCORE)
+        mismatch = whole_number(mismatch, "mismatch, a score,", -MAX_SCORE, 0)
         scores = np.where(np.diag([True] * 4 + [False]), match, mismatch)
         matrix = Matrix("ACGTN", scores, f"DNA {match:+}/{mismatch:+}")
         return cls(matrix, gap_open, gap_extend, check_alphabet=check_alphabet)

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustat._backend import chunks, pieces
+from gpustat._backend import pieces
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import CPU, Device, use
+from gpustat._backend.progress import progress
 from gpustat._core.checks import whole_number
 from gpustat._errors import InputError, warn
 from gpustat.align import _solve
@@ -26,9 +27,9 @@ from gpustat.align._sequences import Sequences, Shards
 from gpustat.align._significance import Significance
 
 BYTES_PER_LETTER, BYTES_PER_RECORD = 16, 256  # Of a part, with its packing and one query's scores.
-MOST_PART_BYTES = 2**30
-BYTES_PER_PAIR, MOST_PAIRS = 256, 2**22
-LEAST_EVALUE = 1e-180  # Anything less is reported as 0, as BLAST does.
+MAX_PART_BYTES = 2**30
+BYTES_PER_PAIR, MAX_PAIRS = 256, 2**22
+MIN_EVALUE = 1e-180  # Anything less is reported as 0, as BLAST does.
 
 _HIT = np.dtype(
     [(name, np.int64) for name in ("query", "packed_query", "target", "score")]
@@ -88,7 +89,7 @@ def search(
     top = 2**62 if top is None else whole_number(top, "top", 1, 2**62)
     max_evalue = evalue_limit(max_evalue)
     side = Queries(queries, scoring, strand)
-    with use(device) as place, chunks.progress("letters searched", None) as advance:
+    with use(device) as place, progress("letters searched", None) as advance:
         ranking = _Ranking(side, top, max_evalue, bool(composition), place)
         for part in _parts(database, side, place):
             ranking.add(part)
@@ -112,7 +113,7 @@ def evalue_limit(max_evalue: Any) -> float:
 
 def part_bytes(device: Device = CPU) -> int:
     """The memory that a part of a database may take."""
-    return min(device.budget(), CPU.budget(), MOST_PART_BYTES)
+    return min(device.budget(), CPU.budget(), MAX_PART_BYTES)
 
 
 def _parts(database: Any, side: Queries, device: Device) -> Iterator[Sequences]:
@@ -149,7 +150,7 @@ class _Sieve:
     def hits(self, first: int, numbers: slice, shard: Shards) -> Iterator[NDArray[Any]]:
         """The shard holds these `numbers` of a part, which starts at target `first`."""
         job = self.side.job(shard.sequences, "local")
-        pairs = min(MOST_PAIRS, CPU.budget() // BYTES_PER_PAIR)
+        pairs = min(MAX_PAIRS, CPU.budget() // BYTES_PER_PAIR)
         for group in self.groups:
             for start in group.members[:: (batch := max(pairs // len(job.targets), 1))]:
                 members = range(start, min(start + batch, group.members.stop))
@@ -236,7 +237,7 @@ class _Ranking:
 
     def finish(self) -> Hits:
         """Trace the hits."""
-        self.hits["rate"][self.hits["rate"] * self.letters < LEAST_EVALUE] = 0
+        self.hits["rate"][self.hits["rate"] * self.letters < MIN_EVALUE] = 0
         side, hits = self.side, _ranked(self.hits)
         names, texts = zip(*self.targets.values(), strict=True) if self.targets else ((), ())
         is_literal = not all(isinstance(text, str) for text in texts)

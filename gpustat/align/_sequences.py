@@ -16,8 +16,8 @@ from gpustat.align._letters import LETTERS, STRAY, Alphabet
 
 T = TypeVar("T")
 
-MOST_LETTERS = 2**30 - 2**16  # In one sequence, so that a row plus a column fits 32 bits.
-MOST_SYMBOLS = 4096
+MAX_LETTERS = 2**30 - 2**16  # In one sequence, so that a row plus a column fits 32 bits.
+MAX_SYMBOLS = 4096
 
 
 class Sequences:
@@ -88,10 +88,10 @@ class Sequences:
                 f"{self._locate(int(codes.argmin()))} is missing; give missing values a symbol of "
                 "their own"
             )
-        if len(symbols) > MOST_SYMBOLS:
+        if len(symbols) > MAX_SYMBOLS:
             raise InputError(
                 f"the sequences hold {len(symbols):,} distinct symbols; the limit is "
-                f"{MOST_SYMBOLS:,}"
+                f"{MAX_SYMBOLS:,}"
             )
         self.alphabet = tuple(s.item() if isinstance(s, np.generic) else s for s in symbols)
         self._codes = codes.astype(code_type(len(symbols)))
@@ -103,9 +103,9 @@ class Sequences:
         return InputError(f"{self._describe(index)} must be {wanted}, not {found}")
 
     def _set_lengths(self, lengths: Integers) -> None:
-        if lengths.max(initial=0) > MOST_LETTERS:
+        if lengths.max(initial=0) > MAX_LETTERS:
             which = self._describe(int(lengths.argmax()))
-            raise InputError(f"{which} is longer than the limit of {MOST_LETTERS:,} letters")
+            raise InputError(f"{which} is longer than the limit of {MAX_LETTERS:,} letters")
         self.lengths, self._starts = lengths, np.append(0, np.cumsum(lengths))
         self.lengths.flags.writeable = False
         self._forms: dict[Hashable, Any] = {}

@@ -12,9 +12,9 @@ from gpustat._backend.device import Device
 from gpustat.align import _band, _cigars, _cpu, _cuda
 from gpustat.align._job import UNSCORED, Job, Tasks
 from gpustat.align._long_pairs import LongPair, can_keep, scratch_bytes
-from gpustat.align._sequences import MOST_LETTERS
+from gpustat.align._sequences import MAX_LETTERS
 
-MOST_TASKS = 2**18  # At once, where a table's cells become tasks.
+MAX_TASKS = 2**18  # At once, where a table's cells become tasks.
 
 
 def score(job: Job, tasks: Tasks, band: int | None, device: Device) -> None:
@@ -47,7 +47,7 @@ def score_table(job: Job, device: Device, *, mirrored: bool = False) -> Integers
     table = np.full((len(job.queries), len(job.targets)), UNSCORED)
     if job.queries.lengths.any() and job.targets.lengths.any():
         twin(device).fill_table(job, table, mirrored, device)
-    most = min(MOST_TASKS, max(device.budget() // 1024, 1))
+    most = min(MAX_TASKS, max(device.budget() // 1024, 1))
     for start in range(0, table.size, most):
         missing = start + np.flatnonzero(table.ravel()[start : start + most] == UNSCORED)
         queries, targets = np.divmod(missing, table.shape[1])
@@ -74,7 +74,7 @@ def _choose_bands(
     GPU that saves nothing, since a strip of lanes is wider than such a band.
     """
     rows, columns = tasks["rows"].copy(), tasks["columns"].copy()
-    allowed, pending = MOST_LETTERS if band is None else band, np.minimum(rows, columns) > 0
+    allowed, pending = MAX_LETTERS if band is None else band, np.minimum(rows, columns) > 0
     if device.is_gpu or not _band.can_narrow(job):
         _band.set_band(tasks, allowed)
         return pending

@@ -15,7 +15,7 @@ from gpustat.bench import _words
 from gpustat.bench._record import CROWDED, Measurement, Record
 
 TOLERANCE = 0.1
-MOST_HIDDEN = 1.25  # The slowdown beyond the tolerance that may hide behind a verdict of "same".
+MAX_HIDDEN = 1.25  # The slowdown beyond the tolerance that may hide behind a verdict of "same".
 WITNESSES = 3  # The rounds that must bear a difference out. One or two may be hit by chance.
 
 
@@ -87,7 +87,7 @@ def judge(
     low, high = ratio / _doubt(new, old, same_machine), ratio * _doubt(old, new, same_machine)
     if low > limit or high < 1 / limit:
         verdict = "slower" if ratio > 1 else "faster"
-    elif 1 / limit <= ratio <= limit and high <= limit * MOST_HIDDEN:
+    elif 1 / limit <= ratio <= limit and high <= limit * MAX_HIDDEN:
         verdict = "same"
     else:
         verdict = "unclear"

@@ -14,8 +14,8 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any
 
-from gpustat._backend import chunks
 from gpustat._backend.device import CPU, Device, devices, use
+from gpustat._backend.progress import progress
 from gpustat._backend.settings import config, default_device
 from gpustat._core.checks import choice, whole_number
 from gpustat._core.result import Result
@@ -59,7 +59,7 @@ def run(
     for chosen in _devices(device):
         with (
             use(chosen) as place,
-            chunks.progress(f"timing on {chosen}", len(names) * (rounds + 1)) as advance,
+            progress(f"timing on {chosen}", len(names) * (rounds + 1)) as advance,
             gauges_of(place) as gauges,
         ):
             for group in groups:

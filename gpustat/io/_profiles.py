@@ -13,7 +13,7 @@ from gpustat.io._sequences import read_records
 if TYPE_CHECKING:
     from gpustat.align import Profile
 
-_LEAST_LETTERS = 4
+_MIN_LETTERS = 4
 _PSIBLAST_TITLE = ["Last", "position-specific"]
 # Each aligner that writes Clustal's layout has a title of its own.
 _CLUSTAL_TITLE = re.compile(r"[^>@;#]*?(clustal|muscle|kalign|alignment)", re.IGNORECASE)
@@ -36,9 +36,7 @@ def read_pssm(path: File) -> "Profile":
         if is_psiblast
         else [(number, list(filter(None, cells))) for number, cells in Rows(path, limits=SCORES)]
     )
-    header = next(
-        (k for k, row in enumerate(rows) if len(_letters(row[1])) >= _LEAST_LETTERS), None
-    )
+    header = next((k for k, row in enumerate(rows) if len(_letters(row[1])) >= _MIN_LETTERS), None)
     if header is None:
         raise InputError(f"{path} has no line of single letters to head the profile's columns")
     letters, body = _letters(rows[header][1]), rows[header + 1 :]

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gpustat.align import Sequences
 
 _COMMENTS = ";#"
-_MOST_PART_BYTES = 2**26  # Larger parts are no faster.
+_MAX_PART_BYTES = 2**26  # Larger parts are no faster.
 _BYTES_PER_LETTER, _BYTES_PER_RECORD = 4, 500  # At the peak of packing.
 
 
@@ -52,7 +52,7 @@ class SequenceStream:
     def __iter__(self) -> Iterator["Sequences"]:
         from gpustat.align import _search
 
-        limit = min(_search.part_bytes(), _MOST_PART_BYTES)
+        limit = min(_search.part_bytes(), _MAX_PART_BYTES)
         part: list[Record] = []
         spent = 0
         for record in read_records(self.path, read_lines(self.path, STREAM)):

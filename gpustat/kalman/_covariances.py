@@ -7,7 +7,7 @@ import numpy as np
 from gpustat._backend.arrays import Floats
 
 _ASYMMETRY = _NEGATIVITY = 1e-8  # Allowed in a covariance, on the scale of correlations.
-_MOST_DOUBLINGS = 44  # Enough for a root of 1 - 1e-11.
+_MAX_DOUBLINGS = 44  # Enough for a root of 1 - 1e-11.
 
 
 def diagonal(matrices: Floats) -> Floats:
@@ -51,7 +51,7 @@ def stationary(transition: Floats, drift: Floats, noise: Floats) -> tuple[Floats
     power, cov = (np.broadcast_to(a, ahead + a.shape[-2:]).copy() for a in (transition, noise))
     going = np.ones(ahead, bool)
     with np.errstate(over="ignore", invalid="ignore"):
-        for _ in range(_MOST_DOUBLINGS):
+        for _ in range(_MAX_DOUBLINGS):
             own = power[going]
             cov[going] += own @ cov[going] @ own.mT
             power[going] = own = own @ own

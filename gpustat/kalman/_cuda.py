@@ -11,7 +11,7 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.cuda import WARP, Kernel, blocks_for
 from gpustat.kalman import _system
 from gpustat.kalman._system import (
-    MOST_SPECIALISED,
+    MAX_SPECIALISED,
     Inputs,
     Mode,
     Moments,
@@ -22,9 +22,9 @@ from gpustat.kalman._system import (
 )
 from gpustat.kalman._totals import LOG_TWO_PI
 
-MOST_THREADS = 128
+MAX_THREADS = 128
 # What one thread can hold: states or observed variables, and states with the diffuse ones again.
-MOST_IN_REGISTERS, MOST_SMOOTHED_IN_REGISTERS, MOST_WITH_START = 4, 2, 6
+MAX_IN_REGISTERS, MAX_SMOOTHED_IN_REGISTERS, MAX_WITH_START = 4, 2, 6
 SHARED_BYTES = 48 * 1024
 SIMULATE = Kernel("kalman/simulate.cu", "simulate_series")
 SHRINK = Kernel("kalman/shrink.cu", "shrink_series")
@@ -86,7 +86,7 @@ def simulate_series(
     (count, steps, p), m, model = y.shape, start.cov.shape[3], (*system, *start[:2])
     work = gpu.cupy().empty(count * (3 * m + p + 1))
     SIMULATE.launch(
-        *(blocks_for(count, MOST_THREADS), MOST_THREADS, *model, _strides(model)),
+        *(blocks_for(count, MAX_THREADS), MAX_THREADS, *model, _strides(model)),
         *(count, steps, m, states.shape[2], p, chunk.start, key, work, states, y),
     )
 
@@ -97,7 +97,7 @@ def shrink_series(
     (count, steps, p), m = y.shape, means.shape[2]
     work = gpu.cupy().empty(count * (2 * m + p))
     SHRINK.launch(
-        *(blocks_for(count, MOST_THREADS), MOST_THREADS, *arrays, _strides(arrays[:4])),
+        *(blocks_for(count, MAX_THREADS), MAX_THREADS, *arrays, _strides(arrays[:4])),
         *(y, count, steps, m, p, work, means, plain, weights),
     )
 
@@ -146,7 +146,7 @@ def _template(structure: Structure, smooths: bool) -> tuple[str | int, ...]:
 
 
 def _macros(structure: Structure, backward: bool) -> tuple[tuple[str, int | str], ...]:
-    is_general = structure.states > MOST_SPECIALISED
+    is_general = structure.states > MAX_SPECIALISED
     macros: dict[str, int | str] = {
         "REAL": _C_TYPES[structure.real],
         "STATES": structure.states,
@@ -184,17 +184,17 @@ def _workspace(structure: Structure, backward: bool) -> int:
 @cache
 def _teams(structure: Structure, smooths: bool) -> tuple[int, int, bool]:
     """Lanes to a series, series to a block, and whether their workspaces fit on the chip."""
-    in_registers = MOST_SMOOTHED_IN_REGISTERS if smooths else MOST_IN_REGISTERS
+    in_registers = MAX_SMOOTHED_IN_REGISTERS if smooths else MAX_IN_REGISTERS
     fits = max(structure.states, structure.observed) <= in_registers and not structure.square_root
-    if fits and structure.states + structure.unknowns <= MOST_WITH_START:
-        return 1, MOST_THREADS, True
+    if fits and structure.states + structure.unknowns <= MAX_WITH_START:
+        return 1, MAX_THREADS, True
     size = _workspace(structure, smooths) * np.dtype(structure.real).itemsize
-    if structure.states > MOST_SPECIALISED:
-        return MOST_THREADS, 1, size <= SHARED_BYTES
+    if structure.states > MAX_SPECIALISED:
+        return MAX_THREADS, 1, size <= SHARED_BYTES
     team = min(max(1 << structure.states.bit_length(), 8), WARP)  # A lane for the mean, too.
     per_warp = WARP // team
-    warps = min(SHARED_BYTES // (size * per_warp), MOST_THREADS // WARP)
-    return (team, warps * per_warp, True) if warps else (team, MOST_THREADS // team, False)
+    warps = min(SHARED_BYTES // (size * per_warp), MAX_THREADS // WARP)
+    return (team, warps * per_warp, True) if warps else (team, MAX_THREADS // team, False)
 
 
 def _strides(arrays: Iterable[Array]) -> tuple[int, ...]:

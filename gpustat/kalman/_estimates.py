@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from gpustat._backend.arrays import Array, beside, to_host
+from gpustat._backend.arrays import Array, on_device_of, to_host
 from gpustat._core.checks import choice, fraction
 from gpustat._core.result import Result
 from gpustat.kalman import _plots
@@ -45,7 +45,7 @@ class Estimates(Result):
 
     def interval(self, level: float = 0.95) -> Interval:
         """Bounds that hold each value with this probability, shaped like `mean`."""
-        with beside(self.mean):
+        with on_device_of(self.mean):
             half_width = float(ndtri((1 + fraction(level, "level")) / 2)) * self.var**0.5
             return Interval(self.mean - half_width, self.mean + half_width)
 

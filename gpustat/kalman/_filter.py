@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend.arrays import beside
+from gpustat._backend.arrays import on_device_of
 from gpustat._core.status import warn_of
 from gpustat.kalman._estimates import Estimates, deliver, spread_width, state_fields
 from gpustat.kalman._job import begin
@@ -14,7 +14,7 @@ from gpustat.kalman._model import Model
 from gpustat.kalman._plan import FilterPlan
 from gpustat.kalman._state import State
 from gpustat.kalman._system import Mode, Moments, Outputs
-from gpustat.kalman._totals import SINGULAR, TROUBLES
+from gpustat.kalman._totals import SINGULAR, STATUS_MESSAGES
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -45,7 +45,7 @@ class FilterResult(Estimates):
     @property
     def prediction_errors(self) -> Any:
         """The innovations in the units of y."""
-        with beside(self.innovations):
+        with on_device_of(self.innovations):
             return self.innovations * self.innovation_var**0.5
 
 
@@ -78,7 +78,7 @@ def loglik(
     options = {"state": state, "square_root": square_root, "dtype": dtype}
     with begin(model, y, device, Columns(series, time, values), **options) as (job, batch):
         totals = job.likelihood("Kalman likelihood")
-        warn_of(totals.status, TROUBLES, "series")
+        warn_of(totals.status, STATUS_MESSAGES, "series")
         return batch.layout.restore(job.device.deliver(totals.loglik.copy()))
 
 

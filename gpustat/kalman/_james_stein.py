@@ -26,8 +26,10 @@ from gpustat.kalman._system import Outputs
 if TYPE_CHECKING:
     import pandas as pd
 
-_LEAST_SINGULAR_VALUE = 1e-7  # Of the whitened design, with columns of unit length.
-_TROUBLES = {"not finite": "y holds an infinity or the filter overflowed, so the results are NaN"}
+_MIN_SINGULAR_VALUE = 1e-7  # Of the whitened design, with columns of unit length.
+_STATUS_MESSAGES = {
+    "not finite": "y holds an infinity or the filter overflowed, so the results are NaN"
+}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -111,7 +113,7 @@ def james_stein(
         job.run(work, "James-Stein filter", out, is_finite, effort=4, scratch=lambda _: scratch)
         job.blank(~is_finite, out)
         arrays = {"mean": out.mean, "observed_only": out.spread, "weight": out.innovations[:, :, 0]}
-        status = report((~is_finite).astype(int), _TROUBLES, "series")
+        status = report((~is_finite).astype(int), _STATUS_MESSAGES, "series")
         return JamesSteinResult(
             **deliver(job, batch.layout, **arrays), status=batch.layout.restore(status)
         )
@@ -173,7 +175,7 @@ def _whiteners(cov: Floats, name: str) -> Floats:
     if (diagonal(cov) > 0).all() and not are_invalid(cov).any():
         scale = np.sqrt(diagonal(cov))[..., None]
         values, vectors = np.linalg.eigh(cov / scale / scale.mT)
-        if values.min(initial=1) > _LEAST_SINGULAR_VALUE**2:
+        if values.min(initial=1) > _MIN_SINGULAR_VALUE**2:
             return (vectors / scale / np.sqrt(values[..., None, :])).mT
     raise InputError(f"{name} must be positive definite: an exact observation cannot be shrunk")
 
@@ -211,7 +213,7 @@ def _least_squares(design: Floats, errors: Floats) -> _Sensors:
     lengths = np.linalg.norm(white, axis=1, keepdims=True)
     lengths[lengths == 0] = 1
     left, values, right = np.linalg.svd(white / lengths, full_matrices=False)
-    has_rank = (values > _LEAST_SINGULAR_VALUE).sum(axis=1) == design.shape[2]
+    has_rank = (values > _MIN_SINGULAR_VALUE).sum(axis=1) == design.shape[2]
     cov_root = right.mT / lengths.mT / np.where(has_rank[:, None], values, 1)[:, None]
     solver = np.where(has_rank[:, None, None], cov_root @ left.mT @ whiteners, np.nan)
     constant = _constant(np.linalg.svd(cov_root, compute_uv=False) ** 2)

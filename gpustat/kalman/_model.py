@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, Floats, Integers, beside, to_host
+from gpustat._backend.arrays import Array, Floats, Integers, on_device_of, to_host
 from gpustat._backend.resident import Resident, fingerprint
 from gpustat._backend.threads import map_rows
 from gpustat._core.checks import finite_array, real_array
 from gpustat._errors import InputError
 from gpustat.kalman._covariances import are_invalid, stationary
 from gpustat.kalman._matrices import Matrices, Rows, during, of_series
-from gpustat.kalman._system import MOST_OBSERVED, MOST_STATES, Structure
+from gpustat.kalman._system import MAX_OBSERVED, MAX_STATES, Structure
 
-MOST_COPIED = 2**25  # Bytes. A larger array is used where it is.
+MAX_COPIED = 2**25  # Bytes. A larger array is used where it is.
 
 
 class Source(NamedTuple):
@@ -105,7 +105,7 @@ class StateSpace(Model):
         self._borrowed = {
             name: array
             for name, array in self._matrices._asdict().items()
-            if array is not None and array.nbytes > MOST_COPIED
+            if array is not None and array.nbytes > MAX_COPIED
         }
         self._derive(self._fingerprints())
 
@@ -223,15 +223,15 @@ class StateSpace(Model):
 
 
 def copy_if_small(array: Array) -> Array:
-    with beside(array):
-        return array.copy() if array.nbytes <= MOST_COPIED else array
+    with on_device_of(array):
+        return array.copy() if array.nbytes <= MAX_COPIED else array
 
 
 def require_size(states: int, observed: int) -> None:
-    if states > MOST_STATES or observed > MOST_OBSERVED:
+    if states > MAX_STATES or observed > MAX_OBSERVED:
         raise InputError(
             f"the model has {states} states and {observed} observed variables, but the limits are "
-            f"{MOST_STATES} and {MOST_OBSERVED}; correlated observation errors count as states"
+            f"{MAX_STATES} and {MAX_OBSERVED}; correlated observation errors count as states"
         )
 
 

@@ -17,7 +17,7 @@ from gpustat.kalman._matrices import Rows, first_state, of_series, system_of, wi
 from gpustat.kalman._model import Source
 from gpustat.kalman._state import State
 from gpustat.kalman._system import Inputs, Mode, Moments, Outputs, Structure, System
-from gpustat.kalman._totals import FIELDS, SINGULAR, TROUBLES, Totals
+from gpustat.kalman._totals import FIELDS, SINGULAR, STATUS_MESSAGES, Totals
 from gpustat.kalman._twins import KERNELS, Kernels
 
 # A model of at most this many bytes is prepared once for all its series, and kept on the device.
@@ -196,4 +196,4 @@ class FilterPlan:
     def conclude(self, totals: Totals, arrays: Any) -> Any:
         """`blank` the outputs, warn of the series that failed, and return the statuses."""
         self.blank(totals.status >= SINGULAR, arrays)
-        return report(totals.status.astype(int), TROUBLES, "series")
+        return report(totals.status.astype(int), STATUS_MESSAGES, "series")

@@ -12,7 +12,7 @@ from gpustat._backend.device import use
 from gpustat._backend.prediction import Effort
 from gpustat._core.checks import whole_number
 from gpustat._core.result import Result
-from gpustat._core.streams import MOST_REPLICATES, seed_and_key
+from gpustat._core.streams import MAX_REPLICATES, seed_and_key
 from gpustat._errors import InputError
 from gpustat.kalman import _backward
 from gpustat.kalman._estimates import deliver
@@ -26,7 +26,7 @@ from gpustat.kalman._totals import FIELDS, Totals
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_STEPS = 2**32 - 1
+MAX_STEPS = 2**32 - 1
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -105,10 +105,10 @@ def simulate(
         series: How many. The default is as many as the model has arrays for, or one.
     """
     own = max(getattr(require_model(model), "_series", {}).values(), default=1)
-    count = whole_number(own if series is None else series, "series", 1, MOST_REPLICATES)
+    count = whole_number(own if series is None else series, "series", 1, MAX_REPLICATES)
     if own not in (1, count):
         raise InputError(f"the model has arrays for {own:,} series, but series is {count:,}")
-    steps, (seed, key) = whole_number(steps, "steps", 1, MOST_STEPS), seed_and_key(rng)
+    steps, (seed, key) = whole_number(steps, "steps", 1, MAX_STEPS), seed_and_key(rng)
     source = model._source(count, range(steps))
     roots = source.structure._replace(square_root=True)
     values = count * steps * (roots.reported + roots.observed)
@@ -143,12 +143,12 @@ def sample_states(
     path's observations (Durbin and Koopman 2002). For the other arguments see `loglik`.
     """
     seed, key = seed_and_key(rng)
-    draws = whole_number(draws, "draws", 1, MOST_REPLICATES)
+    draws = whole_number(draws, "draws", 1, MAX_REPLICATES)
     columns = Columns(series, time, values)
     options: dict[str, Any] = {"square_root": square_root, "repeats": draws, "keeps_states": True}
     with begin(model, y, device, columns, **options) as (each, batch):
         (count, steps, observed), structure = batch.y.shape, each.structure
-        whole_number(count * draws, "the number of series times draws", 0, MOST_REPLICATES)
+        whole_number(count * draws, "the number of series times draws", 0, MAX_REPLICATES)
         paths_plan = replace(each, count=count * draws, y=None, lengths=None)
         out = paths_plan.outputs(steps, (structure.reported,))
         totals = np.empty((count * draws, FIELDS))

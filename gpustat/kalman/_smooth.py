@@ -19,7 +19,7 @@ from gpustat.kalman._totals import FIELDS, SINGULAR, Totals
 
 # Where later data outweigh a filtered variance by more than this, as after a long gap, the
 # subtraction of what they explain loses too many digits. That series is redone with square roots.
-MOST_STRAIN = {np.float64: 2e3, np.float32: 30}
+MAX_STRAIN = {np.float64: 2e3, np.float32: 30}
 _REDONE_AT_ONCE = 2**25  # Values of the output.
 
 
@@ -76,7 +76,7 @@ def _run(
     widths, layout = (job.structure.reported, spread_width(job, cov)), batch.layout
     sums = _smooth(job, out, widths, columns)
     totals = Totals(*sums.T)
-    is_strained = (totals.strain > MOST_STRAIN[job.structure.real]) & (totals.status < SINGULAR)
+    is_strained = (totals.strain > MAX_STRAIN[job.structure.real]) & (totals.status < SINGULAR)
     strained, group = (
         np.flatnonzero(is_strained),
         max(_REDONE_AT_ONCE // (job.steps * sum(widths)), 1),

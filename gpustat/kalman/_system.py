@@ -8,8 +8,8 @@ import numpy as np
 from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.threads import map_rows
 
-MOST_STATES = MOST_OBSERVED = 512
-MOST_SPECIALISED = 32  # States. A larger model takes the general kernel.
+MAX_STATES = MAX_OBSERVED = 512
+MAX_SPECIALISED = 32  # States. A larger model takes the general kernel.
 BRIEF_JOB = 1e6  # Multiplications. So does a job below this, which takes it a few milliseconds.
 
 # A loading on the diffuse start is rounding error if it is this small beside its own terms.

@@ -8,7 +8,7 @@ import numpy as np
 from gpustat._backend.arrays import Floats
 
 OK, UNDETERMINED, SINGULAR, NOT_FINITE = range(4)
-TROUBLES = {
+STATUS_MESSAGES = {
     "undetermined": "the observations do not determine the diffuse start, so the likelihood is NaN",
     "singular": (
         "an innovation variance is zero or lost to rounding, so the results are NaN (for a huge "

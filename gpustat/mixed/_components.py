@@ -24,7 +24,7 @@ from gpustat.mixed._levels import codes_in, group_levels, refuse_other_spellings
 from gpustat.mixed._records import Records
 from gpustat.mixed._relation import Relation
 
-MOST_EFFECTS = 100  # With one covariance matrix.
+MAX_EFFECTS = 100  # With one covariance matrix.
 
 
 @dataclass(eq=False)
@@ -228,8 +228,8 @@ def incidence(
 
 
 def _refuse_many(count: int, what: str) -> None:
-    if count > MOST_EFFECTS:
-        raise InputError(f"there are {count:,} {what}, but the limit is {MOST_EFFECTS}")
+    if count > MAX_EFFECTS:
+        raise InputError(f"there are {count:,} {what}, but the limit is {MAX_EFFECTS}")
 
 
 def _orthonormal(covariates: Floats, spec: RandomSpec) -> tuple[Floats, Floats]:

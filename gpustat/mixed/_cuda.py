@@ -6,13 +6,14 @@ import numpy as np
 from scipy import sparse
 
 from gpustat._backend import gpu
-from gpustat._backend.arrays import Array, Floats, to_gpu
+from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.cuda import Kernel, blocks_for
+from gpustat._backend.transfers import upload
 from gpustat._errors import InputError
 
 THREADS = 256
-MOST_DOT_BLOCKS = 1024
-MOST_ENTRIES = 2**31 - 1  # The kernel's offsets have 32 bits.
+MAX_DOT_BLOCKS = 1024
+MAX_ENTRIES = 2**31 - 1  # The kernel's offsets have 32 bits.
 LONGEST_FOR_TEAM = {1: 4, 8: 64, 32: 2048}  # A longer row is cut into pieces, summed afterwards.
 
 _FILE = "mixed/conjugate_gradients.cu"
@@ -22,10 +23,10 @@ class _Matrix:
     """A CSR matrix whose rows are sorted into classes, by the lanes that their lengths can use."""
 
     def __init__(self, matrix: sparse.csr_array) -> None:
-        if (entries := matrix.nnz + max(matrix.shape)) > MOST_ENTRIES:
+        if (entries := matrix.nnz + max(matrix.shape)) > MAX_ENTRIES:
             raise InputError(
                 f"the equations have {entries:,} entries, but the limit on a GPU is "
-                f"{MOST_ENTRIES:,}; fit a smaller model"
+                f"{MAX_ENTRIES:,}; fit a smaller model"
             )
         longest = max(LONGEST_FOR_TEAM.values())
         starts, self._joiner = matrix.indptr, None
@@ -38,11 +39,11 @@ class _Matrix:
             starts = np.append(np.repeat(starts[:-1], pieces) + within, starts[-1])
         classes = np.searchsorted(list(LONGEST_FOR_TEAM.values()), np.diff(starts))
         self._classes = [
-            (team, to_gpu(rows, np.int32))
+            (team, upload(rows, np.int32))
             for number, team in enumerate(LONGEST_FOR_TEAM)
             if len(rows := np.flatnonzero(classes == number))
         ]
-        self._csr = to_gpu(starts, np.int32), to_gpu(matrix.indices, np.int32), to_gpu(matrix.data)
+        self._csr = upload(starts, np.int32), upload(matrix.indices, np.int32), upload(matrix.data)
         self._pieces, self._no_weights = len(starts) - 1, gpu.cupy().empty(0)
 
     def times(self, x: Array, out: Array = None, weights: Array = None) -> Array:
@@ -69,7 +70,7 @@ class Rows:
         self._matrix, self._transpose = _Matrix(matrix), _Matrix(matrix.T.tocsr())
 
     def normal_product(self, weights: Floats) -> Callable[[Array, Array], None]:
-        on_device = to_gpu(weights)
+        on_device = upload(weights)
 
         def multiply(x: Array, out: Array) -> None:
             self._transpose.times(self._matrix.times(x, weights=on_device), out)
@@ -82,7 +83,7 @@ def multiplier(matrix: sparse.csr_array) -> Callable[[Array], Array]:
 
 
 def dot(a: Array, b: Array) -> Array:
-    blocks = min(max(blocks_for(a.size, THREADS), 1), MOST_DOT_BLOCKS)
+    blocks = min(max(blocks_for(a.size, THREADS), 1), MAX_DOT_BLOCKS)
     partial = gpu.cupy().empty((blocks, a.shape[1]))
     Kernel(_FILE, "partial_dot", (a.shape[1],)).launch(blocks, THREADS, a.size, a, b, partial)
     return partial.sum(axis=0)

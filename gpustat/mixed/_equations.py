@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from gpustat._backend.arrays import Array, Floats, Integers
-from gpustat._backend.chunks import blas_threads
+from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import CPU, Device
 from gpustat._errors import InputError, warn
 from gpustat.mixed._components import Component, RandomTerm, Residual, incidence

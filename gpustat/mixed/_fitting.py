@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Floats
-from gpustat._backend.chunks import blas_threads
+from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import Device
 from gpustat._errors import ConvergenceWarning, InputError, warn
 from gpustat.mixed import _reml, _variances

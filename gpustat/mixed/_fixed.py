@@ -5,10 +5,10 @@ import pandas as pd
 from scipy import linalg, sparse
 
 from gpustat._backend.arrays import Floats, Integers
-from gpustat._backend.chunks import blas_threads
+from gpustat._backend.blas import blas_threads
 from gpustat.mixed._design import Design
 
-MOST_DENSE = 3000  # Columns, besides the largest factor's, that are factorised together.
+MAX_DENSE = 3000  # Columns, besides the largest factor's, that are factorised together.
 ALIASED = 1e-11  # A column's share of its sum of squares that the earlier ones do not explain.
 
 
@@ -92,7 +92,7 @@ def _arrange(matrix: sparse.csc_array, terms: list[slice]) -> tuple[Integers, In
             factor = max(factor, term, key=width)
             constant = term if per_row.all() and not width(constant) else constant
     others = [term for term in terms if term != factor]
-    while sum(map(width, others)) > MOST_DENSE:
+    while sum(map(width, others)) > MAX_DENSE:
         others.remove(max(others, key=width))
     if constant not in (factor, *others):
         constant = slice(0, 0)

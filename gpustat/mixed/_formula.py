@@ -12,7 +12,7 @@ from gpustat.mixed._factors import read_formula, read_trait
 
 _COLUMN = r"(?:`[^`]+`|[\w.]+)"
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
-MOST_DEPTH, MOST_CROSSED = 20, 8  # Of brackets, and of factors: crossing n makes 2^n terms.
+MAX_DEPTH, MAX_CROSSED = 20, 8  # Of brackets, and of factors: crossing n makes 2^n terms.
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,9 @@ def _parse(text: str) -> Formula:
 def _limit_crossing(text: str) -> None:
     plain = _without_python(text)
     powers = re.findall(r"(?:\*\*|\^)[\s(]*(\d+)", plain)
-    if max(plain.count("*") + 1, math.prod(map(float, powers))) > MOST_CROSSED:
+    if max(plain.count("*") + 1, math.prod(map(float, powers))) > MAX_CROSSED:
         raise InputError(
-            f"{text!r} crosses more than {MOST_CROSSED} factors; write out the interactions "
+            f"{text!r} crosses more than {MAX_CROSSED} factors; write out the interactions "
             "that you need, and the power of a number as I(x**9)"
         )
 
@@ -114,8 +114,8 @@ def _outside_brackets(text: str) -> Iterator[int]:
             awaited.append(_CLOSING[token[0]])
         elif token[0] in _CLOSING.values() and not (awaited and awaited.pop() == token[0]):
             raise InputError(f"the brackets in {text!r} do not match")
-        if len(awaited) > MOST_DEPTH:
-            raise InputError(f"the brackets in {text!r} are more than {MOST_DEPTH} deep")
+        if len(awaited) > MAX_DEPTH:
+            raise InputError(f"the brackets in {text!r} are more than {MAX_DEPTH} deep")
         if not awaited:
             yield token.start()
     if awaited:

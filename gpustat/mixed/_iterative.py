@@ -22,7 +22,7 @@ from gpustat.mixed._preconditioner import preconditioner
 from gpustat.mixed._system import System
 
 WIDTH = 8  # Right-hand sides solved together: a cache line of each unknown.
-MOST_ENTRIES = 2**31 - 1
+MAX_ENTRIES = 2**31 - 1
 
 
 class _Rows(NamedTuple):
@@ -139,9 +139,9 @@ class Iterative:
             for term in self._terms
         ]
         blocks = [records, *priors, coupling]
-        if (entries := sum(max(block.nnz, block.shape[0]) for block in blocks)) > MOST_ENTRIES:
+        if (entries := sum(max(block.nnz, block.shape[0]) for block in blocks)) > MAX_ENTRIES:
             raise InputError(
-                f"the equations have {entries:,} entries; the limit is {MOST_ENTRIES:,}"
+                f"the equations have {entries:,} entries; the limit is {MAX_ENTRIES:,}"
             )
         parts = [[records, coupling], priors] if system.equations.implicit else [blocks]
         return _Rows(records, priors, coupling, list(map(self._kernels.Rows, parts)), absorbed)

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import linalg, sparse
 
 from gpustat._backend.arrays import Floats, Integers
-from gpustat._backend.chunks import blas_threads
+from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import CPU
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Floats
-from gpustat._backend.chunks import blas_threads
+from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import CPU, Device, use
 from gpustat._core.checks import choice, fraction, whole_number
 from gpustat._core.streams import seed_and_key

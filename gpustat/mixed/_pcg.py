@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend import chunks
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._backend.device import Device
+from gpustat._backend.progress import progress
 
 # Iterations between the host's looks at the residual. Those past convergence change nothing.
 GPU_ROUND = 16
@@ -51,7 +51,7 @@ def solve(problem: Problem, sides: Array, x: Array, tol: float, max_iter: int) -
     if bool(x.any()):
         x *= xp.asarray(first > 0)
         norm = true_norm()
-    with chunks.progress("conjugate gradients", None) as advance:
+    with progress("conjugate gradients", None) as advance:
         while ((goal < norm) & (norm < previous / 4)).any() and iterations.max() < max_iter:
             iterations += _iterate(
                 problem, x, residual, scaled, goal, max_iter - iterations.max(), advance

@@ -22,7 +22,7 @@ from gpustat.mixed._ids import (
 from gpustat.mixed._labelled import rows_by_id
 from gpustat.mixed._relation import Relation
 
-MOST_ANIMALS = 2**29
+MAX_ANIMALS = 2**29
 
 
 class Pedigree:
@@ -48,9 +48,9 @@ class Pedigree:
         unknown: Any = (),
     ) -> None:
         shapes = [np.shape(column) for column in (ids, sires, dams)]
-        if len(set(shapes)) > 1 or len(shapes[0]) != 1 or not 0 < len(ids) <= MOST_ANIMALS:
+        if len(set(shapes)) > 1 or len(shapes[0]) != 1 or not 0 < len(ids) <= MAX_ANIMALS:
             raise InputError(
-                f"ids, sires and dams must be lists of one length from 1 to {MOST_ANIMALS:,}, but "
+                f"ids, sires and dams must be lists of one length from 1 to {MAX_ANIMALS:,}, but "
                 f"have shapes {shapes}"
             )
         rows = ids.index if isinstance(ids, pd.Series) else pd.RangeIndex(len(ids))

@@ -13,7 +13,7 @@ from gpustat.mixed._equations import Equations
 from gpustat.mixed._variances import Variances
 
 NO_VARIANCE = 1e-13  # An eigenvalue of G that is no larger beside the largest is rounding.
-LEAST_WITH_GROUPS = 1e-8  # Animals must stay unknowns, to pass their group's effect on.
+MIN_WITH_GROUPS = 1e-8  # Animals must stay unknowns, to pass their group's effect on.
 
 
 class System:
@@ -39,7 +39,7 @@ class System:
             )
             spreads[spreads <= NO_VARIANCE * spreads[-1]] = 0
             if len(term.relation.groups):
-                spreads = spreads.clip(LEAST_WITH_GROUPS)
+                spreads = spreads.clip(MIN_WITH_GROUPS)
             self.spreads[term.name] = spreads
             self.is_active[equations.unknowns[term.name]].reshape(-1, term.k)[:, spreads == 0] = (
                 False

@@ -13,7 +13,7 @@ from gpustat.mixed._design import Design
 from gpustat.mixed._equations import Equations, Response
 from gpustat.mixed._records import Records
 
-MOST_CATEGORIES = 30
+MAX_CATEGORIES = 30
 
 
 class Categories:
@@ -27,9 +27,9 @@ class Categories:
         values, self.codes, counts = np.unique(
             records.y[:, 0], return_inverse=True, return_counts=True
         )
-        if not 2 <= len(values) <= MOST_CATEGORIES:
+        if not 2 <= len(values) <= MAX_CATEGORIES:
             raise InputError(
-                f"a threshold trait needs 2 to {MOST_CATEGORIES} categories, but "
+                f"a threshold trait needs 2 to {MAX_CATEGORIES} categories, but "
                 f"{records.traits[0]} has {len(values):,}"
             )
         if records.categories is not None:

@@ -26,8 +26,8 @@ from gpustat.mixed._summaries import Uncertainty
 from gpustat.mixed._system import System
 from gpustat.mixed._threshold import Categories
 
-MOST_STEPS, USUAL_STEPS = 30, 12
-LEAST_WEIGHT = 1e-12
+MAX_STEPS, USUAL_STEPS = 30, 12
+MIN_WEIGHT = 1e-12
 
 
 class _Point(NamedTuple):
@@ -105,7 +105,7 @@ class ModeFinder:
             )
         weighted, x, _, _, information = self._solve(point, _expected(point))
         variances, axes = np.linalg.eigh(information)
-        spread = x[:, 1:] @ axes / np.sqrt(variances.clip(LEAST_WEIGHT))
+        spread = x[:, 1:] @ axes / np.sqrt(variances.clip(MIN_WEIGHT))
         origin = categories.origin(equations).least_squares[:, 0]
         solution = _Mode(weighted, self._inner, point.eta[:, None], origin, point.x, spread=spread)
         certain = Uncertainty([], np.empty((0, 0)))
@@ -137,7 +137,7 @@ class ModeFinder:
     def _climb(self) -> tuple[_Point, bool]:
         codes, zeros = self._categories.codes, np.zeros(len(self._categories.codes))
         point = _Point(np.zeros(self._equations.size), zeros, zeros, self._categories.start)
-        for step in range(MOST_STEPS):
+        for step in range(MAX_STEPS):
             goal = self._newton(point, _slopes(codes, point))
             change = max(abs(goal.eta - point.eta).max(), abs(goal.cuts - point.cuts).max())
             if change < np.sqrt(self._tol) / 10:  # What is left is about its square.
@@ -179,7 +179,7 @@ class ModeFinder:
 
         The first column is for the present cut points, and the others are changes with each.
         """
-        weights, border = slopes.weights.clip(LEAST_WEIGHT)[:, None], slopes.border[:, self._free]
+        weights, border = slopes.weights.clip(MIN_WEIGHT)[:, None], slopes.border[:, self._free]
         y = np.column_stack([point.eta + slopes.in_eta / weights[:, 0], -border / weights])
         system = System(weighted := _weighted(self._equations, weights[:, 0]), self._inner)
         x, outcomes = Iterative(system, self._device).solve(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpustat._backend import chunks
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.progress import progress
 from gpustat._core.checks import whole_number
 from gpustat._core.result import Result
 from gpustat._errors import InputError
@@ -76,7 +76,7 @@ def cross_validate(
     animals = codes_in(term.spec, records.frame, term.levels)[0]
     fold, names = _folds(folds, animals, records, term, seed)
     whole, predicted = fit(fold >= 0), np.zeros(records.y.shape)
-    with chunks.progress("folds", len(names)) as advance:
+    with progress("folds", len(names)) as advance:
         for number in range(len(names)):
             others = fit(fold != number)
             twin, effects = others._equations.term(term.name), others.random[term.name].to_numpy()

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustat._backend import chunks
 from gpustat._backend.arrays import to_host
+from gpustat._backend.threads import stop_if_abandoned
 from gpustat._errors import InputError
 from gpustat.study._grid import RESERVED, Cell
 
@@ -72,7 +72,7 @@ def attempt(trial: Trial, block: Block, device: str) -> Outcome:
     try:
         returned = trial(np.random.default_rng(block.seed), block.size, **block.cell.values)
     except Exception as error:
-        chunks.stop_if_abandoned()
+        stop_if_abandoned()
         message = f"{type(error).__name__}: {error}"
         return failure(block, message, "".join(traceback.format_exception(error)))
     return Finished(_columns(returned, block), device)

@@ -7,8 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gpustat._backend import chunks, pieces, settings
+from gpustat._backend import pieces, settings
+from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import CPU, Device, use
+from gpustat._backend.progress import progress
+from gpustat._backend.threads import stop_if_abandoned
 from gpustat._core.checks import whole_number
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import InputError, warn
@@ -146,10 +149,10 @@ def _attempt_all(
     trial: Trial, blocks: list[Block], device: Device, keep: Callable[[Any], None]
 ) -> None:
     def work(_: slice, piece: list[Block]) -> Iterator[tuple[Block, Outcome]]:
-        with chunks.progress("study blocks", len(piece)) as advance:
+        with progress("study blocks", len(piece)) as advance:
             for block in piece:
-                chunks.stop_if_abandoned()
-                with settings.config(progress=False), chunks.blas_threads():
+                stop_if_abandoned()
+                with settings.config(progress=False), blas_threads():
                     outcome = attempt(trial, block, device.name)
                 yield block, outcome
                 advance(1)

@@ -13,7 +13,7 @@ import threadpoolctl
 
 import gpustat
 from gpustat import align, datasets, kalman, mixed, resample, study
-from gpustat._backend import chunks, cluster, parcels, pieces, settings, worker
+from gpustat._backend import chunks, cluster, payloads, pieces, settings, worker
 from gpustat._backend.device import CPU, use
 from gpustat._cli import main
 from tests.support import two_workers
@@ -144,8 +144,8 @@ def test_work_that_was_packed_for_a_cpu_runs_on_a_workers_gpu(name, cuda, sent, 
         threads = 1
 
         def __init__(self, _, work, device):
-            self.parcel, large = parcels.pack(work, device)
-            self.bulks = [parcels.Bulk(np.array(data)) for _, data in large]
+            self.payload, large = payloads.pack(work, device)
+            self.bulks = [payloads.Bulk(np.array(data)) for _, data in large]
 
         def __enter__(self):
             return self
@@ -156,7 +156,7 @@ def test_work_that_was_packed_for_a_cpu_runs_on_a_workers_gpu(name, cuda, sent, 
         def results(self, pieces):
             for arguments in pieces:
                 with gpustat.config(cluster=False), use("cuda") as device:
-                    value = self.parcel.open(self.bulks, device)(*arguments)
+                    value = self.payload.open(self.bulks, device)(*arguments)
                 yield cluster.Returned(arguments, 1, value, 1e-3)
 
     launch, launched = gpustat._backend.cuda.Kernel.launch, []
@@ -221,7 +221,7 @@ def test_shared_data_are_sent_once_and_then_released(client, monkeypatch):
     with gpustat.config(cluster=client):
         assert sorted(on_each(work, 12, None)) == list(range(12))
         assert sorted(on_each(work, 2, None)) == [0, 1]
-        assert scattered.count(parcels.Bulk) == 1
+        assert scattered.count(payloads.Bulk) == 1
         data[0] = 7
         assert sorted(on_each(work, 2, None)) == [1, 7]
     wait_until(lambda: tasks_on(client) == 0)

@@ -88,7 +88,7 @@ def test_a_model_never_gives_stale_numbers(device, monkeypatch, is_borrowed):
         )
 
     if is_borrowed:
-        monkeypatch.setattr(_model, "MOST_COPIED", 8)
+        monkeypatch.setattr(_model, "MAX_COPIED", 8)
     y, transition = np.random.default_rng(1).normal(size=(3, 9)), np.zeros((3, 1, 1))
     before = kalman.loglik(kept := model(transition), y)
     transition[1] = 0.8

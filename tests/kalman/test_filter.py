@@ -206,7 +206,7 @@ def test_large_arrays_are_used_in_place_and_small_ones_copied(monkeypatch):
     transition, y = np.ones((3, 5, 1, 1)), np.arange(15.0).reshape(3, 5)
     copied = kalman.StateSpace(**LEVEL | {"transition": transition})
     before = kalman.loglik(copied, y)
-    monkeypatch.setattr(_model, "MOST_COPIED", 8)
+    monkeypatch.setattr(_model, "MAX_COPIED", 8)
     in_place = kalman.StateSpace(**LEVEL | {"transition": transition})
     transition[:] = 0.5
     assert_array_equal(kalman.loglik(copied, y), before)

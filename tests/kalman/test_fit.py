@@ -291,7 +291,7 @@ def test_a_constant_regressor_is_collinear(specification):
 
 
 def test_an_early_stop_is_not_called_converged(monkeypatch):
-    monkeypatch.setattr(newton, "MOST_ITERATIONS", 1)
+    monkeypatch.setattr(newton, "MAX_ITERATIONS", 1)
     with pytest.warns(ConvergenceWarning, match="stopped short"):
         assert not kalman.fit(Structural(), datasets.nile()).converged
 

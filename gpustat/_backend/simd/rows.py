@@ -16,7 +16,7 @@ from numba.core import cgutils, types
 from gpustat._backend.simd.stacks import Slots
 from gpustat._backend.simd.vector import I32, Emit, call, llvm, primitive
 
-MOST_UNROLLED = 200  # Terms of a product. Beyond this its rows stay a loop, to compile quickly.
+MAX_UNROLLED = 200  # Terms of a product. Beyond this its rows stay a loop, to compile quickly.
 
 
 def _lane_type(vector: Any) -> Any:
@@ -114,7 +114,7 @@ def quadratic(_: Any, matrix: Any, x: Any) -> Any:
             weight = llvm("fmuladd")(builder, diagonal, own, builder.fadd(below, below))
             builder.store(llvm("fmuladd")(builder, weight, own, builder.load(total)), total)
 
-        if x.shape[0] is None or x.shape[0] ** 2 > 2 * MOST_UNROLLED:
+        if x.shape[0] is None or x.shape[0] ** 2 > 2 * MAX_UNROLLED:
             with cgutils.for_range(builder, vector.shape[0]) as loop:
                 add_row(loop.index)
         else:
@@ -175,7 +175,7 @@ def matvec(_: Any, pattern: Any, matrix: Any, x: Any) -> Any:
             builder.store(total, target.address(builder, i))
 
         rows = pattern.literal_value.split()
-        if len("".join(rows).replace("0", "")) <= MOST_UNROLLED:
+        if len("".join(rows).replace("0", "")) <= MAX_UNROLLED:
             for i, entries in enumerate(rows):
                 emit_row(i, entries)
         else:

@@ -16,7 +16,7 @@ from gpustat._backend.simd.vector import Emit, Vec, primitive
 
 Sizes = tuple[int | None, ...]  # None is known only when the kernel runs.
 _LINE = 64
-_MOST_CARVED = 32
+_MAX_CARVED = 32
 
 
 class Stack(types.Type):  # type: ignore[misc]
@@ -93,7 +93,7 @@ def stack(_: Any, like: Any, *sizes: Any) -> Any:
 
 def arena(size: int) -> NDArray[np.int64]:
     """Room for `carve` to take `size` bytes. The first element counts the bytes taken."""
-    room = np.empty(size // 8 + _MOST_CARVED * _LINE // 8, np.int64)
+    room = np.empty(size // 8 + _MAX_CARVED * _LINE // 8, np.int64)
     room[0] = 8
     return room
 

@@ -22,9 +22,9 @@ from gpustat.align._cpu.hmm import hmm_odds
 from gpustat.align._cpu.interleaved import fill_table
 from gpustat.align._job import Job, Tasks, Window, allot_steps
 
-__all__ = ["LEAST_BITS", "fill_table", "hmm_odds", "most_kept", "sweep_pairs", "sweep_window"]
+__all__ = ["MIN_BITS", "fill_table", "hmm_odds", "most_kept", "sweep_pairs", "sweep_window"]
 
-LEAST_BITS = 16
+MIN_BITS = 16
 
 
 def most_kept(device: Device) -> int:

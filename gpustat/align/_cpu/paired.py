@@ -13,7 +13,7 @@ from gpustat.align._cpu.walk import end_at, walk
 from gpustat.align._job import GLOBAL, LOCAL, OVERLAP, Inputs, Job, Rules, Tasks, Window, never
 
 LANES = BYTES // 2
-MOST_ROWS, MOST_COLUMNS = 511, 1023
+MAX_ROWS, MAX_COLUMNS = 511, 1023
 _NEVER, _NO_LIMIT = never(16), 2**15 - 1
 _ROWS, _COLUMNS, _LOW, _HIGH, _BEST, _END = range(0, 6 * LANES, LANES)  # Vectors of `by_lane`.
 
@@ -30,7 +30,7 @@ class Scratch(NamedTuple):
 
 def suits(job: Job, rows: Integers, columns: Integers, most_bytes: int) -> NDArray[np.bool_]:
     """The pairs to align here, if there are enough of them to fill half the lanes."""
-    is_short = (rows <= MOST_ROWS) & (columns <= MOST_COLUMNS)
+    is_short = (rows <= MAX_ROWS) & (columns <= MAX_COLUMNS)
     if 2 * np.count_nonzero(is_short) < LANES or job.match_and_mismatch() is None:
         return np.zeros_like(is_short)
     shape = rows[is_short].max(), columns[is_short].max()

@@ -6,6 +6,6 @@ a team to itself, and a long one a warp for each of its tiles (`wavefront`).
 
 from gpustat.align._cuda.hmm import hmm_odds
 from gpustat.align._cuda.packed import fill_table
-from gpustat.align._cuda.wavefront import LEAST_BITS, most_kept, sweep_pairs, sweep_window
+from gpustat.align._cuda.wavefront import MIN_BITS, most_kept, sweep_pairs, sweep_window
 
-__all__ = ["LEAST_BITS", "fill_table", "hmm_odds", "most_kept", "sweep_pairs", "sweep_window"]
+__all__ = ["MIN_BITS", "fill_table", "hmm_odds", "most_kept", "sweep_pairs", "sweep_window"]

@@ -11,7 +11,7 @@ from gpustat.align._cuda.memory import code_type, upload
 from gpustat.align._hmm_job import RESCALE, HmmJob
 
 THREADS = 128
-MOST_TARGETS = 2**15  # In one launch: enough to fill any GPU.
+MAX_TARGETS = 2**15  # In one launch: enough to fill any GPU.
 
 
 def hmm_odds(job: HmmJob, order: Integers, device: Device) -> Floats:
@@ -39,6 +39,6 @@ def hmm_odds(job: HmmJob, order: Integers, device: Device) -> Floats:
 
     cost, scratch = 10 * len(job.moves) * targets.lengths[order].astype(float), 24 * span * WARP
     chunks.run(
-        work, len(order), device, cost=cost, label="profile HMM", scratch=scratch, most=MOST_TARGETS
+        work, len(order), device, cost=cost, label="profile HMM", scratch=scratch, most=MAX_TARGETS
     )
     return results

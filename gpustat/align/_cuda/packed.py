@@ -15,8 +15,8 @@ from gpustat.align._job import LOCAL, SHUFFLE_CODES, UNSCORED, Job
 THREADS = 128
 ROWS = 24  # Of the query, in each lane's registers.
 TEAMS = np.array([4, 8, 16, 32])  # The length classes: lanes to a pair of targets.
-MOST_BLOCKS = 4096  # Enough to fill any GPU. Blocks then take further work, and reuse their edges.
-MOST_COST = 2**12  # Of any score or gap, so that one step cannot wrap around unnoticed.
+MAX_BLOCKS = 4096  # Enough to fill any GPU. Blocks then take further work, and reuse their edges.
+MAX_COST = 2**12  # Of any score or gap, so that one step cannot wrap around unnoticed.
 NOT_SCORED = -(2**15)
 CELL_COST = 0.1
 
@@ -24,7 +24,7 @@ CELL_COST = 0.1
 def fill_table(job: Job, table: Integers, mirrored: bool, device: Device) -> None:
     """Fill in the scores that 16 bits can give, and leave the others as they are."""
     largest = max(np.abs(job.table).max(), job.rules.gap_open + job.rules.gap_extend)
-    if job.table.shape[1] != SHUFFLE_CODES or largest > MOST_COST:
+    if job.table.shape[1] != SHUFFLE_CODES or largest > MAX_COST:
         return
     queries, targets = job.queries._longest_first(), job.targets._longest_first()
     rows, columns = job.queries.lengths[queries], job.targets.lengths[targets]
@@ -62,7 +62,7 @@ def _sweep(
     groups = blocks_for(len(targets), 2 * teams)
     edge_length = int(columns[0]) if rows[0] > team * ROWS else 0
     edge_words = teams * 4 * edge_length  # Two edges of two words.
-    blocks = min(groups * len(queries), MOST_BLOCKS, device.budget() // max(8 * edge_words, 1))
+    blocks = min(groups * len(queries), MAX_BLOCKS, device.budget() // max(8 * edge_words, 1))
     if blocks == 0:
         return
     edges, matrix = device.xp.empty(max(blocks * edge_words, 1), np.uint32), device.put(job.table)

@@ -14,7 +14,7 @@ from gpustat.align import _cigars
 from gpustat.align._cuda.memory import code_type, upload
 from gpustat.align._job import TASK, Job, Tasks, Window, allot_steps
 
-LEAST_BITS = 32
+MIN_BITS = 32
 THREADS = 128
 ROWS = 8  # Of the query, in each lane's registers; kRows in the kernel.
 TEAMS = np.array([8, 16, 32])  # Lanes to a pair: the fewest that cover the query, else the most.
@@ -33,7 +33,7 @@ def sweep_pairs(
 ) -> None:
     """Score the tasks numbered in `order`. With `cigars` to fill in, trace them too."""
     rows, columns, bits = tasks["rows"][order], tasks["columns"][order], job.bits(tasks[order])
-    bits, teams = np.maximum(bits, LEAST_BITS), TEAMS[np.searchsorted(TEAMS[:-1] * ROWS, rows)]
+    bits, teams = np.maximum(bits, MIN_BITS), TEAMS[np.searchsorted(TEAMS[:-1] * ROWS, rows)]
     cells = (rows + 1) * columns
     is_long = (cells > max(LONG_PAIR, cells.sum() / 1024)) & (rows > WARP * ROWS) & (cigars is None)
     for k, width in zip(order[is_long].tolist(), bits[is_long].tolist(), strict=True):

@@ -13,14 +13,19 @@ from gpustat.kalman._cpu.filter import filter_kernel
 from gpustat.kalman._cpu.shrinkage import shrink_lanes
 from gpustat.kalman._cpu.simulation import LANES, simulate_lanes
 from gpustat.kalman._cpu.smoother import Backward
-from gpustat.kalman._cpu.tape import record_length
 from gpustat.kalman._system import Inputs, Mode, Moments, Outputs, Structure, System
 from gpustat.kalman._totals import FIELDS
 
-__all__ = ["lanes_for", "record_length"]
+__all__ = ["lanes_for"]
 
 _NO_TOTALS, _NO_INTEGERS = np.empty((0, FIELDS)), np.empty(0, np.int64)
 _NO_MOMENTS = Moments(*np.empty((4, 0, 1, 0, 0)))
+
+
+def record_length(structure: Structure) -> int:
+    """The values of one step. Only the lower triangle of a covariance is kept."""
+    upper = structure.states * (structure.states - 1) // 2
+    return structure.record - upper * (not structure.square_root)
 
 
 def workspace_bytes(structure: Structure) -> int:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpustat._backend.simd import BYTES, arena
-from gpustat.kalman._system import MOST_SPECIALISED, Structure
+from gpustat.kalman._system import MAX_SPECIALISED, Structure
 
-MOST_UNROLLED_UNKNOWNS = 3  # Unrolling the loops over more diffuse states is slow to compile.
+MAX_UNROLLED_UNKNOWNS = 3  # Unrolling the loops over more diffuse states is slow to compile.
 
 
 class Build(NamedTuple):
@@ -28,7 +28,7 @@ class Build(NamedTuple):
 
 
 def _is_general(structure: Structure) -> bool:
-    is_large = max(structure.states, structure.observed) > MOST_SPECIALISED
+    is_large = max(structure.states, structure.observed) > MAX_SPECIALISED
     return is_large or structure.is_brief or structure.square_root
 
 
@@ -38,7 +38,7 @@ def lanes_for(structure: Structure) -> int:
 
     Large ones take a series at a time, which stays in cache, and use the lanes along its rows.
     """
-    if structure.states > MOST_SPECIALISED:
+    if structure.states > MAX_SPECIALISED:
         return 1
     registers = 2 if structure.states <= 4 and not _is_general(structure) else 1
     return registers * BYTES // np.dtype(structure.real).itemsize
@@ -55,7 +55,7 @@ def build_for(structure: Structure) -> Build:
         diagonal_noise=s.diagonal_noise,
         states=s.states,
         observed=s.observed,
-        unknowns=s.unknowns if s.unknowns <= MOST_UNROLLED_UNKNOWNS else None,
+        unknowns=s.unknowns if s.unknowns <= MAX_UNROLLED_UNKNOWNS else None,
         transition=s.transition,
         design=s.design,
     )

@@ -7,13 +7,6 @@ from typing import Any
 
 from gpustat._backend.jit import inline
 from gpustat._backend.simd import part, push, push_lower, stack
-from gpustat.kalman._system import Structure
-
-
-def record_length(structure: Structure) -> int:
-    """The values of one step. Only the lower triangle of a covariance is kept."""
-    upper = structure.states * (structure.states - 1) // 2
-    return structure.record - upper * (not structure.square_root)
 
 
 @inline

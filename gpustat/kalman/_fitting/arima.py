@@ -14,9 +14,9 @@ from gpustat.kalman._fitting.regressors import Regressors, as_regressors
 from gpustat.kalman._fitting.specification import Block, Problem, Specification, state_space
 from gpustat.kalman._matrices import Matrices, Rows
 from gpustat.kalman._model import Source, StateSpace, require_size
-from gpustat.kalman._system import MOST_STATES, Structure
+from gpustat.kalman._system import MAX_STATES, Structure
 
-MOST_ORDER = 30
+MAX_ORDER = 30
 
 
 class ARIMA(Specification):
@@ -45,8 +45,8 @@ class ARIMA(Specification):
                 f"order must be (p, d, q) and seasonal (P, D, Q, s), not {order!r} and {seasonal!r}"
             )
         *orders, period = (*order, *((0, 0, 0, 0) if seasonal is None else seasonal))
-        p, d, q, sp, sd, sq = (whole_number(n, "an order", 0, MOST_ORDER) for n in orders)
-        period = whole_number(period, "the period", 2, MOST_STATES) if sp + sd + sq else 0
+        p, d, q, sp, sd, sq = (whole_number(n, "an order", 0, MAX_ORDER) for n in orders)
+        period = whole_number(period, "the period", 2, MAX_STATES) if sp + sd + sq else 0
         self.order, self.seasonal = (p, d, q), (sp, sd, sq, period)
         self.mean = not d + sd if mean is None else bool(mean)
         self._ends = np.cumsum([p, q, sp, sq, self.mean])

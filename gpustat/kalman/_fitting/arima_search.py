@@ -16,7 +16,7 @@ from gpustat.kalman._plan import FilterPlan
 if TYPE_CHECKING:
     from gpustat.kalman._fitting.arima import ARIMA
 
-MOST_PARTIAL = 1 - 1e-8  # The likelihood can rise all the way to a unit root that another cancels.
+MAX_PARTIAL = 1 - 1e-8  # The likelihood can rise all the way to a unit root that another cancels.
 _COLLINEAR = 1e-10  # What is left of a regressor of length 1, given the ones before it.
 
 
@@ -41,7 +41,7 @@ class ArimaProblem(Problem):
 
     def params(self, rows: Integers, points: Floats) -> Floats:
         ar, ma, sar, sma, linear = np.split(points, self._split, axis=1)
-        ar, sar = (arma.from_partials(MOST_PARTIAL * np.sin(own)) for own in (ar, sar))
+        ar, sar = (arma.from_partials(MAX_PARTIAL * np.sin(own)) for own in (ar, sar))
         if linear.size:
             linear = self._least_squares[rows] + (self._axes[rows] @ linear[..., None])[..., 0]
         return np.column_stack([ar, ma, sar, sma, linear, np.ones(len(rows))])

@@ -11,7 +11,7 @@ import numpy as np
 from gpustat._backend.arrays import Floats, Integers
 from gpustat.kalman._fitting import arma
 
-_SPECTRAL_TRIES, _SPECTRAL_STARTS, _MOST_BANDS = 2048, 4, 256
+_SPECTRAL_TRIES, _SPECTRAL_STARTS, _MAX_BANDS = 2048, 4, 256
 _APART = 0.6  # In some partial autocorrelation, between two starts.
 
 
@@ -55,7 +55,7 @@ def spectral(residuals: Floats, orders: Integers, period: int) -> Iterator[Float
     polynomials = [-arma.from_partials(own) for own in (ar, ma, sar, sma)]
     tries = np.column_stack([np.arcsin(ar), polynomials[1], np.arcsin(sar), polynomials[3]])
 
-    bands = min(steps, max(_MOST_BANDS, 8 * period))
+    bands = min(steps, max(_MAX_BANDS, 8 * period))
     angles, inverse_spectra = np.pi * (np.arange(bands) + 0.5) / bands, 1.0
     for own, lag, power in zip(polynomials, (1, 1, period, period), (2, -2, 2, -2), strict=True):
         waves = np.exp(1j * np.outer(lag * np.arange(1, own.shape[1] + 1), angles))

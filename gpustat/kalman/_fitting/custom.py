@@ -14,10 +14,10 @@ from gpustat.kalman._fitting.regressors import Regressors
 from gpustat.kalman._fitting.specification import Block, Problem, Specification
 from gpustat.kalman._labelled_model import time_axis
 from gpustat.kalman._model import Source, StateSpace
-from gpustat.kalman._system import MOST_OBSERVED
+from gpustat.kalman._system import MAX_OBSERVED
 from gpustat.kalman._totals import Totals
 
-MOST_PARAMETERS = 100
+MAX_PARAMETERS = 100
 _RESOLUTION = 0.01  # Of the start's distance from a parameter's one bound.
 
 
@@ -47,8 +47,8 @@ class Custom(Specification):
     ) -> None:
         if not callable(build) or not isinstance(start, Mapping):
             raise InputError("Custom takes a function that builds the model, and a dict of starts")
-        whole_number(len(start), "the number of parameters", 1, MOST_PARAMETERS)
-        self.build, self.observed = build, whole_number(observed, "observed", 1, MOST_OBSERVED)
+        whole_number(len(start), "the number of parameters", 1, MAX_PARAMETERS)
+        self.build, self.observed = build, whole_number(observed, "observed", 1, MAX_OBSERVED)
         self.start = {name: finite_array(value, name).flatten() for name, value in start.items()}
         variances = [variances] if isinstance(variances, str) else variances
         limits = dict.fromkeys(variances, (0, None)) | dict(bounds or {})

@@ -106,7 +106,7 @@ def fit(
             fits=tuple(fits), _criteria=criteria(fits, place.name), device=place.name
         )
         codes = np.array([own._estimates.status for own in fits])[result._choice, range(len(codes))]
-    report(codes, search.TROUBLES, "series", ConvergenceWarning)
+    report(codes, search.STATUS_MESSAGES, "series", ConvergenceWarning)
     return result
 
 

@@ -15,14 +15,14 @@ from gpustat._backend.arrays import Floats, Integers
 # From the problems' numbers and points (problems, tries, size) to values, NaN where there is none.
 Objective: TypeAlias = Callable[[Integers, Floats], Floats]
 
-MOST_ITERATIONS = 150
+MAX_ITERATIONS = 150
 FLAT = 1e-9  # A second difference below this is rounding error.
 _CURVATURE = 1e-4  # The second difference that the basis aims at.
 _TOLERANCE = 1e-7  # The gain that a last step may still promise.
 _STUCK_TOLERANCE = 5e-6  # The same, where rounding stops the step from gaining it.
 _FIRST_STEP, _REACH = 1e-3, 0.03  # Of a stride.
 _STEP_SHARES = (1,), (0.4, 0.12), (3e-2, 6e-3, 1e-3, 1e-4)
-_MOST_FAILURES = 4
+_MAX_FAILURES = 4
 _UNLIMITED = 1e100
 
 
@@ -111,7 +111,7 @@ def maximise(
         basis[going], converged[going] = own * growth[:, None], is_done
         iterations[going] += 1
         failures[going] = np.where(moved, 0, failures[going] + is_sharp)
-        is_done |= (failures[going] >= _MOST_FAILURES) | (iterations[going] >= MOST_ITERATIONS)
+        is_done |= (failures[going] >= _MAX_FAILURES) | (iterations[going] >= MAX_ITERATIONS)
         going = going[~is_done]
         if rival is not None:
             going = going[~_is_near(rival.only(going), point[going], value[going])]

@@ -11,7 +11,7 @@ from gpustat._core.result import Result
 from gpustat._errors import InputError
 from gpustat.kalman import _filter, _forecast, _plots, _simulate, _smooth
 from gpustat.kalman._fitting import alignment
-from gpustat.kalman._fitting.search import EXACT, TROUBLES, Estimates
+from gpustat.kalman._fitting.search import EXACT, STATUS_MESSAGES, Estimates
 from gpustat.kalman._fitting.specification import Estimated, Specification
 from gpustat.kalman._labelled_model import LabelledStateSpace
 from gpustat.kalman._layout import Batch, Columns
@@ -83,7 +83,7 @@ class Fit(Result):
 
     @property
     def status(self) -> Any:
-        return self._by_series(np.array(["ok", *TROUBLES], object)[self._estimates.status])
+        return self._by_series(np.array(["ok", *STATUS_MESSAGES], object)[self._estimates.status])
 
     @property
     def converged(self) -> Any:

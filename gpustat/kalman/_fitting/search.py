@@ -10,7 +10,7 @@ from gpustat.kalman._fitting import newton
 from gpustat.kalman._fitting.newton import Optimum
 from gpustat.kalman._fitting.specification import Problem
 
-TROUBLES = {
+STATUS_MESSAGES = {
     "not converged": "the search stopped short of a confirmed maximum; the results are its best",
     "too short": "there are no more observations than parameters and diffuse states",
     "not finite": "y holds an infinity",
@@ -18,11 +18,13 @@ TROUBLES = {
     "no start": "the starting values give no likelihood",
     "exact": "the model fits without error, as it does a constant series, so it has no estimates",
 }
-OK, NOT_CONVERGED, TOO_SHORT, NOT_FINITE, COLLINEAR, NO_START, EXACT = range(len(TROUBLES) + 1)
+OK, NOT_CONVERGED, TOO_SHORT, NOT_FINITE, COLLINEAR, NO_START, EXACT = range(
+    len(STATUS_MESSAGES) + 1
+)
 
 _HOPELESS = 15  # A further start is not followed from this far below the best maximum so far.
 _SAME_VALUE = 1e-6
-_LEAST_VARIANCE = 1e-100
+_MIN_VARIANCE = 1e-100
 _ROUNDING = 1e-14  # Of the largest value of y.
 
 
@@ -55,7 +57,7 @@ def solve(problem: Problem, names: int) -> Estimates:
     result.status[:] = np.select(list(troubles.values()), list(troubles), OK)
     result.informative[:] = totals.informative
     if len(rows := np.flatnonzero(result.status == EXACT)):  # So that they can be forecast.
-        variance = np.maximum((_ROUNDING * largest[rows]) ** 2, _LEAST_VARIANCE)
+        variance = np.maximum((_ROUNDING * largest[rows]) ** 2, _MIN_VARIANCE)
         result.params[rows] = problem.exact_params(rows, variance)
     if len(rows := np.flatnonzero(result.status == OK)):
         best = _highest(problem, rows, problem.starts(rows, totals.scale[rows]))

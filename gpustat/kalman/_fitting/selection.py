@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats, Integers, beside, gpu_of, picked, to_host
+from gpustat._backend.arrays import Floats, Integers, gpu_of, on_device_of, picked, to_host
 from gpustat._backend.device import Device
 from gpustat._core.result import Result
 from gpustat.kalman._fitting.result import Fit, aicc
@@ -80,7 +80,7 @@ class Selection(Result):
             return parts[0]
         layout = batch.layout.ahead(batch.up_to_last_values().lengths)
         join = Device(gpu_of(parts[0].mean)).xp.concatenate
-        with beside(parts[0].mean):
+        with on_device_of(parts[0].mean):
             mean = picked(join([part.mean for part in parts]), self._order)
             var = picked(join([part.var for part in parts]), self._order)
         status = layout.restore(np.concatenate([part.status for part in parts])[self._order])
@@ -166,5 +166,5 @@ def _totals(fit: Fit, device: str, lengths: Floats | None) -> Totals:
             return job.likelihood()
         steps = max(int(lengths.max(initial=0)), 1)
         is_early = np.arange(steps)[:, None] < lengths[:, None, None]
-        head = np.where(is_early, to_host(job.y[:, :steps]), np.nan)
+        head = np.where(is_early, to_host(fit._batch.y[:, :steps]), np.nan)
         return replace(job, y=head, steps=steps).likelihood()

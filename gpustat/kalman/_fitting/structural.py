@@ -17,7 +17,7 @@ from gpustat.kalman._fitting.specification import Block, Problem, Specification,
 from gpustat.kalman._fitting.structural_search import StructuralProblem
 from gpustat.kalman._matrices import Matrices, Rows
 from gpustat.kalman._model import Source, StateSpace, require_size
-from gpustat.kalman._system import MOST_STATES, Structure
+from gpustat.kalman._system import MAX_STATES, Structure
 
 DEFAULT_HARMONICS = 6
 _TRENDS = {"level": ["level"], "linear": ["level", "slope"], "smooth": ["slope"], "constant": []}
@@ -157,8 +157,8 @@ def _seasonal(given: Any) -> int | Harmonics:
     if not isinstance(period, numbers.Real) or not 2 <= float(period) < math.inf:
         raise InputError(f"a seasonal period must be a number of at least 2, not {period!r}")
     if not isinstance(given, Harmonics) and period % 1 == 0:
-        return whole_number(period, "a period of dummies (for more use Harmonics)", 2, MOST_STATES)
-    most, count = min(int(float(period) / 2), MOST_STATES // 2), getattr(given, "count", None)
+        return whole_number(period, "a period of dummies (for more use Harmonics)", 2, MAX_STATES)
+    most, count = min(int(float(period) / 2), MAX_STATES // 2), getattr(given, "count", None)
     count = min(most, DEFAULT_HARMONICS) if count is None else count
     return Harmonics(float(period), whole_number(count, "the count of harmonics", 1, most))
 

@@ -15,7 +15,7 @@ from gpustat.kalman._model import Source
 if TYPE_CHECKING:
     from gpustat.kalman._fitting.structural import Structural
 
-MOST_DAMPING = 0.9999
+MAX_DAMPING = 0.9999
 # Standard deviations: to start from, to start from beside a cycle, and where a search turns from
 # their own scale to their logarithm's.
 _STARTS: dict[str, list[float]] = {
@@ -54,7 +54,7 @@ class StructuralProblem(Problem):
         if not self._specification.cycle:
             return variances
         period = 1 / coordinates.between(points[:, -2], *self._frequencies)
-        damping = coordinates.between(points[:, -1], 0, MOST_DAMPING)
+        damping = coordinates.between(points[:, -1], 0, MAX_DAMPING)
         variances[:, -1] *= 1 - damping**2
         return np.column_stack([variances, period, damping])
 
@@ -104,5 +104,5 @@ class StructuralProblem(Problem):
         points = coordinates.from_above_zero(variances, self._resolution)
         if not self._specification.cycle:
             return points
-        cycle = frequency, coordinates.from_between(_FIRST_DAMPING, 0, MOST_DAMPING)
+        cycle = frequency, coordinates.from_between(_FIRST_DAMPING, 0, MAX_DAMPING)
         return np.column_stack([points, np.full((len(points), 2), cycle)])

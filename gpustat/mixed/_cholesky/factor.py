@@ -7,12 +7,13 @@ from scipy import sparse
 
 from gpustat._backend import chunks
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.blas import blas_threads
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU
 from gpustat.mixed._cholesky import panels
 from gpustat.mixed._cholesky.symbolic import WIDEST, Symbolic, flops
 
-MOST_PAIRS = 4_000_000  # Entries of the inverse that are looked up at once.
+MAX_PAIRS = 4_000_000  # Entries of the inverse that are looked up at once.
 
 
 class NotPositiveDefinite(ArithmeticError):
@@ -44,7 +45,7 @@ class Factor:
         """inverse(C) @ sides, for sides in columns."""
         x = np.empty(sides.shape)
         x[self._symbolic.places] = sides * self._scales[:, None]
-        with chunks.blas_threads():
+        with blas_threads():
             panels.solve(self._symbolic, self._values, x, self._scratch(2, sides.shape[1]))
         return x[self._symbolic.places] * self._scales[:, None]
 
@@ -96,7 +97,7 @@ class SelectedInverse:
     def forms(self, contrasts: sparse.csr_array) -> Floats:
         """c' inverse(C) c, for each row c."""
         lengths, forms = np.diff(contrasts.indptr).astype(np.int64), np.empty(contrasts.shape[0])
-        cuts = np.flatnonzero(np.diff(np.cumsum(lengths**2) // MOST_PAIRS)) + 1
+        cuts = np.flatnonzero(np.diff(np.cumsum(lengths**2) // MAX_PAIRS)) + 1
         for rows in np.split(np.arange(len(forms)), cuts):
             row = np.repeat(np.arange(len(rows)), lengths[rows] ** 2)
             pair = np.arange(len(row)) - np.searchsorted(row, row)
@@ -115,7 +116,7 @@ def _locate(symbolic: Symbolic, rows: Integers, columns: Integers) -> Integers:
 
 
 def _sweep(work: Callable[[Chunk], None], work_in_flops: Floats, label: str) -> None:
-    with chunks.blas_threads():
+    with blas_threads():
         chunks.run(
             work, len(work_in_flops), CPU, cost=work_in_flops / 10 + 500, label=label, in_order=True
         )

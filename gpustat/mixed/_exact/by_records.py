@@ -9,7 +9,8 @@ from scipy import linalg, sparse
 
 from gpustat._backend import chunks
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
-from gpustat._backend.chunks import Chunk, blas_threads
+from gpustat._backend.blas import blas_threads
+from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
 from gpustat.mixed._cholesky import NotPositiveDefinite
 from gpustat.mixed._components import Component, RandomTerm

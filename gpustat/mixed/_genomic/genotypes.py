@@ -24,7 +24,7 @@ from gpustat.mixed._labelled import rows_by_id, rows_named
 from gpustat.mixed._relation import Relation
 
 MAP_COLUMNS = ["chromosome", "position", "allele", "other"]
-MOST_KEPT = 12_000  # Animals whose G is kept for the next fit.
+MAX_KEPT = 12_000  # Animals whose G is kept for the next fit.
 
 
 class Genotypes:
@@ -273,7 +273,7 @@ class Genotypes:
     def _products(self, rows: Integers, columns: Integers, device: Device) -> Floats:
         """A block of Z Z'."""
         is_square = np.array_equal(rows, columns)
-        if is_square and "all" not in self._kept and len(self) <= min(1.5 * len(rows), MOST_KEPT):
+        if is_square and "all" not in self._kept and len(self) <= min(1.5 * len(rows), MAX_KEPT):
             self._kept["all"] = self._on(device).crossed(self._on(device))
         if "all" in self._kept:
             return self._kept["all"][np.ix_(rows, columns)]

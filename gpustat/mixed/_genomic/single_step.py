@@ -9,7 +9,8 @@ from scipy import linalg, sparse
 
 from gpustat._backend import chunks
 from gpustat._backend.arrays import Floats, Integers, to_host
-from gpustat._backend.chunks import Chunk, blas_threads
+from gpustat._backend.blas import blas_threads
+from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
 from gpustat._core.checks import proportion
 from gpustat._errors import InputError, warn
@@ -21,8 +22,8 @@ from gpustat.mixed._matrices import from_covariance, from_precision
 from gpustat.mixed._pedigree import Pedigree
 from gpustat.mixed._relation import Relation, of_population
 
-LEAST_BLEND_TO_INVERT = 1e-4
-MOST_FLOPS_FOR_VARIANCES = 1e13  # Beyond any factorisation's reach.
+MIN_BLEND_TO_INVERT = 1e-4
+MAX_FLOPS_FOR_VARIANCES = 1e13  # Beyond any factorisation's reach.
 
 
 class SingleStep:
@@ -130,7 +131,7 @@ class Blended(Genomic):
     def variances(self) -> Floats:
         """Where it would take too long, the ungenotyped keep those of A."""
         count, variances = len(self.genotyped), self.known_variances.copy()
-        if self.flops_for(count, count) > MOST_FLOPS_FOR_VARIANCES:
+        if self.flops_for(count, count) > MAX_FLOPS_FOR_VARIANCES:
             return self._rough_variances
 
         def add(chunk: Chunk) -> None:
@@ -210,7 +211,7 @@ class Blended(Genomic):
 
     @property
     def _is_invertible(self) -> bool:
-        return self.polygenic**2 >= LEAST_BLEND_TO_INVERT
+        return self.polygenic**2 >= MIN_BLEND_TO_INVERT
 
     def _genotyped_blocks(self, columns: Integers, device: Device) -> tuple[Floats, Floats]:
         """These columns of the genotyped animals' block of H, and of A."""

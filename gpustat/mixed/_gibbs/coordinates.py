@@ -11,13 +11,13 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import spsolve
 
 from gpustat._backend.arrays import Floats
-from gpustat._backend.chunks import blas_threads
+from gpustat._backend.blas import blas_threads
 from gpustat.mixed._components import RandomTerm
 from gpustat.mixed._equations import Equations
 from gpustat.mixed._fixed import FixedEffects
 
 DENSE = 0.25  # The share of non-zeros in a precision matrix from which it counts as dense.
-MOST_FILLED = 300_000  # Entries that sparse fixed columns may take once they are orthogonal.
+MAX_FILLED = 300_000  # Entries that sparse fixed columns may take once they are orthogonal.
 
 
 class Coordinates(NamedTuple):
@@ -99,7 +99,7 @@ def _orthogonalising(fixed: FixedEffects) -> sparse.csr_array:
     is_own = (fixed.diagonal[entries.row] == 0) & (entries.data != 0)
     columns, places = entries.row[is_own], entries.col[is_own]
     is_full = np.diff(fixed.matrix.indptr)[columns] > records / 2
-    is_chosen = is_full | (records * len(columns) <= MOST_FILLED)
+    is_chosen = is_full | (records * len(columns) <= MAX_FILLED)
     if not is_chosen.any():
         return identity
     residuals, chosen = fixed.residuals[:, places[is_chosen]], identity[columns[is_chosen]]

@@ -26,6 +26,7 @@ from gpustat.mixed._gibbs.cpu_sites import TILE, WIDE, WIDTH, drawer
 from gpustat.mixed._gibbs.layout import Layout, cut
 
 ENTRY_COST = 5.0
+MIN_SHARED_COST = 1e6  # Nanoseconds of work, below which threads would not pay.
 
 
 class Passes:
@@ -100,7 +101,7 @@ def _rows(matrix: sparse.csr_array) -> tuple[Integers, Integers, Floats]:
 def _share(work: Callable[..., None], count: int, entries: int, *args: Any) -> None:
     """Call work(start, stop, *args) to cover `count`; in one call if the entries are few."""
     cost = ENTRY_COST * entries
-    if cost < 2 * chunks.SHORTEST_CHUNK:
+    if cost < MIN_SHARED_COST:
         work(0, count, *args)
     else:
         chunks.run(
@@ -114,7 +115,7 @@ def _rounds(tiles: Integers, colours: Integers, work: Integers) -> list[tuple[in
     for start, stop in pairwise(colours):
         first, last = np.searchsorted(tiles, [start, stop]).tolist()
         entries = int(work[start:stop].sum())
-        if settings.thread_count() > 1 and ENTRY_COST * entries >= 2 * chunks.SHORTEST_CHUNK:
+        if settings.thread_count() > 1 and ENTRY_COST * entries >= MIN_SHARED_COST:
             rounds.append((first, last, entries))
         else:
             rounds.append((rounds.pop()[0] if rounds and not rounds[-1][2] else first, last, 0))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpustat._backend import gpu
-from gpustat._backend.arrays import Array, Floats, Integers, to_gpu, to_host
+from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._backend.cuda import WARP, Kernel, blocks_for
+from gpustat._backend.transfers import upload
 from gpustat.mixed._cuda import multiplier
 from gpustat.mixed._gibbs.layout import WORK_CLASSES, Layout, Sites, Stage, cut
 
@@ -31,19 +32,19 @@ class _Launch(NamedTuple):
 class Passes:
     def __init__(self, layout: Layout, y: Floats, lanes: int) -> None:
         self._xp = xp = gpu.cupy()
-        self._layout, self._y = layout, to_gpu(y[:, :, None])
+        self._layout, self._y = layout, upload(y[:, :, None])
         self.x, self._errors = xp.empty((layout.size, lanes)), xp.empty((*y.shape, lanes))
         self._design, self._regressors = multiplier(layout.design), multiplier(layout.regressors)
         self._report = multiplier(layout.report)
         self._sites = [
-            Sites._make([*map(to_gpu, s.sites[:-1]), s.sites.related]) for s in layout.stages
+            Sites._make([*map(upload, s.sites[:-1]), s.sites.related]) for s in layout.stages
         ]
         self._launches = [_launches(stage) for stage in layout.stages]
-        self._tiles = [to_gpu(cut(np.array([0, len(s.work)]), TILE)) for s in layout.stages]
+        self._tiles = [upload(cut(np.array([0, len(s.work)]), TILE)) for s in layout.stages]
         tiles, starts = cut(layout.pattern_starts, TILE), layout.pattern_starts
-        self._record_tiles = to_gpu(tiles)
+        self._record_tiles = upload(tiles)
         self._first_tiles = np.searchsorted(tiles, starts[:-1])
-        self._patterns = to_gpu(np.repeat(np.arange(len(starts) - 1), np.diff(starts)), np.uint32)
+        self._patterns = upload(np.repeat(np.arange(len(starts) - 1), np.diff(starts)), np.uint32)
 
     def refresh(self) -> None:
         self._xp.subtract(
@@ -52,7 +53,7 @@ class Passes:
 
     def draw_liabilities(self, cuts: Floats, key: int, sweep: int) -> None:
         count, lanes = self._errors.size, self.x.shape[1]
-        args = count, lanes, self._patterns, to_gpu(cuts), key, sweep, self._errors
+        args = count, lanes, self._patterns, upload(cuts), key, sweep, self._errors
         Kernel(_FILE, "draw_liabilities").launch(blocks_for(count, THREADS), THREADS, *args)
 
     def draw_stage(
@@ -61,7 +62,7 @@ class Passes:
         xp, x = self._xp, self._layout.stages[number].of(self.x)
         (count, effects, lanes), traits = x.shape, self._errors.shape[1]
         pulls, totals = xp.empty(x.shape), xp.empty(x.shape)
-        given = to_gpu(precisions), to_gpu(prior), key, sweep
+        given = upload(precisions), upload(prior), key, sweep
         state = *given, x, self._errors, pulls, totals
         for start, stop, team, in_turn in self._launches[number]:
             teams, turns = (1, stop - start) if in_turn else (stop - start, 1)
@@ -83,8 +84,8 @@ class Passes:
 
     def move(self, number: int, factors: Floats, shifts: Floats) -> None:
         x = self._layout.stages[number].of(self.x)
-        x *= to_gpu(factors)
-        x += self._sites[number].is_free[:, :, None] * to_gpu(shifts)
+        x *= upload(factors)
+        x += self._sites[number].is_free[:, :, None] * upload(shifts)
 
     def add_moments(self, chains: int, moments: Array) -> None:
         values = self._report(self.x)[:, :chains]

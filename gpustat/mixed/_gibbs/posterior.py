@@ -21,8 +21,8 @@ from gpustat.mixed._gibbs import diagnostics
 from gpustat.mixed._gibbs.priors import HalfT, InverseWishart
 from gpustat.mixed._summaries import Matrices
 
-MOST_RHAT, LEAST_ESS = 1.05, 100
-MOST_PANELS = 12
+MAX_RHAT, MIN_ESS = 1.05, 100
+MAX_PANELS = 12
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -76,7 +76,7 @@ class Posterior(Estimates):
     def unconverged(self) -> tuple[str, ...]:
         """The columns of `samples` with an R-hat above 1.05 or under 100 effective samples."""
         table = self.diagnostics.sort_values("ess")
-        return tuple(table.index[(table["rhat"] > MOST_RHAT) | (table["ess"] < LEAST_ESS)])
+        return tuple(table.index[(table["rhat"] > MAX_RHAT) | (table["ess"] < MIN_ESS)])
 
     @property
     def converged(self) -> bool:
@@ -123,7 +123,7 @@ class Posterior(Estimates):
         """Each chain's path and histogram, for columns of `samples`. Returns the figure."""
         varying = self.diagnostics.dropna().index
         main = [name for name in varying if name in self._parameters] or list(varying)
-        names = main[:MOST_PANELS] if columns is None else np.atleast_1d(columns).tolist()
+        names = main[:MAX_PANELS] if columns is None else np.atleast_1d(columns).tolist()
         if not names or not set(names) <= set(self.samples):
             raise InputError(f"columns must be among {list(self.samples)}, not {columns!r}")
         size = 9, 0.5 + 1.5 * len(names)

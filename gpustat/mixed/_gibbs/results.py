@@ -8,7 +8,7 @@ import pandas as pd
 from gpustat._backend.arrays import Floats
 from gpustat._errors import ConvergenceWarning, warn
 from gpustat.mixed._equations import Equations
-from gpustat.mixed._gibbs.posterior import LEAST_ESS, MOST_RHAT, Posterior
+from gpustat.mixed._gibbs.posterior import MAX_RHAT, MIN_ESS, Posterior
 from gpustat.mixed._gibbs.run import Run
 from gpustat.mixed._gibbs.target import Target
 from gpustat.mixed._summaries import Matrices
@@ -94,7 +94,7 @@ def _warn_if_unconverged(posterior: Posterior) -> None:
         warn(
             f"the chains have not converged in {len(names)} of {len(posterior.diagnostics)} "
             f"quantities: {names[0]} has an R-hat of {rhat:.3f} and {ess:.0f} effective samples, "
-            f"where at most {MOST_RHAT} and at least {LEAST_ESS} are wanted; "
+            f"where at most {MAX_RHAT} and at least {MIN_ESS} are wanted; "
             "raise n_samples or burn_in",
             ConvergenceWarning,
         )

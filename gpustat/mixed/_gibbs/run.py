@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend import chunks
 from gpustat._backend.arrays import Floats, Integers, to_host
 from gpustat._backend.device import Device
+from gpustat._backend.progress import progress
 from gpustat._core.checks import whole_number
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import InputError
@@ -16,9 +16,9 @@ from gpustat.mixed._gibbs.chains import Chains, lanes_for
 from gpustat.mixed._gibbs.checkpoint import Checkpoint
 from gpustat.mixed._gibbs.target import Target
 
-MOST_CHAINS, MOST_SWEEPS = 64, 2**31
+MAX_CHAINS, MAX_SWEEPS = 64, 2**31
 SETTLING = 25  # Sweeps of the burn-in, at most, that keep the starting variances.
-MOST_TRACED_FIXED, TRACED_LEVELS = 40, 4
+MAX_TRACED_FIXED, TRACED_LEVELS = 40, 4
 
 
 class Schedule(NamedTuple):
@@ -31,10 +31,10 @@ class Schedule(NamedTuple):
     def checked(cls, n_samples: Any, burn_in: Any, thin: Any, chains: Any) -> "Schedule":
         thin = whole_number(thin, "thin", 1, 10**6)
         return cls(
-            whole_number(n_samples, "n_samples", 4, MOST_SWEEPS // thin),
-            whole_number(burn_in, "burn_in", 0, MOST_SWEEPS - 1),
+            whole_number(n_samples, "n_samples", 4, MAX_SWEEPS // thin),
+            whole_number(burn_in, "burn_in", 0, MAX_SWEEPS - 1),
             thin,
-            whole_number(chains, "chains", 1, MOST_CHAINS),
+            whole_number(chains, "chains", 1, MAX_CHAINS),
         )
 
     @property
@@ -86,7 +86,7 @@ class Run:
             raise InputError(f"checkpoint_every must be a number of seconds, not {seconds!r}")
         schedule, settling = self.schedule, min(SETTLING, self.schedule.burn_in // 2)
         saved = time.monotonic() if self.done else self._save()
-        with chunks.progress("Gibbs sweeps", schedule.sweeps - self.done) as advance:
+        with progress("Gibbs sweeps", schedule.sweeps - self.done) as advance:
             for sweep in range(self.done + 1, schedule.sweeps + 1):
                 self._chains.sweep(sweep, with_variances=sweep > settling)
                 if (kept := schedule.kept_by(sweep)) > schedule.kept_by(sweep - 1):
@@ -152,7 +152,7 @@ def _traced(target: Target) -> Integers:
         return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
     start = sum(len(own.labels) for own in target.equations.fixed)
-    numbers = [spaced(start, MOST_TRACED_FIXED if start <= MOST_TRACED_FIXED else TRACED_LEVELS)]
+    numbers = [spaced(start, MAX_TRACED_FIXED if start <= MAX_TRACED_FIXED else TRACED_LEVELS)]
     for term in target.equations.terms:
         levels = spaced(len(term.levels), TRACED_LEVELS)
         numbers.append(start + (levels[:, None] * term.k + np.arange(term.k)).ravel())

@@ -15,11 +15,11 @@ from gpustat.mixed._gibbs import priors as prior_kinds
 from gpustat.mixed._gibbs.coordinates import is_dense
 from gpustat.mixed._gibbs.layout import Layout
 from gpustat.mixed._gibbs.residuals import Patterns
-from gpustat.mixed._iterative import MOST_ENTRIES
+from gpustat.mixed._iterative import MAX_ENTRIES
 from gpustat.mixed._threshold import Categories
 from gpustat.mixed._variances import Variances, read
 
-LEAST_VARIANCE = 1e-12  # A held matrix gets this much on every axis, so that it has an inverse.
+MIN_VARIANCE = 1e-12  # A held matrix gets this much on every axis, so that it has an inverse.
 
 
 class Target:
@@ -90,9 +90,9 @@ class Target:
                 entries += (records + len(term.levels) + len(equations.fixed[0].labels)) * term.size
             else:
                 entries += term.relation.precision.nnz // 2
-        if entries > MOST_ENTRIES:
+        if entries > MAX_ENTRIES:
             raise InputError(
-                f"the sampler would have {entries:,} entries; the limit is {MOST_ENTRIES:,}"
+                f"the sampler would have {entries:,} entries; the limit is {MAX_ENTRIES:,}"
             )
         state = 8 * lanes * (3 * equations.size + equations.records.y.size)
         mend = "use fewer chains or samples, or a smaller model"
@@ -146,7 +146,7 @@ class Target:
         if own.name not in self.held:  # A chain could hardly leave a boundary.
             return matrix + 1e-4 * np.diag(matrix.diagonal() + 1e-2)
         variances, axes = np.linalg.eigh(matrix)
-        return axes * variances.clip(LEAST_VARIANCE * max(variances[-1], 1)) @ axes.T
+        return axes * variances.clip(MIN_VARIANCE * max(variances[-1], 1)) @ axes.T
 
 
 def _whole(equations: Equations, given: Any, argument: str) -> dict[str, Floats]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpustat._backend import chunks
 from gpustat._backend.arrays import Floats
+from gpustat._backend.progress import progress
 from gpustat._errors import warn
 from gpustat.mixed._components import Component, Residual
 from gpustat.mixed._reml.cone import Room, best_step
@@ -68,7 +68,7 @@ def maximise(likelihood: Likelihood, parameters: Parameters, max_iter: int) -> E
         name: 1e-3 * np.linalg.eigvalsh(variances.matrices[name])[0] for name in parameters.places
     }
     converged, iteration, trail = False, 0, list[tuple[Floats, Floats]]()
-    with chunks.progress("REML iterations", None) as advance:
+    with progress("REML iterations", None) as advance:
         while iteration < max_iter and not converged:
             slope, iteration = likelihood.slope(), iteration + 1
             information = slope.information + np.diag(1e-10 * slope.information.diagonal() + 1e-12)

@@ -20,8 +20,8 @@ from gpustat.mixed._system import System
 from gpustat.mixed._variances import Variances
 
 LARGEST_ERROR = 0.25  # Of a Monte Carlo error over its standard error.
-FEWEST_BATCHES, MOST_BATCHES = 4, 64  # The first steps need only one.
-MOST_ITERATIONS = 10_000
+FEWEST_BATCHES, MAX_BATCHES = 4, 64  # The first steps need only one.
+MAX_ITERATIONS = 10_000
 
 
 class Stochastic(Likelihood):
@@ -72,8 +72,8 @@ class Stochastic(Likelihood):
             self._batches = FEWEST_BATCHES if size < 10 else before
         elif size < 1 and errors.max() > 0.95 * LARGEST_ERROR:
             needed = int(np.ceil(before * (errors.max() / (0.85 * LARGEST_ERROR)) ** 2))
-            self._batches = min(needed, 2 * before, MOST_BATCHES)
-            if before == MOST_BATCHES and size < self.tolerance:
+            self._batches = min(needed, 2 * before, MAX_BATCHES)
+            if before == MAX_BATCHES and size < self.tolerance:
                 warn(
                     f"the Monte Carlo error is still {errors.max():.2f} standard errors",
                     ConvergenceWarning,
@@ -82,7 +82,7 @@ class Stochastic(Likelihood):
 
     def _project(self, solver: Iterative, y: Floats, key: int | str, tol: float) -> Floats:
         system = solver.system
-        x, outcomes = solver.solve(y, tol, MOST_ITERATIONS, self._solutions.get(key))
+        x, outcomes = solver.solve(y, tol, MAX_ITERATIONS, self._solutions.get(key))
         if not all(outcome.converged for outcome in outcomes):
             warn("conjugate gradients did not converge within stochastic REML", ConvergenceWarning)
         self._solutions[key] = system.effects(x).astype(np.float32)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, Integers, fill, to_host
-from gpustat._backend.chunks import progress
+from gpustat._backend.progress import progress
 from gpustat.resample._samples.ties import EPS
 from gpustat.resample._statistics.replicates import Replicates
 

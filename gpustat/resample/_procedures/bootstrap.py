@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from gpustat._backend.arrays import Floats, to_host
 from gpustat._core.checks import choice, real_array, whole_number
 from gpustat._core.status import report
-from gpustat._core.streams import MOST_REPLICATES, seed_and_key
+from gpustat._core.streams import MAX_REPLICATES, seed_and_key
 from gpustat._errors import InputError
 from gpustat.resample._inference.bootstrap import STATUS_MESSAGES, BootstrapInference
 from gpustat.resample._inference.influence import require_units
@@ -144,7 +144,7 @@ def bootstrap(
     levels = nominal_levels(confidence_level, alternative)
     scheme = check_scheme(scheme, Strata, Clusters, Blocks, Wild, Parametric)
     new = whole_number(
-        n_resamples, "n_resamples", 2 if bootstrap_result is None else 0, MOST_REPLICATES
+        n_resamples, "n_resamples", 2 if bootstrap_result is None else 0, MAX_REPLICATES
     )
     if standard_error is not None and not (callable(standard_error) and method == "studentized"):
         raise InputError("standard_error must be a function, and is for method='studentized'")
@@ -165,9 +165,7 @@ def bootstrap(
     ) as plan:
         _check_scheme_applies(plan)
         earlier = _earlier_replicates(bootstrap_result, plan, method)
-        count = whole_number(
-            new + earlier.shape[-1], "the number of replicates", 2, MOST_REPLICATES
-        )
+        count = whole_number(new + earlier.shape[-1], "the number of replicates", 2, MAX_REPLICATES)
         seed, key = seed_and_key(random_state if rng is None else rng)
         error = None if standard_error is None else Function(standard_error, vectorized, batch)
         delta = _delta_error(plan) if method == "studentized" and n_inner is None else None

@@ -9,8 +9,10 @@ import numpy as np
 
 from gpustat._backend import chunks, pieces
 from gpustat._backend.arrays import Array, Floats, Integers, as_array, fill, picked, to_host
+from gpustat._backend.blas import blas_threads
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
+from gpustat._backend.progress import progress
 from gpustat._core.checks import choice, fraction, real_array
 from gpustat._core.labels import labels_of
 from gpustat._core.status import report
@@ -148,7 +150,7 @@ def max_t(
             raise InputError("the scheme allows no other arrangement: no stratum has a contrast")
         CPU.require(32 * count, "the null distribution", "lower n_resamples")
 
-        with chunks.blas_threads():
+        with blas_threads():
             t, thresholds, status = _observe(features, contrast, omit)
         usable = np.flatnonzero(status == 0)
         if not len(usable):
@@ -262,7 +264,7 @@ def _count(
     def work(rows: slice, piece_maxima: Floats) -> Iterator[Integers]:
         piece_counts, size = np.zeros((2, len(ascending)), np.int64), len(piece_maxima)
         running_max = contrast.device.xp.full(size, -np.inf)
-        with chunks.progress("max-T", size * len(ascending)) as advance:
+        with progress("max-T", size * len(ascending)) as advance:
             for start in range(0, size, at_once):
                 permutations = Chunk(start, min(start + at_once, size), np.zeros(1, np.uint8))
                 permuted = designs(permutations.after(rows.start))

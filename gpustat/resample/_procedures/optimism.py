@@ -10,7 +10,7 @@ from gpustat._backend.arrays import Floats, Integers, as_array, picked, to_host
 from gpustat._backend.device import CPU
 from gpustat._core.checks import real_array, whole_number
 from gpustat._core.status import report
-from gpustat._core.streams import MOST_REPLICATES, seed_and_key
+from gpustat._core.streams import MAX_REPLICATES, seed_and_key
 from gpustat._errors import InputError
 from gpustat.resample._inference.distribution import Distribution
 from gpustat.resample._inference.plan import open_plan
@@ -80,7 +80,7 @@ def optimism(
         scheme: `Strata`, `Clusters` or `Blocks`.
         device: Where the rows are drawn. They are those that `bootstrap` draws with that seed.
     """
-    count = whole_number(n_resamples, "n_resamples", 2, MOST_REPLICATES)
+    count = whole_number(n_resamples, "n_resamples", 2, MAX_REPLICATES)
     scheme = check_scheme(scheme, Strata, Clusters, Blocks)
     if not (callable(fit) and callable(score)):
         raise InputError("fit and score must be functions, as in fit(X, y) and score(model, X, y)")

@@ -9,10 +9,10 @@ import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, to_host
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.parcels import Rebuilt
+from gpustat._backend.payloads import Rebuilt
 from gpustat._core.checks import choice, finite_array, whole_number
 from gpustat._core.status import report
-from gpustat._core.streams import MOST_REPLICATES, seed_and_key
+from gpustat._core.streams import MAX_REPLICATES, seed_and_key
 from gpustat._errors import InputError
 from gpustat.resample._inference.plan import ResamplePlan, open_plan
 from gpustat.resample._inference.pvalues import ALTERNATIVES, STATUS_MESSAGES, pvalues
@@ -50,7 +50,7 @@ def wild_test(
 
     The other arguments are as in `permutation_test`.
     """
-    count = whole_number(n_resamples, "n_resamples", 1, MOST_REPLICATES)
+    count = whole_number(n_resamples, "n_resamples", 1, MAX_REPLICATES)
     alternative = choice(alternative, "alternative", ALTERNATIVES)
     scheme = Wild(clusters, weights=weights)
     with (

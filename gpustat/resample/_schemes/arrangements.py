@@ -10,7 +10,7 @@ from gpustat._backend.arrays import Array, Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._core.checks import whole_number
-from gpustat._core.streams import MOST_REPLICATES
+from gpustat._core.streams import MAX_REPLICATES
 from gpustat._errors import InputError
 from gpustat.resample._kernels import kernels
 from gpustat.resample._kernels.arguments import SHUFFLE_STREAM, Draws, EnumerationStep, Split, Tile
@@ -24,16 +24,16 @@ _SHARE_FOR_COINS = 0.29
 def check_count(n_resamples: float) -> float:
     if n_resamples == math.inf:
         return n_resamples
-    return whole_number(n_resamples, "n_resamples", 1, MOST_REPLICATES)
+    return whole_number(n_resamples, "n_resamples", 1, MAX_REPLICATES)
 
 
 class Arrangements(ABC):
     """`count` arrangements of labels on `units`. They are `exact` if all `total` are enumerated."""
 
     def __init__(self, units: int, total: float, n_resamples: float, device: Device) -> None:
-        if n_resamples == math.inf and total > MOST_REPLICATES:
+        if n_resamples == math.inf and total > MAX_REPLICATES:
             raise InputError(
-                f"there are over {MOST_REPLICATES:,} arrangements, too many to enumerate; "
+                f"there are over {MAX_REPLICATES:,} arrangements, too many to enumerate; "
                 "give a finite n_resamples"
             )
         self.units = units
@@ -71,7 +71,7 @@ class Shuffles(Arrangements):
     def __init__(
         self, labels: Integers, bounds: Integers, key: int, n_resamples: float, device: Device
     ) -> None:
-        total, rest, steps = _enumeration(labels, bounds, min(n_resamples, MOST_REPLICATES))
+        total, rest, steps = _enumeration(labels, bounds, min(n_resamples, MAX_REPLICATES))
         super().__init__(len(labels), total, n_resamples, device)
         self._split = None
         if self.exact:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpustat._core.checks import choice, whole_number
-from gpustat._core.streams import MOST_REPLICATES
+from gpustat._core.streams import MAX_REPLICATES
 from gpustat.resample._kernels.arguments import Scan
 from gpustat.resample._statistics import comparisons, moments
 from gpustat.resample._statistics.base import BuiltIn, Statistic
@@ -86,7 +86,7 @@ _FROM_NUMPY: tuple[tuple[Any, BuiltIn], ...] = (
 
 def find_statistic(statistic: Any, vectorized: bool | None, batch: int | None) -> Statistic:
     if batch is not None:
-        batch = whole_number(batch, "batch", 1, MOST_REPLICATES)
+        batch = whole_number(batch, "batch", 1, MAX_REPLICATES)
     statistic = next((ours for theirs, ours in _FROM_NUMPY if statistic is theirs), statistic)
     if isinstance(statistic, Statistic):
         return statistic

@@ -10,9 +10,10 @@ import numpy as np
 
 from gpustat._backend import chunks, pieces, settings
 from gpustat._backend.arrays import Array, fill
+from gpustat._backend.blas import blas_threads
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
-from gpustat._core.streams import MOST_REPLICATES
+from gpustat._core.streams import MAX_REPLICATES
 
 WORKSPACE = 170e6  # The scratch of all threads together, unless a single chunk needs more.
 CACHE = 2e6  # Bytes of a CPU's chunk, so that one kernel's output is still cached for the next.
@@ -21,7 +22,7 @@ CACHE = 2e6  # Bytes of a CPU's chunk, so that one kernel's output is still cach
 def serial_blas() -> AbstractContextManager[Any]:
     """Limit BLAS to one thread, since our threads already share out the matrix products."""
     with settings.config(threads=1):
-        return chunks.blas_threads()
+        return blas_threads()
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Replicates:
     @property
     def _max_size(self) -> int:
         affordable = (WORKSPACE if self.device.is_gpu else CACHE) / self.scratch
-        return min(max(int(affordable), self.grain), self.max_chunk or MOST_REPLICATES)
+        return min(max(int(affordable), self.grain), self.max_chunk or MAX_REPLICATES)
 
     def _fill(self, first: int, label: str | None, numbers: slice, values: Array) -> None:
         def work(chunk: Chunk) -> None:

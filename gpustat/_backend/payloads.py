@@ -40,14 +40,14 @@ class Bulk:
     data: NDArray[np.uint8]
 
 
-class Parcel:
+class Payload:
     """Pickled work, in which the job's device is left open for the worker's own."""
 
     def __init__(self, pickled: bytes) -> None:
         self._pickled, self._opened = pickled, threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (self._pickled,)
+        return Payload, (self._pickled,)
 
     def open(self, bulks: list[Bulk], device: Device) -> Callable[..., Any]:
         """Each thread gets a copy, since a user's function may write to what it holds."""
@@ -62,8 +62,8 @@ class Parcel:
         return self._opened.work
 
 
-def pack(work: Callable[..., Any], device: Device) -> tuple[Parcel, list[tuple[str, memoryview]]]:
-    """The parcel, and the digest and bytes of each large array that it leaves out."""
+def pack(work: Callable[..., Any], device: Device) -> tuple[Payload, list[tuple[str, memoryview]]]:
+    """The payload, and the digest and bytes of each large array that it leaves out."""
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -89,4 +89,4 @@ def pack(work: Callable[..., Any], device: Device) -> tuple[Parcel, list[tuple[s
             f"your function cannot be sent to the cluster ({error}); let it make that object "
             "itself, or run it under gpustat.config(cluster=False)"
         ) from error
-    return Parcel(file.getvalue()), large
+    return Payload(file.getvalue()), large
