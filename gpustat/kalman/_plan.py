@@ -12,7 +12,7 @@ from gpustat._backend.batch import OnDevice
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device
 from gpustat._core.status import report
-from gpustat.kalman import _cpu
+from gpustat.kalman._cpu.build import lanes_for
 from gpustat.kalman._matrices import Rows, first_state, of_series, system_of, with_errors
 from gpustat.kalman._model import Source
 from gpustat.kalman._state import State
@@ -154,7 +154,7 @@ class FilterPlan:
             inputs=[None if self.y is None else OnDevice(self.y, structure.stored)],
             outputs=[OnDevice(array) for array in (*out, *more)],
             scratch=bytes_each,
-            grain=_cpu.lanes_for(structure),
+            grain=lanes_for(structure),
             distribute=True,
         )
 

@@ -16,8 +16,6 @@ from gpustat.kalman._cpu.smoother import Backward
 from gpustat.kalman._system import Inputs, Mode, Moments, Outputs, Structure, System
 from gpustat.kalman._totals import FIELDS
 
-__all__ = ["lanes_for"]
-
 _NO_TOTALS, _NO_INTEGERS = np.empty((0, FIELDS)), np.empty(0, np.int64)
 _NO_MOMENTS = Moments(*np.empty((4, 0, 1, 0, 0)))
 
