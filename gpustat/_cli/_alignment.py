@@ -72,7 +72,7 @@ class Choices:
 
     def read_queries(self, path: str, *samples: Any) -> tuple[Any, Any]:
         """The queries and their scoring. `samples` are sequences that they will meet."""
-        from gpustat.align._letters import is_nucleotide
+        from gpustat.align._sequences.letters import is_nucleotide
         from gpustat.io._lines import stem
 
         align, io = gpustat.align, gpustat.io
@@ -89,7 +89,7 @@ class Choices:
 
     def _scoring(self, is_dna: bool) -> Any:
         from gpustat.align import Scoring
-        from gpustat.align._letters import is_nucleotide
+        from gpustat.align._sequences.letters import is_nucleotide
 
         scores = {k: v for k in ("match", "mismatch") if (v := getattr(self, k)) is not None}
         if self.matrix is None:

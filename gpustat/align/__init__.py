@@ -1,15 +1,15 @@
 """Exact alignment with affine gaps: pairs, database search, distances and profiles."""
 
-from gpustat.align._alignments import Alignments
-from gpustat.align._distances import distances
-from gpustat.align._hmm import ProfileHMM, forward, viterbi
-from gpustat.align._matrix import Matrix
-from gpustat.align._pairs import PairsResult, pairs
-from gpustat.align._profile import Profile
-from gpustat.align._scores import scores
-from gpustat.align._scoring import Scoring
-from gpustat.align._search import Hits, search
-from gpustat.align._sequences import Sequences
+from gpustat.align._hmm.model import ProfileHMM, forward, viterbi
+from gpustat.align._pairwise.alignments import Alignments
+from gpustat.align._pairwise.distances import distances
+from gpustat.align._pairwise.pairs import PairsResult, pairs
+from gpustat.align._pairwise.scores import scores
+from gpustat.align._search.database import Hits, search
+from gpustat.align._sequences.matrix import Matrix
+from gpustat.align._sequences.packed import Sequences
+from gpustat.align._sequences.profile import Profile
+from gpustat.align._sequences.scoring import Scoring
 
 __all__ = [
     "Alignments",

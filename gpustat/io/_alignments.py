@@ -71,7 +71,7 @@ def format_alignments(
         max_evalue: Leave out the hits above it. By default SAM has those up to 0.0001, so that
             a read with only chance hits is unmapped, and the other formats have them all.
     """
-    from gpustat.align._search import evalue_limit
+    from gpustat.align._search.database import evalue_limit
 
     format = choice(format, "format", _WRITERS)
     if not hasattr(alignments, "_paths"):
@@ -215,7 +215,7 @@ def _sam_records(
     found: Any, number: int, name: str, rows: list[_Row], flag: int, mate: _Row | None
 ) -> Iterator[str]:
     """The lines of one query, which all have the bits of `flag`. `mate` is its mate's primary."""
-    from gpustat.align._letters import COMPLEMENT, is_nucleotide
+    from gpustat.align._sequences.letters import COMPLEMENT, is_nucleotide
 
     queries = found.queries
     # Readers of SAM turn whatever is not a base into N, so other sequences are left out.

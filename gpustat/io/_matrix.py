@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def read_matrix(path: File) -> "Matrix":
     """A matrix as NCBI writes it: a line of letters, and then each letter with its scores."""
-    from gpustat.align._matrix import from_rows
+    from gpustat.align._sequences.matrix import from_rows
     from gpustat.io._cells.rows import Rows
 
     rows, name = list(Rows(path, limits=SCORES)), Path(path).name

@@ -50,13 +50,13 @@ class SequenceStream:
     path: File
 
     def __iter__(self) -> Iterator["Sequences"]:
-        from gpustat.align import _search
+        from gpustat.align._search import database
 
-        limit = min(_search.part_bytes(), _MAX_PART_BYTES)
+        limit = min(database.part_bytes(), _MAX_PART_BYTES)
         part: list[Record] = []
         spent = 0
         for record in read_records(self.path, read_lines(self.path, STREAM)):
-            size = _search.BYTES_PER_LETTER * len(record.text) + _search.BYTES_PER_RECORD
+            size = database.BYTES_PER_LETTER * len(record.text) + database.BYTES_PER_RECORD
             if part and spent + size > limit:
                 yield _pack(self.path, part)
                 part, spent = [], 0
@@ -133,7 +133,7 @@ def _name(header: str, line: int) -> str:
 
 def _pack(path: File, records: list[Record]) -> "Sequences":
     from gpustat.align import Sequences
-    from gpustat.align._letters import LETTERS
+    from gpustat.align._sequences.letters import LETTERS
 
     _, names, texts, qualities = zip(*records, strict=True)
     try:

@@ -1,6 +1,6 @@
 // Forward and Viterbi through a profile HMM, a target to a warp. Each lane owns `span` consecutive
 // nodes; deletions that run from one lane's into the next are found by a prefix scan.
-// gpustat/align/_hmm_job.py explains the sums.
+// gpustat/align/_kernels/hmm_plan.py explains the sums.
 #include "common/reduce.cuh"
 
 enum Move { kMM, kMI, kMD, kIM, kII, kDM, kDD, kEntry };

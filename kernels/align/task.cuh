@@ -1,4 +1,4 @@
-// What the alignment kernels share. Rows are the query's letters. gpustat/align/_job.py is the twin.
+// What the alignment kernels share. Rows are the query's letters. gpustat/align/_kernels/plan.py is the twin.
 #include "common/reduce.cuh"
 
 enum Mode { kGlobal, kInfix, kOverlap, kLocal };

@@ -1,4 +1,4 @@
-// The traceback, a thread to a pair. gpustat/align/_cpu/walk.py is the twin, and gives the rule.
+// The traceback, a thread to a pair. gpustat/align/_kernels/cpu/walk.py is the twin, and gives the rule.
 #include "align/task.cuh"
 
 // Follows each task's path to its start, or to row `top`.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpustat import DataWarning, InputError, align, datasets
-from gpustat.align._letters import AMINO_ACIDS, LETTERS
+from gpustat.align._sequences.letters import AMINO_ACIDS, LETTERS
 from tests.align.cases import DNA, PROTEIN, random_text
 
 GENE = random_text(np.random.default_rng(0), 90)

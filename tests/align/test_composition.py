@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import brentq, minimize
 
 from gpustat import align, datasets
-from gpustat.align import _adjustment, _repeats
-from gpustat.align._letters import AMINO_ACIDS
+from gpustat.align._search import adjustment, repeats
+from gpustat.align._sequences.letters import AMINO_ACIDS
 from tests.align.cases import DNA, PROTEIN, assert_cigars_rescore, mutated, random_text, rules
 from tests.support import case, expected, fasta
 
@@ -109,16 +109,16 @@ def test_the_adjusted_matrix_is_the_nearest_with_the_pairs_margins():
         tol=1e-12,
     )
     wanted = (nearest.x.reshape(3, 3) - np.log(independent)) / lam
-    assert_allclose(_adjustment.adjusted_scores(scores, usual, lam, *counts)[0], wanted, atol=0.02)
+    assert_allclose(adjustment.adjusted_scores(scores, usual, lam, *counts)[0], wanted, atol=0.02)
 
 
 def test_repeats_are_those_of_the_dense_hidden_markov_model():
     rng, substitute = np.random.default_rng(4), rules(PROTEIN)[0]
     texts = ["", "M", glutamine_tract(rng, 80) + collagen(rng, 60) + random_text(rng, 40, ORDINARY)]
     periods = np.arange(1, 21)
-    moves = np.diag([1 - _repeats.START] + [1 - _repeats.END] * 20)
-    moves[0, 1:] = _repeats.START * 0.9**periods / (0.9**periods).sum()
-    moves[1:, 0] = _repeats.END
+    moves = np.diag([1 - repeats.START] + [1 - repeats.END] * 20)
+    moves[0, 1:] = repeats.START * 0.9**periods / (0.9**periods).sum()
+    moves[1:, 0] = repeats.END
     wanted = []
     for text in texts:
         steps = [
@@ -137,7 +137,7 @@ def test_repeats_are_those_of_the_dense_hidden_markov_model():
             forward, backward = [*forward, forward[-1] @ step], [last @ backward[0], *backward]
         wanted += [f[0] * b[0] < f @ b / 2 for f, b in zip(forward[1:], backward[1:], strict=True)]
     assert 60 < sum(wanted) < 120
-    assert _repeats.is_repeat(align.Sequences(texts)).tolist() == wanted
+    assert repeats.is_repeat(align.Sequences(texts)).tolist() == wanted
 
 
 @pytest.mark.parametrize("text", ["ATTATAATTAGTATTAACTA", "ACGTTGCAAGCTCATGGTCA", "A" * 9])

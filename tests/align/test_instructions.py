@@ -7,7 +7,7 @@ from importlib import metadata
 
 import pytest
 
-from gpustat.align._cuda import packed
+from gpustat.align._kernels.cuda import packed
 from tests.align.kernels import SEARCH
 from tests.backend.test_nvrtc import nvrtc  # noqa: F401 (a fixture)
 from tests.conftest import unavailable

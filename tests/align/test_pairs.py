@@ -6,7 +6,7 @@ import pytest
 
 import gpustat
 from gpustat import DataWarning, InputError, align, datasets, io
-from gpustat.align._cuda import wavefront
+from gpustat.align._kernels.cuda import wavefront
 from tests.align.cases import (
     COORDINATES,
     DNA,
@@ -121,8 +121,8 @@ def test_pairs_of_several_strips_get_the_path_of_the_whole_matrix(device, mode, 
     query = random_text(rng, 1025)
     target = mutated(rng, query[100:], 0.08)[: 1000 if device == "cpu" else 300]
     with monkeypatch.context() as patch:
-        patch.setattr(align._cpu, "most_kept", lambda device: 2**22)
-        patch.setattr(align._band, "can_narrow", lambda job: False)
+        patch.setattr(align._kernels.cpu, "most_kept", lambda device: 2**22)
+        patch.setattr(align._pairwise.solve, "can_narrow", lambda job: False)
         whole = align.pairs(query, target, DNA, mode=mode, band=band, traceback=True, device="cpu")
     assert_cigars_rescore(whole, [query], [target])
     assert align.pairs(query, target, DNA, mode=mode, band=band).score == whole.score

@@ -135,7 +135,7 @@ def test_all_against_all_is_the_whole_table(device, mode):
 def test_all_against_all_computes_each_pair_once(device, monkeypatch):
     swept, twin = (
         [],
-        align._solve.twin(gpustat._backend.device.Device(None if device == "cpu" else 0)),
+        align._pairwise.solve.twin(gpustat._backend.device.Device(None if device == "cpu" else 0)),
     )
     sweep_pairs = twin.sweep_pairs
     monkeypatch.setattr(twin, "fill_table", lambda *args: None)

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 
 import gpustat
 from gpustat import DataWarning, InputError, align, datasets, io
-from gpustat.align import _calibration, _statistics
-from gpustat.align._letters import AMINO_ACIDS
+from gpustat.align._search import calibration, statistics
+from gpustat.align._sequences.letters import AMINO_ACIDS
 from tests.align.cases import (
     COORDINATES,
     DNA,
@@ -144,7 +144,7 @@ def test_every_scheme_of_blastp_is_tabulated():
     for row in pd.read_csv(case("align/karlin_altschul") / "protein.tsv", sep="\t").to_dict(
         "records"
     ):
-        found = _statistics.tabulated(
+        found = statistics.tabulated(
             amino_scores(row["matrix"]), row["gap_open"], row["gap_extend"]
         )
         slopes = found.span.slope, found.variance.slope, found.covariance.slope
@@ -155,8 +155,8 @@ def test_every_scheme_of_blastp_is_tabulated():
 @pytest.mark.parametrize("scheme", [("BLOSUM62", 11, 1), ("PAM30", 9, 1), ("BLOSUM45", 15, 2)])
 def test_simulated_statistics_agree_with_blasts_tables(scheme):
     scores, gaps = amino_scores(scheme[0]), scheme[1:]
-    table = _statistics.tabulated(scores, *gaps)
-    found = _calibration.calibrate(scores, np.array(list(AMINO_ACIDS.values())), gaps, False)
+    table = statistics.tabulated(scores, *gaps)
+    found = calibration.calibrate(scores, np.array(list(AMINO_ACIDS.values())), gaps, False)
     assert found.lam == pytest.approx(table.lam, rel=0.03)
     borderline = np.array([14, 18]) / table.lam
     assert_allclose(found.expected(borderline, 300, 400), table.expected(borderline, 300, 400), 0.5)

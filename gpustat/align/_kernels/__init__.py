@@ -1,0 +1,1 @@
+"""The kernels of the CPU and the GPU, and the interface that both provide."""

@@ -1,0 +1,225 @@
+"""One query against a block of targets, a target to a lane (Rognes 2011)."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustat._backend import chunks
+from gpustat._backend.arrays import Integers
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import Device
+from gpustat._backend.jit import inline, kernel
+from gpustat._backend.simd import (
+    BYTES,
+    add_sat,
+    aligned,
+    convert,
+    gather,
+    is_set,
+    load,
+    lookup32,
+    select,
+    splat,
+    stack,
+    store,
+    sub_sat,
+    vmax,
+)
+from gpustat.align._kernels.cpu.blocks import COLUMNS, Blocks, pack
+from gpustat.align._kernels.cpu.borders import left_border, top_border
+from gpustat.align._kernels.plan import GLOBAL, LOCAL, OVERLAP, SHUFFLE_CODES, Job, Rules
+
+
+class Scratch(NamedTuple):
+    edge: Integers  # For each row, the cell to the left and the gap that goes on from it.
+    profile: Integers  # For each distinct letter of the query, its scores in COLUMNS columns.
+    distinct: Integers
+    profile_of_code: Integers
+    profile_of_row: Integers
+    spare: Integers  # To read and write single lanes.
+
+
+def fill_table(job: Job, table: Integers, mirrored: bool, device: Device) -> None:
+    """Fill in the scores that lanes can give, and leave the others as they are."""
+    queries, local = job.queries._longest_first(), job.rules.mode == LOCAL
+    layout = job.table.shape[1] - 1, local and not mirrored
+    blocks = job.targets._form(("blocks", *layout), lambda: pack(job.targets, *layout))
+    rows, columns = job.queries.lengths[queries, None], np.diff(blocks.starts)
+    wanted = np.ones((len(queries), len(columns)), bool)
+    if mirrored:  # Queries are in the order of the blocks, after those that were left out.
+        own_blocks = (np.arange(len(queries)) - (len(queries) - len(blocks.members))) // BYTES
+        wanted = np.arange(len(columns)) >= own_blocks[:, None]
+    is_small = np.abs(job.table).max() <= 127
+    shuffles = bool(is_small and job.table.shape[1] == SHUFFLE_CODES)
+
+    for bits in (8,) if local else (16, 32):
+        # Local scores try 8 bits and notice saturation. The other modes must be sure.
+        can_try = is_small and job.rules.gap_open + job.rules.gap_extend <= 127
+        usable = wanted & (can_try if local else job.fits(bits, rows, columns))
+        wanted &= ~usable
+        matrix = job.table.astype(np.int8 if shuffles else f"int{bits}")
+        side = job.queries._codes, job.queries._starts, queries
+
+        def work(
+            chunk: Chunk, bits: int = bits, inputs: Any = (side, blocks, usable, matrix)
+        ) -> None:
+            scratch = _scratch(int(rows[chunk.start // len(columns), 0]), len(job.table), bits)
+            _sweep(bits, shuffles)(*inputs, job.rules, mirrored, chunk, scratch, table)
+
+        if usable.any():
+            cost = (rows + 20.0) * (columns * (bits / 8)) * usable + 1
+            chunks.run(work, usable.size, device, cost=cost.ravel(), label="alignment")
+
+
+def _scratch(rows: int, codes: int, bits: int) -> Scratch:
+    lanes, letters = 8 * BYTES // bits, min(rows, codes)
+    return Scratch(
+        edge=aligned(2 * rows * lanes, f"int{bits}"),
+        profile=aligned(letters * COLUMNS * lanes, f"int{bits}"),
+        distinct=np.empty(letters, np.int64),
+        profile_of_code=np.full(codes, -1),
+        profile_of_row=np.empty(rows, np.uint32),
+        spare=aligned(lanes, f"int{bits}"),
+    )
+
+
+@inline
+def _number_letters(query: Any, scratch: Scratch, lanes: int) -> int:
+    """Give each distinct letter of the query a place in the profile, and count them."""
+    _, _, distinct, profile_of_code, profile_of_row, _ = scratch
+    count = 0
+    for i, code in enumerate(query):
+        if profile_of_code[code] < 0:
+            profile_of_code[code], distinct[count] = count * COLUMNS * lanes, code
+            count += 1
+        profile_of_row[i] = profile_of_code[code]
+    for code in distinct[:count]:
+        profile_of_code[code] = -1
+    return count
+
+
+@inline
+def _plus(x: Any, y: Any, saturates: bool) -> Any:
+    return add_sat(x, y) if saturates else x + y
+
+
+@inline
+def _minus(x: Any, y: Any, saturates: bool) -> Any:
+    return sub_sat(x, y) if saturates else x - y
+
+
+@inline
+def _sweep_rows(
+    rows: int, scratch: Scratch, columns: Any, rules: Rules, best: Any, lanes: int, local: bool
+) -> Any:
+    """Take COLUMNS columns down the query. Returns the best match and the last cell."""
+    (above, gap_down), (edge, profile, _, _, profile_of_row, _) = columns, scratch
+    first_gap, gap_extend, cell = rules.gap_open + rules.gap_extend, rules.gap_extend, best
+    for i in range(rows):
+        scores = np.int64(profile_of_row[i])
+        cell, gap_right = load(edge, 2 * i * lanes, lanes), load(edge, (2 * i + 1) * lanes, lanes)
+        for c in range(COLUMNS):
+            matched = _plus(above[c], load(profile, scores + c * lanes, lanes), local)
+            above[c] = cell
+            best = vmax(best, matched)
+            # Adjacent gaps commute, so opening a gap need not wait for the one from the left.
+            cell = vmax(matched, gap_down[c])
+            opened = _minus(cell, first_gap, local)
+            cell = vmax(cell, gap_right)
+            gap_right = vmax(_minus(gap_right, gap_extend, local), opened)
+            gap_down[c] = vmax(_minus(gap_down[c], gap_extend, local), opened)
+        store(edge, 2 * i * lanes, cell)
+        store(edge, (2 * i + 1) * lanes, gap_right)
+    return best, cell
+
+
+@cache
+def _sweep(bits: int, shuffles: bool) -> Any:
+    """A local score of 0 is the lane's minimum, so that saturation supplies the floor."""
+    local, lanes = bits == 8, 8 * BYTES // bits
+    origin = -128 if local else 0
+    lane: Any = np.dtype(f"int{bits}").type
+
+    @kernel
+    def sweep(
+        side: Any,
+        blocks: Blocks,
+        usable: NDArray[np.bool_],
+        matrix: Integers,
+        rules: Rules,
+        mirrored: bool,
+        chunk: Chunk,
+        scratch: Scratch,
+        table: Integers,
+    ) -> None:
+        (codes, starts, queries), (edge, profile, distinct, _, _, spare) = side, scratch
+        zero, first_gap = splat(lane(origin), lanes), rules.gap_open + rules.gap_extend
+        above, gap_down = stack(zero, COLUMNS), stack(zero, COLUMNS)
+        width, query, rows, letter_count = matrix.shape[1], -1, 0, 0
+        column = stack(load(blocks.letters, 0, lanes), COLUMNS)
+        handover_rows = blocks.handovers["row"]
+        for item in range(chunk.start, chunk.stop):
+            rank, block = divmod(item, usable.shape[1])
+            if not usable[rank, block]:
+                continue
+            if query != queries[rank]:
+                query = queries[rank]
+                own = codes[starts[query] : starts[query + 1]]
+                rows, letter_count = len(own), _number_letters(own, scratch, lanes)
+            members = blocks.members[block * BYTES : (block + 1) * BYTES]
+            letters = blocks.letters[blocks.starts[block] : blocks.starts[block + 1]]
+            passed = np.searchsorted(handover_rows, blocks.starts[block] + 1)
+            for first in range(0, len(members), lanes):
+                for i in range(rows):
+                    cell = zero + left_border(rules, i + 1)
+                    store(edge, 2 * i * lanes, cell)
+                    store(edge, (2 * i + 1) * lanes, _minus(cell, first_gap, local))
+                best = zero + left_border(rules, rows)
+                for j in range(0, len(letters), COLUMNS):
+                    if is_set(chunk.cancelled):
+                        return
+                    for c in range(COLUMNS):
+                        column[c] = load(letters, (j + c) * BYTES + first, lanes)
+                    for k, code in enumerate(distinct[:letter_count]):
+                        for c in range(COLUMNS):
+                            if shuffles:
+                                scores = lookup32(matrix, SHUFFLE_CODES * code, column[c])
+                            else:
+                                scores = gather(matrix, width * code, column[c])
+                            store(profile, (k * COLUMNS + c) * lanes, convert(scores, lane))
+                    for c in range(COLUMNS):
+                        above[c] = zero + top_border(rules, j + c)
+                        gap_down[c] = _minus(zero + top_border(rules, j + c + 1), first_gap, local)
+                    matched, last = _sweep_rows(
+                        rows, scratch, (above, gap_down), rules, best, lanes, local
+                    )
+                    if local:
+                        store(spare, 0, matched)
+                        end = blocks.starts[block] + j + COLUMNS
+                        while passed < len(handover_rows) and handover_rows[passed] == end:
+                            done, passed = blocks.handovers[passed], passed + 1
+                            if spare[done.lane] < 127:
+                                table[query, done.target] = spare[done.lane] - origin
+                            spare[done.lane] = origin
+                            edge[done.lane : 2 * rows * lanes : lanes] = origin
+                        best = load(spare, 0, lanes)
+                        continue
+                    # Padding scores 0, which carries an overlap's last column to the block's end.
+                    for c in range(COLUMNS):
+                        cell = above[c + 1] if c + 1 < COLUMNS else last
+                        cell = cell if rules.mode == GLOBAL else vmax(best, cell)
+                        is_letter = column[c] != width - 1
+                        best = cell if rules.mode == OVERLAP else select(is_letter, cell, best)
+                if rules.mode == OVERLAP:
+                    for i in range(rows):
+                        best = vmax(best, load(edge, 2 * i * lanes, lanes))
+                store(spare, 0, best)
+                for k, target in enumerate(members[first : first + lanes]):
+                    if not (local and spare[k] == 127):
+                        table[query, target] = spare[k] - origin
+                        if mirrored:
+                            table[target, query] = spare[k] - origin
+
+    return sweep

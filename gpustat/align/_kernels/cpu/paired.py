@@ -1,0 +1,181 @@
+"""Short pairs, a pair to a lane, where all that counts is whether two letters are identical."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustat._backend.arrays import Integers
+from gpustat._backend.jit import inline, kernel
+from gpustat._backend.simd import BYTES, aligned, load, select, splat, store, vmax, vmin
+from gpustat.align._kernels.cpu.borders import left_border, top_border
+from gpustat.align._kernels.cpu.walk import end_at, walk
+from gpustat.align._kernels.plan import (
+    GLOBAL,
+    LOCAL,
+    OVERLAP,
+    Inputs,
+    Job,
+    Rules,
+    Tasks,
+    Window,
+    never,
+)
+
+LANES = BYTES // 2
+MAX_ROWS, MAX_COLUMNS = 511, 1023
+_NEVER, _NO_LIMIT = never(16), 2**15 - 1
+_ROWS, _COLUMNS, _LOW, _HIGH, _BEST, _END = range(0, 6 * LANES, LANES)  # Vectors of `by_lane`.
+
+
+class Scratch(NamedTuple):
+    cells: Integers  # One column, or all of them for a traceback.
+    gaps_right: Integers
+    query_kinds: Integers
+    target_kinds: Integers
+    ceilings: Integers  # By diagonal: minus infinity in the lanes whose band leaves it out.
+    by_lane: Integers
+    places: Integers
+
+
+def suits(job: Job, rows: Integers, columns: Integers, most_bytes: int) -> NDArray[np.bool_]:
+    """The pairs to align here, if there are enough of them to fill half the lanes."""
+    is_short = (rows <= MAX_ROWS) & (columns <= MAX_COLUMNS)
+    if 2 * np.count_nonzero(is_short) < LANES or job.match_and_mismatch() is None:
+        return np.zeros_like(is_short)
+    shape = rows[is_short].max(), columns[is_short].max()
+    return is_short & job.fits(16, *shape, True) & (shape[0] * shape[1] * BYTES <= most_bytes)
+
+
+def alike_first(rows: Integers, columns: Integers, diagonals: Integers) -> Integers:
+    """An order in which neighbours have about one shape. Keys of 16 bits sort in linear time."""
+    keys = rows >> 4 << 11 | columns >> 5 << 6 | np.minimum(diagonals >> 2, 63)
+    return np.argsort(keys.astype(np.uint16), kind="stable")
+
+
+def sweep(job: Job, tasks: Tasks, order: Integers, steps: Integers | None) -> None:
+    """Score these tasks, and trace them into `steps`."""
+    rows, columns = tasks["rows"][order].max() + 1, tasks["columns"][order].max() + 1
+    vectors = rows if steps is None else rows * columns, rows, rows, columns, rows + columns, 6
+    scratch = Scratch._make(
+        [*(aligned(count * LANES, np.int16) for count in vectors), np.arange(rows) * LANES]
+    )
+    steps = np.empty(0, np.uint8) if steps is None else steps
+    _sweep(job.inputs, job.rules, job.match_and_mismatch(), tasks, order, steps, scratch)
+
+
+@inline
+def _interleave(codes: Any, kinds: Any, padded: int, padding: int, lanes: Any) -> None:
+    for k in range(len(codes)):
+        lanes[k * LANES] = kinds[codes[k]]
+    for k in range(len(codes), padded):
+        lanes[k * LANES] = padding
+
+
+@inline
+def _begin_block(inputs: Inputs, tasks: Tasks, members: Integers, scratch: Scratch) -> Any:
+    """Put each pair in its lane. Returns the shape and band that hold them all."""
+    queries, targets, _, query_kinds, target_kinds = inputs
+    by_lane, rows, columns, low, high = scratch.by_lane, 0, 0, 0, 0
+    for lane in range(LANES):
+        task = tasks[members[min(lane, len(members) - 1)]]
+        by_lane[_ROWS + lane], by_lane[_COLUMNS + lane] = task.rows, task.columns
+        by_lane[_LOW + lane], by_lane[_HIGH + lane] = task.low, task.high
+        rows, columns = max(rows, task.rows), max(columns, task.columns)
+        low, high = min(low, task.low), max(high, task.high)
+    for lane, number in enumerate(members):
+        task = tasks[number]
+        query = queries[task.query : task.query + task.rows]
+        target = targets[task.target : task.target + task.columns]
+        _interleave(query, query_kinds, rows, -1, scratch.query_kinds[lane:])
+        _interleave(target, target_kinds, columns, -2, scratch.target_kinds[lane:])
+    lows, highs = load(by_lane, _LOW, LANES), load(by_lane, _HIGH, LANES)
+    for diagonal in range(low, high + 1):
+        is_inside = (lows <= diagonal) & (highs >= diagonal)
+        ceiling = select(is_inside, splat(np.int16(_NO_LIMIT), LANES), _NEVER)
+        store(scratch.ceilings, (high - diagonal) * LANES, ceiling)
+    return rows, columns, low, high
+
+
+@inline
+def _end_row(rules: Rules, task: Any, cells: Any, column: int, score: int) -> int:
+    """The first row of the last column at which the path may end with this score."""
+    if rules.mode != LOCAL and (rules.mode != OVERLAP or column < task.columns):
+        return task.rows
+    row = max(column - task.high, 1)
+    while cells[row * LANES] != score:
+        row += 1
+    return row
+
+
+@kernel
+def _sweep(
+    inputs: Inputs,
+    rules: Rules,
+    scores: tuple[int, int],
+    tasks: Tasks,
+    order: Integers,
+    steps: Integers,
+    scratch: Scratch,
+) -> None:
+    cells, gaps_right, query_kinds, target_kinds, ceilings, by_lane, places = scratch
+    first_gap, gap_extend = rules.gap_open + rules.gap_extend, rules.gap_extend
+    zero, traces = splat(np.int16(0), LANES), len(steps) > 0
+    match, mismatch, nothing = zero + scores[0], zero + scores[1], zero + _NEVER
+    floor = zero if rules.mode == LOCAL else nothing
+    for start in range(0, len(order), LANES):
+        members = order[start : start + LANES]
+        rows, columns, low, high = _begin_block(inputs, tasks, members, scratch)
+        own_rows, own_columns = load(by_lane, _ROWS, LANES), load(by_lane, _COLUMNS, LANES)
+        fewest_rows = by_lane[_ROWS:_COLUMNS].min()
+        # Columns may overlap where they lie outside the band.
+        stride = min(rows + 1, high - low + 2) * LANES if traces else 0
+        for i in range(rows + 1):
+            cell = nothing
+            if i <= -low:
+                cell = vmin(zero + left_border(rules, i), load(ceilings, (high + i) * LANES, LANES))
+                store(cells, i * LANES, cell)
+            store(gaps_right, i * LANES, cell - first_gap)
+        best, end = zero if rules.mode >= OVERLAP else nothing, zero
+
+        for j in range(1, columns + 1):
+            upper, lower, here = max(j - high, 1), min(j - low, rows), j * stride
+            letter, before = load(target_kinds, (j - 1) * LANES, LANES), here - stride
+            diagonal, gap_down = load(cells, before + (upper - 1) * LANES, LANES), nothing
+            own_ceilings, highest = (high - j) * LANES, nothing
+            if j <= high:
+                cell = vmin(zero + top_border(rules, j), load(ceilings, own_ceilings, LANES))
+                store(cells, here, cell)
+                gap_down = cell - first_gap
+            for at in range(upper * LANES, (lower + 1) * LANES, LANES):
+                is_match = load(query_kinds, at - LANES, LANES) == letter
+                gap_right = load(gaps_right, at, LANES)
+                ceiling = load(ceilings, own_ceilings + at, LANES)
+                found = vmax(vmax(diagonal + select(is_match, match, mismatch), gap_right), floor)
+                cell = vmin(vmax(found, gap_down), ceiling)
+                diagonal, highest = load(cells, before + at, LANES), vmax(highest, cell)
+                store(cells, here + at, cell)
+                store(gaps_right, at, vmax(gap_right - gap_extend, cell - first_gap))
+                gap_down = vmax(gap_down - gap_extend, vmin(found, ceiling) - first_gap)
+
+            if rules.mode != LOCAL:
+                last = nothing
+                for i in range(max(upper, fewest_rows), lower + 1):
+                    last = select(own_rows == i, load(cells, here + i * LANES, LANES), last)
+                final = highest if rules.mode == OVERLAP else last
+                earlier = (
+                    nothing if rules.mode == GLOBAL else select(own_columns > j, last, nothing)
+                )
+                highest = select(own_columns == j, final, earlier)
+            best, end = vmax(best, highest), select(highest > best, j, end)
+
+        store(by_lane, _BEST, best)
+        store(by_lane, _END, end)
+        for lane, number in enumerate(members):
+            task, column = tasks[number], by_lane[_END + lane]
+            task.score = by_lane[_BEST + lane]
+            if traces and column > 0:
+                row = _end_row(rules, task, cells[column * stride + lane :], column, task.score)
+                end_at(task, task.score, row, column)
+                whole = Window(0, rows, 0, columns, True)
+                walk(inputs, rules, task, whole, (cells[lane:], stride, places), steps)

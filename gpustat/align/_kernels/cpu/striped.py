@@ -1,0 +1,226 @@
+"""One pair over all the lanes: each lane owns a stripe of a strip of rows (Farrar 2007).
+
+A gap that runs down from one stripe into the next is found by a prefix scan after each column
+(Daily 2016). A column is stored as a vector of the cells just above each stripe, and then a vector
+for each row of the stripes.
+"""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpustat._backend.arrays import Integers
+from gpustat._backend.jit import inline, kernel
+from gpustat._backend.simd import (
+    BYTES,
+    aligned,
+    any_lane,
+    convert,
+    iota,
+    is_set,
+    load,
+    select,
+    shift_up,
+    splat,
+    store,
+    vmax,
+)
+from gpustat.align._kernels.cpu.borders import left_border, top_border
+from gpustat.align._kernels.cpu.walk import end_at, walk
+from gpustat.align._kernels.plan import (
+    GLOBAL,
+    LOCAL,
+    OVERLAP,
+    Inputs,
+    Job,
+    Rules,
+    Tasks,
+    Window,
+    never,
+)
+
+TALLEST, SHORTEST = 1024, 128  # Of a strip. The tallest still fits the first-level cache.
+
+
+class Scratch(NamedTuple):
+    cells: Integers  # One column, or all of them for a traceback.
+    gaps_right: Integers
+    profile: Integers  # For each target letter, its scores against the strip.
+    is_profiled: Integers
+    places: Integers  # Where a column holds each row.
+    codes: Integers  # The strip's letters, in the order of a column.
+    spare: Integers  # To read single lanes.
+
+
+def sweep(
+    job: Job,
+    tasks: Tasks,
+    order: Integers,
+    window: Window,
+    edge: Integers,
+    steps: Integers | None,
+    cancelled: Integers,
+) -> None:
+    """Sweep the window of each of these tasks in the integers of `edge`; trace it into `steps`."""
+    lanes, letters = BYTES // edge.itemsize, job.table.shape[1]
+    rows = np.minimum(tasks["rows"][order], window.bottom) - window.top + 2 * lanes
+    columns = np.minimum(tasks["columns"][order], window.right) - window.left + 1
+    tallest = int(rows.max() if steps is not None else min(rows.max(), TALLEST + 2 * lanes))
+    scratch = Scratch(
+        cells=aligned(tallest if steps is None else (rows * columns).max(), edge.dtype),
+        gaps_right=aligned(tallest, edge.dtype),
+        profile=aligned(letters * tallest, edge.dtype),
+        is_profiled=np.empty(letters, np.uint8),
+        places=np.empty(tallest, np.int64),
+        codes=np.empty(tallest, np.uint32),
+        spare=aligned(lanes, edge.dtype),
+    )
+    steps = np.empty(0, np.uint8) if steps is None else steps
+    run = _sweep(8 * edge.itemsize)
+    run(job.inputs, job.rules, tasks, order, window, edge, steps, scratch, cancelled)
+
+
+@inline
+def _begin_strip(
+    inputs: Inputs, rules: Rules, task: Any, strip: Window, scratch: Scratch, shape: Any
+) -> None:
+    """Lay the strip's rows out in stripes, and fill in its left border."""
+    (queries, _, table, _, _), (lanes, height, minus_infinity) = inputs, shape
+    cells, gaps_right, _, is_profiled, places, codes, _ = scratch
+    is_profiled[:], places[0] = False, 0
+    for stripe in range(lanes):
+        for k in range(height + 1):
+            row, at = strip.top + stripe * height + k, k * lanes + stripe
+            is_open = strip.left == 0 and -row >= task.low
+            cells[at] = left_border(rules, row) if is_open else minus_infinity
+            if k > 0:
+                places[row - strip.top], gaps_right[at] = at, minus_infinity
+                codes[at] = queries[task.query + row - 1] if row <= strip.bottom else len(table) - 1
+
+
+@inline
+def _gaps_entering(leaving: Any, from_top: int, stripe_cost: int, lowest: int, lanes: int) -> Any:
+    """The best gap that runs down into each stripe, from the gaps that leave each by itself."""
+    gaps = shift_up(leaving, 1, from_top)
+    gaps = vmax(gaps, shift_up(gaps, 1, lowest) - stripe_cost)
+    if lanes > 2:
+        gaps = vmax(gaps, shift_up(gaps, 2, lowest) - 2 * stripe_cost)
+    if lanes > 4:
+        gaps = vmax(gaps, shift_up(gaps, 4, lowest) - 4 * stripe_cost)
+    if lanes > 8:
+        gaps = vmax(gaps, shift_up(gaps, 8, lowest) - 8 * stripe_cost)
+    if lanes > 16:
+        gaps = vmax(gaps, shift_up(gaps, 16, lowest) - 16 * stripe_cost)
+    return gaps
+
+
+@inline
+def _first_highest(cells: Any, column: int, highest: Any, lanes: int) -> tuple[int, int]:
+    """The stripe with the highest cell of a column, and that cell's first row in it."""
+    stripe, k = 0, 1
+    for other in range(1, lanes):
+        stripe = other if highest[other] > highest[stripe] else stripe
+    while cells[column + k * lanes + stripe] != highest[stripe]:
+        k += 1
+    return stripe, k
+
+
+@cache
+def _sweep(bits: int) -> Any:
+    lanes, lowest = 8 * BYTES // bits, never(bits)
+    lane: Any = np.dtype(f"int{bits}").type
+
+    @kernel
+    def sweep(
+        inputs: Inputs,
+        rules: Rules,
+        tasks: Tasks,
+        order: Integers,
+        window: Window,
+        edge: Integers,
+        steps: Integers,
+        scratch: Scratch,
+        cancelled: Integers,
+    ) -> None:
+        _, targets, table, _, _ = inputs
+        cells, gaps_right, profile, is_profiled, places, codes, spare = scratch
+        first_gap, gap_extend = rules.gap_open + rules.gap_extend, rules.gap_extend
+        nothing, traces = splat(lane(lowest), lanes), len(steps) > 0
+        floor = splat(lane(0 if rules.mode == LOCAL else lowest), lanes)
+        for number in order:
+            task = tasks[number]
+            bottom, right = min(window.bottom, task.rows), min(window.right, task.columns)
+            for j in range(window.left, right + 1 if window.top == 0 else 0):
+                cell = top_border(rules, j) if j <= task.high else lowest
+                edge[j - window.left, 0], edge[j - window.left, 1] = cell, cell - first_gap
+            # Most of a strip that is taller than the band would lie outside it.
+            tallest = min(max((task.high - task.low) // SHORTEST * SHORTEST, SHORTEST), TALLEST)
+            tallest, stride = bottom - window.top if traces else tallest, 0
+
+            for top in range(window.top, bottom, tallest):
+                rows, left = min(tallest, bottom - top), max(window.left, top + task.low - 1)
+                strip = Window(top, top + rows, left, min(right, top + rows + task.high), True)
+                height = -(-rows // lanes)
+                size = (height + 1) * lanes
+                stride = size if traces else 0
+                _begin_strip(inputs, rules, task, strip, scratch, (lanes, height, lowest))
+                first_rows = convert(iota(lanes), lane) * height + 1
+
+                for j in range(left + 1, strip.right + 1):
+                    if is_set(cancelled):
+                        return
+                    letter, here = targets[task.target + j - 1], (j - left) * stride
+                    scores, before = letter * size, here - stride
+                    if not is_profiled[letter]:
+                        is_profiled[letter] = True
+                        for at in range(lanes, size):
+                            profile[scores + at] = table[codes[at], letter]
+                    upper, lower = max(j - task.high - top, 1), min(j - task.low - top, rows)
+                    is_clipped = upper > 1 or lower < rows
+
+                    diagonal, gap_down, row = load(cells, before, lanes), nothing, first_rows
+                    for at in range(lanes, size, lanes):
+                        beside = load(cells, before + at, lanes)
+                        gap_right = vmax(
+                            load(gaps_right, at, lanes) - gap_extend, beside - first_gap
+                        )
+                        found = vmax(diagonal + load(profile, scores + at, lanes), gap_right)
+                        found = vmax(found, floor)
+                        if is_clipped:
+                            found, row = select(row < upper, nothing, found), row + 1
+                        store(cells, here + at, vmax(found, gap_down))
+                        store(gaps_right, at, gap_right)
+                        diagonal, gap_down = beside, vmax(gap_down - gap_extend, found - first_gap)
+
+                    above, from_top = edge[j - window.left, 0], edge[j - window.left, 1]
+                    entering = _gaps_entering(
+                        gap_down, from_top, height * gap_extend, lowest, lanes
+                    )
+                    found, highest, row = nothing, nothing, first_rows
+                    for at in range(lanes, size, lanes):
+                        found = vmax(load(cells, here + at, lanes), entering)
+                        if is_clipped:
+                            found, row = select(row > lower, nothing, found), row + 1
+                        store(cells, here + at, found)
+                        highest, entering = vmax(highest, found), entering - gap_extend
+                    store(cells, here, shift_up(found, 1, above))
+                    store(spare, 0, vmax(gap_down, entering))
+                    last = cells[here + places[rows]]
+                    edge[j - window.left, 0], edge[j - window.left, 1] = last, spare[lanes - 1]
+
+                    if not window.seeks_end:
+                        continue
+                    to_beat = max(task.score - (j < task.end_column), lowest)
+                    may_end_in_last_row = rules.mode != GLOBAL or j == task.columns
+                    if rules.mode == LOCAL or (rules.mode == OVERLAP and j == task.columns):
+                        if any_lane(highest > to_beat):
+                            store(spare, 0, highest)
+                            stripe, k = _first_highest(cells, here, spare, lanes)
+                            end_at(task, spare[stripe], top + stripe * height + k, j)
+                    elif may_end_in_last_row and strip.bottom == task.rows and last > to_beat:
+                        end_at(task, last, task.rows, j)
+            if traces:
+                walk(inputs, rules, task, window, (cells, stride, places), steps)
+
+    return sweep

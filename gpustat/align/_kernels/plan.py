@@ -1,0 +1,144 @@
+"""What the kernels need to know of an alignment job. Rows are the query's letters."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustat._backend.arrays import Integers
+from gpustat.align._sequences.packed import MAX_LETTERS, Sequences
+
+GLOBAL, INFIX, OVERLAP, LOCAL = range(4)  # Each frees more ends than the one before.
+MODES = {"global": GLOBAL, "local": LOCAL, "infix": INFIX, "overlap": OVERLAP}
+MATCH, INSERTION, DELETION = b"MID"
+UNSCORED = np.iinfo(np.int64).min + 1
+SHUFFLE_CODES = 32  # A row of a table no wider than this fits the CPU's byte shuffles.
+
+CELL_COST = 0.05  # Rough nanoseconds.
+
+_MAX_PADDING = 256  # Rows or columns that a kernel may add to a pair.
+
+# A pair to align, and its result. kernels/align/task.cuh is the twin.
+_TASK_FIELDS = (
+    *("query", "rows", "target", "columns"),  # The offset and length of each sequence.
+    *("low", "high"),  # The band: the cells with low <= column - row <= high.
+    *("score", "end_row", "end_column"),  # The best end so far.
+    *("row", "column", "value", "in_gap"),  # Where the traceback stands, and the score up to there.
+    "steps",  # The move from a cell is kept at this offset, plus the cell's row and column.
+    *("matches", "length", "gaps"),  # The path's identical letters, moves and gap openings.
+)
+TASK = np.dtype([(name, np.int64) for name in _TASK_FIELDS])
+Tasks: TypeAlias = NDArray[Any]
+
+
+class Rules(NamedTuple):
+    mode: int
+    gap_open: int
+    gap_extend: int
+
+    def gap(self, lengths: Any) -> Any:
+        return -(self.gap_open + lengths * self.gap_extend) * (lengths > 0)
+
+
+class Window(NamedTuple):
+    """The cells below row `top` and right of column `left`, up to `bottom` and `right`.
+
+    An *edge* holds a row for each column from `left` on: the cell in row `top`, and the score of
+    the gap that goes down from it. A sweep replaces it by the edge at `bottom`. No path enters
+    from the left, unless `left` is the matrix's own border.
+    """
+
+    top: int = 0
+    bottom: int = MAX_LETTERS
+    left: int = 0
+    right: int = MAX_LETTERS
+    seeks_end: bool = True
+
+
+class Inputs(NamedTuple):
+    """The arrays of a job."""
+
+    queries: Integers
+    targets: Integers
+    table: NDArray[np.int32]
+    query_kinds: Integers
+    target_kinds: Integers
+
+
+class Job(NamedTuple):
+    queries: Sequences
+    targets: Sequences
+    table: NDArray[np.int32]  # By query code, then target code. The last of each pads, scoring 0.
+    rules: Rules
+    query_kinds: Integers  # By code. They are equal for identical letters.
+    target_kinds: Integers
+
+    @property
+    def inputs(self) -> Inputs:
+        codes = self.queries._codes, self.targets._codes
+        return Inputs(*codes, self.table, self.query_kinds, self.target_kinds)
+
+    def tasks(self, queries: Integers, targets: Integers) -> Tasks:
+        """For the pairs with these sequence numbers. A pair with an empty sequence is scored."""
+        tasks, mode = np.zeros(len(queries), TASK), self.rules.mode
+        rows, columns = self.queries.lengths[queries], self.targets.lengths[targets]
+        tasks["query"], tasks["rows"], tasks["low"] = self.queries._starts[queries], rows, -rows
+        tasks["target"] = self.targets._starts[targets]
+        tasks["columns"] = tasks["high"] = columns
+        if mode <= INFIX:
+            tasks["score"] = UNSCORED
+            empty = np.flatnonzero(np.minimum(rows, columns) == 0)
+            rows, columns = rows[empty], columns[empty] * (mode == GLOBAL)
+            tasks["score"][empty] = self.rules.gap(rows + columns)
+            tasks["row"][empty] = tasks["end_row"][empty] = rows
+            tasks["column"][empty] = tasks["end_column"][empty] = columns
+        return tasks
+
+    def fits(self, bits: int, rows: Any, columns: Any, is_banded: Any = False) -> Any:
+        """Whether every cell stays within integers of this width.
+
+        Cells get only the upper half of the negative range. Its middle is minus infinity, from
+        which a kernel may subtract as much again.
+        """
+        mode, gap_open, gap_extend = self.rules
+        shorter = np.minimum(rows, columns)
+        gapped = rows + (columns if mode == GLOBAL else 0) + 2 * _MAX_PADDING
+        mismatched = 1 + is_banded * shorter  # A band can leave no way around them.
+        lowest = 3 * gap_open + gapped * gap_extend - mismatched * int(self.table.min())
+        highest = shorter * int(self.table.max())
+        return (lowest < 2 ** (bits - 2)) & (highest < 2 ** (bits - 1) - 1)
+
+    def bits(self, tasks: Tasks) -> Integers:
+        """The narrowest integers that hold each task."""
+        shape = tasks["rows"], tasks["columns"], is_banded(tasks)
+        return np.select([self.fits(bits, *shape) for bits in (16, 32)], [16, 32], 64)
+
+    def match_and_mismatch(self) -> tuple[int, int] | None:
+        """The two scores, if all that counts is whether two letters are identical."""
+        rows, columns = np.flatnonzero(self.queries._used), np.flatnonzero(self.targets._used)
+        scores = self.table[np.ix_(rows, columns)]
+        identical = self.query_kinds[rows, None] == self.target_kinds[columns]
+        match, mismatch = scores[identical].max(initial=0), scores[~identical].min(initial=0)
+        is_simple = (scores == np.where(identical, match, mismatch)).all()
+        return (int(match), int(mismatch)) if is_simple else None
+
+
+def targets_grain(count: int) -> int:
+    """A cluster's worker takes enough targets to fill a CPU's lanes, unless there are few."""
+    return 64 if count > 1024 else 1
+
+
+def never(bits: int) -> int:
+    """Minus infinity, in integers of this width."""
+    return -(1 << bits - 2)
+
+
+def is_banded(tasks: Tasks) -> NDArray[np.bool_]:
+    return (tasks["low"] > -tasks["rows"]) | (tasks["high"] < tasks["columns"])
+
+
+def allot_steps(tasks: Tasks, order: Integers) -> int:
+    """Give each of these tasks room for its moves in one array, and return its size."""
+    sizes = tasks["rows"][order] + tasks["columns"][order]
+    tasks["steps"][order] = np.cumsum(sizes) - sizes
+    return int(sizes.sum())

@@ -1,0 +1,1 @@
+"""Exact alignment of pairs: their scores, paths and distances."""

@@ -1,0 +1,77 @@
+"""Edit distances with any costs: the optimal matching of the social sciences."""
+
+import numbers
+from collections.abc import Sized
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats
+from gpustat._backend.device import CPU, use
+from gpustat._core.checks import finite_array
+from gpustat._errors import InputError
+from gpustat.align._pairwise.scores import scores
+from gpustat.align._sequences.matrix import MAX_SCORE, Matrix
+from gpustat.align._sequences.packed import Sequences
+from gpustat.align._sequences.scoring import Scoring, labelled
+
+
+def distances(
+    sequences: Any,
+    substitution: Any = 1,
+    *,
+    indel: float = 1,
+    gap_open: float = 0,
+    condensed: bool = False,
+    device: str | None = None,
+) -> Floats:
+    """The least cost of editing each sequence into each other one. Each pair is computed once.
+
+    The defaults give the Levenshtein distance. Costs that are not short decimals are rounded to a
+    millionth of the largest.
+
+    Args:
+        sequences: `Sequences`, or what it takes. Each character of a text is a symbol.
+        substitution: One cost for replacing any symbol by another; a symmetric frame that is
+            labelled by the symbols; or a symmetric array for the integer codes 0, 1, ...
+        indel: The cost of inserting or deleting one symbol.
+        gap_open: A further cost for each run of insertions or deletions.
+        condensed: Return only the upper triangle, row by row, as SciPy's `linkage` takes it.
+    """
+    packed = sequences if isinstance(sequences, Sequences) else Sequences(sequences, literal=True)
+    if isinstance(substitution, numbers.Real):
+        symbols = packed.alphabet or (0,)
+        costs = finite_array(substitution, "substitution") * (1 - np.eye(len(symbols)))
+    elif isinstance(substitution, Sized) and not isinstance(substitution, str):
+        symbols, costs = labelled(substitution)
+    else:
+        raise InputError(f"substitution must be a number or a square table, not {substitution!r}")
+    gaps = np.append(finite_array(gap_open, "gap_open"), finite_array(indel, "indel"))
+    every_cost = np.append(costs, gaps)
+    if len(gaps) != 2 or every_cost.min() < 0:
+        raise InputError("indel and gap_open must be single numbers, and no cost may be negative")
+    is_square = costs.shape == (len(symbols), len(symbols))
+    if not (is_square and np.allclose(costs, costs.T)) or costs.diagonal().any():
+        raise InputError("substitution must be symmetric, with a diagonal of 0")
+
+    scale, step = _scale(every_cost)
+    matrix = Matrix(symbols, -np.rint((costs + costs.T) / 2 * scale / step), "substitution")
+    scoring = Scoring(matrix, *np.rint(gaps * scale / step), check_alphabet=False)
+    CPU.require(16 * len(packed) ** 2, "the distances", "pass fewer sequences")
+    with use(device, sequences) as place:
+        table = scores(packed, None, scoring, device=place.name)
+        if condensed:
+            table = table[~np.tri(len(table), dtype=bool)]
+        table *= -step
+        return place.deliver(table / scale)
+
+
+def _scale(costs: Floats) -> tuple[float, int]:
+    """The costs are whole multiples of step / scale, and as small multiples as can be."""
+    for scale in 10.0 ** np.arange(7):
+        whole = np.rint(costs * scale)
+        if whole.max() < 2**53 and np.allclose(whole, costs * scale, rtol=1e-12, atol=0):
+            step = max(int(np.gcd.reduce(whole.astype(np.int64))), 1)
+            if whole.max() / step <= MAX_SCORE:
+                return scale, step
+    return MAX_SCORE / costs.max(), 1

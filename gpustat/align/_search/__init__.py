@@ -1,0 +1,1 @@
+"""Database search, and the statistics that give its E-values."""

@@ -1,0 +1,68 @@
+"""Finds the low-complexity stretches and short tandem repeats of proteins (Frith 2011).
+
+In a hidden Markov model, each letter is either random or an inexact copy of the letter a fixed
+period before it. A stretch of low complexity is a repeat of period 1. Unlike a window's entropy,
+the model also sees collagen and coiled coils, whose reversals align with them by period alone.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustat._backend import chunks
+from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import CPU
+from gpustat._backend.jit import kernel
+from gpustat.align._sequences.letters import AMINO_ACIDS
+from gpustat.align._sequences.matrix import named
+from gpustat.align._sequences.packed import Sequences
+
+MAX_PERIOD = 20  # Longer units, such as zinc fingers, are domains whose matches mean homology.
+START, END = 0.005, 0.05  # The chances, at each letter, that a repeat does so.
+DECAY = 0.9  # Each period is this much rarer than the one before.
+_BLOSUM62_LAMBDA = 0.3176
+_LETTER_COST = 100  # Rough nanoseconds.
+
+
+def is_repeat(proteins: Sequences) -> NDArray[np.bool_]:
+    """For every letter in turn, whether it is more likely in a repeat than not."""
+    matrix, letters = named("BLOSUM62"), [str(symbol).upper() for symbol in proteins.alphabet]
+    rows = [matrix.letters.index(letter if letter in AMINO_ACIDS else "X") for letter in letters]
+    codes = np.array(rows, np.uint8)[proteins._codes]
+    odds, entries = np.exp(_BLOSUM62_LAMBDA * matrix.scores), DECAY ** np.arange(MAX_PERIOD)
+    entries *= START / entries.sum()
+    marks = np.empty(len(codes), bool)
+
+    def work(chunk: Chunk) -> None:
+        _mark(codes, proteins._starts[chunk.start : chunk.stop + 1], odds, entries, marks)
+
+    cost = _LETTER_COST * proteins.lengths.astype(float)
+    chunks.run(work, len(proteins), CPU, cost=cost, label="masking")
+    return marks
+
+
+@kernel
+def _mark(
+    codes: Integers, starts: Integers, odds: Floats, entries: Floats, marks: NDArray[np.bool_]
+) -> None:
+    """The forward-backward algorithm, scaled so that the random state's forward value is 1."""
+    repeats = np.empty(MAX_PERIOD)
+    for number in range(len(starts) - 1):
+        text = codes[starts[number] : starts[number + 1]]
+        scales, repeats[:] = np.empty(len(text)), 0
+        for i in range(len(text)):
+            scales[i] = scale = 1 / (1 - START + END * repeats.sum())
+            for k in range(min(MAX_PERIOD, i)):
+                arriving = entries[k] + (1 - END) * repeats[k]
+                repeats[k] = arriving * odds[text[i], text[i - 1 - k]] * scale
+
+        total = 1 - START + END * repeats.sum()
+        random, repeats[:] = 1 - START, END
+        for i in range(len(text) - 1, -1, -1):
+            marks[starts[number] + i] = random < total / 2
+            entering = 0.0
+            for k in range(min(MAX_PERIOD, i)):
+                copying = repeats[k] * odds[text[i], text[i - 1 - k]]
+                entering += entries[k] * copying
+                repeats[k] = (END * random + (1 - END) * copying) * scales[i]
+            random = ((1 - START) * random + entering) * scales[i]

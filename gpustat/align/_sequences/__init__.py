@@ -1,0 +1,1 @@
+"""Sequences, profiles and scoring schemes: packed, checked and matched with each other."""

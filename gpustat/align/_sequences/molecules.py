@@ -1,0 +1,60 @@
+"""Notices DNA that is scored as protein, and the reverse.
+
+Every base and every ambiguity code is also the letter of an amino acid, so only the proportions
+of the letters tell the two apart.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustat._errors import InputError
+from gpustat.align._sequences.letters import AMBIGUOUS_BASES, Alphabet
+from gpustat.align._sequences.packed import Sequences
+
+MIN_LETTERS = 20  # Fewer may be a peptide or a degenerate primer, whatever they spell.
+MIN_RECORD_LETTERS = 50  # For one sequence among many to be judged by itself.
+MIN_BASE_SHARE = 0.9  # Proteins have about 0.3.
+MAX_AMBIGUOUS_SHARE = 0.5  # A protein that spells only IUPAC codes has about 0.6.
+
+_HINT = "or pass check_alphabet=False (--no-check-alphabet) if that is wrong"
+
+
+def refuse_nucleotides(sequences: Sequences, owner: str, *, each: bool) -> None:
+    """Judge the sequences together and, with `each`, the longer ones by themselves too."""
+    alphabet, subject = sequences.alphabet, ""
+    bases = sequences._tally(_is_among(alphabet, "ACGTUN"))
+    letters = sequences._tally(~_is_among(alphabet, "X"))  # Masking puts X in either kind.
+    if letters.sum() >= MIN_LETTERS and bases.sum() >= MIN_BASE_SHARE * letters.sum():
+        subject = "the letters look" if _has_every_base(sequences._used, alphabet) else ""
+    elif each:
+        suspects = np.flatnonzero((letters >= MIN_RECORD_LETTERS) & (bases == letters))
+        suspects = suspects[_has_every_base(sequences._counts(suspects) > 0, alphabet)]
+        subject = f"{sequences._describe(suspects[0])} looks" if len(suspects) else ""
+    if subject:
+        raise InputError(
+            f"{subject} like DNA or RNA, but {owner} is for proteins, and nothing is translated; "
+            f"score nucleotides as such, as Scoring.dna() and --match do, {_HINT}"
+        )
+
+
+def refuse_proteins(sequences: Sequences, owner: str) -> None:
+    """For sequences that hold only bases and ambiguity codes. Any other letter is an error."""
+    is_ambiguous = _is_among(sequences.alphabet, AMBIGUOUS_BASES.replace("N", ""))
+    letters = len(sequences._codes)
+    if letters < MIN_LETTERS // 2 or not (is_ambiguous & sequences._used).any():
+        return
+    if (share := sequences._tally(is_ambiguous).sum() / letters) > MAX_AMBIGUOUS_SHARE:
+        raise InputError(
+            f"the letters look like protein, since {share:.0%} are not A, C, G, T, U or N, but "
+            f"{owner} is for nucleotides; score proteins as such, as BLOSUM62 does, {_HINT}"
+        )
+
+
+def _is_among(alphabet: Alphabet, letters: str) -> NDArray[np.bool_]:
+    return np.array([str(symbol).upper() in set(letters) for symbol in alphabet], bool)
+
+
+def _has_every_base(is_used: NDArray[np.bool_], alphabet: Alphabet) -> NDArray[np.bool_]:
+    """Silk, with its glycine and alanine, is a protein."""
+    kinds = [is_used[..., _is_among(alphabet, base)].any(axis=-1) for base in ("A", "C", "G", "TU")]
+    return np.all(kinds, axis=0)

@@ -1,0 +1,229 @@
+"""Sequences packed into one array of codes."""
+
+import os
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sized
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustat._backend.arrays import Integers, gpu_of, to_host
+from gpustat._errors import InputError
+from gpustat.align._sequences import letters
+from gpustat.align._sequences.letters import LETTERS, STRAY, Alphabet
+
+T = TypeVar("T")
+
+MAX_LETTERS = 2**30 - 2**16  # In one sequence, so that a row plus a column fits 32 bits.
+MAX_SYMBOLS = 4096
+
+
+class Sequences:
+    """Sequences, packed once for any number of calls.
+
+    Args:
+        texts: Texts of the letters A to Z and "*", in either case; or lists of any symbols, such
+            as integers, or the rows of an array or frame. A dict or frame gives the names too.
+        literal: Take each character of a text as a symbol, whatever it is and in its own case.
+        qualities: A FASTQ quality text for each sequence, which SAM output carries on.
+
+    Attributes:
+        names: The given names, or None.
+        lengths: The number of letters in each.
+        alphabet: The symbols that the sequences may hold.
+    """
+
+    alphabet: Alphabet
+
+    def __init__(
+        self,
+        texts: Any,
+        names: Iterable[Any] | None = None,
+        *,
+        literal: bool = False,
+        qualities: Iterable[str] | None = None,
+    ) -> None:
+        items, labels = _items_and_labels(texts)
+        names = labels if names is None else names
+        self.names = None if names is None else tuple(map(str, names))
+        if self.names is not None and len(self.names) != len(items):
+            raise InputError(f"there are {len(items)} sequences, but {len(self.names)} names")
+        if not literal and (not items or isinstance(items[0], str)):
+            self._pack_letters(items)
+        else:
+            self._pack_symbols(items)
+        self.qualities = None if qualities is None else tuple(qualities)
+        if self.qualities is not None and list(map(len, self.qualities)) != self.lengths.tolist():
+            raise InputError("qualities must hold a text for each sequence, of the same length")
+
+    def _pack_letters(self, texts: list[Any]) -> None:
+        try:
+            joined = "".join(texts)
+        except TypeError:
+            raise self._wrong_type(texts, str, "text") from None
+        self._set_lengths(np.fromiter(map(len, texts), np.int64, len(texts)))
+        self.alphabet, self._codes = LETTERS, np.empty(len(joined), np.uint8)
+        characters = np.frombuffer(joined.encode("ascii", "replace"), np.uint8)
+        seen = letters.encode(characters, self._codes)
+        if seen >> STRAY:
+            stray = int(self._codes.argmax())
+            raise InputError(
+                f"{self._locate(stray)} is {joined[stray]!r}; remove it, since a sequence may "
+                "hold only letters and '*'"
+            )
+        self._used = (seen >> np.arange(len(LETTERS)) & 1).astype(bool)
+
+    def _pack_symbols(self, items: list[Any]) -> None:
+        import pandas as pd
+
+        try:
+            self._set_lengths(np.fromiter(map(len, items), np.int64, len(items)))
+            codes, symbols = pd.factorize(np.fromiter(chain.from_iterable(items), object))
+        except TypeError:
+            raise self._wrong_type(items, Sized, "text or a flat list of symbols") from None
+        if (codes < 0).any():
+            raise InputError(
+                f"{self._locate(int(codes.argmin()))} is missing; give missing values a symbol of "
+                "their own"
+            )
+        if len(symbols) > MAX_SYMBOLS:
+            raise InputError(
+                f"the sequences hold {len(symbols):,} distinct symbols; the limit is "
+                f"{MAX_SYMBOLS:,}"
+            )
+        self.alphabet = tuple(s.item() if isinstance(s, np.generic) else s for s in symbols)
+        self._codes = codes.astype(code_type(len(symbols)))
+        self._used = np.ones(len(symbols), bool)
+
+    def _wrong_type(self, items: list[Any], kind: type, wanted: str) -> InputError:
+        index = next((i for i, item in enumerate(items) if not isinstance(item, kind)), 0)
+        found = type(items[index]).__name__
+        return InputError(f"{self._describe(index)} must be {wanted}, not {found}")
+
+    def _set_lengths(self, lengths: Integers) -> None:
+        if lengths.max(initial=0) > MAX_LETTERS:
+            which = self._describe(int(lengths.argmax()))
+            raise InputError(f"{which} is longer than the limit of {MAX_LETTERS:,} letters")
+        self.lengths, self._starts = lengths, np.append(0, np.cumsum(lengths))
+        self.lengths.flags.writeable = False
+        self._forms: dict[Hashable, Any] = {}
+
+    @classmethod
+    def _of_codes(
+        cls,
+        codes: Integers,
+        lengths: Integers,
+        alphabet: Alphabet,
+        names: tuple[str, ...] | None,
+    ) -> "Sequences":
+        packed = cls.__new__(cls)
+        packed.alphabet, packed.names, packed.qualities = alphabet, names, None
+        packed._set_lengths(lengths)
+        packed._codes = codes.astype(code_type(len(alphabet)), copy=False)
+        packed._used = np.zeros(len(alphabet), bool)
+        packed._used[packed._codes] = True
+        return packed
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, index: int) -> Any:
+        """One sequence: a text in capitals, or a list of symbols."""
+        codes = self._codes_of(range(len(self))[index])
+        if isinstance(self.alphabet, str):
+            return np.frombuffer(self.alphabet.encode(), np.uint8)[codes].tobytes().decode()
+        return [self.alphabet[code] for code in codes.tolist()]
+
+    def __repr__(self) -> str:
+        return f"Sequences({len(self):,} sequences, {len(self._codes):,} letters)"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_forms": {}}  # The forms suit this machine's devices only.
+
+    def _codes_of(self, index: int) -> Integers:
+        return self._codes[self._starts[index] : self._starts[index + 1]]
+
+    def _part(self, start: int, stop: int) -> "Sequences":
+        """Consecutive sequences, which share the memory of these."""
+        if start == 0 and stop >= len(self):
+            return self
+        lengths, names = self.lengths[start:stop], self.names and self.names[start:stop]
+        codes = self._codes[self._starts[start] :][: lengths.sum()]
+        return self._of_codes(codes, lengths, self.alphabet, names)
+
+    def _counts(self, numbers: Integers) -> Integers:
+        """How often each of these sequences holds each symbol."""
+        counts = np.zeros((len(numbers), len(self.alphabet)), np.int64)
+        letters.count(self._codes, self._starts, numbers, counts)
+        return counts
+
+    def _tally(self, is_counted: NDArray[np.bool_]) -> Integers:
+        """How many of each sequence's symbols are among those chosen."""
+
+        def count() -> Integers:
+            letters.tally(self._codes, self._starts, is_counted, sums := np.empty(len(self), int))
+            return sums
+
+        return self._form(("tally", is_counted.tobytes()), count)
+
+    def _form(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Something derived from these sequences, such as a device's arrangement, built once."""
+        if key not in self._forms:
+            self._forms[key] = build()
+        return self._forms[key]
+
+    def _describe(self, index: int) -> str:
+        return f"sequence {index}" + (f" ({self.names[index]})" if self.names else "")
+
+    def _locate(self, offset: int) -> str:
+        index = int(np.searchsorted(self._starts, offset, "right")) - 1
+        return f"position {offset - self._starts[index]} of {self._describe(index)}"
+
+    def _longest_first(self) -> Integers:
+        """The numbers of the sequences that are not empty, in order of falling length."""
+        return self._form(
+            "order",
+            lambda: np.argsort(-self.lengths, kind="stable")[: np.count_nonzero(self.lengths)],
+        )
+
+
+@dataclass(frozen=True)
+class Shards:
+    """Sequences, of which a slice holds only those numbers."""
+
+    sequences: Sequences
+
+    def __getitem__(self, numbers: slice) -> "Shards":
+        return Shards(self.sequences._part(numbers.start, numbers.stop))
+
+
+def code_type(symbols: int) -> Any:
+    """It leaves room for one more code, which pads."""
+    return np.uint8 if symbols < 256 else np.int32
+
+
+def _items_and_labels(texts: Any) -> tuple[list[Any], Iterable[Any] | None]:
+    if isinstance(texts, str):
+        return [texts], None
+    if isinstance(texts, Mapping):
+        return list(texts.values()), list(texts)
+    if isinstance(texts, os.PathLike):
+        raise InputError(
+            f"{texts} is a path; pass io.read_sequences(path), or io.stream_sequences(path) for "
+            "the database of a search"
+        )
+    if hasattr(texts, "columns"):
+        if len(texts.columns) == 1:
+            raise InputError("a frame holds a symbol in each column; for texts, pass the column")
+        # Missing values at the end of a row are a history that stops early.
+        lengths = (texts.notna().to_numpy() * np.arange(1, len(texts.columns) + 1)).max(axis=1)
+        return [
+            row[:n] for row, n in zip(texts.to_numpy(object), lengths, strict=True)
+        ], texts.index
+    if gpu_of(texts) is not None:
+        return list(to_host(texts)), None
+    if not isinstance(texts, Iterable):
+        raise InputError(f"sequences must be a list of texts, not {type(texts).__name__}")
+    return list(texts), None

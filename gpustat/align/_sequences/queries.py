@@ -1,0 +1,96 @@
+"""Queries under a scoring scheme, ready to meet any targets."""
+
+from typing import Any
+
+import numpy as np
+
+from gpustat._core.checks import choice
+from gpustat._errors import InputError
+from gpustat.align._kernels.plan import MODES, SHUFFLE_CODES, Job, Rules
+from gpustat.align._sequences.alphabet import Spelling
+from gpustat.align._sequences.letters import COMPLEMENT
+from gpustat.align._sequences.packed import Sequences
+from gpustat.align._sequences.profile import Profile
+from gpustat.align._sequences.scoring import Scoring, check_scoring
+
+STRANDS = ("plus", "minus", "both")
+
+
+class Queries:
+    """Sequences or profiles. Every position of a profile is a code of its own.
+
+    Attributes:
+        given: The queries as they were passed, or the consensus of each profile.
+        packed: What is aligned. Where the minus strand is wanted, it follows the given queries.
+        scores: By code of `packed`, then by place in the alphabet of `spelling`.
+        strands: For each strand that is wanted, the number of each query in `packed`.
+    """
+
+    def __init__(self, queries: Any, scoring: Scoring, strand: str | None = "plus") -> None:
+        """With no `strand`, nucleotides get both."""
+        self.scoring = check_scoring(scoring)
+        queries = [queries] if isinstance(queries, Profile) else queries
+        self.are_profiles = isinstance(queries, list | tuple) and any(
+            isinstance(query, Profile) for query in queries[:1]
+        )
+        if self.are_profiles:
+            self._stack(queries)
+        else:
+            self.spelling = Spelling.of(scoring)
+            self.given = self.spelling.pack(queries, "queries")
+            self.scores = scoring.matrix.scores[self.spelling.places(self.given.alphabet)]
+        default = "both" if self.spelling.is_nucleotide else "plus"
+        strand = choice(default if strand is None else strand, "strand", STRANDS)
+        self.packed, numbers = self.given, np.arange(len(self.given))
+        self.strands = [numbers] if strand != "minus" else []
+        if strand != "plus":
+            self._add_minus_strand()
+            self.strands.append(len(self.packed) - 1 - numbers)
+
+    def _stack(self, profiles: list[Profile]) -> None:
+        letters = profiles[0].letters
+        if not all(isinstance(p, Profile) and set(p.letters) == set(letters) for p in profiles):
+            raise InputError("queries: profiles must all have the same letters, and no sequences")
+        letters, tables = profiles[0]._completed()[0], []
+        for own_letters, scores in map(Profile._completed, profiles):
+            tables.append(scores[:, [own_letters.index(letter) for letter in letters]])
+        self.spelling = Spelling(letters, "the profile", self.scoring.check_alphabet)
+        self.scores = np.vstack(tables)
+        self.given = Sequences._of_codes(
+            np.arange(len(self.scores)),
+            np.array([len(profile) for profile in profiles]),
+            "".join(profile.consensus for profile in profiles),
+            tuple(profile.name for profile in profiles),
+        )
+
+    def _add_minus_strand(self) -> None:
+        """Reversing all the codes at once also reverses the order of the queries."""
+        spelling, given = self.spelling, self.given
+        if not spelling.is_nucleotide:
+            raise InputError(f"{spelling.owner} is not for nucleotides, so strand must be 'plus'")
+
+        def complements(symbols: Any) -> str:
+            return "".join(COMPLEMENT.get(s, s) for s in map(str, map(spelling.fold, symbols)))
+
+        if self.are_profiles:
+            minus = self.scores[:, spelling.places(complements(spelling.alphabet))]
+        else:
+            minus = self.scoring.matrix.scores[spelling.places(complements(given.alphabet))]
+        self.scores = np.vstack([self.scores, minus])
+        self.packed = Sequences._of_codes(
+            np.append(given._codes, given._codes[::-1] + np.int32(len(given.alphabet))),
+            np.append(given.lengths, given.lengths[::-1]),
+            "".join(map(str, given.alphabet)) + complements(given.alphabet),
+            None,
+        )
+
+    def job(self, targets: Sequences, mode: str) -> Job:
+        """Against targets that `spelling` has packed."""
+        queries, spelling = self.packed, self.spelling
+        shape = len(queries.alphabet) + 1, max(len(targets.alphabet) + 1, SHUFFLE_CODES)
+        table, places = np.zeros(shape, np.int32), spelling.places(targets.alphabet)
+        rows, columns = np.flatnonzero(queries._used), np.flatnonzero(targets._used)
+        table[np.ix_(rows, columns)] = self.scores[np.ix_(rows, places[columns])]
+        rules = Rules(MODES[mode], self.scoring.gap_open, self.scoring.gap_extend)
+        kinds = spelling.kinds(queries.alphabet, -1), spelling.kinds(targets.alphabet, -2)
+        return Job(queries, targets, table, rules, *kinds)
