@@ -20,7 +20,7 @@ from gpustat.mixed._animals import related_levels
 from gpustat.mixed._design import Design
 from gpustat.mixed._formula import RandomSpec
 from gpustat.mixed._ids import factorize
-from gpustat.mixed._levels import codes_in, group_levels, refuse_other_spellings
+from gpustat.mixed._levels import codes_in, group_levels, refuse_other_spellings, respell_booleans
 from gpustat.mixed._records import Records
 from gpustat.mixed._relation import Relation
 
@@ -132,6 +132,7 @@ class RandomTerm(Component):
         """What the levels' effects add to a trait in new data. A new level adds 0."""
         if trait in dict(self.parts):
             for column, known in zip(self.spec.columns, self.ids, strict=True):
+                frame = respell_booleans(frame, column, known)
                 refuse_other_spellings(frame, column, known)
         return self.record_values(frame, trait, effects)
 

@@ -7,7 +7,9 @@ from gpustat._backend.arrays import Integers
 from gpustat._errors import InputError
 from gpustat.mixed._design import refuse_rows, require_columns
 from gpustat.mixed._formula import RandomSpec
-from gpustat.mixed._ids import as_text, factorize, refuse_near_misses
+from gpustat.mixed._ids import as_ids, as_text, factorize, refuse_near_misses
+
+_DIGITS = {"False": "0", "True": "1"}
 
 
 def group_levels(columns: tuple[str, ...], frame: pd.DataFrame) -> tuple[list[Integers], pd.Index]:
@@ -31,9 +33,21 @@ def _quoted(parts: pd.Index) -> pd.Index:
     return parts.where(~parts.str.contains(':|^"'), '"' + parts.str.replace('"', '""') + '"')
 
 
+def respell_booleans(frame: pd.DataFrame, column: str, known: pd.Index) -> pd.DataFrame:
+    """New data with 1 and 0 for True and False, or the reverse, if the fit spelt them so."""
+    require_columns(frame, [column])
+    if len(known) <= 2 and as_text(known).str.title().isin(_DIGITS).all():
+        spellings = {_DIGITS[level.title()]: level for level in known}
+    elif factorize(frame[column], column)[1].isin(_DIGITS).all():
+        spellings = {word: digit for word, digit in _DIGITS.items() if word not in known}
+    else:
+        return frame
+    ids = pd.Series(as_ids(frame[column], column)).replace(spellings)
+    return frame.assign(**{column: ids.array})
+
+
 def refuse_other_spellings(frame: pd.DataFrame, column: str, known: pd.Index) -> None:
     """Refuse new data in which a known level would pass for a new one, and so add 0."""
-    require_columns(frame, [column])
     given = factorize(frame[column], column)[1]
     hint = "; if it is a new level, give it a name that is unlike the others"
     refuse_near_misses(known, given, column, hint)

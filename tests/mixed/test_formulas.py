@@ -215,6 +215,18 @@ def test_predict_refuses_dates_of_another_type(herds):
         blup("y ~ (1 | g)", texts.assign(g=pd.to_datetime(texts["g"]))).predict(texts)
 
 
+@pytest.mark.parametrize("group", ["flag", "flag:g"])
+@pytest.mark.parametrize(
+    ("fitted", "new"), [(bool, int), (bool, float), (int, bool), ("boolean", "Int8"), (str, int)]
+)
+def test_true_and_false_are_the_levels_1_and_0(herds, group, fitted, new):
+    flag = herds["y"] > herds["y"].median()
+    fit = blup(f"y ~ (1 | {group})", data := herds.assign(flag=flag.astype(fitted)))
+    expected = fit.predict(data)
+    assert expected[flag].mean() > expected[~flag].mean()
+    assert_allclose(fit.predict(herds.assign(flag=flag.astype(new))), expected)
+
+
 def test_hashed_ids_are_a_factor(herds):
     X = formulaic.model_matrix("0 + hashed(age, levels=3)", herds)
     fit = blup("y ~ 0 + hashed(age, levels=3)", herds)
