@@ -62,7 +62,7 @@ class Report:
             write_table(table, self.out / f"{name}.csv")
 
     def _echo_heritabilities(self, traits: tuple[str, ...]) -> None:
-        from gpustat.mixed._heritability import UnknownRole
+        from gpustat.mixed._results.heritability import UnknownRole
 
         terms = [term for term in self.fit.random if term.startswith(("A(", "G(", "H("))]
         for term in terms:

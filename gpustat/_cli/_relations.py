@@ -130,8 +130,8 @@ class Sources(NamedTuple):
         self, table: Any, formulas: list[str], relations: dict[str, Any], is_scanned: bool
     ) -> Any:
         """The table, less the rows that --ungenotyped drop leaves out."""
-        from gpustat.mixed._formula import parse_all
-        from gpustat.mixed._ids import known_animals
+        from gpustat.mixed._design.formula import parse_all
+        from gpustat.mixed._design.ids import known_animals
 
         if self.ungenotyped != "drop" or not self.genotypes:
             return table

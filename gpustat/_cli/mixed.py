@@ -94,7 +94,7 @@ def mixed(
     semicolons. It is BLUP if every variance is given. The exit status is 1 if the fit did not
     converge.
     """
-    from gpustat.mixed._formula import columns_of
+    from gpustat.mixed._design.formula import columns_of
 
     formulas = [part.strip() for part in _BETWEEN_FORMULAS.split(formula)]
     given = dict(_variance(text, "--variance") for text in variances)

@@ -10,8 +10,8 @@ from gpustat._backend.device import CPU
 from gpustat._core.checks import whole_number
 from gpustat._errors import InputError
 from gpustat.mixed import Genotypes, Pedigree
-from gpustat.mixed._genomic import packing
-from gpustat.mixed._genomic.packing import LOW_BITS, PER_WORD, Words
+from gpustat.mixed._kernels import packing
+from gpustat.mixed._kernels.packing import LOW_BITS, PER_WORD, Words
 
 CHROMOSOMES, BASE_HAPLOTYPES = 30, 200
 _ONE = np.uint64(1)

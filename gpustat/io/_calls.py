@@ -17,7 +17,7 @@ from gpustat.io._cells.values import MISSING, refuse_mangled_ids
 from gpustat.io._limits import TABLE
 from gpustat.io._lines import File, read_lines
 from gpustat.io._packed import NOT_A_CALL, Calls, Read, copies_by_byte, pack_rows
-from gpustat.mixed._genomic import packing
+from gpustat.mixed._kernels import packing
 
 _COPIES = copies_by_byte(b"59")
 _SPELLINGS = {f"{digit}{end}": digit for digit in "01259" for end in ("", ".0", ",0", ".00", ",00")}

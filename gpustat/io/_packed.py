@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from gpustat._backend.device import CPU
 from gpustat._errors import InputError
 from gpustat.io._lines import File
-from gpustat.mixed._genomic import packing
-from gpustat.mixed._genomic.packing import Words
+from gpustat.mixed._kernels import packing
+from gpustat.mixed._kernels.packing import Words
 
 Calls: TypeAlias = NDArray[np.uint8]
 

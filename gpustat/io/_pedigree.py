@@ -84,7 +84,7 @@ def read_pedigree(
 
 def _is_plink(path: File, sample: list[list[str]]) -> bool:
     """Family, animal, sire, dam and sex, without a header. Other programs also use .ped."""
-    from gpustat.mixed._ids import means_unknown
+    from gpustat.mixed._design.ids import means_unknown
 
     suffixes = {suffix.lower() for suffix in Path(path).suffixes[-2:]}
     if not sample or min(map(len, sample)) < 5 or _plain(sample[0][1]) in _NAMES[0]:
@@ -109,7 +109,7 @@ def _within_families(
     import pandas as pd
 
     from gpustat.io._families import needs_families, with_family
-    from gpustat.mixed._ids import as_ids, known_animals, refuse_unknown_codes
+    from gpustat.mixed._design.ids import as_ids, known_animals, refuse_unknown_codes
 
     if not needs_families(families, pd.Series(columns[0]), family_ids):
         return columns
@@ -127,7 +127,7 @@ def _within_families(
 def _ids(path: File, texts: "Texts", columns: "list[Texts]", lines: Any) -> Any:
     """Integers if all the known ones are, which is much faster."""
     from gpustat.io._cells.values import integers, refuse_grouped_twins, refuse_mangled_ids
-    from gpustat.mixed._ids import means_unknown
+    from gpustat.mixed._design.ids import means_unknown
 
     numbers, others = integers(texts)
     if all(means_unknown(text.as_py()) for own in others.chunks for text in own.unique()):
@@ -182,7 +182,7 @@ def _find(cells: list[str], wanted: Sequence[Sequence[str]], may_guess: bool) ->
 
 def _rows_before_animals(sample: "list[Row]", width: int) -> int:
     """Titles and an unfamiliar header: words that no other row has, above numbered ids."""
-    from gpustat.mixed._ids import means_unknown
+    from gpustat.mixed._design.ids import means_unknown
 
     def is_word(cell: str) -> bool:
         return not any(map(str.isdigit, cell))

@@ -10,8 +10,8 @@ from gpustat._errors import InputError, warn
 from gpustat.io._limits import MARKERS
 from gpustat.io._lines import naming, read_lines
 from gpustat.io._packed import Read, marker_map
-from gpustat.mixed._genomic import packing
-from gpustat.mixed._genomic.packing import LOW_BITS, Words
+from gpustat.mixed._kernels import packing
+from gpustat.mixed._kernels.packing import LOW_BITS, Words
 
 _SUFFIXES = ".bed", ".bim", ".fam"
 _MAGIC, _BY_MARKER, _BY_ANIMAL = b"\x6c\x1b", b"\x01", b"\x00"

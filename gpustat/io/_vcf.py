@@ -10,7 +10,7 @@ from gpustat._errors import InputError
 from gpustat.io._limits import VCF
 from gpustat.io._lines import File, Lines, naming, read_lines
 from gpustat.io._packed import Calls, Read, marker_map, pack_rows
-from gpustat.mixed._genomic.packing import NO_CALL
+from gpustat.mixed._kernels.packing import NO_CALL
 
 _FIXED_FIELDS = 9
 _MISSING, _UNUSUAL = -1, -2

@@ -1,16 +1,17 @@
 """Mixed models for breeding data: BLUP, REML, Gibbs sampling and reliabilities."""
 
-from gpustat.mixed._compare import LikelihoodRatio, likelihood_ratio_test
-from gpustat.mixed._fit import Fit
-from gpustat.mixed._genomic.genotypes import Genotypes
-from gpustat.mixed._genomic.scan_result import Scan
-from gpustat.mixed._genomic.single_step import SingleStep
-from gpustat.mixed._gibbs import HalfT, InverseWishart, Posterior
-from gpustat.mixed._matrices import Covariance, Precision
+from gpustat.mixed._analysis.compare import LikelihoodRatio, likelihood_ratio_test
+from gpustat.mixed._analysis.validation import CrossValidation
+from gpustat.mixed._inference.gibbs import HalfT, InverseWishart
 from gpustat.mixed._model import Model
-from gpustat.mixed._pedigree import Pedigree
-from gpustat.mixed._simulation import Simulation
-from gpustat.mixed._validation import CrossValidation
+from gpustat.mixed._relations.genotypes import Genotypes
+from gpustat.mixed._relations.matrices import Covariance, Precision
+from gpustat.mixed._relations.pedigree import Pedigree
+from gpustat.mixed._relations.single_step import SingleStep
+from gpustat.mixed._results.fit import Fit
+from gpustat.mixed._results.posterior import Posterior
+from gpustat.mixed._results.scan import Scan
+from gpustat.mixed._results.simulation import Simulation
 
 __all__ = [
     "Covariance",

@@ -14,22 +14,24 @@ from gpustat._backend.device import CPU, Device, use
 from gpustat._core.checks import choice, fraction, whole_number
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import DataWarning, InputError
-from gpustat.mixed import _gibbs, _variances
-from gpustat.mixed._components import random_term, residuals
-from gpustat.mixed._design import Design
-from gpustat.mixed._equations import Equations, Response
-from gpustat.mixed._exact import within_reach
-from gpustat.mixed._fit import Fit
-from gpustat.mixed._fitting import MAX_ITER, TOL, Fitter
-from gpustat.mixed._fixed import FixedEffects
-from gpustat.mixed._formula import RandomSpec, parse_all
-from gpustat.mixed._gibbs import Posterior
-from gpustat.mixed._records import Records
-from gpustat.mixed._simulation import Simulation, sample
-from gpustat.mixed._solution import REACH, term_frame
-from gpustat.mixed._threshold import Categories, drop_extreme_levels
-from gpustat.mixed._threshold_mode import ModeFinder
-from gpustat.mixed._validation import CrossValidation, cross_validate
+from gpustat.mixed._analysis.validation import CrossValidation, cross_validate
+from gpustat.mixed._design.fixed import FixedEffects
+from gpustat.mixed._design.formula import RandomSpec, parse_all
+from gpustat.mixed._design.matrix import Design
+from gpustat.mixed._design.records import Records
+from gpustat.mixed._equations.categories import Categories, drop_extreme_levels
+from gpustat.mixed._equations.components import random_term, residuals
+from gpustat.mixed._equations.equations import Equations, Response
+from gpustat.mixed._equations.sampling import sample
+from gpustat.mixed._equations.variances import complete_variances, read_variances
+from gpustat.mixed._inference import gibbs
+from gpustat.mixed._inference.solution import REACH, term_frame
+from gpustat.mixed._results.fit import Fit
+from gpustat.mixed._results.fitting import MAX_ITER, TOL, Fitter
+from gpustat.mixed._results.gibbs_run import posterior_of
+from gpustat.mixed._results.posterior import Posterior
+from gpustat.mixed._results.simulation import Simulation
+from gpustat.mixed._solvers.plan import within_reach
 
 # For method="auto". An exact fit takes about 30 factorisations at 20 Gflop/s, and a stochastic one
 # about 20 microseconds for each entry of W on a CPU. Up to a minute, exactness is worth any ratio.
@@ -143,7 +145,7 @@ class Model:
             self._equations.records,
             seed_and_key(rng),
         )
-        inner, _ = _variances.complete(equations, variances)
+        inner, _ = complete_variances(equations, variances)
         y, effects = sample(equations, inner, 1, key)
         y = np.where(records.observed, y.reshape(records.y.shape) * inner.scales, np.nan)
         return Simulation(
@@ -176,9 +178,9 @@ class Model:
         if start is not None:
             self._require_linear("blup's start")
         limits = fraction(tol, "tol"), _iterations(max_iter)
+        fitter = Fitter(self.formula, self._equations, self._response)
         with use(device) as place:
-            finder = ModeFinder(self._equations, self._categories, variances, *limits, place)
-            return finder.fit(self.formula)
+            return fitter.posterior_mode(self._categories, variances, *limits, place)
 
     def blup_many(
         self,
@@ -257,7 +259,7 @@ class Model:
         """
         self._require_linear("cross_validate")
         seed = seed_and_key(rng)[0]
-        given = variances and _variances.read(self._equations, variances, "variances")
+        given = variances and read_variances(self._equations, variances, "variances")
 
         def fit(kept: Any) -> Fit:
             model = self if kept.all() else self._of_records(kept)
@@ -293,13 +295,13 @@ class Model:
             checkpoint: A file for the run's state, written every `checkpoint_every` seconds. If it
                 exists the run goes on from it, also to a larger `n_samples`.
         """
-        schedule = _gibbs.Schedule.checked(n_samples, burn_in, thin, chains)
+        schedule = gibbs.Schedule.checked(n_samples, burn_in, thin, chains)
         given = self._categories, priors, fixed, start
         with use(device) as place, blas_threads():
-            target = _gibbs.Target(self._equations.explicit(place), self._response, *given)
-            run = _gibbs.Run(target, schedule, rng, checkpoint, place)
+            target = gibbs.Target(self._equations.explicit(place), self._response, *given)
+            run = gibbs.Run(target, schedule, rng, checkpoint, place)
             run.finish(checkpoint_every)
-            return _gibbs.posterior_of(run, self.formula, self._equations)
+            return posterior_of(run, self.formula, self._equations)
 
     def _require_linear(self, what: str) -> None:
         if self._categories:

@@ -1,5 +1,5 @@
-// The passes of a Gibbs sweep. gpustat/mixed/_gibbs/layout.py describes the sites, and the CPU's
-// twins lie beside it. In every array of the state, the chain is the last axis.
+// The passes of a Gibbs sweep. gpustat/mixed/_kernels/gibbs/stages.py describes the sites, and the
+// CPU's twins lie beside it. In every array of the state, the chain is the last axis.
 #include "common/normals.cuh"
 #include "common/reduce.cuh"
 

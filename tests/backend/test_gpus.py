@@ -10,8 +10,8 @@ from gpustat._backend import cuda as launcher
 from gpustat._backend import gpu
 from gpustat._backend.arrays import gpu_of, to_host
 from gpustat._backend.device import use
-from gpustat.mixed import _cuda
-from gpustat.mixed._genomic.cuda import invert
+from gpustat.mixed._kernels.genotypes.cuda import invert
+from gpustat.mixed._kernels.sparse import cuda as _cuda
 from tests.backend.test_launcher import DOT
 
 LEVEL = kalman.StateSpace(transition=1, design=1, state_cov=1, obs_cov=2)

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from gpustat.mixed._cholesky import Factor, NotPositiveDefinite, analyse, symbolic
+from gpustat.mixed._kernels.cholesky import Factor, NotPositiveDefinite, analyse, symbolic
 
 
 @pytest.mark.parametrize(

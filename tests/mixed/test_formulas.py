@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 from gpustat import InputError
 from gpustat.mixed import Model
-from gpustat.mixed._formula import columns_of
+from gpustat.mixed._design.formula import columns_of
 from tests.oracles import mixed as dense
 
 

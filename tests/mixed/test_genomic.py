@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import gpustat
 from gpustat import InputError, datasets, io
 from gpustat.mixed import Covariance, Genotypes, Model, Pedigree, SingleStep
-from gpustat.mixed._exact import plan
+from gpustat.mixed._solvers import plan
 from tests.mixed.cases import assert_close
 from tests.oracles import genomic, mixed, reml
 from tests.support import case, expected

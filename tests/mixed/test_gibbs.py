@@ -17,7 +17,7 @@ from gpustat.mixed import (
     Precision,
     SingleStep,
 )
-from gpustat.mixed._gibbs import diagnostics
+from gpustat.mixed._inference.gibbs import diagnostics
 from tests.mixed.cases import briefly, flock
 from tests.oracles import mixed as oracle
 from tests.oracles.posterior import restricted_loglik, weighted_mean
@@ -118,7 +118,7 @@ def test_rounding_in_a_dense_matrix_changes_neither_chain_nor_checkpoint(tmp_pat
 
 
 def test_threads_change_nothing(monkeypatch):
-    monkeypatch.setattr("gpustat.mixed._gibbs.cpu.ENTRY_COST", 5000)
+    monkeypatch.setattr("gpustat.mixed._kernels.gibbs.cpu.ENTRY_COST", 5000)
     herd = datasets.dairy(2000)
     model, runs = Model(herd.formula, herd.data, relations={"A": herd.pedigree}), []
     for threads in (1, 3):

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpustat import DataWarning, InputError, io, mixed
-from gpustat.mixed._ids import refuse_near_misses
+from gpustat.mixed._design.ids import refuse_near_misses
 
 
 @pytest.mark.parametrize("dtype", [">i4", ">u2", ">f8", ">U2"])

@@ -8,9 +8,9 @@ import numpy as np
 
 from gpustat import datasets, mixed
 from gpustat.bench._trial import Case, Demand, Trial, Workload
-from gpustat.mixed._cholesky.symbolic import flops
-from gpustat.mixed._direct import structure
-from gpustat.mixed._iterative import WIDTH
+from gpustat.mixed._kernels.cholesky.symbolic import flops
+from gpustat.mixed._solvers.direct import structure
+from gpustat.mixed._solvers.iterative import WIDTH
 
 FAMILY = "Mixed models"
 

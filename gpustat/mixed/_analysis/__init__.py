@@ -1,0 +1,1 @@
+"""What is computed from several fits: likelihood-ratio tests and cross-validation."""

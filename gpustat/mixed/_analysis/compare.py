@@ -1,0 +1,109 @@
+"""The likelihood-ratio test between two fits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from gpustat._backend.arrays import Floats
+from gpustat._core.result import Result
+from gpustat._errors import InputError
+from gpustat.mixed._analysis import nesting
+from gpustat.mixed._results.fit import Fit
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class LikelihoodRatio(Result):
+    """`is_mixture` tells if the reference is half chi-square(df - 1) and half chi-square(df)."""
+
+    statistic: float
+    df: int
+    pvalue: float
+    is_mixture: bool
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame({name: [getattr(self, name)] for name in ("statistic", "df", "pvalue")})
+
+    def _heading(self) -> str:
+        reference = "a mixture of chi-squares" if self.is_mixture else "chi-square"
+        return f"Likelihood-ratio test against {reference}"
+
+
+def likelihood_ratio_test(first: Fit, second: Fit) -> LikelihoodRatio:
+    """Test the smaller of two nested fits against the larger.
+
+    A variance of 0 lies on a boundary, so if the smaller lacks a random effect the reference is
+    the mixture of Stram and Lee (1994). For several such effects at once it is conservative.
+
+    Raises:
+        InputError: If the records differ, or no values of the larger model's parameters give the
+            smaller's fixed effects and covariance.
+    """
+    if not (isinstance(first, Fit) and isinstance(second, Fit)):
+        raise InputError("likelihood_ratio_test takes two fits of Model.reml or Model.ml")
+    small, large = sorted((first, second), key=lambda fit: fit.n_parameters)
+    if small._solution.restricted != large._solution.restricted or large.method == "BLUP":
+        raise InputError("both fits must be by REML, or both by ML")
+    if small.thresholds is not None or large.thresholds is not None:
+        raise InputError("likelihood_ratio_test takes fits of linear models")
+    small_y, large_y = map(_observations, (small, large))
+    if small_y.shape != large_y.shape or not np.allclose(
+        small_y, large_y, 1e-9, 1e-9 * np.abs(large_y).max(axis=0)
+    ):
+        raise InputError("the fits are of different records, so their likelihoods do not compare")
+    has_fixed_effects = nesting.has_fixed_effects_of(large._equations, small._equations)
+    if large._solution.restricted and not (has_fixed_effects and _have_same_coding(small, large)):
+        raise InputError(
+            "REML likelihoods with different fixed effects do not compare; use Model.ml"
+        )
+    if (df := large.n_parameters - small.n_parameters) == 0:
+        raise _not_nested("they have equally many parameters")
+    if not has_fixed_effects:
+        raise _not_nested("the smaller has fixed effects that the larger lacks")
+    if (variances := nesting.embed_variances(large, small)) is None:
+        raise _not_nested(
+            "no variances of the larger give the covariance of the smaller, because of other "
+            "random terms, relations, weights, residual classes or held variances"
+        )
+    statistic = 2 * (large.loglik - small.loglik)
+    if np.isnan(statistic):
+        raise InputError("these models are beyond a factorisation's reach, so they have no loglik")
+    if statistic < -1e-4:
+        raise InputError(
+            "the larger model fits worse, so it is not converged or they are not nested"
+        )
+    statistic = statistic if statistic > 1e-8 else 0.0
+    pvalue, is_mixture = chdtrc(df, statistic), nesting.is_on_boundary(large, variances)
+    if is_mixture:
+        pvalue = (pvalue + (chdtrc(df - 1, statistic) if df > 1 else statistic == 0)) / 2
+    return LikelihoodRatio(
+        statistic=statistic, df=df, pvalue=float(pvalue), is_mixture=is_mixture, device="cpu"
+    )
+
+
+def _not_nested(reason: str) -> InputError:
+    return InputError(f"the fits are not nested: {reason}; compare their aic")
+
+
+def _observations(fit: Fit) -> Floats:
+    """(records, traits), with 0 where a trait is missing."""
+    solution, equations = fit._solution, fit._equations
+    fitted = equations.design[:, : equations.fixed_size] @ solution.least_squares
+    shape = equations.records.y.shape
+    return solution.y.reshape(shape) * solution.variances.scales + fitted.reshape(shape)
+
+
+def _have_same_coding(*fits: Fit) -> bool:
+    """The restricted likelihood changes with the scale of a fixed effect's column."""
+    first, second = map(_fingerprint, fits)
+    return first.shape == second.shape and np.allclose(first, second, 1e-10, 0)
+
+
+def _fingerprint(fit: Fit) -> Floats:
+    """Each fixed column's weighted sum of squares, and the rank of them all."""
+    equations = fit._equations
+    fixed = equations.design[:, : equations.fixed_size]
+    ramp = np.cos(np.arange(fixed.shape[0]))  # Tells apart columns of the same values.
+    marks = (fixed.power(2).T @ (2 + ramp))[equations.is_unknown[: equations.fixed_size]]
+    return np.append(np.sort(marks), equations.ranks.sum())

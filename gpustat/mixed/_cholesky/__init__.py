@@ -1,6 +1,0 @@
-"""A supernodal sparse Cholesky factorisation with a selected inverse. It runs on the host."""
-
-from gpustat.mixed._cholesky.factor import Factor, NotPositiveDefinite, SelectedInverse
-from gpustat.mixed._cholesky.symbolic import Symbolic, analyse
-
-__all__ = ["Factor", "NotPositiveDefinite", "SelectedInverse", "Symbolic", "analyse"]

@@ -1,0 +1,116 @@
+"""One trait's fixed effects, in a form on whose coding and units the solvers do not depend."""
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, sparse
+
+from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.blas import blas_threads
+from gpustat.mixed._design.matrix import Design
+
+MAX_DENSE = 3000  # Columns, besides the largest factor's, that are factorised together.
+ALIASED = 1e-11  # A column's share of its sum of squares that the earlier ones do not explain.
+
+
+class FixedEffects:
+    """X with its covariates centred, and the inverse of X'WX as diagonal + B inverse(S) B'.
+
+    The largest factor's block of X'WX is diagonal. S is the Schur complement of the other columns,
+    and B is those columns less their regression on that factor. Further factors too wide for S get
+    only a diagonal entry. An aliased column gets no entry at all, so its solution stays 0.
+    """
+
+    def __init__(self, design: Design, frame: pd.DataFrame, weights: Floats) -> None:
+        self.design, self.weights = design, weights
+        matrix = self.design.matrix(frame)
+        self.labels = pd.Index(self.design.labels)
+        factor, constant, dense = _arrange(matrix, self.design.terms)
+        self._means = np.zeros(matrix.shape[1])
+        if len(constant):
+            covariates = dense[np.diff(matrix.indptr)[dense] == matrix.shape[0]]
+            matrix = self._centre(matrix, np.setdiff1d(covariates, constant))
+        self.matrix = matrix
+
+        weighted = sparse.diags_array(weights) @ matrix
+        squares = matrix.multiply(weighted).sum(axis=0)
+        self.diagonal = np.divide(1, squares, out=np.zeros(len(squares)), where=squares > 0)
+        self.diagonal[dense] = 0
+        in_factor = np.zeros(len(squares))
+        in_factor[factor] = self.diagonal[factor]
+        products = sparse.csr_array(matrix.T @ weighted[:, dense])
+        own = sparse.eye_array(len(squares), format="csc")[:, dense]
+        residuals = sparse.csc_array(own - sparse.diags_array(in_factor) @ products)
+        with blas_threads():
+            kept, self.schur_inverse = invert_independent(
+                (residuals.T @ products).toarray(), squares[dense]
+            )
+        self.residuals = sparse.csr_array(residuals[:, kept])
+
+        self.is_aliased = squares == 0
+        self.is_aliased[dense[~kept]] = True
+        self._in_projection = np.isin(np.arange(len(squares)), np.append(factor, dense))
+        constant_fit = self.project(np.ones((len(weights), 1))).round(9) * (len(constant) > 0)
+        shift = sparse.csr_array(constant_fit) @ sparse.csr_array(self._means[None])
+        # Gives the coefficients of the user's columns from those of the centred ones.
+        self.uncentring = sparse.csr_array(sparse.eye_array(len(squares)) - shift)
+
+    def solve(self, sides: Floats) -> Floats:
+        """inverse(X'WX) @ sides, over the columns for which that is known exactly."""
+        sides = sides * self._in_projection[:, None]
+        dense_part = self.residuals @ (self.schur_inverse @ (self.residuals.T @ sides))
+        return self.diagonal[:, None] * sides + dense_part
+
+    def project(self, y: Floats) -> Floats:
+        """Least-squares coefficients for each column of y."""
+        solution = np.zeros((self.matrix.shape[1], y.shape[1]))
+        for _ in range(2):  # The second round recovers what forming X'WX lost.
+            solution += self.solve(
+                self.matrix.T @ (self.weights[:, None] * (y - self.matrix @ solution))
+            )
+        return solution
+
+    def _centre(self, matrix: sparse.csc_array, columns: Integers) -> sparse.csc_array:
+        matrix = matrix.copy()
+        for column in columns:
+            values = matrix.data[matrix.indptr[column] : matrix.indptr[column + 1]]
+            self._means[column] = values.mean()
+            values -= self._means[column]
+        return matrix
+
+
+def _arrange(matrix: sparse.csc_array, terms: list[slice]) -> tuple[Integers, Integers, Integers]:
+    """The columns of the largest factor, of a term that sums to 1, and of those to factorise."""
+    factor = constant = slice(0, 0)
+
+    def width(term: slice) -> int:
+        return term.stop - term.start
+
+    for term in filter(width, terms):
+        entries = slice(matrix.indptr[term.start], matrix.indptr[term.stop])
+        per_row = np.bincount(matrix.indices[entries], minlength=matrix.shape[0])
+        if per_row.max() <= 1 and (matrix.data[entries] == 1).all():
+            factor = max(factor, term, key=width)
+            constant = term if per_row.all() and not width(constant) else constant
+    others = [term for term in terms if term != factor]
+    while sum(map(width, others)) > MAX_DENSE:
+        others.remove(max(others, key=width))
+    if constant not in (factor, *others):
+        constant = slice(0, 0)
+    others.sort(key=lambda term: term != constant)
+    columns = np.arange(matrix.shape[1])
+    return (
+        columns[factor],
+        columns[constant],
+        np.concatenate([columns[:0], *(columns[t] for t in others)]),
+    )
+
+
+def invert_independent(schur: Floats, squares: Floats) -> tuple[np.ndarray, Floats]:
+    """Which columns are independent of those before them, and the inverse of their block."""
+    lower, kept = np.zeros_like(schur), np.zeros(len(schur), bool)
+    for j in range(len(schur)):
+        column = schur[j:, j] - lower[j:, :j] @ lower[j, :j]
+        kept[j] = column[0] > ALIASED * squares[j]
+        if kept[j]:
+            lower[j:, j] = column / np.sqrt(column[0])
+    return kept, linalg.cho_solve((lower[np.ix_(kept, kept)], True), np.eye(kept.sum()))

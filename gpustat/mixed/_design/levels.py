@@ -1,0 +1,69 @@
+"""Finds each record's level of a random term."""
+
+import numpy as np
+import pandas as pd
+
+from gpustat._backend.arrays import Integers
+from gpustat._errors import InputError
+from gpustat.mixed._design.formula import RandomSpec
+from gpustat.mixed._design.ids import as_ids, as_text, factorize, refuse_near_misses
+from gpustat.mixed._design.matrix import refuse_rows, require_columns
+
+_DIGITS = {"False": "0", "True": "1"}
+
+
+def group_levels(columns: tuple[str, ...], frame: pd.DataFrame) -> tuple[list[Integers], pd.Index]:
+    """Each row's combination of the columns, and a label for each combination, in sorted order."""
+    require_columns(frame, columns)
+    codes, labels = np.zeros(len(frame), np.int64), None
+    for column in columns:
+        column_codes, distinct = factorize(frame[column], column)
+        refuse_rows(frame, column_codes < 0, f"{column} is missing")
+        order = distinct.argsort()
+        ranks = np.argsort(order)[column_codes]
+        pairs, codes = np.unique(codes * len(order) + ranks, return_inverse=True)
+        parts = as_text(distinct[order])
+        last = (_quoted(parts) if len(columns) > 1 else parts)[pairs % len(order)]
+        labels = last if labels is None else labels[pairs // len(order)] + ":" + last
+    return [codes], pd.Index(labels, name=":".join(columns))
+
+
+def _quoted(parts: pd.Index) -> pd.Index:
+    """Quoted as in a CSV file whose separator is a colon, so that no two tuples share a label."""
+    return parts.where(~parts.str.contains(':|^"'), '"' + parts.str.replace('"', '""') + '"')
+
+
+def respell_booleans(frame: pd.DataFrame, column: str, known: pd.Index) -> pd.DataFrame:
+    """New data with 1 and 0 for True and False, or the reverse, if the fit spelt them so."""
+    require_columns(frame, [column])
+    if len(known) <= 2 and as_text(known).str.title().isin(_DIGITS).all():
+        spellings = {_DIGITS[level.title()]: level for level in known}
+    elif factorize(frame[column], column)[1].isin(_DIGITS).all():
+        spellings = {word: digit for word, digit in _DIGITS.items() if word not in known}
+    else:
+        return frame
+    ids = pd.Series(as_ids(frame[column], column)).replace(spellings)
+    return frame.assign(**{column: ids.array})
+
+
+def refuse_other_spellings(frame: pd.DataFrame, column: str, known: pd.Index) -> None:
+    """Refuse new data in which a known level would pass for a new one, and so add 0."""
+    given = factorize(frame[column], column)[1]
+    hint = "; if it is a new level, give it a name that is unlike the others"
+    refuse_near_misses(known, given, column, hint)
+    if "i" not in (known.dtype.kind, given.dtype.kind) and (known.get_indexer(given) < 0).all():
+        known_days, days = (ids.str.removesuffix(" 00:00:00") for ids in (known, given))
+        if days.isin(known_days).any():
+            raise InputError(
+                f"{column} holds dates of another type than in the fit; see pandas.to_datetime"
+            )
+
+
+def codes_in(spec: RandomSpec, frame: pd.DataFrame, levels: pd.Index) -> list[Integers]:
+    """For new data: each row's place among the levels, or -1, for each column that has effects."""
+    require_columns(frame, spec.columns)
+    if spec.relation is None:
+        (codes,), names = group_levels(spec.columns, frame)
+        return [levels.get_indexer(names)[codes]]
+    found = [factorize(frame[column], column) for column in spec.columns]
+    return [np.append(levels.get_indexer(as_text(ids)), -1)[codes] for codes, ids in found]

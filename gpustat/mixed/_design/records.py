@@ -1,0 +1,149 @@
+"""The rows of the data that a model uses: those with a value of some trait."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpustat._backend.arrays import Floats, to_host
+from gpustat._core.checks import real_array
+from gpustat._core.labels import labels_of, match_labels
+from gpustat._errors import InputError
+from gpustat.mixed._design.columns import as_frame, plain, require_one_order, series_labels
+from gpustat.mixed._design.factors import Factor, read_trait
+from gpustat.mixed._design.matrix import refuse_rows, require_columns
+from gpustat.mixed._design.missing import MissingCodes
+
+
+class Records:
+    """`y` and `observed` are (records, traits), and `y` is 0 where a trait is missing.
+
+    If `ordered`, a trait may be an ordered Categorical, which counts as its codes.
+
+    Attributes:
+        categories: Those of such a trait, and otherwise None.
+    """
+
+    def __init__(
+        self, data: Any, traits: list[str], weights: Any, missing: Any, ordered: bool = False
+    ) -> None:
+        frame, self.traits, self.missing = as_frame(data), traits, MissingCodes(missing)
+        is_labelled = isinstance(data, pd.DataFrame) or series_labels(data)
+        self._labels = frame.index if is_labelled else None
+        self.categories: pd.Index | None = None
+        y = np.column_stack([self._trait(frame, read_trait(trait), ordered) for trait in traits])
+        self._kept: Any = ~np.isnan(y).all(axis=1)
+        self.frame, self.observed = frame[self._kept], ~np.isnan(y[self._kept])
+        self.y = np.nan_to_num(y[self._kept])
+        if isinstance(data, Mapping):
+            require_one_order(data, weights, "weights")
+        self.weights = np.ones(len(self)) if weights is None else self._weights(weights)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def keep(self, is_kept: Any) -> None:
+        """Leave out the other records."""
+        self._kept[self._kept] = is_kept
+        self.frame, self.observed = self.frame[is_kept], self.observed[is_kept]
+        self.y, self.weights = self.y[is_kept], self.weights[is_kept]
+
+    def of_trait(self, trait: int) -> pd.DataFrame:
+        return self.frame[self.observed[:, trait]]
+
+    def column(self, value: Any, name: str) -> pd.Series:
+        """A value for each record, from the name of a column or from values beside the data."""
+        if isinstance(value, str):
+            require_columns(self.frame, [value])
+            return self.frame[value]
+        if np.ndim(value) != 1:
+            raise InputError(f"{name} must be a column's name, or have a value for each row")
+        if labels_of(value) is None:
+            value = as_frame({name: to_host(value) if hasattr(value, "device") else value})[name]
+            return self._by_position(value, name)
+        return self._by_label(value, name)
+
+    def other_response(self, y: Any) -> Floats:
+        """New values of the traits, for the rows of the data or for the records among them."""
+        if isinstance(y, pd.DataFrame):
+            y = self._trait_columns(y)
+        if labels_of(y) is not None:
+            y = self._by_label(y, "y")
+        values = self._by_position(np.atleast_1d(to_host(real_array(y, "y"))), "y")
+        values = values[:, None] if values.ndim == 1 else values
+        if values.shape != self.y.shape:
+            raise InputError(f"y must have the records' shape {self.y.shape}, not {values.shape}")
+        unusable = self.observed & ~np.isfinite(values)
+        refuse_rows(self.frame, unusable.any(axis=1), "y is not finite where the model has a value")
+        for column, observed in zip(values.T, self.observed.T, strict=True):
+            self.missing.check_required(column[observed], "y")
+        return np.where(self.observed, values, 0)
+
+    def _by_label(self, value: Any, name: str) -> Any:
+        if self._labels is None or value.index.equals(self._labels):
+            return self._by_position(value, name)
+        return match_labels(value, self.frame.index, name, "data")
+
+    def _by_position(self, values: Any, name: str) -> Any:
+        """The records' values, from those of all rows of the data or of the records alone."""
+        if len(values) not in (len(self._kept), len(self)):
+            raise InputError(
+                f"{name} must have a value for each of the {len(self._kept):,} rows of the data, "
+                f"not {len(values):,}"
+            )
+        return values if len(values) == len(self) else values[self._kept]
+
+    def _trait_columns(self, y: pd.DataFrame) -> pd.DataFrame:
+        for names in self.traits, [trait.strip("`") for trait in self.traits]:
+            if set(names) <= set(y.columns):
+                return y[names]
+        if len(self.traits) > 1 and list(y.columns) != list(range(y.shape[1])):
+            raise InputError(
+                f"y must have the columns {self.traits}, not {list(y.columns)[:30]}; rename them, "
+                "or pass y.to_numpy() to match them by position"
+            )
+        return y
+
+    def _weights(self, weights: Any) -> Floats:
+        values = to_host(real_array(self.column(weights, "weights"), "weights"))
+        refuse_rows(self.frame, ~(np.isfinite(values) & (values > 0)), "the weight is not above 0")
+        return values
+
+    def _trait(self, frame: pd.DataFrame, trait: Factor, ordered: bool) -> Floats:
+        """NaN where it is missing."""
+        names = sorted(trait.variables)
+        require_columns(frame, names)
+        columns, recorded = frame[names].reset_index(drop=True), np.ones(len(frame), bool)
+        for name in names:
+            column = columns[name] = plain(columns[name])
+            if ordered and name == trait.label and getattr(column.dtype, "ordered", False):
+                self.categories, columns[name] = column.cat.categories, column.cat.codes
+                column = plain(column.astype(object))
+            elif column.dtype.kind not in "biuf" and column.notna().any():
+                raise _not_numbers(frame[name], ordered)
+            recorded &= column.notna().to_numpy()
+            if column.dtype.kind in "biuf":
+                recorded &= ~self.missing.is_declared(column.to_numpy())
+                self.missing.check_trait(column.to_numpy()[recorded], name)
+        if not recorded.any():
+            raise InputError(f"no row of the data has a value of {trait.label}")
+        values = real_array(trait(columns[recorded].reset_index(drop=True)), trait.label)
+        if values.size != recorded.sum():
+            raise InputError(f"the trait {trait.label} must have one number for each record")
+        y = np.full(len(frame), np.nan)
+        y[recorded] = values.ravel()
+        refuse_rows(frame, recorded & ~np.isfinite(y), f"{trait.label} is not finite")
+        return y
+
+
+def _not_numbers(column: pd.Series, ordered: bool) -> InputError:
+    if ordered:
+        return InputError(
+            f"the categories of {column.name!r} have no order; give numbers, or a "
+            "pandas.Categorical with ordered=True"
+        )
+    return InputError(
+        f"the trait {column.name!r} must hold numbers, with NaN where it is missing, but holds "
+        f"{column.dtype}; see pandas.to_numeric"
+    )

@@ -1,0 +1,1 @@
+"""The mixed-model equations: their unknowns, and their coefficients at given variances."""

@@ -1,0 +1,188 @@
+"""What the mixed-model equations keep at any variances: their unknowns and their design W."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gpustat._backend.arrays import Array, Floats, Integers
+from gpustat._backend.blas import blas_threads
+from gpustat._backend.device import CPU, Device
+from gpustat._errors import InputError, warn
+from gpustat.mixed._design.fixed import FixedEffects, invert_independent
+from gpustat.mixed._design.records import Records
+from gpustat.mixed._equations.components import Component, RandomTerm, Residual, incidence
+
+
+class Response(NamedTuple):
+    """Columns of observations as least squares leaves them, so that no mean affects the solvers."""
+
+    residuals: Floats
+    least_squares: Floats
+
+
+def name_among(term: str, names: Iterable[str]) -> str:
+    """A component's name, however it is spaced."""
+    known = {name.replace(" ", ""): name for name in names}
+    if (key := str(term).replace(" ", "")) not in known:
+        raise InputError(f"the term must be one of {list(known.values())}, not {term!r}")
+    return known[key]
+
+
+class Equations:
+    """The unknowns are the fixed effects, label by label and then trait by trait, and each term's.
+
+    The `absorbed` term comes last. It is the largest whose levels are independent, such as
+    permanent environment, and iterative solvers eliminate it. Before it comes the next largest.
+
+    Attributes:
+        is_unknown: False for aliased effects, and for a label in a trait that lacks it.
+        implicit: The terms for which `design` applies to the unknowns once they are `expanded`.
+        kept: What solvers keep for their next call. It is not pickled.
+    """
+
+    def __init__(
+        self,
+        records: Records,
+        fixed: list[FixedEffects],
+        terms: list[RandomTerm],
+        classes: list[Residual],
+        warns: bool = True,
+    ) -> None:
+        self.records, self.fixed, self.terms, self.classes = records, fixed, terms, classes
+        self.components: list[Component] = [*terms, *classes]
+        traits = self.trait_count = len(fixed)
+        self._observations = [
+            np.flatnonzero(records.observed[:, t]) * traits + t for t in range(traits)
+        ]
+        labels = fixed[0].labels.append([own.labels for own in fixed[1:]]).unique()
+        self.fixed_unknowns = [
+            labels.get_indexer(own.labels) * traits + t for t, own in enumerate(fixed)
+        ]
+        self.fixed_size = len(labels) * traits
+
+        independent = [term for term in terms if term.relation.is_independent]
+        self.implicit = [term for term in terms if term.relation.is_implicit]
+        self.absorbed = max(independent, key=lambda term: term.size, default=None)
+        self.in_order = sorted(terms, key=lambda term: (term is self.absorbed, term.size))
+        ends = np.cumsum([self.fixed_size, *(term.size for term in self.in_order)]).tolist()
+        self.unknowns = {
+            t.name: slice(*span) for t, span in zip(self.in_order, pairwise(ends), strict=True)
+        }
+        self.size = ends[-1]
+        self.iterated = self.size - (self.absorbed.size if self.absorbed else 0)
+
+        self._fixed_design = self._spread_fixed()
+        self.design = sparse.hstack(
+            [self._fixed_design, *(term.design for term in self.in_order)], "csr"
+        )
+        self.is_unknown = np.arange(self.size) >= self.fixed_size
+        self.aliased: list[str] = []
+        for trait, own, unknowns in zip(records.traits, fixed, self.fixed_unknowns, strict=True):
+            self.is_unknown[unknowns] = ~own.is_aliased
+            self.aliased += [
+                f"{trait}:" * (traits > 1) + label for label in own.labels[own.is_aliased]
+            ]
+        if self.aliased and warns:
+            shown = ", ".join(self.aliased[:10]) + ", ..." * (len(self.aliased) > 10)
+            warn(
+                f"{len(self.aliased):,} fixed effect(s) depend on others and were set to 0: {shown}"
+            )
+        self.is_fixed = np.arange(self.size) < self.fixed_size
+        self.ranks = np.array([np.count_nonzero(~own.is_aliased) for own in fixed])
+        for number in range(traits):
+            self._constrain_groups(number)
+        self.kept: dict[Any, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"kept": {}}
+
+    @property
+    def dense_bytes(self) -> float:
+        """What the dense blocks of the `explicit` equations take on their way to a solver."""
+        return 200.0 * sum(term.relation.dense_levels * term.k for term in self.terms) ** 2
+
+    def explicit(self, device: Device) -> "Equations":
+        """The same model with no implicit term, and so with dense blocks."""
+        if self.implicit and "explicit" not in self.kept:
+            CPU.require(self.dense_bytes, "the dense relationships", "use fewer genotyped animals")
+            terms = [term.explicit(device) for term in self.terms]
+            self.kept["explicit"] = Equations(self.records, self.fixed, terms, self.classes, False)
+        return self.kept.get("explicit", self)
+
+    def expanded(self, x: Array, device: Device, transposed: bool = False) -> Array:
+        """Columns of unknowns with each implicit term's levels in their place, or the transpose."""
+        x = x.copy() if self.implicit else x
+        for term in self.implicit:
+            own = x[self.unknowns[term.name]].reshape(len(term.relation), -1)
+            own[...] = (term.relation.gather if transposed else term.relation.expand)(own, device)
+        return x
+
+    def term(self, name: str) -> RandomTerm:
+        terms = {own.name: own for own in self.terms}
+        return terms[name_among(name, terms)]
+
+    def related_term(self, name: str | None) -> RandomTerm:
+        """By default the first genomic term, or else the first with a relation."""
+        related = [*self.implicit, *(own for own in self.terms if own.spec.relation)]
+        return related[0] if name is None and related else self.term(str(name))
+
+    def fixed_index(self) -> pd.Index:
+        if self.trait_count == 1:
+            return self.fixed[0].labels
+        pairs = zip(self.records.traits, self.fixed, strict=True)
+        tuples = [(trait, label) for trait, own in pairs for label in own.labels]
+        return pd.MultiIndex.from_tuples(tuples, names=["trait", "effect"])
+
+    def response(self, responses: list[Floats]) -> Response:
+        y = np.column_stack([own.ravel() for own in responses])
+        solution = np.zeros((self.fixed_size, len(responses)))
+        for own, rows, unknowns in zip(
+            self.fixed, self._observations, self.fixed_unknowns, strict=True
+        ):
+            solution[unknowns] = own.project(y[rows])
+        return Response(y - self._fixed_design @ solution, solution)
+
+    def _spread_fixed(self) -> sparse.csr_array:
+        parts = []
+        for own, rows, unknowns in zip(
+            self.fixed, self._observations, self.fixed_unknowns, strict=True
+        ):
+            entries = own.matrix.tocoo()
+            parts.append((entries.data, rows[entries.row], unknowns[entries.col]))
+        values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+        return incidence(values, rows, columns, (self.records.y.size, self.fixed_size))
+
+    def _constrain_groups(self, trait: int) -> None:
+        """Set to 0 each group effect that follows from later groups and the fixed effects."""
+        fixed, names, unknowns, designs, shares = self.fixed[trait], [], [], [], []
+        for term in (term for term in self.terms if len(term.relation.groups)):
+            groups = term.relation.groups[::-1]
+            CPU.require(32 * len(term.relation) * len(groups), "the genetic groups", "merge some")
+            own = np.zeros((len(term.relation), len(groups)))
+            own[groups, np.arange(len(groups))] = 1
+            own = term.relation.inherit(own)  # The share of each animal's genes from each group.
+            for effect in np.flatnonzero(term.traits == trait):
+                names += [
+                    f"{term.name}:{term.effects[effect]}[{name}]" for name in term.levels[groups]
+                ]
+                unknowns.append(self.unknowns[term.name].start + groups * term.k + effect)
+                designs.append(term.design[self._observations[trait]][:, effect :: term.k])
+                shares.append(own)
+        if not names:
+            return
+        pairs = list(zip(designs, shares, strict=True))
+        weighted = [(design.T @ sparse.diags_array(fixed.weights), own) for design, own in pairs]
+        with blas_threads():
+            gram = np.block(
+                [[a.T @ (left @ right @ b) for right, b in pairs] for left, a in weighted]
+            )
+            crossed = np.hstack([(left @ fixed.matrix).T @ own for left, own in weighted])
+            kept, _ = invert_independent(gram - crossed.T @ fixed.solve(crossed), gram.diagonal())
+        places: Integers = np.concatenate(unknowns)
+        self.is_fixed[places], self.is_unknown[places] = True, kept
+        self.ranks[trait] += kept.sum()
+        self.aliased += [name for name, is_kept in zip(names, kept, strict=True) if not is_kept]

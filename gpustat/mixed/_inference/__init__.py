@@ -1,0 +1,1 @@
+"""Estimation on top of the solvers: REML, Gibbs sampling, threshold modes and scans."""

@@ -1,0 +1,147 @@
+"""Priors of covariance matrices. Arrays of matrices here have the chain as their first axis."""
+
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats
+from gpustat._core.checks import finite_array
+from gpustat._errors import InputError
+from gpustat.mixed._equations.components import Component
+from gpustat.mixed._equations.equations import Equations
+from gpustat.mixed._equations.variances import Variances, in_order_of, read_variances
+
+
+@dataclass(frozen=True)
+class HalfT:
+    """Half-t on each standard deviation (Huang and Wand 2013). At df=2, correlations are uniform.
+
+    Args:
+        scale: In the trait's units: one number, or one for each effect. Slopes count as effects of
+            uncorrelated covariates with a mean square of 1.
+    """
+
+    scale: Any
+    df: float = 2
+
+    def __repr__(self) -> str:
+        return f"HalfT({_shown(self.scale)}, df={self.df:g})"
+
+
+@dataclass(frozen=True)
+class InverseWishart:
+    """Worth `df` levels whose covariance is `scale`: MCMCglmm's V and nu.
+
+    For one effect it is the scaled inverse chi-square.
+    """
+
+    scale: Any
+    df: float
+
+    def __repr__(self) -> str:
+        return f"InverseWishart({_shown(self.scale)}, df={self.df:g})"
+
+
+def _shown(scale: Any) -> str:
+    values = np.vectorize(lambda value: float(f"{value:.4g}"))(np.squeeze(scale))
+    return str(values.tolist())
+
+
+class Conjugate(NamedTuple):
+    """Inverse Wishart with `df` and a matrix of `squares`, in the solvers' units.
+
+    For a half-t there is none: it is a diagonal whose entries are gamma(1/2) at these `rates`.
+    """
+
+    df: float
+    squares: Any = None
+    rates: Any = None
+
+    def draw(
+        self, squares: Floats, count: int, precision: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """The next precision matrix, given the `squares` of `count` levels and the present one."""
+        chains, k, _ = squares.shape
+        if self.rates is None:
+            total = squares + self.squares
+        else:
+            rates = self.rates + precision.diagonal(0, 1, 2) / 2
+            diagonal = rng.standard_gamma((self.df + 1) / 2, (chains, k)) / rates
+            total = squares + diagonal[:, :, None] * np.eye(k)
+        if k == 1:
+            return rng.chisquare(self.df + count, total.shape) / total
+        root = np.linalg.solve(
+            np.linalg.cholesky(total).mT, bartlett(self.df + count, total.shape, rng)
+        )
+        return root @ root.mT
+
+    def exponent(self, precision: Floats) -> Floats:
+        """The log density of G, less its term in the determinant: -(df + k + 1) / 2 log |G|."""
+        if self.rates is None:
+            return -(precision * self.squares).sum(axis=(1, 2)) / 2
+        return -(self.df + 1) / 2 * np.log(self.rates + precision.diagonal(0, 1, 2) / 2).sum(axis=1)
+
+    def among(self, effects: Any, k: int) -> "Conjugate":
+        """The marginal prior of some of the k effects."""
+        return Conjugate(
+            self.df - k + len(effects),
+            None if self.squares is None else self.squares[np.ix_(effects, effects)],
+            None if self.rates is None else self.rates[effects],
+        )
+
+
+def bartlett(df: Any, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    """Lower triangles L such that L L' is standard Wishart. `df` broadcasts along a row."""
+    k = shape[-1]
+    left = np.maximum(df - np.arange(k), 0)
+    diagonal = np.sqrt(2 * rng.standard_gamma(left / 2, shape[:-1]))
+    return rng.standard_normal(shape) * np.tri(k, k, -1) + diagonal[..., None] * np.eye(k)
+
+
+def complete(
+    equations: Equations, given: Any, free: list[Component], units: Variances
+) -> tuple[dict[str, HalfT | InverseWishart], dict[str, Conjugate]]:
+    """The prior of each `free` component: as the user would write it, and for the sampler."""
+    given, names = {} if given is None else given, [component.name for component in free]
+    if not isinstance(given, Mapping) or not {*map(_key, given)} <= {*map(_key, names)}:
+        raise InputError(
+            f"priors must be a dict whose keys are among the variances that are not held, {names}, "
+            f"not {given!r}"
+        )
+    given = {_key(name): prior for name, prior in given.items()}
+    priors, conjugates = dict[str, HalfT | InverseWishart](), dict[str, Conjugate]()
+    for own in free:
+        scales, argument = units.scales[own.traits], f"priors[{own.name!r}]"
+        prior = priors[own.name] = given.get(_key(own.name), HalfT(scales / typical(own) ** 0.5))
+        if not isinstance(prior, HalfT | InverseWishart):
+            raise InputError(f"{argument} must be a mixed.HalfT or a mixed.InverseWishart")
+        least = 0 if isinstance(prior, HalfT) else own.k - 1
+        if not (isinstance(prior.df, numbers.Real) and least < float(prior.df) < np.inf):
+            raise InputError(f"the df of {argument} must be above {least}, or it is not proper")
+        if isinstance(prior, HalfT):
+            scale = finite_array(in_order_of(own.effects, prior.scale, argument), argument).ravel()
+            if len(scale) not in (1, own.k) or scale.min() <= 0:
+                raise InputError(f"the scale of {argument} must be 1 or {own.k} number(s) above 0")
+            rates = (scales / scale) ** 2 / (2 * prior.df)
+            conjugates[own.name] = Conjugate(prior.df + own.k - 1, rates=rates)
+        else:
+            matrix = read_variances(equations, {own.name: prior.scale}, "priors", partly=True)[
+                own.name
+            ]
+            matrix = units.inward(own, np.nan_to_num(matrix))
+            if np.linalg.eigvalsh(matrix)[0] <= 1e-12 * matrix.trace():
+                raise InputError(f"the scale of {argument} must be positive definite")
+            conjugates[own.name] = Conjugate(prior.df, squares=prior.df * matrix)
+    return priors, conjugates
+
+
+def typical(component: Component) -> float:
+    """A level's variance for G = 1. Weights, or a user's matrix, can put it far from 1."""
+    return float(np.nanmean(component.relation.variances))
+
+
+def _key(name: Any) -> str:
+    return str(name).replace(" ", "")

@@ -1,0 +1,160 @@
+"""Runs the chains, summarises them as they go, and keeps their checkpoint."""
+
+import numbers
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, Integers, to_host
+from gpustat._backend.device import Device
+from gpustat._backend.progress import progress
+from gpustat._core.checks import whole_number
+from gpustat._core.streams import seed_and_key
+from gpustat._errors import InputError
+from gpustat.mixed._inference.gibbs.chains import Chains, lanes_for
+from gpustat.mixed._inference.gibbs.checkpoint import Checkpoint
+from gpustat.mixed._inference.gibbs.target import Target
+
+MAX_CHAINS, MAX_SWEEPS = 64, 2**31
+SETTLING = 25  # Sweeps of the burn-in, at most, that keep the starting variances.
+MAX_TRACED_FIXED, TRACED_LEVELS = 40, 4
+
+
+class Schedule(NamedTuple):
+    n_samples: int
+    burn_in: int
+    thin: int
+    chains: int
+
+    @classmethod
+    def checked(cls, n_samples: Any, burn_in: Any, thin: Any, chains: Any) -> "Schedule":
+        thin = whole_number(thin, "thin", 1, 10**6)
+        return cls(
+            whole_number(n_samples, "n_samples", 4, MAX_SWEEPS // thin),
+            whole_number(burn_in, "burn_in", 0, MAX_SWEEPS - 1),
+            thin,
+            whole_number(chains, "chains", 1, MAX_CHAINS),
+        )
+
+    @property
+    def sweeps(self) -> int:
+        return self.burn_in + self.n_samples * self.thin
+
+    def kept_by(self, sweep: int) -> int:
+        return max(sweep - self.burn_in, 0) // self.thin
+
+
+class Run:
+    """Of the effects, only sums are kept, and the draws of a few: those numbered in `traced`.
+
+    Attributes:
+        trace: (draws, chains, values): the precision matrices, cut points and traced effects.
+    """
+
+    def __init__(
+        self, target: Target, schedule: Schedule, rng: Any, checkpoint: Any, device: Device
+    ) -> None:
+        self.target, self.schedule, self.device, self.done = target, schedule, device, 0
+        self._file = file = None if checkpoint is None else Checkpoint(checkpoint)
+        self.seed, key = seed_and_key(file.seed if file and file.stored and rng is None else rng)
+        self._identity = self._identify() if file else {}
+        if file and file.stored:
+            file.require_same(self._identity)
+
+        self.traced = _traced(target)
+        values = (
+            sum(own.size for own in target.start.values()) + len(target.cuts) + len(self.traced)
+        )
+        shape = schedule.n_samples, schedule.chains, values
+        target.require_memory(
+            lanes_for(schedule.chains), 40.0 * np.prod(shape, dtype=float), device
+        )
+        layout = target.layout
+        self._chains, self.trace = Chains(target, schedule.chains, key, device), np.empty(shape)
+        self._moments = device.xp.zeros((len(layout.reported), 2))
+        self._rows = np.argsort(layout.reported)
+        rows = layout.report[self._rows[self.traced]]
+        slots = np.unique(rows.indices)
+        self._traced_slots, self._traced_rows = device.put(slots), rows[:, slots]
+        if file and file.stored:
+            self._restore(file)
+
+    def finish(self, seconds: Any) -> None:
+        """Take the remaining sweeps, with a checkpoint first, last and every so many `seconds`."""
+        if not (isinstance(seconds, numbers.Real) and float(seconds) >= 0):
+            raise InputError(f"checkpoint_every must be a number of seconds, not {seconds!r}")
+        schedule, settling = self.schedule, min(SETTLING, self.schedule.burn_in // 2)
+        saved = time.monotonic() if self.done else self._save()
+        with progress("Gibbs sweeps", schedule.sweeps - self.done) as advance:
+            for sweep in range(self.done + 1, schedule.sweeps + 1):
+                self._chains.sweep(sweep, with_variances=sweep > settling)
+                if (kept := schedule.kept_by(sweep)) > schedule.kept_by(sweep - 1):
+                    self._keep(self.trace[kept - 1])
+                self.done = sweep
+                if sweep == schedule.sweeps or time.monotonic() - saved >= float(seconds):
+                    saved = self._save()
+                advance(1)
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """The mean and variance of each effect that `Layout.report` lists."""
+        count = self.schedule.n_samples * self.schedule.chains
+        means, squares = to_host(self._moments)[self._rows].T / count
+        return means, (squares - means**2).clip(0) * count / (count - 1)
+
+    def _keep(self, row: Floats) -> None:
+        chains, count = self._chains, len(row)
+        chains.passes.add_moments(count, self._moments)
+        effects = self._traced_rows @ to_host(chains.passes.x[self._traced_slots])
+        matrices = [own.reshape(len(own), -1) for own in chains.precisions.values()]
+        row[:] = np.concatenate([*matrices, chains.cuts, effects.T], axis=1)[:count]
+
+    def _identify(self) -> dict[str, Any]:
+        _, burn_in, thin, chains = self.schedule
+        equations = self.target.equations
+        return {
+            "list of traits and terms": [*equations.records.traits, *self.target.start],
+            "number of records": len(equations.records),
+            "number of unknowns": equations.size,
+            **self.target.fingerprint(),
+            "seed": str(self.seed),
+            "burn_in": burn_in,
+            "thin": thin,
+            "number of chains": chains,
+        }
+
+    def _save(self) -> float:
+        if self._file:
+            trace = self.trace[: self.schedule.kept_by(self.done)]
+            sums = {
+                "sweeps": self.done,
+                "trace": trace,
+                "moments": to_host(self._moments)[self._rows],
+            }
+            self._file.write(self._identity, self._chains.state() | sums)
+        return time.monotonic()
+
+    def _restore(self, file: Checkpoint) -> None:
+        stored, file.stored = file.stored, {}
+        self.done = int(stored["sweeps"])
+        if self.done > self.schedule.sweeps:
+            needed = -(-(self.done - self.schedule.burn_in) // self.schedule.thin)
+            raise InputError(f"{file.path} is further on; ask for n_samples={needed} or more")
+        self.trace[: len(stored["trace"])] = stored["trace"]
+        self._moments = self.device.put(stored["moments"][self.target.layout.reported])
+        self._chains.restore(stored)
+
+
+def _traced(target: Target) -> Integers:
+    """The fixed effects, or some of many, and evenly spaced levels of each term."""
+
+    def spaced(count: int, most: int) -> Integers:
+        return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+
+    start = sum(len(own.labels) for own in target.equations.fixed)
+    numbers = [spaced(start, MAX_TRACED_FIXED if start <= MAX_TRACED_FIXED else TRACED_LEVELS)]
+    for term in target.equations.terms:
+        levels = spaced(len(term.levels), TRACED_LEVELS)
+        numbers.append(start + (levels[:, None] * term.k + np.arange(term.k)).ravel())
+        start += len(term.levels) * term.k
+    return np.concatenate(numbers)

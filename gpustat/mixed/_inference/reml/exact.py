@@ -1,0 +1,55 @@
+"""The likelihood and its derivatives from a factorisation."""
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats
+from gpustat._backend.device import Device
+from gpustat._errors import InputError
+from gpustat.mixed._equations.equations import Equations
+from gpustat.mixed._equations.variances import Variances
+from gpustat.mixed._inference.reml.newton import Likelihood, Slope
+from gpustat.mixed._inference.reml.parameters import Parameters
+from gpustat.mixed._kernels.cholesky import NotPositiveDefinite
+from gpustat.mixed._solvers.plan import factorise
+
+SINGULAR = "the equations are singular: two large fixed factors are confounded, so drop one of them"
+
+
+class Exact(Likelihood):
+    """For one column y of standardised observations. It is ML's if not `restricted`."""
+
+    tolerance = 1e-6
+
+    def __init__(
+        self,
+        equations: Equations,
+        y: Floats,
+        parameters: Parameters,
+        restricted: bool,
+        device: Device,
+    ) -> None:
+        self._equations, self._y, self._parameters = equations, y, parameters
+        self._restricted, self._device, self._loglik = restricted, device, -np.inf
+
+    def move_to(self, variances: Variances, only_uphill: bool) -> bool:
+        try:
+            factored = factorise(self._equations, variances, self._restricted, self._device)
+            projected = factored.projected(self._y)
+            value = factored.loglik(self._y, projected)
+        except NotPositiveDefinite:
+            if self._loglik == -np.inf:
+                raise InputError(SINGULAR) from None
+            return False
+        if only_uphill and value < self._loglik:
+            return False
+        self._loglik, self._place = value, (factored, projected)
+        return True
+
+    def slope(self) -> Slope:
+        (factored, projected), device = self._place, self._device
+        score = self._parameters.along(
+            lambda own: own.quadratics(projected, device)[0] - factored.traces(own)
+        )
+        variates = self._parameters.variates(projected, device)
+        information = variates.T @ factored.projected(variates) / 2
+        return Slope(score, (information + information.T) / 2, np.zeros(information.shape))

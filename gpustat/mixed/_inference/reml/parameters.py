@@ -1,0 +1,122 @@
+"""Which variances are free, where they start, and the likelihood's slope along them."""
+
+from collections.abc import Callable
+from itertools import pairwise, starmap
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats
+from gpustat._backend.device import CPU, Device
+from gpustat._errors import InputError
+from gpustat.mixed._equations.components import Component, Residual
+from gpustat.mixed._equations.equations import Equations, Response
+from gpustat.mixed._equations.variances import Variances, read_variances
+
+
+class Parameters:
+    """The free `components`, each with the `directions` dG in which its parameters move it.
+
+    Attributes:
+        held: For every component, the user's matrix with NaN in its free entries.
+    """
+
+    def __init__(self, equations: Equations, response: Response, fixed: Any, start: Any) -> None:
+        count = sum(own.k * (own.k + 1) // 2 for own in equations.components)
+        size = 32.0 * count * (count + equations.records.y.size + equations.size)
+        CPU.require(size, f"the derivatives for {count:,} variances", "fit fewer traits or effects")
+        units = Variances(trait_scales(equations, response), {})
+        given = read_variances(equations, {} if fixed is None else fixed, "fixed", partly=True)
+        guesses = read_variances(equations, {} if start is None else start, "start", partly=True)
+        self.held, self.directions, matrices = {}, {}, {}
+        for component in equations.components:
+            blank = np.full((component.k,) * 2, np.nan)
+            held = self.held[component.name] = given.get(component.name, blank).copy()
+            share = np.bincount(component.traits)[component.traits] * (len(equations.terms) + 1)
+            guess = units.outward(component, np.diag(1 / share))
+            if isinstance(
+                component, Residual
+            ):  # No record informs a pair that is never seen together.
+                seen = equations.records.observed[component.members].astype(float)
+                guess *= component.relation.precisions.mean()
+                held[:] = np.where(np.isnan(held) & (seen.T @ seen == 0), guess, held)
+            wished = guesses.get(component.name, blank)
+            guess = np.where(np.isnan(wished), guess, wished + 1e-4 * guess)
+            matrices[component.name] = _starting_matrix(component, units, held, guess)
+            if np.isnan(held).any():
+                self.directions[component.name] = _free_directions(component, units, held)
+        self.start = Variances(units.scales, matrices)
+        self.components = [c for c in equations.components if c.name in self.directions]
+        ends = np.cumsum([0, *map(len, self.directions.values())]).tolist()
+        self.places = dict(zip(self.directions, starmap(slice, pairwise(ends)), strict=True))
+        self.count = ends[-1]
+
+    def moved(self, variances: Variances, step: Floats) -> Variances:
+        changes = {
+            name: np.tensordot(step[own], self.directions[name], 1)
+            for name, own in self.places.items()
+        }
+        return Variances(
+            variances.scales, {k: v + changes.get(k, 0) for k, v in variances.matrices.items()}
+        )
+
+    def along(self, matrices_of: Callable[[Component], Floats]) -> Floats:
+        """sum(dG * matrix) / 2 for each parameter, along the last axis. They may be stacked."""
+        parts = [
+            np.einsum("...ab,dab->...d", matrices_of(c), self.directions[c.name])
+            for c in self.components
+        ]
+        return np.concatenate(parts, axis=-1) / 2
+
+    def variates(self, projected: Floats, device: Device) -> Floats:
+        """dV P y for each parameter, in columns."""
+        return np.hstack(
+            [
+                c.observe(c.predictions(projected, self.directions[c.name], device), device)
+                for c in self.components
+            ]
+        )
+
+
+def trait_scales(equations: Equations, response: Response) -> Floats:
+    """Each trait's standard deviation about its least-squares fit."""
+    records = equations.records
+    freedom = records.observed.sum(axis=0) - equations.ranks
+    squares = (response.residuals.reshape(records.y.shape) ** 2).sum(axis=0)
+    fitted = equations.design[:, : equations.fixed_size] @ response.least_squares
+    roundings = 1e-30 * (fitted.reshape(records.y.shape) ** 2).sum(axis=0)
+    for trait, own, total, rounding in zip(
+        records.traits, freedom, squares, roundings, strict=True
+    ):
+        if own < 1 or total <= rounding:
+            raise InputError(
+                f"the fixed effects leave no variation in {trait}, so it has no variance"
+            )
+    return np.sqrt(squares / freedom)
+
+
+def _starting_matrix(component: Component, units: Variances, held: Floats, guess: Floats) -> Floats:
+    """The guess with the held entries, and its free variances raised until it is definite."""
+    is_free = np.isnan(held)
+    if not is_free.any():
+        return units.inward(component, held)
+    for attempt in range(60):
+        adjusted = guess * np.where(np.eye(component.k), 2.0**attempt, 2.0**-attempt)
+        matrix = units.inward(component, np.where(is_free, adjusted, held))
+        if np.linalg.eigvalsh(matrix)[0] > 1e-12 * matrix.trace():
+            return matrix
+    raise InputError(
+        f"no positive definite matrix has the entries held for {component.name}; to hold an "
+        "effect's variance at 0, leave it out of the formula"
+    )
+
+
+def _free_directions(component: Component, units: Variances, held: Floats) -> Floats:
+    """An orthonormal basis for the changes that leave the held entries alone."""
+    free = np.argwhere(np.tril(np.isnan(held)))
+    directions = np.zeros((len(free), component.k, component.k))
+    directions[np.arange(len(free)), *free.T] = directions[np.arange(len(free)), *free.T[::-1]] = 1
+    if not np.isnan(held).all():
+        directions = units.inward(component, directions)
+    basis = np.linalg.qr(directions.reshape(len(free), -1).T)[0].T.reshape(directions.shape)
+    return (basis + basis.mT) / 2

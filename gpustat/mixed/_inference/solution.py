@@ -1,0 +1,155 @@
+"""A solution of the equations, and what can be computed from it on request."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gpustat._backend import chunks
+from gpustat._backend.arrays import Floats
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import CPU, Device, use
+from gpustat._errors import ConvergenceWarning, InputError, warn
+from gpustat.mixed._equations.components import RandomTerm
+from gpustat.mixed._equations.equations import Equations
+from gpustat.mixed._equations.sampling import sample
+from gpustat.mixed._equations.system import System
+from gpustat.mixed._equations.variances import Variances
+from gpustat.mixed._kernels.cholesky import NotPositiveDefinite
+from gpustat.mixed._solvers.factored import Factored
+from gpustat.mixed._solvers.iterative import WIDTH, Iterative
+from gpustat.mixed._solvers.plan import factorise, within_reach
+
+# The most unknowns besides the absorbed term's, and the most flops of one factorisation.
+REACH = 400_000, 2e12
+QUICK_REACH = 60_000, 1e11  # For what comes unasked, as `se` does with the fixed effects.
+
+
+def term_frame(
+    term: RandomTerm, variances: Variances, unknowns: Floats, device: Device = CPU
+) -> pd.DataFrame:
+    """A term's effects in the user's units."""
+    values = term.by_level(unknowns, device) * variances.scales[term.traits]
+    return pd.DataFrame(values, term.levels, term.effects)
+
+
+@dataclass(eq=False)
+class Solution:
+    """The standardised `unknowns` for one column y, which is the data less least squares."""
+
+    equations: Equations
+    variances: Variances
+    y: Floats
+    least_squares: Floats
+    unknowns: Floats
+    restricted: bool = True
+    sampled: dict[tuple[int, int], dict[str, Floats]] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "direct"}
+
+    @cached_property
+    def direct(self) -> Factored | None:
+        """None if the equations are singular."""
+        try:
+            with use(None if self.equations.dense_bytes else "cpu") as device:
+                return factorise(self.equations, self.variances, self.restricted, device)
+        except NotPositiveDefinite:
+            return None
+
+    def factor(self, reach: tuple[float, float] = REACH) -> Factored | None:
+        return (
+            self.direct
+            if vars(self).get("direct") or within_reach(self.equations, *reach)
+            else None
+        )
+
+    def factor_for(self, method: str) -> Factored | None:
+        """None if the method is "sampled", or is "auto" beyond a factorisation's reach."""
+        if method == "exact" and not self.direct:
+            raise InputError("the equations are singular, so this needs method='sampled'")
+        return None if method == "sampled" else self.factor()
+
+    def fixed(self) -> list[Floats]:
+        """Each trait's estimates."""
+        return [
+            own.uncentring @ (self.least_squares[unknowns] + scale * self.unknowns[unknowns])
+            for own, unknowns, scale in self._by_trait()
+        ]
+
+    def fixed_errors(self) -> Floats:
+        direct, errors = self.factor(QUICK_REACH), []
+        identity = sparse.eye_array(self.equations.fixed_size, format="csr")
+        for own, unknowns, scale in self._by_trait():
+            variances = np.full(len(unknowns), np.nan)
+            if direct:
+                found = direct.fixed_variances(own.uncentring @ identity[unknowns])
+                variances = np.where(own.is_aliased, np.nan, found)
+            errors.append(scale * np.sqrt(variances))
+        return np.concatenate(errors)
+
+    def loglik(self) -> float:
+        direct = self.factor()
+        return direct.loglik(self.y, direct.projected(self.y)) if direct else np.nan
+
+    def prior_variances(self, term: RandomTerm) -> Floats:
+        """Of each level's effects."""
+        own = self.variances.outward(term, self.variances.matrices[term.name]).diagonal()
+        return np.outer(term.relation.variances, own.clip(0))
+
+    def exact_pev(self, term: RandomTerm, direct: Factored) -> Floats:
+        return direct.pev(term)
+
+    def sampled_pev(self, term: RandomTerm, samples: int, seed: int) -> Floats:
+        if (samples, seed) not in self.sampled:
+            self.sampled[samples, seed] = self._sample_pev(samples, seed)
+        return self.sampled[samples, seed][term.name]
+
+    def _sample_pev(self, samples: int, seed: int) -> dict[str, Floats]:
+        """From the errors of predictions on simulated data, for all terms at once.
+
+        The variances of error and prediction must sum to the prior's. Scaling to that sum takes
+        most of the noise out of low reliabilities (Hickey et al. 2009), but fails with groups.
+        """
+        equations, batches = self.equations, -(-samples // WIDTH)
+        system = System(equations, self.variances)
+        squares = {term.name: np.zeros((2, len(term.levels), term.k)) for term in equations.terms}
+
+        def add_batch(chunk: Chunk) -> None:
+            y, truth = sample(equations, self.variances, WIDTH, [seed, chunk.start], True, place)
+            x, outcomes = solver.solve(y, 1e-3, 10_000)
+            if not all(outcome.converged for outcome in outcomes):
+                warn("conjugate gradients did not converge in sampling PEV", ConvergenceWarning)
+            x = system.effects(x)
+            for term in equations.terms:
+                predicted = x[equations.unknowns[term.name]]
+                for total, values in zip(
+                    squares[term.name], (truth[term.name] - predicted, predicted), strict=True
+                ):
+                    total += (term.by_level(values, place) ** 2).sum(axis=2)
+
+        with use(None) as place:
+            solver = Iterative(system, place)
+            chunks.run(
+                add_batch, batches, CPU, cost=1e9, label="sampling PEV", most=1, in_order=True
+            )
+        estimates = {}
+        for term in equations.terms:
+            errors, predictions = squares[term.name]
+            if len(term.relation.groups):
+                estimates[term.name] = (
+                    errors / (batches * WIDTH) * self.variances.scales[term.traits] ** 2
+                )
+            else:
+                estimates[term.name] = (
+                    self.prior_variances(term) * errors / (errors + predictions).clip(1e-300)
+                )
+        return estimates
+
+    def _by_trait(self) -> Any:
+        return zip(
+            self.equations.fixed, self.equations.fixed_unknowns, self.variances.scales, strict=True
+        )

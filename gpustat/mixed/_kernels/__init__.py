@@ -1,0 +1,1 @@
+"""Numerical kernels. They take arrays, and know nothing of models."""

@@ -1,0 +1,193 @@
+"""Kernels on the panels of a supernodal factor.
+
+A panel is [L11; L21], and holds the inverse of L11 in place of L11, so that all the heavy steps
+are matrix products.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.jit import inline, kernel
+from gpustat.mixed._kernels.cholesky.symbolic import Symbolic
+
+SMALLEST_PIVOT = 1e-12  # For a matrix with a unit diagonal.
+FEWEST_FOR_BLAS = 400  # Multiplications. A call costs more than a loop over fewer.
+
+
+@inline
+def _panel(symbolic: Symbolic, values: Floats, node: int) -> tuple[Floats, Integers, int]:
+    """A supernode's panel, its rows, and its width."""
+    rows = symbolic.rows[symbolic.row_starts[node] : symbolic.row_starts[node + 1]]
+    width = symbolic.firsts[node + 1] - symbolic.firsts[node]
+    panel = values[symbolic.panel_starts[node] : symbolic.panel_starts[node + 1]]
+    return panel.reshape(len(rows), width), rows, width
+
+
+@inline
+def _search(rows: Integers, row: int, low: int) -> int:
+    """The place of `row`, from `low` on. It is often right there."""
+    high = len(rows) - 1
+    while rows[low] < row and low < high:
+        middle = (low + 1 + high) >> 1
+        low, high = (middle, high) if rows[middle] <= row else (low, middle - 1)
+    return low
+
+
+@inline
+def _target(
+    symbolic: Symbolic, values: Floats, rows: Integers, first: int, places: Integers
+) -> Any:
+    """The panel that owns the column rows[first], and where its run of `rows` ends.
+
+    `places` gets the place in that panel of each of rows[first:].
+    """
+    node = symbolic.supernode_of[rows[first]]
+    panel, own_rows, width = _panel(symbolic, values, node)
+    last, place = first, -1
+    for i in range(first, len(rows)):
+        places[i] = place = _search(own_rows, rows[i], place + 1)
+        last += place < width
+    return panel, last
+
+
+@inline
+def _multiply(a: Floats, b: Floats, scratch: Floats) -> Floats:
+    """a @ b, in the scratch array."""
+    product = scratch[: a.shape[0] * b.shape[1]].reshape(a.shape[0], b.shape[1])
+    if a.size * b.shape[1] >= FEWEST_FOR_BLAS:
+        return np.dot(a, b, product)
+    for i in range(a.shape[0]):
+        for j in range(b.shape[1]):
+            total = 0.0
+            for k in range(a.shape[1]):
+                total += a[i, k] * b[k, j]
+            product[i, j] = total
+    return product
+
+
+@inline
+def _invert_root(block: Floats) -> float:
+    """Replace a lower triangle by the inverse of its Cholesky factor, and return its log det."""
+    size, log_determinant = len(block), 0.0
+    for j in range(size):
+        if not block[j, j] > SMALLEST_PIVOT:
+            return np.nan
+        log_determinant += math.log(block[j, j])
+        scale = 1 / math.sqrt(block[j, j])
+        block[j, j] = 1.0
+        for i in range(j + 1, size):
+            block[j, i] = block[i, j]
+        block[j] *= scale  # Row j of the inverse, and beyond the diagonal, column j of the factor.
+        for i in range(j + 1, size):
+            entry, block[i, j] = block[j, i], 0.0
+            for k in range(i + 1):
+                block[i, k] -= entry * block[j, k]
+        block[j, j + 1 :] = 0
+    return log_determinant
+
+
+@kernel
+def factorise(symbolic: Symbolic, values: Floats, start: int, stop: int, scratch: Floats) -> float:
+    """Factorise these supernodes and update the later ones. Returns their log det, or NaN."""
+    places, log_determinant = np.empty(len(symbolic.places), np.int64), 0.0
+    for node in range(start, stop):
+        panel, rows, width = _panel(symbolic, values, node)
+        log_determinant += _invert_root(panel[:width])
+        if math.isnan(log_determinant):
+            break
+        _copy(panel[width:], _multiply(panel[width:], panel[:width].T, scratch))
+        first = width
+        while first < len(rows):
+            target, last = _target(symbolic, values, rows, first, places)
+            update = _multiply(panel[first:], panel[first:last].T, scratch)
+            for i in range(first, len(rows)):
+                for j in range(first, last):
+                    target[np.uint64(places[i]), np.uint64(places[j])] -= update[
+                        i - first, j - first
+                    ]
+            first = last
+    return log_determinant
+
+
+@inline
+def _copy(target: Floats, source: Floats) -> None:
+    for i in range(source.shape[0]):
+        for j in range(source.shape[1]):
+            target[i, j] = source[i, j]
+
+
+@inline
+def _subtract(target: Floats, source: Floats) -> None:
+    for i in range(source.shape[0]):
+        for j in range(source.shape[1]):
+            target[i, j] -= source[i, j]
+
+
+@kernel
+def invert(symbolic: Symbolic, values: Floats, start: int, stop: int, scratch: Floats) -> None:
+    """Turn panels into the inverse Z on the same pattern, last first (Takahashi et al. 1973).
+
+    With Y = L21 inverse(L11): Z21 = -Z22 Y, and Z11 = inverse(L11 L11') - Y' Z21.
+    """
+    places, last_node = np.empty(len(symbolic.places), np.int64), len(symbolic.firsts) - 2
+    for node in range(last_node - start, last_node - stop, -1):
+        panel, rows, width = _panel(symbolic, values, node)
+        root, below, rows = panel[:width], panel[width:], rows[width:]
+        scaled = _multiply(below, root, scratch[0])
+        below[:] = 0
+        first = 0
+        while first < len(rows):
+            source, last = _target(symbolic, values, rows, first, places)
+            known = scratch[1, : (len(rows) - first) * (last - first)].reshape(-1, last - first)
+            for i in range(first, len(rows)):
+                for j in range(first, last):
+                    known[i - first, j - first] = source[np.uint64(places[i]), np.uint64(places[j])]
+            _subtract(below[first:], _multiply(known, scaled[first:last], scratch[2]))
+            _subtract(below[first:], _multiply(known[last - first :].T, scaled[last:], scratch[2]))
+            first = last
+        _copy(root, _multiply(root.T, root, scratch[2]))
+        _subtract(root, _multiply(scaled.T, below, scratch[2]))
+
+
+@kernel
+def solve(symbolic: Symbolic, values: Floats, x: Floats, scratch: Floats) -> None:
+    """Replace the columns of x by inverse(L L') x."""
+    nodes = len(symbolic.firsts) - 1
+    for node in range(nodes):
+        panel, rows, width = _panel(symbolic, values, node)
+        own = x[rows[0] : rows[0] + width]
+        _copy(own, _multiply(panel[:width], own, scratch[0]))
+        update = _multiply(panel[width:], own, scratch[0])
+        for i in range(width, len(rows)):
+            for side in range(x.shape[1]):
+                x[rows[i], side] -= update[i - width, side]
+    for node in range(nodes - 1, -1, -1):
+        panel, rows, width = _panel(symbolic, values, node)
+        own = x[rows[0] : rows[0] + width]
+        later = scratch[1, : (len(rows) - width) * x.shape[1]].reshape(
+            len(rows) - width, x.shape[1]
+        )
+        for i in range(width, len(rows)):
+            for side in range(x.shape[1]):
+                later[i - width, side] = x[rows[i], side]
+        _subtract(own, _multiply(panel[width:].T, later, scratch[0]))
+        _copy(own, _multiply(panel[:width].T, own, scratch[0]))
+
+
+@kernel
+def locate(symbolic: Symbolic, rows: Integers, columns: Integers) -> Integers:
+    """Where these entries of the original matrix are stored; -1 if outside the pattern."""
+    found = np.empty(len(rows), np.int64)
+    for k in range(len(rows)):
+        i, j = symbolic.places[rows[k]], symbolic.places[columns[k]]
+        row, column = max(i, j), min(i, j)
+        node = symbolic.supernode_of[column]
+        first, width = symbolic.firsts[node], symbolic.firsts[node + 1] - symbolic.firsts[node]
+        own_rows = symbolic.rows[symbolic.row_starts[node] : symbolic.row_starts[node + 1]]
+        place = _search(own_rows, row, 0)
+        at = symbolic.panel_starts[node] + place * width + column - first
+        found[k] = at if own_rows[place] == row else -1
+    return found

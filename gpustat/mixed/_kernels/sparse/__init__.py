@@ -1,0 +1,1 @@
+"""Sparse products and the vector steps of conjugate gradients."""

@@ -1,0 +1,1 @@
+"""The covariances between levels: of pedigrees, genotypes, both, or a user's matrix."""

@@ -1,0 +1,327 @@
+"""Genotypes of many animals at many markers, which stay packed."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpustat._backend.arrays import Array, Floats, Integers, to_host
+from gpustat._backend.device import CPU, Device, use
+from gpustat._core.checks import choice, proportion, real_array
+from gpustat._errors import InputError
+from gpustat.mixed._design.ids import (
+    as_ids,
+    as_text,
+    factorize,
+    refuse_near_misses,
+)
+from gpustat.mixed._design.labelled import rows_by_id, rows_named
+from gpustat.mixed._kernels import packing
+from gpustat.mixed._kernels.packing import MISSING, NO_CALL, Words
+from gpustat.mixed._relations.centred import Centred
+
+MAP_COLUMNS = ["chromosome", "position", "allele", "other"]
+MAX_KEPT = 12_000  # Animals whose G is kept for the next fit.
+
+
+class Genotypes:
+    """Each animal's copies of one allele at each marker, at two bits a call.
+
+    As a relation it is VanRaden's (2008) G = Z Z' / sum(2 p (1 - p)), where Z is the calls less
+    twice the observed frequencies p, and 0 for a missing call.
+
+    Args:
+        calls: Animals by markers, of 0, 1, 2 and NaN. A DataFrame's labels are the default names;
+            if they are the given names in another order, the calls are matched to them.
+        markers: Their names, or a frame indexed by name with any of the columns chromosome,
+            position, allele (the one that is counted) and other.
+        ungenotyped: What a model does with a recorded animal that is not among these: "refuse"
+            it, or take it as "unrelated" to all others.
+
+    Attributes:
+        dropped: What `filter` took out, in the columns kind, name and reason.
+    """
+
+    def __init__(
+        self, calls: Any, ids: Any = None, markers: Any = None, *, ungenotyped: str = "refuse"
+    ) -> None:
+        if isinstance(calls, pd.DataFrame):
+            if ids is not None:
+                calls = rows_named(calls, ids, "calls", "ids")
+            if markers is not None:
+                names = markers.index if isinstance(markers, pd.DataFrame) else np.asarray(markers)
+                columns = pd.Series(range(calls.shape[1]), calls.columns)
+                calls = calls.iloc[:, rows_named(columns, names, "calls.T", "markers").to_numpy()]
+            ids = calls.index if ids is None else ids
+            markers = calls.columns if markers is None else markers
+        calls = calls if isinstance(calls, np.ndarray) else real_array(calls, "calls")
+        if calls.ndim != 2 or ids is None or np.shape(ids) != calls.shape[:1] or not calls.size:
+            raise InputError(
+                "calls must be a matrix of animals by markers, with an id for each row"
+            )
+        words = np.empty((calls.shape[1], packing.words_for(len(calls))), np.uint64)
+        for piece in packing.pieces(len(words), len(calls)):
+            own = to_host(real_array(calls[:, piece], "calls")).T
+            if (bad := ~np.isin(own, (0, 1, 2)) & ~np.isnan(own)).any():
+                marker, animal = np.argwhere(bad)[0].tolist()
+                raise InputError(
+                    f"calls[{animal}, {piece.start + marker}] is {own[marker, animal]:g}, but a "
+                    "call must be 0, 1, 2 or NaN"
+                )
+            words[piece] = packing.pack(np.nan_to_num(own, nan=NO_CALL).astype(np.uint8))
+        self._hold(words, ids, markers, ungenotyped)
+
+    @classmethod
+    def _packed(
+        cls, words: Words, ids: Any, markers: Any = None, ungenotyped: str = "refuse"
+    ) -> "Genotypes":
+        genotypes = cls.__new__(cls)
+        genotypes._hold(words, ids, markers, ungenotyped)
+        return genotypes
+
+    def _hold(self, words: Words, ids: Any, markers: Any, ungenotyped: str) -> None:
+        self.ungenotyped = choice(ungenotyped, "ungenotyped", ("refuse", "unrelated"))
+        codes, self._ids = factorize(ids, "ids")
+        if (odd := codes != np.arange(len(codes))).any():
+            if (code := codes[odd.argmax()]) < 0:
+                raise InputError(f"genotyped animal number {odd.argmax() + 1} has no id")
+            raise InputError(
+                f"the id {self.ids[code]!r} is genotyped twice, as animals number {code + 1} and "
+                f"{odd.argmax() + 1}; keep one, or give them different ids"
+            )
+        # Markers without names are numbered up to this, and keep their numbers in a selection.
+        self._numbered = len(words) if markers is None else 0
+        if not isinstance(markers, pd.DataFrame):
+            markers = pd.DataFrame(index=range(1, len(words) + 1) if markers is None else markers)
+        if len(markers) != len(words):
+            raise InputError(f"there are {len(words):,} markers, but {len(markers):,} names")
+        self._map = markers.filter(MAP_COLUMNS).set_axis(markers.index.astype(str).rename("marker"))
+        self._words, self._counts = words, packing.count(words, len(codes))
+        self._kept: dict[Any, Any] = {}
+        self.dropped = pd.DataFrame(columns=["kind", "name", "reason"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": {}}
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __repr__(self) -> str:
+        animals, markers = self.shape
+        dropped = self.dropped.groupby(["kind", "reason"], sort=False).size()
+        notes = [f"; dropped {n:,} {kind}(s): {reason}" for (kind, reason), n in dropped.items()]
+        return (
+            f"Genotypes({animals:,} animals, {markers:,} markers, "
+            f"{np.count_nonzero(~(self._minor > 0)):,} monomorphic, "
+            f"{self._counts[:, NO_CALL].sum() / animals / markers:.2%} of calls missing"
+            f"{''.join(notes)})"
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self._ids), len(self._words)
+
+    @property
+    def nbytes(self) -> int:
+        return self._words.nbytes
+
+    @cached_property
+    def ids(self) -> pd.Index:
+        return as_text(self._ids).rename("id")
+
+    @property
+    def markers(self) -> pd.DataFrame:
+        """What is known of each marker, with the counted allele's frequency and the call rate."""
+        called = 1 - self._counts[:, NO_CALL] / len(self)
+        return self._map.assign(frequency=self._frequencies, call_rate=called)
+
+    @property
+    def call_rate(self) -> pd.Series:
+        """Each animal's share of markers that were called."""
+        gaps = self._on(CPU).by_animal(MISSING, np.ones((self.shape[1], 1)))[:, 0]
+        return pd.Series(1 - gaps / self.shape[1], self.ids, name="call_rate")
+
+    def to_frame(self) -> pd.DataFrame:
+        """The calls unpacked, with NaN where one is missing."""
+        CPU.require(64 * self.nbytes, "the unpacked genotypes", "select fewer")
+        calls = np.array([1, 2, np.nan, 0], np.float32)[packing.unpack(self._words)[:, : len(self)]]
+        return pd.DataFrame(calls.T, self.ids, self._map.index)
+
+    def has(self, ids: Any) -> Any:
+        """Tell which of some animals are genotyped.
+
+        Returns:
+            A boolean array with an entry for each id, to pick the records of genotyped animals.
+
+        Examples:
+            >>> Genotypes([[0], [2]], ids=[7, 8]).has([8, 9, 7]).tolist()
+            [True, False, True]
+        """
+        codes, distinct = factorize(ids, "ids")
+        refuse_near_misses(self._ids, distinct, getattr(ids, "name", None) or "ids")
+        return np.append(self.ids.get_indexer(as_text(distinct)) >= 0, False)[codes]
+
+    def select(self, ids: Any = None, markers: Any = None) -> "Genotypes":
+        """Some animals or markers, by name or by a mask. Frequencies are those among them."""
+        if ids is not None and np.asarray(ids).dtype != bool:
+            ids = as_ids(ids, "ids")
+        return self._take(
+            _places(self.ids, ids, "ids"), _places(self._map.index, markers, "markers")
+        )
+
+    def filter(
+        self,
+        *,
+        maf: float = 0,
+        call_rate: float = 0,
+        animal_call_rate: float = 0,
+        drop_monomorphic: bool = False,
+    ) -> "Genotypes":
+        """Drop the animals under their limit, and then the markers under theirs among the rest."""
+        maf, call_rate = proportion(maf, "maf", 0.5), proportion(call_rate, "call_rate")
+        rounding, kept = 1e-12, self
+        if proportion(animal_call_rate, "animal_call_rate"):
+            is_low = self.call_rate.to_numpy() < animal_call_rate - rounding
+            kept = kept._without("animal", is_low, f"call rate under {animal_call_rate:g}")
+        is_low = kept.markers["call_rate"].to_numpy() < call_rate - rounding
+        reasons = {
+            f"call rate under {call_rate:g}": is_low,
+            "monomorphic": ~(kept._minor > 0) & (drop_monomorphic or maf > 0),
+            f"minor allele frequency under {maf:g}": kept._minor < maf - rounding,
+        }
+        reason = np.select(list(reasons.values()), list(reasons), "")
+        return kept._without("marker", reason != "", reason[reason != ""])
+
+    def matvec(self, effects: Any, *, device: str | None = None) -> Any:
+        """Z @ effects, for a vector or matrix with a row per marker, by label or in order."""
+        with use(device, effects) as place:
+            own = _columns(effects, self._map.index, "effects", "marker")
+            return place.deliver(self._on(place).times(own).reshape(-1, *np.shape(effects)[1:]))
+
+    def rmatvec(self, values: Any, *, device: str | None = None) -> Any:
+        """Z' @ values, for a vector or matrix with a row per animal, by label or in order."""
+        with use(device, values) as place:
+            sums = self._on(place).transposed_times(_columns(values, self.ids, "values", "animal"))
+            return place.deliver(sums.reshape(-1, *np.shape(values)[1:]))
+
+    def relationships(self, *, device: str | None = None) -> pd.DataFrame:
+        """G."""
+        CPU.require(16 * len(self) ** 2, "G", "select fewer animals; models do not need it")
+        with use(device) as place:
+            products = self._products(np.arange(len(self)), np.arange(len(self)), place)
+        products /= self._scale
+        return pd.DataFrame(products, self.ids, self.ids, copy=False)
+
+    @cached_property
+    def _frequencies(self) -> Floats:
+        """NaN for a marker without any call."""
+        called = self._counts[:, :NO_CALL].sum(axis=1)
+        return (self._counts[:, :NO_CALL] @ [0, 0.5, 1]) / np.where(called, called, np.nan)
+
+    @property
+    def _minor(self) -> Floats:
+        return np.minimum(self._frequencies, 1 - self._frequencies)
+
+    @cached_property
+    def _scale(self) -> float:
+        if not self._spread.any():
+            raise InputError("no marker varies between the genotyped animals, so there is no G")
+        return float(np.nansum(2 * self._frequencies * (1 - self._frequencies)))
+
+    @property
+    def _spread(self) -> Floats:
+        """The diagonal of Z' Z."""
+        deviations = np.arange(NO_CALL) - 2 * np.nan_to_num(self._frequencies)[:, None]
+        return (self._counts[:, :NO_CALL] * deviations**2).sum(axis=1)
+
+    @property
+    def _mean_diagonal(self) -> float:
+        return self._spread.sum() / len(self) / self._scale
+
+    def _require_all(self, fact: str, column: str) -> None:
+        """Refuse records of animals without genotypes, of which `fact` tells, unless allowed."""
+        if self.ungenotyped == "refuse":
+            filtered = (self.dropped["kind"] == "animal").any()
+            raise InputError(
+                f"{fact}{' (a filter has dropped some animals)' * bool(filtered)}. Leave them out "
+                f"with data[genotypes.has(data[{column!r}])] (--ungenotyped drop), use them "
+                "through a pedigree with SingleStep, or give the genotypes ungenotyped='unrelated' "
+                "(--ungenotyped unrelated)"
+            )
+
+    def _centred(self, device: Device, frequencies: Floats, animals: Any = None) -> Centred:
+        words, count = self._words, len(self)
+        if animals is not None:
+            words, count = packing.take(words, np.arange(len(words)), animals), len(animals)
+        return Centred(words, count, frequencies, bool(self._counts[:, NO_CALL].any()), device)
+
+    def _on(self, device: Device) -> Centred:
+        key = device.is_gpu and device.xp, device.index
+        if key not in self._kept:
+            self._kept[key] = self._centred(device, self._frequencies)
+        return self._kept[key]
+
+    def _products(self, rows: Integers, columns: Integers, device: Device) -> Floats:
+        """A block of Z Z'."""
+        is_square = np.array_equal(rows, columns)
+        if is_square and "all" not in self._kept and len(self) <= min(1.5 * len(rows), MAX_KEPT):
+            self._kept["all"] = self._on(device).crossed(self._on(device))
+        if "all" in self._kept:
+            return self._kept["all"][np.ix_(rows, columns)]
+        if not (len(rows) and len(columns)):
+            return np.empty((len(rows), len(columns)))
+        is_all = np.array_equal(rows, np.arange(len(self)))
+        left = self._on(device) if is_all else self._centred(device, self._frequencies, rows)
+        return left.crossed(
+            left if is_square else self._centred(device, self._frequencies, columns)
+        )
+
+    def _take(self, animals: Integers | None, markers: Integers | None) -> "Genotypes":
+        markers = np.arange(self.shape[1]) if markers is None else markers
+        if animals is None:
+            words, ids = self._words[markers], self._ids
+        else:
+            words, ids = packing.take(self._words, markers, animals), self._ids[animals]
+        taken = Genotypes._packed(words, ids, self._map.iloc[markers], self.ungenotyped)
+        taken.dropped, taken._numbered = self.dropped, self._numbered
+        return taken
+
+    def _without(self, kind: str, is_dropped: Any, reason: Any) -> "Genotypes":
+        if not is_dropped.any():
+            return self
+        if is_dropped.all():
+            raise InputError(f"the filter leaves no {kind}; lower its limits")
+        names, kept = self.ids if kind == "animal" else self._map.index, np.flatnonzero(~is_dropped)
+        taken = self._take(kept, None) if kind == "animal" else self._take(None, kept)
+        more = pd.DataFrame({"kind": kind, "name": names[is_dropped], "reason": reason})
+        taken.dropped = pd.concat([self.dropped, more], ignore_index=True)
+        return taken
+
+
+def _places(names: pd.Index, wanted: Any, argument: str) -> Integers | None:
+    if wanted is None:
+        return None
+    if np.asarray(wanted).dtype == bool:
+        wanted = rows_by_id(wanted, names, argument, "the genotypes")
+    wanted = np.asarray(wanted)
+    if wanted.dtype == bool and wanted.shape == names.shape:
+        places = np.flatnonzero(wanted)
+    else:
+        places, absent = names.get_indexer_non_unique(pd.Index(wanted.ravel()).astype(str))
+        if len(absent):
+            raise InputError(
+                f"{argument} has {str(wanted.flat[absent[0]])!r}, which the genotypes lack"
+            )
+    if not len(places):
+        raise InputError(f"{argument} selects nothing")
+    return places
+
+
+def _columns(values: Any, labels: pd.Index, name: str, row: str) -> Array:
+    values = real_array(rows_by_id(values, labels, name, "the genotypes"), name)
+    if values.ndim not in (1, 2) or len(values) != len(labels) or not values.size:
+        raise InputError(
+            f"{name} must have a row per {row}, {len(labels):,} in all, not shape {values.shape}"
+        )
+    return values.reshape(len(labels), -1)

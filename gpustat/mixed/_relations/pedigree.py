@@ -1,0 +1,196 @@
+"""A pedigree, its inbreeding, and the inverse of its relationship matrix A."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gpustat._backend.arrays import Floats, Integers
+from gpustat._core.labels import labels_of, match_labels
+from gpustat._errors import InputError
+from gpustat.mixed._design.ids import (
+    as_text,
+    known_animals,
+    place_among,
+    refuse_misspelt_additions,
+    refuse_unknown_codes,
+)
+from gpustat.mixed._design.labelled import rows_by_id
+from gpustat.mixed._relations import ancestry
+from gpustat.mixed._relations.relation import Relation
+
+MAX_ANIMALS = 2**29
+
+
+class Pedigree:
+    """Animals and their parents, in any order. A parent needs no row of its own.
+
+    Ids are text: 6489, 6489.0 and "6489" are one animal, while "007" and "7" are two. An unknown
+    parent is 0, NaN, None, "NA", "missing", "." or empty. Series are matched by their labels.
+
+    Args:
+        groups: The parents that are genetic groups: fixed effects, in place of unknown parents.
+        use_inbreeding: If False, `inverse` follows Henderson's rules for a population without it.
+        unknown: Further codes for an unknown parent, such as 9999.
+    """
+
+    def __init__(
+        self,
+        ids: Any,
+        sires: Any,
+        dams: Any,
+        groups: Iterable[Any] = (),
+        use_inbreeding: bool = True,
+        *,
+        unknown: Any = (),
+    ) -> None:
+        shapes = [np.shape(column) for column in (ids, sires, dams)]
+        if len(set(shapes)) > 1 or len(shapes[0]) != 1 or not 0 < len(ids) <= MAX_ANIMALS:
+            raise InputError(
+                f"ids, sires and dams must be lists of one length from 1 to {MAX_ANIMALS:,}, but "
+                f"have shapes {shapes}"
+            )
+        rows = ids.index if isinstance(ids, pd.Series) else pd.RangeIndex(len(ids))
+        self._unknown = unknown
+        animals, self._ids = known_animals(ids, "ids", self._unknown)
+        if (animals < 0).any():
+            raise InputError(f"{_name(rows, int(animals.argmin()))} of the pedigree has no id")
+        listed, parents = len(self._ids), np.empty((len(ids), 2), np.int32)
+        for side, (name, column) in enumerate(_matched_parents(ids, sires, dams).items()):
+            known = known_animals(column, name, self._unknown)
+            parents[:, side], self._ids = place_among(self._ids, *known)
+        groups = self._find_groups(groups, animals[(parents >= 0).any(axis=1)])
+        is_group = np.isin(np.arange(len(self._ids)), groups)
+        self._refuse_doubtful_parents(parents, listed, groups)
+        self._is_group = np.sort(is_group)
+        if is_group.any():
+            order = np.append(np.flatnonzero(~is_group), groups)
+            places = np.append(np.argsort(order), -1)
+            self._ids, animals, parents = self._ids[order], places[animals], places[parents]
+
+        # Numbered from 1, with 0 for an unknown parent.
+        self._parents = np.zeros((len(self._ids) + 1, 2), np.int32)
+        self._parents[animals + 1] = parents + 1
+        self._refuse_conflicts(animals, parents, rows)
+        self._order, is_acyclic = ancestry.parents_first(self._parents)
+        if not is_acyclic:
+            loop = self.ids[np.append(self._order, self._order[0]) - 1].tolist()
+            shown = loop if len(loop) <= 20 else [*loop[:10], "...", *loop[-10:]]
+            raise InputError(
+                f"animal {loop[0]} is its own ancestor: {' -> '.join(shown)}, where each arrow "
+                "points to a parent; correct one of these parents, or make it unknown"
+            )
+        self.use_inbreeding = use_inbreeding
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __repr__(self) -> str:
+        animals, groups = np.count_nonzero(~self._is_group), np.count_nonzero(self._is_group)
+        founders = np.count_nonzero(~self._animal_parents[1:].any(axis=1)) - groups
+        return (
+            f"Pedigree({animals:,} animals, {founders:,} with no known parent"
+            f"{f', {groups} groups' if groups else ''})"
+        )
+
+    @cached_property
+    def ids(self) -> pd.Index:
+        """The animals as they were listed, then the parents that had no row, then the groups."""
+        return as_text(self._ids).rename("id")
+
+    @property
+    def inbreeding(self) -> pd.Series:
+        """The inbreeding coefficient F of each animal."""
+        return pd.Series(self._inbreeding[1:], self.ids, name="inbreeding", copy=True)
+
+    def inverse(self) -> sparse.csr_array:
+        """The inverse of A, in the order of `ids`. With groups it is Quaas's (1988) form."""
+        return self._relation_with(0).precision
+
+    @property
+    def _animal_parents(self) -> Integers:
+        """With groups as unknown parents."""
+        return np.where(np.append(False, self._is_group)[self._parents], 0, self._parents)
+
+    @cached_property
+    def _inbreeding(self) -> Floats:
+        return ancestry.inbreeding(self._animal_parents, self._order)
+
+    def _relation_with(self, founders: int) -> Relation:
+        """A, with further unrelated animals at the end."""
+        count, known = len(self) + founders, self._animal_parents
+        inbreeding = self._inbreeding if self.use_inbreeding else np.append(-1, np.zeros(len(self)))
+        mendelian = 0.5 - (inbreeding[known[1:, 0]] + inbreeding[known[1:, 1]]) / 4
+        if mendelian.min() < 1e-12:
+            raise InputError(
+                f"the parents of {self.ids[mendelian.argmin()]} are completely inbred, so A has no "
+                "inverse; treat the last generations of that line as one animal"
+            )
+        columns = np.full((count, 3), -1, np.int32)
+        columns[:, 2], columns[: len(self), :2] = np.arange(count), self._parents[1:] - 1
+        present = columns.ravel() >= 0
+        starts = np.append(0, np.cumsum(present)[2::3]).astype(np.int32)
+        entries = np.tile([-0.5, -0.5, 1], count)[present], columns.ravel()[present], starts
+        contrasts = sparse.csr_array(entries, (count, count))
+        contrasts.sum_duplicates()  # Selfing names one parent twice.
+        variances = np.where(self._is_group, np.nan, 1 + inbreeding[1:])
+        return Relation(
+            precisions=np.append(~self._is_group / mendelian, np.ones(founders)),
+            known_variances=np.append(variances, np.ones(founders)),
+            contrasts=contrasts,
+            order=np.append(self._order[1:] - 1, np.arange(len(self), count, dtype=np.int32)),
+            parents=columns[:, :2].copy(),
+        )
+
+    def _find_groups(self, groups: Iterable[Any], with_parents: Integers) -> Integers:
+        names = [groups] if isinstance(groups, str) else list(groups)
+        if not names:
+            return np.empty(0, np.int64)
+        places = place_among(self._ids, *known_animals(names, "groups"))[0]
+        for name, place in zip(names, places, strict=True):
+            if not 0 <= place < len(self._ids) or place in with_parents:
+                raise InputError(f"the group {name!r} must occur as a parent, and have no parents")
+        return pd.unique(places)
+
+    def _refuse_doubtful_parents(self, parents: Integers, listed: int, groups: Integers) -> None:
+        """A parent without a row may be a misspelling of another animal, or no animal at all."""
+        added = np.setdiff1d(np.arange(listed, len(self._ids)), groups, assume_unique=True)
+        is_selfing = (parents[:, 0] == parents[:, 1]) & (parents[:, 0] >= listed)
+        selfed = np.flatnonzero(np.bincount(parents[is_selfing, 0]) > 1)
+        refuse_unknown_codes(self._ids, added, selfed, "the parents")
+        hint = "; if they are two, give each a row"
+        refuse_misspelt_additions(self._ids, listed, "the parents", hint)
+
+    def _refuse_conflicts(self, animals: Integers, parents: Integers, rows: pd.Index) -> None:
+        differs = (self._parents[animals + 1] != parents + 1).any(axis=1)
+        if differs.any():
+            first = int(differs.argmax())
+            second = int(np.flatnonzero((animals == animals[first]) & ~differs)[0])
+            both = " and ".join(_name(rows, row) for row in sorted((first, second)))
+            raise InputError(
+                f"animal {self.ids[animals[first]]} has different parents in {both} of the "
+                "pedigree; keep the right one"
+            )
+
+
+def _matched_parents(ids: Any, sires: Any, dams: Any) -> dict[str, Any]:
+    """Series of parents may be labelled like a Series of ids, like each other, or by the ids."""
+    columns = {"sires": sires, "dams": dams}
+    for name, column in columns.items():
+        labels = labels_of(column)
+        if labels is None or labels.equals(labels_of(ids)):
+            continue
+        if labels.dtype.kind == "O" and labels.isin(ids).all():
+            columns[name] = rows_by_id(column, ids, name, "ids")
+        elif labels_of(ids) is not None:
+            columns[name] = match_labels(column, ids.index, name, "ids")
+        else:
+            columns[name] = match_labels(column, labels_of(sires), name, "sires")
+    return columns
+
+
+def _name(rows: pd.Index, position: int) -> str:
+    return f"{rows.name or 'row'} {rows[position]}"

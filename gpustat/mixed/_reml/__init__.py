@@ -1,8 +1,0 @@
-"""Variance components by average-information (AI) REML (Gilmour, Thompson and Cullis 1995)."""
-
-from gpustat.mixed._reml.exact import Exact
-from gpustat.mixed._reml.newton import Estimate, maximise
-from gpustat.mixed._reml.parameters import Parameters, trait_scales
-from gpustat.mixed._reml.stochastic import Stochastic
-
-__all__ = ["Estimate", "Exact", "Parameters", "Stochastic", "maximise", "trait_scales"]

@@ -1,0 +1,1 @@
+"""What users get back, in their own units and labels."""

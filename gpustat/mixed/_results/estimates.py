@@ -1,0 +1,183 @@
+"""What a fit and a posterior both offer."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from gpustat._backend.arrays import Floats
+from gpustat._core.plotting import load_pyplot
+from gpustat._core.result import Result
+from gpustat._errors import InputError
+from gpustat.mixed._design.columns import as_frame
+from gpustat.mixed._equations.equations import Equations, name_among
+from gpustat.mixed._results import heritability, summaries
+from gpustat.mixed._results.summaries import Matrices
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Estimates(Result):
+    """Variances, fixed effects and predictions.
+
+    Attributes:
+        variances: A k x k frame for each term, and for "residual".
+        random: For each term, a frame of predictions with a row per id and a column per effect.
+        aliased: The fixed effects and groups that depend on others, and so were set to 0.
+        boundary: The terms whose estimate has a variance of 0 or a correlation of +-1.
+        seed: Of a method that draws; it repeats the run when passed as `rng`.
+        thresholds: For a threshold trait, the cut points between its `categories`.
+    """
+
+    formula: str
+    method: str
+    records: int
+    variances: dict[str, pd.DataFrame]
+    random: dict[str, pd.DataFrame]
+    aliased: tuple[str, ...]
+    iterations: int
+    boundary: tuple[str, ...] = ()
+    seed: int | None = None
+    thresholds: pd.Series | None = None
+    categories: tuple[Any, ...] = ()
+
+    @abstractmethod
+    def pev(self, term: str) -> pd.DataFrame: ...
+
+    @property
+    @abstractmethod
+    def _equations(self) -> Equations: ...
+
+    @property
+    @abstractmethod
+    def _estimates(self) -> pd.Series:
+        """Of the fixed effects."""
+
+    @abstractmethod
+    def _estimate_of(self, function: Callable[[Matrices], Floats]) -> Floats:
+        """Of a function of the variances."""
+
+    @abstractmethod
+    def _error_of(self, function: Callable[[Matrices], Floats]) -> Floats: ...
+
+    def correlations(self, term: str) -> pd.DataFrame:
+        name = name_among(term, self.variances)
+        values = self._estimate_of(lambda matrices: summaries.correlations(matrices[name]))
+        return self._like(name, values.clip(-1, 1))
+
+    def correlation_se(self, term: str) -> pd.DataFrame:
+        name = name_among(term, self.variances)
+        return self._like(name, self._error_of(lambda own: summaries.correlations(own[name])))
+
+    def heritability(
+        self, term: str, *, at: Any = None, column: str | None = None, parent: bool | None = None
+    ) -> Any:
+        """The genetic share of a record's variance: a number, or a Series for several traits.
+
+        A term's variance counts as often as the diagonal of its relation says, which for inbred
+        lines is about twice.
+
+        Args:
+            at: The values of the covariates of random slopes, such as `{"dim": 150}`.
+            column: In `A(animal, dam)`, whose effect is meant. The default is the first's.
+            parent: Whether the ids are parents of the recorded animals, which makes the result
+                four times the term's share. By default a column such as `sire` is.
+        """
+        return self._by_trait(self._estimate_of(self._heritability(term, at, column, parent)))
+
+    def heritability_se(
+        self, term: str, *, at: Any = None, column: str | None = None, parent: bool | None = None
+    ) -> Any:
+        return self._by_trait(self._error_of(self._heritability(term, at, column, parent)))
+
+    def reliability(self, term: str, **options: Any) -> pd.DataFrame:
+        """1 - PEV / (K_ii variance), with the options of `pev`. It is 0 without any variance."""
+        pev, own = self.pev(term, **options), self._equations.term(term)
+        prior = np.outer(own.relation.variances, np.diag(self.variances[own.name]).clip(0))
+        return ((prior - pev) / np.where(prior == 0, 1, prior)).clip(0, 1)
+
+    def predict(self, data: Any) -> Any:
+        """Fixed plus random effects for rows of data. A new level of a random term adds 0."""
+        frame, equations, traits = as_frame(data), self._equations, {}
+        remaining = self._estimates.to_numpy()
+        for trait, fixed in enumerate(equations.fixed):
+            estimates, remaining = np.split(remaining, [len(fixed.labels)])
+            total = fixed.design.matrix(frame) @ estimates
+            for term in equations.terms:
+                total += term.values(frame, trait, self.random[term.name].to_numpy())
+            traits[equations.records.traits[trait]] = total
+        predictions = pd.DataFrame(traits, frame.index)
+        return predictions if len(traits) > 1 else predictions.iloc[:, 0]
+
+    def probabilities(self, data: Any) -> pd.DataFrame:
+        """Of each category of a threshold trait, for rows of data, at the effects of `predict`."""
+        if self.thresholds is None:
+            raise InputError("probabilities need a model with family='threshold'")
+        eta = self.predict(data)
+        below = ndtr(self.thresholds.to_numpy() - eta.to_numpy()[:, None])
+        return pd.DataFrame(np.diff(below, prepend=0, append=1), eta.index, list(self.categories))
+
+    def plot(self, term: str | None = None, ax: Any = None) -> Any:
+        """Draw a term's first effect in rank order, with 95% intervals. Returns the axes."""
+        name = self._equations.term(next(iter(self.random), "") if term is None else term).name
+        values, spread = self.random[name].iloc[:, 0], 1.96 * np.sqrt(self.pev(name).iloc[:, 0])
+        # More levels than this cannot be told apart.
+        order = np.argsort(-values.to_numpy())
+        ranks = np.unique(np.linspace(0, len(order) - 1, 2000).astype(int))
+        shown, spread = values.iloc[order[ranks]], spread.iloc[order[ranks]]
+        ax = ax or load_pyplot().subplots(layout="constrained")[1]
+        ax.vlines(
+            ranks + 1,
+            shown - spread,
+            shown + spread,
+            color="0.8",
+            linewidth=0.7,
+            label="95% interval",
+        )
+        ax.plot(ranks + 1, shown, ".", markersize=3, label="prediction")
+        ax.set_xlabel("rank")
+        ax.set_ylabel(f"{name}: {values.name}", parse_math=False)
+        ax.legend()
+        return ax
+
+    def to_frame(self) -> pd.DataFrame:
+        """Every solution, in the columns term, effect, level and estimate."""
+        labels = [":".join(np.atleast_1d(label)) for label in self._estimates.index]
+        parts = [("fixed", labels, "", self._estimates)]
+        parts += [(t, e, v.index, v) for t, frame in self.random.items() for e, v in frame.items()]
+        frames = [
+            pd.DataFrame(
+                {"term": term, "effect": effect, "level": level, "estimate": values.to_numpy()}
+            )
+            for term, effect, level, values in parts
+        ]
+        return pd.concat(frames, ignore_index=True)
+
+    def _table_of_variances(self, errors: dict[str, dict[str, pd.DataFrame]]) -> pd.DataFrame:
+        columns = {"estimate": self.variances} | errors
+        rows = {
+            (term, label): [frames[term].iloc[i, j] for frames in columns.values()]
+            for term, frame in self.variances.items()
+            for i, j, label in summaries.entries(frame.index)
+        }
+        index = pd.MultiIndex.from_tuples(rows, names=["term", "effect"])
+        return pd.DataFrame(rows.values(), index, list(columns))
+
+    def _like(self, name: str, values: Floats) -> pd.DataFrame:
+        return pd.DataFrame(values, *self.variances[name].axes)
+
+    def _heritability(
+        self, term: str, at: Any = None, column: str | None = None, parent: bool | None = None
+    ) -> Callable[[Matrices], Floats]:
+        equations = self._equations
+        return heritability.heritability(equations, equations.term(term), at, column, parent)
+
+    def _by_trait(self, values: Floats) -> Any:
+        return (
+            pd.Series(values, self._equations.records.traits)
+            if len(values) > 1
+            else float(values[0])
+        )

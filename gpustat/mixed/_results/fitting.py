@@ -1,0 +1,185 @@
+"""From a model's equations and one set of responses to fits."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpustat._backend.arrays import Floats
+from gpustat._backend.blas import blas_threads
+from gpustat._backend.device import Device
+from gpustat._errors import ConvergenceWarning, InputError, warn
+from gpustat.mixed._equations.categories import Categories
+from gpustat.mixed._equations.equations import Equations, Response
+from gpustat.mixed._equations.system import System
+from gpustat.mixed._equations.variances import Variances, complete_variances
+from gpustat.mixed._inference import reml
+from gpustat.mixed._inference.solution import Solution, term_frame
+from gpustat.mixed._inference.threshold_mode import ModeFinder
+from gpustat.mixed._results import markers
+from gpustat.mixed._results.fit import Fit
+from gpustat.mixed._results.summaries import Matrices, Uncertainty
+from gpustat.mixed._solvers.iterative import Iterative
+from gpustat.mixed._solvers.pcg import Outcome
+from gpustat.mixed._solvers.plan import factorise
+
+TOL, MAX_ITER = 1e-8, 10_000  # The defaults for conjugate gradients.
+_CERTAIN = Uncertainty([], np.empty((0, 0)))  # Of variances that were given.
+
+
+@dataclass(frozen=True)
+class Fitter:
+    formula: str
+    equations: Equations
+    response: Response
+
+    def blups(
+        self, variances: Any, tol: float, max_iter: int, start: Fit | None, device: Device
+    ) -> list[Fit]:
+        """A fit for each column of the response."""
+        inner, matrices = complete_variances(self.equations, variances)
+        system, y = System(self.equations, inner), inner.standardise(self.response.residuals)
+        guess = None if start is None else self._unknowns_of(start, inner)
+        x, outcomes = Iterative(system, device).solve(y, tol, max_iter, guess)
+        _warn_if_short(outcomes, tol, max_iter)
+        x, fits = system.effects(x), []
+        for j, (converged, iterations, _) in enumerate(outcomes):
+            least_squares = self.response.least_squares[:, j]
+            solution = Solution(self.equations, inner, y[:, [j]], least_squares, x[:, j])
+            ending: dict[str, Any] = {"converged": converged, "iterations": iterations}
+            fits.append(self._fit("BLUP", solution, matrices, device, **ending))
+        return fits
+
+    def posterior_mode(
+        self, categories: Categories, variances: Any, tol: float, max_iter: int, device: Device
+    ) -> Fit:
+        """Of a threshold model."""
+        inner, matrices = complete_variances(self.equations, categories.with_residual(variances))
+        mode = ModeFinder(self.equations, categories, inner, tol, max_iter, device).find()
+        fields = mode._asdict()
+        return self._fit(
+            "Posterior mode",
+            fields.pop("solution"),
+            matrices,
+            device,
+            categories=categories.labels,
+            **fields,
+        )
+
+    def exact(self, method: str, fixed: Any, start: Any, max_iter: int, device: Device) -> Fit:
+        """By "REML" or "ML"."""
+        parameters = reml.Parameters(self.equations, self.response, fixed, start)
+        y, restricted = parameters.start.standardise(self.response.residuals), method == "REML"
+        with blas_threads():
+            likelihood = reml.Exact(self.equations, y, parameters, restricted, device)
+            estimate = reml.maximise(likelihood, parameters, max_iter)
+            del likelihood
+            factored = factorise(self.equations, estimate.variances, restricted, device)
+        x, used = factored.unknowns(y), factored.device
+        fit = self._estimated(method, parameters, estimate, y, x, used)
+        fit._solution.direct = factored
+        return fit
+
+    def stochastic(self, fixed: Any, start: Any, max_iter: int, seed: int, device: Device) -> Fit:
+        parameters = reml.Parameters(self.equations, self.response, fixed, start)
+        y = parameters.start.standardise(self.response.residuals)
+        with blas_threads():
+            likelihood = reml.Stochastic(self.equations, y, parameters, seed, device)
+            estimate = reml.maximise(likelihood, parameters, max_iter)
+        system = System(self.equations, estimate.variances)
+        x, outcomes = Iterative(system, device).solve(y, TOL, MAX_ITER, likelihood.solution)
+        _warn_if_short(outcomes, TOL, MAX_ITER)
+        return self._estimated(
+            "stochastic REML", parameters, estimate, y, system.effects(x), device, seed=seed
+        )
+
+    def _estimated(
+        self,
+        method: str,
+        parameters: reml.Parameters,
+        estimate: reml.Estimate,
+        y: Floats,
+        x: Floats,
+        device: Device,
+        **fields: Any,
+    ) -> Fit:
+        inner, covariance, noise, boundary, converged, iterations = estimate
+        if not converged:
+            warn(f"{method} stopped short after {iterations} iterations", ConvergenceWarning)
+        matrices, changes = {}, []
+        for own in self.equations.components:
+            held, found = parameters.held[own.name], inner.outward(own, inner.matrices[own.name])
+            matrices[own.name] = np.where(np.isnan(held), found, held)
+            for direction in parameters.directions.get(own.name, ()):
+                changes.append((own.name, inner.outward(own, direction) * np.isnan(held)))
+        least_squares = self.response.least_squares[:, 0]
+        solution = Solution(self.equations, inner, y, least_squares, x[:, 0], method != "ML")
+        errors = Uncertainty(changes, covariance), Uncertainty(changes, noise)
+        fields |= {"converged": converged, "iterations": iterations, "boundary": boundary}
+        return self._fit(method, solution, matrices, device, *errors, **fields)
+
+    def _fit(
+        self,
+        method: str,
+        solution: Solution,
+        matrices: Matrices,
+        device: Device,
+        sampling: Uncertainty = _CERTAIN,
+        monte_carlo: Uncertainty = _CERTAIN,
+        **fields: Any,
+    ) -> Fit:
+        equations, variances, random = self.equations, {}, {}
+        for own in equations.components:
+            variances[own.name] = pd.DataFrame(matrices[own.name].copy(), own.effects, own.effects)
+        for term in equations.terms:
+            unknowns = solution.unknowns[equations.unknowns[term.name]]
+            random[term.name] = term_frame(term, solution.variances, unknowns, device)
+        return Fit(
+            formula=self.formula,
+            method=method,
+            device=device.name,
+            records=len(equations.records),
+            variances=variances,
+            random=random,
+            aliased=tuple(equations.aliased),
+            _solution=solution,
+            _sampling=sampling,
+            _monte_carlo=monte_carlo,
+            **fields,
+        )
+
+    def _unknowns_of(self, fit: Fit, inner: Variances) -> Floats:
+        """Another fit's solution, as far as this model has its effects."""
+        if not isinstance(fit, Fit):
+            raise InputError(f"start must be an earlier fit, not {type(fit).__name__}")
+        equations, x = self.equations, np.zeros(self.equations.size)
+        for term in equations.terms:
+            if term.name not in fit.random or term.relation.expansion is not None:
+                continue
+            if term.relation.is_implicit:
+                effects = markers.carried_over(fit._solution, fit._equations.term(term.name), term)
+            else:
+                effects = fit.random[term.name].reindex(index=term.levels, columns=term.effects)
+            standardised = np.linalg.solve(inner.basis(term), np.nan_to_num(effects).T)
+            x[equations.unknowns[term.name]] = standardised.T.ravel()
+        estimates = fit._estimates.reindex(equations.fixed_index()).to_numpy()
+        for trait, own in enumerate(equations.fixed):
+            values, estimates = np.split(estimates, [len(own.labels)])
+            centred = 2 * values - own.uncentring @ values  # Undoes the uncentring.
+            unknowns = equations.fixed_unknowns[trait]
+            beyond = centred - self.response.least_squares[unknowns, 0]
+            x[unknowns] = np.nan_to_num(beyond) / inner.scales[trait]
+        return x[:, None]
+
+
+def _warn_if_short(outcomes: list[Outcome], tol: float, max_iter: int) -> None:
+    if short := [outcome for outcome in outcomes if not outcome.converged]:
+        worst = max(short, key=lambda outcome: outcome.residual)
+        mend = "raise max_iter" if worst.iterations >= max_iter else "rounding allows no less"
+        which = f"for {len(short)} of {len(outcomes)} responses, " * (len(outcomes) > 1)
+        warn(
+            f"{which}conjugate gradients stopped after {worst.iterations} iterations at a relative "
+            f"residual of {worst.residual:.1e}, above tol={tol:g}; {mend}",
+            ConvergenceWarning,
+        )

@@ -1,0 +1,114 @@
+"""From a finished run to a posterior in the user's units."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpustat._backend.arrays import Floats
+from gpustat._errors import ConvergenceWarning, warn
+from gpustat.mixed._equations.equations import Equations
+from gpustat.mixed._inference.gibbs.run import Run
+from gpustat.mixed._inference.gibbs.target import Target
+from gpustat.mixed._results.posterior import MAX_RHAT, MIN_ESS, Posterior
+from gpustat.mixed._results.summaries import Matrices
+
+
+def posterior_of(run: Run, formula: str, model: Equations) -> Posterior:
+    """The `model` is the user's, in which a relation may be implicit."""
+    target, equations = run.target, run.target.equations
+    ends = np.cumsum([*(own.k**2 for own in equations.components), len(target.cuts)])
+    *precisions, cuts, traced = np.split(run.trace.swapaxes(0, 1), ends, axis=2)
+    draws, variances = _variances(target, precisions)
+
+    (means, spreads), (origins, scales) = run.moments(), _origins_and_scales(target)
+    means, spreads = origins + scales * means, scales**2 * spreads
+    traced = origins[run.traced] + scales[run.traced] * traced
+    index = equations.fixed_index()
+    is_aliased, start = np.concatenate([own.is_aliased for own in equations.fixed]), len(index)
+    errors = np.where(is_aliased, np.nan, np.sqrt(spreads[:start]))
+    names = [f"fixed[{':'.join(np.atleast_1d(index[i]))}]" for i in run.traced[run.traced < start]]
+    random, pev = dict[str, pd.DataFrame](), dict[str, pd.DataFrame]()
+    for term in equations.terms:
+        span = slice(start, start := start + len(term.levels) * term.k)
+        for frames, values in ((random, means), (pev, spreads)):
+            frames[term.name] = pd.DataFrame(
+                values[span].reshape(-1, term.k), term.levels, term.effects
+            )
+        for number in run.traced[(span.start <= run.traced) & (run.traced < span.stop)]:
+            level, effect = divmod(number - span.start, term.k)
+            label = f":{term.effects[effect]}" * (term.k > 1)
+            names.append(f"{term.name}{label} of {term.levels[level]}")
+
+    thresholds, cut_draws = None, {}
+    if categories := target.categories:
+        cuts = cuts - target.first_free_cut * categories.start[0]
+        thresholds = categories.labelled(cuts.mean(axis=(0, 1)))
+        cut_draws = {
+            f"threshold[{label}]": cuts[..., j] for j, label in enumerate(thresholds.index)
+        }
+    posterior = Posterior(
+        formula=formula,
+        method="Gibbs",
+        records=len(equations.records),
+        variances=variances,
+        random=random,
+        fixed=pd.DataFrame({"estimate": means[: len(index)], "se": errors}, index),
+        thresholds=thresholds,
+        categories=categories.labels if categories else (),
+        priors=target.stated,
+        aliased=tuple(equations.aliased),
+        iterations=run.done,
+        seed=run.seed,
+        device=run.device.name,
+        _model=model,
+        _pev=pev,
+        _draws=draws,
+        _cuts=cut_draws,
+        _effects={name: traced[..., j] for j, name in enumerate(names)},
+    )
+    _warn_if_unconverged(posterior)
+    return posterior
+
+
+def _variances(
+    target: Target, precisions: list[Floats]
+) -> tuple[Matrices, dict[str, pd.DataFrame]]:
+    """Each component's draws, and their mean."""
+    draws, variances = {}, {}
+    for own, flat in zip(target.equations.components, precisions, strict=True):
+        shape = *flat.shape[:2], own.k, own.k
+        if (mean := target.held.get(own.name)) is None:
+            inner: Any = np.linalg.inv(flat.reshape(shape))
+            matrices = target.units.outward(own, inner)
+            draws[own.name], mean = matrices, matrices.mean(axis=(0, 1))
+        else:
+            draws[own.name] = np.broadcast_to(mean, shape)
+        variances[own.name] = pd.DataFrame(mean, own.effects, own.effects)
+    return draws, variances
+
+
+def _warn_if_unconverged(posterior: Posterior) -> None:
+    if names := list(posterior.unconverged):
+        rhat, ess, _ = posterior.diagnostics.loc[names[0]]
+        warn(
+            f"the chains have not converged in {len(names)} of {len(posterior.diagnostics)} "
+            f"quantities: {names[0]} has an R-hat of {rhat:.3f} and {ess:.0f} effective samples, "
+            f"where at most {MAX_RHAT} and at least {MIN_ESS} are wanted; "
+            "raise n_samples or burn_in",
+            ConvergenceWarning,
+        )
+
+
+def _origins_and_scales(target: Target) -> tuple[Floats, Floats]:
+    """Of each reported effect. A variance that is held at 0 leaves its effects at exactly 0."""
+    equations, units, origins, scales = target.equations, target.units.scales, [], []
+    for own, unknowns, unit in zip(equations.fixed, equations.fixed_unknowns, units, strict=True):
+        origins.append(own.uncentring @ target.response.least_squares[unknowns, 0])
+        scales.append(np.full(len(unknowns), unit))
+    for term in equations.terms:
+        varies = target.held.get(term.name, np.eye(term.k)).diagonal() > 0
+        own_scales = units[term.traits] * (varies | bool(len(term.relation.groups)))
+        scales.append(np.tile(own_scales, len(term.levels)))
+        origins.append(0 * scales[-1])
+    return np.concatenate(origins), np.concatenate(scales)

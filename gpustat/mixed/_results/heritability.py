@@ -1,0 +1,108 @@
+"""Heritability as a function of the variances, and of stacks of their draws."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpustat._backend.arrays import Floats
+from gpustat._errors import InputError
+from gpustat.mixed._equations.components import RandomTerm
+from gpustat.mixed._equations.equations import Equations
+from gpustat.mixed._results.summaries import Matrices
+
+# Names of columns that hold the records' sires, other ancestors, and males that may be sires.
+_SIRE = r"sires?|father|vater|p[eè]re|padre|(male|pollen)parent"
+_PARENT = r"dams?|mother|mutter|m[eè]re|madre|(female|seed|grand)?parent|mgs|(maternal)?grandsire"
+_MALE = r"bull|ram|boar|buck|stallion|male|stier|toro|taureau"
+
+
+class UnknownRole(InputError):
+    """A term's ids may be of the recorded animals, or of their parents."""
+
+
+def heritability(
+    equations: Equations, term: RandomTerm, at: Any, column: str | None, parent: bool | None
+) -> Callable[[Matrices], Floats]:
+    """The function that gives, for each trait, the genetic share of a record's variance.
+
+    A direct-maternal covariance counts once (Willham 1972): an animal has half its dam's genes.
+    A parent passes on half of its breeding value, and so a quarter of the genetic variance.
+    """
+    columns = term.spec.columns if term.spec.relation else term.spec.columns[:1]
+    if column not in (None, *columns):
+        raise InputError(f"column must be one of {list(columns)}, not {column!r}")
+    place = columns.index(column or columns[0])
+    # The covariance of a sire's effect with a dam's adds nothing, as mates are unrelated.
+    shared = {t.name: 0 if _is_named(t.spec.columns[0], _SIRE) else 0.5 for t in equations.terms}
+    traits, count = range(equations.trait_count), len(equations.records)
+    shares = [{t.name: _loadings(t, trait, at) for t in equations.terms} for trait in traits]
+    if parent is None:
+        parent = _is_parent(equations, term, columns[place])
+
+    def function(matrices: Matrices) -> Floats:
+        ratios = []
+        for trait, loadings in zip(traits, shares, strict=True):
+            parts = {name: own @ matrices[name] @ own.T for name, own in loadings.items()}
+            total = sum(
+                shared[name] * part.sum(axis=(-2, -1)) + (1 - shared[name]) * part.trace(0, -2, -1)
+                for name, part in parts.items()
+            )
+            total += sum(
+                len(c.members) / count * matrices[c.name][..., trait, trait]
+                for c in equations.classes
+            )
+            ratios.append(parts[term.name][..., place, place] / total)
+        return np.stack(ratios, axis=-1) * (4 if parent else 1)
+
+    return function
+
+
+def _is_parent(equations: Equations, term: RandomTerm, column: str) -> bool:
+    """Whether the column's animals stand in for their offspring, as in a sire model."""
+    related = [other.spec.columns[0] for other in equations.terms if other.spec.relation]
+    if not all(_is_named(name, f"{_SIRE}|{_PARENT}|{_MALE}") for name in related):
+        return False  # Beside an animal's own genes, a parent's effect is maternal or paternal.
+    if not term.spec.relation:
+        return len(term.spec.columns) == 1 and _is_named(column, _SIRE)
+    if _is_named(column, _SIRE):
+        return True
+    if _is_named(column, _MALE) and equations.records.frame[column].is_unique:
+        return False
+    raise UnknownRole(
+        f"the heritability depends on what {column} is: pass parent=True if those animals pass "
+        "the trait on to the recorded ones, as in a sire model, or parent=False if the effect is "
+        "their own"
+    )
+
+
+def _is_named(column: str, names: str) -> bool:
+    letters = re.sub(r"[\W_]", "", column.lower())
+    return bool(re.fullmatch(f"(id)?({names})(id|no|nr|num|number|code|name|tag)?", letters))
+
+
+def _loadings(term: RandomTerm, trait: int, at: Any) -> Floats:
+    """A row for each of the term's columns of ids: a record's covariates on the effects.
+
+    They are scaled by the diagonal of the relation, which is near 2 for inbred lines.
+    """
+    columns = len(term.spec.columns) if term.spec.relation else 1
+    loadings = np.zeros((columns, term.k))
+    if design := dict(term.parts).get(trait):
+        if absent := [name for name in design.variables if name not in (at or {})]:
+            raise InputError(
+                f"the variance of {term.name} depends on {absent[0]}; "
+                f"give at={{{absent[0]!r}: ...}}"
+            )
+        covariates = design.matrix(pd.DataFrame(dict(at or {}), [0])).toarray()
+        loadings[:, term.traits == trait] = np.kron(np.eye(columns), covariates)
+    if term.spec.relation:
+        levels, effects = np.divmod(term.incidence.indices, term.k)
+        is_recorded = np.bincount(effects, minlength=term.k) > 0
+        for effect in np.flatnonzero(is_recorded & (term.traits == trait)):
+            loadings[:, effect] *= np.sqrt(
+                term.relation.typical_variance(levels[effects == effect])
+            )
+    return loadings

@@ -1,0 +1,141 @@
+"""The result of a marker scan, and its Manhattan plot."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtri, log_ndtr, ndtr
+
+from gpustat._backend.arrays import Floats
+from gpustat._core.checks import fraction
+from gpustat._core.plotting import load_pyplot
+from gpustat._core.result import Result
+from gpustat.mixed._design.ids import as_ids
+
+_NO_CHROMOSOME = r"(?i)(?:chr_?)?(?:0*|-9|\.|na|un?|unk|unknown|unplaced)"
+_MAX_CENTIMORGANS = 10_000  # Positions beyond this are base pairs, which count from 1.
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Scan(Result):
+    """A test of each marker. One that does not vary, given the fixed effects, has NaN.
+
+    Attributes:
+        markers: Those of the genotypes, with the `effect` of one more copy and its `se`.
+        null_distribution: The largest absolute statistic in each simulated data set. Without
+            any, the threshold and the genome-wide p-values are NaN.
+        method: Whether the standard errors are "exact" or "sampled".
+    """
+
+    trait: str
+    markers: pd.DataFrame
+    null_distribution: Floats
+    method: str
+    seed: int
+
+    @property
+    def statistic(self) -> pd.Series:
+        return (self.markers["effect"] / self.markers["se"]).rename("statistic")
+
+    @property
+    def pvalue(self) -> pd.Series:
+        """Two-sided, and not adjusted for the other markers."""
+        return 2 * ndtr(-self.statistic.abs()).rename("pvalue")
+
+    @property
+    def pvalue_genomewide(self) -> pd.Series:
+        """The chance that any marker is as extreme, if none has an effect beyond the model's."""
+        size, null = self.statistic.abs(), np.sort(self.null_distribution)
+        share = (1 + len(null) - np.searchsorted(null, size)) / (1 + (len(null) or np.nan))
+        return size.mask(size.notna(), np.maximum(share, self.pvalue)).rename("pvalue_genomewide")
+
+    @property
+    def inflation(self) -> float:
+        """Genomic control's lambda: the median chi-square over its expectation."""
+        return float((self.statistic**2).median() / chdtri(1, 0.5))
+
+    def threshold(self, alpha: float = 0.05) -> float:
+        """The absolute statistic above which a marker is significant across the genome."""
+        count = int(fraction(alpha, "alpha") * (len(self.null_distribution) + 1) + 1e-9)
+        if not len(self.null_distribution):
+            return np.nan
+        return float(np.sort(self.null_distribution)[-count]) if count else np.inf
+
+    def to_frame(self) -> pd.DataFrame:
+        tests = self.statistic, self.pvalue, self.pvalue_genomewide
+        return self.markers.assign(**{own.name: own.to_numpy() for own in tests})
+
+    def plot(self, alpha: float = 0.05, ax: Any = None) -> Any:
+        """Draw a Manhattan plot, with the genome-wide threshold. Returns the axes."""
+        ax = ax or load_pyplot().subplots(figsize=(8, 3.5), layout="constrained")[1]
+        frame = _layout(self.markers).assign(height=_height(self.statistic.to_numpy()))
+        chromosomes = frame.sort_values("is_unplaced", kind="stable").groupby("block", sort=False)
+        lengths = chromosomes["position"].max() - chromosomes["position"].min()
+        starts = (lengths + lengths.sum() / 200 + 1).cumsum().shift(fill_value=1)
+        for number, (name, own) in enumerate(chromosomes):
+            x = starts[name] + own["position"] - own["position"].min()
+            colour = ("C0", "0.55")[number % 2]
+            ax.plot(x, own["height"], ".", markersize=3, color=colour, rasterized=True)
+        if not np.isnan(line := _height(self.threshold(alpha))):
+            ax.axhline(line, color="C3", linewidth=1, label=f"genome-wide {alpha:g}")
+            ax.legend(loc="upper right")
+        if len(lengths) > 1:
+            names = list(map(str, lengths.index))
+            ax.set_xticks(starts + lengths / 2, names, fontsize="x-small", parse_math=False)
+        ax.set(xlabel="chromosome" if len(lengths) > 1 else "marker", ylabel="$-\\log_{10} p$")
+        ax.set_ylim(0, 1.15 * ax.get_ylim()[1])
+        ax.set_title(self.trait, parse_math=False)
+        return ax
+
+    def _summary(self) -> pd.DataFrame:
+        shown = [
+            "chromosome",
+            "position",
+            "frequency",
+            "effect",
+            "se",
+            "pvalue",
+            "pvalue_genomewide",
+        ]
+        return self.to_frame().filter(shown).nsmallest(10, "pvalue")
+
+    def _heading(self) -> str:
+        heading = (
+            f"Scan of {len(self.markers):,} markers for {self.trait}, with {self.method} errors; "
+            f"inflation {self.inflation:.4g}"
+        )
+        if not len(self.null_distribution):
+            return heading
+        return (
+            f"{heading}\n{(self.statistic.abs() > self.threshold()).sum():,} above the genome-wide "
+            f"5% threshold of p = {2 * ndtr(-self.threshold()):.3g}, from "
+            f"{len(self.null_distribution):,} simulated data sets, seed {self.seed}"
+        )
+
+
+def _layout(markers: pd.DataFrame) -> pd.DataFrame:
+    """Each marker's `block` of the plot and its `position` there.
+
+    Markers without a chromosome or a position are spread evenly over a block of their own.
+    """
+    order = np.arange(len(markers), dtype=float)
+    positions = pd.to_numeric(markers.get("position", pd.Series(order)), errors="coerce")
+    positions = positions.to_numpy(float, na_value=np.nan, copy=True)
+    positions[(positions < 0) | (positions == 0) & (positions > _MAX_CENTIMORGANS).any()] = np.nan
+    if pd.Series(positions).nunique() < 2:
+        positions = order
+    blocks = as_ids(markers.get("chromosome", np.zeros(len(markers))), "chromosome").fillna("")
+    has_none = blocks.str.fullmatch(_NO_CHROMOSOME)
+    is_unplaced = np.isnan(positions) | (has_none & ~has_none.all())
+    frame = pd.DataFrame({"block": blocks, "position": positions, "is_unplaced": is_unplaced})
+    placed = frame[~is_unplaced].groupby("block")["position"]
+    spacing = (placed.max() - placed.min()).sum() / max(placed.size().sum(), 1) or 1
+    frame.loc[is_unplaced, "position"] = spacing * np.arange(is_unplaced.sum())
+    frame.loc[is_unplaced, "block"] = "unplaced"
+    return frame
+
+
+def _height(statistic: Any) -> Any:
+    """-log10 of the p-value, also where that underflows."""
+    return -(log_ndtr(-np.abs(statistic)) + np.log(2)) / np.log(10)

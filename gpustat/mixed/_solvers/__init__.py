@@ -1,0 +1,1 @@
+"""Solves the equations, by conjugate gradients or by a factorisation."""

@@ -1,0 +1,163 @@
+"""By the inverse of the observations' dense covariance V, on either device. K needs no inverse."""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+
+from gpustat._backend import chunks
+from gpustat._backend.arrays import Array, Floats, Integers, to_host
+from gpustat._backend.blas import blas_threads
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import CPU, Device, use
+from gpustat.mixed._equations.components import Component, RandomTerm
+from gpustat.mixed._equations.equations import Equations
+from gpustat.mixed._kernels.cholesky import NotPositiveDefinite
+from gpustat.mixed._kernels.genotypes import cpu, cuda
+from gpustat.mixed._solvers.factored import Factored
+
+LEVELS_AT_ONCE = 1024
+
+
+class _Block(NamedTuple):
+    """What a unit of G[a, b] adds to V[place]. The mirrored place gets that of G[b, a]."""
+
+    a: int
+    b: int
+    place: tuple[Any, Any]
+    values: Array
+
+
+class _Layout:
+    """All that does not depend on the variances. Observations go trait by trait here."""
+
+    def __init__(self, equations: Equations, device: Device) -> None:
+        traits, records = np.nonzero(equations.records.observed.T)
+        self.observations = records * equations.trait_count + traits
+        ends = np.searchsorted(traits, np.arange(equations.trait_count + 1)).tolist()
+        self.of_trait = list(map(slice, ends, ends[1:]))
+        self.fixed = np.flatnonzero(equations.is_unknown[: equations.fixed_size])
+        self.design = device.put(equations.design[self.observations][:, self.fixed].toarray())
+        self.blocks = {own.name: self._blocks(own, device) for own in equations.components}
+
+    def loadings(self, component: Component) -> tuple[Integers, list[sparse.csr_array]]:
+        """The recorded levels, and each effect's design for them in its trait's observations."""
+        design, k = component.on_levels[self.observations], component.k
+        levels = np.unique(design.indices // k)
+        pairs = enumerate(component.traits)
+        return levels, [design[self.of_trait[trait]][:, levels * k + a] for a, trait in pairs]
+
+    def _blocks(self, component: Component, device: Device) -> list[_Block]:
+        (levels, designs), relation, blocks = self.loadings(component), component.relation, []
+        if relation.is_independent:
+            related = sparse.diags_array(relation.variances[levels], format="csr")
+        else:
+            related = relation.covariances(levels, levels, device)
+        for a, b in combinations_with_replacement(range(component.k), 2):
+            values = designs[a] @ (designs[b] @ related).T
+            place: Any = self.of_trait[component.traits[a]], self.of_trait[component.traits[b]]
+            if relation.is_independent:
+                entries = values.tocoo()
+                pairs = zip(entries.coords, place, strict=True)
+                place, values = tuple(device.put(i + own.start) for i, own in pairs), entries.data
+            blocks.append(_Block(a, b, place, device.put(values)))
+        return blocks
+
+
+@dataclass(eq=False)
+class ByRecords(Factored):
+    def __post_init__(self) -> None:
+        equations, device = self.equations, self.device
+        key = "dense", device.is_gpu and device.xp, device.index
+        if key not in equations.kept:
+            equations.kept[key] = _Layout(equations, device)
+        layout = self._layout = equations.kept[key]
+        with blas_threads():
+            inverse, self._log_determinant = (cuda if device.is_gpu else cpu).invert(self._dense())
+            if np.isnan(self._log_determinant):
+                raise NotPositiveDefinite
+            weighted = inverse @ layout.design
+            normal = to_host(layout.design.T @ weighted)
+            self._fixed_covariance, of_fixed = _invert_unless_singular(normal)
+            self._estimator = device.put(self._fixed_covariance) @ weighted.T
+            self._projector = weighted @ -self._estimator
+        self._projector += inverse
+        self._traced = self._projector if self.restricted else inverse
+        self._log_determinant += self.restricted * of_fixed
+
+    def projected(self, y: Floats) -> Floats:
+        projected = np.zeros(y.shape)
+        projected[self._layout.observations] = self._apply(self._projector, y)
+        return projected
+
+    def unknowns(self, y: Floats) -> Floats:
+        fixed, projected = np.zeros((self.equations.fixed_size, 1)), self.projected(y)
+        fixed[self._layout.fixed] = self._apply(self._estimator, y)
+        return np.vstack(
+            [fixed, *(self._predictions(t, projected) for t in self.equations.in_order)]
+        )
+
+    def log_determinant(self) -> float:
+        return self._log_determinant
+
+    def traces(self, component: Component) -> Floats:
+        traces = np.empty((component.k, component.k))
+        for a, b, place, values in self._layout.blocks[component.name]:
+            traces[a, b] = traces[b, a] = float((self._traced[place] * values).sum())
+        return traces
+
+    def fixed_variances(self, contrasts: sparse.csr_array) -> Floats:
+        own = contrasts[:, self._layout.fixed]
+        return own.multiply(own @ self._fixed_covariance).sum(axis=1)
+
+    def pev(self, term: RandomTerm) -> Floats:
+        """The prior variance less c' P c, where c is the effect's covariance with the records."""
+        (recorded, designs), basis = self._layout.loadings(term), self.variances.basis(term)
+        shared, count = self.variances.matrices[term.name] @ basis.T, len(term.levels)
+        pev = np.outer(term.relation.variances, (basis @ shared).diagonal())
+
+        def work(chunk: Chunk) -> None:
+            related = term.relation.covariances(recorded, np.arange(count)[chunk.rows], device)
+            for effect in range(term.k):
+                covariances = np.zeros((len(self._projector), chunk.size))
+                for design, trait, weight in zip(
+                    designs, term.traits, shared[:, effect], strict=True
+                ):
+                    covariances[self._layout.of_trait[trait]] += (weight * design) @ related
+                own = device.put(covariances)
+                pev[chunk.rows, effect] -= to_host((own * (self._projector @ own)).sum(axis=0))
+
+        with use(self.device.name) as device, blas_threads():
+            chunks.run(work, count, CPU, cost=1e9, label="PEV", grain=LEVELS_AT_ONCE, in_order=True)
+        return pev.clip(0)
+
+    def pev_flops(self, term: RandomTerm) -> float:
+        size, levels = len(self._projector), len(term.levels)
+        return size**2 * levels * term.k / 2 + term.relation.flops_for(min(size, levels), levels)
+
+    def _dense(self) -> Array:
+        covariance = self.device.xp.zeros((len(self._layout.observations),) * 2)
+        for name, blocks in self._layout.blocks.items():
+            for a, b, place, values in blocks:
+                added = float(self.variances.matrices[name][a, b]) * values
+                covariance[place] += added
+                if a != b:
+                    covariance[place[::-1]] += added.T
+        return covariance
+
+    def _apply(self, matrix: Array, y: Floats) -> Floats:
+        with use(self.device.name) as device, blas_threads():
+            return to_host(matrix @ device.put(y[self._layout.observations]))
+
+
+def _invert_unless_singular(normal: Floats) -> tuple[Floats, float]:
+    """The inverse and log determinant of X' inverse(V) X."""
+    try:
+        root = np.linalg.cholesky(normal)
+    except np.linalg.LinAlgError:
+        raise NotPositiveDefinite from None
+    if (root.diagonal() ** 2 < 1e-13 * normal.diagonal()).any():
+        raise NotPositiveDefinite
+    return linalg.cho_solve((root, True), np.eye(len(root))), 2 * np.log(root.diagonal()).sum()

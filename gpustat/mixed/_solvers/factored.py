@@ -1,0 +1,64 @@
+"""What either kind of factorisation gives."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from gpustat._backend.arrays import Floats
+from gpustat._backend.device import Device
+from gpustat.mixed._equations.components import Component, RandomTerm
+from gpustat.mixed._equations.equations import Equations
+from gpustat.mixed._equations.variances import Variances
+
+
+@dataclass(eq=False)
+class Factored(ABC):
+    """A model at given variances. Making one raises NotPositiveDefinite if it is singular.
+
+    ML's determinant and traces are those of inverse(V). If `restricted`, they are those of P.
+    """
+
+    equations: Equations
+    variances: Variances
+    restricted: bool
+    device: Device
+
+    @abstractmethod
+    def projected(self, y: Floats) -> Floats:
+        """P y, for columns of standardised observations."""
+
+    @abstractmethod
+    def unknowns(self, y: Floats) -> Floats:
+        """The solution for one column."""
+
+    @abstractmethod
+    def log_determinant(self) -> float:
+        """log det V, and if restricted, plus log det X' inverse(V) X."""
+
+    @abstractmethod
+    def traces(self, component: Component) -> Floats:
+        """The matrix T with trace(P dV) = sum(dG * T)."""
+
+    @abstractmethod
+    def fixed_variances(self, contrasts: sparse.csr_array) -> Floats:
+        """Of combinations of the standardised fixed effects, one a row."""
+
+    @abstractmethod
+    def pev(self, term: RandomTerm) -> Floats:
+        """Of each level's effects, in the user's units."""
+
+    def pev_flops(self, term: RandomTerm) -> float:
+        """What `pev` takes, where that is more than the factorisation did."""
+        return 0
+
+    def loglik(self, y: Floats, projected: Floats) -> float:
+        """With lme4's constant."""
+        equations = self.equations
+        freedom = equations.records.observed.sum(axis=0) - self.restricted * equations.ranks
+        constant = freedom @ np.log(2 * np.pi * self.variances.scales**2)
+        return float(-(constant + self.log_determinant() + (y * projected).sum()) / 2)
+
+    def _predictions(self, term: RandomTerm, projected: Floats) -> Floats:
+        return term.predictions(projected, self.variances.matrices[term.name][None], self.device)

@@ -1,0 +1,72 @@
+"""Which factorisation a model gets, and whether that is within reach."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpustat._backend.device import CPU, Device, use
+from gpustat.mixed._equations.equations import Equations
+from gpustat.mixed._equations.variances import Variances
+from gpustat.mixed._solvers import direct
+from gpustat.mixed._solvers.by_effects import ByEffects
+from gpustat.mixed._solvers.by_records import ByRecords
+from gpustat.mixed._solvers.factored import Factored
+
+# What an entry of a dense block costs on its way through sparse matrices.
+_FLOPS_AN_ENTRY = 3000
+_MEND = "use method='stochastic'"
+
+
+class _Cost(NamedTuple):
+    flops: float
+    size: float
+
+    def is_within(self, most_flops: float, device: Device) -> bool:
+        return self.flops <= most_flops and self.size <= device.budget()
+
+
+def factorise(
+    equations: Equations, variances: Variances, restricted: bool, device: Device
+) -> Factored:
+    if _is_by_records(equations):
+        device.require(_by_records(equations).size, "the dense covariance of these records", _MEND)
+        return ByRecords(equations, variances, restricted, device)
+    CPU.require(_dense_blocks(equations).size, "the dense relationships in these equations", _MEND)
+    return ByEffects(equations, variances, restricted, device)
+
+
+def within_reach(equations: Equations, most_unknowns: float, most_flops: float) -> bool:
+    """Whether one factorisation takes no more, and fits the memory budget."""
+    with use(None if equations.dense_bytes else "cpu") as device:
+        if _is_by_records(equations):
+            return _by_records(equations).is_within(most_flops, device)
+        levels = sum(len(term.levels) * term.k for term in equations.implicit)
+        if levels > most_unknowns or not _dense_blocks(equations).is_within(most_flops, CPU):
+            return False
+        return direct.within_reach(equations.explicit(device), most_unknowns, most_flops)
+
+
+def _is_by_records(equations: Equations) -> bool:
+    return _by_records(equations).flops < _dense_blocks(equations).flops
+
+
+def _by_records(equations: Equations) -> _Cost:
+    if any(len(term.relation.groups) for term in equations.terms):
+        return _Cost(np.inf, np.inf)
+    size, traits = float(equations.records.observed.sum()), equations.trait_count
+    flops, matrices = size**3 / 3 + size**2 * equations.ranks.sum(), 6.0
+    for term in equations.terms:
+        recorded = int(min(len(term.levels), len(equations.records) * term.k))
+        flops += term.relation.flops_for(recorded, recorded) * (not term.relation.is_independent)
+        matrices += term.k * (term.k + 1) / 2 / traits**2
+    return _Cost(flops, 8 * size**2 * matrices)
+
+
+def _dense_blocks(equations: Equations) -> _Cost:
+    """What they add to a sparse factorisation."""
+    size, flops = 0.0, 0.0
+    for term in equations.terms:
+        if levels := term.relation.dense_levels:
+            size += levels * term.k
+            flops += term.relation.flops_for(levels, levels)
+    return _Cost(flops + size**3 / 3 + _FLOPS_AN_ENTRY * size**2, equations.dense_bytes)

@@ -1,0 +1,76 @@
+"""An approximate inverse of the equations: of each level's block of effects, and of each X'X."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gpustat._backend.arrays import Array, Floats
+from gpustat._backend.device import Device
+from gpustat.mixed._equations.components import RandomTerm
+from gpustat.mixed._equations.system import System
+from gpustat.mixed._kernels.blocks import block_diagonal, gram_blocks, whiten
+from gpustat.mixed._kernels.sparse import cpu as _cpu
+from gpustat.mixed._solvers.incomplete_cholesky import sweeper
+
+Weighted = tuple[sparse.csr_array, Floats]  # Rows B and weights w, which stand for B' diag(w) B.
+
+
+def preconditioner(
+    system: System,
+    data: list[Weighted],
+    priors: dict[RandomTerm, Weighted],
+    kernels: Any,
+    device: Device,
+) -> tuple[Floats, Callable[[Array, Array], None]]:
+    """A diagonal, and a function that completes its result in place."""
+    equations = system.equations
+    in_blocks = system.is_active.copy()
+    for fixed, unknowns in zip(equations.fixed, equations.fixed_unknowns, strict=True):
+        in_blocks[unknowns] &= fixed.diagonal > 0
+
+    jacobi, additions, sweeps = np.zeros(equations.iterated), [], []
+    for term in [None, *priors]:
+        own = equations.unknowns[term.name] if term else slice(0, equations.fixed_size)
+        k = term.k if term else equations.trait_count
+        blocks, used = gram_blocks(data, own, k), in_blocks[own].reshape(-1, k)
+        blocks = term.relation.information(blocks, device) if term else blocks
+        if term and term.relation.parents is not None and kernels is _cpu:
+            prior, jacobi[own] = (system.prior_weights(term), system.axes[term.name]), used.ravel()
+            sweeps.append((own, sweeper(term.relation, blocks, *prior, used)))
+            continue
+        if term:
+            blocks += gram_blocks([priors[term]], own, k)
+        triangles, inverses = whiten(blocks * (used[:, :, None] & used[:, None, :]))
+        if k == 1:
+            jacobi[own] = inverses[:, 0]
+        else:
+            matrix = block_diagonal((triangles.mT * inverses[:, None, :]) @ triangles)
+            additions.append((own, kernels.multiplier(matrix)))
+    if any(fixed.residuals.shape[1] for fixed in equations.fixed):
+        additions.append((slice(0, equations.fixed_size), _beyond_the_diagonal(system, kernels)))
+
+    def complete(residual: Array, out: Array) -> None:
+        for own, multiply in additions:
+            out[own] += multiply(residual[own])
+        for own, sweep in sweeps:
+            sweep(out[own])
+
+    return jacobi, complete
+
+
+def _beyond_the_diagonal(system: System, kernels: Any) -> Callable[[Array], Array]:
+    """What the inverse of each trait's X' inverse(R) X has beyond its diagonal."""
+    equations, columns, inverses = system.equations, [], []
+    identity = sparse.eye_array(equations.fixed_size, format="csc")
+    by_trait = system.weights.reshape(-1, equations.trait_count).sum(axis=0)
+    for fixed, unknowns, weight in zip(
+        equations.fixed, equations.fixed_unknowns, by_trait, strict=True
+    ):
+        columns.append(identity[:, unknowns] @ fixed.residuals)
+        inverses.append(sparse.csr_array(fixed.schur_inverse * fixed.weights.sum() / weight))
+    outer = sparse.hstack(columns, "csr")
+    narrow, widen = kernels.multiplier(outer.T.tocsr()), kernels.multiplier(outer)
+    middle = kernels.multiplier(sparse.block_diag(inverses, "csr"))
+    return lambda residual: widen(middle(narrow(residual)))
