@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gpustat._backend import pieces, settings
+from gpustat._backend import batch, settings
 from gpustat._backend.blas import blas_threads
+from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
 from gpustat._backend.progress import progress
 from gpustat._backend.threads import stop_if_abandoned
@@ -62,7 +63,7 @@ def run(
     folder = None if out is None else Folder(out)
     with (
         settings.config(device=device),
-        use(None) as chosen,
+        use(None) as chosen,  # With no effort, so that each of the trial's calls weighs its job.
         folder.claimed() if folder else nullcontext(),
     ):
         manifest = Manifest(_name(trial), seed, size or min(replicates, USUAL_BLOCK))
@@ -75,7 +76,7 @@ def run(
         design = replace(manifest, cells={cell.key: (cell, replicates) for cell in cells})
         outcomes = folder.recall(design.all_blocks()) if folder else {}
 
-        def keep(attempted: tuple[Block, Outcome]) -> None:
+        def store(attempted: tuple[Block, Outcome]) -> None:
             outcomes[attempted[0].key] = attempted[1]
             if folder:
                 folder.store(*attempted)
@@ -84,7 +85,7 @@ def run(
             if not same_trial and (finished := folder.finished(manifest.all_blocks())):
                 require_same_trial(folder, finished, partial(_outcomes, trial, chosen))
             folder.describe(manifest)
-        _attempt_all(trial, _lacking(design, outcomes), chosen, keep)
+        _attempt_all(trial, _lacking(design, outcomes), chosen, store)
     result = assemble(design, outcomes)
     if result.failures:
         warn(
@@ -146,9 +147,9 @@ def _outcomes(trial: Trial, device: Device, blocks: list[Block]) -> list[tuple[B
 
 
 def _attempt_all(
-    trial: Trial, blocks: list[Block], device: Device, keep: Callable[[Any], None]
+    trial: Trial, blocks: list[Block], device: Device, store: Callable[[Any], None]
 ) -> None:
-    def work(_: slice, piece: list[Block]) -> Iterator[tuple[Block, Outcome]]:
+    def work(_: Chunk, piece: list[Block]) -> Iterator[tuple[Block, Outcome]]:
         with progress("study blocks", len(piece)) as advance:
             for block in piece:
                 stop_if_abandoned()
@@ -157,13 +158,15 @@ def _attempt_all(
                 yield block, outcome
                 advance(1)
 
-    pieces.spread(
+    batch.run(
         work,
         len(blocks),
         device,
         cost=_BLOCK_COST,
         label="study blocks",
-        reads=[blocks],
-        keep=keep,
-        most=_BLOCKS_IN_A_PIECE,
+        inputs=[blocks],
+        collect=store,
+        max_size=_BLOCKS_IN_A_PIECE,
+        schedule="whole",
+        distribute=True,
     )

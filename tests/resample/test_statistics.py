@@ -9,7 +9,8 @@ from scipy import stats
 from gpustat import InputError, resample
 from gpustat.resample import Blocks, Clusters, Parametric, Strata, bootstrap, permutation_test
 from gpustat.resample._kernels.cpu import concordance as concordance_kernel
-from gpustat.resample._statistics.catalogue import BY_NAME
+from gpustat.resample._statistics.base import BuiltIn
+from gpustat.resample._statistics.catalogue import BY_NAME, find_statistic
 from tests.oracles import statistics as plain
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpustat.DataWarning")
@@ -143,10 +144,9 @@ def test_rank_correlations_with_a_narrow_table(name, monkeypatch):
 
 
 @pytest.mark.parametrize("function", [np.mean, np.median, np.var, np.std, np.nanmean])
-def test_numpys_functions_run_as_built_in_ones(cuda, function):
-    ours = bootstrap((X,), function, device="auto", **FEW)
-    theirs = bootstrap((X,), lambda x: function(x), device="auto", **FEW)
-    assert (ours.device, theirs.device) == ("cuda:0", "cpu")
+def test_numpys_functions_run_as_built_in_ones(function):
+    ours, theirs = (bootstrap((X,), f, **FEW) for f in (function, lambda x: function(x)))
+    assert isinstance(find_statistic(function, None, None), BuiltIn)
     assert_allclose(ours.bootstrap_distribution, theirs.bootstrap_distribution)
 
 

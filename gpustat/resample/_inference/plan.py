@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend import chunks, pieces, settings
+from gpustat._backend import batch, chunks, pieces, settings
 from gpustat._backend.arrays import Array, Floats, Integers, gpu_of, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
 from gpustat._errors import InputError
+from gpustat.resample._inference.effort import resampling_effort
 from gpustat.resample._samples.labels import align_samples
 from gpustat.resample._samples.samples import Samples, as_sequence, check_samples
 from gpustat.resample._samples.ties import precision_of, tie_tolerance
@@ -120,44 +121,38 @@ class ResamplePlan:
         draws = count * sum(samples.sizes)
         in_threads = independent and not (one_by_one or calls_user) and draws <= _MAX_THREADED_DRAWS
         if in_threads:
-            cost, grain = float(draws), chunks.size_on_one_thread(draws, max(max_sets // 16, 1))
+            cpu_sets = max(max_sets // 16, 1)
+            max_sets = max_sets if self.device.is_gpu else cpu_sets
+            has_cluster = settings.current().cluster is not None
+            cost, grain = (
+                float(draws),
+                chunks.size_on_one_thread(draws, cpu_sets) if has_cluster else 1,
+            )
         else:
             max_sets = grain = 1 if one_by_one else max_sets
-            cost = chunks.LONGEST_CHUNK / (2 * max_sets)  # Each part has chunks of its own.
+            cost = max(chunks.LONGEST_CHUNK / (2 * max_sets), draws)
 
-        def work_on_piece(rows: slice, *outputs: Array | None) -> None:
-            def work_on(chunk: Chunk) -> None:
-                chunk_outputs = [None if out is None else out[:, chunk.rows] for out in outputs]
-                with settings.config(threads=1, progress=False) if in_threads else nullcontext():
-                    self._work_on_part(work, chunk.after(rows.start), chunk_outputs)
+        def work_on(sets: Chunk, *outputs: Array | None) -> None:
+            with settings.config(threads=1, progress=False) if in_threads else nullcontext():
+                self._work_on_part(work, sets, outputs)
 
-            size = max(max_sets // 16, 1) if in_threads and not self.device.is_gpu else max_sets
-            chunks.run(
-                work_on,
-                rows.stop - rows.start,
-                self.device,
-                cost=cost,
-                label=label,
-                most=size,
-                in_order=not in_threads,
-            )
-
-        if in_threads or data_sets // grain >= pieces.at_once():
-            pieces.spread(
-                work_on_piece,
-                data_sets,
-                self.device,
-                cost=max(cost, draws),
-                label=label,
-                writes=results,
-                axis=1,
-                grain=grain,
-            )
-        else:  # With fewer parts than workers, the workers share each part's replicates.
-            work_on_piece(slice(0, data_sets), *results)
+        batch.run(
+            work_on,
+            data_sets,
+            self.device,
+            cost=cost,
+            label=label,
+            outputs=results,
+            axis=1,
+            grain=grain,
+            max_size=max_sets,
+            schedule="threads" if in_threads else "in order",
+            # With fewer parts than workers, the workers share each part's replicates instead.
+            distribute=in_threads or data_sets // grain >= pieces.at_once(),
+        )
 
     def _work_on_part(
-        self, work: Callable[..., None], sets: Chunk, outputs: list[Array | None]
+        self, work: Callable[..., None], sets: Chunk, outputs: Sequence[Array | None]
     ) -> None:
         part = self.samples.part(sets.rows)
         if self.samples.has_missing:
@@ -201,8 +196,8 @@ class ResamplePlan:
 
     @property
     def _is_separable(self) -> bool:
-        batch = self.samples.batch
-        return self.shape[max(len(self.shape) - len(batch), 0) :] == batch
+        batch_shape = self.samples.batch
+        return self.shape[max(len(self.shape) - len(batch_shape), 0) :] == batch_shape
 
 
 @contextmanager
@@ -211,6 +206,7 @@ def open_plan(
     statistic: Statistic,
     scheme: Scheme,
     *,
+    replicates: float | Callable[[Statistic, Samples], float],
     paired: bool,
     by_rows: bool,
     min_size: int,
@@ -219,36 +215,56 @@ def open_plan(
     device: str | None,
     calls_user: bool = False,
 ) -> Iterator[ResamplePlan]:
-    """Check the data, and enter the device. `by_rows` says that paired values stay together."""
+    """Check the data, and enter the device.
+
+    Args:
+        replicates: Roughly how often the statistic is computed, which "auto" chooses a device by.
+        by_rows: Whether paired values stay together.
+    """
     data, is_function = as_sequence(data), isinstance(statistic, Function)
-    if (is_function or calls_user) and all(gpu_of(sample) is None for sample in data):
+    gpu_inputs, precision = [x for x in data if gpu_of(x) is not None], precision_of(*data)
+    if isinstance(statistic, LeastSquares):
+        data = split_predictors(data)
+    data, codes = align_samples(
+        data, scheme.inputs, paired=paired, axis=axis, in_time_order=scheme.is_sequential
+    )
+    scheme = scheme.with_inputs(codes)
+    samples = check_samples(data, axis, paired, min_size, nan_policy, is_function)
+    samples = samples.with_codes(*scheme.codes(samples.observations))
+    samples, labels = replace(samples, precision=precision), samples.labels
+    if samples.has_missing and samples.data_sets == 1:
+        samples = _first_complete([samples], min_size)
+    if isinstance(statistic, BuiltIn):
+        statistic = statistic.for_samples(samples, by_rows)
+    if isinstance(statistic, LeastSquares):
+        labels = statistic.coefficient_names(data)
+
+    effort = resampling_effort(
+        replicates(statistic, samples) if callable(replicates) else replicates,
+        cost=max(statistic.cost_per_value, scheme.cost_per_value),
+        values=samples.data_sets * sum(samples.sizes),
+        rows=samples.data_sets,
+        parts=samples.data_sets if samples.has_missing else 1,
+    )
+    if (is_function or calls_user) and not gpu_inputs:
         # A function may know only NumPy, so data on the host go to a GPU only on request.
         device = settings.parse_device(device or settings.default_device()).replace("auto", "cpu")
-    with use(device, *data) as target, np.errstate(all="ignore"):
-        precision = precision_of(*data)
-        if isinstance(statistic, LeastSquares):
-            data = split_predictors(data)
-        data, codes = align_samples(
-            data, scheme.inputs, paired=paired, axis=axis, in_time_order=scheme.is_sequential
-        )
-        scheme = scheme.with_inputs(codes)
-        samples = check_samples(data, axis, paired, min_size, nan_policy, is_function)
-        samples = samples.with_codes(*scheme.codes(samples.observations))
-        samples, labels = replace(samples, precision=precision), samples.labels
-        if samples.has_missing and samples.data_sets == 1:
-            samples = _first_complete([samples], min_size)
-        if isinstance(statistic, BuiltIn):
-            statistic = statistic.for_samples(samples, by_rows)
-            shape = statistic.shape(samples)
-        elif samples.has_missing:
-            parts = (samples.part(slice(i, i + 1)) for i in range(samples.data_sets))
-            one = statistic.value(_first_complete(parts, min_size), target)
-            shape = *one.shape[:-1], *samples.batch
-        else:
-            shape = statistic.value(samples, target).shape
-        if isinstance(statistic, LeastSquares):
-            labels = statistic.coefficient_names(data)
+    with use(device, *gpu_inputs, effort=effort) as target, np.errstate(all="ignore"):
+        if any(array.dtype.kind in "OUS" for array in samples.arrays):  # A GPU holds no text.
+            target = replace(target, index=None, asked="cpu")
+        shape = _result_shape(statistic, samples, min_size, target)
         yield ResamplePlan(statistic, samples, scheme, target, shape, labels, min_size)
+
+
+def _result_shape(
+    statistic: Statistic, samples: Samples, min_size: int, device: Device
+) -> tuple[int, ...]:
+    if isinstance(statistic, BuiltIn):
+        return statistic.shape(samples)
+    if not samples.has_missing:
+        return statistic.value(samples, device).shape
+    parts = (samples.part(slice(i, i + 1)) for i in range(samples.data_sets))
+    return *statistic.value(_first_complete(parts, min_size), device).shape[:-1], *samples.batch
 
 
 def _first_complete(parts: Iterable[Samples], min_size: int) -> Samples:

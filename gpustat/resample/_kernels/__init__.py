@@ -4,7 +4,7 @@ from typing import Protocol
 
 from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.device import Device
+from gpustat._backend.twins import Twins
 from gpustat.resample._kernels import cpu, cuda
 from gpustat.resample._kernels.arguments import (
     Draws,
@@ -57,8 +57,4 @@ class Kernels(Protocol):
     ) -> Array: ...
 
 
-def kernels(device: Device) -> Kernels:
-    """The kernels that run on `device`."""
-    if device.is_gpu:
-        return cuda
-    return cpu
+kernels = Twins[Kernels](cpu, cuda).on

@@ -1,7 +1,7 @@
 """The bootstrap."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from gpustat._backend.arrays import Floats, to_host
 from gpustat._core.checks import choice, real_array, whole_number
@@ -14,6 +14,7 @@ from gpustat.resample._inference.intervals import ConfidenceInterval, nominal_le
 from gpustat.resample._inference.plan import ResamplePlan, open_plan
 from gpustat.resample._procedures.plot import histogram
 from gpustat.resample._procedures.result import ResamplingResult, require_replicates
+from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.options import (
     Blocks,
     Clusters,
@@ -23,7 +24,7 @@ from gpustat.resample._schemes.options import (
     Wild,
     check_scheme,
 )
-from gpustat.resample._statistics.base import BuiltIn
+from gpustat.resample._statistics.base import BuiltIn, Statistic
 from gpustat.resample._statistics.catalogue import find_statistic
 from gpustat.resample._statistics.delta import DeltaError
 from gpustat.resample._statistics.function import Function
@@ -151,10 +152,16 @@ def bootstrap(
     if n_inner is not None and (method not in _INNER or standard_error is not None):
         raise InputError("n_inner is for method='double', or 'studentized' without standard_error")
     inner = _INNER.get(method, 0) if n_inner is None else whole_number(n_inner, "n_inner", 2, 10**7)
+
+    def replicates(checked: Statistic, _: Samples) -> int:
+        uses_delta = method == "studentized" and n_inner is None and _has_delta(checked, scheme)
+        return new if uses_delta else new * (1 + inner)
+
     with open_plan(
         data,
         find_statistic(statistic, vectorized, batch),
         scheme,
+        replicates=replicates,
         paired=paired,
         by_rows=paired,
         min_size=2,
@@ -212,10 +219,14 @@ def _check_scheme_applies(plan: ResamplePlan) -> None:
             )
 
 
+def _has_delta(statistic: Statistic, scheme: Scheme) -> TypeGuard[MomentStatistic]:
+    """Whether the delta method applies. Blocks break the independence that it assumes."""
+    return isinstance(statistic, MomentStatistic) and not isinstance(scheme, Blocks)
+
+
 def _delta_error(plan: ResamplePlan) -> DeltaError | None:
-    """The delta method's standard error, if it applies. Blocks break its assumed independence."""
-    if isinstance(plan.statistic, MomentStatistic) and not isinstance(plan.scheme, Blocks):
-        return DeltaError(name="standard error", statistic=plan.statistic)
+    if _has_delta(statistic := plan.statistic, plan.scheme):
+        return DeltaError(name="standard error", statistic=statistic)
     return None
 
 

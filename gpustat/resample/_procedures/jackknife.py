@@ -17,7 +17,9 @@ from gpustat.resample._inference.influence import (
 from gpustat.resample._inference.intervals import ConfidenceInterval, nominal_levels
 from gpustat.resample._inference.plan import Part, ResamplePlan, open_plan
 from gpustat.resample._procedures.result import ResamplingResult
+from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.options import Blocks, Clusters, Scheme, Strata, check_scheme
+from gpustat.resample._statistics.base import Statistic
 from gpustat.resample._statistics.catalogue import find_statistic
 from gpustat.resample._statistics.quantiles import RankWindow
 
@@ -87,6 +89,7 @@ def jackknife(
         data,
         find_statistic(statistic, vectorized, batch),
         scheme,
+        replicates=_passes,
         paired=paired,
         by_rows=paired,
         min_size=2,
@@ -125,6 +128,13 @@ def jackknife(
         labels=plan.labels,
         device=plan.device.name,
     )
+
+
+def _passes(statistic: Statistic, samples: Samples) -> int:
+    """How many times the jackknife goes over the data."""
+    if statistic.has_linear_jackknife(samples):
+        return 1
+    return sum(units.count for units in samples.distinct_units)
 
 
 def _summarise(plan: ResamplePlan, part: Part, out: Any) -> Floats:

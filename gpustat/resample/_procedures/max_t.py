@@ -1,5 +1,6 @@
 """Permutation tests of many features at once, with Westfall and Young's (1993) adjustments."""
 
+import math
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpustat._backend import chunks, pieces
+from gpustat._backend import batch
 from gpustat._backend.arrays import Array, Floats, Integers, as_array, fill, picked, to_host
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
+from gpustat._backend.prediction import Effort
 from gpustat._backend.progress import progress
 from gpustat._core.checks import choice, fraction, real_array
 from gpustat._core.labels import labels_of
 from gpustat._core.status import report
-from gpustat._core.streams import seed_and_key
+from gpustat._core.streams import MAX_REPLICATES, seed_and_key
 from gpustat._errors import InputError
 from gpustat.resample._inference.contrasts import Contrast, Designs, contrast_of
 from gpustat.resample._inference.pvalues import pvalue_of_count
@@ -40,6 +42,7 @@ _STATUS_MESSAGES = {
     "missing": "the feature has NaN, so it was left out",
 }
 BLOCK_VALUES = 4_000_000  # Of the features, or of the permuted designs, that are held at once.
+_PRODUCT_COST = 0.05  # Nanoseconds on one core for a term of a matrix product.
 _PERMUTATIONS_AT_ONCE = 256  # Enough for a CPU's matrix product to run at its full speed.
 
 
@@ -137,8 +140,11 @@ def max_t(
     aligned = align({"values": rows, "groups": groups, "covariates": covariates} | scheme.inputs)
     groups, covariates = aligned["groups"], aligned["covariates"]
     scheme = scheme.with_inputs(aligned)
-    with use(device, values) as target, np.errstate(all="ignore"):
-        features = _Features(values, target)
+    features = _Features(values)
+    with (
+        use(device, values, effort=features.effort(max_count)) as target,
+        np.errstate(all="ignore"),
+    ):
         contrast, given = contrast_of(
             groups, covariates, features.size, _SIDES[alternative], target
         )
@@ -193,8 +199,8 @@ def max_t(
 class _Features:
     """The user's matrix, which is never copied whole. One block at a time becomes float64."""
 
-    def __init__(self, values: Any, device: Device) -> None:
-        self.labels, self._device = getattr(values, "columns", None), device
+    def __init__(self, values: Any) -> None:
+        self.labels = getattr(values, "columns", None)
         is_plain = hasattr(values, "shape") and not np.ma.isMaskedArray(values)
         matrix = as_array(values) if is_plain else real_array(values, "values")
         if matrix.dtype.kind not in "biuf":
@@ -208,18 +214,30 @@ class _Features:
         self.precision = precision_of(values)
         self.size, self.count = self._matrix.shape
 
-    def blocks(self, count: int) -> Iterator[slice]:
-        step = max(int(min(BLOCK_VALUES, self._device.budget() / 100)) // self.size, 1)
+    def effort(self, n_resamples: float) -> Effort:
+        """The matrix is read twice: for the observed statistics, and in their order."""
+        permutations, values = min(n_resamples, MAX_REPLICATES), self._matrix.size
+        permutations = min(permutations, math.factorial(min(self.size, 20)))
+        return Effort(
+            _PRODUCT_COST * values * permutations,
+            problems=permutations * self.count,
+            traffic=2 * self._matrix.nbytes,
+            launches=500,
+            scaling=0.12,
+        )
+
+    def blocks(self, count: int, device: Device) -> Iterator[slice]:
+        step = max(int(min(BLOCK_VALUES, device.budget() / 100)) // self.size, 1)
         return (slice(start, start + step) for start in range(0, count, step))
 
-    def __getitem__(self, which: slice | Integers) -> Array:
+    def read(self, which: slice | Integers, device: Device) -> Array:
         """As (features, samples), on the device."""
         if isinstance(which, slice):
-            return self._device.put(self._matrix[:, which].T, np.float64)
+            return device.put(self._matrix[:, which].T, np.float64)
         # Read the columns in storage order, and then put them into the order asked for.
         order = np.argsort(which)
-        read = self._device.put(picked(self._matrix, slice(None), which[order]).T, np.float64)
-        return read[self._device.put(np.argsort(order))]
+        columns = device.put(picked(self._matrix, slice(None), which[order]).T, np.float64)
+        return columns[device.put(np.argsort(order))]
 
 
 def _observe(
@@ -228,8 +246,8 @@ def _observe(
     """Each feature's t, the score that a permutation has to reach, and its status."""
     (t, thresholds), status = np.empty((2, features.count)), np.zeros(features.count, np.intp)
     xp = contrast.device.xp
-    for block in features.blocks(features.count):
-        values = features[block]
+    for block in features.blocks(features.count, contrast.device):
+        values = features.read(block, contrast.device)
         if (refused := xp.isinf(values) if omit else ~xp.isfinite(values)).any():
             feature, sample = np.argwhere(to_host(refused))[0]
             raise InputError(
@@ -261,17 +279,16 @@ def _count(
     grain = min(at_once, _PERMUTATIONS_AT_ONCE)
     at_once -= at_once % grain
 
-    def work(rows: slice, piece_maxima: Floats) -> Iterator[Integers]:
+    def work(piece: Chunk, piece_maxima: Floats) -> Iterator[Integers]:
         piece_counts, size = np.zeros((2, len(ascending)), np.int64), len(piece_maxima)
         running_max = contrast.device.xp.full(size, -np.inf)
         with progress("max-T", size * len(ascending)) as advance:
             for start in range(0, size, at_once):
                 permutations = Chunk(start, min(start + at_once, size), np.zeros(1, np.uint8))
-                permuted = designs(permutations.after(rows.start))
-                for block in features.blocks(len(ascending)):
-                    factors = contrast.factors(
-                        contrast.standardised(features[ascending[block]])[0], permuted
-                    )
+                permuted = designs(permutations.after(piece.start))
+                for block in features.blocks(len(ascending), contrast.device):
+                    values = features.read(ascending[block], contrast.device)
+                    factors = contrast.factors(contrast.standardised(values)[0], permuted)
                     piece_counts[:, block] += _step_down(
                         factors, contrast, thresholds[block], running_max[permutations.rows]
                     )
@@ -280,15 +297,17 @@ def _count(
         yield piece_counts
 
     counts, maxima = np.zeros((2, len(ascending)), np.int64), np.empty(count)
-    pieces.spread(
+    batch.run(
         work,
         count,
         contrast.device,
-        cost=0.05 * len(ascending) * contrast.design.size,
+        cost=_PRODUCT_COST * len(ascending) * contrast.design.size,
         label="max-T",
-        writes=[maxima],
-        keep=counts.__iadd__,
+        outputs=[maxima],
+        collect=counts.__iadd__,
         grain=grain,
+        schedule="whole",
+        distribute=True,
     )
     return counts, maxima
 
@@ -310,14 +329,14 @@ def _step_down(
             counts[...] += chunk_counts
 
     with serial_blas():
-        chunks.run(
+        batch.run(
             work,
             len(maxima),
             device,
-            cost=0.05 * len(factors) * factors[0][0].size,
+            cost=_PRODUCT_COST * len(factors) * factors[0][0].size,
             label=None,
             grain=len(maxima) if device.is_gpu else _PERMUTATIONS_AT_ONCE,
-            most=None if device.is_gpu else _PERMUTATIONS_AT_ONCE,
+            max_size=None if device.is_gpu else _PERMUTATIONS_AT_ONCE,
         )
     return counts
 

@@ -18,6 +18,7 @@ from gpustat.resample._procedures.result import ResamplingResult
 from gpustat.resample._samples.labels import align
 from gpustat.resample._schemes.lookup import bootstrap_resampler
 from gpustat.resample._schemes.options import Blocks, Clusters, Scheme, Strata, check_scheme
+from gpustat.resample._statistics.fallback import HostFallback
 from gpustat.resample._statistics.function import Function
 from gpustat.resample._statistics.replicates import Replicates
 
@@ -93,24 +94,29 @@ def optimism(
     tables, scheme = [aligned[name] for name in named], scheme.with_inputs(aligned)
     if len({len(table) for table in tables}) > 1:
         raise InputError(f"the data need equal numbers of rows, but have {list(map(len, tables))}")
-    everything = np.arange(len(tables[0]))
+    everything, fallback = np.arange(len(tables[0])), HostFallback()
 
     def rows_of(rows: Integers) -> list[Any]:
         return [
-            table.iloc[rows] if hasattr(table, "iloc") else picked(table, rows) for table in tables
+            table.iloc[rows] if hasattr(table, "iloc") else fallback.argument(picked(table, rows))
+            for table in tables
         ]
 
-    def scores(rows: Integers) -> Floats:
+    def fit_and_score(rows: Integers) -> Floats:
         """The model's score on the rows that it was fitted to, and on all rows."""
         model = fit(*rows_of(rows))
         both = (score(model, *rows_of(part)) for part in (rows, everything))
         return np.array([to_host(real_array(value, "the score")) for value in both])
+
+    def scores(rows: Integers) -> Floats:
+        return fallback.run(lambda: fit_and_score(rows))
 
     scores.__name__ = getattr(score, "__name__", "score")
     with open_plan(
         (everything,),
         Function(scores, False, None),
         scheme,
+        replicates=count,
         paired=True,
         by_rows=True,
         min_size=2,

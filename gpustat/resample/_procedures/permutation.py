@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
+from gpustat._backend.device import CPU
 from gpustat._core.checks import choice
 from gpustat._core.status import report
 from gpustat._core.streams import seed_and_key
@@ -18,7 +19,7 @@ from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.arrangements import check_count
 from gpustat.resample._schemes.options import Clusters, Scheme, Strata, check_scheme
 from gpustat.resample._schemes.permutations import Permuter, permuter
-from gpustat.resample._statistics.base import BuiltIn
+from gpustat.resample._statistics.base import BuiltIn, Statistic
 from gpustat.resample._statistics.catalogue import find_statistic
 from gpustat.resample._statistics.replicates import Replicates
 
@@ -101,10 +102,17 @@ def permutation_test(
     kind = choice(permutation_type, "permutation_type", TYPES)
     alternative = choice(alternative, "alternative", ALTERNATIVES)
     max_count, scheme = check_count(n_resamples), check_scheme(scheme, Strata, Clusters)
+
+    def arrangements(checked: Statistic, samples: Samples) -> int:
+        built_in = checked if isinstance(checked, BuiltIn) else None
+        _check_type_applies(kind, samples, built_in)
+        return permuter(kind, samples, CPU, 0, max_count, built_in is not None).arrangements.count
+
     with open_plan(
         data,
         find_statistic(statistic, vectorized, batch),
         scheme,
+        replicates=arrangements,
         paired=kind != "independent",
         by_rows=kind == "pairings",
         min_size=1,
@@ -113,7 +121,6 @@ def permutation_test(
         device=device,
     ) as plan:
         built_in = plan.statistic if isinstance(plan.statistic, BuiltIn) else None
-        _check_type_applies(kind, plan, built_in)
         if built_in and built_in.omnibus and alternative == "two-sided":
             alternative = "greater"
         seed, key = seed_and_key(random_state if rng is None else rng)
@@ -172,8 +179,8 @@ def _test(
     )
 
 
-def _check_type_applies(kind: str, plan: ResamplePlan, built_in: BuiltIn | None) -> None:
-    if kind == "independent" and len(plan.samples.arrays) < 2:
+def _check_type_applies(kind: str, samples: Samples, built_in: BuiltIn | None) -> None:
+    if kind == "independent" and len(samples.arrays) < 2:
         raise InputError(
             "data must be at least two samples, as in (x, y); to flip the signs of one, pass "
             "permutation_type='samples'"

@@ -58,6 +58,7 @@ def wild_test(
             data,
             least_squares(intercept=intercept),
             scheme,
+            replicates=count,
             paired=True,
             by_rows=True,
             min_size=2,

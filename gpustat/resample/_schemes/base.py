@@ -58,7 +58,7 @@ class Resampler(Rebuilt, ABC):
 
     @cached_property
     def arrays(self) -> list[Array]:
-        return [self.device.put(array) for array in self.samples.arrays]
+        return self.device.put_all(self.samples.arrays)
 
 
 class CountingResampler(Resampler):

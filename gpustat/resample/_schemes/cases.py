@@ -34,7 +34,7 @@ def urn_of(slots: int, choices: int, device: Device) -> Urn:
 
 def tabled_urn(lows: Integers, sizes: Integers, device: Device) -> Urn:
     tables = (np.pad(table, (0, -len(table) % 4), constant_values=1) for table in (lows, sizes))
-    return Urn(len(lows), 0, *(device.put(table, np.int32) for table in tables))
+    return Urn(len(lows), 0, *device.put_all([table.astype(np.int32) for table in tables]))
 
 
 class _UnitCounting(CountingResampler):

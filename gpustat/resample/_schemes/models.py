@@ -96,7 +96,7 @@ class Normal(_Model):
             values = np.stack([samples.flat[sample] for sample in group], axis=-1)
             means = values.mean(axis=1, keepdims=True)
             root: Any = np.linalg.qr((values - means) / math.sqrt(values.shape[1]), mode="r")
-            self._fits.append([device.put(a[:, None]) for a in (means, root)])
+            self._fits.append(device.put_all([means[:, None], root[:, None]]))
 
     def resamples(self, chunk: Chunk) -> Resamples:
         arrays = []
@@ -150,4 +150,4 @@ class Simulated(_Model):
                 raise InputError(f"the model must return samples of the sizes {self.samples.sizes}")
             for array, sample in zip(arrays, simulated, strict=True):
                 array[data_set, replicate] = finite_array(sample, "the model's sample")
-        return self._in_batch([self.device.put(array) for array in arrays])
+        return self._in_batch(self.device.put_all(arrays))

@@ -20,6 +20,7 @@ class Scheme:
     """The base of all schemes. Used as it is, it resamples single observations."""
 
     is_sequential: ClassVar[bool] = False  # Whether it takes the rows to be in time order.
+    cost_per_value: ClassVar[float] = 1  # Nanoseconds on one core to resample a value, roughly.
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -115,6 +116,7 @@ class Wild(Scheme):
     clusters: Any = None
     _: KW_ONLY
     weights: str = "rademacher"
+    cost_per_value: ClassVar[float] = 3
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "weights", choice(self.weights, "weights", WEIGHTS))
@@ -139,6 +141,7 @@ class Parametric(Scheme):
     """
 
     model: str | Callable[..., Any] = "normal"
+    cost_per_value: ClassVar[float] = 20
 
     def __post_init__(self) -> None:
         if not callable(self.model):

@@ -180,7 +180,7 @@ class Pairings(Permuter):
         self._positions = None
         if not units.are_plain:
             members = units.member_matrix("a test of pairings")
-            self._positions = device.put(members), device.put(np.argsort(members, axis=None))
+            self._positions = device.put_all([members, np.argsort(members, axis=None)])
 
         orders = math.exp(min(sum(math.lgamma(size + 1) for size in np.diff(units.bounds)), 50))
         self._fixed = int(

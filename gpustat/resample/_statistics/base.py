@@ -36,6 +36,11 @@ class Statistic(ABC):
 
     name: str
 
+    @property
+    def cost_per_value(self) -> float:
+        """Roughly the nanoseconds on one core for each value of a resample."""
+        return 1.0
+
     @abstractmethod
     def value(self, samples: Samples, device: Device) -> Array:
         """The statistic of each data set."""
@@ -63,7 +68,7 @@ class Statistic(ABC):
 
 
 class Reducer(NamedTuple):
-    """Turns a tile into replicates. `cost` and `scratch` are for one, as in `chunks.run`.
+    """Turns a tile into replicates. `cost` and `scratch` are for one, as in `batch.run`.
 
     `min_chunk` replicates at a time are enough to amortise the fixed cost of a call.
     """
@@ -154,7 +159,7 @@ class BuiltIn(Statistic):
 
 def _sums_of_products(scores: list[Array], pairings: Pairings) -> Replicates:
     device = pairings.device
-    scores = [device.put(score) for score in scores]
+    scores = device.put_all(scores)
 
     def compute(chunk: Chunk) -> Array:
         total, orders = 0, pairings.orders(chunk)

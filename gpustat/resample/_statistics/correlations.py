@@ -20,6 +20,10 @@ class RankCorrelation(BuiltIn):
     samples: tuple[int, int | None] = (2, 2)
     is_rowwise: bool = True
 
+    @property
+    def cost_per_value(self) -> float:
+        return 5.0 if self.kendall else 1.0
+
     def rounding_gain(self, observations: int) -> float:
         return 0.0  # Rounding keeps the order of the values.
 
@@ -38,7 +42,7 @@ class RankCorrelation(BuiltIn):
             return (sums[:, 0] / xp.sqrt(sums[:, 1] * sums[:, 2])).clip(-1, 1)
 
         tables = 4 * pairs.levels * len(x) if device.is_gpu else pairs.levels
-        return Reducer(reduce, x.size * (10.0 if self.kendall else 2.0), 48 * len(x) + tables)
+        return Reducer(reduce, 2 * x.size * self.cost_per_value, 48 * len(x) + tables)
 
     def scores(self, samples: Samples) -> list[Array] | None:
         if self.kendall:

@@ -1,7 +1,7 @@
 """The user's own function as a statistic."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -16,11 +16,15 @@ from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.base import Resampler, Resamples
 from gpustat.resample._schemes.permutations import Permuter
 from gpustat.resample._statistics.base import Statistic
+from gpustat.resample._statistics.fallback import HostFallback
 from gpustat.resample._statistics.replicates import Replicates
 
 
 class Function(Statistic):
-    """A vectorised function gets the device's arrays and `axis=-1`; any other, NumPy vectors."""
+    """A vectorised function gets `axis=-1`, and the device's arrays if it can take them.
+
+    Any other function gets NumPy vectors.
+    """
 
     def __init__(
         self, function: Callable[..., Any], vectorized: bool | None, batch: int | None
@@ -31,12 +35,14 @@ class Function(Statistic):
             with suppress(TypeError, ValueError):  # Some compiled functions have no signature.
                 self.vectorized = "axis" in inspect.signature(function).parameters
         self._is_compiled = compiled.is_jitted(function) and not self.vectorized
+        self._fallback = HostFallback()
 
     def value(self, samples: Samples, device: Device) -> Array:
-        arrays = [device.put(array).copy() for array in samples.arrays]
-        if self.vectorized:
-            return self._numbers(self._call(*arrays, axis=-1), device)
-        return device.put(self._by_rows(arrays, None))
+        if not self.vectorized:
+            return device.put(self._by_rows([array.copy() for array in samples.arrays], None))
+        return self._fallback.run(
+            lambda: self._on_last_axis((device.put(a).copy() for a in samples.arrays), device)
+        )
 
     def replicates(self, resampler: Resampler) -> Replicates:
         samples, device = resampler.samples, resampler.device
@@ -45,10 +51,13 @@ class Function(Statistic):
         shape = self.value(samples, device).shape
 
         def compute(chunk: Chunk) -> Array:
-            resamples = resampler.resamples(chunk)
             if self.vectorized:
-                return self._along_axis(resamples, replicate_axis, shape, device)
-            values = self._by_rows(*resamples)
+                return self._fallback.run(
+                    lambda: self._along_axis(
+                        resampler.resamples(chunk), replicate_axis, shape, device
+                    )
+                )
+            values = self._by_rows(*resampler.resamples(chunk))
             if values.shape[:-1] != shape:
                 raise self._shape_error(shape, values.shape[:-1], "a resample")
             return device.put(values)
@@ -81,18 +90,19 @@ class Function(Statistic):
             return xp.concatenate(
                 [self._along_axis(one, replicate_axis, shape, device) for one in each], -1
             )
-        values = self._numbers(
-            self._call(*(xp.moveaxis(a, -2, replicate_axis) for a in arrays), axis=-1), device
-        )
+        values = self._on_last_axis((xp.moveaxis(a, -2, replicate_axis) for a in arrays), device)
         axes = [a for a in range(len(shape) + 1) if values.shape == (*shape[:a], count, *shape[a:])]
         if len(axes) > 1 and count > 1:  # Several axes have that length, so try a single resample.
-            one = self._call(
-                *(xp.moveaxis(a[..., :1, :], -2, replicate_axis) for a in arrays), axis=-1
+            one = self._on_last_axis(
+                (xp.moveaxis(a[..., :1, :], -2, replicate_axis) for a in arrays), device
             )
-            axes = [axis for axis in axes if self._numbers(one, device).shape[axis] == 1]
+            axes = [axis for axis in axes if one.shape[axis] == 1]
         if axes:
             return xp.moveaxis(values, axes[0], -1)
         raise self._shape_error(shape, values.shape, f"{count} resamples")
+
+    def _on_last_axis(self, arrays: Iterable[Array], device: Device) -> Array:
+        return self._numbers(self._call(*map(self._fallback.argument, arrays), axis=-1), device)
 
     def _shape_error(
         self, shape: tuple[int, ...], actual: tuple[int, ...], given: str

@@ -23,7 +23,7 @@ def order_pool(pool: Pool, device: Device, by_magnitude: bool = False) -> Sorted
 
 def order_rows(pool: Pool, device: Device) -> SortedPool:
     """Sort paired (labels, values) by value. The highest label is the origin 0."""
-    labels, values = (device.put(array) for array in pool.samples.flat)
+    labels, values = device.put_all(pool.samples.flat)
     xp, rows = device.xp, device.put(pool.rows[0])
     origins, order = levels(-labels, xp).astype(np.uint8), xp.argsort(values)
     return SortedPool(
@@ -58,5 +58,5 @@ def reordered(values: Array, order: Array, xp: Any) -> Array:
 
 
 def _joined(arrays: list[Array], device: Device) -> Array:
-    arrays = [device.put(array) for array in arrays]
+    arrays = device.put_all(arrays)
     return arrays[0] if len(arrays) == 1 else device.xp.concatenate(arrays, axis=-1)

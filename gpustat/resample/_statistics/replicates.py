@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpustat._backend import chunks, pieces, settings
+from gpustat._backend import batch, chunks, pieces, settings
 from gpustat._backend.arrays import Array, fill
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.chunks import Chunk
@@ -29,8 +28,8 @@ def serial_blas() -> AbstractContextManager[Any]:
 class Replicates:
     """Computes a statistic for any chunk of replicates, which are the last axis of its result.
 
-    `cost`, `scratch`, `grain` and `in_order` are as in `chunks.run`, and `max_chunk` limits the
-    size of a chunk.
+    `cost`, `scratch` and `grain` are as in `batch.run`, and `in_order` chooses that schedule.
+    `max_chunk` limits the size of a chunk.
     """
 
     compute: Callable[[Chunk], Array]
@@ -54,24 +53,26 @@ class Replicates:
         """The replicates of those numbers, as (rows, replicates) on the device."""
         on_cluster = bool(self._recipe and settings.current().cluster) and self.device.home is None
         values = (np if on_cluster else self.device.xp).empty((rows, len(numbers)))
-        work = partial(self._fill, numbers.start, label)
         if not on_cluster:
-            work(slice(0, len(numbers)), values)
+            self._fill(numbers.start, label, values)
             return values
         if self.in_order:  # A user's function may be far slower than its cost says.
             cost, grain = max(self.cost, pieces.SMALL_JOB), 1
         else:
             cost, grain = self.cost, min(self.grain, self._max_size)
             grain = chunks.size_on_one_thread(cost, self._max_size, grain)
-        pieces.spread(
-            work,
+        # A worker cuts its piece into chunks itself, since their size depends on its device.
+        batch.run(
+            lambda piece, part: self._fill(numbers.start + piece.start, label, part),
             len(numbers),
             self.device,
             cost=cost,
             label=label,
-            writes=[values],
+            outputs=[values],
             axis=1,
             grain=grain,
+            schedule="whole",
+            distribute=True,
         )
         return self.device.put(values)
 
@@ -80,24 +81,26 @@ class Replicates:
         affordable = (WORKSPACE if self.device.is_gpu else CACHE) / self.scratch
         return min(max(int(affordable), self.grain), self.max_chunk or MAX_REPLICATES)
 
-    def _fill(self, first: int, label: str | None, numbers: slice, values: Array) -> None:
-        def work(chunk: Chunk) -> None:
+    def _fill(self, first: int, label: str | None, values: Array) -> None:
+        def work(chunk: Chunk, part: Array) -> None:
             with np.errstate(all="ignore"):  # NaN is reported afterwards.
-                computed = self.compute(chunk.after(first + numbers.start))
-                fill(values[:, chunk.rows], computed.reshape(len(values), chunk.size))
+                computed = self.compute(chunk.after(first))
+                fill(part, computed.reshape(part.shape))
 
         count = values.shape[1]
         max_size = min(self._max_size, self.max_chunk or max(count, 1))
         threads = max(int(WORKSPACE / (max_size * self.scratch)), 1)
         with settings.config(threads=min(threads, settings.thread_count())):
-            chunks.run(
+            batch.run(
                 work,
                 count,
                 self.device,
                 cost=self.cost,
                 label=label,
+                outputs=[values],
+                axis=1,
                 scratch=self.scratch,
                 grain=min(self.grain, max_size),
-                most=max_size,
-                in_order=self.in_order,
+                max_size=max_size,
+                schedule="in order" if self.in_order else "threads",
             )
