@@ -4,22 +4,29 @@ import json
 import os
 import re
 from dataclasses import fields, is_dataclass
-from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from gpustat._errors import InputError
 from gpustat.bench._ceilings.probes import PROBES
 from gpustat.bench._record import FORMAT, VERSION, Record
+from gpustat.io._lines import reading
 
+MAX_BYTES = 10**8  # After decompression. A record of the most rounds takes a tenth of it.
 # No real figure lies outside these, and no product of a few such figures overflows.
 _SMALLEST, _LARGEST = 1e-30, 1e30
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def load(path: str | os.PathLike[str]) -> Record:
-    """The record that `Record.save` or `bench --json` wrote."""
+    """The record that `Record.save` or `bench --json` wrote, compressed or not."""
+    from xopen import xopen
+
+    with reading(path), xopen(path, "rb", threads=0) as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is not a benchmark record: it holds over {MAX_BYTES:,} bytes")
     try:
-        content = json.loads(Path(path).read_bytes())
+        content = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a benchmark record, or is damaged: {error}") from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:

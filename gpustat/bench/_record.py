@@ -11,6 +11,7 @@ import pandas as pd
 
 from gpustat.bench import _words
 from gpustat.bench._ceilings.probes import PROBES
+from gpustat.io._endings import require_ending
 from gpustat.io._write import write_text
 
 FORMAT, VERSION = "gpustat-bench", 1
@@ -112,7 +113,8 @@ class Record:
         return pd.DataFrame(rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write JSON, whole or not at all."""
+        """Write JSON, whole or not at all, and compressed if the name ends in .gz or the like."""
+        require_ending(Path(path), [".json"])
         content: dict[str, Any] = {"format": FORMAT, "version": VERSION, **asdict(self)}
         write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", Path(path))
 

@@ -76,3 +76,20 @@ def test_other_files_are_refused(tmp_path, content):
     (path := tmp_path / "file").write_bytes(STORED.read_bytes()[:-9] if content is ... else content)
     with pytest.raises(gpustat.InputError, match="not a benchmark record"):
         bench.load(path)
+
+
+@pytest.mark.parametrize("ending", [".gz", ".bz2", ".xz"])
+def test_a_compressed_record_opens(tmp_path, ending):
+    record, path = bench.load(STORED), tmp_path / f"record.json{ending}"
+    record.save(path)
+    assert path.stat().st_size < STORED.stat().st_size / 2
+    assert bench.load(path) == record
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(gpustat.InputError, match="cut short"):
+        bench.load(path)
+
+
+def test_a_record_is_not_saved_under_another_formats_name(tmp_path):
+    with pytest.raises(gpustat.InputError, match=r"end its name in \.json"):
+        bench.load(STORED).save(tmp_path / "record.csv")
+    assert not list(tmp_path.iterdir())

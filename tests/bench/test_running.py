@@ -12,7 +12,7 @@ import pytest
 
 import gpustat
 from gpustat import bench
-from gpustat._backend import gpu
+from gpustat._backend import gpu, transfers
 from gpustat._backend.device import use
 from gpustat.bench import _timing, _transfers
 from gpustat.bench._ceilings import _cpu, gauges, probes
@@ -146,16 +146,17 @@ def test_auto_measures_every_device_but_scores_no_host_job_on_a_gpu(a_gpu, add, 
         bench.run("host", rounds=1, device="cuda")
 
 
-def test_only_copies_count_as_transfers(cuda, monkeypatch):
+@pytest.mark.parametrize("size", [3, 10**6], ids=["direct", "staged"])
+def test_only_copies_count_as_transfers(cuda, monkeypatch, size):
     def job():
-        array = cuda.asarray(cuda.asarray(np.ones(3)))
-        place.deliver(array + array)
+        array = gpu.put(gpu.put(np.ones(size)))
+        gpu.deliver(array + array)
 
-    clock, before = itertools.count(), (cuda.asarray, cuda.ndarray.get)
+    clock, before = itertools.count(), transfers.download
     monkeypatch.setattr(_transfers, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
-    with use("cuda") as place:
-        assert _transfers.transfer_seconds(job, place) == 2
-    assert (cuda.asarray, cuda.ndarray.get) == before
+    with use("cuda") as gpu:
+        assert _transfers.transfer_seconds(job, gpu) == 3  # An upload has two steps.
+    assert transfers.download is before
 
 
 def test_large_sizes_that_do_not_fit_are_refused_at_once():

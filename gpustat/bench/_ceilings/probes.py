@@ -3,18 +3,39 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from gpustat._backend.arrays import Array, to_host
 from gpustat._backend.device import Device, use
+from gpustat._backend.twins import Twins
 from gpustat.bench._ceilings import _cpu, _cuda
 from gpustat.bench._trial import Case
 
 _FACTOR = 4_294_957_665
 _MODULUS = _FACTOR * 2**32 - 1  # A step of multiply-with-carry multiplies by _FACTOR modulo this.
 PERIOD = 128  # Of the starting values, which fit the narrowest lanes.
+
+
+class Kernels(Protocol):
+    """What the modules `_cpu` and `_cuda` both define."""
+
+    GRAIN: int
+
+    @property
+    def SHORT(self) -> type[np.signedinteger[Any]]: ...
+
+    def multiply_add(self, values: Array, rounds: int, factor: float, term: float) -> None: ...
+
+    def multiply_with_carry(self, values: Array, rounds: int, factor: int) -> None: ...
+
+    def add_and_max(self, values: Array, rounds: int, term: int, floor: int) -> None: ...
+
+    def accumulate(self, totals: Array, terms: Array) -> None: ...
+
+
+twin = Twins[Kernels](_cpu, _cuda).on
 
 
 class Probe(NamedTuple):
@@ -42,11 +63,7 @@ class Probe(NamedTuple):
         return bool((found == self.expected(start, rounds)).all())
 
 
-def twin(device: Device) -> Any:
-    return _cuda if device.is_gpu else _cpu
-
-
-def _stream(twin: Any, rounds: int, totals: Array, terms: Array) -> None:
+def _stream(twin: Kernels, rounds: int, totals: Array, terms: Array) -> None:
     for _ in range(rounds):
         twin.accumulate(totals, terms)
 
