@@ -13,10 +13,12 @@ if (Path(__file__).parent / "nvml.py").exists():
 
 from gpustat._backend.device import devices
 from gpustat._backend.settings import config
+from gpustat._core.pickling import pickle_publicly
 from gpustat._errors import ConvergenceWarning, DataWarning, DeviceError, InputError
 
 __version__ = "0.1.0"
 __all__ = ["ConvergenceWarning", "DataWarning", "DeviceError", "InputError", "config", "devices"]
+pickle_publicly(__name__)
 
 # Numba, pandas and formulaic take seconds to import, so each part loads on first use.
 _PARTS = ("align", "bench", "datasets", "io", "kalman", "mixed", "resample", "study")

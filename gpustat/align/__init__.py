@@ -1,5 +1,6 @@
 """Exact alignment with affine gaps: pairs, database search, distances and profiles."""
 
+from gpustat._core.pickling import pickle_publicly
 from gpustat.align._hmm.model import ProfileHMM, forward, viterbi
 from gpustat.align._pairwise.alignments import Alignments
 from gpustat.align._pairwise.distances import distances
@@ -27,3 +28,4 @@ __all__ = [
     "search",
     "viterbi",
 ]
+pickle_publicly(__name__)

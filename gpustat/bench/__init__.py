@@ -1,5 +1,6 @@
 """Workloads that measure a machine, records of them, and a comparison of its GPU with its CPU."""
 
+from gpustat._core.pickling import pickle_publicly
 from gpustat.bench._check import Comparison, check
 from gpustat.bench._compare import Change, compare
 from gpustat.bench._machine import machine
@@ -26,3 +27,4 @@ __all__ = [
     "report",
     "run",
 ]
+pickle_publicly(__name__)

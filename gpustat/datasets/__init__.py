@@ -1,5 +1,6 @@
 """Small real examples, and seeded simulators for benchmarks."""
 
+from gpustat._core.pickling import pickle_publicly
 from gpustat.datasets._dairy import Dairy, dairy
 from gpustat.datasets._examples import airline, bluetits, cd4, haemoglobin, nile, wheat
 from gpustat.datasets._gene_drop import genotypes
@@ -18,3 +19,4 @@ __all__ = [
     "trend_series",
     "wheat",
 ]
+pickle_publicly(__name__)

@@ -1,5 +1,6 @@
 """Kalman filters, smoothers, forecasts and fits for batches of series."""
 
+from gpustat._core.pickling import pickle_publicly
 from gpustat.kalman._estimates import Interval
 from gpustat.kalman._filter import FilterResult, filter, loglik
 from gpustat.kalman._fitting.arima import ARIMA
@@ -42,3 +43,4 @@ __all__ = [
     "simulate",
     "smooth",
 ]
+pickle_publicly(__name__)

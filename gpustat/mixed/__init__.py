@@ -1,5 +1,6 @@
 """Mixed models for breeding data: BLUP, REML, Gibbs sampling and reliabilities."""
 
+from gpustat._core.pickling import pickle_publicly
 from gpustat.mixed._analysis.compare import LikelihoodRatio, likelihood_ratio_test
 from gpustat.mixed._analysis.validation import CrossValidation
 from gpustat.mixed._inference.gibbs import HalfT, InverseWishart
@@ -30,3 +31,4 @@ __all__ = [
     "SingleStep",
     "likelihood_ratio_test",
 ]
+pickle_publicly(__name__)

@@ -1,5 +1,6 @@
 """Bootstrap intervals, the jackknife and permutation tests, with SciPy's vocabulary."""
 
+from gpustat._core.pickling import pickle_publicly
 from gpustat.resample._inference.intervals import ConfidenceInterval
 from gpustat.resample._procedures.bootstrap import BootstrapResult, bootstrap
 from gpustat.resample._procedures.jackknife import JackknifeResult, jackknife
@@ -35,3 +36,4 @@ __all__ = [
     "trimmed_mean",
     "wild_test",
 ]
+pickle_publicly(__name__)
