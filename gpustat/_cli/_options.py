@@ -16,6 +16,11 @@ seed = click.option("--seed", type=click.IntRange(0), default=0, help="For all t
 sheet = click.option(
     "--sheet", metavar="NAME", help="The sheet to read, if a workbook has several."
 )
+decimal = click.option(
+    "--decimal",
+    type=click.Choice([".", ","]),
+    help="The decimal mark, if the numbers do not show whether 1.250 is 1250.",
+)
 
 
 def settings(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -19,6 +19,7 @@ _OPTIONS = (
     click.argument("data", type=click.Path(exists=True, dir_okay=False, path_type=Path)),
     click.argument("columns", nargs=-1),
     _options.sheet,
+    _options.decimal,
     click.option("--statistic", metavar="NAME", help="Such as median, pearson or quantile(0.9)."),
     click.option("--group", metavar="COLUMN", help="Its labels divide the rows into samples."),
     click.option("--first", metavar="LABEL", help="The group that a difference starts with."),
@@ -69,7 +70,7 @@ class Table:
         """Without `columns`, they are all the numeric ones that have no other role."""
         from gpustat.io._cells import table
 
-        source = table.Table(path, roles.pop("sheet", None))
+        source = table.Table(path, roles.pop("sheet"), roles.pop("decimal"))
         given = {role: name for role, name in roles.items() if name}
         labels = [name for role, name in given.items() if role in ("group", "strata", "cluster")]
         named = list(dict.fromkeys([*columns, *extra, *given.values()]))

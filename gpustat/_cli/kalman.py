@@ -16,6 +16,7 @@ _SEASONS = {1 / 48: 48, 1 / 24: 24, 7: 365.25 / 7, 17: 24, 31: 12, 92: 4, 184: 2
 @click.command()
 @click.argument("data", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @_options.sheet
+@_options.decimal
 @click.option(
     "--date", "--time", "date", metavar="COLUMN", help="The column of dates, if it is not evident."
 )

@@ -16,6 +16,7 @@ _BETWEEN_FORMULAS = re.compile(r";(?=[^`]*(?:`[^`]*`[^`]*)*$)")  # A semicolon o
 @click.argument("formula")
 @click.argument("data", type=_relations.FILE)
 @_options.sheet
+@_options.decimal
 @_relations.options
 @click.option(
     "--variance",
@@ -69,6 +70,7 @@ def mixed(
     formula: str,
     data: Path,
     sheet: str | None,
+    decimal: str | None,
     sources: _relations.Sources,
     variances: tuple[str, ...],
     weights: str | None,
@@ -106,7 +108,9 @@ def mixed(
         raise gpustat.InputError("--predict and --scan need --genotypes FILE")
     labels |= {name for name in (residual_by, folds) if name and not name.isdigit()}
     columns = sorted(labels | others | ({weights} if weights else set()))
-    table = gpustat.io.read_table(data, columns=columns, labels=labels, sheet=sheet)
+    table = gpustat.io.read_table(
+        data, columns=columns, labels=labels, sheet=sheet, decimal=decimal
+    )
     relations = sources.read(formula)
     new = gpustat.io.read_genotypes(predict, family_ids=sources.family_ids) if predict else None
     model = gpustat.mixed.Model(

@@ -17,6 +17,7 @@ def read_series(
     values: Collection[str] = (),
     day_first: bool | None = None,
     sheet: str | None = None,
+    decimal: str | None = None,
 ) -> "pd.DataFrame":
     """Read a column per series, on a regular calendar where an absent date is NaN.
 
@@ -29,12 +30,13 @@ def read_series(
         values: Read only these columns of values.
         day_first: Whether 02/03/2020 is in March. By default the dates have to show it.
         sheet: The name of the sheet, if a workbook has several.
+        decimal: "." or ",", for a text file whose numbers do not show whether 1.250 is 1250.
     """
     from gpustat.io import _series_layouts as layouts
     from gpustat.io._cells.table import Table
 
     with naming(path):
-        source = Table(path, sheet)
+        source = Table(path, sheet, decimal)
         if not (date or values) and layouts.dates_run_across(source.header):
             return layouts.read_across(source, day_first)
         return layouts.read_down(source, date, series, values, day_first)

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from gpustat._core.checks import choice
 from gpustat._errors import warn
 from gpustat.io._lines import File
 
@@ -31,7 +30,7 @@ def read_table(
     """
     from gpustat.io._cells.table import Table
 
-    table = Table(path, sheet, decimal and choice(decimal, "decimal", (".", ",")))
+    table = Table(path, sheet, decimal)
     labels = [labels] if isinstance(labels, str) else labels
     names = list(filter(None, table.header)) if columns is None else columns
     frame = table.read([names] if isinstance(names, str) else names, labels)

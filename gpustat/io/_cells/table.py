@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 import pandas as pd
 
+from gpustat._core.checks import choice
 from gpustat._errors import InputError
 from gpustat.io._cells import values
 from gpustat.io._cells.block import Row, usual_width
@@ -31,7 +32,8 @@ class Table:
     """
 
     def __init__(self, path: File, sheet: str | None = None, decimal: str | None = None) -> None:
-        self.path, self._rows, self._decimal = path, Rows(path, sheet), decimal
+        self._decimal = None if decimal is None else choice(decimal, "decimal", (".", ","))
+        self.path, self._rows = path, Rows(path, sheet)
         sample = self._rows.sample
         has_names = self._rows.has_names and sample
         self._skip, self.header = (1, sample[0][1]) if has_names else _header(path, sample)

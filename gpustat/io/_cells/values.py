@@ -109,8 +109,8 @@ def values(
     refuse(
         in_doubt,
         is_numeric,
-        "which may have a thousands separator; save the file without any, or with a fourth "
-        "decimal if these are decimals (read_table also takes decimal='.' or ',')",
+        "which may have a thousands separator; say which mark is the decimal one, with "
+        "--decimal . or --decimal , (decimal= in Python)",
     )
     refuse(np.isinf(numbers), is_numeric, "which is too large a number")
     return [
