@@ -9,7 +9,7 @@ import numbers
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from operator import le
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -84,12 +84,7 @@ class Kernel:
         """
         xp = gpu.cupy()
         loaded = _load(self, xp, xp.cuda.runtime.getDevice())
-        grid, block = _dimensions(blocks), _dimensions(threads)
-        if (
-            not (_fits(grid, 0, MAX_GRID) and _fits(block, 1, MAX_BLOCK))
-            or math.prod(block) > MAX_THREADS
-        ):
-            raise ValueError(f"{self.name}: cannot launch {blocks} blocks of {threads} threads")
+        grid, block = _geometry(self.name, blocks, threads)
         values = loaded.convert(args)
         if 0 not in grid:
             graphs.keep_alive(values)
@@ -173,12 +168,14 @@ def _converter(parameter: Parameter) -> Callable[[Any], Any]:
     return dtype.type
 
 
-def _dimensions(shape: Shape) -> tuple[int, ...]:
-    return tuple(map(int, shape)) if isinstance(shape, tuple) else (int(shape),)
-
-
-def _fits(sizes: tuple[int, ...], smallest: int, limits: tuple[int, ...]) -> bool:
-    return len(sizes) <= len(limits) and min(sizes) >= smallest and all(map(le, sizes, limits))
+@lru_cache(1024)
+def _geometry(name: str, blocks: Shape, threads: Shape) -> tuple[tuple[int, ...], ...]:
+    grid, block = (tuple(np.atleast_1d(shape).tolist()) for shape in (blocks, threads))
+    is_inside = all(map(le, grid, MAX_GRID)) and all(map(le, block, MAX_BLOCK))
+    has_threads = min(block) > 0 and math.prod(block) <= MAX_THREADS
+    if not (is_inside and has_threads and min(grid) >= 0 and max(len(grid), len(block)) <= 3):
+        raise ValueError(f"{name}: cannot launch {blocks} blocks of {threads} threads")
+    return grid, block
 
 
 def blocks_for(items: int, per_block: int) -> int:

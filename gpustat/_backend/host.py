@@ -8,6 +8,9 @@ from pathlib import Path, PurePosixPath
 MEMBERSHIP, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 UNLIMITED = 2**63 - 1
 
+if sys.platform == "linux":
+    import resource
+
 
 @cache
 def memory() -> int:
@@ -29,8 +32,6 @@ def address_space() -> int:
     """What is left under `ulimit -v` and `ulimit -d`, beyond which an allocation fails."""
     if sys.platform != "linux":
         return UNLIMITED
-    import resource
-
     remaining = UNLIMITED
     for kind, column in (resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:

@@ -48,14 +48,16 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _kind(value: Any) -> Any:
-    """As much of a value as decides its Numba type."""
-    if isinstance(value, np.ndarray):
-        flags = value.flags
-        return value.dtype.str, value.ndim, flags.num & _LAYOUT_FLAGS, flags.fnc
-    if isinstance(value, tuple):
-        return type(value), getattr(value, "_fields", ()), *map(_kind, value)
-    return type(value).__name__
+def _kind(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """As much of a tuple as decides its Numba type."""
+    kinds: list[Any] = [type(values), getattr(values, "_fields", ())]
+    for value in values:
+        if isinstance(value, np.ndarray):
+            flags = value.flags
+            kinds.append((value.dtype, value.ndim, flags.num & _LAYOUT_FLAGS, flags.fnc))
+        else:
+            kinds.append(_kind(value) if isinstance(value, tuple) else type(value))
+    return tuple(kinds)
 
 
 def _specialise(function: Any, kinds: Any) -> Any:

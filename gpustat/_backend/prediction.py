@@ -9,7 +9,7 @@ from typing import NamedTuple
 GPU_SPEEDUP = 500  # Of a full GPU over one CPU core.
 PROBLEMS_PER_CORE = 100  # A GPU needs about this many problems at once to match one core.
 CALL, LAUNCH = 200e3, 10e3
-HANDOVER = 150e3  # Waking a thread, and its turn with the GIL before and after a kernel.
+HANDOVER = 200e3  # Waking a thread, and its turn with the GIL before and after a kernel.
 BYTES_PER_THREAD, MAX_BYTES = 6, 25  # What staged copies move in a nanosecond.
 
 

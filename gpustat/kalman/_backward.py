@@ -9,7 +9,7 @@ from gpustat._backend.chunks import Chunk
 from gpustat.kalman._matrices import during
 from gpustat.kalman._plan import FilterPlan
 from gpustat.kalman._system import Inputs, Moments, Outputs, Structure, System
-from gpustat.kalman._totals import STRAIN
+from gpustat.kalman._totals import FIELDS, STRAIN
 from gpustat.kalman._twins import Kernels
 
 # Bytes. A series with a longer tape is cut into segments, which are filtered again on the way back.
@@ -25,31 +25,29 @@ def run(
     def bytes_each(kernels: Kernels) -> float:
         return scratch + 12 * kernels.record_length(structure) * length
 
-    plan.run(work, label, *arrays, effort=3, scratch=bytes_each)
+    plan.run(work, label, *arrays, effort=2, scratch=bytes_each)
 
 
 def smooth_chunk(
     plan: FilterPlan, inputs: Inputs, totals: Array, out: Outputs, chunk: Chunk
 ) -> None:
-    structure, xp, length = (
-        plan.structure,
-        plan.device.xp,
-        _segment_length(plan.structure, plan.steps),
-    )
+    structure, xp = plan.structure, plan.device.xp
+    if (length := _segment_length(structure, plan.steps)) == plan.steps:
+        plan.kernels.smooth_series(structure, inputs, totals, out, None, None, chunk)
+        return
     shapes = structure.moment_shapes(chunk.size)
     final = Moments._make(map(xp.empty, shapes))
-    later = Moments._make([*map(xp.empty, shapes[:3]), final.equations])
-    if length == plan.steps:
-        plan.kernels.smooth_series(structure, inputs, totals, out, final, later, True, chunk)
-        return
+    later = Moments._make([*map(xp.zeros, shapes[:3]), final.equations])
+    if structure.square_root:
+        later.cov[...] = xp.eye(structure.states)
 
     def pass_over(steps: slice, start: Moments, earlier: Array, widths: tuple[int, ...]) -> Any:
         system = System._make(map(plan.device.put, during(inputs.system, steps)))
         segment = Inputs(system, start, plan.device.put(inputs.y[:, steps]), earlier=earlier)
-        is_last, sums = steps.stop >= plan.steps, xp.empty(totals.shape)
+        is_last, sums = steps.stop >= plan.steps, xp.empty((chunk.size, FIELDS))
         end = final if is_last else Moments._make(map(xp.empty, shapes))
         part = Outputs.empty(xp, chunk.size, segment.y.shape[1], widths, structure.stored)
-        plan.kernels.smooth_series(structure, segment, sums, part, end, later, is_last, chunk)
+        plan.kernels.smooth_series(structure, segment, sums, part, end, later, chunk)
         return end, sums, part
 
     segments = [slice(t, t + length) for t in range(0, plan.steps, length)]
@@ -62,7 +60,7 @@ def smooth_chunk(
         )
         out.mean[:, steps], out.spread[:, steps] = part[:2]
         if steps is segments[-1]:
-            totals[...] = sums
+            totals[...] = sums[:, : totals.shape[1]]
         totals[:, STRAIN] = xp.fmax(totals[:, STRAIN], sums[:, STRAIN])
 
 

@@ -56,27 +56,28 @@ def smooth_series(
     inputs: Inputs,
     totals: Array,
     out: Outputs,
-    end: Moments,
-    later: Moments,
-    is_last: bool,
+    end: Moments | None,
+    later: Moments | None,
     chunk: Chunk,
 ) -> None:
     count, steps, transition = len(totals), inputs.y.shape[1], inputs.system.transition
     tape = gpu.cupy().empty(count * steps * structure.record, structure.real)
+    if end is None and structure.unknowns:  # The backward pass needs the start's final equations.
+        end = Moments._make(map(gpu.cupy().empty, structure.moment_shapes(count)))
+    later = later or Moments(None, None, None, end and end.equations)
     _launch_filter(structure, Mode.SMOOTH, inputs, totals, out, end, tape)
     if out.mean.shape[2]:
-        team, teams, _ = _teams(structure, smooths=True)
+        (team, teams, _), width = _teams(structure, smooths=True), out.spread.shape[2]
         smoother_kernel(structure).launch(
             *(blocks_for(count, teams), team * teams, transition, _strides([transition])),
-            *(count, steps, out.spread.shape[2], structure.fading, is_last),
             *(
-                _overflow(structure, count, smooths=True, backward=True),
-                tape,
-                *later,
-                totals,
-                out.mean,
-                out.spread if out.spread.size else None,
+                count,
+                steps,
+                width,
+                structure.fading,
+                _overflow(structure, count, True, True),
             ),
+            *(tape, *later, totals.shape[1], totals, out.mean, out.spread if width else None),
         )
 
 
@@ -117,7 +118,13 @@ def _launch_filter(
     filter_kernel(structure, mode).launch(
         *(blocks_for(count, teams), team * teams, *model, _strides(model), *inputs[2:]),
         *(count, inputs.y.shape[1], horizon, width, _overflow(structure, count, smooths, False)),
-        *(tape, totals, *(end or [None] * 4), *(a if a.size else None for a in out)),
+        *(
+            tape,
+            totals.shape[1],
+            totals,
+            *(end or [None] * 4),
+            *(a if a.size else None for a in out),
+        ),
     )
 
 

@@ -77,7 +77,7 @@ def loglik(
     """
     options = {"state": state, "square_root": square_root, "dtype": dtype}
     with begin(model, y, device, Columns(series, time, values), **options) as (job, batch):
-        totals = job.likelihood("Kalman likelihood")
+        totals = job.likelihood("Kalman likelihood", fields=2)
         warn_of(totals.status, STATUS_MESSAGES, "series")
         return batch.layout.restore(job.device.deliver(totals.loglik.copy()))
 

@@ -131,7 +131,7 @@ class FilterPlan:
         """
         structure, source = self.structure, self.source
         written = sum(array.nbytes for array in out) // max(self.count, 1)
-        cost = effort * self.steps * structure.step_cost(written > 0) + written / 2
+        cost = effort * self.steps * structure.step_cost(written > 0) + written / 4
         prepared = 4 * source.series_bytes + 16 * self.steps * structure.observed * bool(
             self.observations
         )
@@ -159,9 +159,17 @@ class FilterPlan:
         )
 
     def forward(
-        self, mode: Mode, out: Outputs, label: str | None, end: Moments | None = None
+        self,
+        mode: Mode,
+        out: Outputs,
+        label: str | None,
+        end: Moments | None = None,
+        fields: int = FIELDS,
     ) -> Totals:
-        """One pass of the filter over all the series. `end` takes their last states."""
+        """One pass of the filter over all the series. `end` takes their last states.
+
+        Only the first `fields` of the totals are kept.
+        """
 
         def work(
             plan: FilterPlan, chunk: Chunk, y: Array, out: Outputs, totals: Array, *end: Array
@@ -171,12 +179,12 @@ class FilterPlan:
             if mode == Mode.FILTER:
                 plan.blank_past_ends(chunk.rows, out)
 
-        totals = np.empty((self.count, FIELDS))
+        totals = np.empty((self.count, fields))
         self.run(work, label, out, totals, *(end or ()))
         return Totals(*totals.T)
 
-    def likelihood(self, label: str | None = None) -> Totals:
-        return self.forward(Mode.LIKELIHOOD, self.outputs(0), label)
+    def likelihood(self, label: str | None = None, fields: int = FIELDS) -> Totals:
+        return self.forward(Mode.LIKELIHOOD, self.outputs(0), label, fields=fields)
 
     def blank_past_ends(self, rows: Rows, out: Outputs) -> None:
         """Put NaN in a chunk's outputs, for the steps past the ends of its series."""
@@ -195,5 +203,6 @@ class FilterPlan:
 
     def conclude(self, totals: Totals, arrays: Any) -> Any:
         """`blank` the outputs, warn of the series that failed, and return the statuses."""
-        self.blank(totals.status >= SINGULAR, arrays)
-        return report(totals.status.astype(int), STATUS_MESSAGES, "series")
+        codes = totals.status.astype(np.int8)
+        self.blank(codes >= SINGULAR, arrays)
+        return report(codes, STATUS_MESSAGES, "series")

@@ -21,7 +21,7 @@ from gpustat.kalman._layout import Columns, Layout, long_table
 from gpustat.kalman._model import Model, StateSpace
 from gpustat.kalman._plan import FilterPlan
 from gpustat.kalman._system import Outputs
-from gpustat.kalman._totals import FIELDS, Totals
+from gpustat.kalman._totals import STRAIN, Totals
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -151,7 +151,7 @@ def sample_states(
         whole_number(count * draws, "the number of series times draws", 0, MAX_REPLICATES)
         paths_plan = replace(each, count=count * draws, y=None, lengths=None)
         out = paths_plan.outputs(steps, (structure.reported,))
-        totals = np.empty((count * draws, FIELDS))
+        totals = np.empty((count * draws, STRAIN + 1))
 
         def work(_: FilterPlan, chunk: Chunk, __: None, part: Outputs, totals: Array) -> None:
             rows, xp = np.arange(chunk.start, chunk.stop) // draws, each.device.xp

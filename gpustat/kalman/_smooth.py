@@ -15,7 +15,7 @@ from gpustat.kalman._layout import Batch, Columns
 from gpustat.kalman._model import Model
 from gpustat.kalman._plan import FilterPlan
 from gpustat.kalman._system import Outputs
-from gpustat.kalman._totals import FIELDS, SINGULAR, Totals
+from gpustat.kalman._totals import SINGULAR, STRAIN, Totals
 
 # Where later data outweigh a filtered variance by more than this, as after a long gap, the
 # subtraction of what they explain loses too many digits. That series is redone with square roots.
@@ -76,11 +76,9 @@ def _run(
     widths, layout = (job.structure.reported, spread_width(job, cov)), batch.layout
     sums = _smooth(job, out, widths, columns)
     totals = Totals(*sums.T)
-    is_strained = (totals.strain > MAX_STRAIN[job.structure.real]) & (totals.status < SINGULAR)
-    strained, group = (
-        np.flatnonzero(is_strained),
-        max(_REDONE_AT_ONCE // (job.steps * sum(widths)), 1),
-    )
+    strained = np.flatnonzero(totals.strain > MAX_STRAIN[job.structure.real])
+    strained = strained[totals.status[strained] < SINGULAR]
+    group = max(_REDONE_AT_ONCE // (job.steps * sum(widths)), 1)
     for first in range(0, len(strained), group):
         rows = strained[first : first + group]
         careful = job.only(rows, job.structure._replace(square_root=True))
@@ -112,6 +110,6 @@ def _smooth(
             )
         job.blank_past_ends(chunk.rows, target)
 
-    totals, scratch = np.empty((job.count, FIELDS)), 8 * job.steps * sum(widths) * bool(columns)
+    totals, scratch = np.empty((job.count, STRAIN + 1)), 8 * job.steps * sum(widths) * bool(columns)
     _backward.run(job, work, "Kalman smoother", out, totals, scratch=scratch)
     return totals

@@ -1,7 +1,7 @@
 """What a pass of the filter leaves for each series: its likelihood, status and sums."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,15 +23,15 @@ LOG_TWO_PI = math.log(2 * math.pi)
 
 
 class Totals(NamedTuple):
-    """The kernels write these as the columns of one array."""
+    """The kernels write these as the columns of one array: as many of them as it has."""
 
     loglik: Floats
     status: Floats
-    squares: Floats  # Of the standardised innovations.
-    log_determinant: Floats
-    informative: Floats  # The observations, less those spent on the diffuse start.
-    diffuse_steps: Floats
-    strain: Floats  # In the smoother, the most by which later data outweigh a filtered variance.
+    strain: Any = None  # The smoother's: how far later data outweigh a filtered variance.
+    squares: Any = None  # Of the standardised innovations.
+    log_determinant: Any = None
+    informative: Any = None  # The observations, less those spent on the diffuse start.
+    diffuse_steps: Any = None
 
     @property
     def scale(self) -> Floats:

@@ -34,15 +34,14 @@ class Kernels(Protocol):
         inputs: Inputs,
         totals: Array,
         out: Outputs,
-        end: Moments,
-        later: Moments,
-        is_last: bool,
+        end: Moments | None,
+        later: Moments | None,
         chunk: Chunk,
     ) -> None:
         """Filter some steps, and then smooth them unless `out` has no columns.
 
-        `later` is what the steps after these say, and becomes the same for the steps before. Its
-        equations are the `end`'s of the last steps, for which its other arrays are not read.
+        For a segment of the series, `end` takes the state after it. `later` is what the steps after
+        it say, with the start's final equations, and becomes the same for the steps before it.
         """
 
     def simulate_series(

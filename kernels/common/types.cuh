@@ -23,12 +23,5 @@ __device__ u32 team_mask() {
   return kWholeWarp >> (kWarp - TEAM) << (threadIdx.x % kWarp / TEAM * TEAM);
 }
 
-// Asks for the cache line at an address. The simulator has no caches.
-__device__ inline void prefetch([[maybe_unused]] const void* address) {
-#ifdef __CUDA_ARCH__
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-#endif
-}
-
 __device__ inline double infinity() { return __longlong_as_double(0x7ff0000000000000LL); }
 __device__ inline double not_a_number() { return __longlong_as_double(0x7ff8000000000000LL); }

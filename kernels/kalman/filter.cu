@@ -52,14 +52,15 @@ struct Product {
 };
 
 // `strides` holds the series and time strides of the ten arrays before it. `rows`, `lengths` and
-// `earlier` may be null, as in `Inputs`.
+// `earlier` may be null, as in `Inputs`, and so may the last state's arrays.
 template <typename Real, typename Stored, int TEAM, int TEAMS, bool ON_CHIP, int MODE>
 __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
     const double* transitions, const double* designs, const double* noises, const double* obs_vars,
     const double* drifts, const double* offsets, const double* first_means, const double* first_covs,
     const double* first_loadings, const double* first_equations, Longs<20> strides,
     const Stored* __restrict__ y, const i64* rows, const i64* lengths, const double* earlier, i64 count,
-    i64 steps, i64 horizon, int width, Real* overflow, Real* tape, double* totals, double* last_means, double* last_covs,
+    i64 steps, i64 horizon, int width, Real* overflow, Real* tape, int fields, double* totals,
+    double* last_means, double* last_covs,
     double* last_loadings, double* last_equations, Stored* means, Stored* spreads,
     Stored* innovations, Stored* innovation_vars) {
   using Lanes = Team<TEAM>;
@@ -174,7 +175,7 @@ __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
         if (start.is_harmless(design, obs_var)) start.collapse(), carrying = false;
       }
     }
-    if ((MODE == kFilter || MODE == kSmooth) && t + 1 == length && !spare)
+    if ((MODE == kFilter || MODE == kSmooth) && last_means && t + 1 == length && !spare)
       pair_moments<TEAM>(w.moments, w.loadings, w, last_means + series * kStates,
                          last_covs + series * kStates * kStates, last_loadings + series * kStates * kUnknowns,
                          last_equations + series * kUnknowns * (kUnknowns + 2),
@@ -182,15 +183,17 @@ __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
   }
 
   if (!writes) return;
-  Totals sums{0, 0, squares, determinant.logarithm(), double(informative), double(diffuse_steps), 0};
+  double sums[kTotals] = {0, 0, 0, squares, determinant.logarithm(), double(informative), double(diffuse_steps)};
   if (earlier) {
-    const Totals before = reinterpret_cast<const Totals*>(earlier)[series];
-    singular |= before.status == kSingular;
-    sums.squares += before.squares, sums.log_determinant += before.log_determinant;
-    sums.informative += before.informative, sums.diffuse_steps += before.diffuse_steps;
+    singular |= earlier[series * kTotals + kStatus] == kSingular;
+#pragma unroll
+    for (int i = kSquares; i < kTotals; ++i) sums[i] += earlier[series * kTotals + i];
   }
-  sums.status = !(fabs(sums.squares) < infinity()) ? kNotFinite : singular ? kSingular : unknown ? kUndetermined : kOk;
-  const double deviance = sums.squares + sums.log_determinant + sums.informative * LOG_TWO_PI;
-  sums.loglik = sums.status == kOk ? -0.5 * deviance : not_a_number();
-  reinterpret_cast<Totals*>(totals)[series] = sums;
+  const bool finite = fabs(sums[kSquares]) < infinity();
+  sums[kStatus] = !finite ? kNotFinite : singular ? kSingular : unknown ? kUndetermined : kOk;
+  const double deviance = sums[kSquares] + sums[kLogDeterminant] + sums[kInformative] * LOG_TWO_PI;
+  sums[kLoglik] = sums[kStatus] == kOk ? -0.5 * deviance : not_a_number();
+#pragma unroll
+  for (int i = 0; i < kTotals; ++i)
+    if (i < fields) totals[series * fields + i] = sums[i];
 }

@@ -11,9 +11,7 @@ constexpr int kUnrollStates = GENERAL ? 1 : kStates;
 
 // The twins of those in _totals.py.
 enum Status { kOk, kUndetermined, kSingular, kNotFinite };
-struct Totals {
-  double loglik, status, squares, log_determinant, informative, diffuse_steps, strain;
-};
+enum Total { kLoglik, kStatus, kStrain, kSquares, kLogDeterminant, kInformative, kDiffuseSteps, kTotals };
 
 // For a team of one, every index is a constant after unrolling, so this lives in registers.
 struct Workspace {
@@ -33,8 +31,8 @@ static_assert(sizeof(Workspace) <= WORKSPACE * sizeof(real));
 // TEAM neighbouring lanes of a warp, or a whole block.
 template <int TEAM>
 struct Team {
-  // Loops are unrolled to keep a thread's arrays in registers; a team's are in memory anyway.
-  static constexpr int kUnroll = TEAM == 1 ? 8 : /*U*/1;
+  // Unrolling keeps a thread's arrays in registers, and lets a team's loads from memory overlap.
+  static constexpr int kUnroll = kStates <= 16 ? 16 : 4;
 
   __device__ static int lane() { return threadIdx.x % TEAM; }
 
@@ -119,13 +117,6 @@ struct Record {
   __device__ Record(real* tape, i64 series, i64 count, i64 t, i64 steps)
       : values(TEAM == 1 ? tape + t * RECORD * count + series : tape + (series * steps + t) * RECORD),
         stride(TEAM == 1 ? count : 1) {}
-
-  // A team's record is contiguous, so one request serves several of its values.
-  __device__ void fetch() const {
-    constexpr int kStep = TEAM == 1 ? 1 : 32 / sizeof(real);
-#pragma unroll(TEAM == 1 ? RECORD : 4)
-    for (int i = Team<TEAM>::lane() * kStep; i < RECORD; i += TEAM * kStep) prefetch(&at(i));
-  }
 
   __device__ real& at(int i) const { return values[i * stride]; }
   __device__ real& design(int k, int i) const { return at(k * kObservation + i); }

@@ -4,9 +4,9 @@
 
 template <typename Real, typename Stored, int TEAM, int TEAMS, bool ON_CHIP>
 __global__ void __launch_bounds__(TEAM * TEAMS) smooth_series(
-    const double* transitions, Longs<2> strides, i64 count, i64 steps, int width, double fading, bool is_last,
+    const double* transitions, Longs<2> strides, i64 count, i64 steps, int width, double fading,
     Real* overflow, Real* tape, double* scores, double* informations, double* score_loadings,
-    double* equations, double* totals, Stored* means, Stored* spreads) {
+    double* equations, int fields, double* totals, Stored* means, Stored* spreads) {
   using Lanes = Team<TEAM>;
   const i64 series = global_thread() / TEAM;
   if (series >= count) return;
@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(TEAM * TEAMS) smooth_series(
                        informations + series * kStates * kStates, score_loadings + series * kStates * kUnknowns,
                        equations + series * kUnknowns * (kUnknowns + 2), copy);
   };
-  if (is_last) {  // Nothing comes later, but the filter has left the start's final equations.
+  if (!scores) {  // Nothing comes later, but the filter has left the start's final equations.
     Lanes::template share<kStates>([&](int i) {
       Lanes::template repeat<kStates + 1>([&](int j) { w.information[i][j] = SQUARE_ROOT && i == j; });
       Lanes::template repeat<kUnknowns>([&](int j) { w.score_loadings[i][j] = 0; });
@@ -36,7 +36,6 @@ __global__ void __launch_bounds__(TEAM * TEAMS) smooth_series(
   for (i64 t = steps - 1; t >= 0; --t) {
     if (t < steps - 1) transition.advance(-1);
     const Record<TEAM> record(tape, series, count, t, steps);
-    if (t >= /*P*/1) Record<TEAM>(tape, series, count, t - /*P*/1, steps).fetch();
     const auto back = [&](int i, int j) { return SQUARE_ROOT ? record.rotation(i, j) : transition(j, i); };
     Lanes::template share<kStates + 1>([&](int j) {
       if (width || j == kMean) transform(back, [&](int i) -> real& { return w.information[i][j]; });
@@ -109,8 +108,8 @@ __global__ void __launch_bounds__(TEAM * TEAMS) smooth_series(
     });
   }
 
-  pair_later([](real from, double& to) { to = from; });
+  if (scores) pair_later([](real from, double& to) { to = from; });
   real largest = 0;
   Lanes::template repeat<kStates>([&](int i) { largest = fmax(largest, strain[i]); });
-  if (Lanes::lane() == 0) reinterpret_cast<Totals*>(totals)[series].strain = largest;
+  if (Lanes::lane() == 0) totals[series * fields + kStrain] = largest;
 }

@@ -163,11 +163,15 @@ def on_device(function: Callable[..., Any], model: Any) -> Callable[..., Any]:
 class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, data: np.ndarray, gpu: int | None = None):
         self._data, self._gpu = data, current_gpu.get() if gpu is None else gpu
-        self._allocation = Allocation.of(data)
+        self._allocation, self.device = Allocation.of(data), SimpleNamespace(id=self._gpu)
+        # As in CuPy, reading these costs the host next to nothing.
+        self.shape, self.dtype, self.flags = data.shape, data.dtype, data.flags
+        self.ndim, self.size, self.nbytes = data.ndim, data.size, data.nbytes
 
-    @property
-    def device(self) -> SimpleNamespace:
-        return SimpleNamespace(id=self._gpu)
+    @off_the_clock
+    def __del__(self) -> None:
+        """Giving large buffers back to the system is slow, where CuPy's pool would keep them."""
+        vars(self).clear()
 
     @off_the_clock
     def get(self, stream: Any = None, out: Any = None, blocking: bool = True) -> np.ndarray:

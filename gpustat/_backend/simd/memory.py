@@ -19,7 +19,7 @@ _CACHE_LINE = 64
 def aligned(size: int, dtype: Any) -> NDArray[Any]:
     """An empty array in which no vector straddles two cache lines."""
     raw = np.empty(size * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
+    start = -raw.__array_interface__["data"][0] % _CACHE_LINE
     return raw[start : start - _CACHE_LINE].view(dtype)
 
 

@@ -47,16 +47,15 @@ def smooth_series(
     inputs: Inputs,
     totals: Array,
     out: Outputs,
-    end: Moments,
-    later: Moments,
-    is_last: bool,
+    end: Moments | None,
+    later: Moments | None,
     chunk: Chunk,
 ) -> None:
     """Each group of lanes goes back as soon as it has gone forward, while its tape is in cache."""
     length = inputs.y.shape[1] * record_length(structure) * lanes_for(structure)
     tape = aligned(length, structure.real)
-    backward = Backward(tape, later, is_last, structure.fading, _successors(structure))
-    _run(structure, Mode.SMOOTH, inputs, totals, end, out, backward, chunk)
+    backward = Backward(tape, later or _NO_MOMENTS, structure.fading, _successors(structure))
+    _run(structure, Mode.SMOOTH, inputs, totals, end or _NO_MOMENTS, out, backward, chunk)
 
 
 def _run(
@@ -107,15 +106,16 @@ def shrink_series(
     )
 
 
-def _read_only(value: Any) -> Any:
+def _read_only(arrays: Any) -> Any:
     """Numba would compile again for each mix of arrays that are and are not."""
-    if isinstance(value, tuple):
-        return getattr(value, "_make", tuple)(map(_read_only, value))
-    if not value.flags.writeable:
-        return value
-    view = value.view()
-    view.flags.writeable = False
-    return view
+    views = []
+    for array in arrays:
+        if isinstance(array, tuple):
+            views.append(_read_only(array))
+        else:
+            views.append(array.view())
+            views[-1].setflags(write=False)
+    return tuple.__new__(type(arrays), views)
 
 
 def _room(size: int) -> Any:

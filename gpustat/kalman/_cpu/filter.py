@@ -31,7 +31,7 @@ from gpustat.kalman._cpu.forecast import write_forecast
 from gpustat.kalman._cpu.recursions import ModelLanes, RootWorkspace, StateLanes
 from gpustat.kalman._cpu.smoother import smooth_lanes
 from gpustat.kalman._system import Inputs, Mode, Moments, Outputs, transposed
-from gpustat.kalman._totals import FIELDS, STRAIN
+from gpustat.kalman._totals import STRAIN
 
 
 @cache
@@ -149,7 +149,7 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
                         sensors = design, obs_var, is_varying
                         augmented &= ~diffuse.try_collapse(start, mean, cov, marginal, sensors, due)
                         carrying = any_lane(augmented)
-                if stores_end and any_lane(length == t + 1):
+                if stores_end and len(end.mean) and any_lane(length == t + 1):
                     filtered.store_end(end, series, length == t + 1, state, start)
 
             factors = (steps + horizon) * p
@@ -173,6 +173,6 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
                     stop,
                     real,
                 )
-                write(totals, STRAIN, series * FIELDS, strain)
+                write(totals, STRAIN, series * totals.shape[1], strain)
 
     return filter_lanes

@@ -79,13 +79,14 @@ def write_totals(
     status = select(sums.singular, zero + SINGULAR, select(unknown, zero + UNDETERMINED, zero + OK))
     if len(earlier):
         status = select(gather(earlier, 1, rows) == SINGULAR, SINGULAR, status)
-        squares += gather(earlier, 2, rows)
-        log_determinant += gather(earlier, 3, rows)
-        informative += gather(earlier, 4, rows)
-        diffuse_steps += gather(earlier, 5, rows)
+        squares += gather(earlier, 3, rows)
+        log_determinant += gather(earlier, 4, rows)
+        informative += gather(earlier, 5, rows)
+        diffuse_steps += gather(earlier, 6, rows)
     status = select(vabs(squares) < np.inf, status, NOT_FINITE)
     deviance = squares + log_determinant + informative * LOG_TWO_PI
     loglik = select(status == OK, -0.5 * deviance, np.nan)
-    values = loglik, status, squares, log_determinant, informative, diffuse_steps, zero
+    values = loglik, status, zero, squares, log_determinant, informative, diffuse_steps
     for column, value in enumerate(values):
-        write(totals, column, rows, value)
+        if column < totals.shape[1]:
+            write(totals, column, series * totals.shape[1], value)

@@ -47,14 +47,13 @@ class Backward(NamedTuple):
     Attributes:
         tape: Memory for the records of one group of lanes.
         later: The score, information and loadings that come from the steps after these, and the
-            start's final equations. The pass leaves in it those for the steps before.
-        is_last: Whether these are the last steps, so that `later` holds nothing yet.
+            start's final equations. The pass leaves in it those for the steps before. It has no
+            rows if these steps are the whole series.
         successors: As in `Structure`, or None if there are none.
     """
 
     tape: Any
     later: Moments
-    is_last: bool
     fading: float
     successors: Any
 
@@ -129,10 +128,10 @@ def smooth_lanes(
                 tape, top, design, state, later, root, start, has_variances, backward.fading
             )
 
-    every = zero == 0.0
-    store_row(every, backward.later.mean, series, 0, later.score)
-    store_matrix(every, backward.later.cov, series, later.information)
-    if start is not None:
+    if len(backward.later.mean):
+        every = zero == 0.0
+        store_row(every, backward.later.mean, series, 0, later.score)
+        store_matrix(every, backward.later.cov, series, later.information)
         store_matrix(every, backward.later.loadings, series, later.loadings)
     arena[0] = carved
     return strain
@@ -143,7 +142,7 @@ def _load_later(
     later: Any, backward: Any, series: Any, root: Any, start: Any, zero: Any, real: Any
 ) -> None:
     """After the last step, the filter's own stacks still hold the start's final equations."""
-    if not backward.is_last:
+    if len(backward.later.mean):
         load_row(later.score, backward.later.mean, series, 0, 0, real)
         load_matrix(later.information, backward.later.cov, series, 0, real)
         if start is not None:
