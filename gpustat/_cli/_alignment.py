@@ -14,7 +14,7 @@ from gpustat.io._alignments import FORMAT_OF_ENDING, format_for
 
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 
-_USUAL_GAPS = {  # BLAST's own for each matrix.
+_DEFAULT_GAPS = {  # BLAST's defaults for each matrix.
     "BLOSUM45": (15, 2),
     "BLOSUM50": (13, 2),
     "BLOSUM62": (11, 1),
@@ -96,18 +96,21 @@ class Choices:
             matrix = (Scoring.dna(**scores) if scores or is_dna else Scoring()).matrix
         elif scores:
             raise gpustat.InputError("give either --matrix, or --match and --mismatch")
-        elif self.matrix.upper() in _USUAL_GAPS:
+        elif self.matrix.upper() in _DEFAULT_GAPS:
             matrix = Scoring(self.matrix).matrix
         elif Path(self.matrix).exists():
             matrix = gpustat.io.read_matrix(self.matrix)
         else:
-            names = ", ".join(_USUAL_GAPS)
+            names = ", ".join(_DEFAULT_GAPS)
             raise gpustat.InputError(f"--matrix {self.matrix} is neither a file nor one of {names}")
-        usual = (
-            _DNA_GAPS if is_nucleotide(matrix.letters) else _USUAL_GAPS.get(matrix.name, (11, 1))
+        defaults = (
+            _DNA_GAPS if is_nucleotide(matrix.letters) else _DEFAULT_GAPS.get(matrix.name, (11, 1))
         )
         given = self.gap_open, self.gap_extend
-        gaps = (own if own is not None else other for own, other in zip(given, usual, strict=True))
+        gaps = (
+            cost if cost is not None else default
+            for cost, default in zip(given, defaults, strict=True)
+        )
         return Scoring(matrix, *gaps, check_alphabet=self.check_alphabet)
 
     def write(self, alignments: Any, default: str, max_evalue: float | None = None) -> None:

@@ -32,9 +32,12 @@ def align(
 
     from gpustat._backend.device import CPU
 
-    others = gpustat.io.read_sequences(targets)
-    own, scoring = choices.read_queries(queries, others)
-    counts, which = (len(own) if choices.query_type == "sequences" else 1, len(others)), None
+    target_set = gpustat.io.read_sequences(targets)
+    query_set, scoring = choices.read_queries(queries, target_set)
+    counts, which = (
+        (len(query_set) if choices.query_type == "sequences" else 1, len(target_set)),
+        None,
+    )
     if crossed or 1 in counts:
         CPU.require(1000 * counts[0] * counts[1], "so many alignments", "use the search command")
         which = np.indices(counts).reshape(2, -1).T
@@ -44,7 +47,14 @@ def align(
             "query with every target"
         )
     result = gpustat.align.pairs(
-        own, others, scoring, mode=mode, traceback=True, strand=strand, band=band, which=which
+        query_set,
+        target_set,
+        scoring,
+        mode=mode,
+        traceback=True,
+        strand=strand,
+        band=band,
+        which=which,
     )
     click.echo(f"{scoring}, mode {mode}, strand {strand}", err=True)
     choices.write(result, "view")

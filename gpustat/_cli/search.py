@@ -41,9 +41,9 @@ def search(
         max_evalue = MAPPED_EVALUE if choices.format == "sam" else 10
     parts = iter(gpustat.io.stream_sequences(database))
     first = next(parts)
-    own, scoring = choices.read_queries(queries, first)
+    query_set, scoring = choices.read_queries(queries, first)
     hits = gpustat.align.search(
-        own,
+        query_set,
         chain([first], parts),
         scoring,
         top=top,

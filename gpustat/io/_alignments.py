@@ -15,7 +15,7 @@ from gpustat.io._write import write_text
 if TYPE_CHECKING:
     from gpustat.align import Alignments
 
-# What a name cannot hold in each place; it is written as in a URL instead. Tables get opened in
+# What a name cannot hold in each field; it is written as in a URL instead. Tables get opened in
 # spreadsheets, which run what starts like a formula.
 _UNSAFE = re.compile(r"^[#=+@\"-]|[\s\x00-\x1f\x7f]")
 _UNSAFE_IN_SAM_QUERY = re.compile(r"[^!-?A-~]|^\*$")
@@ -117,14 +117,14 @@ def format_for(path: File, format: str | None) -> str | None:
     return format  # PAF and SAM are separated by tabs, so .tsv suits them too.
 
 
-def _rows(found: Any) -> list[_Row]:
+def _rows(alignments: Any) -> list[_Row]:
     columns = {
-        "number": range(len(found)),
-        "query_length": found.queries.lengths[found.query_index],
-        "target_length": found._job.targets.lengths[found._numbers[1]],
+        "number": range(len(alignments)),
+        "query_length": alignments.queries.lengths[alignments.query_index],
+        "target_length": alignments._plan.targets.lengths[alignments._numbers[1]],
     }
-    absent = [None] * len(found)
-    values = (columns[k] if k in columns else getattr(found, k, absent) for k in _Row._fields)
+    absent = [None] * len(alignments)
+    values = (columns[k] if k in columns else getattr(alignments, k, absent) for k in _Row._fields)
     lists = (column.tolist() if hasattr(column, "tolist") else column for column in values)
     return list(map(_Row, *lists))
 
@@ -165,7 +165,7 @@ def _tags(row: _Row) -> list[str]:
     return tags + ([f"ev:f:{row.evalue:.4g}"] if row.evalue is not None and row.evalue >= 0 else [])
 
 
-def _sam(found: Any, rows: list[_Row]) -> Iterator[str]:
+def _sam(alignments: Any, rows: list[_Row]) -> Iterator[str]:
     """A query's best alignment is its primary record. With none, it gets an unmapped one."""
     from gpustat import __version__
 
@@ -179,20 +179,20 @@ def _sam(found: Any, rows: list[_Row]) -> Iterator[str]:
     yield from (f"@SQ\tSN:{name}\tLN:{row.target_length}" for name, row in references.items())
     yield f"@PG\tID:gpustat-engine\tPN:gpustat-engine\tVN:{__version__}"
 
-    is_search = hasattr(found, "evalue")
-    numbers = range(len(found.queries)) if is_search else sorted({r.query_index for r in rows})
+    is_search = hasattr(alignments, "evalue")
+    numbers = range(len(alignments.queries)) if is_search else sorted({r.query_index for r in rows})
     by_query: dict[int, list[_Row]] = {number: [] for number in numbers}
     for row in aligned if is_search else sorted(aligned, key=lambda row: -row.score):
         by_query[row.query_index].append(row)
-    for name, (first, *others) in _templates(found.queries, list(by_query)).items():
+    for name, (first, *others) in _templates(alignments.queries, list(by_query)).items():
         if not others:
-            yield from _sam_records(found, first, name, by_query[first], 0, None)
+            yield from _sam_records(alignments, first, name, by_query[first], 0, None)
             continue
         for number, mate, segment in (first, first + 1, _FIRST), (first + 1, first, _LAST):
             primary = by_query[mate][0] if by_query[mate] else None
             flag = _MATE_REVERSED * (primary.strand == "-") if primary else _MATE_UNMAPPED
             flag |= _PAIRED | segment
-            yield from _sam_records(found, number, name, by_query[number], flag, primary)
+            yield from _sam_records(alignments, number, name, by_query[number], flag, primary)
 
 
 def _templates(queries: Any, numbers: list[int]) -> dict[str, list[int]]:
@@ -212,14 +212,16 @@ def _templates(queries: Any, numbers: list[int]) -> dict[str, list[int]]:
 
 
 def _sam_records(
-    found: Any, number: int, name: str, rows: list[_Row], flag: int, mate: _Row | None
+    alignments: Any, number: int, name: str, rows: list[_Row], flag: int, mate: _Row | None
 ) -> Iterator[str]:
     """The lines of one query, which all have the bits of `flag`. `mate` is its mate's primary."""
     from gpustat.align._sequences.letters import COMPLEMENT, is_nucleotide
 
-    queries = found.queries
+    queries = alignments.queries
     # Readers of SAM turn whatever is not a base into N, so other sequences are left out.
-    has_bases = is_nucleotide(found.scoring.matrix.letters) and isinstance(queries.alphabet, str)
+    has_bases = is_nucleotide(alignments.scoring.matrix.letters) and isinstance(
+        queries.alphabet, str
+    )
     bases = queries[number].replace("U", "T").replace("*", "N") if has_bases else ""
     qualities = queries.qualities[number] if queries.qualities and bases else ""
     of_mate = *_sam_position(mate), 0
@@ -243,7 +245,7 @@ def _sam_position(row: _Row | None) -> tuple[str, int]:
     return (_safe(row.target, _UNSAFE_IN_SAM_TARGET), row.target_start + 1) if row else ("*", 0)
 
 
-def _view(found: Any, rows: list[_Row]) -> Iterator[str]:
+def _view(alignments: Any, rows: list[_Row]) -> Iterator[str]:
     for row in rows:
         facts = [f"score {row.score}"]
         if row.evalue is not None and row.evalue >= 0:
@@ -252,7 +254,7 @@ def _view(found: Any, rows: list[_Row]) -> Iterator[str]:
             facts += [f"identity {row.matches}/{row.length} ({row.matches / row.length:.2%})"]
         facts += ["minus strand"] if row.strand == "-" else []
         yield f"{_safe(row.query)} against {_safe(row.target)}: {', '.join(facts)}\n"
-        yield (found.view(row.number) or "(nothing is aligned)") + "\n"
+        yield (alignments.view(row.number) or "(nothing is aligned)") + "\n"
 
 
 _WRITERS: dict[str, Callable[[Any, list[_Row]], Iterator[str]]] = {

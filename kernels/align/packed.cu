@@ -7,8 +7,8 @@
 
 constexpr int kThreads = 128, kCodes = 32, kPad = kCodes - 1;
 constexpr int kPerLoad = 8;  // Scores in 128 bits.
-constexpr int kNever = -(1 << 14);
-constexpr int kSurelyExact = (1 << 15) - (1 << 12);  // No step from below this wraps around.
+constexpr int kMinusInf = -(1 << 14);
+constexpr int kMaxExact = (1 << 15) - (1 << 12);  // No step from below this wraps around.
 
 __device__ inline u32 twice(int value) { return (value & 0xffff) * 0x10001u; }
 __device__ inline u32 halves(bool low, bool high) { return (low ? 0xffffu : 0) | (high ? 0xffff0000u : 0); }
@@ -33,7 +33,7 @@ struct Profile {
       const int* scores = table + kCodes * (top + row < 0 ? 0 : query[top + row]);
       for (int code = 0; code < kCodes; ++code) {
         short* load = reinterpret_cast<short*>(&loads[code][row % ROWS / kPerLoad][row / ROWS]);
-        load[row % kPerLoad] = top + row >= 0 ? scores[code] : mode == kGlobal ? kNever : 0;
+        load[row % kPerLoad] = top + row >= 0 ? scores[code] : mode == kGlobal ? kMinusInf : 0;
       }
     }
   }
@@ -108,7 +108,7 @@ sweep_packed(const Query* query_codes, const i64* query_starts, const i64* queri
     const i64* bounds = target_starts + targets[min(rank, target_count - 1)];
     return Target{target_codes + bounds[0], int(bounds[1] - bounds[0])};
   };
-  uint2* own_edges = reinterpret_cast<uint2*>(edges) + global_thread() / TEAM * 2 * edge_length;
+  uint2* team_edges = reinterpret_cast<uint2*>(edges) + global_thread() / TEAM * 2 * edge_length;
 
   for (i64 item = blockIdx.x; item / query_count * kGroup < target_count; item += gridDim.x) {
     const i64 number = item % query_count, group = item / query_count * kGroup;
@@ -117,43 +117,44 @@ sweep_packed(const Query* query_codes, const i64* query_starts, const i64* queri
     const Target a = target(rank), b = target(rank + 1);
     const i64 first_of_warp = group + threadIdx.x / kWarp * (2 * kWarp / TEAM);
     const int rows = int(bounds[1] - bounds[0]), columns = target(first_of_warp).length;
-    u32 best = twice(rules.mode <= kInfix ? kNever : 0);
+    u32 best = twice(rules.mode <= kInfix ? kMinusInf : 0);
 
     for (int top = (rows - 1) % kHeight + 1 - kHeight, strip = 0; top < rows; top += kHeight, ++strip) {
       __syncthreads();
       profile.fill(query_codes + bounds[0], top, table, rules.mode);
       __syncthreads();
       if (first_of_warp >= target_count) continue;
-      Lane<TEAM, ROWS, LOCAL> own(rules, top + lane * ROWS);
+      Lane<TEAM, ROWS, LOCAL> state(rules, top + lane * ROWS);
       const bool is_last_strip = top + kHeight == rows;
       // A lane that has no edge to read or to write gets no columns of it.
       const u32 reads = lane == 0 && strip > 0 ? columns : 0;
       const u32 writes = lane == TEAM - 1 && !is_last_strip ? columns : 0;
-      const uint2* upper_edge = own_edges + strip % 2 * edge_length;
-      uint2* lower_edge = own_edges + (1 - strip % 2) * edge_length;
+      const uint2* upper_edge = team_edges + strip % 2 * edge_length;
+      uint2* lower_edge = team_edges + (1 - strip % 2) * edge_length;
       // The next column's letters and edge are fetched a step ahead, to hide the wait.
-      uint2 edge = reads ? upper_edge[0] : make_uint2(0, twice(kNever));
+      uint2 edge = reads ? upper_edge[0] : make_uint2(0, twice(kMinusInf));
       int low_code = a.code(-lane), high_code = b.code(-lane);
-      u32 gap_down = twice(kNever);
+      u32 gap_down = twice(kMinusInf);
 
 #pragma unroll 2
       for (int column = -lane; column < columns + TEAM - 1 - lane; ++column) {
-        if (!LOCAL && strip == 0) edge.x = twice(rules.top(column + 1)), edge.y = __vadd2(edge.x, own.open);
-        u32 above = __shfl_up_sync(kWholeWarp, own.cells[ROWS - 1], 1, TEAM);
+        if (!LOCAL && strip == 0) edge.x = twice(rules.top(column + 1)), edge.y = __vadd2(edge.x, state.open);
+        u32 above = __shfl_up_sync(kWholeWarp, state.cells[ROWS - 1], 1, TEAM);
         gap_down = __shfl_up_sync(kWholeWarp, gap_down, 1, TEAM);
         if (lane == 0) above = edge.x, gap_down = edge.y;
         const int next_low = a.code(column + 1), next_high = b.code(column + 1);
         if (u32(column + 1) < reads) edge = upper_edge[column + 1];
         // Padding scores 0, so a local sweep may run through it on either side.
-        if (LOCAL || column >= 0) own.advance(profile, low_code, high_code, above, gap_down, best);
-        if (!LOCAL && column >= 0) own.offer_ends(mode, column, a, b, is_last_strip && lane == TEAM - 1, best);
-        if (u32(column) < writes) lower_edge[column] = make_uint2(own.cells[ROWS - 1], gap_down);
+        if (LOCAL || column >= 0) state.advance(profile, low_code, high_code, above, gap_down, best);
+        if (!LOCAL && column >= 0) state.offer_ends(mode, column, a, b, is_last_strip && lane == TEAM - 1, best);
+        if (u32(column) < writes) lower_edge[column] = make_uint2(state.cells[ROWS - 1], gap_down);
         low_code = next_low, high_code = next_high;
       }
     }
 
     const int low = team_max<TEAM>(int(short(best))), high = team_max<TEAM>(int(short(best >> 16)));
     const int score = lane == 0 ? low : high;
-    if (lane < 2 && rank + lane < target_count && score < kSurelyExact) scores[number * target_count + rank + lane] = score;
+    if (lane < 2 && rank + lane < target_count && score < kMaxExact)
+      scores[number * target_count + rank + lane] = score;
   }
 }

@@ -1,4 +1,5 @@
-// What the alignment kernels share. Rows are the query's letters. gpustat/align/_kernels/plan.py is the twin.
+// What the alignment kernels share. Rows are the query's letters.
+// gpustat/align/_kernels/plan.py is the twin.
 #include "common/reduce.cuh"
 
 enum Mode { kGlobal, kInfix, kOverlap, kLocal };
@@ -14,7 +15,7 @@ struct Task {
 
 template <typename Score>
 struct Rules {
-  static constexpr Score kNever = -(Score(1) << (8 * sizeof(Score) - 2));
+  static constexpr Score kMinusInf = -(Score(1) << (8 * sizeof(Score) - 2));
   int mode;
   Score gap_open, gap_extend;
 
@@ -24,7 +25,7 @@ struct Rules {
 
   // A cell just left of those that are swept. No path enters there, but from the matrix's border.
   __device__ Score border(int row, int column, int low) const {
-    return column == 0 && -row >= low ? left(row) : kNever;
+    return column == 0 && -row >= low ? left(row) : kMinusInf;
   }
 };
 
@@ -38,7 +39,7 @@ struct Letters {
 
 // The cells that a traceback reads: rows from `top` on, of the columns after `left`.
 template <typename Score>
-struct Kept {
+struct StoredCells {
   Score* cells;
   int top, bottom, left;
 

@@ -11,7 +11,7 @@ struct End {
   int row, column;
 
   __device__ explicit End(const Task& task)
-      : score(Score(max(task.score, i64(Rules<Score>::kNever)))),
+      : score(Score(max(task.score, i64(Rules<Score>::kMinusInf)))),
         row(int(task.end_row)), column(int(task.end_column)) {}
 
   // Of equal scores the one in the first column wins, and then the one in the first row.
@@ -26,7 +26,7 @@ struct End {
     const int first_column = -team_max<TEAM>(score == best ? -column : -kLast);
     const int first_row = -team_max<TEAM>(score == best && column == first_column ? -row : -kLast);
     __syncwarp(team_mask<TEAM>());
-    if (threadIdx.x % TEAM > 0 || best == Rules<Score>::kNever) return;
+    if (threadIdx.x % TEAM > 0 || best == Rules<Score>::kMinusInf) return;
     task.score = task.value = best;
     task.end_row = task.row = first_row;
     task.end_column = task.column = first_column;
@@ -36,7 +36,7 @@ struct End {
 // One lane's rows of a strip, in the last column that it swept.
 template <typename Score, typename Query, typename Target, int TEAM>
 struct Strip {
-  static constexpr Score kNever = Rules<Score>::kNever;
+  static constexpr Score kMinusInf = Rules<Score>::kMinusInf;
   Letters<Query, Target> letters;
   Rules<Score> rules;
   const Target* target;
@@ -55,20 +55,20 @@ struct Strip {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       offsets[i] = letters.table_width * letters.queries[task.query + min(first_row + i, bottom) - 1];
-      cells[i] = rules.border(first_row + i, left, low), gaps_right[i] = kNever;
+      cells[i] = rules.border(first_row + i, left, low), gaps_right[i] = kMinusInf;
     }
   }
 
   // Sweeps the columns after `from` up to `to`. `edge` is indexed by column.
-  __device__ void sweep(int from, int to, Score* edge, bool leaves_edge, Kept<Score> kept, End<Score>& end) {
+  __device__ void sweep(int from, int to, Score* edge, bool leaves_edge, StoredCells<Score> stored, End<Score>& end) {
     const u32 team = team_mask<TEAM>();
     const int lane = threadIdx.x % TEAM, last = bottom - first_row;
     const Score first_gap = rules.gap_open + rules.gap_extend;
-    Score gap_down = kNever, edge_cell = kNever, edge_gap = kNever;
+    Score gap_down = kMinusInf, edge_cell = kMinusInf, edge_gap = kMinusInf;
     for (int step = 0; step < to - from + TEAM - 1; ++step) {
       if (step % TEAM == 0) {  // Fetch what the top lane needs for the next TEAM steps.
         const int ahead = from + 1 + step + lane;
-        if (ahead > min(to, top + high)) edge_cell = edge_gap = kNever;
+        if (ahead > min(to, top + high)) edge_cell = edge_gap = kMinusInf;
         else if (top == 0) edge_cell = rules.top(ahead), edge_gap = edge_cell - first_gap;
         else edge_cell = edge[2 * i64(ahead)], edge_gap = edge[2 * i64(ahead) + 1];
         __syncwarp(team);
@@ -82,8 +82,9 @@ struct Strip {
       const int column = from + 1 + step - lane;
       if (column <= from || column > to || last < 0) continue;
       advance(column, above, gap_down);
-      if (leaves_edge && last == kRows - 1) edge[2 * i64(column)] = cells[kRows - 1], edge[2 * i64(column) + 1] = gap_down;
-      if (kept.cells) keep(column, kept);
+      if (leaves_edge && last == kRows - 1)
+        edge[2 * i64(column)] = cells[kRows - 1], edge[2 * i64(column) + 1] = gap_down;
+      if (stored.cells) store(column, stored);
       offer_ends(column, end);
     }
     __syncwarp(team);
@@ -92,23 +93,23 @@ struct Strip {
   __device__ void advance(int column, Score above, Score& gap_down) {
     const int* scores = letters.table + target[column - 1];
     const int upper = column - high - first_row, lower = column - low - first_row;
-    const Score first_gap = rules.gap_open + rules.gap_extend, floor = rules.mode == kLocal ? 0 : kNever;
+    const Score first_gap = rules.gap_open + rules.gap_extend, floor = rules.mode == kLocal ? 0 : kMinusInf;
     Score diagonal = corner;
     corner = above;
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {  // From sm_90 on, each max with its sum is one instruction.
       gaps_right[i] = max(gaps_right[i] - rules.gap_extend, cells[i] - first_gap);
       const Score cell = max(max(diagonal + scores[offsets[i]], gaps_right[i]), max(gap_down, floor));
-      diagonal = cells[i], cells[i] = upper <= i && i <= lower ? cell : kNever;
+      diagonal = cells[i], cells[i] = upper <= i && i <= lower ? cell : kMinusInf;
       gap_down = max(gap_down - rules.gap_extend, cells[i] - first_gap);
     }
   }
 
-  __device__ void keep(int column, Kept<Score> kept) const {
-    if (first_row == kept.top + 1) kept.at(kept.top, column) = corner;
+  __device__ void store(int column, StoredCells<Score> stored) const {
+    if (first_row == stored.top + 1) stored.at(stored.top, column) = corner;
 #pragma unroll
     for (int i = 0; i < kRows; ++i)
-      if (first_row + i <= bottom) kept.at(first_row + i, column) = cells[i];
+      if (first_row + i <= bottom) stored.at(first_row + i, column) = cells[i];
   }
 
   __device__ void offer_ends(int column, End<Score>& end) const {
@@ -129,28 +130,28 @@ struct Strip {
 template <typename Score, typename Query, typename Target, int TEAM>
 __global__ void sweep_pairs(const Query* queries, const Target* targets, const int* table, int table_width,
                             int mode, int gap_open, int gap_extend, i64* tasks, i64 count, Score* edges,
-                            const i64* edge_starts, bool keeps, Score* cells, const i64* cell_starts) {
+                            const i64* edge_starts, bool stores, Score* cells, const i64* cell_starts) {
   const i64 number = global_thread() / TEAM;
   if (number >= count) return;
   Task& task = reinterpret_cast<Task*>(tasks)[number];
   const int rows = int(task.rows), columns = int(task.columns);
-  const Kept<Score> kept{keeps ? cells + cell_starts[number] : nullptr, 0, rows, 0};
+  const StoredCells<Score> stored{stores ? cells + cell_starts[number] : nullptr, 0, rows, 0};
   End<Score> end(task);
   for (int top = 0; top < rows; top += TEAM * kRows) {
     Strip<Score, Query, Target, TEAM> strip({queries, targets, table, table_width},
                                             {mode, gap_open, gap_extend}, task, top, rows, 0, columns);
-    strip.sweep(strip.left, strip.right, edges + edge_starts[number], strip.bottom < rows, kept, end);
+    strip.sweep(strip.left, strip.right, edges + edge_starts[number], strip.bottom < rows, stored, end);
   }
   end.template report<TEAM>(task);
 }
 
 // One wave of the tiles of a window, a warp to each: strip s takes its segment `wave - s` of the
-// columns. Between waves a strip's registers wait in `sides`, and its best end in its own task.
+// columns. Between waves a strip's registers wait in `saved_registers`, and its best end in its task.
 template <typename Score, typename Query, typename Target>
 __global__ void sweep_tiles(const Query* queries, const Target* targets, const int* table, int table_width,
                             int mode, int gap_open, int gap_extend, i64* tasks, int top, int bottom,
                             int left, int right, int first_strip, int wave, int segment, Score* edge,
-                            Score* sides, bool keeps, Score* cells) {
+                            Score* saved_registers, bool stores, Score* cells) {
   const int number = first_strip + blockIdx.x, start = left + (wave - number) * segment;
   Task& task = reinterpret_cast<Task*>(tasks)[number];
   Strip<Score, Query, Target, kWarp> strip({queries, targets, table, table_width}, {mode, gap_open, gap_extend},
@@ -158,16 +159,18 @@ __global__ void sweep_tiles(const Query* queries, const Target* targets, const i
   const int from = max(start, strip.left), to = min(start + segment, strip.right);
   if (from >= to) return;
 
-  Score* side = sides + i64(number) * (2 * kRows + 1) * kWarp + threadIdx.x;
+  Score* saved = saved_registers + i64(number) * (2 * kRows + 1) * kWarp + threadIdx.x;
   if (from > strip.left) {
-    strip.corner = side[2 * kRows * kWarp];
+    strip.corner = saved[2 * kRows * kWarp];
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) strip.cells[i] = side[2 * i * kWarp], strip.gaps_right[i] = side[(2 * i + 1) * kWarp];
+    for (int i = 0; i < kRows; ++i)
+      strip.cells[i] = saved[2 * i * kWarp], strip.gaps_right[i] = saved[(2 * i + 1) * kWarp];
   }
   End<Score> end(task);
-  strip.sweep(from, to, edge - 2 * i64(left), true, {keeps ? cells : nullptr, top, bottom, left}, end);
-  side[2 * kRows * kWarp] = strip.corner;
+  strip.sweep(from, to, edge - 2 * i64(left), true, {stores ? cells : nullptr, top, bottom, left}, end);
+  saved[2 * kRows * kWarp] = strip.corner;
 #pragma unroll
-  for (int i = 0; i < kRows; ++i) side[2 * i * kWarp] = strip.cells[i], side[(2 * i + 1) * kWarp] = strip.gaps_right[i];
+  for (int i = 0; i < kRows; ++i)
+    saved[2 * i * kWarp] = strip.cells[i], saved[(2 * i + 1) * kWarp] = strip.gaps_right[i];
   end.template report<kWarp>(task);
 }

@@ -9,6 +9,6 @@ KERNELS = [
     Kernel("align/wavefront.cu", "sweep_pairs", ("int", "u8", "u8", 8)),
     Kernel("align/wavefront.cu", "sweep_pairs", ("i64", "int", "int", 32)),
     Kernel("align/wavefront.cu", "sweep_tiles", ("int", "u8", "u8")),
-    Kernel("align/walk.cu", "walk", ("int", "u8", "u8")),
+    Kernel("align/traceback.cu", "trace_back", ("int", "u8", "u8")),
     Kernel("align/hmm.cu", "hmm_odds", ("u8", False)),
 ]

@@ -88,11 +88,14 @@ def test_the_top_hits_are_the_first_of_all():
 
 
 def test_the_adjusted_matrix_is_the_nearest_with_the_pairs_margins():
-    scores, usual = np.array([[2, -1, -2], [-1, 1, -1], [-2, -1, 3]]), np.array([0.3, 0.5, 0.2])
-    lam = brentq(lambda x: usual @ np.exp(x * scores) @ usual - 1, 0.01, 2)
-    implied = np.outer(usual, usual) * np.exp(lam * scores)
+    scores, background = (
+        np.array([[2, -1, -2], [-1, 1, -1], [-2, -1, 3]]),
+        np.array([0.3, 0.5, 0.2]),
+    )
+    lam = brentq(lambda x: background @ np.exp(x * scores) @ background - 1, 0.01, 2)
+    implied = np.outer(background, background) * np.exp(lam * scores)
     counts = np.array([[[60, 10, 30]], [[25, 5, 50]]])
-    query, target = ((n[0] + 20 * usual) / (n.sum() + 20) for n in counts)
+    query, target = ((n[0] + 20 * background) / (n.sum() + 20) for n in counts)
     independent = np.outer(query, target)
 
     def constraints(x):
@@ -109,7 +112,9 @@ def test_the_adjusted_matrix_is_the_nearest_with_the_pairs_margins():
         tol=1e-12,
     )
     wanted = (nearest.x.reshape(3, 3) - np.log(independent)) / lam
-    assert_allclose(adjustment.adjusted_scores(scores, usual, lam, *counts)[0], wanted, atol=0.02)
+    assert_allclose(
+        adjustment.adjusted_scores(scores, background, lam, *counts)[0], wanted, atol=0.02
+    )
 
 
 def test_repeats_are_those_of_the_dense_hidden_markov_model():
@@ -143,10 +148,10 @@ def test_repeats_are_those_of_the_dense_hidden_markov_model():
 @pytest.mark.parametrize("text", ["ATTATAATTAGTATTAACTA", "ACGTTGCAAGCTCATGGTCA", "A" * 9])
 def test_dna_is_discounted_by_the_lambda_of_the_pairs_own_letters(text):
     scores = np.array([2 if a == b else -3 for a in text for b in text])
-    usual = 0.63373  # Of +2/-3, which BLAST prints as 0.634.
+    background = 0.63373  # Of +2/-3, which BLAST prints as 0.634.
 
     def excess(ratio):
-        return np.exp(ratio * usual * scores).mean() - 1
+        return np.exp(ratio * background * scores).mean() - 1
 
     ratio = 0.5 if excess(0.5) > 0 else 1 if excess(1) < 0 else brentq(excess, 0.5, 1)
     hits = align.search([text], [text], DNA, strand="plus")

@@ -26,7 +26,7 @@ from tests.support import case, fasta
 GAPS = [(0, 0), (0, 2), (5, 0), (5, 2), (3, 300), (10**6, 10**6)]
 
 
-def check_reference(name, most_cells=np.inf):
+def check_reference(name, max_cells=np.inf):
     folder = case(f"align/{name}")
     queries, targets = fasta(folder / "query.fa"), fasta(folder / "target.fa")
     rows = pd.read_csv(folder / "expected.tsv", sep="\t")
@@ -34,18 +34,18 @@ def check_reference(name, most_cells=np.inf):
         disputed = pd.read_csv(folder / "disputed.tsv", sep="\t")
         rows = pd.concat([rows, disputed.assign(score=disputed["biopython"], cigar=".")])
     cells = rows["query"].map(queries).str.len() * rows["target"].map(targets).str.len()
-    rows = rows[cells <= max(most_cells, cells.min())]
-    for (mode, matrix, *gaps), own in rows.groupby(["mode", "matrix", "gap_open", "gap_extend"]):
+    rows = rows[cells <= max(max_cells, cells.min())]
+    for (mode, matrix, *gaps), group in rows.groupby(["mode", "matrix", "gap_open", "gap_extend"]):
         scoring = align.Scoring(io.read_matrix(folder / f"{matrix}.mat"), *gaps)
-        texts = own["query"].map(queries), own["target"].map(targets)
-        assert align.pairs(*texts, scoring, mode=mode).score.tolist() == own["score"].tolist()
+        texts = group["query"].map(queries), group["target"].map(targets)
+        assert align.pairs(*texts, scoring, mode=mode).score.tolist() == group["score"].tolist()
         result = align.pairs(*texts, scoring, mode=mode, traceback=True)
-        assert result.score.tolist() == own["score"].tolist()
+        assert result.score.tolist() == group["score"].tolist()
         assert_cigars_rescore(result, *texts)
-        is_unique = (own["cigar"] != ".").to_numpy()
-        found = result.to_frame()[[*COORDINATES, "cigar"]][is_unique].astype(str)
-        wanted = own[["q_start", "q_end", "t_start", "t_end", "cigar"]][is_unique]
-        assert found.to_numpy().tolist() == wanted.to_numpy().tolist()
+        is_unique = (group["cigar"] != ".").to_numpy()
+        actual = result.to_frame()[[*COORDINATES, "cigar"]][is_unique].astype(str)
+        wanted = group[["q_start", "q_end", "t_start", "t_end", "cigar"]][is_unique]
+        assert actual.to_numpy().tolist() == wanted.to_numpy().tolist()
 
 
 @pytest.mark.parametrize("name", ["haemoglobin", "protein_pairs", "overflow", "dna_pairs"])
@@ -121,8 +121,8 @@ def test_pairs_of_several_strips_get_the_path_of_the_whole_matrix(device, mode, 
     query = random_text(rng, 1025)
     target = mutated(rng, query[100:], 0.08)[: 1000 if device == "cpu" else 300]
     with monkeypatch.context() as patch:
-        patch.setattr(align._kernels.cpu, "most_kept", lambda device: 2**22)
-        patch.setattr(align._pairwise.solve, "can_narrow", lambda job: False)
+        patch.setattr(align._kernels.cpu, "max_stored_cells", lambda device: 2**22)
+        patch.setattr(align._pairwise.solve, "can_narrow", lambda plan: False)
         whole = align.pairs(query, target, DNA, mode=mode, band=band, traceback=True, device="cpu")
     assert_cigars_rescore(whole, [query], [target])
     assert align.pairs(query, target, DNA, mode=mode, band=band).score == whole.score

@@ -48,17 +48,17 @@ def test_several_profiles_on_the_minus_strand(device, mode):
 def test_the_profile_of_one_sequence_is_the_rows_of_the_matrix():
     alpha, beta = datasets.haemoglobin()
     profile = align.Profile.from_msa([alpha, alpha.lower()])
-    own, plain = (align.pairs(q, beta, PROTEIN, traceback=True) for q in (profile, alpha))
-    assert (paths(own), own.view()) == (paths(plain), plain.view())
+    ours, plain = (align.pairs(q, beta, PROTEIN, traceback=True) for q in (profile, alpha))
+    assert (paths(ours), ours.view()) == (paths(plain), plain.view())
 
 
 def test_a_profile_from_an_alignment_is_close_to_psiblasts():
     folder = case("align/psiblast")
-    theirs, own = (
+    theirs, ours = (
         io.read_pssm(folder / "msa.pssm"),
         align.Profile.from_msa(io.read_msa(folder / "msa.fa")),
     )
-    differences = own.scores - theirs.scores[:, [theirs.letters.index(a) for a in own.letters]]
+    differences = ours.scores - theirs.scores[:, [theirs.letters.index(a) for a in ours.letters]]
     without_gaps = np.delete(differences, [5, 13], axis=0)  # PSI-BLAST counts a gap as background.
     assert np.abs(without_gaps).max() <= 1
     assert np.mean(without_gaps == 0) > 0.6

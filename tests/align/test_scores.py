@@ -8,6 +8,7 @@ from scipy.spatial.distance import squareform
 
 import gpustat
 from gpustat import InputError, align, datasets, io
+from gpustat.align._kernels import KERNELS
 from tests.align.cases import MODES, PROTEIN, asymmetric_scoring, mutated, paths, random_text, rules
 from tests.oracles import alignment
 from tests.support import case, fasta
@@ -23,10 +24,10 @@ def test_reference_search(device, is_simulated):
     wanted = pd.read_csv(folder / "all_scores.tsv.gz", sep="\t", index_col=0).T
     wanted = wanted.iloc[:6, 1:5] if is_simulated else wanted
     scoring = align.Scoring(io.read_matrix(folder / "BLOSUM62.mat"), 11, 1)
-    found = align.scores(
+    actual = align.scores(
         wanted.index.map(queries), wanted.columns.map(targets), scoring, mode="local"
     )
-    assert_array_equal(found, wanted)
+    assert_array_equal(actual, wanted)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -80,9 +81,9 @@ def test_targets_that_follow_each_other_in_a_lane_do_not_mix():
 
 def test_a_small_budget_and_more_threads_change_nothing(device):
     texts = align.Sequences([text[:300] for text in datasets.proteins(20)])
-    usual = align.scores([texts[0], texts[-1]], texts, PROTEIN, device="cpu")
+    wanted = align.scores([texts[0], texts[-1]], texts, PROTEIN, device="cpu")
     with gpustat.config(threads=3, memory="100kB"):
-        assert_array_equal(align.scores([texts[0], texts[-1]], texts, PROTEIN), usual)
+        assert_array_equal(align.scores([texts[0], texts[-1]], texts, PROTEIN), wanted)
     assert list(pickle.loads(pickle.dumps(texts))) == list(texts)
 
 
@@ -133,10 +134,7 @@ def test_all_against_all_is_the_whole_table(device, mode):
 
 
 def test_all_against_all_computes_each_pair_once(device, monkeypatch):
-    swept, twin = (
-        [],
-        align._pairwise.solve.twin(gpustat._backend.device.Device(None if device == "cpu" else 0)),
-    )
+    swept, twin = [], KERNELS.cpu if device == "cpu" else KERNELS.cuda
     sweep_pairs = twin.sweep_pairs
     monkeypatch.setattr(twin, "fill_table", lambda *args: None)
     monkeypatch.setattr(
@@ -153,8 +151,8 @@ def test_codes_on_a_gpu_get_their_table_there(cuda):
 
 
 def test_levenshtein_by_default(device):
-    found = align.distances(["kitten", "sitting", "", "Kitten 2"], condensed=True)
-    assert found.tolist() == [3, 6, 3, 7, 4, 8]
+    actual = align.distances(["kitten", "sitting", "", "Kitten 2"], condensed=True)
+    assert actual.tolist() == [3, 6, 3, 7, 4, 8]
 
 
 @pytest.mark.parametrize("decimals", [1, 15])
@@ -166,9 +164,9 @@ def test_optimal_matching_of_life_histories(device, decimals):
     histories.iloc[3, 5:] = None
     rows, cost = [row.dropna().tolist() for _, row in histories.iterrows()], costs.to_dict()
     wanted = oracle_table(rows, rows, (lambda a, b: -cost[a][b], 0.5, 0.8), "global")
-    found = align.distances(histories, costs, indel=0.8, gap_open=0.5)
-    assert_allclose(-found, wanted, rtol=1e-12 if decimals == 1 else 2e-6)
-    assert_array_equal(found, found.T)
+    actual = align.distances(histories, costs, indel=0.8, gap_open=0.5)
+    assert_allclose(-actual, wanted, rtol=1e-12 if decimals == 1 else 2e-6)
+    assert_array_equal(actual, actual.T)
 
 
 @pytest.mark.parametrize(

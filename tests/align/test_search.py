@@ -70,9 +70,9 @@ def test_true_homologues_stay_on_top(uniprot):
     blastp = pd.read_csv(folder / "blastp.tsv", sep="\t")
     hits = align.search(queries, database, PROTEIN, top=None).to_frame()
     for query, homologues in blastp[blastp["evalue"] < 1e-15].groupby("query"):
-        own = hits[hits["query"] == query]
-        assert own["target"].iloc[0] in set(homologues["target"])
-        assert set(homologues["target"]) <= set(own["target"][own["evalue"] < 1e-6])
+        query_hits = hits[hits["query"] == query]
+        assert query_hits["target"].iloc[0] in set(homologues["target"])
+        assert set(homologues["target"]) <= set(query_hits["target"][query_hits["evalue"] < 1e-6])
 
 
 @pytest.mark.parametrize("composition", [False, True])
@@ -136,30 +136,32 @@ def test_random_dna_gets_about_the_hits_that_chance_predicts(scheme, at_share, s
 
 def amino_scores(name):
     matrix = align.Scoring(name).matrix
-    places = [matrix.letters.index(letter) for letter in AMINO_ACIDS]
-    return matrix.scores[np.ix_(places, places)]
+    indices = [matrix.letters.index(letter) for letter in AMINO_ACIDS]
+    return matrix.scores[np.ix_(indices, indices)]
 
 
 def test_every_scheme_of_blastp_is_tabulated():
     for row in pd.read_csv(case("align/karlin_altschul") / "protein.tsv", sep="\t").to_dict(
         "records"
     ):
-        found = statistics.tabulated(
+        actual = statistics.tabulated(
             amino_scores(row["matrix"]), row["gap_open"], row["gap_extend"]
         )
-        slopes = found.span.slope, found.variance.slope, found.covariance.slope
+        slopes = actual.span.slope, actual.variance.slope, actual.covariance.slope
         wanted = [row[name] for name in ("lambda", "K", "a", "alpha", "sigma")]
-        assert_allclose([found.lam, found.k, *slopes], wanted, rtol=1e-3)
+        assert_allclose([actual.lam, actual.k, *slopes], wanted, rtol=1e-3)
 
 
 @pytest.mark.parametrize("scheme", [("BLOSUM62", 11, 1), ("PAM30", 9, 1), ("BLOSUM45", 15, 2)])
 def test_simulated_statistics_agree_with_blasts_tables(scheme):
     scores, gaps = amino_scores(scheme[0]), scheme[1:]
     table = statistics.tabulated(scores, *gaps)
-    found = calibration.calibrate(scores, np.array(list(AMINO_ACIDS.values())), gaps, False)
-    assert found.lam == pytest.approx(table.lam, rel=0.03)
+    actual = calibration.calibrate(scores, np.array(list(AMINO_ACIDS.values())), gaps, False)
+    assert actual.lam == pytest.approx(table.lam, rel=0.03)
     borderline = np.array([14, 18]) / table.lam
-    assert_allclose(found.expected(borderline, 300, 400), table.expected(borderline, 300, 400), 0.5)
+    assert_allclose(
+        actual.expected(borderline, 300, 400), table.expected(borderline, 300, 400), 0.5
+    )
 
 
 @pytest.mark.parametrize(

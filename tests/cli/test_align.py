@@ -150,9 +150,9 @@ def test_biopython_reads_the_blast_table(run, mapping, tmp_path):
     assert (status, "DNA +2/-3" in err, "strand both" in err) == (0, True, True)
     (tmp_path / "hits.tsv").write_text(out)
     with (tmp_path / "hits.tsv").open() as file:
-        found = [result.hsps[0] for result in search_io.parse(file, "blast-tab")]
-    assert [hsp.hit_strand for hsp in found] == [1, -1]
-    for hsp, row in zip(found, hits.to_frame().itertuples(), strict=True):
+        hsps = [result.hsps[0] for result in search_io.parse(file, "blast-tab")]
+    assert [hsp.hit_strand for hsp in hsps] == [1, -1]
+    for hsp, row in zip(hsps, hits.to_frame().itertuples(), strict=True):
         assert (hsp.query_id, hsp.hit_id) == (row.query, row.target)
         assert hsp.query_range == (row.query_start, row.query_end)
         assert hsp.hit_range == (row.target_start, row.target_end)
@@ -171,12 +171,15 @@ def test_paf_describes_the_letters_that_match(run, mapping):
         query, m, q0, q1, strand, target, n, t0, t1, matches, length, _, *tags = line.split("\t")
         assert (int(m), int(n)) == (len(reads[query]), len(genomes[target]))
         part = reads[query][int(q0) : int(q1)]
-        own = iter(part if strand == "+" else reverse_complement(part))
-        other = iter(genomes[target][int(t0) : int(t1)])
+        query_letters = iter(part if strand == "+" else reverse_complement(part))
+        target_letters = iter(genomes[target][int(t0) : int(t1)])
         moves = "".join(int(k) * move for k, move in re.findall(r"(\d+)([MID])", tags[-1]))
-        columns = [(move == "D" or next(own), move == "I" or next(other)) for move in moves]
+        columns = [
+            (move == "D" or next(query_letters), move == "I" or next(target_letters))
+            for move in moves
+        ]
         assert (sum(a == b for a, b in columns), len(columns)) == (int(matches), int(length))
-        assert [*own, *other] == []
+        assert [*query_letters, *target_letters] == []
 
 
 def test_one_file_against_each_record_of_the_other(run, write):

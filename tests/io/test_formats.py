@@ -62,8 +62,8 @@ def saved(request, tmp_path):
 
 def test_parquet_with_an_index_nulls_and_categories(tmp_path):
     TABLE.set_index("id").assign(lists=[[1], [], [2]]).to_parquet(tmp_path / "a.parquet")
-    found = io.read_table(tmp_path / "a.parquet", labels=["id", "dam"])
-    assert_frame_equal(found, WANTED.set_axis(pd.Index([2, 3, 4], name="line")), check_exact=True)
+    table = io.read_table(tmp_path / "a.parquet", labels=["id", "dam"])
+    assert_frame_equal(table, WANTED.set_axis(pd.Index([2, 3, 4], name="line")), check_exact=True)
 
 
 def test_a_workbook_with_a_title_and_a_margin(tmp_path):
@@ -71,16 +71,16 @@ def test_a_workbook_with_a_title_and_a_margin(tmp_path):
         TABLE.to_excel(writer, index=False, startrow=2, startcol=1)
         writer.book.active["A1"], writer.book.active["D6"].data_type = "Calves of 2020", "s"
         writer.book.create_sheet("Empty")
-    found = io.read_table(tmp_path / "a.xlsx", labels=["ID", "dam"])
-    assert_frame_equal(found, WANTED.set_axis(pd.Index([4, 5, 6], name="line")), rtol=1e-14)
+    table = io.read_table(tmp_path / "a.xlsx", labels=["ID", "dam"])
+    assert_frame_equal(table, WANTED.set_axis(pd.Index([4, 5, 6], name="line")), rtol=1e-14)
 
 
 def test_series_pedigrees_and_genotypes(saved):
     for index in pd.date_range("2020", periods=3, freq="12h", name="t"), pd.RangeIndex(3, name="t"):
         series = pd.DataFrame({"a": [1, np.nan, 2], "b": [0.5, np.nan, 1]}, index)
-        found = io.read_series(saved(series))
-        assert list(found.index) == list(index)
-        assert_array_equal(found, series)
+        table = io.read_series(saved(series))
+        assert list(table.index) == list(index)
+        assert_array_equal(table, series)
     family = pd.DataFrame({"id": [1, 2, 3], "sire": [None, 1, 1], "dam": [None, None, 2]})
     assert io.read_pedigree(saved(family)).inbreeding.to_dict() == {"1": 0, "2": 0, "3": 0.25}
     calls = pd.DataFrame({"m1": [0, 2], "m2": [1, None]}, pd.Index(["01", "02"], name="id"))

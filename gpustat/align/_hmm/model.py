@@ -5,26 +5,29 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend import pieces
+from gpustat._backend import batch
 from gpustat._backend.arrays import Floats
+from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device, use
+from gpustat._backend.prediction import Effort
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
-from gpustat.align._kernels.hmm_plan import DD, DM, ENTRY, IM, MI, MM, RESCALE, HmmJob
-from gpustat.align._pairwise.solve import twin
-from gpustat.align._sequences.alphabet import Spelling
+from gpustat.align._kernels import KERNELS
+from gpustat.align._kernels.hmm_plan import DD, DM, ENTRY, IM, MI, MM, RESCALE, HmmPlan
+from gpustat.align._sequences.encoder import Encoder
 from gpustat.align._sequences.letters import AMINO_ACIDS
 from gpustat.align._sequences.packed import Shards
 
+_FULL_GPU = 5000  # The targets that keep all of a GPU's warps busy.
 _PROTEIN = "".join(AMINO_ACIDS)
 _SWISS_PROT = (  # HMMER's background, from release 50.8.
     *(0.0787945, 0.0151600, 0.0535222, 0.0668298, 0.0397062, 0.0695071, 0.0229198),
     *(0.0590092, 0.0594422, 0.0963728, 0.0237718, 0.0414386, 0.0482904, 0.0395639),
     *(0.0540978, 0.0683364, 0.0540687, 0.0673417, 0.0114135, 0.0304133),
 )
-_VAGUE_RESIDUES = {"B": "DN", "J": "IL", "Z": "EQ", "O": "K", "U": "C", "X": _PROTEIN}
-_VAGUE_BASES = {"R": "AG", "Y": "CT", "M": "AC", "K": "GT", "S": "CG", "W": "AT"}
-_VAGUE_BASES |= {"H": "ACT", "B": "CGT", "V": "ACG", "D": "AGT", "N": "ACGT", "X": "ACGT"}
+_AMBIGUOUS_RESIDUES = {"B": "DN", "J": "IL", "Z": "EQ", "O": "K", "U": "C", "X": _PROTEIN}
+_AMBIGUOUS_BASES = {"R": "AG", "Y": "CT", "M": "AC", "K": "GT", "S": "CG", "W": "AT"}
+_AMBIGUOUS_BASES |= {"H": "ACT", "B": "CGT", "V": "ACG", "D": "AGT", "N": "ACGT", "X": "ACGT"}
 
 
 class ProfileHMM:
@@ -67,15 +70,17 @@ class ProfileHMM:
         """By letter. An ambiguous one gets the expected log odds of those it stands for."""
         is_protein = self.letters == _PROTEIN
         letters = _PROTEIN if is_protein else "ACGT"
-        usual = np.array(_SWISS_PROT if is_protein else [0.25] * 4)
-        odds = dict(zip(letters, (self.emissions / usual).T, strict=True))
-        for letter, meanings in (_VAGUE_RESIDUES if is_protein else _VAGUE_BASES).items():
-            weights = usual * [own in meanings for own in letters]
-            odds[letter] = np.prod((self.emissions / usual) ** (weights / weights.sum()), axis=1)
+        frequencies = np.array(_SWISS_PROT if is_protein else [0.25] * 4)
+        odds = dict(zip(letters, (self.emissions / frequencies).T, strict=True))
+        for letter, meanings in (_AMBIGUOUS_RESIDUES if is_protein else _AMBIGUOUS_BASES).items():
+            weights = frequencies * [code in meanings for code in letters]
+            odds[letter] = np.prod(
+                (self.emissions / frequencies) ** (weights / weights.sum()), axis=1
+            )
         return odds | {"*": np.zeros(len(self))}
 
     def _moves(self) -> Floats:
-        """A hit begins at a node in proportion to how often paths match there."""
+        """The transitions, and entry probabilities in proportion to each node's occupancy."""
         occupancy, matching = np.empty(len(self)), 1.0
         for k, node in enumerate(self.transitions[:-1]):
             occupancy[k] = matching = matching * (node[MM] + node[MI]) + (1 - matching) * node[DM]
@@ -107,24 +112,28 @@ def viterbi(
 
 
 def _bits(
-    model: ProfileHMM, targets: Any, takes_best: bool, check_alphabet: bool, device: str | None
+    model: ProfileHMM, targets: Any, is_viterbi: bool, check_alphabet: bool, device: str | None
 ) -> Floats:
     if not isinstance(model, ProfileHMM):
         raise InputError(f"model must be a ProfileHMM, as from io.read_hmm, not {model!r}")
     odds = model._odds()
-    spelling = Spelling("".join(odds), model.name, check_alphabet)
-    targets = spelling.pack(targets, "targets", is_database=True)
-    emissions = np.column_stack(list(odds.values())).take(spelling.places(targets.alphabet), axis=1)
+    encoder = Encoder("".join(odds), model.name, check_alphabet)
+    targets = encoder.pack(targets, "targets", is_database=True)
+    emissions = np.column_stack(list(odds.values())).take(encoder.indices(targets.alphabet), axis=1)
     bits = np.empty(len(targets))
-    with use(device) as place:
-        pieces.spread(
-            partial(_fill_bits, emissions, model._moves(), takes_best, place),
+    cost = len(model) * targets.lengths.astype(float)
+    effort = Effort(cost.sum(), min(len(targets), _FULL_GPU), len(targets._codes), launches=4)
+    with use(device, effort=effort) as chosen:
+        batch.run(
+            partial(_fill_bits, emissions, model._moves(), is_viterbi, chosen),
             len(targets),
-            place,
-            cost=len(model) * targets.lengths.astype(float),
+            chosen,
+            cost=cost,
             label="profile HMM",
-            reads=[Shards(targets)],
-            writes=[bits],
+            inputs=[Shards(targets)],
+            outputs=[bits],
+            schedule="whole",
+            distribute=True,
         )
     return bits
 
@@ -132,17 +141,17 @@ def _bits(
 def _fill_bits(
     emissions: Floats,
     moves: Floats,
-    takes_best: bool,
+    is_viterbi: bool,
     device: Device,
-    _: slice,
+    _: Chunk,
     shard: Shards,
     bits: Floats,
 ) -> None:
     targets, bits[...] = shard.sequences, -np.inf
-    job, order = HmmJob(targets, emissions, moves, takes_best), targets._longest_first()
-    found, rescalings = twin(device).hmm_odds(job, order, device).T
+    plan, order = HmmPlan(targets, emissions, moves, is_viterbi), targets._longest_first()
+    odds, rescalings = KERNELS.on(device).hmm_odds(plan, order, device).T
     lengths = targets.lengths[order]
     flanks = np.log(3 / (lengths + 3)) - lengths * np.log1p(3 / lengths)
     null = -np.log(lengths + 1) - lengths * np.log1p(1 / lengths)
     with np.errstate(divide="ignore"):
-        bits[order] = (np.log(found) + rescalings * np.log(RESCALE) + flanks - null) / np.log(2)
+        bits[order] = (np.log(odds) + rescalings * np.log(RESCALE) + flanks - null) / np.log(2)

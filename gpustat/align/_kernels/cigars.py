@@ -12,8 +12,8 @@ from gpustat.align._kernels.plan import (
     INFIX,
     INSERTION,
     MATCH,
+    AlignmentPlan,
     Inputs,
-    Job,
     Tasks,
 )
 
@@ -21,10 +21,10 @@ _ZERO, _SPACE = b"0 "
 _BORDER_RUN = 12  # The most characters for the gap along a border, and the separator.
 
 
-def spell(job: Job, tasks: Tasks, order: Integers, steps: Integers) -> list[str]:
+def build_cigars(plan: AlignmentPlan, tasks: Tasks, order: Integers, steps: Integers) -> list[str]:
     """The CIGARs of these tasks. Each task's row and column become the start of its path."""
     text = np.empty(2 * len(steps) + _BORDER_RUN * len(order), np.uint8)
-    size = _spell(job.inputs, job.rules.mode, tasks, order, steps, text)
+    size = _build_cigars(plan.inputs, plan.rules.mode, tasks, order, steps, text)
     return text[:size].tobytes().decode().split(" ")[:-1]
 
 
@@ -35,14 +35,14 @@ def _append(text: Any, size: int, run: int, move: int, task: Any) -> int:
     digits, power = 1, 10
     while power <= run:
         digits, power = digits + 1, power * 10
-    for place in range(digits):
-        text[size + digits - 1 - place], run = _ZERO + run % 10, run // 10
+    for digit in range(digits):
+        text[size + digits - 1 - digit], run = _ZERO + run % 10, run // 10
     text[size + digits] = move
     return size + digits + 1
 
 
 @kernel
-def _spell(
+def _build_cigars(
     inputs: Inputs, mode: int, tasks: Tasks, order: Integers, steps: Integers, text: Integers
 ) -> int:
     queries, targets, _, query_kinds, target_kinds = inputs

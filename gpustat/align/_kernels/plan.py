@@ -1,4 +1,4 @@
-"""What the kernels need to know of an alignment job. Rows are the query's letters."""
+"""What the kernels need to know of an alignment plan. Rows are the query's letters."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Integers
 from gpustat.align._sequences.packed import MAX_LETTERS, Sequences
+from gpustat.align._sequences.queries import Queries
 
 GLOBAL, INFIX, OVERLAP, LOCAL = range(4)  # Each frees more ends than the one before.
 MODES = {"global": GLOBAL, "local": LOCAL, "infix": INFIX, "overlap": OVERLAP}
@@ -24,7 +25,7 @@ _TASK_FIELDS = (
     *("low", "high"),  # The band: the cells with low <= column - row <= high.
     *("score", "end_row", "end_column"),  # The best end so far.
     *("row", "column", "value", "in_gap"),  # Where the traceback stands, and the score up to there.
-    "steps",  # The move from a cell is kept at this offset, plus the cell's row and column.
+    "steps",  # The move from a cell is stored at this offset, plus the cell's row and column.
     *("matches", "length", "gaps"),  # The path's identical letters, moves and gap openings.
 )
 TASK = np.dtype([(name, np.int64) for name in _TASK_FIELDS])
@@ -56,7 +57,7 @@ class Window(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """The arrays of a job."""
+    """The arrays of a plan."""
 
     queries: Integers
     targets: Integers
@@ -65,13 +66,25 @@ class Inputs(NamedTuple):
     target_kinds: Integers
 
 
-class Job(NamedTuple):
+class AlignmentPlan(NamedTuple):
     queries: Sequences
     targets: Sequences
     table: NDArray[np.int32]  # By query code, then target code. The last of each pads, scoring 0.
     rules: Rules
     query_kinds: Integers  # By code. They are equal for identical letters.
     target_kinds: Integers
+
+    @classmethod
+    def of(cls, queries: Queries, targets: Sequences, mode: str) -> "AlignmentPlan":
+        """The targets must have been packed by the encoder of the queries."""
+        packed, encoder, scoring = queries.packed, queries.encoder, queries.scoring
+        shape = len(packed.alphabet) + 1, max(len(targets.alphabet) + 1, SHUFFLE_CODES)
+        table, indices = np.zeros(shape, np.int32), encoder.indices(targets.alphabet)
+        rows, columns = np.flatnonzero(packed._used), np.flatnonzero(targets._used)
+        table[np.ix_(rows, columns)] = queries.scores[np.ix_(rows, indices[columns])]
+        rules = Rules(MODES[mode], scoring.gap_open, scoring.gap_extend)
+        kinds = encoder.kinds(packed.alphabet, -1), encoder.kinds(targets.alphabet, -2)
+        return cls(packed, targets, table, rules, *kinds)
 
     @property
     def inputs(self) -> Inputs:
@@ -102,9 +115,9 @@ class Job(NamedTuple):
         """
         mode, gap_open, gap_extend = self.rules
         shorter = np.minimum(rows, columns)
-        gapped = rows + (columns if mode == GLOBAL else 0) + 2 * _MAX_PADDING
+        longest_gap = rows + (columns if mode == GLOBAL else 0) + 2 * _MAX_PADDING
         mismatched = 1 + is_banded * shorter  # A band can leave no way around them.
-        lowest = 3 * gap_open + gapped * gap_extend - mismatched * int(self.table.min())
+        lowest = 3 * gap_open + longest_gap * gap_extend - mismatched * int(self.table.min())
         highest = shorter * int(self.table.max())
         return (lowest < 2 ** (bits - 2)) & (highest < 2 ** (bits - 1) - 1)
 
@@ -128,8 +141,8 @@ def targets_grain(count: int) -> int:
     return 64 if count > 1024 else 1
 
 
-def never(bits: int) -> int:
-    """Minus infinity, in integers of this width."""
+def minus_infinity(bits: int) -> int:
+    """The value that stands for minus infinity in integers of this width."""
     return -(1 << bits - 2)
 
 
@@ -137,8 +150,8 @@ def is_banded(tasks: Tasks) -> NDArray[np.bool_]:
     return (tasks["low"] > -tasks["rows"]) | (tasks["high"] < tasks["columns"])
 
 
-def allot_steps(tasks: Tasks, order: Integers) -> int:
-    """Give each of these tasks room for its moves in one array, and return its size."""
+def allocate_steps(tasks: Tasks, order: Integers) -> int:
+    """Give each of these tasks an offset for its moves in one array, and return its size."""
     sizes = tasks["rows"][order] + tasks["columns"][order]
     tasks["steps"][order] = np.cumsum(sizes) - sizes
     return int(sizes.sum())

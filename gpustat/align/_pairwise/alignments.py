@@ -9,7 +9,7 @@ import numpy as np
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._core.result import Result
 from gpustat._errors import InputError
-from gpustat.align._kernels.plan import Job, Tasks
+from gpustat.align._kernels.plan import AlignmentPlan, Tasks
 from gpustat.align._pairwise.view import three_lines
 from gpustat.align._sequences.packed import Sequences
 from gpustat.align._sequences.scoring import Scoring
@@ -50,8 +50,8 @@ class Alignments(Result):
     gaps: Integers | None = None
     scoring: Scoring
     queries: Sequences
-    _job: Job
-    _numbers: tuple[Integers, Integers]  # Of each query and target in the job.
+    _plan: AlignmentPlan
+    _numbers: tuple[Integers, Integers]  # Of each query and target in the plan.
     _is_stranded: bool
 
     @property
@@ -62,7 +62,7 @@ class Alignments(Result):
     @property
     def target(self) -> Sequence[Any]:
         """The name of each target, or its number if they have no names."""
-        return _labels(self._job.targets, self._numbers[1], self.target_index)
+        return _labels(self._plan.targets, self._numbers[1], self.target_index)
 
     def __len__(self) -> int:
         return len(self.score)
@@ -76,7 +76,7 @@ class Alignments(Result):
         query, target = (int(numbers[index]) for numbers in self._numbers)
         span = int(paths.query_start[index]), int(paths.query_end[index])
         sides = (query, *span, self.strand[index] == "-"), (target, int(paths.target_start[index]))
-        return three_lines(self._job, *sides, paths.cigar[index], width)
+        return three_lines(self._plan, *sides, paths.cigar[index], width)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row per alignment."""
@@ -102,18 +102,18 @@ class Alignments(Result):
         return self
 
 
-def describe(
-    given: Sequences, job: Job, queries: Integers, tasks: Tasks, cigars: list[str] | None
+def result_fields(
+    given: Sequences, plan: AlignmentPlan, queries: Integers, tasks: Tasks, cigars: list[str] | None
 ) -> dict[str, Any]:
-    """The fields that come from the completed tasks of these queries of the job."""
+    """The fields that come from the completed tasks of these queries of the plan."""
     is_minus = queries >= len(given)
     fields = {
         "score": tasks["score"].copy(),
         "query_index": np.where(is_minus, 2 * len(given) - 1 - queries, queries),
         "strand": np.array(["+", "-"])[is_minus.astype(np.intp)],
         "queries": given,
-        "_job": job,
-        "_is_stranded": len(job.queries) > len(given),
+        "_plan": plan,
+        "_is_stranded": len(plan.queries) > len(given),
     }
     if cigars is None:
         return fields

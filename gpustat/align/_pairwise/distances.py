@@ -10,6 +10,7 @@ from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU, use
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
+from gpustat.align._pairwise.effort import table_effort
 from gpustat.align._pairwise.scores import scores
 from gpustat.align._sequences.matrix import MAX_SCORE, Matrix
 from gpustat.align._sequences.packed import Sequences
@@ -58,12 +59,12 @@ def distances(
     matrix = Matrix(symbols, -np.rint((costs + costs.T) / 2 * scale / step), "substitution")
     scoring = Scoring(matrix, *np.rint(gaps * scale / step), check_alphabet=False)
     CPU.require(16 * len(packed) ** 2, "the distances", "pass fewer sequences")
-    with use(device, sequences) as place:
-        table = scores(packed, None, scoring, device=place.name)
+    with use(device, sequences, effort=table_effort(packed, packed)) as chosen:
+        table = scores(packed, None, scoring, device=chosen.name)
         if condensed:
             table = table[~np.tri(len(table), dtype=bool)]
         table *= -step
-        return place.deliver(table / scale)
+        return chosen.deliver(table / scale)
 
 
 def _scale(costs: Floats) -> tuple[float, int]:

@@ -2,7 +2,7 @@
 
 A sweep down the matrix saves a few of its rows. From the bottom up, each slab between two of them
 is then swept again, but only in the columns that the path can have crossed; and is split in the
-same way if that is still too much to keep.
+same way if that is still too much to store.
 """
 
 import math
@@ -13,62 +13,72 @@ import numpy as np
 from gpustat._backend.arrays import Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
-from gpustat.align._kernels.cigars import spell
-from gpustat.align._kernels.plan import GLOBAL, INFIX, LOCAL, Job, Tasks, Window, allot_steps, never
+from gpustat.align._kernels import KERNELS
+from gpustat.align._kernels.cigars import build_cigars
+from gpustat.align._kernels.plan import (
+    GLOBAL,
+    INFIX,
+    LOCAL,
+    AlignmentPlan,
+    Tasks,
+    Window,
+    allocate_steps,
+    minus_infinity,
+)
 
 MIN_SLABS, MAX_SLABS = 2, 8  # Fewer take less memory, but more sweeps.
 GRAIN = 32  # Of a slab's height, so that on any device its last row is the last of a lane.
-MAX_KEPT_ROWS = 4096
+MAX_STORED_ROWS = 4096
 
 
-def can_keep(rows: Any, columns: Any, most_cells: int) -> Any:
+def can_store(rows: Any, columns: Any, max_cells: int) -> Any:
     """Whether all the cells may be in memory at once."""
-    return (rows <= MAX_KEPT_ROWS) & ((rows + 2 * GRAIN) * (columns + 1) <= most_cells)
+    return (rows <= MAX_STORED_ROWS) & ((rows + 2 * GRAIN) * (columns + 1) <= max_cells)
 
 
-def scratch_bytes(job: Job, tasks: Tasks, device: Device) -> int:
+def scratch_bytes(plan: AlignmentPlan, tasks: Tasks, device: Device) -> int:
     """For the largest of these tasks: its saved edges, its moves, and their text."""
-    slabs = np.minimum(tasks["rows"] // GRAIN + 1, _slabs(job, tasks, device))
-    sizes = (slabs + 1) * _edge_bytes(job, tasks) + 3 * (tasks["rows"] + tasks["columns"])
+    slabs = np.minimum(tasks["rows"] // GRAIN + 1, _slabs(plan, tasks, device))
+    sizes = (slabs + 1) * _edge_bytes(plan, tasks) + 3 * (tasks["rows"] + tasks["columns"])
     return int(sizes.max(initial=0))
 
 
-def _edge_bytes(job: Job, tasks: Tasks) -> Integers:
-    return 2 * (tasks["columns"] + 1) * job.bits(tasks) // 8
+def _edge_bytes(plan: AlignmentPlan, tasks: Tasks) -> Integers:
+    return 2 * (tasks["columns"] + 1) * plan.bits(tasks) // 8
 
 
-def _slabs(job: Job, tasks: Tasks, device: Device) -> Integers:
-    return np.clip(device.budget() // (4 * _edge_bytes(job, tasks)), MIN_SLABS, MAX_SLABS)
+def _slabs(plan: AlignmentPlan, tasks: Tasks, device: Device) -> Integers:
+    return np.clip(device.budget() // (4 * _edge_bytes(plan, tasks)), MIN_SLABS, MAX_SLABS)
 
 
 class LongPair:
-    """The traceback of the one task in `tasks`, by the kernels of `twin`."""
+    """The traceback of the one task in `tasks`."""
 
-    def __init__(self, job: Job, tasks: Tasks, twin: Any, device: Device, chunk: Chunk) -> None:
-        self.job, self.tasks, self.task = job, tasks, tasks[0]
-        self.twin, self.device, self.cancelled = twin, device, chunk.cancelled
-        self.most_kept = twin.most_kept(device)
-        self.bits = max(int(job.bits(tasks)[0]), twin.MIN_BITS)
-        self.only = np.zeros(1, np.int64)
-        self.steps = np.empty(allot_steps(tasks, self.only), np.uint8)
-        self.slabs = int(_slabs(job, tasks, device)[0])
+    def __init__(self, plan: AlignmentPlan, tasks: Tasks, device: Device, chunk: Chunk) -> None:
+        self.plan, self.tasks, self.task = plan, tasks, tasks[0]
+        self.kernels, self.device, self.cancelled = KERNELS.on(device), device, chunk.cancelled
+        self.max_stored_cells = self.kernels.max_stored_cells(device)
+        self.bits = max(int(plan.bits(tasks)[0]), self.kernels.MIN_BITS)
+        self.order = np.zeros(1, np.int64)
+        self.steps = np.empty(allocate_steps(tasks, self.order), np.uint8)
+        self.slabs = int(_slabs(plan, tasks, device)[0])
 
     def trace(self) -> str:
         rows, columns = int(self.task["rows"]), int(self.task["columns"])
         self._split(Window(0, rows, 0, columns), self._first_edge(), tallest=rows)
         if self.cancelled[0]:
             return ""
-        return spell(self.job, self.tasks, self.only, self.steps)[0]
+        return build_cigars(self.plan, self.tasks, self.order, self.steps)[0]
 
     def _first_edge(self) -> Integers:
-        rules, reach = self.job.rules, self.task["high"] + 1
-        edge = np.full((self.task["columns"] + 1, 2), never(self.bits), f"int{self.bits}")
+        rules, reach = self.plan.rules, self.task["high"] + 1
+        edge = np.full((self.task["columns"] + 1, 2), minus_infinity(self.bits), f"int{self.bits}")
         edge[:reach, 0] = rules.gap(np.arange(reach)) if rules.mode == GLOBAL else 0
         return edge
 
     def _split(self, window: Window, edge: Integers, tallest: int) -> None:
         rows = window.bottom - window.top
-        height = min(max(rows / self.slabs, math.isqrt(self.most_kept) / 2), tallest)
+        height = min(max(rows / self.slabs, math.isqrt(self.max_stored_cells) / 2), tallest)
         tops = range(window.top, window.bottom, math.ceil(height / GRAIN) * GRAIN)
         saved = []
         for top in tops:
@@ -78,25 +88,25 @@ class LongPair:
                 self._sweep(window._replace(top=top, bottom=bottom), edge, None)
                 edge[0, 0] = self._border(bottom, window.left)
         for top in reversed(tops):
-            self._climb(top, window.left, saved.pop())
+            self._trace_slab(top, window.left, saved.pop())
 
-    def _climb(self, top: int, left: int, edge: Integers) -> None:
+    def _trace_slab(self, top: int, left: int, edge: Integers) -> None:
         """Follow the path up to row `top`, whose edge starts at column `left`."""
         row, column = int(self.task["row"]), int(self.task["column"])
-        has_started = self.job.rules.mode == LOCAL and self.task["value"] == 0
+        has_started = self.plan.rules.mode == LOCAL and self.task["value"] == 0
         if row <= top or column == 0 or has_started or self.cancelled[0]:
             return
         start = max(self._leftmost_crossing(top, left, edge) - 1, left)
         window = Window(top, row, start, column, seeks_end=False)
         edge = edge[start - left : column + 1 - left]
-        if row - top <= GRAIN or can_keep(row - top, column - start, self.most_kept):
+        if row - top <= GRAIN or can_store(row - top, column - start, self.max_stored_cells):
             self._sweep(window, edge, self.steps)
         else:
             self._split(window, edge, tallest=(row - top) // 2)
 
     def _leftmost_crossing(self, top: int, left: int, edge: Integers) -> int:
         """Further left in row `top`, not even perfect matches would reach the path's score."""
-        task, best, gap_extend = self.task, int(self.job.table.max()), self.job.rules.gap_extend
+        task, best, gap_extend = self.task, int(self.plan.table.max()), self.plan.rules.gap_extend
         rows, column = task["row"] - top, task["column"]
         first, last = max(left, top + task["low"]), min(column, top + task["high"])
         cells = edge[first - left : last + 1 - left, 0]
@@ -109,9 +119,9 @@ class LongPair:
 
     def _border(self, row: int, column: int) -> int:
         if column > 0 or -row < self.task["low"]:
-            return never(self.bits)
-        return self.job.rules.gap(row) if self.job.rules.mode <= INFIX else 0
+            return minus_infinity(self.bits)
+        return self.plan.rules.gap(row) if self.plan.rules.mode <= INFIX else 0
 
     def _sweep(self, window: Window, edge: Integers, steps: Integers | None) -> None:
-        job, tasks = self.job, self.tasks
-        self.twin.sweep_window(job, tasks, window, edge, steps, self.cancelled, self.device)
+        plan, tasks = self.plan, self.tasks
+        self.kernels.sweep_window(plan, tasks, window, edge, steps, self.cancelled, self.device)

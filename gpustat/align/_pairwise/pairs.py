@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend import pieces
+from gpustat._backend import batch
 from gpustat._backend.arrays import Integers
+from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device, use
 from gpustat._core.checks import choice, whole_number
 from gpustat._errors import InputError
-from gpustat.align._kernels.plan import CELL_COST, MODES, Job, Tasks
+from gpustat.align._kernels.plan import CELL_COST, MODES, AlignmentPlan, Tasks
 from gpustat.align._pairwise import solve
-from gpustat.align._pairwise.alignments import Alignments, describe
+from gpustat.align._pairwise.alignments import Alignments, result_fields
+from gpustat.align._pairwise.effort import pairs_effort
 from gpustat.align._sequences.packed import MAX_LETTERS
 from gpustat.align._sequences.profile import Profile
 from gpustat.align._sequences.queries import Queries
@@ -60,35 +62,38 @@ def pairs(
     """
     mode = choice(mode, "mode", MODES)
     band = None if band is None else whole_number(band, "band", 0, MAX_LETTERS)
-    side = Queries(queries, scoring, strand)
-    job = side.job(side.spelling.pack(targets, "targets"), mode)
-    side.spelling.warn()
-    counts = len(side.given), len(job.targets)
+    query_set = Queries(queries, scoring, strand)
+    plan = AlignmentPlan.of(query_set, query_set.encoder.pack(targets, "targets"), mode)
+    query_set.encoder.warn()
+    counts = len(query_set.given), len(plan.targets)
     if which is None:
         are_single = isinstance(queries, str | Profile), isinstance(targets, str)
-        query_index, target_index = _in_step(counts, are_single)
+        query_index, target_index = _one_to_one(counts, are_single)
     else:
-        query_index, target_index = _chosen(which, counts)
+        query_index, target_index = _listed(which, counts)
 
-    found: list[_Aligned] = []
-    with use(device) as place:
-        pieces.spread(
-            partial(_align, job, side.strands, band, traceback, place),
+    pieces: list[_Aligned] = []
+    rows, columns = query_set.given.lengths[query_index], plan.targets.lengths[target_index]
+    with use(device, effort=pairs_effort(plan, rows, columns, band, traceback)) as chosen:
+        batch.run(
+            partial(_align, plan, query_set.strands, band, traceback, chosen),
             len(query_index),
-            place,
-            cost=CELL_COST * side.given.lengths[query_index] * job.targets.lengths[target_index],
+            chosen,
+            cost=CELL_COST * rows * columns,
             label="alignment",
-            reads=(query_index, target_index),
-            keep=found.append,
+            inputs=(query_index, target_index),
+            collect=pieces.append,
+            schedule="whole",
+            distribute=True,
         )
-    numbers, tasks, cigars = _joined(found)
+    numbers, tasks, cigars = _joined(pieces)
     return PairsResult(
-        **describe(side.given, job, numbers, tasks, cigars),
+        **result_fields(query_set.given, plan, numbers, tasks, cigars),
         target_index=target_index,
         _numbers=(numbers, target_index),
         mode=mode,
         scoring=scoring,
-        device=place.name,
+        device=chosen.name,
     )
 
 
@@ -102,39 +107,41 @@ class _Aligned(NamedTuple):
 
 
 def _align(
-    job: Job,
+    plan: AlignmentPlan,
     strands: Sequence[Integers],
     band: int | None,
     traceback: bool,
     device: Device,
-    rows: slice,
+    chunk: Chunk,
     query_index: Integers,
     target_index: Integers,
 ) -> Iterator[_Aligned]:
     numbers = strands[0][query_index]
-    tasks = job.tasks(numbers, target_index)
+    tasks = plan.tasks(numbers, target_index)
     if len(strands) == 2:
         minus_numbers = strands[1][query_index]
-        minus = job.tasks(minus_numbers, target_index)
-        solve.score(job, tasks, band, device)
-        solve.score(job, minus, band, device)
+        minus = plan.tasks(minus_numbers, target_index)
+        solve.score(plan, tasks, band, device)
+        solve.score(plan, minus, band, device)
         is_better = minus["score"] > tasks["score"]
         numbers[is_better], tasks[is_better] = minus_numbers[is_better], minus[is_better]
-        tasks = job.tasks(numbers, target_index) if traceback else tasks
+        tasks = plan.tasks(numbers, target_index) if traceback else tasks
     elif not traceback:
-        solve.score(job, tasks, band, device)
-    cigars = solve.trace(job, tasks, band, device) if traceback else None
-    yield _Aligned(rows.start, numbers, tasks, cigars)
+        solve.score(plan, tasks, band, device)
+    cigars = solve.trace(plan, tasks, band, device) if traceback else None
+    yield _Aligned(chunk.start, numbers, tasks, cigars)
 
 
-def _joined(found: list[_Aligned]) -> tuple[Integers, Tasks, list[str] | None]:
-    if len(found) == 1:
-        return found[0][1:]
-    _, numbers, tasks, cigars = zip(*sorted(found, key=lambda piece: piece.first), strict=True)
+def _joined(pieces: list[_Aligned]) -> tuple[Integers, Tasks, list[str] | None]:
+    if len(pieces) == 1:
+        return pieces[0][1:]
+    _, numbers, tasks, cigars = zip(*sorted(pieces, key=lambda piece: piece.first), strict=True)
     return np.concatenate(numbers), np.concatenate(tasks), cigars[0] and list(chain(*cigars))
 
 
-def _in_step(counts: tuple[int, int], are_single: tuple[bool, bool]) -> tuple[Integers, Integers]:
+def _one_to_one(
+    counts: tuple[int, int], are_single: tuple[bool, bool]
+) -> tuple[Integers, Integers]:
     if counts[0] != counts[1] and not any(are_single):
         raise InputError(
             f"there are {counts[0]} queries but {counts[1]} targets; pairs needs as many of each, "
@@ -144,7 +151,7 @@ def _in_step(counts: tuple[int, int], are_single: tuple[bool, bool]) -> tuple[In
     return numbers * (not are_single[0]), numbers * (not are_single[1])
 
 
-def _chosen(which: Any, counts: tuple[int, int]) -> tuple[Integers, Integers]:
+def _listed(which: Any, counts: tuple[int, int]) -> tuple[Integers, Integers]:
     try:
         numbers = np.asarray(which) if len(which) else np.empty((0, 2), np.int64)
     except (TypeError, ValueError):

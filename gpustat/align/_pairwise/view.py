@@ -1,15 +1,19 @@
-"""An alignment as people read it."""
+"""Formats an alignment as blocks of three lines."""
 
 import re
 
 import numpy as np
 
 from gpustat._core.checks import whole_number
-from gpustat.align._kernels.plan import Job
+from gpustat.align._kernels.plan import AlignmentPlan
 
 
 def three_lines(
-    job: Job, query: tuple[int, int, int, bool], target: tuple[int, int], cigar: str, width: int
+    plan: AlignmentPlan,
+    query: tuple[int, int, int, bool],
+    target: tuple[int, int],
+    cigar: str,
+    width: int,
 ) -> str:
     """`query` is its number, start, end and whether it is reversed; `target`, number and start."""
     width = whole_number(width, "width", 1, 10**9)
@@ -17,15 +21,17 @@ def three_lines(
     runs = re.findall(r"(\d+)(.)", cigar)
     moves = np.repeat(np.array([move for _, move in runs], str), [int(n) for n, _ in runs])
     in_query, in_target = moves != "D", moves != "I"
-    query_codes = job.queries._codes_of(query_number)
-    own, other = np.full((2, len(moves)), -1)
-    own[in_query] = query_codes[len(query_codes) - end if is_minus else start :][: end - start]
-    other[in_target] = job.targets._codes_of(target_number)[target_start:][: in_target.sum()]
+    query_codes = plan.queries._codes_of(query_number)
+    upper_codes, lower_codes = np.full((2, len(moves)), -1)
+    upper_codes[in_query] = query_codes[len(query_codes) - end if is_minus else start :][
+        : end - start
+    ]
+    lower_codes[in_target] = plan.targets._codes_of(target_number)[target_start:][: in_target.sum()]
 
-    marks = np.where(job.table[own, other] > 0, "+", " ")
-    marks[(job.query_kinds[own] == job.target_kinds[other]) & (moves == "M")] = "|"
-    upper = np.array([*map(str, job.queries.alphabet), "-"])[own]
-    lower = np.array([*map(str, job.targets.alphabet), "-"])[other]
+    marks = np.where(plan.table[upper_codes, lower_codes] > 0, "+", " ")
+    marks[(plan.query_kinds[upper_codes] == plan.target_kinds[lower_codes]) & (moves == "M")] = "|"
+    upper = np.array([*map(str, plan.queries.alphabet), "-"])[upper_codes]
+    lower = np.array([*map(str, plan.targets.alphabet), "-"])[lower_codes]
     size = max(map(len, [*upper, *lower]), default=1)
     digits = len(str(max(end, target_start + in_target.sum())))
     per_line, space = (width, "") if size == 1 else (max(width // (size + 1), 1), " ")

@@ -4,19 +4,20 @@ A matrix implies how often homologues pair each two letters. The adjusted freque
 nearest to those, in relative entropy, whose margins are the two compositions and whose information
 is fixed. They have the form a[i] * b[j] * exp(t * lambda * score[i, j]). Iterative proportional
 fitting finds a and b, while t is moved until the information is right. The adjusted scores are
-their log odds, so each pair's lambda is the usual one, and the usual statistics apply.
+their log odds, so each pair's lambda is the matrix's, and its statistics apply.
 """
 
 import numpy as np
 
-from gpustat._backend import chunks
+from gpustat._backend import batch
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.batch import OnDevice
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU
 from gpustat._backend.jit import inline, kernel
 
-PSEUDOCOUNTS = 20  # Letters of the usual composition that are added to each sequence.
-INFORMATION_RATIO = 1.1  # To the matrix's own. It gives blastp's 0.44 nats for BLOSUM62.
+PSEUDOCOUNTS = 20  # Letters of the background composition that are added to each sequence.
+INFORMATION_RATIO = 1.1  # Relative to the matrix's. It gives blastp's 0.44 nats for BLOSUM62.
 MAX_SHARPNESS = 2.0  # Of t. Sequences of very few kinds of letter cannot hold the information.
 _TOLERANCE = 1e-3
 _MAX_STEPS, _FITS_PER_STEP = 50, 3
@@ -26,31 +27,38 @@ _PAIR_COST = 10_000  # Rough nanoseconds.
 def adjusted_scores(
     scores: Integers,
     frequencies: Floats,
-    usual_lambda: float,
+    background_lambda: float,
     query_counts: Integers,
     target_counts: Integers,
 ) -> Floats:
     """For each pair, its matrix in the units of `scores`.
 
     Args:
-        scores: Among the letters that usually have these `frequencies`.
+        scores: Among the letters that have these background `frequencies`.
         query_counts: For each pair, how often its query has each letter. So is `target_counts`.
     """
-    usual, log_odds = frequencies / frequencies.sum(), usual_lambda * scores
-    information = INFORMATION_RATIO * usual @ (np.exp(log_odds) * log_odds) @ usual
+    background, log_odds = frequencies / frequencies.sum(), background_lambda * scores
+    information = INFORMATION_RATIO * background @ (np.exp(log_odds) * log_odds) @ background
     values, which = np.unique(log_odds.ravel(), return_inverse=True)
     queries, targets = (
-        (counts + PSEUDOCOUNTS * usual) / (counts.sum(axis=1, keepdims=True) + PSEUDOCOUNTS)
+        (counts + PSEUDOCOUNTS * background) / (counts.sum(axis=1, keepdims=True) + PSEUDOCOUNTS)
         for counts in (query_counts, target_counts)
     )
     adjusted = np.empty((len(queries), *scores.shape))
 
-    def work(chunk: Chunk) -> None:
-        margins = (np.ascontiguousarray(side[chunk.rows]) for side in (queries, targets))
-        _adjust(values, which.reshape(scores.shape), information, *margins, adjusted[chunk.rows])
+    def work(_: Chunk, *arrays: Floats) -> None:
+        _adjust(values, which.reshape(scores.shape), information, *arrays)
 
-    chunks.run(work, len(adjusted), CPU, cost=_PAIR_COST, label=None)
-    return adjusted / usual_lambda
+    batch.run(
+        work,
+        len(adjusted),
+        CPU,
+        cost=_PAIR_COST,
+        label=None,
+        inputs=[OnDevice(queries), OnDevice(targets)],
+        outputs=[adjusted],
+    )
+    return adjusted / background_lambda
 
 
 @inline
@@ -99,7 +107,7 @@ def _adjust(
                 for j in range(size):
                     log_odds[i, j] = log_a[i] + log_b[j] + t * values[which[i, j]]
                     reached += a[i] * b[j] * odds[i, j] * log_odds[i, j]
-            # The information grows about as the square of t, and a little faster for usual ones.
+            # The information grows about as the square of t, or a little faster for typical pairs.
             previous, t = t, min(t * (information / reached) ** 0.42, MAX_SHARPNESS)
             if step and abs(t - previous) < _TOLERANCE:
                 break

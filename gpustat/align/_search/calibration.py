@@ -7,7 +7,7 @@ import numpy as np
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import CPU
 from gpustat._backend.settings import config
-from gpustat.align._kernels.plan import LOCAL, SHUFFLE_CODES, Job, Rules
+from gpustat.align._kernels.plan import LOCAL, SHUFFLE_CODES, AlignmentPlan, Rules
 from gpustat.align._pairwise import solve
 from gpustat.align._search.statistics import Line, Statistics
 from gpustat.align._sequences.composition import ungapped_lambda
@@ -33,20 +33,22 @@ def calibrate(
     weights = np.ones(len(scores)) if is_profile else frequencies
     if not (ungapped := ungapped_lambda(scores, np.outer(weights, frequencies))):
         return None
-    rng, job = np.random.default_rng(0), _job(scores, frequencies, gaps, is_profile)
+    rng, plan = np.random.default_rng(0), _random_plan(scores, frequencies, gaps, is_profile)
     with config(memory=_WORKING_BYTES, progress=False):
-        found = solve.score_table(job, CPU).ravel()
-        traced = np.divmod(rng.choice(len(found), TRACED, replace=False), len(job.targets))
-        solve.trace(job, tasks := job.tasks(*traced), None, CPU)
-    if tasks["length"].mean() > MAX_SPAN_SHARE * LENGTH or len(np.unique(found)) < 4:
+        maxima = solve.score_table(plan, CPU).ravel()
+        traced = np.divmod(rng.choice(len(maxima), TRACED, replace=False), len(plan.targets))
+        solve.trace(plan, tasks := plan.tasks(*traced), None, CPU)
+    if tasks["length"].mean() > MAX_SPAN_SHARE * LENGTH or len(np.unique(maxima)) < 4:
         return None
     step = int(np.gcd.reduce(np.append(scores, gaps)))
     start = Statistics(ungapped, 0.1, *_spans(tasks, scores, frequencies, weights, ungapped, gaps))
-    fitted = _fit(start._replace(source="simulated"), found, int(job.queries.lengths[0]), step)
+    fitted = _fit(start._replace(source="simulated"), maxima, int(plan.queries.lengths[0]), step)
     return fitted if fitted.lam >= MIN_LAMBDA_SHARE * ungapped else None
 
 
-def _job(scores: Integers, frequencies: Floats, gaps: tuple[int, int], is_profile: bool) -> Job:
+def _random_plan(
+    scores: Integers, frequencies: Floats, gaps: tuple[int, int], is_profile: bool
+) -> AlignmentPlan:
     rng, rows = np.random.default_rng(1), len(scores)
 
     def drawn(count: int) -> Sequences:
@@ -61,13 +63,13 @@ def _job(scores: Integers, frequencies: Floats, gaps: tuple[int, int], is_profil
     table = np.zeros((rows + 1, SHUFFLE_CODES), np.int32)
     table[:rows, : len(frequencies)] = scores
     kinds = np.arange(rows), np.arange(len(frequencies))
-    return Job(queries, targets, table, Rules(LOCAL, *gaps), *kinds)
+    return AlignmentPlan(queries, targets, table, Rules(LOCAL, *gaps), *kinds)
 
 
 def _spans(
     tasks: Any, scores: Integers, frequencies: Floats, weights: Floats, lam: float, gaps: Any
 ) -> tuple[Line, Line, Line]:
-    """The lines of `Statistics`. Each meets its ungapped theory at the cost of two short gaps."""
+    """The lines of `Statistics`. Each equals its ungapped value at the cost of two short gaps."""
     tilted = np.outer(weights, frequencies) * np.exp(lam * scores)
     mean = np.average(scores, weights=tilted)
     variance = np.average((scores - mean) ** 2, weights=tilted)
@@ -84,8 +86,8 @@ def _spans(
 
 
 def _fit(start: Statistics, scores: Integers, rows: int, step: int) -> Statistics:
-    """Maximum likelihood under P(score < s) = exp(-expected(s)). Only the upper half is told
-    apart, since the law holds in the tail.
+    """Maximum likelihood under P(score < s) = exp(-expected(s)). Scores below the median are
+    censored, since the law holds only in the tail.
     """
     from scipy.optimize import minimize
 
@@ -99,10 +101,10 @@ def _fit(start: Statistics, scores: Integers, rows: int, step: int) -> Statistic
         k = np.exp(x[1] + lam * threshold) / start.area(threshold, rows, LENGTH)
         return start._replace(lam=float(lam), k=float(k))
 
-    def misfit(x: Floats) -> float:
+    def negative_loglik(x: Floats) -> float:
         reaching, passing = (at(x).expected(values + k, rows, LENGTH) for k in (0, step))
         chances = np.exp(-passing) * -np.expm1(passing - reaching)
         return lower_half * np.exp(x[1]) - counts @ np.log(np.maximum(chances, 1e-300))
 
     bounds = (0.01, 1), (-10, 3)  # Gaps can only lower lambda.
-    return at(minimize(misfit, [0.8, -0.4], method="Powell", bounds=bounds).x)
+    return at(minimize(negative_loglik, [0.8, -0.4], method="Powell", bounds=bounds).x)

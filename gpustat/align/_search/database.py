@@ -12,15 +12,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustat._backend import pieces
+from gpustat._backend import batch
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
+from gpustat._backend.prediction import Effort
 from gpustat._backend.progress import progress
 from gpustat._core.checks import whole_number
 from gpustat._errors import InputError, warn
-from gpustat.align._kernels.plan import CELL_COST, Job, targets_grain
+from gpustat.align._kernels.plan import CELL_COST, AlignmentPlan, targets_grain
 from gpustat.align._pairwise import solve
-from gpustat.align._pairwise.alignments import Alignments, describe
+from gpustat.align._pairwise.alignments import Alignments, result_fields
+from gpustat.align._pairwise.effort import table_effort
 from gpustat.align._search.significance import Significance
 from gpustat.align._sequences.packed import Sequences, Shards
 from gpustat.align._sequences.queries import Queries
@@ -88,10 +91,11 @@ def search(
     """
     top = 2**62 if top is None else whole_number(top, "top", 1, 2**62)
     max_evalue = evalue_limit(max_evalue)
-    side = Queries(queries, scoring, strand)
-    with use(device) as place, progress("letters searched", None) as advance:
-        ranking = _Ranking(side, top, max_evalue, bool(composition), place)
-        for part in _parts(database, side, place):
+    query_set = Queries(queries, scoring, strand)
+    packed, effort = _with_effort(query_set, _packed(database, query_set))
+    with use(device, effort=effort) as chosen, progress("letters searched", None) as advance:
+        ranking = _Ranking(query_set, top, max_evalue, bool(composition), chosen)
+        for part in _parts(packed, chosen):
             ranking.add(part)
             advance(len(part._codes))
         if not ranking.letters:
@@ -100,7 +104,7 @@ def search(
                 if not ranking.records
                 else f"database: all its {ranking.records:,} sequences are empty"
             )
-        side.spelling.warn()
+        query_set.encoder.warn()
         return ranking.finish()
 
 
@@ -116,7 +120,8 @@ def part_bytes(device: Device = CPU) -> int:
     return min(device.budget(), CPU.budget(), MAX_PART_BYTES)
 
 
-def _parts(database: Any, side: Queries, device: Device) -> Iterator[Sequences]:
+def _packed(database: Any, query_set: Queries) -> Iterator[Sequences]:
+    """The whole database, or each piece of one that is streamed."""
     if isinstance(database, str) and os.path.isfile(database):  # noqa: PTH113 (any text will do)
         database = Path(database)  # To be refused, rather than searched as one short sequence.
     wholes: Iterable[Any] = [database]
@@ -126,73 +131,91 @@ def _parts(database: Any, side: Queries, device: Device) -> Iterator[Sequences]:
         first = list(islice(items, 1))
         items = chain(first, items)
         wholes = items if first and isinstance(first[0], Sequences) else [items]
-    for texts in wholes:
-        whole, start = side.spelling.pack(texts, "database", is_database=True), 0
-        spent = np.cumsum(BYTES_PER_LETTER * whole.lengths + BYTES_PER_RECORD)
+    return (query_set.encoder.pack(texts, "database", is_database=True) for texts in wholes)
+
+
+def _with_effort(
+    query_set: Queries, packed: Iterator[Sequences]
+) -> tuple[Iterator[Sequences], Effort]:
+    """A stream's length is unknown, so its first piece chooses the device for all."""
+    first = next(packed)
+    return chain(iter([first]), packed), table_effort(query_set.packed, first)
+
+
+def _parts(packed: Iterator[Sequences], device: Device) -> Iterator[Sequences]:
+    for whole in packed:
+        start = 0
+        cumulative_bytes = np.cumsum(BYTES_PER_LETTER * whole.lengths + BYTES_PER_RECORD)
         while start < len(whole):
-            limit = (spent[start - 1] if start else 0) + part_bytes(device)
-            stop = max(int(np.searchsorted(spent, limit, "right")), start + 1)
+            limit = (cumulative_bytes[start - 1] if start else 0) + part_bytes(device)
+            stop = max(int(np.searchsorted(cumulative_bytes, limit, "right")), start + 1)
             yield whole._part(start, stop)
             start = stop
 
 
 @dataclass(frozen=True)
-class _Sieve:
-    """Finds the hits that may be among the best, when the database has these letters so far."""
+class _HitFilter:
+    """Finds the hits that may be among the best, given the database's `letters` so far."""
 
-    side: Queries
+    query_set: Queries
     groups: list[Significance]
     top: int
     max_evalue: float
     device: Device
     letters: int = 0
 
-    def hits(self, first: int, numbers: slice, shard: Shards) -> Iterator[NDArray[Any]]:
-        """The shard holds these `numbers` of a part, which starts at target `first`."""
-        job = self.side.job(shard.sequences, "local")
+    def hits(self, first: int, chunk: Chunk, shard: Shards) -> Iterator[NDArray[Any]]:
+        """`shard` is this chunk of a part, and the part starts at target number `first`."""
+        plan = AlignmentPlan.of(self.query_set, shard.sequences, "local")
         pairs = min(MAX_PAIRS, CPU.budget() // BYTES_PER_PAIR)
         for group in self.groups:
-            for start in group.members[:: (batch := max(pairs // len(job.targets), 1))]:
-                members = range(start, min(start + batch, group.members.stop))
-                yield self.best(self._candidates(job, group, members, first + numbers.start))
+            for start in group.members[:: (size := max(pairs // len(plan.targets), 1))]:
+                members = range(start, min(start + size, group.members.stop))
+                yield self.best(self._candidates(plan, group, members, first + chunk.start))
 
     def _candidates(
-        self, job: Job, group: Significance, members: range, first_target: int
+        self, plan: AlignmentPlan, group: Significance, members: range, first_target: int
     ) -> NDArray[Any]:
-        rate, found = self.max_evalue / max(self.letters, 1), []
-        for strand in self.side.strands:
+        rate, hit_arrays = self.max_evalue / max(self.letters, 1), []
+        for strand in self.query_set.strands:
             first = int(strand[members].min())
-            queries = job.queries._part(first, first + len(members))
-            table = solve.score_table(job._replace(queries=queries), self.device)
-            is_hopeful = group.is_hopeful(table, queries.lengths, job.targets.lengths, rate)
-            rows, columns = np.nonzero(is_hopeful)
+            queries = plan.queries._part(first, first + len(members))
+            table = solve.score_table(plan._replace(queries=queries), self.device)
+            passes_prefilter = group.passes_prefilter(
+                table, queries.lengths, plan.targets.lengths, rate
+            )
+            rows, columns = np.nonzero(passes_prefilter)
             hits = np.empty(len(rows), _HIT)
             hits["packed_query"], hits["target"] = first + rows, columns
-            hits["query"] = np.minimum(first + rows, 2 * len(self.side.given) - 1 - first - rows)
+            hits["query"] = np.minimum(
+                first + rows, 2 * len(self.query_set.given) - 1 - first - rows
+            )
             hits["score"] = table[rows, columns]
-            hits["rate"] = group.best_rates(hits["score"], (first + rows, columns), job.targets)
-            found.append(hits[~(hits["rate"] * self.letters > self.max_evalue)])
-        hits = _ranked(self._judged(_ranked(np.concatenate(found)), job, group))
+            hits["rate"] = group.best_rates(hits["score"], (first + rows, columns), plan.targets)
+            hit_arrays.append(hits[~(hits["rate"] * self.letters > self.max_evalue)])
+        hits = _ranked(self._evaluated(_ranked(np.concatenate(hit_arrays)), plan, group))
         hits["target"] += first_target
         _, better_strand = np.unique(hits[["query", "target"]], return_index=True)
         return hits[better_strand]
 
-    def _judged(self, hits: NDArray[Any], job: Job, group: Significance) -> NDArray[Any]:
-        """Of hits that are ranked by their best rates, those that matter, with their true ones.
+    def _evaluated(
+        self, hits: NDArray[Any], plan: AlignmentPlan, group: Significance
+    ) -> NDArray[Any]:
+        """The hits that can reach the top, with exact rates. They arrive ranked by lower bounds.
 
-        Each query's leaders are judged first. Another hit matters only if it could beat one.
+        Each query's leading hits are evaluated first, and another only if it could beat one.
         """
 
-        def judge(chosen: NDArray[Any]) -> NDArray[Any]:
-            pairs = chosen["packed_query"].copy(), chosen["target"].copy()
-            chosen["bits"], chosen["rate"] = group.worth(chosen["score"], pairs, job, self.device)
-            return chosen
+        def evaluate(some: NDArray[Any]) -> NDArray[Any]:
+            pairs = some["packed_query"].copy(), some["target"].copy()
+            some["bits"], some["rate"] = group.evaluate(some["score"], pairs, plan, self.device)
+            return some
 
-        is_leader = _ranks(hits) // len(self.side.strands) < self.top
-        leaders, others = judge(hits[is_leader]), hits[~is_leader]
-        worst = np.zeros(len(self.side.given))
+        is_leader = _ranks(hits) // len(self.query_set.strands) < self.top
+        leaders, others = evaluate(hits[is_leader]), hits[~is_leader]
+        worst = np.zeros(len(self.query_set.given))
         np.fmax.at(worst, leaders["query"], leaders["rate"])
-        return np.append(leaders, judge(others[others["rate"] <= worst[others["query"]]]))
+        return np.append(leaders, evaluate(others[others["rate"] <= worst[others["query"]]]))
 
     def best(self, hits: NDArray[Any]) -> NDArray[Any]:
         """E-values only grow with the database, so a hit that is dropped never comes back."""
@@ -204,30 +227,34 @@ class _Ranking:
     """The best hits so far, and their targets."""
 
     def __init__(
-        self, side: Queries, top: int, max_evalue: float, composition: bool, device: Device
+        self, query_set: Queries, top: int, max_evalue: float, composition: bool, device: Device
     ) -> None:
-        self.side, self.device = side, device
-        count = len(side.given)
-        groups = [range(k, k + 1) for k in range(count)] if side.are_profiles else [range(count)]
-        self.groups = [Significance(side, members, composition) for members in groups]
-        self.sieve = _Sieve(side, self.groups, top, max_evalue, device)
+        self.query_set, self.device = query_set, device
+        count = len(query_set.given)
+        groups = (
+            [range(k, k + 1) for k in range(count)] if query_set.are_profiles else [range(count)]
+        )
+        self.groups = [Significance(query_set, members, composition) for members in groups]
+        self.hit_filter = _HitFilter(query_set, self.groups, top, max_evalue, device)
         self.hits, self.records, self.letters = np.empty(0, _HIT), 0, 0
         self.targets: dict[int, tuple[Any, Any]] = {}  # The name and text, by number.
 
     def add(self, part: Sequences) -> None:
         self.letters += len(part._codes)
-        sieve, found = replace(self.sieve, letters=self.letters), [self.hits]
-        pieces.spread(
-            partial(sieve.hits, self.records),
+        hit_filter, hit_arrays = replace(self.hit_filter, letters=self.letters), [self.hits]
+        batch.run(
+            partial(hit_filter.hits, self.records),
             len(part),
             self.device,
-            cost=CELL_COST * len(self.side.packed._codes) * part.lengths.astype(float),
+            cost=CELL_COST * len(self.query_set.packed._codes) * part.lengths.astype(float),
             label="database shards",
-            reads=[Shards(part)],
-            keep=found.append,
+            inputs=[Shards(part)],
+            collect=hit_arrays.append,
             grain=targets_grain(len(part)),
+            schedule="whole",
+            distribute=True,
         )
-        self.hits = sieve.best(np.concatenate(found))
+        self.hits = hit_filter.best(np.concatenate(hit_arrays))
         self.targets = {
             number: self.targets.get(number)
             or (part.names and part.names[number - self.records], part[number - self.records])
@@ -238,13 +265,13 @@ class _Ranking:
     def finish(self) -> Hits:
         """Trace the hits."""
         self.hits["rate"][self.hits["rate"] * self.letters < MIN_EVALUE] = 0
-        side, hits = self.side, _ranked(self.hits)
+        query_set, hits = self.query_set, _ranked(self.hits)
         names, texts = zip(*self.targets.values(), strict=True) if self.targets else ((), ())
         is_literal = not all(isinstance(text, str) for text in texts)
         targets = Sequences(texts, None if None in names else names, literal=is_literal)
-        job = side.job(targets, "local")
+        plan = AlignmentPlan.of(query_set, targets, "local")
         pairs = hits["packed_query"].copy(), np.searchsorted(list(self.targets), hits["target"])
-        cigars = solve.trace(job, tasks := job.tasks(*pairs), None, self.device)
+        cigars = solve.trace(plan, tasks := plan.tasks(*pairs), None, self.device)
         known = [group.statistics for group in self.groups if group.statistics]
         if len(known) < len(self.groups):
             warn(
@@ -252,7 +279,7 @@ class _Ranking:
                 "a negative expected score, and gaps that cost enough to keep chance matches short"
             )
         return Hits(
-            **describe(side.given, job, pairs[0], tasks, cigars),
+            **result_fields(query_set.given, plan, pairs[0], tasks, cigars),
             target_index=hits["target"].copy(),
             _numbers=pairs,
             bits=hits["bits"].copy(),
@@ -260,17 +287,17 @@ class _Ranking:
             statistics=known[0].source if known else "none",
             database_size=self.records,
             database_letters=self.letters,
-            scoring=side.scoring,
+            scoring=query_set.scoring,
             device=self.device.name,
         )
 
 
 def _ranked(hits: NDArray[Any]) -> NDArray[Any]:
-    """By query, then E-value, score, place in the database and strand."""
+    """By query, then E-value, score, position in the database and strand."""
     keys = hits["packed_query"], hits["target"], -hits["score"], hits["rate"], hits["query"]
     return hits[np.lexsort(keys)]
 
 
 def _ranks(hits: NDArray[Any]) -> Integers:
-    """Of ranked hits, each among those of its query."""
+    """The rank of each hit among those of its query. The hits must be sorted."""
     return np.arange(len(hits)) - np.searchsorted(hits["query"], hits["query"])

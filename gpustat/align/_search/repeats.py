@@ -8,7 +8,7 @@ the model also sees collagen and coiled coils, whose reversals align with them b
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustat._backend import chunks
+from gpustat._backend import batch
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU
@@ -37,7 +37,7 @@ def is_repeat(proteins: Sequences) -> NDArray[np.bool_]:
         _mark(codes, proteins._starts[chunk.start : chunk.stop + 1], odds, entries, marks)
 
     cost = _LETTER_COST * proteins.lengths.astype(float)
-    chunks.run(work, len(proteins), CPU, cost=cost, label="masking")
+    batch.run(work, len(proteins), CPU, cost=cost, label="masking")
     return marks
 
 

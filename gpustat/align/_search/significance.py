@@ -1,4 +1,4 @@
-"""What the local scores of some queries are worth."""
+"""Turns local scores into bits and E-values."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import Device
-from gpustat.align._kernels.plan import Job
+from gpustat.align._kernels.plan import AlignmentPlan
 from gpustat.align._search.calibration import calibrate
 from gpustat.align._search.rescoring import Background, Rescorer
 from gpustat.align._search.statistics import Statistics, tabulated
@@ -21,7 +21,7 @@ _SCREENED_SCORES = 256  # Higher ones always get their exact E-value.
 MAX_GAIN = 2  # Bits. Each one doubles the chance hits that have to be aligned again.
 
 
-class Worth(NamedTuple):
+class Evaluation(NamedTuple):
     bits: Floats
     rate: Floats  # The E-value for each letter of the database, so parts can be compared.
 
@@ -35,28 +35,31 @@ class Significance:
 
     def __init__(self, queries: Queries, members: range, composition: bool) -> None:
         self.queries, self.members, self.composition = queries, members, composition
-        spelling, scoring = queries.spelling, queries.scoring
-        usual = background(spelling.alphabet) if spelling.is_letters else {}
-        self.places, frequencies = spelling.places(list(usual)), np.array(list(usual.values()))
+        encoder, scoring = queries.encoder, queries.scoring
+        by_letter = background(encoder.alphabet) if encoder.is_letters else {}
+        self.indices, frequencies = (
+            encoder.indices(list(by_letter)),
+            np.array(list(by_letter.values())),
+        )
         if queries.are_profiles:
-            scores = queries.scores[queries.given._codes_of(members.start)][:, self.places]
-            chances = np.outer(np.ones(len(scores)), frequencies)
+            scores = queries.scores[queries.given._codes_of(members.start)][:, self.indices]
+            probabilities = np.outer(np.ones(len(scores)), frequencies)
         else:
-            scores = scoring.matrix.scores[np.ix_(self.places, self.places)]
-            chances = np.outer(frequencies, frequencies)
-        self.usual_lambda = ungapped_lambda(scores, chances)
+            scores = scoring.matrix.scores[np.ix_(self.indices, self.indices)]
+            probabilities = np.outer(frequencies, frequencies)
+        self.background_lambda = ungapped_lambda(scores, probabilities)
         gaps = scoring.gap_open, scoring.gap_extend
         self.statistics = None if queries.are_profiles else tabulated(scores, *gaps)
-        if self.statistics is None and self.usual_lambda:
+        if self.statistics is None and self.background_lambda:
             key = scores.tobytes(), tuple(frequencies), gaps, queries.are_profiles
             self.statistics = _calibrated(*key)
         self.rescorer = None
-        if composition and self.statistics and not spelling.is_nucleotide:
-            mean = float(np.average(scores, weights=chances))
-            chance = Background(self.places, frequencies, scores, mean, self.usual_lambda)
+        if composition and self.statistics and not encoder.is_nucleotide:
+            mean = float(np.average(scores, weights=probabilities))
+            chance = Background(self.indices, frequencies, scores, mean, self.background_lambda)
             self.rescorer = Rescorer(queries, members, chance)
 
-    def is_hopeful(
+    def passes_prefilter(
         self, scores: Integers, rows: Integers, columns: Integers, rate: float
     ) -> NDArray[np.bool_]:
         """For a table of scores, a cheap test that passes at least those within this rate."""
@@ -66,45 +69,49 @@ class Significance:
         row_classes, column_classes = (np.frexp(np.maximum(n, 1))[1] - 1 for n in (rows, columns))
         shortest = 2.0 ** np.arange(max(row_classes.max(), column_classes.max()) + 1)
         grid = np.arange(1, _SCREENED_SCORES + 1)
-        least = self.statistics.expected(
+        min_expected = self.statistics.expected(
             self.ceiling(grid), shortest[:, None, None], shortest[:, None]
         )
-        passes = least * len(self.queries.strands) / (2 * shortest[:, None]) <= rate
+        passes = min_expected * len(self.queries.strands) / (2 * shortest[:, None]) <= rate
         passes[..., -1] = True
         return scores >= grid[passes.argmax(axis=2)][np.ix_(row_classes, column_classes)]
 
     def ceiling(self, scores: Integers) -> Floats:
-        """The most that these scores can count for. It rises with them, so it can screen hits.
+        """An upper bound on the corrected scores. It is monotone, so it can screen hits.
 
-        An adjusted matrix can suit a homologue better than the usual one, so it may gain a little.
+        An adjusted matrix can suit a homologue better than the standard one, so it may gain.
         """
         assert self.statistics
-        counted = (scores - scores % self.statistics.step).astype(float)
+        effective = (scores - scores % self.statistics.step).astype(float)
         if self.rescorer is None or self.queries.are_profiles:
-            return counted
-        return counted + MAX_GAIN * np.log(2) / self.statistics.lam
+            return effective
+        return effective + MAX_GAIN * np.log(2) / self.statistics.lam
 
     def best_rates(
         self, scores: Integers, pairs: tuple[Integers, Integers], part: Sequences
     ) -> Floats:
-        """Lower bounds on the rates of `worth`, which cost little."""
+        """Lower bounds on the rates of `evaluate`, which cost little."""
         if self.statistics is None:
             return np.full(len(scores), np.nan)
         return self._rates(self.ceiling(scores), pairs, part)
 
-    def worth(
-        self, scores: Integers, pairs: tuple[Integers, Integers], job: Job, device: Device
-    ) -> Worth:
-        """`pairs` holds the numbers of the job's queries and targets."""
+    def evaluate(
+        self,
+        scores: Integers,
+        pairs: tuple[Integers, Integers],
+        plan: AlignmentPlan,
+        device: Device,
+    ) -> Evaluation:
+        """`pairs` holds the numbers of the plan's queries and targets."""
         if self.statistics is None or not len(scores):
-            return Worth(*np.full((2, len(scores)), np.nan))
-        counted, best = self.ceiling(scores), self.best_rates(scores, pairs, job.targets)
+            return Evaluation(*np.full((2, len(scores)), np.nan))
+        effective, best = self.ceiling(scores), self.best_rates(scores, pairs, plan.targets)
         if self.rescorer:
-            counted = np.minimum(counted, self.rescorer.scores(job, pairs, scores, device))
+            effective = np.minimum(effective, self.rescorer.scores(plan, pairs, scores, device))
         if self.composition and (self.queries.are_profiles or not self.rescorer):
-            counted *= self._ratios(pairs, job.targets)
-        rates = np.maximum(best, self._rates(counted, pairs, job.targets))
-        return Worth(self.statistics.bits(counted), rates)
+            effective *= self._ratios(pairs, plan.targets)
+        rates = np.maximum(best, self._rates(effective, pairs, plan.targets))
+        return Evaluation(self.statistics.bits(effective), rates)
 
     def _rates(self, scores: Floats, pairs: tuple[Integers, Integers], part: Sequences) -> Floats:
         assert self.statistics
@@ -113,21 +120,23 @@ class Significance:
 
     def _ratios(self, pairs: tuple[Integers, Integers], part: Sequences) -> Floats:
         """Letters that are ambiguous do not count."""
-        packed, spelling = self.queries.packed, self.queries.spelling
-        (queries, own), (targets, other) = (np.unique(n, return_inverse=True) for n in pairs)
-        query_counts, places = packed._counts(queries), spelling.places(part.alphabet)
+        packed, encoder = self.queries.packed, self.queries.encoder
+        (queries, query_rows), (targets, target_rows) = (
+            np.unique(n, return_inverse=True) for n in pairs
+        )
+        query_counts, indices = packed._counts(queries), encoder.indices(part.alphabet)
         is_plain = self.queries.are_profiles | np.isin(
-            spelling.places(packed.alphabet), self.places
+            encoder.indices(packed.alphabet), self.indices
         )
         rows = np.flatnonzero(query_counts.any(axis=0) & is_plain)
-        columns = np.flatnonzero(np.isin(places, self.places))
+        columns = np.flatnonzero(np.isin(indices, self.indices))
         if not (len(rows) and len(columns)):
-            return np.ones(len(own))
+            return np.ones(len(query_rows))
         return lambda_ratios(
-            self.queries.scores[np.ix_(rows, places[columns])],
-            query_counts[:, rows][own],
-            part._counts(targets)[:, columns][other],
-            self.usual_lambda,
+            self.queries.scores[np.ix_(rows, indices[columns])],
+            query_counts[:, rows][query_rows],
+            part._counts(targets)[:, columns][target_rows],
+            self.background_lambda,
         )
 
 

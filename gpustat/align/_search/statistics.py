@@ -47,7 +47,7 @@ class Statistics(NamedTuple):
         )
 
     def area(self, scores: Any, query_lengths: Any, target_lengths: Any) -> Floats:
-        """The number of cells at which an alignment with this score has room to start."""
+        """The number of cells at which an alignment with this score can start and still fit."""
         from scipy.special import ndtr
 
         def at_score(line: Line) -> Floats:
@@ -55,13 +55,13 @@ class Statistics(NamedTuple):
 
         spread = np.sqrt(at_score(self.variance))
 
-        def room_and_chance(lengths: Any) -> tuple[Floats, Floats]:
+        def starts_and_chance(lengths: Any) -> tuple[Floats, Floats]:
             z = (lengths - self.span.slope * scores - self.span.intercept) / spread
             chance = ndtr(z)
             return spread * (z * chance + np.exp(-z * z / 2) / np.sqrt(2 * np.pi)), chance
 
-        rows, row_chance = room_and_chance(query_lengths)
-        columns, column_chance = room_and_chance(target_lengths)
+        rows, row_chance = starts_and_chance(query_lengths)
+        columns, column_chance = starts_and_chance(target_lengths)
         return rows * columns + at_score(self.covariance) * row_chance * column_chance
 
 
@@ -75,8 +75,8 @@ def tabulated(scores: Integers, gap_open: int, gap_extend: int) -> Statistics | 
         return _DNA if (gap_open, gap_extend) == (5, 2) else None
     for name in NAMES:
         matrix = named(name)
-        places = [matrix.letters.index(letter) for letter in AMINO_ACIDS]
-        if np.array_equal(scores, matrix.scores[np.ix_(places, places)]):
+        indices = [matrix.letters.index(letter) for letter in AMINO_ACIDS]
+        if np.array_equal(scores, matrix.scores[np.ix_(indices, indices)]):
             return _proteins().get((name, gap_open, gap_extend))
     return None
 
@@ -84,15 +84,15 @@ def tabulated(scores: Integers, gap_open: int, gap_extend: int) -> Statistics | 
 @cache
 def _proteins() -> dict[tuple[str, int, int], Statistics]:
     lines = (FOLDER / "statistics.tsv").read_text(encoding="ascii").splitlines()
-    found = {}
+    table = {}
     for name, gap_open, gap_extend, *values in csv.reader(lines[1:], delimiter="\t"):
         lam, k, a, alpha, sigma, ungapped_a, ungapped_alpha = map(float, values)
         twice_gap = 2 * (int(gap_open) + int(gap_extend))
-        found[name, int(gap_open), int(gap_extend)] = Statistics(
+        table[name, int(gap_open), int(gap_extend)] = Statistics(
             lam,
             k,
             Line(a, twice_gap * (ungapped_a - a)),
             Line(alpha, twice_gap * (ungapped_alpha - alpha)),
             Line(sigma, twice_gap * (ungapped_alpha - sigma)),
         )
-    return found
+    return table

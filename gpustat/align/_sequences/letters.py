@@ -1,4 +1,4 @@
-"""The letters of proteins and nucleic acids, and the passes over every letter of a text."""
+"""The letters of proteins and nucleic acids, and kernels that encode and count them."""
 
 import string
 from collections.abc import Hashable, Sequence
@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from gpustat._backend.arrays import Integers
 from gpustat._backend.jit import kernel
 
-Alphabet: TypeAlias = Sequence[Hashable]  # A symbol's code is its place in it.
+Alphabet: TypeAlias = Sequence[Hashable]  # A symbol's code is its index in it.
 
 LETTERS = string.ascii_uppercase + "*"
-STRAY = len(LETTERS)  # The code of any other character.
+INVALID = len(LETTERS)  # The code of any other character.
 AMBIGUOUS_BASES = "RYSWKMBDHVN"
 COMPLEMENT = dict(zip("ACGTURYKMBDHV", "TGCAAYRMKVHDB", strict=True))
 
@@ -36,7 +36,7 @@ def is_protein(alphabet: Alphabet) -> bool:
 
 
 def background(alphabet: Alphabet) -> dict[str, float]:
-    """The usual frequency of each unambiguous letter; empty for an alphabet that has none."""
+    """The background frequency of each unambiguous letter; empty for an alphabet that has none."""
     if is_nucleotide(alphabet):
         return dict.fromkeys("ACGT" if "T" in alphabet else "ACGU", 0.25)
     return AMINO_ACIDS if is_protein(alphabet) else {}
@@ -47,8 +47,8 @@ def encode(text: NDArray[np.uint8], codes: NDArray[np.uint8]) -> int:
     """Fill in the codes of ASCII text. Bit c of the result tells whether code c occurs."""
     seen = np.uint32(0)
     for k in range(len(text)):
-        place = np.uint8((text[k] | 32) - 97)  # Counted from "a", in lower case.
-        code = place if place < 26 else np.uint8(26 if text[k] == 42 else STRAY)
+        index = np.uint8((text[k] | 32) - 97)  # Counted from "a", in lower case.
+        code = index if index < 26 else np.uint8(26 if text[k] == 42 else INVALID)
         codes[k] = code
         seen = np.uint32(seen | np.uint32(1 << code))
     return int(seen)

@@ -1,20 +1,20 @@
 """Sequences packed into one array of codes."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Integers, gpu_of, to_host
+from gpustat._backend.device import CPU
+from gpustat._backend.resident import Resident
 from gpustat._errors import InputError
 from gpustat.align._sequences import letters
-from gpustat.align._sequences.letters import LETTERS, STRAY, Alphabet
-
-T = TypeVar("T")
+from gpustat.align._sequences.letters import INVALID, LETTERS, Alphabet
 
 MAX_LETTERS = 2**30 - 2**16  # In one sequence, so that a row plus a column fits 32 bits.
 MAX_SYMBOLS = 4096
@@ -67,10 +67,10 @@ class Sequences:
         self.alphabet, self._codes = LETTERS, np.empty(len(joined), np.uint8)
         characters = np.frombuffer(joined.encode("ascii", "replace"), np.uint8)
         seen = letters.encode(characters, self._codes)
-        if seen >> STRAY:
-            stray = int(self._codes.argmax())
+        if seen >> INVALID:
+            offset = int(self._codes.argmax())
             raise InputError(
-                f"{self._locate(stray)} is {joined[stray]!r}; remove it, since a sequence may "
+                f"{self._locate(offset)} is {joined[offset]!r}; remove it, since a sequence may "
                 "hold only letters and '*'"
             )
         self._used = (seen >> np.arange(len(LETTERS)) & 1).astype(bool)
@@ -99,8 +99,8 @@ class Sequences:
 
     def _wrong_type(self, items: list[Any], kind: type, wanted: str) -> InputError:
         index = next((i for i, item in enumerate(items) if not isinstance(item, kind)), 0)
-        found = type(items[index]).__name__
-        return InputError(f"{self._describe(index)} must be {wanted}, not {found}")
+        actual = type(items[index]).__name__
+        return InputError(f"{self._describe(index)} must be {wanted}, not {actual}")
 
     def _set_lengths(self, lengths: Integers) -> None:
         if lengths.max(initial=0) > MAX_LETTERS:
@@ -108,7 +108,7 @@ class Sequences:
             raise InputError(f"{which} is longer than the limit of {MAX_LETTERS:,} letters")
         self.lengths, self._starts = lengths, np.append(0, np.cumsum(lengths))
         self.lengths.flags.writeable = False
-        self._forms: dict[Hashable, Any] = {}
+        self._resident = Resident()  # The codes are a private copy, so it cannot go stale.
 
     @classmethod
     def _of_codes(
@@ -139,9 +139,6 @@ class Sequences:
     def __repr__(self) -> str:
         return f"Sequences({len(self):,} sequences, {len(self._codes):,} letters)"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_forms": {}}  # The forms suit this machine's devices only.
-
     def _codes_of(self, index: int) -> Integers:
         return self._codes[self._starts[index] : self._starts[index + 1]]
 
@@ -166,13 +163,7 @@ class Sequences:
             letters.tally(self._codes, self._starts, is_counted, sums := np.empty(len(self), int))
             return sums
 
-        return self._form(("tally", is_counted.tobytes()), count)
-
-    def _form(self, key: Hashable, build: Callable[[], T]) -> T:
-        """Something derived from these sequences, such as a device's arrangement, built once."""
-        if key not in self._forms:
-            self._forms[key] = build()
-        return self._forms[key]
+        return self._resident.get(CPU, ("tally", is_counted.tobytes()), count)
 
     def _describe(self, index: int) -> str:
         return f"sequence {index}" + (f" ({self.names[index]})" if self.names else "")
@@ -183,7 +174,8 @@ class Sequences:
 
     def _longest_first(self) -> Integers:
         """The numbers of the sequences that are not empty, in order of falling length."""
-        return self._form(
+        return self._resident.get(
+            CPU,
             "order",
             lambda: np.argsort(-self.lengths, kind="stable")[: np.count_nonzero(self.lengths)],
         )
@@ -191,7 +183,7 @@ class Sequences:
 
 @dataclass(frozen=True)
 class Shards:
-    """Sequences, of which a slice holds only those numbers."""
+    """Lets `batch.run` slice sequences, so that a cluster's worker is sent only its share."""
 
     sequences: Sequences
 
@@ -200,7 +192,7 @@ class Shards:
 
 
 def code_type(symbols: int) -> Any:
-    """It leaves room for one more code, which pads."""
+    """The integer type for this many symbols and one more code, which is the padding."""
     return np.uint8 if symbols < 256 else np.int32
 
 
@@ -217,7 +209,7 @@ def _items_and_labels(texts: Any) -> tuple[list[Any], Iterable[Any] | None]:
     if hasattr(texts, "columns"):
         if len(texts.columns) == 1:
             raise InputError("a frame holds a symbol in each column; for texts, pass the column")
-        # Missing values at the end of a row are a history that stops early.
+        # Missing values at the end of a row mean that its sequence is shorter.
         lengths = (texts.notna().to_numpy() * np.arange(1, len(texts.columns) + 1)).max(axis=1)
         return [
             row[:n] for row, n in zip(texts.to_numpy(object), lengths, strict=True)

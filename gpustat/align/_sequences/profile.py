@@ -7,14 +7,14 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._errors import InputError
-from gpustat.align._sequences.alphabet import Spelling
 from gpustat.align._sequences.composition import ungapped_lambda
+from gpustat.align._sequences.encoder import Encoder
 from gpustat.align._sequences.letters import LETTERS, background, is_nucleotide
 from gpustat.align._sequences.matrix import as_alphabet, whole_scores
 from gpustat.align._sequences.packed import Sequences
 from gpustat.align._sequences.scoring import Scoring, check_scoring
 
-PSEUDOCOUNTS = 10  # The weight of the matrix's own expectations, in sequences.
+PSEUDOCOUNTS = 10  # The weight of the matrix's prior, counted in sequences.
 _GAPS = "-.~"
 
 
@@ -53,23 +53,28 @@ class Profile:
         scale, as in PSI-BLAST (Altschul et al. 1997).
         """
         scoring = check_scoring(scoring or Scoring())
-        matrix, spelling = scoring.matrix, Spelling.of(scoring)
-        usual = background(matrix.letters)
-        places, frequencies = spelling.places(list(usual)), np.array(list(usual.values()))
-        scores = matrix.scores[np.ix_(places, places)]
+        matrix, encoder = scoring.matrix, Encoder.of(scoring)
+        composition = background(matrix.letters)
+        indices, frequencies = (
+            encoder.indices(list(composition)),
+            np.array(list(composition.values())),
+        )
+        scores = matrix.scores[np.ix_(indices, indices)]
         if not (scale := ungapped_lambda(scores, np.outer(frequencies, frequencies))):
             raise InputError(
                 f"{matrix.name} cannot give a profile its scale; use a protein or DNA scoring "
                 "whose expected score is negative"
             )
-        letters = _columns(rows, spelling)
-        counts = np.array([np.count_nonzero(letters == place, axis=0) for place in places]).T
-        observed = _weighted_frequencies(letters, places, counts, frequencies)
+        letters = _columns(rows, encoder)
+        counts = np.array([np.count_nonzero(letters == index, axis=0) for index in indices]).T
+        observed = _weighted_frequencies(letters, indices, counts, frequencies)
         expected = observed @ np.exp(scale * scores) * frequencies
         evidence = max(np.count_nonzero(counts, axis=1).mean() - 1, 0)
         blend = (evidence * observed + PSEUDOCOUNTS * expected) / (evidence + PSEUDOCOUNTS)
-        consensus = "".join(np.array(list(usual))[observed.argmax(1)])
-        return cls("".join(usual), np.rint(np.log(blend / frequencies) / scale), name, consensus)
+        consensus = "".join(np.array(list(composition))[observed.argmax(1)])
+        return cls(
+            "".join(composition), np.rint(np.log(blend / frequencies) / scale), name, consensus
+        )
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -77,7 +82,7 @@ class Profile:
     def __repr__(self) -> str:
         return f"Profile({self.name}, {len(self):,} positions, letters {self.letters})"
 
-    def _completed(self) -> tuple[str, Integers]:
+    def _with_wildcards(self) -> tuple[str, Integers]:
         """The letters and scores, with those for an unknown letter and a stop if they lack them."""
         lowest = self.scores.min(axis=1, initial=0)
         unknown = {"N": lowest} if is_nucleotide(self.letters) else {"X": lowest.clip(-1, -1)}
@@ -85,8 +90,8 @@ class Profile:
         return self.letters + "".join(added), np.column_stack([self.scores, *added.values()])
 
 
-def _columns(rows: Iterable[str] | Mapping[str, str], spelling: Spelling) -> Integers:
-    """The letters of the columns to keep, by their place in the alphabet; -1 for a gap."""
+def _columns(rows: Iterable[str] | Mapping[str, str], encoder: Encoder) -> Integers:
+    """The letters of the columns to keep, by their index in the alphabet; -1 for a gap."""
     named = dict(rows.items() if isinstance(rows, Mapping) else enumerate(rows))
     if isinstance(rows, str) or not named or not all(isinstance(t, str) for t in named.values()):
         raise InputError("a multiple alignment must be a list or dict of aligned texts")
@@ -99,26 +104,26 @@ def _columns(rows: Iterable[str] | Mapping[str, str], spelling: Spelling) -> Int
             )
     characters = np.frombuffer("".join(named.values()).encode("ascii", "replace"), np.uint8)
     characters = characters.reshape(len(named), width)
-    letters = spelling.places([chr(byte) for byte in range(128)]).astype(np.int8)[characters]
-    if (stray := (letters < 0) & ~np.isin(characters, list(_GAPS.encode()))).any():
-        row, column = np.argwhere(stray)[0]
+    letters = encoder.indices([chr(byte) for byte in range(128)]).astype(np.int8)[characters]
+    if (is_invalid := (letters < 0) & ~np.isin(characters, list(_GAPS.encode()))).any():
+        row, column = np.argwhere(is_invalid)[0]
         label = list(named)[row]
         raise InputError(
             f"column {column} of row {label} is {named[label][column]!r}, which is neither a gap "
-            f"nor a letter of {spelling.owner}"
+            f"nor a letter of {encoder.name}"
         )
-    spelling.check_molecule(Sequences(characters[letters >= 0].tobytes().decode()), each=False)
-    if not (is_kept := (letters >= 0).mean(axis=0) >= 0.5).any():
+    encoder.check_molecule(Sequences(characters[letters >= 0].tobytes().decode()), each=False)
+    if not (is_position := (letters >= 0).mean(axis=0) >= 0.5).any():
         raise InputError("no column of the alignment has letters in half of its rows")
-    return letters[:, is_kept]
+    return letters[:, is_position]
 
 
 def _weighted_frequencies(
-    letters: Integers, places: Integers, counts: Integers, usual: Floats
+    letters: Integers, indices: Integers, counts: Integers, frequencies: Floats
 ) -> Floats:
-    """Each column shares one vote among its letters, and each letter among its rows."""
+    """Henikoff weights: a column's weight is split among its letters, then among their rows."""
     shares = 1 / np.maximum(counts * np.count_nonzero(counts, axis=1, keepdims=True), 1)
-    weights = sum((letters == place) @ shares[:, k] for k, place in enumerate(places))
-    totals = np.array([weights @ (letters == place) for place in places]).T
-    totals[~counts.any(axis=1)] = usual
+    weights = sum((letters == index) @ shares[:, k] for k, index in enumerate(indices))
+    totals = np.array([weights @ (letters == index) for index in indices]).T
+    totals[~counts.any(axis=1)] = frequencies
     return totals / totals.sum(axis=1, keepdims=True)

@@ -1,4 +1,4 @@
-"""Queries under a scoring scheme, ready to meet any targets."""
+"""Queries under a scoring scheme, ready to be aligned with any targets."""
 
 from typing import Any
 
@@ -6,8 +6,7 @@ import numpy as np
 
 from gpustat._core.checks import choice
 from gpustat._errors import InputError
-from gpustat.align._kernels.plan import MODES, SHUFFLE_CODES, Job, Rules
-from gpustat.align._sequences.alphabet import Spelling
+from gpustat.align._sequences.encoder import Encoder
 from gpustat.align._sequences.letters import COMPLEMENT
 from gpustat.align._sequences.packed import Sequences
 from gpustat.align._sequences.profile import Profile
@@ -22,7 +21,7 @@ class Queries:
     Attributes:
         given: The queries as they were passed, or the consensus of each profile.
         packed: What is aligned. Where the minus strand is wanted, it follows the given queries.
-        scores: By code of `packed`, then by place in the alphabet of `spelling`.
+        scores: By code of `packed`, then by index in the alphabet of `encoder`.
         strands: For each strand that is wanted, the number of each query in `packed`.
     """
 
@@ -36,10 +35,10 @@ class Queries:
         if self.are_profiles:
             self._stack(queries)
         else:
-            self.spelling = Spelling.of(scoring)
-            self.given = self.spelling.pack(queries, "queries")
-            self.scores = scoring.matrix.scores[self.spelling.places(self.given.alphabet)]
-        default = "both" if self.spelling.is_nucleotide else "plus"
+            self.encoder = Encoder.of(scoring)
+            self.given = self.encoder.pack(queries, "queries")
+            self.scores = scoring.matrix.scores[self.encoder.indices(self.given.alphabet)]
+        default = "both" if self.encoder.is_nucleotide else "plus"
         strand = choice(default if strand is None else strand, "strand", STRANDS)
         self.packed, numbers = self.given, np.arange(len(self.given))
         self.strands = [numbers] if strand != "minus" else []
@@ -51,10 +50,10 @@ class Queries:
         letters = profiles[0].letters
         if not all(isinstance(p, Profile) and set(p.letters) == set(letters) for p in profiles):
             raise InputError("queries: profiles must all have the same letters, and no sequences")
-        letters, tables = profiles[0]._completed()[0], []
-        for own_letters, scores in map(Profile._completed, profiles):
-            tables.append(scores[:, [own_letters.index(letter) for letter in letters]])
-        self.spelling = Spelling(letters, "the profile", self.scoring.check_alphabet)
+        letters, tables = profiles[0]._with_wildcards()[0], []
+        for columns, scores in map(Profile._with_wildcards, profiles):
+            tables.append(scores[:, [columns.index(letter) for letter in letters]])
+        self.encoder = Encoder(letters, "the profile", self.scoring.check_alphabet)
         self.scores = np.vstack(tables)
         self.given = Sequences._of_codes(
             np.arange(len(self.scores)),
@@ -65,17 +64,17 @@ class Queries:
 
     def _add_minus_strand(self) -> None:
         """Reversing all the codes at once also reverses the order of the queries."""
-        spelling, given = self.spelling, self.given
-        if not spelling.is_nucleotide:
-            raise InputError(f"{spelling.owner} is not for nucleotides, so strand must be 'plus'")
+        encoder, given = self.encoder, self.given
+        if not encoder.is_nucleotide:
+            raise InputError(f"{encoder.name} is not for nucleotides, so strand must be 'plus'")
 
         def complements(symbols: Any) -> str:
-            return "".join(COMPLEMENT.get(s, s) for s in map(str, map(spelling.fold, symbols)))
+            return "".join(COMPLEMENT.get(s, s) for s in map(str, map(encoder.fold, symbols)))
 
         if self.are_profiles:
-            minus = self.scores[:, spelling.places(complements(spelling.alphabet))]
+            minus = self.scores[:, encoder.indices(complements(encoder.alphabet))]
         else:
-            minus = self.scoring.matrix.scores[spelling.places(complements(given.alphabet))]
+            minus = self.scoring.matrix.scores[encoder.indices(complements(given.alphabet))]
         self.scores = np.vstack([self.scores, minus])
         self.packed = Sequences._of_codes(
             np.append(given._codes, given._codes[::-1] + np.int32(len(given.alphabet))),
@@ -83,14 +82,3 @@ class Queries:
             "".join(map(str, given.alphabet)) + complements(given.alphabet),
             None,
         )
-
-    def job(self, targets: Sequences, mode: str) -> Job:
-        """Against targets that `spelling` has packed."""
-        queries, spelling = self.packed, self.spelling
-        shape = len(queries.alphabet) + 1, max(len(targets.alphabet) + 1, SHUFFLE_CODES)
-        table, places = np.zeros(shape, np.int32), spelling.places(targets.alphabet)
-        rows, columns = np.flatnonzero(queries._used), np.flatnonzero(targets._used)
-        table[np.ix_(rows, columns)] = self.scores[np.ix_(rows, places[columns])]
-        rules = Rules(MODES[mode], self.scoring.gap_open, self.scoring.gap_extend)
-        kinds = spelling.kinds(queries.alphabet, -1), spelling.kinds(targets.alphabet, -2)
-        return Job(queries, targets, table, rules, *kinds)

@@ -41,8 +41,8 @@ def pack(targets: Sequences, padding: int, shares_lanes: bool) -> Blocks:
     order = targets._longest_first()
     sizes = -(-targets.lengths[order] // COLUMNS) * COLUMNS
     totals = np.append(np.cumsum(sizes[::-1])[::-1], np.zeros(BYTES, np.int64))
-    at_hand = totals[: len(sizes)] - (0 if shares_lanes else totals[BYTES:])
-    first = int(np.append(STRIPED_SLOWDOWN * at_hand >= BYTES * sizes, True).argmax())
+    available = totals[: len(sizes)] - (0 if shares_lanes else totals[BYTES:])
+    first = int(np.append(STRIPED_SLOWDOWN * available >= BYTES * sizes, True).argmax())
     order, sizes = order[first:], sizes[first:]
 
     is_last, offsets = np.ones(len(order), bool), np.zeros(len(order), np.int64)
@@ -71,8 +71,8 @@ def _share_lanes(
         if sizes[hosts].mean() >= (1 - TOLERATED_PADDING) * height:
             break
         for lane, host in enumerate(hosts):
-            room = height - sizes[host]
-            while fitting := bisect_right(waiting, room - offsets[host], key=sizes.item):
+            capacity = height - sizes[host]
+            while fitting := bisect_right(waiting, capacity - offsets[host], key=sizes.item):
                 filler, start = waiting.pop(fitting - 1), block_start + offsets[host]
                 handovers.append((start + sizes[filler], lane, order[filler], start))
                 is_last[filler], offsets[host] = False, offsets[host] + sizes[filler]
@@ -82,11 +82,11 @@ def _share_lanes(
 
 @kernel
 def _interleave(codes: Integers, starts: Integers, blocks: Blocks) -> None:
-    def place(target: int, row: int, lane: int) -> None:
+    def copy_to_lane(target: int, row: int, lane: int) -> None:
         for j, code in enumerate(codes[starts[target] : starts[target + 1]]):
             blocks.letters[row + j, lane] = code
 
     for rank, target in enumerate(blocks.members):
-        place(target, blocks.offsets[rank], rank % BYTES)
+        copy_to_lane(target, blocks.offsets[rank], rank % BYTES)
     for filler in blocks.handovers:
-        place(filler.target, filler.start, filler.lane)
+        copy_to_lane(filler.target, filler.start, filler.lane)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend import chunks
+from gpustat._backend import batch
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
@@ -23,43 +23,51 @@ from gpustat._backend.simd import (
     store,
     vmax,
 )
-from gpustat.align._kernels.hmm_plan import DD, DM, ENTRY, II, IM, MD, MI, MM, RESCALE, HmmJob
+from gpustat.align._kernels.hmm_plan import DD, DM, ENTRY, II, IM, MD, MI, MM, RESCALE, HmmPlan
 
 LANES = BYTES // 4  # Two registers, so that one can work while the other waits for its deletions.
 
 
-def hmm_odds(job: HmmJob, order: Integers, device: Device) -> Floats:
-    """For each of these targets, longest first: its odds, and how often they were rescaled."""
-    targets, results = job.targets, np.empty((len(order), 2))
+def hmm_odds(plan: HmmPlan, order: Integers, device: Device) -> Floats:
+    targets, results = plan.targets, np.empty((len(order), 2))
 
-    def work(chunk: Chunk) -> None:
-        states = aligned(3 * len(job.moves) * LANES, np.float64)
-        side = targets._codes, targets._starts, order[chunk.rows]
-        run = _sweep(job.takes_best)
-        run(side, job.emissions, job.moves, states, chunk.cancelled, results[chunk.rows])
+    def work(chunk: Chunk, numbers: Integers, out: Floats) -> None:
+        states = aligned(3 * len(plan.moves) * LANES, np.float64)
+        targets_in_order = targets._codes, targets._starts, numbers
+        run = _sweep(plan.is_viterbi)
+        run(targets_in_order, plan.emissions, plan.moves, states, chunk.cancelled, out)
 
-    cost = len(job.moves) * targets.lengths[order].astype(float)
-    chunks.run(work, len(order), device, cost=cost, label="profile HMM", grain=LANES)
+    cost = len(plan.moves) * targets.lengths[order].astype(float)
+    batch.run(
+        work,
+        len(order),
+        device,
+        cost=cost,
+        label="profile HMM",
+        inputs=[order],
+        outputs=[results],
+        grain=LANES,
+    )
     return results
 
 
 @inline
-def _join(x: Any, weight: Any, others: Any, takes_best: bool) -> Any:
-    return vmax(x * weight, others) if takes_best else fma(x, weight, others)
+def _join(x: Any, weight: Any, others: Any, is_viterbi: bool) -> Any:
+    return vmax(x * weight, others) if is_viterbi else fma(x, weight, others)
 
 
 @cache
-def _sweep(takes_best: bool) -> Any:
+def _sweep(is_viterbi: bool) -> Any:
     @kernel
     def sweep(
-        side: Any,
+        targets_in_order: Any,
         emissions: Floats,
         moves: Floats,
         states: Floats,
         cancelled: Integers,
         results: Floats,
     ) -> None:
-        codes, starts, order = side
+        codes, starts, order = targets_in_order
         zero, width = splat(0.0, LANES), emissions.shape[1]
         letters, by_lane = np.empty(LANES, np.uint32), np.empty(2 * LANES)
         for first in range(0, len(order), LANES):
@@ -70,7 +78,7 @@ def _sweep(takes_best: bool) -> Any:
                 longest = max(longest, starts[target + 1] - starts[target])
             lengths = load(by_lane, 0, LANES)
             leave, stay = 3 / (lengths + 3), lengths / (lengths + 3)
-            outside, found, rescalings = zero + 1, zero, zero
+            outside, with_hit, rescalings = zero + 1, zero, zero
 
             for j in range(longest):
                 if is_set(cancelled):
@@ -82,28 +90,28 @@ def _sweep(takes_best: bool) -> Any:
                 arriving, deleted, ended = zero, zero, zero
                 for k in range(len(moves)):
                     at = 3 * k * LANES
-                    entering = _join(begin, moves[k, ENTRY], arriving, takes_best)
+                    entering = _join(begin, moves[k, ENTRY], arriving, is_viterbi)
                     matched = entering * (gather(emissions, k * width, column) * per_letter)
                     match, insert = load(states, at, LANES), load(states, at + LANES, LANES)
                     arriving = load(states, at + 2 * LANES, LANES) * moves[k, DM]
-                    arriving = _join(match, moves[k, MM], arriving, takes_best)
-                    arriving = _join(insert, moves[k, IM], arriving, takes_best)
-                    inserted = _join(match, moves[k, MI], insert * moves[k, II], takes_best)
+                    arriving = _join(match, moves[k, MM], arriving, is_viterbi)
+                    arriving = _join(insert, moves[k, IM], arriving, is_viterbi)
+                    inserted = _join(match, moves[k, MI], insert * moves[k, II], is_viterbi)
                     store(states, at, matched)
                     store(states, at + LANES, inserted * per_letter)
                     store(states, at + 2 * LANES, deleted)
-                    ended = vmax(ended, matched) if takes_best else ended + (matched + deleted)
-                    deleted = _join(deleted, moves[k, DD], matched * moves[k, MD], takes_best)
-                outside = _join(ended, 0.5, outside, takes_best)
-                found = _join(ended, 0.5, found, takes_best)
+                    ended = vmax(ended, matched) if is_viterbi else ended + (matched + deleted)
+                    deleted = _join(deleted, moves[k, DD], matched * moves[k, MD], is_viterbi)
+                outside = _join(ended, 0.5, outside, is_viterbi)
+                with_hit = _join(ended, 0.5, with_hit, is_viterbi)
 
                 if any_lane(outside > RESCALE):
                     factor = select(outside > RESCALE, 1 / RESCALE, zero + 1)
                     rescalings += select(outside > RESCALE, 1.0, zero)
-                    outside, found = outside * factor, found * factor
+                    outside, with_hit = outside * factor, with_hit * factor
                     for at in range(0, len(states), LANES):
                         store(states, at, load(states, at, LANES) * factor)
-            store(by_lane, 0, found)
+            store(by_lane, 0, with_hit)
             store(by_lane, LANES, rescalings)
             for lane in range(len(members)):
                 results[first + lane, 0] = by_lane[lane]

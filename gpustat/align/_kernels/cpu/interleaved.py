@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustat._backend import chunks
+from gpustat._backend import batch
 from gpustat._backend.arrays import Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
@@ -29,7 +29,7 @@ from gpustat._backend.simd import (
 )
 from gpustat.align._kernels.cpu.blocks import COLUMNS, Blocks, pack
 from gpustat.align._kernels.cpu.borders import left_border, top_border
-from gpustat.align._kernels.plan import GLOBAL, LOCAL, OVERLAP, SHUFFLE_CODES, Job, Rules
+from gpustat.align._kernels.plan import GLOBAL, LOCAL, OVERLAP, SHUFFLE_CODES, AlignmentPlan, Rules
 
 
 class Scratch(NamedTuple):
@@ -38,39 +38,41 @@ class Scratch(NamedTuple):
     distinct: Integers
     profile_of_code: Integers
     profile_of_row: Integers
-    spare: Integers  # To read and write single lanes.
+    lane_buffer: Integers  # To read and write single lanes.
 
 
-def fill_table(job: Job, table: Integers, mirrored: bool, device: Device) -> None:
-    """Fill in the scores that lanes can give, and leave the others as they are."""
-    queries, local = job.queries._longest_first(), job.rules.mode == LOCAL
-    layout = job.table.shape[1] - 1, local and not mirrored
-    blocks = job.targets._form(("blocks", *layout), lambda: pack(job.targets, *layout))
-    rows, columns = job.queries.lengths[queries, None], np.diff(blocks.starts)
+def fill_table(plan: AlignmentPlan, table: Integers, mirrored: bool, device: Device) -> None:
+    """Local scores take lanes of 8 bits, and the other modes 16 or 32."""
+    queries, local = plan.queries._longest_first(), plan.rules.mode == LOCAL
+    layout = plan.table.shape[1] - 1, local and not mirrored
+    blocks = plan.targets._resident.get(
+        device, ("blocks", *layout), lambda: pack(plan.targets, *layout)
+    )
+    rows, columns = plan.queries.lengths[queries, None], np.diff(blocks.starts)
     wanted = np.ones((len(queries), len(columns)), bool)
     if mirrored:  # Queries are in the order of the blocks, after those that were left out.
-        own_blocks = (np.arange(len(queries)) - (len(queries) - len(blocks.members))) // BYTES
-        wanted = np.arange(len(columns)) >= own_blocks[:, None]
-    is_small = np.abs(job.table).max() <= 127
-    shuffles = bool(is_small and job.table.shape[1] == SHUFFLE_CODES)
+        first_blocks = (np.arange(len(queries)) - (len(queries) - len(blocks.members))) // BYTES
+        wanted = np.arange(len(columns)) >= first_blocks[:, None]
+    is_small = np.abs(plan.table).max() <= 127
+    shuffles = bool(is_small and plan.table.shape[1] == SHUFFLE_CODES)
 
     for bits in (8,) if local else (16, 32):
-        # Local scores try 8 bits and notice saturation. The other modes must be sure.
-        can_try = is_small and job.rules.gap_open + job.rules.gap_extend <= 127
-        usable = wanted & (can_try if local else job.fits(bits, rows, columns))
+        # Local scores detect saturation. In the other modes a bound must rule overflow out.
+        can_try = is_small and plan.rules.gap_open + plan.rules.gap_extend <= 127
+        usable = wanted & (can_try if local else plan.fits(bits, rows, columns))
         wanted &= ~usable
-        matrix = job.table.astype(np.int8 if shuffles else f"int{bits}")
-        side = job.queries._codes, job.queries._starts, queries
+        matrix = plan.table.astype(np.int8 if shuffles else f"int{bits}")
+        queries_in_order = plan.queries._codes, plan.queries._starts, queries
 
         def work(
-            chunk: Chunk, bits: int = bits, inputs: Any = (side, blocks, usable, matrix)
+            chunk: Chunk, bits: int = bits, inputs: Any = (queries_in_order, blocks, usable, matrix)
         ) -> None:
-            scratch = _scratch(int(rows[chunk.start // len(columns), 0]), len(job.table), bits)
-            _sweep(bits, shuffles)(*inputs, job.rules, mirrored, chunk, scratch, table)
+            scratch = _scratch(int(rows[chunk.start // len(columns), 0]), len(plan.table), bits)
+            _sweep(bits, shuffles)(*inputs, plan.rules, mirrored, chunk, scratch, table)
 
         if usable.any():
             cost = (rows + 20.0) * (columns * (bits / 8)) * usable + 1
-            chunks.run(work, usable.size, device, cost=cost.ravel(), label="alignment")
+            batch.run(work, usable.size, device, cost=cost.ravel(), label="alignment")
 
 
 def _scratch(rows: int, codes: int, bits: int) -> Scratch:
@@ -81,13 +83,13 @@ def _scratch(rows: int, codes: int, bits: int) -> Scratch:
         distinct=np.empty(letters, np.int64),
         profile_of_code=np.full(codes, -1),
         profile_of_row=np.empty(rows, np.uint32),
-        spare=aligned(lanes, f"int{bits}"),
+        lane_buffer=aligned(lanes, f"int{bits}"),
     )
 
 
 @inline
 def _number_letters(query: Any, scratch: Scratch, lanes: int) -> int:
-    """Give each distinct letter of the query a place in the profile, and count them."""
+    """Give each distinct letter of the query an offset in the profile, and count them."""
     _, _, distinct, profile_of_code, profile_of_row, _ = scratch
     count = 0
     for i, code in enumerate(query):
@@ -144,7 +146,7 @@ def _sweep(bits: int, shuffles: bool) -> Any:
 
     @kernel
     def sweep(
-        side: Any,
+        queries_in_order: Any,
         blocks: Blocks,
         usable: NDArray[np.bool_],
         matrix: Integers,
@@ -154,7 +156,10 @@ def _sweep(bits: int, shuffles: bool) -> Any:
         scratch: Scratch,
         table: Integers,
     ) -> None:
-        (codes, starts, queries), (edge, profile, distinct, _, _, spare) = side, scratch
+        (codes, starts, queries), (edge, profile, distinct, _, _, lane_buffer) = (
+            queries_in_order,
+            scratch,
+        )
         zero, first_gap = splat(lane(origin), lanes), rules.gap_open + rules.gap_extend
         above, gap_down = stack(zero, COLUMNS), stack(zero, COLUMNS)
         width, query, rows, letter_count = matrix.shape[1], -1, 0, 0
@@ -166,8 +171,8 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                 continue
             if query != queries[rank]:
                 query = queries[rank]
-                own = codes[starts[query] : starts[query + 1]]
-                rows, letter_count = len(own), _number_letters(own, scratch, lanes)
+                query_codes = codes[starts[query] : starts[query + 1]]
+                rows, letter_count = len(query_codes), _number_letters(query_codes, scratch, lanes)
             members = blocks.members[block * BYTES : (block + 1) * BYTES]
             letters = blocks.letters[blocks.starts[block] : blocks.starts[block + 1]]
             passed = np.searchsorted(handover_rows, blocks.starts[block] + 1)
@@ -196,15 +201,15 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                         rows, scratch, (above, gap_down), rules, best, lanes, local
                     )
                     if local:
-                        store(spare, 0, matched)
+                        store(lane_buffer, 0, matched)
                         end = blocks.starts[block] + j + COLUMNS
                         while passed < len(handover_rows) and handover_rows[passed] == end:
                             done, passed = blocks.handovers[passed], passed + 1
-                            if spare[done.lane] < 127:
-                                table[query, done.target] = spare[done.lane] - origin
-                            spare[done.lane] = origin
+                            if lane_buffer[done.lane] < 127:
+                                table[query, done.target] = lane_buffer[done.lane] - origin
+                            lane_buffer[done.lane] = origin
                             edge[done.lane : 2 * rows * lanes : lanes] = origin
-                        best = load(spare, 0, lanes)
+                        best = load(lane_buffer, 0, lanes)
                         continue
                     # Padding scores 0, which carries an overlap's last column to the block's end.
                     for c in range(COLUMNS):
@@ -215,11 +220,11 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                 if rules.mode == OVERLAP:
                     for i in range(rows):
                         best = vmax(best, load(edge, 2 * i * lanes, lanes))
-                store(spare, 0, best)
+                store(lane_buffer, 0, best)
                 for k, target in enumerate(members[first : first + lanes]):
-                    if not (local and spare[k] == 127):
-                        table[query, target] = spare[k] - origin
+                    if not (local and lane_buffer[k] == 127):
+                        table[query, target] = lane_buffer[k] - origin
                         if mirrored:
-                            table[target, query] = spare[k] - origin
+                            table[target, query] = lane_buffer[k] - origin
 
     return sweep

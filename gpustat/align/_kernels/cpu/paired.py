@@ -9,22 +9,22 @@ from gpustat._backend.arrays import Integers
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import BYTES, aligned, load, select, splat, store, vmax, vmin
 from gpustat.align._kernels.cpu.borders import left_border, top_border
-from gpustat.align._kernels.cpu.walk import end_at, walk
+from gpustat.align._kernels.cpu.traceback import end_at, trace_back
 from gpustat.align._kernels.plan import (
     GLOBAL,
     LOCAL,
     OVERLAP,
+    AlignmentPlan,
     Inputs,
-    Job,
     Rules,
     Tasks,
     Window,
-    never,
+    minus_infinity,
 )
 
 LANES = BYTES // 2
 MAX_ROWS, MAX_COLUMNS = 511, 1023
-_NEVER, _NO_LIMIT = never(16), 2**15 - 1
+_MINUS_INFINITY, _NO_LIMIT = minus_infinity(16), 2**15 - 1
 _ROWS, _COLUMNS, _LOW, _HIGH, _BEST, _END = range(0, 6 * LANES, LANES)  # Vectors of `by_lane`.
 
 
@@ -35,25 +35,27 @@ class Scratch(NamedTuple):
     target_kinds: Integers
     ceilings: Integers  # By diagonal: minus infinity in the lanes whose band leaves it out.
     by_lane: Integers
-    places: Integers
+    row_offsets: Integers
 
 
-def suits(job: Job, rows: Integers, columns: Integers, most_bytes: int) -> NDArray[np.bool_]:
+def is_suitable(
+    plan: AlignmentPlan, rows: Integers, columns: Integers, max_bytes: int
+) -> NDArray[np.bool_]:
     """The pairs to align here, if there are enough of them to fill half the lanes."""
     is_short = (rows <= MAX_ROWS) & (columns <= MAX_COLUMNS)
-    if 2 * np.count_nonzero(is_short) < LANES or job.match_and_mismatch() is None:
+    if 2 * np.count_nonzero(is_short) < LANES or plan.match_and_mismatch() is None:
         return np.zeros_like(is_short)
     shape = rows[is_short].max(), columns[is_short].max()
-    return is_short & job.fits(16, *shape, True) & (shape[0] * shape[1] * BYTES <= most_bytes)
+    return is_short & plan.fits(16, *shape, True) & (shape[0] * shape[1] * BYTES <= max_bytes)
 
 
-def alike_first(rows: Integers, columns: Integers, diagonals: Integers) -> Integers:
+def order_by_shape(rows: Integers, columns: Integers, diagonals: Integers) -> Integers:
     """An order in which neighbours have about one shape. Keys of 16 bits sort in linear time."""
     keys = rows >> 4 << 11 | columns >> 5 << 6 | np.minimum(diagonals >> 2, 63)
     return np.argsort(keys.astype(np.uint16), kind="stable")
 
 
-def sweep(job: Job, tasks: Tasks, order: Integers, steps: Integers | None) -> None:
+def sweep(plan: AlignmentPlan, tasks: Tasks, order: Integers, steps: Integers | None) -> None:
     """Score these tasks, and trace them into `steps`."""
     rows, columns = tasks["rows"][order].max() + 1, tasks["columns"][order].max() + 1
     vectors = rows if steps is None else rows * columns, rows, rows, columns, rows + columns, 6
@@ -61,7 +63,7 @@ def sweep(job: Job, tasks: Tasks, order: Integers, steps: Integers | None) -> No
         [*(aligned(count * LANES, np.int16) for count in vectors), np.arange(rows) * LANES]
     )
     steps = np.empty(0, np.uint8) if steps is None else steps
-    _sweep(job.inputs, job.rules, job.match_and_mismatch(), tasks, order, steps, scratch)
+    _sweep(plan.inputs, plan.rules, plan.match_and_mismatch(), tasks, order, steps, scratch)
 
 
 @inline
@@ -92,7 +94,7 @@ def _begin_block(inputs: Inputs, tasks: Tasks, members: Integers, scratch: Scrat
     lows, highs = load(by_lane, _LOW, LANES), load(by_lane, _HIGH, LANES)
     for diagonal in range(low, high + 1):
         is_inside = (lows <= diagonal) & (highs >= diagonal)
-        ceiling = select(is_inside, splat(np.int16(_NO_LIMIT), LANES), _NEVER)
+        ceiling = select(is_inside, splat(np.int16(_NO_LIMIT), LANES), _MINUS_INFINITY)
         store(scratch.ceilings, (high - diagonal) * LANES, ceiling)
     return rows, columns, low, high
 
@@ -118,55 +120,53 @@ def _sweep(
     steps: Integers,
     scratch: Scratch,
 ) -> None:
-    cells, gaps_right, query_kinds, target_kinds, ceilings, by_lane, places = scratch
+    cells, gaps_right, query_kinds, target_kinds, ceilings, by_lane, row_offsets = scratch
     first_gap, gap_extend = rules.gap_open + rules.gap_extend, rules.gap_extend
     zero, traces = splat(np.int16(0), LANES), len(steps) > 0
-    match, mismatch, nothing = zero + scores[0], zero + scores[1], zero + _NEVER
-    floor = zero if rules.mode == LOCAL else nothing
+    match, mismatch, lowest = zero + scores[0], zero + scores[1], zero + _MINUS_INFINITY
+    floor = zero if rules.mode == LOCAL else lowest
     for start in range(0, len(order), LANES):
         members = order[start : start + LANES]
         rows, columns, low, high = _begin_block(inputs, tasks, members, scratch)
-        own_rows, own_columns = load(by_lane, _ROWS, LANES), load(by_lane, _COLUMNS, LANES)
+        lane_rows, lane_columns = load(by_lane, _ROWS, LANES), load(by_lane, _COLUMNS, LANES)
         fewest_rows = by_lane[_ROWS:_COLUMNS].min()
         # Columns may overlap where they lie outside the band.
         stride = min(rows + 1, high - low + 2) * LANES if traces else 0
         for i in range(rows + 1):
-            cell = nothing
+            cell = lowest
             if i <= -low:
                 cell = vmin(zero + left_border(rules, i), load(ceilings, (high + i) * LANES, LANES))
                 store(cells, i * LANES, cell)
             store(gaps_right, i * LANES, cell - first_gap)
-        best, end = zero if rules.mode >= OVERLAP else nothing, zero
+        best, end = zero if rules.mode >= OVERLAP else lowest, zero
 
         for j in range(1, columns + 1):
             upper, lower, here = max(j - high, 1), min(j - low, rows), j * stride
             letter, before = load(target_kinds, (j - 1) * LANES, LANES), here - stride
-            diagonal, gap_down = load(cells, before + (upper - 1) * LANES, LANES), nothing
-            own_ceilings, highest = (high - j) * LANES, nothing
+            diagonal, gap_down = load(cells, before + (upper - 1) * LANES, LANES), lowest
+            ceiling_offset, highest = (high - j) * LANES, lowest
             if j <= high:
-                cell = vmin(zero + top_border(rules, j), load(ceilings, own_ceilings, LANES))
+                cell = vmin(zero + top_border(rules, j), load(ceilings, ceiling_offset, LANES))
                 store(cells, here, cell)
                 gap_down = cell - first_gap
             for at in range(upper * LANES, (lower + 1) * LANES, LANES):
                 is_match = load(query_kinds, at - LANES, LANES) == letter
                 gap_right = load(gaps_right, at, LANES)
-                ceiling = load(ceilings, own_ceilings + at, LANES)
-                found = vmax(vmax(diagonal + select(is_match, match, mismatch), gap_right), floor)
-                cell = vmin(vmax(found, gap_down), ceiling)
+                ceiling = load(ceilings, ceiling_offset + at, LANES)
+                partial = vmax(vmax(diagonal + select(is_match, match, mismatch), gap_right), floor)
+                cell = vmin(vmax(partial, gap_down), ceiling)
                 diagonal, highest = load(cells, before + at, LANES), vmax(highest, cell)
                 store(cells, here + at, cell)
                 store(gaps_right, at, vmax(gap_right - gap_extend, cell - first_gap))
-                gap_down = vmax(gap_down - gap_extend, vmin(found, ceiling) - first_gap)
+                gap_down = vmax(gap_down - gap_extend, vmin(partial, ceiling) - first_gap)
 
             if rules.mode != LOCAL:
-                last = nothing
+                last = lowest
                 for i in range(max(upper, fewest_rows), lower + 1):
-                    last = select(own_rows == i, load(cells, here + i * LANES, LANES), last)
+                    last = select(lane_rows == i, load(cells, here + i * LANES, LANES), last)
                 final = highest if rules.mode == OVERLAP else last
-                earlier = (
-                    nothing if rules.mode == GLOBAL else select(own_columns > j, last, nothing)
-                )
-                highest = select(own_columns == j, final, earlier)
+                earlier = lowest if rules.mode == GLOBAL else select(lane_columns > j, last, lowest)
+                highest = select(lane_columns == j, final, earlier)
             best, end = vmax(best, highest), select(highest > best, j, end)
 
         store(by_lane, _BEST, best)
@@ -178,4 +178,4 @@ def _sweep(
                 row = _end_row(rules, task, cells[column * stride + lane :], column, task.score)
                 end_at(task, task.score, row, column)
                 whole = Window(0, rows, 0, columns, True)
-                walk(inputs, rules, task, whole, (cells[lane:], stride, places), steps)
+                trace_back(inputs, rules, task, whole, (cells[lane:], stride, row_offsets), steps)

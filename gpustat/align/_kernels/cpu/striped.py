@@ -27,20 +27,20 @@ from gpustat._backend.simd import (
     vmax,
 )
 from gpustat.align._kernels.cpu.borders import left_border, top_border
-from gpustat.align._kernels.cpu.walk import end_at, walk
+from gpustat.align._kernels.cpu.traceback import end_at, trace_back
 from gpustat.align._kernels.plan import (
     GLOBAL,
     LOCAL,
     OVERLAP,
+    AlignmentPlan,
     Inputs,
-    Job,
     Rules,
     Tasks,
     Window,
-    never,
+    minus_infinity,
 )
 
-TALLEST, SHORTEST = 1024, 128  # Of a strip. The tallest still fits the first-level cache.
+MAX_HEIGHT, MIN_HEIGHT = 1024, 128  # Of a strip. The tallest still fits the first-level cache.
 
 
 class Scratch(NamedTuple):
@@ -48,13 +48,13 @@ class Scratch(NamedTuple):
     gaps_right: Integers
     profile: Integers  # For each target letter, its scores against the strip.
     is_profiled: Integers
-    places: Integers  # Where a column holds each row.
+    row_offsets: Integers  # Where a column holds each row.
     codes: Integers  # The strip's letters, in the order of a column.
-    spare: Integers  # To read single lanes.
+    lane_buffer: Integers  # To read single lanes.
 
 
 def sweep(
-    job: Job,
+    plan: AlignmentPlan,
     tasks: Tasks,
     order: Integers,
     window: Window,
@@ -63,22 +63,22 @@ def sweep(
     cancelled: Integers,
 ) -> None:
     """Sweep the window of each of these tasks in the integers of `edge`; trace it into `steps`."""
-    lanes, letters = BYTES // edge.itemsize, job.table.shape[1]
+    lanes, letters = BYTES // edge.itemsize, plan.table.shape[1]
     rows = np.minimum(tasks["rows"][order], window.bottom) - window.top + 2 * lanes
     columns = np.minimum(tasks["columns"][order], window.right) - window.left + 1
-    tallest = int(rows.max() if steps is not None else min(rows.max(), TALLEST + 2 * lanes))
+    tallest = int(rows.max() if steps is not None else min(rows.max(), MAX_HEIGHT + 2 * lanes))
     scratch = Scratch(
         cells=aligned(tallest if steps is None else (rows * columns).max(), edge.dtype),
         gaps_right=aligned(tallest, edge.dtype),
         profile=aligned(letters * tallest, edge.dtype),
         is_profiled=np.empty(letters, np.uint8),
-        places=np.empty(tallest, np.int64),
+        row_offsets=np.empty(tallest, np.int64),
         codes=np.empty(tallest, np.uint32),
-        spare=aligned(lanes, edge.dtype),
+        lane_buffer=aligned(lanes, edge.dtype),
     )
     steps = np.empty(0, np.uint8) if steps is None else steps
     run = _sweep(8 * edge.itemsize)
-    run(job.inputs, job.rules, tasks, order, window, edge, steps, scratch, cancelled)
+    run(plan.inputs, plan.rules, tasks, order, window, edge, steps, scratch, cancelled)
 
 
 @inline
@@ -86,16 +86,16 @@ def _begin_strip(
     inputs: Inputs, rules: Rules, task: Any, strip: Window, scratch: Scratch, shape: Any
 ) -> None:
     """Lay the strip's rows out in stripes, and fill in its left border."""
-    (queries, _, table, _, _), (lanes, height, minus_infinity) = inputs, shape
-    cells, gaps_right, _, is_profiled, places, codes, _ = scratch
-    is_profiled[:], places[0] = False, 0
+    (queries, _, table, _, _), (lanes, height, lowest) = inputs, shape
+    cells, gaps_right, _, is_profiled, row_offsets, codes, _ = scratch
+    is_profiled[:], row_offsets[0] = False, 0
     for stripe in range(lanes):
         for k in range(height + 1):
             row, at = strip.top + stripe * height + k, k * lanes + stripe
             is_open = strip.left == 0 and -row >= task.low
-            cells[at] = left_border(rules, row) if is_open else minus_infinity
+            cells[at] = left_border(rules, row) if is_open else lowest
             if k > 0:
-                places[row - strip.top], gaps_right[at] = at, minus_infinity
+                row_offsets[row - strip.top], gaps_right[at] = at, lowest
                 codes[at] = queries[task.query + row - 1] if row <= strip.bottom else len(table) - 1
 
 
@@ -128,7 +128,7 @@ def _first_highest(cells: Any, column: int, highest: Any, lanes: int) -> tuple[i
 
 @cache
 def _sweep(bits: int) -> Any:
-    lanes, lowest = 8 * BYTES // bits, never(bits)
+    lanes, lowest = 8 * BYTES // bits, minus_infinity(bits)
     lane: Any = np.dtype(f"int{bits}").type
 
     @kernel
@@ -144,9 +144,9 @@ def _sweep(bits: int) -> Any:
         cancelled: Integers,
     ) -> None:
         _, targets, table, _, _ = inputs
-        cells, gaps_right, profile, is_profiled, places, codes, spare = scratch
+        cells, gaps_right, profile, is_profiled, row_offsets, codes, lane_buffer = scratch
         first_gap, gap_extend = rules.gap_open + rules.gap_extend, rules.gap_extend
-        nothing, traces = splat(lane(lowest), lanes), len(steps) > 0
+        all_lowest, traces = splat(lane(lowest), lanes), len(steps) > 0
         floor = splat(lane(0 if rules.mode == LOCAL else lowest), lanes)
         for number in order:
             task = tasks[number]
@@ -155,7 +155,9 @@ def _sweep(bits: int) -> Any:
                 cell = top_border(rules, j) if j <= task.high else lowest
                 edge[j - window.left, 0], edge[j - window.left, 1] = cell, cell - first_gap
             # Most of a strip that is taller than the band would lie outside it.
-            tallest = min(max((task.high - task.low) // SHORTEST * SHORTEST, SHORTEST), TALLEST)
+            tallest = min(
+                max((task.high - task.low) // MIN_HEIGHT * MIN_HEIGHT, MIN_HEIGHT), MAX_HEIGHT
+            )
             tallest, stride = bottom - window.top if traces else tallest, 0
 
             for top in range(window.top, bottom, tallest):
@@ -179,35 +181,38 @@ def _sweep(bits: int) -> Any:
                     upper, lower = max(j - task.high - top, 1), min(j - task.low - top, rows)
                     is_clipped = upper > 1 or lower < rows
 
-                    diagonal, gap_down, row = load(cells, before, lanes), nothing, first_rows
+                    diagonal, gap_down, row = load(cells, before, lanes), all_lowest, first_rows
                     for at in range(lanes, size, lanes):
-                        beside = load(cells, before + at, lanes)
+                        to_left = load(cells, before + at, lanes)
                         gap_right = vmax(
-                            load(gaps_right, at, lanes) - gap_extend, beside - first_gap
+                            load(gaps_right, at, lanes) - gap_extend, to_left - first_gap
                         )
-                        found = vmax(diagonal + load(profile, scores + at, lanes), gap_right)
-                        found = vmax(found, floor)
+                        score = vmax(diagonal + load(profile, scores + at, lanes), gap_right)
+                        score = vmax(score, floor)
                         if is_clipped:
-                            found, row = select(row < upper, nothing, found), row + 1
-                        store(cells, here + at, vmax(found, gap_down))
+                            score, row = select(row < upper, all_lowest, score), row + 1
+                        store(cells, here + at, vmax(score, gap_down))
                         store(gaps_right, at, gap_right)
-                        diagonal, gap_down = beside, vmax(gap_down - gap_extend, found - first_gap)
+                        diagonal, gap_down = to_left, vmax(gap_down - gap_extend, score - first_gap)
 
                     above, from_top = edge[j - window.left, 0], edge[j - window.left, 1]
                     entering = _gaps_entering(
                         gap_down, from_top, height * gap_extend, lowest, lanes
                     )
-                    found, highest, row = nothing, nothing, first_rows
+                    score, highest, row = all_lowest, all_lowest, first_rows
                     for at in range(lanes, size, lanes):
-                        found = vmax(load(cells, here + at, lanes), entering)
+                        score = vmax(load(cells, here + at, lanes), entering)
                         if is_clipped:
-                            found, row = select(row > lower, nothing, found), row + 1
-                        store(cells, here + at, found)
-                        highest, entering = vmax(highest, found), entering - gap_extend
-                    store(cells, here, shift_up(found, 1, above))
-                    store(spare, 0, vmax(gap_down, entering))
-                    last = cells[here + places[rows]]
-                    edge[j - window.left, 0], edge[j - window.left, 1] = last, spare[lanes - 1]
+                            score, row = select(row > lower, all_lowest, score), row + 1
+                        store(cells, here + at, score)
+                        highest, entering = vmax(highest, score), entering - gap_extend
+                    store(cells, here, shift_up(score, 1, above))
+                    store(lane_buffer, 0, vmax(gap_down, entering))
+                    last = cells[here + row_offsets[rows]]
+                    edge[j - window.left, 0], edge[j - window.left, 1] = (
+                        last,
+                        lane_buffer[lanes - 1],
+                    )
 
                     if not window.seeks_end:
                         continue
@@ -215,12 +220,12 @@ def _sweep(bits: int) -> Any:
                     may_end_in_last_row = rules.mode != GLOBAL or j == task.columns
                     if rules.mode == LOCAL or (rules.mode == OVERLAP and j == task.columns):
                         if any_lane(highest > to_beat):
-                            store(spare, 0, highest)
-                            stripe, k = _first_highest(cells, here, spare, lanes)
-                            end_at(task, spare[stripe], top + stripe * height + k, j)
+                            store(lane_buffer, 0, highest)
+                            stripe, k = _first_highest(cells, here, lane_buffer, lanes)
+                            end_at(task, lane_buffer[stripe], top + stripe * height + k, j)
                     elif may_end_in_last_row and strip.bottom == task.rows and last > to_beat:
                         end_at(task, last, task.rows, j)
             if traces:
-                walk(inputs, rules, task, window, (cells, stride, places), steps)
+                trace_back(inputs, rules, task, window, (cells, stride, row_offsets), steps)
 
     return sweep

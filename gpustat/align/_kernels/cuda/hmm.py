@@ -2,43 +2,47 @@
 
 import numpy as np
 
-from gpustat._backend import chunks
+from gpustat._backend import batch
 from gpustat._backend.arrays import Array, Floats, Integers
+from gpustat._backend.batch import OnDevice
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.cuda import WARP, Kernel, blocks_for
 from gpustat._backend.device import Device
 from gpustat.align._kernels.cuda.memory import code_type, upload
-from gpustat.align._kernels.hmm_plan import RESCALE, HmmJob
+from gpustat.align._kernels.hmm_plan import RESCALE, HmmPlan
 
 THREADS = 128
 MAX_TARGETS = 2**15  # In one launch: enough to fill any GPU.
 
 
-def hmm_odds(job: HmmJob, order: Integers, device: Device) -> Floats:
-    """For each of these targets, longest first: its odds, and how often they were rescaled."""
-    targets, results = job.targets, np.empty((len(order), 2))
-    span = blocks_for(len(job.moves), WARP)  # The consecutive nodes that each lane owns.
+def hmm_odds(plan: HmmPlan, order: Integers, device: Device) -> Floats:
+    targets, results = plan.targets, np.empty((len(order), 2))
+    span = blocks_for(len(plan.moves), WARP)  # The consecutive nodes that each lane owns.
 
-    def by_lane(of_nodes: Floats) -> Array:
+    def by_lane(of_nodes: Floats) -> Floats:
         padded = np.pad(of_nodes, ((0, span * WARP - len(of_nodes)), (0, 0)))
-        return device.put(padded.reshape(WARP, span, -1).T)
+        return padded.reshape(WARP, span, -1).T
 
-    model = by_lane(job.emissions), by_lane(job.moves), span, RESCALE
-    kernel = Kernel("align/hmm.cu", "hmm_odds", (code_type(targets), job.takes_best))
+    model = *device.put_all([by_lane(plan.emissions), by_lane(plan.moves)]), span, RESCALE
+    kernel = Kernel("align/hmm.cu", "hmm_odds", (code_type(targets), plan.is_viterbi))
 
-    def work(chunk: Chunk) -> None:
-        states, found = (
-            device.xp.empty(chunk.size * 3 * span * WARP),
-            device.xp.empty(2 * chunk.size),
-        )
-        side = *upload(targets, device), device.put(order[chunk.rows]), chunk.size
+    def work(chunk: Chunk, numbers: Array, out: Array) -> None:
+        states = device.xp.empty(chunk.size * 3 * span * WARP)
         kernel.launch(
-            blocks_for(chunk.size, THREADS // WARP), THREADS, *side, *model, states, found
+            blocks_for(chunk.size, THREADS // WARP),
+            THREADS,
+            *(*upload(targets, device), numbers, chunk.size, *model, states, out),
         )
-        results[chunk.rows] = found.get().reshape(-1, 2)
 
-    cost, scratch = 10 * len(job.moves) * targets.lengths[order].astype(float), 24 * span * WARP
-    chunks.run(
-        work, len(order), device, cost=cost, label="profile HMM", scratch=scratch, most=MAX_TARGETS
+    batch.run(
+        work,
+        len(order),
+        device,
+        cost=10 * len(plan.moves) * targets.lengths[order].astype(float),
+        label="profile HMM",
+        inputs=[OnDevice(order)],
+        outputs=[OnDevice(results)],
+        scratch=24 * span * WARP,
+        max_size=MAX_TARGETS,
     )
     return results

@@ -1,4 +1,4 @@
-"""What the kernels of a job share on the GPU."""
+"""What the kernels of a plan share on the GPU."""
 
 from gpustat._backend.arrays import Array
 from gpustat._backend.device import Device
@@ -7,10 +7,10 @@ from gpustat.align._sequences.packed import Sequences
 
 def upload(sequences: Sequences, device: Device) -> tuple[Array, Array]:
     """The codes and their offsets, which stay on the GPU for later calls."""
-    return sequences._form(
-        (device.xp, device.index),
-        lambda: (device.put(sequences._codes), device.put(sequences._starts)),
+    codes, starts = sequences._resident.get(
+        device, "codes", lambda: device.put_all([sequences._codes, sequences._starts])
     )
+    return codes, starts
 
 
 def code_type(sequences: Sequences) -> str:

@@ -1,7 +1,7 @@
 """The traceback. It reads only the cells, so no sweep has to record where they came from.
 
 From the end backwards it prefers a match, then a deletion, then an insertion, and the shortest gap
-that explains a cell. That puts gaps to the left. kernels/align/walk.cu is the twin.
+that explains a cell. That puts gaps to the left. kernels/align/traceback.cu is the twin.
 """
 
 from typing import Any
@@ -23,28 +23,30 @@ def _deletion(cells: Any, at: int, stride: int, longest: int, value: int, rules:
 
 
 @inline
-def walk(inputs: Inputs, rules: Rules, task: Any, window: Window, kept: Any, steps: Any) -> None:
+def trace_back(
+    inputs: Inputs, rules: Rules, task: Any, window: Window, stored: Any, steps: Any
+) -> None:
     """Follow the task's path to its start, or to the top of the window.
 
-    `kept` is the cells, the stride between their columns, and each row's place in a column.
+    `stored` is the cells, the stride between their columns, and each row's offset in a column.
     """
-    (queries, targets, table, _, _), (cells, stride, places) = inputs, kept
+    (queries, targets, table, _, _), (cells, stride, row_offsets) = inputs, stored
     i, j, value, in_gap = task.row, task.column, task.value, task.in_gap != 0
     query, target, first_step = task.query - 1, task.target - 1, task.steps
     while i > window.top and j > 0:
         row, column = i - window.top, (j - window.left) * stride
-        if in_gap and cells[column + places[row]] - rules.gap_open == value:
+        if in_gap and cells[column + row_offsets[row]] - rules.gap_open == value:
             in_gap, value = False, value + rules.gap_open
         if not in_gap:
             if value == 0 and rules.mode == LOCAL:
                 break
-            diagonal = cells[column - stride + places[row - 1]]
+            diagonal = cells[column - stride + row_offsets[row - 1]]
             if diagonal + table[queries[query + i], targets[target + j]] == value:
                 i, j, value = i - 1, j - 1, diagonal
                 steps[first_step + i + j] = MATCH
                 continue
             longest = j - max(window.left, i + task.low)
-            length = _deletion(cells, column + places[row], stride, longest, value, rules)
+            length = _deletion(cells, column + row_offsets[row], stride, longest, value, rules)
             if length:
                 j, value = j - length, value + rules.gap_open + length * rules.gap_extend
                 for k in range(length):

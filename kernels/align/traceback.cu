@@ -1,18 +1,18 @@
-// The traceback, a thread to a pair. gpustat/align/_kernels/cpu/walk.py is the twin, and gives the rule.
+// The traceback, a thread to a pair. gpustat/align/_kernels/cpu/traceback.py is the twin.
 #include "align/task.cuh"
 
 // Follows each task's path to its start, or to row `top`.
 template <typename Score, typename Query, typename Target>
-__global__ void walk(const Query* queries, const Target* targets, const int* table, int table_width,
+__global__ void trace_back(const Query* queries, const Target* targets, const int* table, int table_width,
                      int mode, int gap_open, int gap_extend, i64* tasks, i64 count, int top, int bottom,
                      int left, const Score* cells, const i64* cell_starts, u8* steps) {
   const i64 number = global_thread();
   if (number >= count) return;
   Task& task = reinterpret_cast<Task*>(tasks)[number];
   const Rules<Score> rules{mode, gap_open, gap_extend};
-  const Kept<const Score> kept{cells + cell_starts[number], top, min(bottom, int(task.rows)), left};
+  const StoredCells<const Score> stored{cells + cell_starts[number], top, min(bottom, int(task.rows)), left};
   const int low = int(task.low);
-  const auto cell = [&](int i, int j) -> i64 { return j > left ? kept.at(i, j) : rules.border(i, j, low); };
+  const auto cell = [&](int i, int j) -> i64 { return j > left ? stored.at(i, j) : rules.border(i, j, low); };
   const auto deletion = [&](int i, int j, i64 value) {
     for (int length = 1; length <= j - max(left, i + low); ++length) {
       const i64 surplus = cell(i, j - length) - i64(length) * gap_extend - value;

@@ -1,4 +1,4 @@
-"""Finds the symbols of sequences in the alphabet of a scoring scheme."""
+"""Maps the symbols of sequences to the alphabet of a scoring scheme."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -20,85 +20,88 @@ from gpustat.align._sequences.packed import Sequences
 from gpustat.align._sequences.scoring import Scoring
 
 
-class Spelling:
+class Encoder:
     """An alphabet, and a count of the letters that had to be read as its wildcard.
 
     Args:
+        name: What messages call the matrix, profile or model.
         check_alphabet: Refuse nucleotides if the alphabet is that of proteins, and the reverse.
     """
 
-    def __init__(self, alphabet: Alphabet, owner: str, check_alphabet: bool) -> None:
-        self.alphabet, self.owner = alphabet, owner
+    def __init__(self, alphabet: Alphabet, name: str, check_alphabet: bool) -> None:
+        self.alphabet, self.name = alphabet, name
         self.is_letters = isinstance(alphabet, str)
         self.is_nucleotide = self.is_letters and is_nucleotide(alphabet)
         self._check_alphabet = check_alphabet and self.is_letters
         self.wildcard = "N" if self.is_nucleotide else "X"
-        self._guessed: Counter[Hashable] = Counter()
-        self._places = {symbol: place for place, symbol in enumerate(alphabet)}
+        self._wildcard_counts: Counter[Hashable] = Counter()
+        self._indices = {symbol: index for index, symbol in enumerate(alphabet)}
         if self.is_nucleotide:
-            own = self._places.get("T", self._places.get("U", -1))
-            self._places = {"T": own, "U": own} | self._places
-        can_guess = self.is_letters and self.wildcard in self._places
-        vague = AMBIGUOUS_BASES if self.is_nucleotide else LETTERS[:-1]
-        self._vague = set(vague if can_guess else "") - set(self._places)
+            thymine = self._indices.get("T", self._indices.get("U", -1))
+            self._indices = {"T": thymine, "U": thymine} | self._indices
+        has_wildcard = self.is_letters and self.wildcard in self._indices
+        ambiguous = AMBIGUOUS_BASES if self.is_nucleotide else LETTERS[:-1]
+        self._ambiguous = set(ambiguous if has_wildcard else "") - set(self._indices)
 
     @classmethod
-    def of(cls, scoring: Scoring) -> "Spelling":
+    def of(cls, scoring: Scoring) -> "Encoder":
         """A matrix that scores a match of any base alike suits DNA, whatever else it covers."""
         matrix = scoring.matrix
         matches = dict(zip(matrix.letters, matrix.scores.diagonal(), strict=True))
         is_general = is_protein(matrix.letters) and len({matches[base] for base in "ACGT"}) == 1
         return cls(matrix.letters, matrix.name, scoring.check_alphabet and not is_general)
 
-    def pack(self, texts: Any, side: str, *, is_database: bool = False) -> Sequences:
-        """The argument called `side`, packed and checked."""
+    def pack(self, texts: Any, argument: str, *, is_database: bool = False) -> Sequences:
+        """Pack and check sequences. Messages start with the name of the caller's `argument`."""
         try:
             if not isinstance(texts, Sequences):
                 texts = Sequences(texts, literal=not self.is_letters)
-            if (unknown := texts._used & (self.places(texts.alphabet) < 0)).any():
+            if (unknown := texts._used & (self.indices(texts.alphabet) < 0)).any():
                 offset = int(unknown[texts._codes].argmax())
                 raise InputError(
                     f"{texts._locate(offset)} is {texts.alphabet[texts._codes[offset]]!r}, which "
-                    f"{self.owner} does not score; remove it or choose another scoring"
+                    f"{self.name} does not score; remove it or choose another scoring"
                     + ", such as BLOSUM62 for proteins"
                     * self.is_nucleotide
                 )
             self.check_molecule(texts, each=not is_database)
         except InputError as error:
-            raise InputError(f"{side}: {error}") from None
+            raise InputError(f"{argument}: {error}") from None
         for code in np.flatnonzero(texts._used).tolist():
-            if (symbol := self.fold(texts.alphabet[code])) in self._vague:
-                self._guessed[symbol] += int(np.count_nonzero(texts._codes == code))
+            if (symbol := self.fold(texts.alphabet[code])) in self._ambiguous:
+                self._wildcard_counts[symbol] += int(np.count_nonzero(texts._codes == code))
         return texts
 
     def check_molecule(self, sequences: Sequences, *, each: bool) -> None:
-        """Public protein databases hold a few records of DNA, so theirs are not judged `each`."""
+        """Pass `each=False` for a database: public protein ones hold a few records of DNA."""
         if self._check_alphabet and self.is_nucleotide:
-            refuse_proteins(sequences, self.owner)
+            refuse_proteins(sequences, self.name)
         elif self._check_alphabet and is_protein(self.alphabet):
-            refuse_nucleotides(sequences, self.owner, each=each)
+            refuse_nucleotides(sequences, self.name, each=each)
 
     def fold(self, symbol: Hashable) -> Hashable:
         return symbol.upper() if self.is_letters and isinstance(symbol, str) else symbol
 
-    def places(self, symbols: Alphabet) -> Integers:
-        """Where the alphabet has each symbol or its stand-in; -1 where it has neither."""
-        spelled = (self.wildcard if s in self._vague else s for s in map(self.fold, symbols))
-        return np.array([self._places.get(symbol, -1) for symbol in spelled], np.int64)
+    def indices(self, symbols: Alphabet) -> Integers:
+        """The index in the alphabet of each symbol or of its wildcard, and -1 if it has none."""
+        resolved = (self.wildcard if s in self._ambiguous else s for s in map(self.fold, symbols))
+        return np.array([self._indices.get(symbol, -1) for symbol in resolved], np.int64)
 
     def kinds(self, symbols: Alphabet, unknown: int) -> Integers:
         """Numbers that are equal for identical symbols. An unknown base gets `unknown`."""
         if not self.is_letters:
-            return self.places(symbols)
+            return self.indices(symbols)
         letters = [LETTERS.find(str(self.fold(symbol))) for symbol in symbols]
         kinds = np.array(letters, np.int64)
         if self.is_nucleotide:
             kinds[kinds == LETTERS.find("U")] = LETTERS.find("T")
-            kinds[self.places(symbols) == self._places.get("N")] = unknown
+            kinds[self.indices(symbols) == self._indices.get("N")] = unknown
             kinds[kinds == LETTERS.find("N")] = unknown
         return kinds
 
     def warn(self) -> None:
-        if self._guessed:
-            found = ", ".join(f"{self._guessed[s]:,} {s}" for s in sorted(map(str, self._guessed)))
-            warn(f"letters that {self.owner} lacks were scored as {self.wildcard}: {found}")
+        if self._wildcard_counts:
+            counts = ", ".join(
+                f"{self._wildcard_counts[s]:,} {s}" for s in sorted(map(str, self._wildcard_counts))
+            )
+            warn(f"letters that {self.name} lacks were scored as {self.wildcard}: {counts}")
