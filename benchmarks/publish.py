@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from benchmarks import chart, store
 from gpustat.bench._words import digits, duration
-from gpustat.io._write import write_text
+from gpustat.io._files.write import write_text
 
 README, PERFORMANCE, CHART = "README.md", "docs/performance.md", "docs/speed.svg"
 BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)

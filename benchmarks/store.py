@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gpustat._backend.device import CPU
 from gpustat.bench._machine import model, software
-from gpustat.io._write import write_text
+from gpustat.io._files.write import write_text
 
 ROOT = Path(__file__).parents[1]
 FORMAT, VERSION = "gpustat-peer-results", 1

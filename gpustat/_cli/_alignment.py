@@ -73,7 +73,7 @@ class Choices:
     def read_queries(self, path: str, *samples: Any) -> tuple[Any, Any]:
         """The queries and their scoring. `samples` are sequences that they will meet."""
         from gpustat.align._sequences.letters import is_nucleotide
-        from gpustat.io._lines import stem
+        from gpustat.io._files.lines import stem
 
         align, io = gpustat.align, gpustat.io
         if self.query_type == "pssm":

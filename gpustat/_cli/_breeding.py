@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import gpustat
-from gpustat.io._write import write_table
+from gpustat.io._files.write import write_table
 
 _OF_FITS = "variances", "fixed", "random", "thresholds", "summary", "samples"
 TABLES = *_OF_FITS, "markers", "dropped", "predictions", "validation", "scan"

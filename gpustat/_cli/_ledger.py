@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from gpustat._errors import InputError
-from gpustat.io._write import Drafts, write_text
+from gpustat.io._files.write import Drafts, write_text
 
 
 class Ledger:

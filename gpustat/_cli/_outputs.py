@@ -1,8 +1,8 @@
 """The files that a command writes.
 
 A command declares each output with an option from here (`table`, `plot`, `file` or `folder`), and
-writes it with a function of `gpustat.io._write`. Any other parameter that is a path counts as an
-input. Every command is wrapped by `guard`, which does the rest:
+writes it with a function of `gpustat.io._files.write`. Any other parameter that is a path counts
+as an input. Every command is wrapped by `guard`, which does the rest:
 
 - Before the work, it refuses an ending that would not be honoured, and an output that is also an
   input or another output. It makes the folder.
@@ -25,8 +25,8 @@ import click
 
 from gpustat._cli._ledger import Ledger
 from gpustat._errors import InputError
-from gpustat.io._endings import SEPARATORS, require_ending
-from gpustat.io._write import Drafts, is_stream
+from gpustat.io._files.endings import SEPARATORS, require_ending
+from gpustat.io._files.write import Drafts, is_stream
 
 _PICTURES = ".png", ".svg", ".pdf"
 _PLINK = ".bed", ".bim", ".fam", ".BED", ".BIM", ".FAM"

@@ -10,7 +10,7 @@ import click
 
 import gpustat
 from gpustat._cli import _options, _outputs
-from gpustat.io._write import write_figure, write_table
+from gpustat.io._files.write import write_figure, write_table
 
 _MAX_PRINTED = 10
 

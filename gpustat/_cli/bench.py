@@ -61,8 +61,8 @@ def compare(old: Path, new: Path, tolerance: float) -> int:
 @_outputs.file("--out", "The page to write; by default standard output.", ".html", ".htm")
 def report(records: tuple[Path, ...], out: Path | None) -> None:
     """Chart RECORDS in one HTML page, under their files' names. Give the oldest first."""
-    from gpustat.io._endings import compression_of
-    from gpustat.io._write import write_text
+    from gpustat.io._files.endings import compression_of
+    from gpustat.io._files.write import write_text
 
     unpacked = (Path(path.stem) if compression_of(path) else path for path in records)
     names = [click.format_filename(path.stem) for path in unpacked]

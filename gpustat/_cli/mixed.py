@@ -7,7 +7,7 @@ import click
 
 import gpustat
 from gpustat._cli import _breeding, _options, _outputs, _relations
-from gpustat.io._write import write_figure
+from gpustat.io._files.write import write_figure
 
 _BETWEEN_FORMULAS = re.compile(r";(?=[^`]*(?:`[^`]*`[^`]*)*$)")  # A semicolon outside backticks.
 

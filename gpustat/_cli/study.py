@@ -55,7 +55,7 @@ def study(
     grid, replicates and block, which the options override. The status is 1 if a block failed.
     """
     from gpustat._core.checks import fraction
-    from gpustat.io._write import write_figure, write_table
+    from gpustat.io._files.write import write_figure, write_table
 
     measuring = {"truth": truth and _value(truth), "alpha": fraction(alpha, "--alpha")}
     path, function = source

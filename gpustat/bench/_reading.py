@@ -9,7 +9,7 @@ from typing import Any, get_args, get_origin
 from gpustat._errors import InputError
 from gpustat.bench._ceilings.probes import PROBES
 from gpustat.bench._record import FORMAT, VERSION, Record
-from gpustat.io._lines import reading
+from gpustat.io._files.lines import reading
 
 MAX_BYTES = 10**8  # After decompression. A record of the most rounds takes a tenth of it.
 # No real figure lies outside these, and no product of a few such figures overflows.

@@ -11,8 +11,8 @@ import pandas as pd
 
 from gpustat.bench import _words
 from gpustat.bench._ceilings.probes import PROBES
-from gpustat.io._endings import require_ending
-from gpustat.io._write import write_text
+from gpustat.io._files.endings import require_ending
+from gpustat.io._files.write import write_text
 
 FORMAT, VERSION = "gpustat-bench", 1
 CROWDED = 1.5  # Below this, the crowding may be only the time that threads take to wake.

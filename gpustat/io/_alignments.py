@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpustat._core.checks import choice
 from gpustat._errors import InputError
-from gpustat.io._endings import ending_of, require_ending
-from gpustat.io._lines import File
-from gpustat.io._write import write_text
+from gpustat.io._files.endings import ending_of, require_ending
+from gpustat.io._files.lines import File
+from gpustat.io._files.write import write_text
 
 if TYPE_CHECKING:
     from gpustat.align import Alignments

@@ -6,12 +6,12 @@ import pytest
 
 import gpustat
 from gpustat import InputError, io
-from gpustat.io import _limits, _lines
+from gpustat.io._files import limits, lines
 
 
 @pytest.mark.parametrize("read", [io.read_table, io.read_sequences, io.read_genotypes])
 def test_a_compressed_bomb_is_refused(tmp_path, monkeypatch, read):
-    monkeypatch.setattr(_limits, "SMALL", 2**16)
+    monkeypatch.setattr(limits, "SMALL", 2**16)
     (tmp_path / "a.bz2").write_bytes(bz2.compress(b">a\n" + b"A" * 2**22))
     with pytest.raises(InputError, match=r"unpacks to more than .* times its size"):
         read(tmp_path / "a.bz2")
@@ -54,7 +54,7 @@ def test_it_does_not_matter_where_a_file_is_cut_into_pieces(tmp_path, monkeypatc
     notes = ["plain", "Zoë", "a, b", "two\nlines", '5" wide'][: 2 + piece % 4]
     expected = pd.DataFrame({"x": [0.5, 1, 2, 3, 4][: len(notes)], "y": 1.0, "note": notes})
     expected.to_csv(tmp_path / "a.csv", index=False, lineterminator="\r\n")
-    monkeypatch.setattr(_lines, "PIECE", piece)
+    monkeypatch.setattr(lines, "PIECE", piece)
     table = io.read_table(tmp_path / "a.csv")
     pd.testing.assert_frame_equal(table.reset_index(drop=True), expected)
     assert list(table.index) == [2, 3, 4, 5, 7][: len(notes)]

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from gpustat._errors import InputError
 from gpustat.io._cells.block import SAMPLE_ROWS, Block, Row, in_blocks, usual_width
-from gpustat.io._limits import Limits
-from gpustat.io._lines import PIECE, File, Lines, read_text, size_of
+from gpustat.io._files.limits import Limits
+from gpustat.io._files.lines import PIECE, File, Lines, read_text, size_of
 
 _SEPARATORS = "\t", ";", ",", "|", " "
 _COMMENT = re.compile(r"^(#+ |##\w|#+$).*", re.MULTILINE)

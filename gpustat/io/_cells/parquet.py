@@ -13,7 +13,7 @@ from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU
 from gpustat.io._cells.block import CELLS, Block, Texts, in_blocks
 from gpustat.io._cells.values import NULL
-from gpustat.io._lines import File, reading
+from gpustat.io._files.lines import File, reading
 
 _MIN_ROWS = 2048  # In a block. Each of its columns takes several calls.
 

@@ -14,8 +14,8 @@ from gpustat._backend.device import CPU
 from gpustat._errors import InputError
 from gpustat.io._cells import delimited, workbook
 from gpustat.io._cells.block import CELLS, SAMPLE_ROWS, Block, Row, Texts
-from gpustat.io._limits import TABLE, Limits
-from gpustat.io._lines import File
+from gpustat.io._files.limits import TABLE, Limits
+from gpustat.io._files.lines import File
 
 PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)

@@ -13,7 +13,7 @@ from gpustat.io._cells.block import Row, usual_width
 from gpustat.io._cells.numerals import NUMBER, Notation
 from gpustat.io._cells.rows import Rows
 from gpustat.io._cells.values import MISSING, is_text
-from gpustat.io._lines import File
+from gpustat.io._files.lines import File
 
 _RULE = re.compile(r"[-=:+]+")
 _NOTE = re.compile(r"\(\D.*\)|\[\D.*\]|units?:?", re.IGNORECASE)

@@ -14,7 +14,7 @@ from gpustat.io._cells import numerals
 from gpustat.io._cells.block import Texts, matches, matches_among
 from gpustat.io._cells.numerals import NUMBER, Notation
 from gpustat.io._cells.workbook import UNCALCULATED
-from gpustat.io._lines import File
+from gpustat.io._files.lines import File
 
 MISSING = {"", ".", "*", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
 NULL = "<NA>"  # The text of a null in Parquet, which is not the code "NA".

@@ -15,8 +15,8 @@ import numpy as np
 from gpustat._backend.device import CPU
 from gpustat._errors import InputError
 from gpustat.io._cells.block import SAMPLE_ROWS, Block, Row, in_blocks
-from gpustat.io._limits import WORKBOOK
-from gpustat.io._lines import File, reading, size_of
+from gpustat.io._files.limits import WORKBOOK
+from gpustat.io._files.lines import File, reading, size_of
 
 UNCALCULATED = "#FORMULA!"  # Stands for a formula without a saved value, like #REF! and its kin.
 MAX_ROWS, MAX_CELLS = 2**20, 2**27

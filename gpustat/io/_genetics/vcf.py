@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustat._errors import InputError
-from gpustat.io._limits import VCF
-from gpustat.io._lines import File, Lines, naming, read_lines
-from gpustat.io._packed import Calls, Read, marker_map, pack_rows
+from gpustat.io._files.limits import VCF
+from gpustat.io._files.lines import File, Lines, naming, read_lines
+from gpustat.io._genetics.packed import Calls, Read, marker_map, pack_rows
 from gpustat.mixed._kernels.packing import NO_CALL
 
 _FIXED_FIELDS = 9

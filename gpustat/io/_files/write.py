@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from gpustat.io._endings import SEPARATORS, compression_of, ending_of
+from gpustat.io._files.endings import SEPARATORS, compression_of, ending_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats
 from gpustat._errors import InputError
-from gpustat.io._limits import MODELS
-from gpustat.io._lines import File, describe, naming, read_lines, stem
+from gpustat.io._files.limits import MODELS
+from gpustat.io._files.lines import File, describe, naming, read_lines, stem
 
 if TYPE_CHECKING:
     from gpustat.align import ProfileHMM

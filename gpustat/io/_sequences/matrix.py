@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpustat.io._limits import SCORES
-from gpustat.io._lines import File, naming
+from gpustat.io._files.limits import SCORES
+from gpustat.io._files.lines import File, naming
 
 if TYPE_CHECKING:
     from gpustat.align import Matrix

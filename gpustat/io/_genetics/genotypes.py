@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpustat._errors import InputError
-from gpustat.io._limits import VCF
-from gpustat.io._lines import File, naming, read_lines
+from gpustat.io._files.limits import VCF
+from gpustat.io._files.lines import File, naming, read_lines
 
 if TYPE_CHECKING:
-    from gpustat.io._packed import Read
+    from gpustat.io._genetics.packed import Read
     from gpustat.mixed import Genotypes
 
 
@@ -35,7 +35,7 @@ def read_genotypes(
     """
     import pandas as pd
 
-    from gpustat.io._families import needs_families, with_family
+    from gpustat.io._genetics.families import needs_families, with_family
     from gpustat.mixed import Genotypes
 
     read = _read(path)
@@ -54,17 +54,17 @@ def read_genotypes(
 
 
 def _read(path: File) -> "Read":
-    from gpustat.io import _calls, _plink, _vcf
     from gpustat.io._cells.rows import PARQUET, WORKBOOKS
+    from gpustat.io._genetics import calls, plink, vcf
 
-    if (bed := _plink.bed_of(Path(path))) is not None:
-        return _plink.read(bed)
+    if (bed := plink.bed_of(Path(path))) is not None:
+        return plink.read(bed)
     if Path(path).suffix.lower() in (*PARQUET, *WORKBOOKS):
-        return _calls.read(path, [])
+        return calls.read(path, [])
     sample = list(islice((text for _, text in read_lines(path, VCF) if text), 20))
     if not sample or sample[0].startswith(("BCF", "l\x1b")):
         what = "BCF, PGEN or a compressed .bed; convert it to VCF or .bed" if sample else "empty"
         raise InputError(f"{path} is {what}")
     if sample[0].lower().startswith(("##fileformat=vcf", "#chrom")):
-        return _vcf.read(path)
-    return _calls.read(path, sample)
+        return vcf.read(path)
+    return calls.read(path, sample)

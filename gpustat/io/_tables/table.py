@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from gpustat._errors import warn
-from gpustat.io._lines import File
+from gpustat.io._files.lines import File
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gpustat._backend.device import CPU
 from gpustat._errors import InputError
-from gpustat.io._limits import SEQUENCES, STREAM
-from gpustat.io._lines import STANDARD_INPUT, File, Lines, describe, read_lines
+from gpustat.io._files.limits import SEQUENCES, STREAM
+from gpustat.io._files.lines import STANDARD_INPUT, File, Lines, describe, read_lines
 
 if TYPE_CHECKING:
     from gpustat.align import Sequences

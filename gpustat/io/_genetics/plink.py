@@ -7,9 +7,9 @@ import pandas as pd
 
 from gpustat._backend.device import CPU
 from gpustat._errors import InputError, warn
-from gpustat.io._limits import MARKERS
-from gpustat.io._lines import naming, read_lines
-from gpustat.io._packed import Read, marker_map
+from gpustat.io._files.limits import MARKERS
+from gpustat.io._files.lines import naming, read_lines
+from gpustat.io._genetics.packed import Read, marker_map
 from gpustat.mixed._kernels import packing
 from gpustat.mixed._kernels.packing import LOW_BITS, Words
 

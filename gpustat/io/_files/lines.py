@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from gpustat._backend.device import CPU
 from gpustat._errors import InputError
-from gpustat.io._limits import Limits
+from gpustat.io._files.limits import Limits
 
 File: TypeAlias = str | os.PathLike[str]
 Lines: TypeAlias = Iterator[tuple[int, str]]

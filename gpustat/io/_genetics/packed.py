@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpustat._backend.device import CPU
 from gpustat._errors import InputError
-from gpustat.io._lines import File
+from gpustat.io._files.lines import File
 from gpustat.mixed._kernels import packing
 from gpustat.mixed._kernels.packing import Words
 

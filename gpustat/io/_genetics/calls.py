@@ -14,9 +14,9 @@ from gpustat.io._cells.block import Row, usual_width
 from gpustat.io._cells.rows import Rows
 from gpustat.io._cells.table import describes_columns
 from gpustat.io._cells.values import MISSING, refuse_mangled_ids
-from gpustat.io._limits import TABLE
-from gpustat.io._lines import File, read_lines
-from gpustat.io._packed import NOT_A_CALL, Calls, Read, copies_by_byte, pack_rows
+from gpustat.io._files.limits import TABLE
+from gpustat.io._files.lines import File, read_lines
+from gpustat.io._genetics.packed import NOT_A_CALL, Calls, Read, copies_by_byte, pack_rows
 from gpustat.mixed._kernels import packing
 
 _COPIES = copies_by_byte(b"59")

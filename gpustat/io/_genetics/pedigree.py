@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpustat._errors import InputError
-from gpustat.io._lines import File, naming
+from gpustat.io._files.lines import File, naming
 
 if TYPE_CHECKING:
     from gpustat.io._cells.block import Row, Texts
@@ -108,7 +108,7 @@ def _within_families(
     import numpy as np
     import pandas as pd
 
-    from gpustat.io._families import needs_families, with_family
+    from gpustat.io._genetics.families import needs_families, with_family
     from gpustat.mixed._design.ids import as_ids, known_animals, refuse_unknown_codes
 
     if not needs_families(families, pd.Series(columns[0]), family_ids):

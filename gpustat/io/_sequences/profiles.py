@@ -6,9 +6,9 @@ from itertools import chain, takewhile
 from typing import TYPE_CHECKING
 
 from gpustat._errors import InputError
-from gpustat.io._limits import SCORES, SEQUENCES
-from gpustat.io._lines import File, Lines, describe, naming, read_lines, stem
-from gpustat.io._sequences import read_records
+from gpustat.io._files.limits import SCORES, SEQUENCES
+from gpustat.io._files.lines import File, Lines, describe, naming, read_lines, stem
+from gpustat.io._sequences.fasta import read_records
 
 if TYPE_CHECKING:
     from gpustat.align import Profile

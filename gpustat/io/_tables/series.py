@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from gpustat.io._lines import File, naming
+from gpustat.io._files.lines import File, naming
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,8 +32,8 @@ def read_series(
         sheet: The name of the sheet, if a workbook has several.
         decimal: "." or ",", for a text file whose numbers do not show whether 1.250 is 1250.
     """
-    from gpustat.io import _series_layouts as layouts
     from gpustat.io._cells.table import Table
+    from gpustat.io._tables import series_layouts as layouts
 
     with naming(path):
         source = Table(path, sheet, decimal)

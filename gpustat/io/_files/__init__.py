@@ -1,0 +1,1 @@
+"""Opening, limiting and writing files, whatever they hold."""

@@ -1,0 +1,1 @@
+"""Sequences, their alignments, and the matrices and profiles that score them."""
