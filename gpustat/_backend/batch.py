@@ -163,16 +163,15 @@ class _Local:
         return workers, max_size
 
     def _is_copied(self, position: int, array: Array) -> bool:
-        is_usable = array.flags.c_contiguous and array.dtype == (
-            self.staged[position] or array.dtype
-        )
+        dtype = self.staged[position] or array.dtype
+        is_usable = array.flags.c_contiguous and array.dtype == dtype
         return gpu_of(array) != self.device.index or not is_usable
 
     def _parts(self, rows: slice, arrays: tuple[Any, ...]) -> list[Any]:
         along_axis = *(slice(None),) * self.axis, rows
-        inputs, outputs = arrays[: self.input_count], arrays[self.input_count :]
-        return [None if array is None else array[rows] for array in inputs] + [
-            None if array is None else array[along_axis] for array in outputs
+        return [
+            None if array is None else array[rows if position < self.input_count else along_axis]
+            for position, array in enumerate(arrays)
         ]
 
     def _on_cpu(self, chunk: Chunk, rows: slice, arrays: tuple[Any, ...]) -> None:

@@ -54,8 +54,8 @@ def cut(
             size = int(share // max(float(cost), 1e-9))
         else:
             size = int(np.searchsorted(spent, done + share, "right")) - start
-        # Sizes are rounded up where that spares some thread a last, tiny chunk.
-        size = min(size + grain * (threads > 1), max_size)
+        # Threads round up to whole grains, so that equal shares leave no tiny chunk over.
+        size = min(size + (grain - 1) * (threads > 1), max_size)
         stop = count if start + size >= count else min(start + max(size // grain, 1) * grain, count)
         bounds.append((start, stop))
         start = stop

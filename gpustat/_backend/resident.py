@@ -29,7 +29,7 @@ class Resident:
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, _Entry] = {}
-        self._lock = threading.RLock()
+        self._locks: dict[Hashable, threading.Lock] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Resident, ()
@@ -44,7 +44,7 @@ class Resident:
                 arrays behind it, pass their `fingerprint`.
         """
         key = device.xp, device.index, name
-        with self._lock:
+        with self._locks.setdefault(key, threading.Lock()):
             if key in self._entries and self._entries[key].version != version:
                 del self._entries[key]  # The old and the new may not both fit.
             if key not in self._entries:
