@@ -66,7 +66,8 @@ def _describe_code(code: CodeType, scope: dict[str, Any], visited: set[Any]) -> 
 
 @cache
 def _compiler_digest() -> str:
-    files = _BACKEND / "jit.py", _BACKEND / "helpers.py", *sorted(_BACKEND.glob("simd/*.py"))
+    names = "jit.py", "helpers.py", "trace/operations.py"
+    files = *(_BACKEND / name for name in names), *sorted(_BACKEND.glob("simd/*.py"))
     return digest(*map(_file_digest, files))
 
 

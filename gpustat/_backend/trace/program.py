@@ -1,0 +1,152 @@
+"""The record of a traced function, and its translations to NumPy and to C++."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats
+from gpustat._backend.trace.operations import in_c, in_numpy
+from gpustat._backend.trace.symbols import Symbol, Symbols, TraceError
+
+Shape = tuple[int, ...]
+MAX_STEPS = 50_000  # A longer program would take minutes to compile.
+
+
+@dataclass(frozen=True)
+class Program:
+    """Straight-line arithmetic on some arrays: the inputs, and then the outputs.
+
+    Attributes:
+        text: A line for each step. That is `load ARRAY ENTRY`, `number VALUE`, an operation and
+            its operands, or `store ARRAY ENTRY OPERAND`. An operand is the number of an earlier
+            line, and entries are counted in C order.
+        inputs, outputs: The arrays' shapes.
+    """
+
+    text: str
+    inputs: tuple[Shape, ...]
+    outputs: tuple[Shape, ...]
+
+    def __call__(self, *inputs: Any) -> list[Floats]:
+        """The outputs, in NumPy. Axes ahead of the inputs' own broadcast, and lead the outputs'."""
+        arrays = [
+            np.asarray(x, float).reshape(*np.shape(x)[: np.ndim(x) - len(shape)], math.prod(shape))
+            for x, shape in zip(inputs, self.inputs, strict=True)
+        ]
+        batch = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
+        arrays += [np.empty((*batch, math.prod(shape))) for shape in self.outputs]
+        values: list[Any] = []
+        with np.errstate(all="ignore"):
+            for operation, *fields in steps(self.text):
+                if operation == "store":
+                    arrays[fields[0]][..., fields[1]] = values[fields[2]]
+                elif operation == "load":
+                    values.append(arrays[fields[0]][..., fields[1]])
+                elif operation == "number":
+                    values.append(fields[0])
+                else:
+                    values.append(1.0 * in_numpy(operation)(*(values[k] for k in fields)))
+        outputs = zip(arrays[len(inputs) :], self.outputs, strict=True)
+        return [array.reshape(batch + shape) for array, shape in outputs]
+
+    def known(self) -> list[Floats]:
+        """The outputs where they are constants, and NaN where they depend on the inputs."""
+        outputs = [np.full(shape, np.nan) for shape in self.outputs]
+        lines = list(steps(self.text))
+        for operation, *fields in lines:
+            if operation == "store" and lines[fields[2]][0] == "number":
+                outputs[fields[0] - len(self.inputs)].flat[fields[1]] = lines[fields[2]][1]
+        return outputs
+
+    def cuda(self, *names: str) -> str:
+        """A block of C++ on one line, for a macro, in which the arrays have these names.
+
+        An array is indexed by one number, in C order, and a scalar is not indexed.
+        """
+        shapes, statements = self.inputs + self.outputs, []
+
+        def entry(array: int, index: int) -> str:
+            return f"{names[array]}[{index}]" if shapes[array] else names[array]
+
+        for line, (operation, *fields) in enumerate(steps(self.text)):
+            if operation == "store":
+                statements.append(f"{entry(*fields[:2])} = _{fields[2]};")
+                continue
+            if operation == "load":
+                value = entry(*fields)
+            elif operation == "number":
+                value = _c_number(*fields)
+            else:
+                value = in_c(operation, *(f"_{k}" for k in fields))
+            statements.append(f"const double _{line} = {value};")
+        return f"{{ {' '.join(statements)} }}"
+
+
+def _c_number(value: float) -> str:
+    bits = np.float64(value).view(np.int64)
+    return repr(value) if math.isfinite(value) else f"__longlong_as_double({bits}LL)"
+
+
+def steps(text: str) -> Iterator[tuple[Any, ...]]:
+    for line in text.splitlines():
+        operation, *fields = line.split()
+        yield operation, *map(float if operation == "number" else int, fields)
+
+
+def record(function: Callable[..., Any], *shapes: int | Shape) -> Program:
+    """Trace `function`, which takes an array of each shape, or a number for the shape ().
+
+    It returns a number, an array or nested lists. A tuple is several such outputs.
+
+    Raises:
+        TraceError: If it fails on symbols, for whatever reason.
+    """
+    inputs = [_symbols(array, shape) for array, shape in enumerate(shapes)]
+    try:
+        result = function(*(symbols[()] for symbols in inputs))
+        outputs = [np.array(x, object) for x in (result if type(result) is tuple else [result])]
+        text = _text(outputs, len(inputs))
+    except TraceError:
+        raise
+    except Exception as error:
+        name = getattr(function, "__name__", "the function")
+        raise TraceError(f"{name} cannot be traced: {type(error).__name__}: {error}") from error
+    return Program(text, tuple(x.shape for x in inputs), tuple(x.shape for x in outputs))
+
+
+def _symbols(array: int, shape: int | Shape) -> Any:
+    symbols = np.empty(shape, object)
+    symbols.flat = [Symbol(f"load {array} {entry}") for entry in range(symbols.size)]
+    return symbols.view(Symbols)
+
+
+def _text(outputs: list[Any], first_output: int) -> str:
+    """Only the steps that an output needs, and equal steps once. All the stores come last."""
+    needed: dict[int, Symbol] = {}
+    pending = [entry for output in outputs for entry in output.flat]
+    while pending:
+        if isinstance(value := pending.pop(), Symbol) and value.serial not in needed:
+            needed[value.serial] = value
+            pending += value.operands
+    if len(needed) > MAX_STEPS:
+        raise TraceError(f"a traced function may take {MAX_STEPS} steps, not {len(needed)}")
+    lines: dict[str, int] = {}
+    line_of_serial: dict[int, int] = {}
+
+    def line_of(value: Any) -> int:
+        if isinstance(value, Symbol):
+            return line_of_serial[value.serial]
+        return lines.setdefault(f"number {float(value)!r}", len(lines))
+
+    for serial, symbol in sorted(needed.items()):
+        step = " ".join([symbol.operation, *(str(line_of(x)) for x in symbol.operands)])
+        line_of_serial[serial] = lines.setdefault(step, len(lines))
+    stores = [
+        f"store {array} {entry} {line_of(value)}"
+        for array, output in enumerate(outputs, first_output)
+        for entry, value in enumerate(output.flat)
+    ]
+    return "\n".join([*lines, *stores])
