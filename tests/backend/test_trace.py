@@ -68,6 +68,24 @@ def test_a_program_equals_its_function_on_lanes():
     np.testing.assert_allclose(ys.T, EXPECTED, 1e-13, 1e-15)
 
 
+@kernel
+def interpreted(code, size, arena, inputs, ys):
+    memory = simd.carve(arena, simd.splat(0.0, LANES), size)
+    for first in range(0, ys.shape[1], LANES):
+        for i in range(len(inputs)):
+            memory[i] = simd.load(inputs, i * ys.shape[1] + first, LANES)
+        trace.interpret(code, memory)
+        for i in range(len(ys)):
+            simd.store(ys, i * ys.shape[1] + first, memory[len(inputs) + i])
+
+
+def test_a_program_equals_its_function_when_interpreted():
+    ys, size = np.empty(EXPECTED.T.shape), PROGRAM.memory_size
+    inputs = np.insert(X, 3, 0.75, axis=1).T.copy()
+    interpreted(PROGRAM.code, size, simd.arena(8 * LANES * size), inputs, ys)
+    np.testing.assert_allclose(ys.T, EXPECTED, 1e-13, 1e-15)
+
+
 def test_a_program_equals_its_function_in_cuda(cuda):
     source = str(Path(__file__).with_name("run_program.cu"))
     run = Kernel(source, "run_program", macros=(("PROGRAM", PROGRAM.cuda("x", "t", "y")),))

@@ -6,8 +6,15 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from gpustat._backend.simd.stacks import Slots, Stack
-from gpustat._backend.simd.vector import I32, call, llvm, primitive
-from gpustat._backend.trace.operations import ARITHMETIC, COMPARISONS, INSTRUCTIONS, LIBRARY
+from gpustat._backend.simd.vector import I32, broadcast, call, llvm, primitive
+from gpustat._backend.trace.operations import (
+    ARITHMETIC,
+    COMPARISONS,
+    INSTRUCTIONS,
+    LIBRARY,
+    OPCODES,
+    operand_count,
+)
 from gpustat._backend.trace.program import steps
 
 _METHODS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
@@ -17,7 +24,7 @@ def _number(vector: Any, value: float) -> Any:
     return vector([value] * vector.count)
 
 
-def emit(builder: Any, operation: str, *operands: Any) -> Any:
+def _emit(builder: Any, operation: str, *operands: Any) -> Any:
     vector = operands[0].type
     if operation in ARITHMETIC:
         return getattr(builder, _METHODS[ARITHMETIC[operation]])(*operands)
@@ -63,7 +70,43 @@ def evaluate(_: Any, text: Any, *arrays: Any) -> Any:
             elif operation == "number":
                 values.append(_number(vector, *fields))
             else:
-                values.append(emit(builder, operation, *(values[k] for k in fields)))
+                values.append(_emit(builder, operation, *(values[k] for k in fields)))
 
     if isinstance(text, types.StringLiteral):
         return types.none(text, types.StarArgTuple.from_types(arrays)), lower
+
+
+@primitive
+def interpret(_: Any, code: Any, memory: Any) -> Any:
+    """Run a program's `code` on a stack of its `memory_size`, which starts with the inputs.
+
+    It takes a few nanoseconds a step, and one kernel then serves every program.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        rows = context.make_array(code)(context, builder, args[0])
+        slots, word = Slots.of(builder, memory, args[1]), cgutils.intp_t
+        with cgutils.for_range(builder, builder.extract_value(rows.shape, 0)) as loop:
+            row = builder.gep(rows.data, [builder.mul(loop.index, word(5))])
+            opcode, target, *operands = (
+                builder.load(builder.gep(row, [word(k)])) for k in range(5)
+            )
+            done = builder.append_basic_block()
+            switch = builder.switch(opcode, done)
+            for number, operation in enumerate(OPCODES):
+                switch.add_case(word(number), case := builder.append_basic_block())
+                builder.position_at_end(case)
+                if operation == "number":
+                    scalar = builder.bitcast(operands[0], ir.DoubleType())
+                    value = broadcast(context, builder, scalar, types.float64, memory.vec)
+                else:
+                    used = operands[: operand_count(operation)]
+                    values = [builder.load(slots.address(builder, k)) for k in used]
+                    value = (
+                        values[0] if operation == "store" else _emit(builder, operation, *values)
+                    )
+                builder.store(value, slots.address(builder, target))
+                builder.branch(done)
+            builder.position_at_end(done)
+
+    return types.none(code, memory), lower

@@ -18,6 +18,12 @@ INSTRUCTIONS = {"absolute": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "c
 ARITHMETIC = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "=="}
 OPERATIONS = (*ARITHMETIC, *COMPARISONS, "negative", "where", *INSTRUCTIONS, *LIBRARY)
+OPCODES = ("number", "store", *OPERATIONS)
+
+
+def operand_count(operation: str) -> int:
+    is_binary = operation in (*ARITHMETIC, *COMPARISONS, "hypot", "arctan2", "power")
+    return 3 if operation == "where" else 1 + is_binary
 
 
 def in_numpy(operation: str) -> Callable[..., Any]:

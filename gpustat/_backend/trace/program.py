@@ -1,14 +1,16 @@
 """The record of a traced function, and its translations to NumPy and to C++."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats
-from gpustat._backend.trace.operations import in_c, in_numpy
+from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.trace.operations import OPCODES, in_c, in_numpy
 from gpustat._backend.trace.symbols import Symbol, Symbols, TraceError
 
 Shape = tuple[int, ...]
@@ -60,6 +62,32 @@ class Program:
             if operation == "store" and lines[fields[2]][0] == "number":
                 outputs[fields[0] - len(self.inputs)].flat[fields[1]] = lines[fields[2]][1]
         return outputs
+
+    @cached_property
+    def code(self) -> Integers:
+        """For `interpret`: rows of an opcode, its target and up to three operands.
+
+        Those are positions in a memory that holds the inputs, the outputs, and then a value for
+        each line. A number's operand is its bits.
+        """
+        starts = [0, *itertools.accumulate(map(math.prod, self.inputs + self.outputs))]
+        positions, rows = [], []
+        for line, (operation, *fields) in enumerate(steps(self.text)):
+            is_entry = operation in ("load", "store")
+            positions.append(starts[fields[0]] + fields[1] if is_entry else starts[-1] + line)
+            if operation == "number":
+                operands = [np.float64(*fields).view(np.int64)]
+            elif operation == "load":
+                continue
+            else:
+                operands = [positions[k] for k in fields[2 * is_entry :]]
+            rows.append([OPCODES.index(operation), positions[-1], *operands, 0, 0][:5])
+        return np.array(rows, np.int64)
+
+    @cached_property
+    def memory_size(self) -> int:
+        """The vectors that `interpret` needs."""
+        return max(sum(map(math.prod, self.inputs + self.outputs)), int(self.code[:, 1].max()) + 1)
 
     def cuda(self, *names: str) -> str:
         """A block of C++ on one line, for a macro, in which the arrays have these names.
