@@ -23,7 +23,7 @@ __device__ inline void take(Slot& slot, const Arguments& given) {
   const Shape& shape = given.shape;
   while (slot.phase == kIdle) {
     const i64 number = atomicAdd(given.taken, 1u);
-    if (number >= shape.count) return;
+    if (number >= shape.problems) return;
     double* optimum = given.optima + number * shape.columns();
 #pragma unroll 1
     for (int column = 0; column < shape.columns(); ++column) optimum[column] = not_a_number();

@@ -25,11 +25,11 @@ constexpr int kSlotDoubles = 20;
 static_assert(sizeof(Slot) <= 8 * kSlotDoubles);
 
 struct Shape {
-  i64 count;
+  i64 problems;
   int width, reported, own_starts, warm_starts, groups, errors, doubles;
 
   __device__ Shape(const Longs<8>& s)
-      : count(s.at[0]), width(s.at[1]), reported(s.at[2]), own_starts(s.at[3]),
+      : problems(s.at[0]), width(s.at[1]), reported(s.at[2]), own_starts(s.at[3]),
         warm_starts(s.at[4]), groups(s.at[5]), errors(s.at[6]), doubles(s.at[7]) {}
   __device__ int columns() const { return kFigures + 2 * reported + width; }
 };

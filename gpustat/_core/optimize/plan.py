@@ -200,7 +200,7 @@ class Plan:
     def _exchange(
         self, shape: Shape, kinds: Any, starts: Any, table: Floats, slots: int, capacity: int
     ) -> Exchange:
-        slots = max(min(slots, shape.count, _WORKSPACE_BYTES // (8 * shape.doubles)), 1)
+        slots = max(min(slots, shape.problems, _WORKSPACE_BYTES // (8 * shape.doubles)), 1)
         exchange = Exchange(
             problems=np.zeros(capacity, np.int64),
             purposes=np.zeros(capacity, np.int64),
@@ -209,8 +209,8 @@ class Plan:
             reports=np.zeros((2 * self.reported, capacity)),
             shape=shape,
             tables=self._tables,
-            kinds=np.require(() if kinds is None else kinds, np.int32, "CW"),
-            own_starts=np.require(() if starts is None else starts, np.float64, "CW").ravel(),
+            kinds=np.require(() if kinds is None else kinds, np.int32, ["C", "W"]),
+            own_starts=np.require(() if starts is None else starts, np.float64, ["C", "W"]).ravel(),
             optima=table.ravel(),
             slots=np.zeros(slots, SLOT),
             workspace=np.empty(slots * shape.doubles),
@@ -230,7 +230,7 @@ class Plan:
         teams = _BLOCK // self._team
         block_bytes = 8 * teams * (_SLOT_DOUBLES + shape.doubles)
         blocks = min(
-            blocks_for(shape.count, teams), _MAX_BLOCKS, max(_WORKSPACE_BYTES // block_bytes, 1)
+            blocks_for(shape.problems, teams), _MAX_BLOCKS, max(_WORKSPACE_BYTES // block_bytes, 1)
         )
         is_shared = block_bytes <= DEFAULT_SHARED_BYTES // 2
         workspace = None if is_shared else device.xp.empty(blocks * block_bytes // 8)

@@ -62,7 +62,7 @@ def exchange_requests(exchange: Exchange) -> int:
     count = 0
     for number in range(len(slots)):
         slot = slots[number]
-        while slot.phase == IDLE and taken[0] < shape.count:
+        while slot.phase == IDLE and taken[0] < shape.problems:
             _take(slot, taken[0], kinds[taken[0]] if has_kinds else 0, shape, tables, optima)
             taken[0] += 1
         if slot.phase == IDLE:

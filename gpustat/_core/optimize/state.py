@@ -53,7 +53,7 @@ SLOT = np.dtype(
 
 
 class Shape(NamedTuple):
-    count: int
+    problems: int
     width: int
     reported: int
     own_starts: int  # Of each problem, after any warm one.
