@@ -1,20 +1,23 @@
 """Kalman filters, smoothers, forecasts and fits for batches of series."""
 
 from gpustat._core.pickling import pickle_publicly
-from gpustat.kalman._estimates import Interval
-from gpustat.kalman._filter import FilterResult, filter, loglik
-from gpustat.kalman._fitting.arima import ARIMA
-from gpustat.kalman._fitting.custom import Custom, matrix
 from gpustat.kalman._fitting.driver import fit
 from gpustat.kalman._fitting.result import Fit
 from gpustat.kalman._fitting.selection import Selection
-from gpustat.kalman._fitting.structural import Harmonics, Structural
-from gpustat.kalman._forecast import Forecast, forecast
-from gpustat.kalman._james_stein import JamesSteinResult, james_stein, shrink
-from gpustat.kalman._model import StateSpace
-from gpustat.kalman._simulate import Simulation, StateSamples, sample_states, simulate
-from gpustat.kalman._smooth import SmoothResult, smooth
-from gpustat.kalman._state import State
+from gpustat.kalman._linear.filtering import filter, loglik
+from gpustat.kalman._linear.forecasting import forecast
+from gpustat.kalman._linear.james_stein import james_stein, shrink
+from gpustat.kalman._linear.simulation import sample_states, simulate
+from gpustat.kalman._linear.smoothing import smooth
+from gpustat.kalman._models.state_space import StateSpace
+from gpustat.kalman._results.draws import Simulation, StateSamples
+from gpustat.kalman._results.estimates import Interval
+from gpustat.kalman._results.filtered import FilterResult, Forecast, SmoothResult
+from gpustat.kalman._results.shrunk import JamesSteinResult
+from gpustat.kalman._results.state import State
+from gpustat.kalman._specifications.arima import ARIMA
+from gpustat.kalman._specifications.custom import Custom, matrix
+from gpustat.kalman._specifications.structural import Harmonics, Structural
 
 __all__ = [
     "ARIMA",

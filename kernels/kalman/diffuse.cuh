@@ -1,4 +1,4 @@
-// The exact diffuse start: the twin of gpustat/kalman/_cpu/diffuse.py, which explains the method.
+// The exact diffuse start: the twin of gpustat/kalman/_kernels/cpu/diffuse.py, which explains the method.
 #include "kalman/model.cuh"
 
 __device__ inline real significant(real value, real size) {

@@ -1,5 +1,5 @@
 // A series' model and workspace, and the team of lanes that serves it.
-// The host defines the upper-case macros; gpustat/kalman/_system.py says what they mean.
+// The host defines the upper-case macros; gpustat/kalman/_kernels/system.py says what they mean.
 #include "common/types.cuh"
 
 using real = REAL;
@@ -9,7 +9,7 @@ constexpr int kSide = kUnknowns, kDoubt = kUnknowns + 1;  // The last columns of
 constexpr int kPitch = (kStates + 1) | 1;                 // An odd pitch avoids bank conflicts.
 constexpr int kUnrollStates = GENERAL ? 1 : kStates;
 
-// The twins of those in _totals.py.
+// The twins of those in gpustat/kalman/_kernels/totals.py.
 enum Status { kOk, kUndetermined, kSingular, kNotFinite };
 enum Total { kLoglik, kStatus, kStrain, kSquares, kLogDeterminant, kInformative, kDiffuseSteps, kTotals };
 

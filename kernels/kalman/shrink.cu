@@ -1,4 +1,4 @@
-// The James-Stein filter, a series to a thread: the twin of gpustat/kalman/_cpu/shrinkage.py.
+// The James-Stein filter, a series to a thread: the twin of gpustat/kalman/_kernels/cpu/shrinkage.py.
 #include "kalman/views.cuh"
 
 // `kinds` gives each row of y its place in the three arrays before it. `work` has 2 m + p values a series.

@@ -1,4 +1,4 @@
-// Draws from a model, a series to a thread: the twin of gpustat/kalman/_cpu/simulation.py.
+// Draws from a model, a series to a thread: the twin of gpustat/kalman/_kernels/cpu/simulation.py.
 #include "common/normals.cuh"
 #include "kalman/views.cuh"
 

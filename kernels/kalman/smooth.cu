@@ -1,4 +1,4 @@
-// The smoother's backward pass: the twin of gpustat/kalman/_cpu/smoother.py, which explains it.
+// The smoother's backward pass: the twin of gpustat/kalman/_kernels/cpu/smoother.py, which explains it.
 // TRANSITION is the pattern of T', and the score is the last column of `information`.
 #include "kalman/diffuse.cuh"
 

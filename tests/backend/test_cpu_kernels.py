@@ -22,8 +22,8 @@ EVERYTHING = """
     import numpy as np
     {prelude}
     from gpustat.bench import _suites
-    from gpustat.kalman import _system
-    _system.BRIEF_JOB = 0
+    from gpustat.kalman._kernels import system
+    system.BRIEF_JOB = 0
     for name, case in _suites.cases():
         if not name.startswith("Kalman") or "(13,2)" in name:
             print(*(np.nansum(np.abs(values)) for values in case()))

@@ -13,7 +13,7 @@ from gpustat._backend import transfers
 from gpustat._backend.arrays import fill, to_host
 from gpustat._backend.device import use
 from gpustat._backend.resident import Resident
-from gpustat.kalman import _model
+from gpustat.kalman._series import copying
 
 
 @pytest.fixture
@@ -88,7 +88,7 @@ def test_a_model_never_gives_stale_numbers(device, monkeypatch, is_borrowed):
         )
 
     if is_borrowed:
-        monkeypatch.setattr(_model, "MAX_COPIED", 8)
+        monkeypatch.setattr(copying, "MAX_COPIED", 8)
     y, transition = np.random.default_rng(1).normal(size=(3, 9)), np.zeros((3, 1, 1))
     before = kalman.loglik(kept := model(transition), y)
     transition[1] = 0.8

@@ -1,9 +1,9 @@
 import pytest
 
-from gpustat.kalman import _system
+from gpustat.kalman._kernels import system
 
 
 @pytest.fixture
 def specialised(monkeypatch):
     """On the CPU, give even a brief job a kernel of its own."""
-    monkeypatch.setattr(_system, "BRIEF_JOB", 0)
+    monkeypatch.setattr(system, "BRIEF_JOB", 0)

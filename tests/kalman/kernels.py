@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpustat import datasets, kalman
-from gpustat.kalman._cuda import SHRINK, SIMULATE, filter_kernel, smoother_kernel
-from gpustat.kalman._system import Mode
+from gpustat.kalman._kernels.cuda import SHRINK, SIMULATE, filter_kernel, smoother_kernel
+from gpustat.kalman._kernels.system import Mode
 
 
 def structure(states, observed, diffuse, **options):

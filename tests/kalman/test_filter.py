@@ -11,7 +11,8 @@ from scipy.linalg import block_diag, solve_discrete_lyapunov
 
 import gpustat
 from gpustat import DataWarning, InputError, datasets, kalman
-from gpustat.kalman import _backward, _model
+from gpustat.kalman._linear import segments
+from gpustat.kalman._series import copying
 from tests.kalman.cases import LEVEL, NAMES, TREND, RandomBatch, reference
 from tests.oracles import gaussian
 from tests.support import expected
@@ -63,7 +64,7 @@ def test_square_roots_of_any_size(real_device, states):
 
 
 def test_a_long_series_is_smoothed_in_stretches(device, monkeypatch):
-    monkeypatch.setattr(_backward, "LONGEST_TAPE", 1)
+    monkeypatch.setattr(segments, "LONGEST_TAPE", 1)
     assert_batch_is_right(RandomBatch(3, 2, 2, True, False))
 
 
@@ -206,7 +207,7 @@ def test_large_arrays_are_used_in_place_and_small_ones_copied(monkeypatch):
     transition, y = np.ones((3, 5, 1, 1)), np.arange(15.0).reshape(3, 5)
     copied = kalman.StateSpace(**LEVEL | {"transition": transition})
     before = kalman.loglik(copied, y)
-    monkeypatch.setattr(_model, "MAX_COPIED", 8)
+    monkeypatch.setattr(copying, "MAX_COPIED", 8)
     in_place = kalman.StateSpace(**LEVEL | {"transition": transition})
     transition[:] = 0.5
     assert_array_equal(kalman.loglik(copied, y), before)

@@ -15,15 +15,16 @@ from gpustat._backend.prediction import Effort
 from gpustat._backend.progress import progress
 from gpustat._core.status import report
 from gpustat._errors import ConvergenceWarning, InputError
-from gpustat.kalman import _filter
-from gpustat.kalman._fitting import alignment, search
-from gpustat.kalman._fitting.regressors import Regressors
+from gpustat.kalman._fitting import search
 from gpustat.kalman._fitting.result import Fit
 from gpustat.kalman._fitting.selection import Selection, criteria
 from gpustat.kalman._fitting.specification import Block, Estimated, Specification
-from gpustat.kalman._layout import Batch, Columns
-from gpustat.kalman._model import copy_if_small
-from gpustat.kalman._series import as_batch
+from gpustat.kalman._linear.filtering import last_state
+from gpustat.kalman._series import matching
+from gpustat.kalman._series.batch import Batch, Columns
+from gpustat.kalman._series.copying import copy_if_small
+from gpustat.kalman._series.reading import as_batch
+from gpustat.kalman._series.regressors import Regressors
 
 # Enough series to hide the cost of Python's steps, and to fill the device.
 CPU_BLOCK, GPU_BLOCK, BLOCK_BYTES = 4096, 32_768, 2**26
@@ -93,7 +94,7 @@ def fit(
     columns = Columns(series, time, values)
     axis = min(filter(None, (candidate._time_axis() for candidate in candidates)), default=None)
     batch = as_batch(y, candidates[0].observed, columns, axis)
-    inputs = alignment.for_fit(regressors, y, batch, columns)
+    inputs = matching.for_fit(regressors, y, batch, columns)
     batch = batch._replace(y=copy_if_small(batch.y), origin=None)
     # The search between launches runs in NumPy, so it gains little from threads or a GPU.
     effort = Effort(2e3 * batch.y.size, len(batch.y), launches=1000, scaling=0)
@@ -182,7 +183,7 @@ def _fit_block(specification: Specification, block: Block) -> search.Estimates:
                 array[own] = values
     if searched < names:  # The other parameters are the last states.
         model = Estimated(specification, estimates.params[:, :searched], block.series, regressors)
-        state = _filter.last_state(model, block.y, block.device.name)
+        state = last_state(model, block.y, block.device.name)
         estimates.params[:, searched:] = state.mean[:, searched - names :]
         variances = state.cov.diagonal(axis1=1, axis2=2)[:, searched - names :]
         estimates.se[:, searched:] = np.sqrt(variances.clip(0))

@@ -9,14 +9,16 @@ from gpustat._backend.arrays import Floats, Integers, picked, to_host
 from gpustat._core.checks import whole_number
 from gpustat._core.result import Result
 from gpustat._errors import InputError
-from gpustat.kalman import _filter, _forecast, _plots, _simulate, _smooth
-from gpustat.kalman._fitting import alignment
 from gpustat.kalman._fitting.search import EXACT, STATUS_MESSAGES, Estimates
 from gpustat.kalman._fitting.specification import Estimated, Specification
-from gpustat.kalman._labelled_model import LabelledStateSpace
-from gpustat.kalman._layout import Batch, Columns
-from gpustat.kalman._model import StateSpace
-from gpustat.kalman._series import NO_COLUMNS
+from gpustat.kalman._linear import filtering, forecasting, simulation, smoothing
+from gpustat.kalman._models.labelled import LabelledStateSpace
+from gpustat.kalman._models.state_space import StateSpace
+from gpustat.kalman._results import plots
+from gpustat.kalman._results.draws import StateSamples
+from gpustat.kalman._results.filtered import FilterResult, Forecast, SmoothResult
+from gpustat.kalman._series import matching
+from gpustat.kalman._series.batch import NO_COLUMNS, Batch, Columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -106,32 +108,32 @@ class Fit(Result):
 
     def forecast(
         self, steps: int = 1, *, regressors: Any = None, device: str | None = None
-    ) -> _forecast.Forecast:
+    ) -> Forecast:
         """Each series from its own end.
 
         `regressors` holds their future values, unless the fit was given those already. A DataFrame
         is matched by its times, any ids, and its column names.
         """
         model = self._with_future(steps, regressors)._model
-        alignment.require_future(model.regressors, self._batch, int(steps))
-        return _forecast.forecast(model, self._batch, steps, device=device)
+        matching.require_future(model.regressors, self._batch, int(steps))
+        return forecasting.forecast(model, self._batch, steps, device=device)
 
-    def filter(self, *, cov: str = "diag", device: str | None = None) -> _filter.FilterResult:
+    def filter(self, *, cov: str = "diag", device: str | None = None) -> FilterResult:
         """Its `innovations` are the residuals."""
-        return _filter.filter(self._model, self._batch, cov=cov, device=device)
+        return filtering.filter(self._model, self._batch, cov=cov, device=device)
 
-    def smooth(self, *, cov: str = "diag", device: str | None = None) -> _smooth.SmoothResult:
-        return _smooth.smooth(self._model, self._batch, cov=cov, device=device)
+    def smooth(self, *, cov: str = "diag", device: str | None = None) -> SmoothResult:
+        return smoothing.smooth(self._model, self._batch, cov=cov, device=device)
 
     def sample_states(
         self, draws: int = 1, *, rng: Any = None, device: str | None = None
-    ) -> _simulate.StateSamples:
-        return _simulate.sample_states(self._model, self._batch, draws, rng=rng, device=device)
+    ) -> StateSamples:
+        return simulation.sample_states(self._model, self._batch, draws, rng=rng, device=device)
 
-    def components(self, *, device: str | None = None) -> _smooth.SmoothResult:
+    def components(self, *, device: str | None = None) -> SmoothResult:
         """The smoothed level, slope, seasonals and cycle; or ARIMA's y less its regression."""
         model, names = self._model, self.specification._components()
-        return _smooth.smooth_states(model, self._batch, names, device)
+        return smoothing.smooth_states(model, self._batch, names, device)
 
     def plot(self, series: Any = None, *, steps: int = 0, regressors: Any = None) -> Any:
         """Draw one series with a forecast of `steps`, above its components. Returns the axes."""
@@ -139,10 +141,10 @@ class Fit(Result):
         one = (self._with_future(steps, regressors) if steps else self)._only(np.array([row]))
         parts, y = one.components(), to_host(one._batch.y)[0, :, 0]
         shown = [] if parts._labels() == ["signal"] else list(parts._labels())[:5]
-        axes, layout = _plots.panels(1 + len(shown)), one._batch.layout.on_calendar()
+        axes, layout = plots.panels(1 + len(shown)), one._batch.layout.on_calendar()
         times, ahead = layout.time_index(len(y)), one.forecast(steps) if steps else None
         label = one._batch.layout.series[0] if self._batch.layout.batched else "y"
-        _plots.history(axes[0], times, y, ahead, str(label))
+        plots.history(axes[0], times, y, ahead, str(label))
         for column, (ax, name) in enumerate(zip(axes[1:], shown, strict=True)):
             parts._draw(ax, None, column, str(name))
         return axes
@@ -170,8 +172,8 @@ class Fit(Result):
         return pd.DataFrame(values, index, names, copy=True)
 
     def _with_future(self, steps: int, future: Any) -> "Fit":
-        past, steps = self._model.regressors, whole_number(steps, "steps", 1, _forecast.MAX_STEPS)
-        regressors = alignment.for_forecast(past, future, self._batch, self._columns, steps)
+        past, steps = self._model.regressors, whole_number(steps, "steps", 1, forecasting.MAX_STEPS)
+        regressors = matching.for_forecast(past, future, self._batch, self._columns, steps)
         return replace(self, _model=replace(self._model, regressors=regressors))
 
     def _only(self, rows: Integers) -> "Fit":

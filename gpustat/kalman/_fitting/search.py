@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
-from gpustat.kalman import _totals
 from gpustat.kalman._fitting import newton
 from gpustat.kalman._fitting.newton import Optimum
 from gpustat.kalman._fitting.specification import Problem
+from gpustat.kalman._kernels import totals as filter_status
 
 STATUS_MESSAGES = {
     "not converged": "the search stopped short of a confirmed maximum; the results are its best",
@@ -49,8 +49,8 @@ def solve(problem: Problem, names: int) -> Estimates:
     troubles = {
         NOT_FINITE: np.isinf(y).any(axis=(1, 2)),
         TOO_SHORT: totals.informative <= names,
-        COLLINEAR: problem.is_collinear | (totals.status == _totals.UNDETERMINED),
-        NO_START: totals.status != _totals.OK,
+        COLLINEAR: problem.is_collinear | (totals.status == filter_status.UNDETERMINED),
+        NO_START: totals.status != filter_status.OK,
         EXACT: problem.is_exact(totals, _ROUNDING * largest),
     }
     result = Estimates.blank(len(y), names)

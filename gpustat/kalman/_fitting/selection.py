@@ -11,9 +11,9 @@ from gpustat._backend.device import Device
 from gpustat._core.result import Result
 from gpustat.kalman._fitting.result import Fit, aicc
 from gpustat.kalman._fitting.search import EXACT
-from gpustat.kalman._forecast import Forecast
-from gpustat.kalman._job import begin
-from gpustat.kalman._totals import Totals
+from gpustat.kalman._kernels.totals import Totals
+from gpustat.kalman._linear.arguments import begin
+from gpustat.kalman._results.filtered import Forecast
 
 if TYPE_CHECKING:
     import pandas as pd

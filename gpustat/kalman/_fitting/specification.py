@@ -12,12 +12,13 @@ from gpustat._backend.device import Device
 from gpustat._core.checks import finite_array
 from gpustat._core.labels import labels_of, match_labels
 from gpustat._errors import InputError
-from gpustat.kalman._fitting.regressors import Regressors, as_regressors
-from gpustat.kalman._labelled_model import LabelledStateSpace
-from gpustat.kalman._matrices import Matrices
-from gpustat.kalman._model import Model, Source, StateSpace
-from gpustat.kalman._plan import FilterPlan
-from gpustat.kalman._totals import Totals
+from gpustat.kalman._kernels.totals import Totals
+from gpustat.kalman._linear.plan import FilterPlan
+from gpustat.kalman._models.labelled import LabelledStateSpace
+from gpustat.kalman._models.matrices import Matrices
+from gpustat.kalman._models.model import Model, Source
+from gpustat.kalman._models.state_space import StateSpace
+from gpustat.kalman._series.regressors import Regressors, as_regressors
 
 EVALUATED_BYTES = 2**27  # Of the models that a search holds at once.
 

@@ -1,0 +1,29 @@
+"""Turns the kernels' outputs into the fields of a result."""
+
+from typing import Any
+
+from gpustat._backend.arrays import Array
+from gpustat._core.checks import choice
+from gpustat.kalman._kernels.system import Outputs
+from gpustat.kalman._linear.plan import FilterPlan
+from gpustat.kalman._series.layout import Layout
+
+
+def spread_width(job: FilterPlan, cov: str) -> int:
+    states = job.structure.reported
+    return states * states if choice(cov, "cov", ("diag", "full")) == "full" else states
+
+
+def deliver(job: FilterPlan, layout: Layout, **arrays: Array) -> dict[str, Any]:
+    """The fields of a result: arrays as the caller's kind and shape, and where they were made."""
+    fields = {name: layout.restore(job.device.deliver(array)) for name, array in arrays.items()}
+    return fields | {"_layout": layout, "device": job.device.name}
+
+
+def state_fields(job: FilterPlan, layout: Layout, out: Outputs, cov: str) -> dict[str, Any]:
+    """`mean`, `var` and `cov` for a result about the states."""
+    states, named = job.structure.reported, {"_names": job.source.names}
+    if cov.lower() == "diag":
+        return deliver(job, layout, mean=out.mean, var=out.spread) | named | {"cov": None}
+    var, matrices = out.spread[:, :, :: states + 1], out.spread.reshape(*out.mean.shape, states)
+    return deliver(job, layout, mean=out.mean, var=var.copy(), cov=matrices) | named

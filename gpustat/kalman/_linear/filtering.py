@@ -1,0 +1,108 @@
+"""The likelihood and the filter, for a batch of series."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpustat._core.status import warn_of
+from gpustat.kalman._kernels.system import Mode, Moments, Outputs
+from gpustat.kalman._kernels.totals import SINGULAR, STATUS_MESSAGES
+from gpustat.kalman._linear.arguments import begin
+from gpustat.kalman._linear.delivery import deliver, spread_width, state_fields
+from gpustat.kalman._linear.plan import FilterPlan
+from gpustat.kalman._models.model import Model
+from gpustat.kalman._results.filtered import FilterResult
+from gpustat.kalman._results.state import State
+from gpustat.kalman._series.batch import Columns
+from gpustat.kalman._series.layout import Layout
+
+
+def loglik(
+    model: Model,
+    y: Any,
+    *,
+    series: Any = None,
+    time: Any = None,
+    values: Any = None,
+    state: State | None = None,
+    square_root: bool = False,
+    dtype: Any = np.float64,
+    device: str | None = None,
+) -> Any:
+    """The exact log-likelihood of each series. A diffuse start follows KFAS's convention.
+
+    Args:
+        y: (series, time, observed), (series, time) or (time,), or a list or dict of series of
+            different lengths. NaN is missing. A DataFrame has time down its rows, and a column per
+            series or, for a multivariate model, per variable. Dated rows are put in order, and an
+            absent date is missing.
+        series: The column of ids in a long DataFrame.
+        time: The column of times, if they are not the index.
+        values: The column of values, or a list of them. The default is all the others.
+        state: The `.state` of an earlier filter, which `y` continues.
+        square_root: Carry square roots of covariances, which is slower and keeps twice the digits.
+        dtype: "float32" halves the memory of y and of the outputs, and keeps about four digits.
+    """
+    options = {"state": state, "square_root": square_root, "dtype": dtype}
+    with begin(model, y, device, Columns(series, time, values), **options) as (job, batch):
+        totals = job.likelihood("Kalman likelihood", fields=2)
+        warn_of(totals.status, STATUS_MESSAGES, "series")
+        return batch.layout.restore(job.device.deliver(totals.loglik.copy()))
+
+
+def filter(
+    model: Model,
+    y: Any,
+    *,
+    series: Any = None,
+    time: Any = None,
+    values: Any = None,
+    cov: str = "diag",
+    state: State | None = None,
+    square_root: bool = False,
+    dtype: Any = np.float64,
+    device: str | None = None,
+) -> FilterResult:
+    """The distribution of the state at each time, given the data up to then.
+
+    `cov="full"` keeps whole covariance matrices, not only the variances. For the other arguments
+    see `loglik`.
+    """
+    options = {"state": state, "square_root": square_root, "dtype": dtype, "keeps_states": True}
+    with begin(model, y, device, Columns(series, time, values), **options) as (job, batch):
+        structure, layout = job.structure, batch.layout
+        widths = structure.reported, spread_width(job, cov), structure.observed, structure.observed
+        out = job.outputs(job.steps, widths)
+        last = _run(job, out, layout, "Kalman filter")
+        totals = last._totals
+        status = job.conclude(totals, out)
+        arrays = {"innovations": out.innovations, "innovation_var": out.innovation_var}
+        arrays |= {
+            "loglik": totals.loglik.copy(),
+            "diffuse_steps": totals.diffuse_steps.astype(int),
+        }
+        return FilterResult(
+            **state_fields(job, layout, out, cov) | deliver(job, layout, **arrays),
+            state=last,
+            status=layout.restore(status),
+        )
+
+
+def last_state(model: Model, y: Any, device: str) -> State:
+    """The filter's `.state`, without its estimates along the way and without a warning."""
+    with begin(model, y, device) as (job, batch):
+        out = job.outputs(job.steps, (0, 0, model.observed, model.observed))
+        return _run(job, out, batch.layout, None)
+
+
+def _run(job: FilterPlan, out: Outputs, layout: Layout, label: str | None) -> State:
+    end = Moments._make(map(np.zeros, job.structure.moment_shapes(job.count)))
+    totals, m = job.forward(Mode.FILTER, out, label, end), job.structure.reported
+    end = Moments(end.mean[..., :m], end.cov[..., :m, :m], end.loadings[:, :, :m], end.equations)
+    for array in end.mean, end.cov:
+        array[totals.status >= SINGULAR] = np.nan
+    lengths = np.full(job.count, job.steps) if job.lengths is None else job.lengths
+    steps = lengths + (job.state._steps if job.state else 0)
+    layout = replace(layout, timeline=layout.timeline and layout.timeline.after(lengths))
+    return State(end, job.structure.square_root, totals, steps, layout)

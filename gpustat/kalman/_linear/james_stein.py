@@ -1,0 +1,182 @@
+"""The James-Stein estimator, and the state filter built on it (Manton et al. 1998)."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats, to_host
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import use
+from gpustat._backend.prediction import Effort
+from gpustat._core.checks import finite_array, real_array
+from gpustat._core.labels import labels_of, match_labels
+from gpustat._core.status import report
+from gpustat._errors import InputError
+from gpustat.kalman._kernels.system import Outputs
+from gpustat.kalman._linear.arguments import begin
+from gpustat.kalman._linear.delivery import deliver
+from gpustat.kalman._linear.plan import FilterPlan
+from gpustat.kalman._models.covariances import are_invalid, diagonal
+from gpustat.kalman._models.matrices import Matrices, during
+from gpustat.kalman._models.state_space import StateSpace
+from gpustat.kalman._results.shrunk import JamesSteinResult
+from gpustat.kalman._series.batch import Columns
+
+_MIN_SINGULAR_VALUE = 1e-7  # Of the whitened design, with columns of unit length.
+_STATUS_MESSAGES = {
+    "not finite": "y holds an infinity or the filter overflowed, so the results are NaN"
+}
+
+
+class _Sensors(NamedTuple):
+    """For each kind of row: what least squares makes of it, and how far that may be shrunk."""
+
+    solver: Floats
+    information: Floats
+    constant: Floats
+
+
+def james_stein(
+    model: StateSpace,
+    y: Any,
+    *,
+    series: Any = None,
+    time: Any = None,
+    values: Any = None,
+    device: str | None = None,
+) -> JamesSteinResult:
+    """Shrink each row's least-squares estimate of the state towards the last step's prediction.
+
+    Its total squared error is below that of least squares whatever the true dynamics, if the rows
+    have an effective dimension above 2. Q is not used. The design must have full column rank, and H
+    be positive definite. A row with too many gaps for least squares gets the prediction.
+    For the other arguments see `loglik`.
+    """
+    with begin(model, y, device, Columns(series, time, values), keeps_states=True) as (job, batch):
+        steps, states = job.steps, job.structure.reported
+        out = job.outputs(steps, (states, states, 1))
+        is_finite = np.empty(len(batch.y), bool)
+
+        def work(
+            job: FilterPlan, chunk: Chunk, rows: Array, part: Outputs, are_finite: Array
+        ) -> None:
+            xp, matrices = job.device.xp, during(job.source.matrices(chunk.rows), slice(steps))
+            kinds, sensors = _sensors(matrices, to_host(xp.isnan(rows)))
+            first = matrices.initial_mean * (np.nan if job.structure.unknowns else 1)
+            system = matrices.transition, matrices.state_intercept, matrices.obs_intercept, first
+            arrays = job.device.put_all([*system, *(array[:, None] for array in sensors), kinds])
+            job.kernels.shrink_series(
+                tuple(arrays), rows, part.mean, part.spread, part.innovations, chunk
+            )
+            are_finite[...] = ~xp.isinf(rows).any(axis=(1, 2))
+            job.blank_past_ends(chunk.rows, part)
+
+        scratch = 32 * steps * (model.observed + states) ** 2
+        job.run(work, "James-Stein filter", out, is_finite, effort=4, scratch=lambda _: scratch)
+        job.blank(~is_finite, out)
+        arrays = {"mean": out.mean, "observed_only": out.spread, "weight": out.innovations[:, :, 0]}
+        status = report((~is_finite).astype(int), _STATUS_MESSAGES, "series")
+        return JamesSteinResult(
+            **deliver(job, batch.layout, **arrays), status=batch.layout.restore(status)
+        )
+
+
+def shrink(x: Any, cov: Any = 1.0, target: Any = 0.0, *, device: str | None = None) -> Any:
+    """The positive-part James-Stein estimate of a mean from one draw x of N(mean, cov).
+
+    Args:
+        x: (values,), or (problems, values).
+        cov: One variance for all the values, one for each, or their covariance matrix.
+        target: What to shrink towards: a number, or an array like x or like one of its rows.
+    """
+    cov, target = _labelled_like(x, cov, "cov", is_square=True), _labelled_like(x, target, "target")
+    values, cov = real_array(x, "x"), finite_array(cov, "cov")
+    if values.ndim not in (1, 2) or cov.shape not in [values.shape[-1:] * n for n in range(3)]:
+        raise InputError(
+            f"x has shape {values.shape} and cov {cov.shape}, but they must be (values,) or "
+            "(problems, values), and (), (values,) or (values, values)"
+        )
+    size, target = values.shape[-1], finite_array(target, "target")
+    if target.shape not in ((), (size,), values.shape):
+        raise InputError(f"target has shape {target.shape}, but x has {values.shape}")
+    if not (np.diagonal(cov) if cov.ndim == 2 else cov).min() > 0:
+        raise InputError("the variances in cov must be positive")
+    with use(
+        device, values, effort=Effort(20 * values.size, values.size, 16 * values.size, 8)
+    ) as place:
+        xp, centre = place.xp, place.put(target)
+        gap = place.put(values) - centre
+        if cov.ndim == 2:
+            whitener, spectrum = _whiteners(cov[None], "cov")[0], np.linalg.eigvalsh(cov)
+            white = gap @ place.put(whitener.T)
+        else:
+            white, spectrum = gap / place.put(np.sqrt(cov)), np.broadcast_to(cov, size)
+        distance = xp.maximum((white * white).sum(axis=-1, keepdims=True), np.finfo(float).tiny)
+        loss = xp.minimum(distance, float(_constant(spectrum))) / distance
+        estimate = place.deliver(centre + (1 - loss) * gap)
+    return x * 0.0 + estimate if hasattr(x, "iloc") else estimate
+
+
+def _labelled_like(x: Any, value: Any, name: str, is_square: bool = False) -> Any:
+    """`value` in the order of x's labels, if both have labels."""
+    if labels_of(x) is None or labels_of(value) is None:
+        return value
+    rows = x.axes[-1] if is_square or value.ndim == 1 else x.index
+    value = match_labels(value, rows, name, "x")
+    return value if value.ndim == 1 else match_labels(value.T, x.axes[-1], name, "x").T
+
+
+def _constant(spectrum: Floats) -> Floats:
+    """From the eigenvalues of the estimate's covariance, by way of its effective dimension."""
+    dimension = spectrum.sum(axis=-1) / spectrum.max(axis=-1)
+    return np.minimum(spectrum.shape[-1] - 2, 2 * (dimension - 2)).clip(0)
+
+
+def _whiteners(cov: Floats, name: str) -> Floats:
+    """Matrices W with W cov W' = I."""
+    if (diagonal(cov) > 0).all() and not are_invalid(cov).any():
+        scale = np.sqrt(diagonal(cov))[..., None]
+        values, vectors = np.linalg.eigh(cov / scale / scale.mT)
+        if values.min(initial=1) > _MIN_SINGULAR_VALUE**2:
+            return (vectors / scale / np.sqrt(values[..., None, :])).mT
+    raise InputError(f"{name} must be positive definite: an exact observation cannot be shrunk")
+
+
+def _sensors(matrices: Matrices, missing: Any) -> tuple[Array, _Sensors]:
+    """Rows are of a kind if they have the same design, errors and gaps."""
+    ahead = np.broadcast_shapes(matrices.design.shape[:2], matrices.obs_cov.shape[:2])
+    design, errors = (
+        np.broadcast_to(array, ahead + array.shape[2:]).reshape(-1, *array.shape[2:])
+        for array in (matrices.design, matrices.obs_cov)
+    )
+    whole = _least_squares(design, errors)
+    if np.isnan(whole.solver).any():
+        raise InputError(
+            "the James-Stein filter needs each row of y to determine the state, but the design "
+            "does not have full column rank; use kalman.filter, or observe more variables"
+        )
+    kinds = np.broadcast_to(np.arange(len(design)).reshape(ahead), missing.shape[:2]).copy()
+    has_gaps = missing.any(axis=2)
+    keys = np.column_stack([kinds[has_gaps], missing[has_gaps]])
+    keys, own_kinds = np.unique(keys, axis=0, return_inverse=True)
+    kinds[has_gaps] = len(design) + own_kinds.ravel()
+    seen = keys[:, 1:, None] == 0
+    partial = _least_squares(
+        design[keys[:, 0]] * seen,
+        np.where(seen & seen.mT, errors[keys[:, 0]], np.eye(missing.shape[2])),
+    )
+    return kinds, _Sensors._make(map(np.concatenate, zip(whole, partial, strict=True)))
+
+
+def _least_squares(design: Floats, errors: Floats) -> _Sensors:
+    """The solver is NaN where the design lacks full column rank."""
+    whiteners = _whiteners(errors, "for the James-Stein filter, obs_cov")
+    white = whiteners @ design
+    lengths = np.linalg.norm(white, axis=1, keepdims=True)
+    lengths[lengths == 0] = 1
+    left, values, right = np.linalg.svd(white / lengths, full_matrices=False)
+    has_rank = (values > _MIN_SINGULAR_VALUE).sum(axis=1) == design.shape[2]
+    cov_root = right.mT / lengths.mT / np.where(has_rank[:, None], values, 1)[:, None]
+    solver = np.where(has_rank[:, None, None], cov_root @ left.mT @ whiteners, np.nan)
+    constant = _constant(np.linalg.svd(cov_root, compute_uv=False) ** 2)
+    return _Sensors(solver, white.mT @ white, constant[:, None, None])

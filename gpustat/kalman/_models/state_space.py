@@ -1,0 +1,220 @@
+"""The linear Gaussian state-space model, and its checks."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, to_host
+from gpustat._backend.resident import Resident, fingerprint
+from gpustat._backend.threads import map_rows
+from gpustat._core.checks import finite_array, real_array
+from gpustat._errors import InputError
+from gpustat.kalman._kernels.system import MAX_OBSERVED, MAX_STATES
+from gpustat.kalman._models.covariances import are_invalid, stationary
+from gpustat.kalman._models.matrices import Matrices, during, of_series
+from gpustat.kalman._models.model import Model, Source
+from gpustat.kalman._series.copying import copy_if_small, is_small
+
+
+class StateSpace(Model):
+    """y[t] = d + Z a[t] + N(0, H) and a[t+1] = c + T a[t] + R N(0, Q).
+
+    Ahead of its own axes an array has none (shared by all series), `(series,)`, or
+    `(series or 1, time)`. A number stands for an array of one entry. Index t of T, c, R and Q
+    moves the state from t to t + 1. Arrays up to 32 MB are copied, and larger ones used in place.
+
+    Args:
+        transition: T, (states, states).
+        design: Z, (observed, states).
+        state_cov: Q, (shocks, shocks).
+        obs_cov: H, (observed, observed).
+        selection: R, (states, shocks). The default is the identity.
+        state_intercept: c, (states,).
+        obs_intercept: d, (observed,).
+        initial_mean: Of the first observed state, (states,). The default is 0, or the stationary
+            mean of states that start stationary.
+        initial_cov: Of the first observed state, (states, states). Without it, states that are
+            not diffuse start from their stationary distribution.
+        diffuse: Which states start unknown: a bool or a mask. The default is all of them when
+            there is no `initial_cov`, else none.
+    """
+
+    def __init__(
+        self,
+        *,
+        transition: Any,
+        design: Any,
+        state_cov: Any,
+        obs_cov: Any,
+        selection: Any = None,
+        state_intercept: Any = None,
+        obs_intercept: Any = None,
+        initial_mean: Any = None,
+        initial_cov: Any = None,
+        diffuse: Any = None,
+    ) -> None:
+        self._series: dict[str, int] = {}
+        self._steps: dict[str, int] = {}
+        states = self.states = _own_size(transition, "transition", -1)
+        observed = self.observed = _own_size(design, "design", -2)
+        shocks = states if selection is None else _own_size(selection, "selection", -1)
+        require_size(states, observed)
+        self._diffuse = _diffuse_mask(diffuse, initial_cov is not None, states)
+        self._matrices = Matrices(
+            self._array(transition, "transition", states, states),
+            self._array(design, "design", observed, states),
+            self._covariance(state_cov, "state_cov", shocks),
+            self._covariance(obs_cov, "obs_cov", observed),
+            None if selection is None else self._array(selection, "selection", states, shocks),
+            self._array(state_intercept, "state_intercept", states),
+            self._array(obs_intercept, "obs_intercept", observed),
+            self._array(initial_mean, "initial_mean", states),
+            self._covariance(initial_cov, "initial_cov", states),
+        )
+        for name in {"initial_mean", "initial_cov"} & set(self._steps):
+            raise InputError(f"{name} can have a series axis ahead of its own, but no time axis")
+        self._is_stationary = initial_cov is None and not self._diffuse.all()
+        self._has_mean, self._resident = initial_mean is not None, Resident()
+        # The user can still write to the arrays that were too large to copy.
+        self._borrowed = {
+            name: array
+            for name, array in self._matrices._asdict().items()
+            if array is not None and not is_small(array)
+        }
+        self._derive(self._fingerprints())
+
+    def _fingerprints(self) -> dict[str, Hashable]:
+        return {name: fingerprint(array) for name, array in self._borrowed.items()}
+
+    def _derive(self, fingerprints: dict[str, Hashable]) -> None:
+        """Work out what follows from the arrays' values."""
+        if self._is_stationary:
+            self._start_stationary(with_mean=not self._has_mean)
+        self._structure = self._matrices.structure(self._diffuse)
+        require_size(self._structure.states, self.observed)
+        self._derived_from = fingerprints
+
+    def _follow_changes(self) -> None:
+        if (fingerprints := self._fingerprints()) != self._derived_from:
+            for name, array in self._borrowed.items():
+                self._finite(array, name)
+                if name.endswith("_cov"):
+                    self._require_covariance(array, name)
+            self._derive(fingerprints)
+
+    def __repr__(self) -> str:
+        series = f"{max(self._series.values()):,} series" if self._series else "shared"
+        return (
+            f"StateSpace({self.states} states, {self._structure.unknowns} diffuse, "
+            f"{self.observed} observed, {series}{', time-varying' if self._steps else ''})"
+        )
+
+    def _source(self, series: int, steps: range) -> Source:
+        for name, count in self._series.items():
+            if count != series:
+                raise InputError(
+                    f"the first axis of {name} is for {count} series, but y has {series}"
+                )
+        for name, count in self._steps.items():
+            if count < steps.stop:
+                raise InputError(
+                    f"the time axis of {name} has {count} steps, but {steps.stop} are needed: "
+                    "those of y, and any that are forecast or came before a resumed state"
+                )
+        self._follow_changes()
+        first = steps.start if self._steps else 0
+        later = during(self._matrices, slice(first, None)) if first else self._matrices
+        version = first, *self._derived_from.values()
+        matrices = partial(of_series, later)
+        return Source(self._structure, matrices, later.series_bytes, None, self._resident, version)
+
+    def _reject(self, invalid: Any, message: str) -> None:
+        """`invalid` is (series or 1, time or 1), and `message` has a place for the index."""
+        if invalid.any():
+            index = np.argwhere(invalid)[0, : 2 if invalid.shape[1] > 1 else invalid.size > 1]
+            raise InputError(message.format(index.tolist() or ""))
+
+    def _finite(self, value: Any, name: str) -> Floats:
+        return finite_array(value, name)
+
+    def _array(self, value: Any, name: str, *own: int) -> Floats:
+        """As (series or 1, time or 1, rows, columns)."""
+        array = np.zeros(own) if value is None else self._finite(value, name)
+        if array.ndim == 0 and max(own) == 1:
+            array = array.reshape(own)
+        ahead = array.shape[: -len(own)]
+        if array.shape[-len(own) :] != own or len(ahead) > 2 or array.size == 0:
+            sizes = ", ".join(map(str, own))
+            raise InputError(
+                f"{name} has shape {array.shape}, but must be {own}, (series, {sizes}) or "
+                f"(series or 1, time, {sizes})"
+            )
+        if ahead and ahead[0] > 1:
+            for other, count in self._series.items():
+                if count != ahead[0]:
+                    raise InputError(f"{name} is for {ahead[0]} series, but {other} is for {count}")
+            self._series[name] = ahead[0]
+        if len(ahead) == 2:
+            self._steps[name] = ahead[1]
+        return copy_if_small(array.reshape(*(*ahead, 1, 1)[:2], *(1, *own)[-2:]))
+
+    def _covariance(self, value: Any, name: str, size: int) -> Floats:
+        cov = self._array(value, name, size, size)
+        self._require_covariance(cov, name)
+        return cov
+
+    def _require_covariance(self, cov: Floats, name: str) -> None:
+        self._reject(
+            np.concatenate(map_rows(are_invalid, cov)),
+            f"{name}{{}} is not a covariance: it must be symmetric and positive semidefinite, "
+            "with no negative variance",
+        )
+
+    def _start_stationary(self, with_mean: bool) -> None:
+        first, own = during(self._matrices, slice(1)), np.flatnonzero(~self._diffuse)
+        if first.transition[..., own, :][..., self._diffuse].any():
+            raise InputError(
+                "a state that is not diffuse depends on a diffuse one, so it has no stationary "
+                "distribution; make it diffuse too, or give initial_cov"
+            )
+        noise = first.state_cov
+        if first.selection is not None:
+            noise = first.selection @ noise @ first.selection.mT
+        block = ..., own[:, None], own
+        own_mean, own_cov = stationary(
+            first.transition[block], first.state_intercept[..., own], noise[block]
+        )
+        self._reject(
+            np.isnan(own_cov).any(axis=(2, 3)),
+            "transition{} has a root on or outside the unit circle among the states that are not "
+            "diffuse, so they have no stationary start; make them diffuse, or give initial_cov",
+        )
+        mean, cov = (np.zeros((len(own_cov), 1, rows, self.states)) for rows in (1, self.states))
+        mean[..., own], cov[block] = own_mean, own_cov
+        self._matrices = self._matrices._replace(
+            initial_mean=mean if with_mean else first.initial_mean, initial_cov=cov
+        )
+
+
+def require_size(states: int, observed: int) -> None:
+    if states > MAX_STATES or observed > MAX_OBSERVED:
+        raise InputError(
+            f"the model has {states} states and {observed} observed variables, but the limits are "
+            f"{MAX_STATES} and {MAX_OBSERVED}; correlated observation errors count as states"
+        )
+
+
+def _own_size(value: Any, name: str, axis: int) -> int:
+    shape = real_array(value, name).shape or (1, 1)
+    if len(shape) < 2 or 0 in shape:
+        raise InputError(f"{name} has shape {shape}, but must be a matrix, such as [[1.0, 0.0]]")
+    return shape[axis]
+
+
+def _diffuse_mask(diffuse: Any, has_initial_cov: bool, states: int) -> Any:
+    mask = to_host(not has_initial_cov if diffuse is None else diffuse)
+    if mask.dtype != bool or mask.shape not in ((), (states,)):
+        raise InputError(f"diffuse must be True, False or {states} bools, not {diffuse!r}")
+    return np.broadcast_to(mask, states).copy()

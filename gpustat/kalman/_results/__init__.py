@@ -1,0 +1,1 @@
+"""What the filters return, with their tables and plots."""

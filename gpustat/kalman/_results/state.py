@@ -1,0 +1,80 @@
+"""Where a filter stopped."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, Integers
+from gpustat._errors import InputError
+from gpustat.kalman._kernels.system import EMPTY, NEGLIGIBLE, Moments, Structure
+from gpustat.kalman._kernels.totals import Totals
+from gpustat.kalman._models.covariances import root
+from gpustat.kalman._series.batch import Rows
+from gpustat.kalman._series.layout import Layout
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class State:
+    """The state one step past the data. Pass it as `state=` to go on with more of them.
+
+    It resumes exactly, even in the diffuse phase, which `mean` and `cov` alone cannot describe.
+    """
+
+    _moments: Moments
+    _is_root: bool
+    _totals: Totals
+    _steps: Integers
+    _layout: Layout  # Its timeline starts at the next step.
+
+    @property
+    def mean(self) -> Any:
+        """(series, states). NaN for a state that is still diffuse."""
+        return self._layout.restore(self._marginal[0])
+
+    @property
+    def cov(self) -> Any:
+        """(series, states, states)."""
+        return self._layout.restore(self._marginal[1])
+
+    def __repr__(self) -> str:
+        series, _, _, states = self._moments.mean.shape
+        steps = self._steps.max(initial=0)
+        return f"State({series:,} series, {states} state(s), after {steps:,} steps)"
+
+    @cached_property
+    def _marginal(self) -> tuple[Floats, Floats]:
+        mean, cov, loadings, equations = (a[:, 0] for a in self._of_series(slice(None), False))
+        count, doubt = loadings.shape[2], equations[:, None, :, -1]
+        inverse = np.linalg.inv(np.nan_to_num(equations[..., :count]) + np.eye(count))
+        weights = loadings @ inverse
+        weights[np.abs(weights) <= NEGLIGIBLE * (np.abs(loadings) @ np.abs(inverse))] = 0
+        weights[((weights != 0) & (doubt == EMPTY)).any(axis=2)] = np.nan
+        shift = (weights @ equations[..., count, None])[..., 0]
+        return mean[:, 0] + shift, cov + (weights * doubt) @ weights.mT
+
+    def _of_series(self, rows: Rows, as_root: bool) -> Moments:
+        moments = Moments._make(array[rows] for array in self._moments)
+        if as_root == self._is_root:
+            return moments
+        cov = root(np.nan_to_num(moments.cov)) if as_root else moments.cov @ moments.cov.mT
+        return moments._replace(cov=cov)
+
+    def _only(self, rows: Integers) -> "State":
+        return replace(
+            self,
+            _moments=Moments._make(array[rows] for array in self._moments),
+            _totals=Totals._make(array[rows] for array in self._totals),
+            _steps=self._steps[rows],
+            _layout=self._layout.only(rows, len(self._steps)),
+        )
+
+    def _require_fit(self, structure: Structure, series: int) -> None:
+        wanted = series, structure.reported, structure.unknowns
+        own = len(self._steps), *self._moments.loadings.shape[2:]
+        if own != wanted:
+            sizes = "{} series of {} state(s), {} diffuse".format
+            raise InputError(f"state is for {sizes(*own)}, but this call has {sizes(*wanted)}")
+        if structure.varies and len(np.unique(self._steps)) > 1:
+            raise InputError("a time-varying model cannot resume series of different lengths")

@@ -1,0 +1,218 @@
+"""A user's own family of models."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, Integers, to_host
+from gpustat._core.checks import finite_array, real_array, whole_number
+from gpustat._errors import InputError
+from gpustat.kalman._fitting.specification import Block, Problem, Specification
+from gpustat.kalman._kernels.system import MAX_OBSERVED
+from gpustat.kalman._kernels.totals import Totals
+from gpustat.kalman._models.labelled import time_axis
+from gpustat.kalman._models.model import Source
+from gpustat.kalman._models.state_space import StateSpace
+from gpustat.kalman._series.regressors import Regressors
+from gpustat.kalman._specifications import coordinates
+
+MAX_PARAMETERS = 100
+_RESOLUTION = 0.01  # Of the start's distance from a parameter's one bound.
+
+
+class Custom(Specification):
+    """A model that a function builds from named parameters.
+
+    Args:
+        build: Takes each parameter as an array, with a value for each of many trial models, and
+            returns a dict of `StateSpace`'s arguments with those models as their series axis; see
+            `kalman.matrix`. If it has an argument `series`, that gives the series each one is for.
+            A trial that is not a valid model is rejected.
+        start: Each parameter's first value: a number, or one for each series.
+        variances: Parameters that are at least 0 and in the squared units of y. Their starts are
+            rescaled together to suit each series, so only their ratios matter.
+        bounds: (low, high) for other parameters, with None for no bound.
+        observed: The number of observed variables.
+    """
+
+    def __init__(
+        self,
+        build: Callable[..., Mapping[str, Any]],
+        start: Mapping[str, Any],
+        *,
+        variances: Collection[str] = (),
+        bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+        observed: int = 1,
+    ) -> None:
+        if not callable(build) or not isinstance(start, Mapping):
+            raise InputError("Custom takes a function that builds the model, and a dict of starts")
+        whole_number(len(start), "the number of parameters", 1, MAX_PARAMETERS)
+        self.build, self.observed = build, whole_number(observed, "observed", 1, MAX_OBSERVED)
+        self.start = {name: finite_array(value, name).flatten() for name, value in start.items()}
+        variances = [variances] if isinstance(variances, str) else variances
+        limits = dict.fromkeys(variances, (0, None)) | dict(bounds or {})
+        if strangers := limits.keys() - start.keys():
+            raise InputError(f"{sorted(strangers)} are not among the parameters {list(start)}")
+        self._is_variance = np.array([name in variances for name in start])
+        low, high = np.array([limits.get(name, (None, None)) for name in start], float).T
+        self._low, self._high = np.fmax(low, -np.inf), np.fmin(high, np.inf)
+        for (name, value), least, most in zip(
+            self.start.items(), self._low, self._high, strict=True
+        ):
+            if not ((least < value) & (value < most)).all():
+                raise InputError(
+                    f"the start of {name} must lie strictly between {least} and {most}"
+                )
+
+    def __repr__(self) -> str:
+        return f"Custom({getattr(self.build, '__name__', 'model')})"
+
+    def _searched_names(self, regressors: tuple[str, ...]) -> list[str]:
+        if regressors:
+            raise InputError("a Custom model takes no regressors: put them in its design")
+        return list(self.start)
+
+    def _arguments(self, params: Floats, series: Integers) -> Mapping[str, Any]:
+        values: dict[str, Any] = dict(zip(self.start, params.T.copy(), strict=True))
+        if "series" in inspect.signature(self.build).parameters:
+            values["series"] = series
+        arguments = self.build(**values)
+        known = inspect.signature(StateSpace)
+        try:
+            known.bind(**arguments)
+        except TypeError as error:
+            raise InputError(
+                f"build must return a dict of StateSpace's arguments: {error}"
+            ) from None
+        return arguments
+
+    def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace:
+        return StateSpace(**self._arguments(params, np.arange(len(params))))
+
+    def _trials(self, params: Floats, series: Integers) -> StateSpace:
+        # With a last model that has no exact 0 or 1, every call has one pattern, and so one kernel.
+        typical = np.array([start[0] for start in self.start.values()]) * 0.999 + 1e-9
+        with np.errstate(all="ignore"):
+            arguments = self._arguments(np.vstack([params, typical]), np.append(series, series[0]))
+            return _Trials(len(params) + 1, arguments)
+
+    def _time_axis(self) -> int | None:
+        starts = np.array([[start[0] for start in self.start.values()]])
+        return time_axis(self._trials(starts, np.zeros(1, int)))
+
+    def _source(
+        self, params: Floats, series: Integers, regressors: Regressors, steps: int
+    ) -> Source:
+        trials = self._trials(params, series)
+        if trials.observed != self.observed:
+            raise InputError(
+                f"build gives {trials.observed} observed variables: pass that as observed="
+            )
+        return trials._source(len(params) + 1, range(steps))
+
+    def _problems(self, block: Block) -> Iterator[Problem]:
+        yield _Problem(self, block)
+
+
+def matrix(rows: Any) -> Floats:
+    """A vector or matrix from its entries, which are numbers or arrays over (series[, time])."""
+    is_vector = not isinstance(rows[0], list | tuple)
+    table = [rows] if is_vector else rows
+    entries = [to_host(real_array(entry, "an entry")) for row in table for entry in row]
+    ahead = max(entry.ndim for entry in entries)
+    try:
+        spread = np.broadcast_arrays(
+            *(e.reshape(e.shape + (1,) * (ahead - e.ndim)) for e in entries)
+        )
+        (width,) = set(map(len, table))
+    except ValueError:
+        raise InputError(
+            "a matrix needs rows of one length, and entries of (), (series,) or (series or 1, time)"
+        ) from None
+    own = (width,) if is_vector else (len(table), width)
+    return np.stack(spread, axis=-1).reshape(spread[0].shape + own)
+
+
+class _Trials(StateSpace):
+    """Models of which some may be invalid. Those start at NaN, and so get no likelihood."""
+
+    def __init__(self, count: int, arguments: Mapping[str, Any]) -> None:
+        self._invalid = np.zeros(count, bool)
+        super().__init__(**arguments)
+        if self._invalid.any():
+            mean = np.where(self._invalid[:, None, None, None], np.nan, self._matrices.initial_mean)
+            self._matrices = self._matrices._replace(initial_mean=mean)
+
+    def _reject(self, invalid: Any, message: str) -> None:
+        if len(invalid) != len(self._invalid):
+            super()._reject(invalid, message)
+        else:
+            self._invalid |= invalid.any(axis=1)
+
+    def _finite(self, value: Any, name: str) -> Floats:
+        array = to_host(real_array(value, name))
+        if array.ndim < 2 or len(array) != len(self._invalid):
+            return super()._finite(array, name)
+        is_finite = np.isfinite(array)
+        self._invalid |= ~is_finite.reshape(len(array), -1).all(axis=1)
+        return np.where(is_finite, array, 0)
+
+
+class _Problem(Problem):
+    def __init__(self, specification: Custom, block: Block) -> None:
+        super().__init__(block, block.y)
+        self._specification, low, high = specification, specification._low, specification._high
+        for name, start in specification.start.items():
+            if len(start) not in (1, block.batch_size):
+                raise InputError(
+                    f"{name} has {len(start)} starts, but y has {block.batch_size} series"
+                )
+        starts = [start[block.series % len(start)] for start in specification.start.values()]
+        self._start = np.column_stack(starts)
+        self._is_free, self._is_boxed = np.isinf(low) & np.isinf(high), np.isfinite(high - low)
+        self._bound = np.where(np.isinf(low), np.where(self._is_free, 0, high), low)
+        self._width = np.where(self._is_boxed, high - low, 1)
+        self.strides = np.select([self._is_free, self._is_boxed], [np.inf, 0.3], 1.0)
+        two = np.zeros(2, int)
+        self._bytes_each = 4 * self.source(two, self._start[two]).series_bytes
+
+    def params(self, rows: Integers, points: Floats) -> Floats:
+        distance = self._start[rows] - self._bound
+        offsets = [
+            points * np.where(distance == 0, 1, distance),
+            coordinates.between(points, 0, self._width),
+        ]
+        one_sided = coordinates.above_zero(points, _RESOLUTION * distance)
+        return self._bound + np.select([self._is_free, self._is_boxed], offsets, one_sided)
+
+    def source(self, rows: Integers, params: Floats) -> Source:
+        block = self.block
+        return self._specification._source(
+            params, block.series[rows], block.regressors, self.y.shape[1]
+        )
+
+    def boundaries(self, points: Floats) -> Floats:
+        return np.select(
+            [self._is_free, self._is_boxed], [np.nan, coordinates.nearest_end(points)], 0
+        )
+
+    def is_exact(self, totals: Totals, rounding: Floats) -> Any:
+        """Starts may be in any units, so the scale tells only if it is far below rounding."""
+        return totals.scale < 1e-200
+
+    def first_guess(self) -> Floats:
+        boxed = coordinates.from_between(self._start - self._bound, 0, self._width)
+        one_sided = coordinates.from_above_zero(1, _RESOLUTION)
+        return np.select([self._is_free, self._is_boxed], [self._start != 0, boxed], one_sided)
+
+    def starts(self, rows: Integers, scale: Floats) -> list[tuple[Floats, Floats]]:
+        """The start is rescaled only where that gains, since a model may have fixed variances."""
+        given = self._start.copy()
+        before = self.values(rows, self.first_guess()[rows, None])[:, 0]
+        self._start[rows] *= np.where(self._specification._is_variance, scale[:, None], 1)
+        after = self.values(rows, self.first_guess()[rows, None])[:, 0]
+        worse = rows[~(after > before)]
+        self._start[worse] = given[worse]
+        return [(self.first_guess()[rows], np.fmax(before, after))]

@@ -1,0 +1,202 @@
+"""Structural models: a series as the sum of a trend, seasonals, a cycle, a regression and noise."""
+
+import math
+import numbers
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from gpustat._backend.arrays import Floats, Integers
+from gpustat._core.checks import choice, whole_number
+from gpustat._errors import InputError
+from gpustat.kalman._fitting.specification import Block, Problem, Specification, state_space
+from gpustat.kalman._kernels.system import MAX_STATES, Structure
+from gpustat.kalman._models.matrices import Matrices
+from gpustat.kalman._models.model import Source
+from gpustat.kalman._models.state_space import StateSpace, require_size
+from gpustat.kalman._series.batch import Rows
+from gpustat.kalman._series.regressors import Regressors
+from gpustat.kalman._specifications.structural_search import StructuralProblem
+
+DEFAULT_HARMONICS = 6
+_TRENDS = {"level": ["level"], "linear": ["level", "slope"], "smooth": ["slope"], "constant": []}
+
+
+@dataclass(frozen=True)
+class Harmonics:
+    """A seasonal of `count` pairs of sines, by default up to 6. The period need not be whole."""
+
+    period: float
+    count: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.period:g}:{self.count}"
+
+
+class _Part(NamedTuple):
+    """A block of states, of which y sees the first. `noises` is each variance's matrix per unit."""
+
+    components: list[str]  # The names of the first states.
+    transition: Floats
+    noises: dict[str, Floats]
+
+    @property
+    def states(self) -> list[str]:
+        others = range(len(self.components), len(self.transition))
+        return [*self.components, *(f"{self.components[0]}.{i}" for i in others)]
+
+
+_CYCLE = _Part(["cycle"], np.zeros((2, 2)), {"cycle": np.eye(2)})  # Parameters give its transition.
+
+
+class Structural(Specification):
+    """y[t] = level + seasonals + cycle + regression + N(0, var_obs), as in Harvey (1989).
+
+    All but the cycle start diffuse, the regression's coefficients too.
+
+    Args:
+        trend: "level" is a random walk, and "linear" one whose slope is another. "smooth" has
+            only the slope's shocks, and "constant" none.
+        seasonal: A whole period for dummies, `Harmonics` or another period for sines, or a list.
+        cycle: True for a damped cycle, or its least and greatest period.
+    """
+
+    def __init__(self, trend: str = "level", seasonal: Any = None, cycle: Any = False) -> None:
+        self.trend, self.cycle = choice(trend, "trend", _TRENDS), _cycle_periods(cycle)
+        seasonals = seasonal if isinstance(seasonal, list | tuple) else [seasonal]
+        self.seasonal = tuple(_seasonal(own) for own in seasonals if own is not None)
+        self._parts = [_trend(_TRENDS[self.trend]), *_seasonal_parts(self.seasonal)]
+        self._parts += [_CYCLE] if self.cycle else []
+        self._shocked = [name for part in self._parts for name in part.noises]
+        self._states = [name for part in self._parts for name in part.states]
+        self._structures: dict[int, Structure] = {}
+        require_size(len(self._states), 1)
+
+    def __repr__(self) -> str:
+        seasonals = [f"seasonal {own}" for own in self.seasonal]
+        return f"Structural({', '.join([self.trend, *seasonals, *['cycle'] * bool(self.cycle)])})"
+
+    def _searched_names(self, regressors: tuple[str, ...]) -> list[str]:
+        variances = [f"var_{name}" for name in ("obs", *self._shocked)]
+        return variances + ["cycle_period", "cycle_damping"] * bool(self.cycle)
+
+    def _names(self, regressors: tuple[str, ...]) -> list[str]:
+        return [*self._searched_names(regressors), *regressors]
+
+    def _diffuse_part(self) -> Hashable:
+        return len(self._parts[0].transition), self.seasonal
+
+    def _components(self) -> list[str]:
+        return [name for part in self._parts for name in part.components]
+
+    def _diffuse(self, regressors: int) -> Any:
+        return np.array(
+            [not name.startswith("cycle") for name in self._states] + [True] * regressors
+        )
+
+    def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace:
+        return state_space(
+            self._matrices(params, regressors.values), self._diffuse(len(regressors.names))
+        )
+
+    def _source(
+        self, params: Floats, series: Integers, regressors: Regressors, steps: int
+    ) -> Source:
+        def matrices(rows: Rows) -> Matrices:
+            return self._matrices(params[rows], regressors.only(rows, steps).values)
+
+        names, count = [*self._states, *regressors.names], len(regressors.names)
+        require_size(len(names), 1)
+        if count not in self._structures:  # It holds for any values, so a search compiles once.
+            typical = self._matrices(
+                np.full((1, params.shape[1]), 0.3), np.full((1, 2, count), 0.3)
+            )
+            self._structures[count] = typical.structure(self._diffuse(count))
+        series_bytes = 8 * len(names) * (3 * len(names) + steps * len(regressors.counts))
+        return Source(self._structures[count], matrices, series_bytes, names)
+
+    def _matrices(self, params: Floats, x: Floats) -> Matrices:
+        """The regression's coefficients are the last states."""
+        count, size = len(params), len(self._states) + x.shape[2]
+        transition, first_cov = np.eye(size)[None], np.zeros((1, size, size))
+        noise = np.zeros((count, size, size))
+        design = np.zeros((*(x.shape[:2] if x.size else (1, 1)), 1, size))
+        design[..., 0, len(self._states) :] = x[:, : design.shape[1]]
+        own, values = slice(0), iter(params.T[1:, :, None, None])
+        for part in self._parts:
+            own = slice(own.stop, own.stop + len(part.transition))
+            transition[:, own, own], design[..., own.start] = part.transition, 1
+            for per_unit in part.noises.values():
+                noise[:, own, own] += next(values) * per_unit
+        if self.cycle:
+            period, damping = values
+            transition, first_cov = transition.repeat(count, 0), first_cov.repeat(count, 0)
+            transition[:, own, own] = damping * _rotation(2 * np.pi / period)
+            first_cov[:, own, own] = noise[:, own, own] / (1 - damping**2)
+        errors, zero = params[:, :1, None, None], np.zeros((1, 1, 1, size))
+        system = transition[:, None], design, noise[:, None], errors, None
+        return Matrices(*system, zero, zero[..., :1], zero, first_cov[:, None])
+
+    def _problems(self, block: Block) -> Iterator[Problem]:
+        yield StructuralProblem(self, block)
+
+
+def _cycle_periods(cycle: Any) -> tuple[float, float] | None:
+    if isinstance(cycle, bool):
+        return (2, math.inf) if cycle else None
+    if np.shape(cycle) != (2,) or not 2 <= cycle[0] < cycle[1]:
+        raise InputError(
+            f"cycle must be a bool, or two rising periods of at least 2, not {cycle!r}"
+        )
+    return float(cycle[0]), float(cycle[1])
+
+
+def _seasonal(given: Any) -> int | Harmonics:
+    period = given.period if isinstance(given, Harmonics) else given
+    if not isinstance(period, numbers.Real) or not 2 <= float(period) < math.inf:
+        raise InputError(f"a seasonal period must be a number of at least 2, not {period!r}")
+    if not isinstance(given, Harmonics) and period % 1 == 0:
+        return whole_number(period, "a period of dummies (for more use Harmonics)", 2, MAX_STATES)
+    most, count = min(int(float(period) / 2), MAX_STATES // 2), getattr(given, "count", None)
+    count = min(most, DEFAULT_HARMONICS) if count is None else count
+    return Harmonics(float(period), whole_number(count, "the count of harmonics", 1, most))
+
+
+def _trend(shocked: list[str]) -> _Part:
+    size = 2 if "slope" in shocked else 1
+    noises = {name: np.diag(np.eye(size)[int(name == "slope")]) for name in shocked}
+    return _Part(["level", "slope"][:size], np.triu(np.ones((size, size))), noises)
+
+
+def _rotation(angle: Any) -> Floats:
+    return np.cos(angle) * np.eye(2) + np.sin(angle) * np.array([[0, 1], [-1, 0]])
+
+
+def _seasonal_parts(seasonals: Sequence[int | Harmonics]) -> Iterator[_Part]:
+    """Harmonics skip a frequency that another seasonal has, since no data could tell them apart."""
+    dummies = [own for own in seasonals if isinstance(own, int)]
+    taken = [round(j / period, 12) for period in dummies for j in range(1, period // 2 + 1)]
+    if len(set(taken)) < len(taken):
+        raise InputError(f"the seasonals {dummies} overlap; make all but one of them Harmonics")
+    for own in seasonals:
+        period = own if isinstance(own, int) else own.period
+        name = "seasonal" if len(seasonals) == 1 else f"seasonal_{period:g}"
+        if isinstance(own, int):
+            transition = np.eye(own - 1, k=-1)
+            transition[0] = -1
+            yield _Part([name], transition, {name: np.diag(np.eye(own - 1)[0])})
+            continue
+        frequencies = [
+            j / period for j in range(1, (own.count or 0) + 1) if round(j / period, 12) not in taken
+        ]
+        if not frequencies:
+            raise InputError(f"the other seasonals already have every frequency of {own}")
+        taken += [round(frequency, 12) for frequency in frequencies]
+        waves = block_diag(*(_rotation(2 * np.pi * f) if f < 0.5 else -1.0 for f in frequencies))
+        # The first state becomes the sum of the waves, so that the seasonal is a state of its own.
+        forth, back = np.eye(len(waves)), np.eye(len(waves))
+        forth[0, 2::2], back[0, 2::2] = 1, -1
+        yield _Part([name], forth @ waves @ back, {name: forth @ forth.T})
