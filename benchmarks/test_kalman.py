@@ -168,7 +168,7 @@ def test_compile_time(record, tmp_path, name):
     code = f"""
         import time, numpy as np, pandas
         from gpustat import datasets, kalman
-        kalman._kernels.system.BRIEF_JOB = 0
+        kalman._kernels.system.MIN_SPECIALISED_WORK = 0
         arguments = lambda shape: datasets.trend_series(2, 1, *shape)[0]
         model = lambda *shape: kalman.StateSpace(**arguments(shape), diffuse=True)
         y = lambda observed: np.random.default_rng(0).normal(size=(2, 40, observed))

@@ -54,24 +54,26 @@ struct Product {
 // `strides` holds the series and time strides of the ten arrays before it. `rows`, `lengths` and
 // `earlier` may be null, as in `Inputs`, and so may the last state's arrays.
 template <typename Real, typename Stored, int TEAM, int TEAMS, bool ON_CHIP, int MODE>
-__global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
-    const double* transitions, const double* designs, const double* noises, const double* obs_vars,
-    const double* drifts, const double* offsets, const double* first_means, const double* first_covs,
-    const double* first_loadings, const double* first_equations, Longs<20> strides,
-    const Stored* __restrict__ y, const i64* rows, const i64* lengths, const double* earlier, i64 count,
-    i64 steps, i64 horizon, int width, Real* overflow, Real* tape, int fields, double* totals,
-    double* last_means, double* last_covs,
-    double* last_loadings, double* last_equations, Stored* means, Stored* spreads,
-    Stored* innovations, Stored* innovation_vars) {
+__global__ void __launch_bounds__(TEAM * TEAMS)
+    filter_series(const double* transitions, const double* designs, const double* noises,
+                  const double* obs_vars, const double* drifts, const double* offsets,
+                  const double* first_means, const double* first_covs, const double* first_loadings,
+                  const double* first_equations, Longs<20> strides, const Stored* __restrict__ y,
+                  const i64* rows, const i64* lengths, const double* earlier, i64 count, i64 steps,
+                  i64 horizon, int width, Real* global_workspace, Real* tape, int fields,
+                  double* totals, double* last_means, double* last_covs, double* last_loadings,
+                  double* last_equations, Stored* means, Stored* variances, Stored* innovations,
+                  Stored* innovation_vars) {
   using Lanes = Team<TEAM>;
-  // Spare threads of a warp repeat the last series, because they help to load its tiles.
-  const bool spare = global_thread() / TEAM >= count;
-  if (spare && TEAM > 1) return;
-  const i64 series = spare ? count - 1 : global_thread() / TEAM, length = lengths ? lengths[series] : steps;
-  const bool writes = !spare && Lanes::lane() == 0;
+  // Threads past the last series repeat it, because they help to load its tiles.
+  const bool is_padding = global_thread() / TEAM >= count;
+  if (is_padding && TEAM > 1) return;
+  const i64 series = is_padding ? count - 1 : global_thread() / TEAM;
+  const i64 length = lengths ? lengths[series] : steps;
+  const bool writes = !is_padding && Lanes::lane() == 0;
 
-  Workspace own;
-  Workspace& w = place_workspace<TEAM, TEAMS, ON_CHIP>(own, overflow, series);
+  Workspace in_registers;
+  Workspace& w = select_workspace<TEAM, TEAMS, ON_CHIP>(in_registers, global_workspace, series);
   Steps<TEAM> state{w};
   DiffuseStart<TEAM> start{w};
   const auto mean = [&](int i) { return w.moments[i][kMean]; };
@@ -83,12 +85,13 @@ __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
   Matrix<TEAM, 1, OBSERVED> obs_var(obs_vars, strides.at + 6, series);
   Matrix<TEAM, 1, kStates> drift(drifts, strides.at + 8, series);
   Matrix<TEAM, 1, OBSERVED> offset(offsets, strides.at + 10, series);
-  Lanes::template share<kStates>([&](int i) { w.peak[i] = 0; });
-  pair_moments<TEAM>(w.moments, w.loadings, w, first_means + series * strides.at[12],
+  Lanes::template parallel_for<kStates>([&](int i) { w.peak[i] = 0; });
+  copy_moments<TEAM>(w.moments, w.loadings, w, first_means + series * strides.at[12],
                      first_covs + series * strides.at[14], first_loadings + series * strides.at[16],
-                     first_equations + series * strides.at[18], [](real& to, double from) { to = from; });
+                     first_equations + series * strides.at[18],
+                     [](real& to, double from) { to = from; });
 
-  bool carrying = kUnknowns > 0, unknown = start.undetermined(), singular = false;
+  bool augmented = kDiffuse > 0, is_diffuse = start.undetermined(), singular = false;
   Observations<Stored, TEAM, TEAMS> observations{y, rows, count, steps * OBSERVED, series, 0};
   Product determinant;
   double squares = 0;
@@ -101,35 +104,37 @@ __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
     const Record<TEAM> record(tape, series, count, MODE == kSmooth ? t : 0, steps);
 
     Lanes::template repeat<OBSERVED>([&](int k) {
-      const real value = MODE == kForecast && t >= steps ? real(not_a_number()) : observations.next();
+      const real value =
+          MODE == kForecast && t >= steps ? real(not_a_number()) : observations.next();
       const bool present = value == value;
       real expected = dot(DESIGN, design, k, mean);
       real error = present ? value - offset(0, k) - expected : 0;
-      real variance = obs_var(0, k) + state.covary(design, k), floor = 0;
+      real variance = obs_var(0, k) + state.signal_covariances(design, k), floor = 0;
 #pragma unroll kUnrollStates
       for (int j = 0; j < kStates; ++j)
-        if (DESIGN[j] != '0') floor += design(k, j) * design(k, j) * real(PRECISION_FLOOR) * w.peak[j];
+        if (DESIGN[j] != '0')
+          floor += design(k, j) * design(k, j) * real(PRECISION_FLOOR) * w.peak[j];
       bool counted = present, usable = present && variance > floor;
       real inverse = usable ? 1 / variance : 0;
       const real shrink = SQUARE_ROOT ? inverse / (1 + sqrt(obs_var(0, k) * inverse)) : 0;
       state.condition(error, inverse, shrink);
-      if (carrying && (present || MODE >= kForecast)) start.observe(design, k, inverse);
+      if (augmented && (present || MODE >= kForecast)) start.observe(design, k, inverse);
 
-      if (MODE == kSmooth && !spare) {
+      if (MODE == kSmooth && !is_padding) {
         if (writes) record.error(k) = error, record.inverse(k) = inverse;
-        Lanes::template share<kStates>([&](int i) {
+        Lanes::template parallel_for<kStates>([&](int i) {
           record.design(k, i) = SQUARE_ROOT ? w.direction[i] : design(k, i);
           record.gain(k, i) = SQUARE_ROOT ? shrink * w.direction[i] : w.covariances[i] * inverse;
         });
-        Lanes::template share<kUnknowns>([&](int j) { record.row(k, j) = w.row[j]; });
+        Lanes::template parallel_for<kDiffuse>([&](int j) { record.row(k, j) = w.row[j]; });
       }
       if (MODE == kForecast && writes && t >= length && t < length + horizon) {
-        if (carrying) start.predict(expected, variance);
+        if (augmented) start.predict(expected, variance);
         const i64 at = (series * horizon + t - length) * OBSERVED + k;
-        means[at] = offset(0, k) + expected, spreads[at] = variance < 0 ? 0 : variance;
+        means[at] = offset(0, k) + expected, variances[at] = variance < 0 ? 0 : variance;
       }
 
-      if (carrying && present) {
+      if (augmented && present) {
         if (!usable) variance = 0;
         counted = start.absorb(error, variance);
         usable = counted && variance > floor;
@@ -140,57 +145,61 @@ __global__ void __launch_bounds__(TEAM * TEAMS) filter_series(
       determinant.multiply(present ? variance : 1);
       if (MODE == kFilter && writes) {
         const i64 at = (series * steps + t) * OBSERVED + k;
-        innovations[at] = counted && !unknown ? error * sqrt(inverse) : real(not_a_number());
-        innovation_vars[at] = counted && !unknown ? variance : real(not_a_number());
+        innovations[at] = counted && !is_diffuse ? error * sqrt(inverse) : real(not_a_number());
+        innovation_vars[at] = counted && !is_diffuse ? variance : real(not_a_number());
       }
     });
 
-    if (MODE == kFilter && width && !spare) {
-      Stored *mean_out = means + (series * steps + t) * REPORTED, *spread_out = spreads + (series * steps + t) * width;
-      if (carrying) start.write(mean_out, spread_out, width, cov);
-      else write_moments<TEAM>(mean_out, spread_out, width, mean, cov);
+    if (MODE == kFilter && width && !is_padding) {
+      Stored* mean_out = means + (series * steps + t) * REPORTED;
+      Stored* var_out = variances + (series * steps + t) * width;
+      if (augmented) start.write(mean_out, var_out, width, cov);
+      else write_moments<TEAM>(mean_out, var_out, width, mean, cov);
     }
-    if (MODE == kSmooth && !spare)
-      Lanes::template share<kStates>([&](int i) {
+    if (MODE == kSmooth && !is_padding)
+      Lanes::template parallel_for<kStates>([&](int i) {
         Lanes::template repeat<kStates + 1>([&](int j) { record.moment(i, j) = w.moments[i][j]; });
-        Lanes::template repeat<kUnknowns>([&](int j) { record.loading(i, j) = w.loadings[i][j]; });
+        Lanes::template repeat<kDiffuse>([&](int j) { record.loading(i, j) = w.loadings[i][j]; });
       });
 
     state.template advance<MODE == kSmooth>(transition, noise, drift);
 #if SQUARE_ROOT
     if (MODE == kSmooth)
-      Lanes::template share<kStates>([&](int i) {
-        Lanes::template repeat<2 * kStates>([&](int j) { record.rotation(i, j) = w.wide[kStates + i][j]; });
+      Lanes::template parallel_for<kStates>([&](int i) {
+        Lanes::template repeat<2 * kStates>(
+            [&](int j) { record.rotation(i, j) = w.wide[kStates + i][j]; });
       });
 #endif
 
-    if (carrying) {
-      Lanes::template share<kUnknowns>(
+    if (augmented) {
+      Lanes::template parallel_for<kDiffuse>(
           [&](int j) { transform(transition, [&](int i) -> real& { return w.loadings[i][j]; }); });
-      diffuse_steps += unknown && t < length;
-      unknown = start.undetermined();
-      // Within kStates steps, a badly determined state reaches the observations.
-      if (MODE != kSmooth && !SQUARE_ROOT && !unknown && diffuse_steps + kStates <= t + 1) {
+      diffuse_steps += is_diffuse && t < length;
+      is_diffuse = start.undetermined();
+      // Wait kStates steps, by when a badly determined state has reached the observations.
+      if (MODE != kSmooth && !SQUARE_ROOT && !is_diffuse && diffuse_steps + kStates <= t + 1) {
         start.marginalise();
-        if (start.is_harmless(design, obs_var)) start.collapse(), carrying = false;
+        if (start.can_collapse(design, obs_var)) start.collapse(), augmented = false;
       }
     }
-    if ((MODE == kFilter || MODE == kSmooth) && last_means && t + 1 == length && !spare)
-      pair_moments<TEAM>(w.moments, w.loadings, w, last_means + series * kStates,
-                         last_covs + series * kStates * kStates, last_loadings + series * kStates * kUnknowns,
-                         last_equations + series * kUnknowns * (kUnknowns + 2),
+    if ((MODE == kFilter || MODE == kSmooth) && last_means && t + 1 == length && !is_padding)
+      copy_moments<TEAM>(w.moments, w.loadings, w, last_means + series * kStates,
+                         last_covs + series * kStates * kStates,
+                         last_loadings + series * kStates * kDiffuse,
+                         last_equations + series * kDiffuse * (kDiffuse + 2),
                          [](real from, double& to) { to = from; });
   }
 
   if (!writes) return;
-  double sums[kTotals] = {0, 0, 0, squares, determinant.logarithm(), double(informative), double(diffuse_steps)};
+  double sums[kTotals] = {
+      0, 0, 0, squares, determinant.logarithm(), double(informative), double(diffuse_steps)};
   if (earlier) {
     singular |= earlier[series * kTotals + kStatus] == kSingular;
 #pragma unroll
     for (int i = kSquares; i < kTotals; ++i) sums[i] += earlier[series * kTotals + i];
   }
   const bool finite = fabs(sums[kSquares]) < infinity();
-  sums[kStatus] = !finite ? kNotFinite : singular ? kSingular : unknown ? kUndetermined : kOk;
+  sums[kStatus] = !finite ? kNotFinite : singular ? kSingular : is_diffuse ? kUndetermined : kOk;
   const double deviance = sums[kSquares] + sums[kLogDeterminant] + sums[kInformative] * LOG_TWO_PI;
   sums[kLoglik] = sums[kStatus] == kOk ? -0.5 * deviance : not_a_number();
 #pragma unroll

@@ -3,22 +3,32 @@
 #include "common/types.cuh"
 
 using real = REAL;
-constexpr int kStates = STATES, kUnknowns = UNKNOWNS, kColumns = UNKNOWNS ? UNKNOWNS : 1;
-constexpr int kMean = kStates;                            // A last column beside the covariance.
-constexpr int kSide = kUnknowns, kDoubt = kUnknowns + 1;  // The last columns of the equations.
+constexpr int kStates = STATES, kDiffuse = DIFFUSE_STATES;
+constexpr int kColumns = DIFFUSE_STATES ? DIFFUSE_STATES : 1;
+constexpr int kMean = kStates;                            // The mean follows the covariance.
+constexpr int kRhs = kDiffuse, kErrorVar = kDiffuse + 1;  // The last columns of the equations.
 constexpr int kPitch = (kStates + 1) | 1;                 // An odd pitch avoids bank conflicts.
 constexpr int kUnrollStates = GENERAL ? 1 : kStates;
 
 // The twins of those in gpustat/kalman/_kernels/totals.py.
 enum Status { kOk, kUndetermined, kSingular, kNotFinite };
-enum Total { kLoglik, kStatus, kStrain, kSquares, kLogDeterminant, kInformative, kDiffuseSteps, kTotals };
+enum Total {
+  kLoglik,
+  kStatus,
+  kCancellation,
+  kSquares,
+  kLogDeterminant,
+  kInformative,
+  kDiffuseSteps,
+  kTotals
+};
 
 // For a team of one, every index is a constant after unrolling, so this lives in registers.
 struct Workspace {
   real moments[kStates][kPitch];
   real covariances[kStates], direction[kStates], peak[kStates], full_mean[kStates];
   real loadings[kStates][kColumns], weights[kStates][kColumns];
-  real equations[kColumns][kColumns + 2], row[kColumns], size[kColumns];
+  real equations[kColumns][kColumns + 2], row[kColumns], magnitudes[kColumns];
 #if SQUARE_ROOT
   real wide[2 * kStates][2 * kStates + 1];
 #endif
@@ -41,9 +51,9 @@ struct Team {
     else if constexpr (TEAM > 1) __syncwarp(team_mask<TEAM>());
   }
 
-  // Shares out body(0), ..., body(COUNT - 1), and waits until all are done.
+  // Divides body(0), ..., body(COUNT - 1) among the lanes, and waits until all are done.
   template <int COUNT, typename Body>
-  __device__ static void share(Body body) {
+  __device__ static void parallel_for(Body body) {
 #pragma unroll kUnroll
     for (int first = 0; first < COUNT; first += TEAM)
       if (first + lane() < COUNT) body(first + lane());
@@ -66,14 +76,15 @@ struct Team {
 };
 
 template <int TEAM, int TEAMS, bool ON_CHIP>
-__device__ Workspace& place_workspace(Workspace& own, real* overflow, i64 series) {
+__device__ Workspace& select_workspace(Workspace& in_registers, real* global_workspace,
+                                       i64 series) {
   if constexpr (TEAM == 1) {
-    return own;
+    return in_registers;
   } else if constexpr (ON_CHIP) {
     __shared__ Workspace shared[TEAMS];
     return shared[threadIdx.x / TEAM];
   } else {
-    return reinterpret_cast<Workspace*>(overflow)[series];
+    return reinterpret_cast<Workspace*>(global_workspace)[series];
   }
 }
 
@@ -82,26 +93,26 @@ template <int TEAM, int ROWS, int COLUMNS>
 struct Matrix {
   const double* __restrict__ values;
   i64 time_stride;
-  real held[TEAM == 1 ? ROWS * COLUMNS : 1];
+  real cached[TEAM == 1 ? ROWS * COLUMNS : 1];
 
   __device__ Matrix(const double* all, const i64* strides, i64 series, i64 t = 0)
       : values(all + series * strides[0] + t * strides[1]), time_stride(strides[1]) {
-    hold();
+    load();
   }
 
   __device__ void advance(int steps = 1) {
-    if (time_stride) values += steps * time_stride, hold();
+    if (time_stride) values += steps * time_stride, load();
   }
 
-  __device__ void hold() {
+  __device__ void load() {
     if constexpr (TEAM == 1) {
 #pragma unroll
-      for (int i = 0; i < ROWS * COLUMNS; ++i) held[i] = __ldg(values + i);
+      for (int i = 0; i < ROWS * COLUMNS; ++i) cached[i] = __ldg(values + i);
     }
   }
 
   __device__ real operator()(int i, int j) const {
-    if constexpr (TEAM == 1) return held[i * COLUMNS + j];
+    if constexpr (TEAM == 1) return cached[i * COLUMNS + j];
     else return __ldg(values + i * COLUMNS + j);
   }
 };
@@ -109,13 +120,14 @@ struct Matrix {
 // What one step leaves for the smoother. Teams of one interleave theirs, to coalesce.
 template <int TEAM>
 struct Record {
-  static constexpr int kObservation = 2 * kStates + 2 + kUnknowns;
-  static constexpr int kMoments = OBSERVED * kObservation, kWidth = kStates + 1 + kUnknowns;
+  static constexpr int kObservation = 2 * kStates + 2 + kDiffuse;
+  static constexpr int kMoments = OBSERVED * kObservation, kWidth = kStates + 1 + kDiffuse;
   real* values;
   i64 stride;
 
   __device__ Record(real* tape, i64 series, i64 count, i64 t, i64 steps)
-      : values(TEAM == 1 ? tape + t * RECORD * count + series : tape + (series * steps + t) * RECORD),
+      : values(TEAM == 1 ? tape + t * RECORD * count + series
+                         : tape + (series * steps + t) * RECORD),
         stride(TEAM == 1 ? count : 1) {}
 
   __device__ real& at(int i) const { return values[i * stride]; }
@@ -158,8 +170,8 @@ __device__ __forceinline__ void transform(const Rows& transition, Vector x) {
   for (int i = 0; i < kStates; ++i) {
 #if GENERAL
     real total = 0;
-    for (int link = kRowStarts[i]; link < kRowStarts[i + 1]; ++link)
-      total = fma(transition(i, kRowColumns[link]), old[kRowColumns[link]], total);
+    for (int entry = kRowStarts[i]; entry < kRowStarts[i + 1]; ++entry)
+      total = fma(transition(i, kRowColumns[entry]), old[kRowColumns[entry]], total);
     x(i) = total;
 #else
     x(i) = dot(&TRANSITION[i * (kStates + 1)], transition, i, [&](int j) { return old[j]; });
@@ -168,7 +180,8 @@ __device__ __forceinline__ void transform(const Rows& transition, Vector x) {
 }
 
 #if SQUARE_ROOT
-// Reflects the columns of the first ROWS rows (Householder) until kStates rows are lower triangular.
+// Reflects the columns of the first ROWS rows (Householder) until kStates rows are lower
+// triangular.
 template <int TEAM, int ROWS>
 __device__ void triangularise(Workspace& w) {
   for (int i = 0; i < kStates; ++i) {
@@ -177,32 +190,33 @@ __device__ void triangularise(Workspace& w) {
     for (int j = i; j < 2 * kStates; ++j) squares += normal[j] * normal[j];
     const real norm = sqrt(squares), diagonal = normal[i] > 0 ? -norm : norm;
     const real first = normal[i] - diagonal, scale = norm > 1e-150 ? 1 / (first * diagonal) : 0;
-    Team<TEAM>::template share<ROWS>([&](int other) {
+    Team<TEAM>::template parallel_for<ROWS>([&](int other) {
       if (other <= i) return;
       real* row = w.wide[other];
-      real along = first * row[i];
-      for (int j = i + 1; j < 2 * kStates; ++j) along += normal[j] * row[j];
-      row[i] += along * scale * first;
-      for (int j = i + 1; j < 2 * kStates; ++j) row[j] += along * scale * normal[j];
+      real projection = first * row[i];
+      for (int j = i + 1; j < 2 * kStates; ++j) projection += normal[j] * row[j];
+      row[i] += projection * scale * first;
+      for (int j = i + 1; j < 2 * kStates; ++j) row[j] += projection * scale * normal[j];
     });
-    Team<TEAM>::template share<kStates>([&](int j) {
+    Team<TEAM>::template parallel_for<kStates>([&](int j) {
       if (j >= i) normal[j] = j == i ? diagonal : 0;
     });
   }
 }
 #endif
 
-// `width` is REPORTED for variances, its square for matrices, or 0. cov(i, j) is called with i >= j.
+// `width` is REPORTED for variances, its square for matrices, or 0.
+// cov(i, j) is called with i >= j.
 template <int TEAM, typename Stored, typename Mean, typename Cov>
-__device__ void write_moments(Stored* means, Stored* spreads, int width, Mean mean, Cov cov) {
-  Team<TEAM>::template share<REPORTED>([&](int i) {
+__device__ void write_moments(Stored* means, Stored* variances, int width, Mean mean, Cov cov) {
+  Team<TEAM>::template parallel_for<REPORTED>([&](int i) {
     means[i] = mean(i);
     if (width == 0) return;
     const real variance = cov(i, i);
-    spreads[width == REPORTED ? i : i * REPORTED + i] = variance < 0 ? 0 : variance;
+    variances[width == REPORTED ? i : i * REPORTED + i] = variance < 0 ? 0 : variance;
     if (width == REPORTED) return;
     Team<TEAM>::template repeat<REPORTED>([&](int j) {
-      if (j < i) spreads[i * REPORTED + j] = spreads[j * REPORTED + i] = cov(i, j);
+      if (j < i) variances[i * REPORTED + j] = variances[j * REPORTED + i] = cov(i, j);
     });
   });
 }
@@ -210,16 +224,18 @@ __device__ void write_moments(Stored* means, Stored* spreads, int width, Mean me
 // Calls copy(value in the workspace, value in memory) for one series' `Moments`, whose mean and
 // covariance are `moments` here.
 template <int TEAM, typename Value, typename Copy>
-__device__ void pair_moments(real (*moments)[kPitch], real (*loadings)[kColumns], Workspace& w,
-                             Value* mean, Value* cov, Value* all_loadings, Value* equations, Copy copy) {
+__device__ void copy_moments(real (*moments)[kPitch], real (*loadings)[kColumns], Workspace& w,
+                             Value* mean, Value* cov, Value* all_loadings, Value* equations,
+                             Copy copy) {
   using Lanes = Team<TEAM>;
-  Lanes::template share<kStates>([&](int i) {
+  Lanes::template parallel_for<kStates>([&](int i) {
     copy(moments[i][kMean], mean[i]);
     Lanes::template repeat<kStates>([&](int j) { copy(moments[i][j], cov[i * kStates + j]); });
-    Lanes::template repeat<kUnknowns>([&](int j) { copy(loadings[i][j], all_loadings[i * kUnknowns + j]); });
+    Lanes::template repeat<kDiffuse>(
+        [&](int j) { copy(loadings[i][j], all_loadings[i * kDiffuse + j]); });
   });
-  Lanes::template share<kUnknowns>([&](int i) {
-    Lanes::template repeat<kUnknowns + 2>(
-        [&](int j) { copy(w.equations[i][j], equations[i * (kUnknowns + 2) + j]); });
+  Lanes::template parallel_for<kDiffuse>([&](int i) {
+    Lanes::template repeat<kDiffuse + 2>(
+        [&](int j) { copy(w.equations[i][j], equations[i * (kDiffuse + 2) + j]); });
   });
 }

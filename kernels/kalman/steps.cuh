@@ -8,48 +8,55 @@ struct Steps {
 
   // For i >= j. Only the lower triangle is read, so rounding cannot build up an asymmetry.
   __device__ real cov(int i, int j) const {
-    if constexpr (!SQUARE_ROOT) return w.moments[i][j];
-    else return Lanes::template sum<kStates>([&](int k) { return w.moments[i][k] * w.moments[j][k]; });
+    if constexpr (!SQUARE_ROOT)
+      return w.moments[i][j];
+    else
+      return Lanes::template sum<kStates>([&](int k) { return w.moments[i][k] * w.moments[j][k]; });
   }
 
   // Finds the states' covariances with signal k, and returns its variance.
   template <typename Design>
-  __device__ real covary(const Design& design, int k) {
+  __device__ real signal_covariances(const Design& design, int k) {
     if constexpr (SQUARE_ROOT)
-      Lanes::template share<kStates>(
-          [&](int j) { w.direction[j] = dot(DESIGN, design, k, [&](int i) { return w.moments[i][j]; }); });
-    const auto along = [&](const real* row) {
+      Lanes::template parallel_for<kStates>([&](int j) {
+        w.direction[j] = dot(DESIGN, design, k, [&](int i) { return w.moments[i][j]; });
+      });
+    const auto projection = [&](const real* row) {
       return Lanes::template sum<kStates>([&](int j) { return row[j] * w.direction[j]; });
     };
-    Lanes::template share<kStates>([&](int i) {
-      if constexpr (SQUARE_ROOT) w.covariances[i] = along(w.moments[i]);
-      else w.covariances[i] = dot(DESIGN, design, k, [&](int j) { return cov(max(i, j), min(i, j)); });
+    Lanes::template parallel_for<kStates>([&](int i) {
+      if constexpr (SQUARE_ROOT)
+        w.covariances[i] = projection(w.moments[i]);
+      else
+        w.covariances[i] = dot(DESIGN, design, k, [&](int j) { return cov(max(i, j), min(i, j)); });
       if (k == 0) w.peak[i] = fmax(w.peak[i], cov(i, i));
     });
-    if constexpr (SQUARE_ROOT) return along(w.direction);
+    if constexpr (SQUARE_ROOT) return projection(w.direction);
     else return dot(DESIGN, design, k, [&](int j) { return w.covariances[j]; });
   }
 
   // `shrink` is for Potter's update of a root: root (I - shrink direction direction').
   __device__ void condition(real error, real inverse, real shrink) {
-    Lanes::template share<kStates>([&](int j) {
+    Lanes::template parallel_for<kStates>([&](int j) {
       const real gain = w.covariances[j] * inverse;
       w.moments[j][kMean] = fma(gain, error, w.moments[j][kMean]);
 #pragma unroll kUnrollStates
       for (int i = 0; i < kStates; ++i) {
-        if constexpr (SQUARE_ROOT) w.moments[j][i] -= shrink * w.covariances[j] * w.direction[i];
-        else if (i >= j) w.moments[i][j] = w.moments[j][i] = fma(-gain, w.covariances[i], w.moments[i][j]);
+        if constexpr (SQUARE_ROOT)
+          w.moments[j][i] -= shrink * w.covariances[j] * w.direction[i];
+        else if (i >= j)
+          w.moments[i][j] = w.moments[j][i] = fma(-gain, w.covariances[i], w.moments[i][j]);
       }
     });
   }
 
   // With a root and ROTATES, the lower half of `wide` starts as [I, 0]. It ends as the old
-  // standardised state in terms of the new one, and of what the new one does not show.
+  // standardised state in terms of the new one, and of a remainder that is independent of it.
   template <bool ROTATES, typename Square, typename Drift>
   __device__ void advance(const Square& transition, const Square& noise, const Drift& drift) {
-    Lanes::template share<kStates + 1>(
+    Lanes::template parallel_for<kStates + 1>(
         [&](int j) { transform(transition, [&](int i) -> real& { return w.moments[i][j]; }); });
-    Lanes::template share<kStates>([&](int i) {
+    Lanes::template parallel_for<kStates>([&](int i) {
       w.moments[i][kMean] += drift(0, i);
 #if SQUARE_ROOT
       Lanes::template repeat<kStates>([&](int j) {
@@ -64,8 +71,9 @@ struct Steps {
     });
 #if SQUARE_ROOT
     triangularise<TEAM, ROTATES ? 2 * kStates : kStates>(w);
-    Lanes::template share<kStates>(
-        [&](int j) { Lanes::template repeat<kStates>([&](int i) { w.moments[i][j] = w.wide[i][j]; }); });
+    Lanes::template parallel_for<kStates>([&](int j) {
+      Lanes::template repeat<kStates>([&](int i) { w.moments[i][j] = w.wide[i][j]; });
+    });
 #endif
   }
 };

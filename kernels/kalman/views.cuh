@@ -12,7 +12,8 @@ struct Timeline {
   __device__ const double* operator[](i64 t) const { return values + t * time_stride; }
 };
 
-// Values that lie `count` apart. Work arrays have the series last, so that a warp's accesses coalesce.
+// Values that lie `count` apart. Work arrays have the series last, so that a warp's accesses
+// coalesce.
 struct Column {
   double* values;
   i64 count;

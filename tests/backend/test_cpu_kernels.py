@@ -23,7 +23,7 @@ EVERYTHING = """
     {prelude}
     from gpustat.bench import _suites
     from gpustat.kalman._kernels import system
-    system.BRIEF_JOB = 0
+    system.MIN_SPECIALISED_WORK = 0
     for name, case in _suites.cases():
         if not name.startswith("Kalman") or "(13,2)" in name:
             print(*(np.nansum(np.abs(values)) for values in case()))

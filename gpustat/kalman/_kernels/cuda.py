@@ -23,7 +23,8 @@ from gpustat.kalman._kernels.system import (
 from gpustat.kalman._kernels.totals import LOG_TWO_PI
 
 MAX_THREADS = 128
-# What one thread can hold: states or observed variables, and states with the diffuse ones again.
+# One thread can hold this many states or observed variables in registers, fewer if it smooths,
+# and this many states if the diffuse ones count twice.
 MAX_IN_REGISTERS, MAX_SMOOTHED_IN_REGISTERS, MAX_WITH_START = 4, 2, 6
 SHARED_BYTES = 48 * 1024
 SIMULATE = Kernel("kalman/simulate.cu", "simulate_series")
@@ -32,7 +33,7 @@ _C_TYPES = {np.float64: "double", np.float32: "float"}
 
 
 def record_length(structure: Structure) -> int:
-    return structure.record
+    return structure.record_length
 
 
 def workspace_bytes(structure: Structure) -> int:
@@ -57,27 +58,24 @@ def smooth_series(
     totals: Array,
     out: Outputs,
     end: Moments | None,
-    later: Moments | None,
+    cumulants: Moments | None,
     chunk: Chunk,
 ) -> None:
     count, steps, transition = len(totals), inputs.y.shape[1], inputs.system.transition
-    tape = gpu.cupy().empty(count * steps * structure.record, structure.real)
-    if end is None and structure.unknowns:  # The backward pass needs the start's final equations.
+    tape = gpu.cupy().empty(count * steps * structure.record_length, structure.real)
+    if (
+        end is None and structure.diffuse_states
+    ):  # The backward pass needs the start's final equations.
         end = Moments._make(map(gpu.cupy().empty, structure.moment_shapes(count)))
-    later = later or Moments(None, None, None, end and end.equations)
+    cumulants = cumulants or Moments(None, None, None, end and end.equations)
     _launch_filter(structure, Mode.SMOOTH, inputs, totals, out, end, tape)
     if out.mean.shape[2]:
-        (team, teams, _), width = _teams(structure, smooths=True), out.spread.shape[2]
+        (team, teams, _), width = _teams(structure, smooths=True), out.var.shape[2]
         smoother_kernel(structure).launch(
             *(blocks_for(count, teams), team * teams, transition, _strides([transition])),
-            *(
-                count,
-                steps,
-                width,
-                structure.fading,
-                _overflow(structure, count, True, True),
-            ),
-            *(tape, *later, totals.shape[1], totals, out.mean, out.spread if width else None),
+            *(count, steps, width, structure.error_decay),
+            _global_workspace(structure, count, smooths=True, backward=True),
+            *(tape, *cumulants, totals.shape[1], totals, out.mean, out.var if width else None),
         )
 
 
@@ -93,13 +91,18 @@ def simulate_series(
 
 
 def shrink_series(
-    arrays: tuple[Array, ...], y: Array, means: Array, plain: Array, weights: Array, chunk: Chunk
+    arrays: tuple[Array, ...],
+    y: Array,
+    means: Array,
+    least_squares: Array,
+    weights: Array,
+    chunk: Chunk,
 ) -> None:
     (count, steps, p), m = y.shape, means.shape[2]
     work = gpu.cupy().empty(count * (2 * m + p))
     SHRINK.launch(
         *(blocks_for(count, MAX_THREADS), MAX_THREADS, *arrays, _strides(arrays[:4])),
-        *(y, count, steps, m, p, work, means, plain, weights),
+        *(y, count, steps, m, p, work, means, least_squares, weights),
     )
 
 
@@ -114,21 +117,19 @@ def _launch_filter(
 ) -> None:
     model, count, smooths = (*inputs.system, *inputs.start), len(totals), mode == Mode.SMOOTH
     team, teams, _ = _teams(structure, smooths)
-    horizon, width = out.mean.shape[1] * (mode == Mode.FORECAST), out.spread.shape[2]
+    horizon, width = out.mean.shape[1] * (mode == Mode.FORECAST), out.var.shape[2]
     filter_kernel(structure, mode).launch(
         *(blocks_for(count, teams), team * teams, *model, _strides(model), *inputs[2:]),
-        *(count, inputs.y.shape[1], horizon, width, _overflow(structure, count, smooths, False)),
-        *(
-            tape,
-            totals.shape[1],
-            totals,
-            *(end or [None] * 4),
-            *(a if a.size else None for a in out),
-        ),
+        *(count, inputs.y.shape[1], horizon, width),
+        _global_workspace(structure, count, smooths, backward=False),
+        *(tape, totals.shape[1], totals, *(end or [None] * 4)),
+        *(array if array.size else None for array in out),
     )
 
 
-def _overflow(structure: Structure, count: int, smooths: bool, backward: bool) -> Array | None:
+def _global_workspace(
+    structure: Structure, count: int, smooths: bool, backward: bool
+) -> Array | None:
     """Global memory for workspaces that do not fit on the chip."""
     is_on_chip, size = _teams(structure, smooths)[2], count * _workspace(structure, backward)
     return None if is_on_chip else gpu.cupy().empty(size, structure.real)
@@ -143,8 +144,8 @@ def filter_kernel(structure: Structure, mode: Mode) -> Kernel:
 @cache
 def smoother_kernel(structure: Structure) -> Kernel:
     rotation = " ".join(["?" * structure.states] * structure.states)
-    back = rotation if structure.square_root else transposed(structure.transition)
-    macros = _macros(structure._replace(transition=back), backward=True)
+    backward = rotation if structure.square_root else transposed(structure.transition)
+    macros = _macros(structure._replace(transition=backward), backward=True)
     return Kernel("kalman/smooth.cu", "smooth_series", _template(structure, True), macros)
 
 
@@ -159,14 +160,14 @@ def _macros(structure: Structure, backward: bool) -> tuple[tuple[str, int | str]
         "STATES": structure.states,
         "REPORTED": structure.reported,
         "OBSERVED": structure.observed,
-        "UNKNOWNS": structure.unknowns,
+        "DIFFUSE_STATES": structure.diffuse_states,
         "DESIGN": f'"{structure.design}"',
         "DIAGONAL_NOISE": int(structure.diagonal_noise),
         "VARIES": int(structure.varies),
         "SQUARE_ROOT": int(structure.square_root),
         "GENERAL": int(is_general),
         "BACKWARD": int(backward),
-        "RECORD": structure.record,
+        "RECORD": structure.record_length,
         "WORKSPACE": _workspace(structure, backward),
         "LOG_TWO_PI": repr(LOG_TWO_PI),
         "PRECISION_FLOOR": repr(structure.precision_floor),
@@ -175,17 +176,20 @@ def _macros(structure: Structure, backward: bool) -> tuple[tuple[str, int | str]
         macros[name] = repr(getattr(constants, name))
     if not is_general:
         return *macros.items(), ("TRANSITION", f'"{structure.transition}"')
-    is_link = np.array(list(map(list, structure.transition.split()))) != "0"
-    starts, columns = [0, *is_link.sum(axis=1).cumsum()], [*is_link.nonzero()[1], 0]
-    links = ("ROW_STARTS", ",".join(map(str, starts))), ("ROW_COLUMNS", ",".join(map(str, columns)))
-    return *macros.items(), *links
+    is_nonzero = np.array(list(map(list, structure.transition.split()))) != "0"
+    starts, columns = [0, *is_nonzero.sum(axis=1).cumsum()], [*is_nonzero.nonzero()[1], 0]
+    sparse_rows = (
+        ("ROW_STARTS", ",".join(map(str, starts))),
+        ("ROW_COLUMNS", ",".join(map(str, columns))),
+    )
+    return *macros.items(), *sparse_rows
 
 
 def _workspace(structure: Structure, backward: bool) -> int:
     """The values in a `Workspace`; the kernels assert that they suffice."""
-    m, q, pitch = structure.states, max(structure.unknowns, 1), (structure.states + 1) | 1
-    more = structure.square_root * (4 * m + 2) + backward * (2 * pitch + q)
-    return m * (pitch + 4 + 2 * q + more) + q * (q + 4)
+    m, q, pitch = structure.states, max(structure.diffuse_states, 1), (structure.states + 1) | 1
+    extra = structure.square_root * (4 * m + 2) + backward * (2 * pitch + q)
+    return m * (pitch + 4 + 2 * q + extra) + q * (q + 4)
 
 
 @cache
@@ -193,7 +197,7 @@ def _teams(structure: Structure, smooths: bool) -> tuple[int, int, bool]:
     """Lanes to a series, series to a block, and whether their workspaces fit on the chip."""
     in_registers = MAX_SMOOTHED_IN_REGISTERS if smooths else MAX_IN_REGISTERS
     fits = max(structure.states, structure.observed) <= in_registers and not structure.square_root
-    if fits and structure.states + structure.unknowns <= MAX_WITH_START:
+    if fits and structure.states + structure.diffuse_states <= MAX_WITH_START:
         return 1, MAX_THREADS, True
     size = _workspace(structure, smooths) * np.dtype(structure.real).itemsize
     if structure.states > MAX_SPECIALISED:

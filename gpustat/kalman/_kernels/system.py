@@ -10,18 +10,19 @@ from gpustat._backend.threads import map_rows
 
 MAX_STATES = MAX_OBSERVED = 512
 MAX_SPECIALISED = 32  # States. A larger model takes the general kernel.
-BRIEF_JOB = 1e6  # Multiplications. So does a job below this, which takes it a few milliseconds.
+# A batch that needs fewer multiplications takes the general kernel too, for a few milliseconds.
+MIN_SPECIALISED_WORK = 1e6
 
-# A loading on the diffuse start is rounding error if it is this small beside its own terms.
+# A loading on the diffuse start is rounding error if it is this share of its terms, or less.
 NEGLIGIBLE = 1e-11
 # A loading that has decayed this far is dropped, since subnormal numbers are slow.
 VANISHED = 1e-140
-# The start is folded into the state once that multiplies no variance by more than this.
+# The augmented filter collapses to the ordinary one once that inflates no variance by more.
 WELL_DETERMINED = 1e3
 
 
 class Mode(IntEnum):
-    """What a pass of the filter keeps, besides its totals."""
+    """What a pass of the filter writes, besides its totals."""
 
     LIKELIHOOD = 0
     FILTER = 1
@@ -47,9 +48,10 @@ class System(NamedTuple):
 class Moments(NamedTuple):
     """A state, as mean + loadings @ start + N(0, cov), in arrays shaped like a `System`'s.
 
-    In square-root form `cov` is a square root. `equations` is what the data say of the diffuse
-    start: a unit triangular matrix without its diagonal, then a column of right-hand sides, and one
-    of their variances, which is EMPTY for an equation that no observation has supplied yet.
+    In square-root form `cov` is a square root. `equations` is the linear system that the data give
+    for the diffuse start. It holds a unit triangular matrix without its diagonal, a column of
+    right-hand sides, and a column of their error variances. The variance is EMPTY for an equation
+    that no observation has supplied yet.
     """
 
     mean: Array
@@ -69,61 +71,64 @@ class Structure(NamedTuple):
     observed: int
     diffuse: str  # "1" for a diffuse state, else "0".
     transition: str
-    design: str  # One row, which every row of the design fits.
+    design: str  # The pattern that all the rows of the design share.
     diagonal_noise: bool
     varies: bool
-    # For each state, the later one that it becomes unchanged in the next step, as lags do, or 0.
+    # For each state, the higher-numbered state that is its exact lag, or 0 if there is none.
     successors: tuple[int, ...]
     square_root: bool = False
     stored: Any = np.float64  # The type of y and of the outputs.
-    is_brief: bool = False  # Whether the job is too short to repay a kernel of its own.
+    is_small_batch: bool = False  # Whether compiling a specialised kernel would not pay.
 
     def for_batch(self, series: int, steps: int) -> "Structure":
         products = series * steps * self.states**2 * (self.observed + 2)
-        return self._replace(is_brief=products < BRIEF_JOB)
+        return self._replace(is_small_batch=products < MIN_SPECIALISED_WORK)
 
     @property
-    def unknowns(self) -> int:
+    def diffuse_states(self) -> int:
         return self.diffuse.count("1")
 
     @property
     def real(self) -> Any:
         """The type of the arithmetic. A diffuse start and square roots need all the digits."""
-        return np.float64 if self.unknowns or self.square_root else self.stored
+        return np.float64 if self.diffuse_states or self.square_root else self.stored
 
     @property
     def precision_floor(self) -> float:
-        """An innovation variance this small beside the variances behind it has 3-4 digits left."""
+        """An innovation variance that is this share of the state variances has 3-4 digits left."""
         return 1e-24 if self.square_root else 1e-12 if self.real == np.float64 else 1e-4
 
     @property
-    def fading(self) -> float:
-        """How much of the smoother's rounding error outlasts one observation, roughly."""
+    def error_decay(self) -> float:
+        """The rough share of the smoother's rounding error that remains after one observation."""
         return 0.5 ** (1 / (self.states * self.observed))
 
     @property
-    def record(self) -> int:
+    def record_length(self) -> int:
         """The values that one step leaves on the tape."""
-        m, q = self.states, self.unknowns
+        m, q = self.states, self.diffuse_states
         return m * (1 + m + q + 2 * m * self.square_root) + self.observed * (2 * m + q + 2)
 
     def step_cost(self, keeps_states: bool) -> float:
         """The rough nanoseconds of one step of the filter on a CPU."""
         m, terms = self.states, self.states**2 - self.transition.count("0")
-        start = self.unknowns * keeps_states
+        start = self.diffuse_states * keeps_states
         return (
             2 + m * (m * (self.observed + start) + (8 * m * m if self.square_root else terms)) / 8
         )
 
     def moment_shapes(self, count: int) -> list[tuple[int, ...]]:
-        m, q = self.states, self.unknowns
+        m, q = self.states, self.diffuse_states
         return [(count, 1, *shape) for shape in ((1, m), (m, m), (m, q), (q, q + 2))]
 
 
 class Inputs(NamedTuple):
-    """Some series, on the device. Each has one of the `rows` of y, up to its length.
+    """The model and the observations of some series, on the device.
 
-    By default each has its own row, and all of it. `earlier` has the totals of any steps before.
+    Attributes:
+        rows: Each series' row of y. By default series i has row i.
+        lengths: Each series' number of steps. By default they fill their rows.
+        earlier: The totals of the steps before these, if the filter resumes.
     """
 
     system: System
@@ -138,7 +143,7 @@ class Outputs(NamedTuple):
     """Arrays of (series, time, ...). Those that a mode does not fill have no columns."""
 
     mean: Array
-    spread: Array  # Variances, or whole covariance matrices laid flat.
+    var: Array  # Variances, or whole covariance matrices laid flat.
     innovations: Array
     innovation_var: Array
 
@@ -146,17 +151,17 @@ class Outputs(NamedTuple):
     def empty(
         cls, xp: Any, count: int, steps: int, widths: tuple[int, ...], dtype: Any
     ) -> "Outputs":
-        """Those past the given `widths` have no columns."""
+        """`widths` gives the columns of the first arrays, and the others get none."""
         return cls._make(xp.empty((count, steps, w), dtype) for w in (*widths, 0, 0, 0, 0)[:4])
 
 
 def pattern(matrices: Floats) -> str:
-    """What all the matrices, which are the last two axes, have in common."""
-    ahead = tuple(range(matrices.ndim - 2))
-    ranges = map_rows(lambda part: (part.min(axis=ahead), part.max(axis=ahead)), matrices)
+    """A word a row, with "0", "+" or "-" where all the matrices have 0, 1 or -1, else "?"."""
+    leading = tuple(range(matrices.ndim - 2))
+    ranges = map_rows(lambda part: (part.min(axis=leading), part.max(axis=leading)), matrices)
     low, high = np.min(ranges, axis=(0, 1)), np.max(ranges, axis=(0, 1))
-    known = [(low == value) & (high == value) for value in (0, 1, -1)]
-    return " ".join(map("".join, np.select(known, ["0", "+", "-"], "?")))
+    is_constant = [(low == value) & (high == value) for value in (0, 1, -1)]
+    return " ".join(map("".join, np.select(is_constant, ["0", "+", "-"], "?")))
 
 
 def transposed(pattern: str) -> str:

@@ -23,11 +23,11 @@ LOG_TWO_PI = math.log(2 * math.pi)
 
 
 class Totals(NamedTuple):
-    """The kernels write these as the columns of one array: as many of them as it has."""
+    """The kernels write these as the columns of one array, and leave out those that do not fit."""
 
     loglik: Floats
     status: Floats
-    strain: Any = None  # The smoother's: how far later data outweigh a filtered variance.
+    cancellation: Any = None  # The largest filtered variance times the smoother's information.
     squares: Any = None  # Of the standardised innovations.
     log_determinant: Any = None
     informative: Any = None  # The observations, less those spent on the diffuse start.
@@ -46,4 +46,4 @@ class Totals(NamedTuple):
         return np.where((self.status == OK) & np.isfinite(determinant), -0.5 * deviance, np.nan)
 
 
-FIELDS, STRAIN = len(Totals._fields), Totals._fields.index("strain")
+FIELDS, CANCELLATION = len(Totals._fields), Totals._fields.index("cancellation")

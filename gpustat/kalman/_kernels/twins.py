@@ -14,7 +14,7 @@ class Kernels(Protocol):
         """The values that one step of one series leaves on the smoother's tape."""
 
     def workspace_bytes(self, structure: Structure) -> int:
-        """What any of the kernels may allocate for one series, beside the tape."""
+        """The most that a kernel allocates for one series, apart from the tape."""
 
     def filter_series(
         self,
@@ -26,7 +26,7 @@ class Kernels(Protocol):
         end: Moments | None,
         chunk: Chunk,
     ) -> None:
-        """Fill a row of `totals` for each series, and what the mode keeps of `out` and `end`."""
+        """Fill a row of `totals` for each series, and the mode's part of `out` and `end`."""
 
     def smooth_series(
         self,
@@ -35,13 +35,13 @@ class Kernels(Protocol):
         totals: Array,
         out: Outputs,
         end: Moments | None,
-        later: Moments | None,
+        cumulants: Moments | None,
         chunk: Chunk,
     ) -> None:
         """Filter some steps, and then smooth them unless `out` has no columns.
 
-        For a segment of the series, `end` takes the state after it. `later` is what the steps after
-        it say, with the start's final equations, and becomes the same for the steps before it.
+        For a segment of the series, `end` takes the state after it. `cumulants` holds the backward
+        recursion's values at its end and the start's final equations, and is updated to its start.
         """
 
     def simulate_series(

@@ -9,7 +9,7 @@ from gpustat.kalman._linear.plan import FilterPlan
 from gpustat.kalman._series.layout import Layout
 
 
-def spread_width(job: FilterPlan, cov: str) -> int:
+def var_width(job: FilterPlan, cov: str) -> int:
     states = job.structure.reported
     return states * states if choice(cov, "cov", ("diag", "full")) == "full" else states
 
@@ -24,6 +24,6 @@ def state_fields(job: FilterPlan, layout: Layout, out: Outputs, cov: str) -> dic
     """`mean`, `var` and `cov` for a result about the states."""
     states, named = job.structure.reported, {"_names": job.source.names}
     if cov.lower() == "diag":
-        return deliver(job, layout, mean=out.mean, var=out.spread) | named | {"cov": None}
-    var, matrices = out.spread[:, :, :: states + 1], out.spread.reshape(*out.mean.shape, states)
+        return deliver(job, layout, mean=out.mean, var=out.var) | named | {"cov": None}
+    var, matrices = out.var[:, :, :: states + 1], out.var.reshape(*out.mean.shape, states)
     return deliver(job, layout, mean=out.mean, var=var.copy(), cov=matrices) | named

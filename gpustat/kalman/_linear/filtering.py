@@ -9,7 +9,7 @@ from gpustat._core.status import warn_of
 from gpustat.kalman._kernels.system import Mode, Moments, Outputs
 from gpustat.kalman._kernels.totals import SINGULAR, STATUS_MESSAGES
 from gpustat.kalman._linear.arguments import begin
-from gpustat.kalman._linear.delivery import deliver, spread_width, state_fields
+from gpustat.kalman._linear.delivery import deliver, state_fields, var_width
 from gpustat.kalman._linear.plan import FilterPlan
 from gpustat.kalman._models.model import Model
 from gpustat.kalman._results.filtered import FilterResult
@@ -72,7 +72,7 @@ def filter(
     options = {"state": state, "square_root": square_root, "dtype": dtype, "keeps_states": True}
     with begin(model, y, device, Columns(series, time, values), **options) as (job, batch):
         structure, layout = job.structure, batch.layout
-        widths = structure.reported, spread_width(job, cov), structure.observed, structure.observed
+        widths = structure.reported, var_width(job, cov), structure.observed, structure.observed
         out = job.outputs(job.steps, widths)
         last = _run(job, out, layout, "Kalman filter")
         totals = last._totals

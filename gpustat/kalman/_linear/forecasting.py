@@ -42,7 +42,7 @@ def forecast(
         status = job.conclude(job.forward(Mode.FORECAST, out, "Forecast"), out)
         layout = batch.layout.ahead(batch.lengths)
         return Forecast(
-            **deliver(job, layout, mean=out.mean, var=out.spread),
+            **deliver(job, layout, mean=out.mean, var=out.var),
             status=layout.restore(status),
             _names=layout.variables,
         )

@@ -62,11 +62,11 @@ def james_stein(
         ) -> None:
             xp, matrices = job.device.xp, during(job.source.matrices(chunk.rows), slice(steps))
             kinds, sensors = _sensors(matrices, to_host(xp.isnan(rows)))
-            first = matrices.initial_mean * (np.nan if job.structure.unknowns else 1)
+            first = matrices.initial_mean * (np.nan if job.structure.diffuse_states else 1)
             system = matrices.transition, matrices.state_intercept, matrices.obs_intercept, first
             arrays = job.device.put_all([*system, *(array[:, None] for array in sensors), kinds])
             job.kernels.shrink_series(
-                tuple(arrays), rows, part.mean, part.spread, part.innovations, chunk
+                tuple(arrays), rows, part.mean, part.var, part.innovations, chunk
             )
             are_finite[...] = ~xp.isinf(rows).any(axis=(1, 2))
             job.blank_past_ends(chunk.rows, part)
@@ -74,7 +74,7 @@ def james_stein(
         scratch = 32 * steps * (model.observed + states) ** 2
         job.run(work, "James-Stein filter", out, is_finite, effort=4, scratch=lambda _: scratch)
         job.blank(~is_finite, out)
-        arrays = {"mean": out.mean, "observed_only": out.spread, "weight": out.innovations[:, :, 0]}
+        arrays = {"mean": out.mean, "observed_only": out.var, "weight": out.innovations[:, :, 0]}
         status = report((~is_finite).astype(int), _STATUS_MESSAGES, "series")
         return JamesSteinResult(
             **deliver(job, batch.layout, **arrays), status=batch.layout.restore(status)

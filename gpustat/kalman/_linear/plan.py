@@ -78,7 +78,7 @@ class FilterPlan:
         if source.resident is None or not self._fits_on_device():
             system, start = prepare(rows)
         else:
-            name = square_root, steady and structure.unknowns > 0
+            name = square_root, steady and structure.diffuse_states > 0
             whole = source.resident.get(
                 self.device, name, lambda: prepare(slice(None)), source.version
             )

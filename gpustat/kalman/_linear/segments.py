@@ -7,7 +7,7 @@ from typing import Any
 from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
 from gpustat.kalman._kernels.system import Inputs, Moments, Outputs, Structure, System
-from gpustat.kalman._kernels.totals import FIELDS, STRAIN
+from gpustat.kalman._kernels.totals import CANCELLATION, FIELDS
 from gpustat.kalman._kernels.twins import Kernels
 from gpustat.kalman._linear.plan import FilterPlan
 from gpustat.kalman._models.matrices import during
@@ -37,9 +37,9 @@ def smooth_chunk(
         return
     shapes = structure.moment_shapes(chunk.size)
     final = Moments._make(map(xp.empty, shapes))
-    later = Moments._make([*map(xp.zeros, shapes[:3]), final.equations])
+    cumulants = Moments._make([*map(xp.zeros, shapes[:3]), final.equations])
     if structure.square_root:
-        later.cov[...] = xp.eye(structure.states)
+        cumulants.cov[...] = xp.eye(structure.states)
 
     def pass_over(steps: slice, start: Moments, earlier: Array, widths: tuple[int, ...]) -> Any:
         system = System._make(map(plan.device.put, during(inputs.system, steps)))
@@ -47,7 +47,7 @@ def smooth_chunk(
         is_last, sums = steps.stop >= plan.steps, xp.empty((chunk.size, FIELDS))
         end = final if is_last else Moments._make(map(xp.empty, shapes))
         part = Outputs.empty(xp, chunk.size, segment.y.shape[1], widths, structure.stored)
-        plan.kernels.smooth_series(structure, segment, sums, part, end, later, chunk)
+        plan.kernels.smooth_series(structure, segment, sums, part, end, cumulants, chunk)
         return end, sums, part
 
     segments = [slice(t, t + length) for t in range(0, plan.steps, length)]
@@ -55,15 +55,13 @@ def smooth_chunk(
     for steps in segments[:-1]:
         checkpoints.append(pass_over(steps, *checkpoints[-1], ())[:2])
     for steps in reversed(segments):
-        _, sums, part = pass_over(
-            steps, *checkpoints.pop(), (out.mean.shape[2], out.spread.shape[2])
-        )
-        out.mean[:, steps], out.spread[:, steps] = part[:2]
+        _, sums, part = pass_over(steps, *checkpoints.pop(), (out.mean.shape[2], out.var.shape[2]))
+        out.mean[:, steps], out.var[:, steps] = part[:2]
         if steps is segments[-1]:
             totals[...] = sums[:, : totals.shape[1]]
-        totals[:, STRAIN] = xp.fmax(totals[:, STRAIN], sums[:, STRAIN])
+        totals[:, CANCELLATION] = xp.fmax(totals[:, CANCELLATION], sums[:, CANCELLATION])
 
 
 def _segment_length(structure: Structure, steps: int) -> int:
     """Below the root of the steps, the checkpoints would take more memory than the tape."""
-    return min(max(LONGEST_TAPE // (8 * structure.record), math.isqrt(steps)), steps)
+    return min(max(LONGEST_TAPE // (8 * structure.record_length), math.isqrt(steps)), steps)

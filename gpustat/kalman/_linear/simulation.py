@@ -13,7 +13,7 @@ from gpustat._core.checks import whole_number
 from gpustat._core.streams import MAX_REPLICATES, seed_and_key
 from gpustat._errors import InputError
 from gpustat.kalman._kernels.system import Outputs
-from gpustat.kalman._kernels.totals import STRAIN, Totals
+from gpustat.kalman._kernels.totals import CANCELLATION, Totals
 from gpustat.kalman._linear import segments
 from gpustat.kalman._linear.arguments import begin, require_model
 from gpustat.kalman._linear.delivery import deliver
@@ -54,10 +54,10 @@ def simulate(
 
         def work(job: FilterPlan, chunk: Chunk, _: None, part: Outputs) -> None:
             system, start = job.model(chunk.rows, square_root=True, steady=False)
-            job.kernels.simulate_series(system, start, key, part.mean, part.spread, chunk)
+            job.kernels.simulate_series(system, start, key, part.mean, part.var, chunk)
 
         job.run(work, "Simulation", out, effort=4)
-        return Simulation(states=out.mean, y=out.spread, seed=seed, device=chosen.name)
+        return Simulation(states=out.mean, y=out.var, seed=seed, device=chosen.name)
 
 
 def sample_states(
@@ -86,7 +86,7 @@ def sample_states(
         whole_number(count * draws, "the number of series times draws", 0, MAX_REPLICATES)
         paths_plan = replace(each, count=count * draws, y=None, lengths=None)
         out = paths_plan.outputs(steps, (structure.reported,))
-        totals = np.empty((count * draws, STRAIN + 1))
+        totals = np.empty((count * draws, CANCELLATION + 1))
 
         def work(_: FilterPlan, chunk: Chunk, __: None, part: Outputs, totals: Array) -> None:
             rows, xp = np.arange(chunk.start, chunk.stop) // draws, each.device.xp

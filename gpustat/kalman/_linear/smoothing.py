@@ -9,10 +9,10 @@ import numpy as np
 from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.chunks import Chunk
 from gpustat.kalman._kernels.system import Outputs
-from gpustat.kalman._kernels.totals import SINGULAR, STRAIN, Totals
+from gpustat.kalman._kernels.totals import CANCELLATION, SINGULAR, Totals
 from gpustat.kalman._linear import segments
 from gpustat.kalman._linear.arguments import begin
-from gpustat.kalman._linear.delivery import deliver, spread_width, state_fields
+from gpustat.kalman._linear.delivery import deliver, state_fields, var_width
 from gpustat.kalman._linear.plan import FilterPlan
 from gpustat.kalman._models.model import Model
 from gpustat.kalman._results.filtered import SmoothResult
@@ -20,7 +20,7 @@ from gpustat.kalman._series.batch import Batch, Columns
 
 # Where later data outweigh a filtered variance by more than this, as after a long gap, the
 # subtraction of what they explain loses too many digits. That series is redone with square roots.
-MAX_STRAIN = {np.float64: 2e3, np.float32: 30}
+MAX_CANCELLATION = {np.float64: 2e3, np.float32: 30}
 _REDONE_AT_ONCE = 2**25  # Values of the output.
 
 
@@ -40,7 +40,7 @@ def smooth(
     columns = Columns(series, time, values)
     options = {"square_root": square_root, "dtype": dtype, "keeps_states": True}
     with begin(model, y, device, columns, **options) as (job, batch):
-        out = job.outputs(job.steps, (job.structure.reported, spread_width(job, cov)))
+        out = job.outputs(job.steps, (job.structure.reported, var_width(job, cov)))
         return _run(job, batch, out, cov, None)
 
 
@@ -59,18 +59,18 @@ def smooth_states(
 def _run(
     job: FilterPlan, batch: Batch, out: Outputs, cov: str, columns: list[int] | None
 ) -> SmoothResult:
-    widths, layout = (job.structure.reported, spread_width(job, cov)), batch.layout
+    widths, layout = (job.structure.reported, var_width(job, cov)), batch.layout
     sums = _smooth(job, out, widths, columns)
     totals = Totals(*sums.T)
-    strained = np.flatnonzero(totals.strain > MAX_STRAIN[job.structure.real])
+    strained = np.flatnonzero(totals.cancellation > MAX_CANCELLATION[job.structure.real])
     strained = strained[totals.status[strained] < SINGULAR]
     group = max(_REDONE_AT_ONCE // (job.steps * sum(widths)), 1)
     for first in range(0, len(strained), group):
         rows = strained[first : first + group]
         careful = job.only(rows, job.structure._replace(square_root=True))
-        again = careful.outputs(job.steps, (out.mean.shape[2], out.spread.shape[2]))
+        again = careful.outputs(job.steps, (out.mean.shape[2], out.var.shape[2]))
         sums[rows], placed = _smooth(careful, again, widths, columns), job.output_device.put(rows)
-        out.mean[placed], out.spread[placed] = again[:2]
+        out.mean[placed], out.var[placed] = again[:2]
     status = job.conclude(totals, out)
     return SmoothResult(
         **state_fields(job, layout, out, cov) | deliver(job, layout, loglik=totals.loglik.copy()),
@@ -90,12 +90,15 @@ def _smooth(
         segments.smooth_chunk(job, job.inputs(chunk.rows, y, smooths=True), totals, part, chunk)
         if columns:
             chosen = job.device.put(columns)
-            target.mean[...], target.spread[...] = (
+            target.mean[...], target.var[...] = (
                 part.mean[:, :, chosen],
-                part.spread[:, :, chosen],
+                part.var[:, :, chosen],
             )
         job.blank_past_ends(chunk.rows, target)
 
-    totals, scratch = np.empty((job.count, STRAIN + 1)), 8 * job.steps * sum(widths) * bool(columns)
+    totals, scratch = (
+        np.empty((job.count, CANCELLATION + 1)),
+        8 * job.steps * sum(widths) * bool(columns),
+    )
     segments.run(job, work, "Kalman smoother", out, totals, scratch=scratch)
     return totals

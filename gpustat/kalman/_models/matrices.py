@@ -99,7 +99,7 @@ def first_state(matrices: Matrices, structure: Structure, steady: bool) -> Momen
     A flat prior is the same with any variance added. `steady` adds some, without which the loadings
     on the start can grow without bound in a filter that carries them to the end.
     """
-    states, count = structure.reported, structure.unknowns
+    states, count = structure.reported, structure.diffuse_states
     diffuse = np.array(list(structure.diffuse[:states])) == "1"
     cov = matrices.initial_cov
     if count:

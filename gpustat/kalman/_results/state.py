@@ -71,7 +71,7 @@ class State:
         )
 
     def _require_fit(self, structure: Structure, series: int) -> None:
-        wanted = series, structure.reported, structure.unknowns
+        wanted = series, structure.reported, structure.diffuse_states
         own = len(self._steps), *self._moments.loadings.shape[2:]
         if own != wanted:
             sizes = "{} series of {} state(s), {} diffuse".format

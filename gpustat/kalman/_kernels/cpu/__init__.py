@@ -1,4 +1,4 @@
-"""The CPU's kernels, behind the signatures that `_cuda` shares."""
+"""The CPU's kernels, behind the signatures of `twins.Kernels`."""
 
 from functools import cache
 from typing import Any
@@ -21,9 +21,9 @@ _NO_MOMENTS = Moments(*np.empty((4, 0, 1, 0, 0)))
 
 
 def record_length(structure: Structure) -> int:
-    """The values of one step. Only the lower triangle of a covariance is kept."""
+    """The values of one step. Only the lower triangle of a covariance is stored."""
     upper = structure.states * (structure.states - 1) // 2
-    return structure.record - upper * (not structure.square_root)
+    return structure.record_length - upper * (not structure.square_root)
 
 
 def workspace_bytes(structure: Structure) -> int:
@@ -48,13 +48,15 @@ def smooth_series(
     totals: Array,
     out: Outputs,
     end: Moments | None,
-    later: Moments | None,
+    cumulants: Moments | None,
     chunk: Chunk,
 ) -> None:
-    """Each group of lanes goes back as soon as it has gone forward, while its tape is in cache."""
+    """Each group of lanes is smoothed right after it is filtered, while its tape is in cache."""
     length = inputs.y.shape[1] * record_length(structure) * lanes_for(structure)
     tape = aligned(length, structure.real)
-    backward = Backward(tape, later or _NO_MOMENTS, structure.fading, _successors(structure))
+    backward = Backward(
+        tape, cumulants or _NO_MOMENTS, structure.error_decay, _successors(structure)
+    )
     _run(structure, Mode.SMOOTH, inputs, totals, end or _NO_MOMENTS, out, backward, chunk)
 
 
@@ -93,21 +95,33 @@ def simulate_series(
     system: System, start: Moments, key: int, states: Array, y: Array, chunk: Chunk
 ) -> None:
     """The noise and the starting covariance are square roots."""
-    room = _room(start.cov.shape[3] + y.shape[2])
-    simulate_lanes(*_read_only((system, start)), chunk.start, key, states, y, room, chunk.cancelled)
+    memory = _arena_of(start.cov.shape[3] + y.shape[2])
+    simulate_lanes(
+        *_read_only((system, start)), chunk.start, key, states, y, memory, chunk.cancelled
+    )
 
 
 def shrink_series(
-    arrays: tuple[Array, ...], y: Array, means: Array, plain: Array, weights: Array, chunk: Chunk
+    arrays: tuple[Array, ...],
+    y: Array,
+    means: Array,
+    least_squares: Array,
+    weights: Array,
+    chunk: Chunk,
 ) -> None:
     """`shrink_lanes` names the `arrays`."""
     shrink_lanes(
-        *_read_only((arrays, y)), means, plain, weights, _room(y.shape[2]), chunk.cancelled
+        *_read_only((arrays, y)),
+        means,
+        least_squares,
+        weights,
+        _arena_of(y.shape[2]),
+        chunk.cancelled,
     )
 
 
 def _read_only(arrays: Any) -> Any:
-    """Numba would compile again for each mix of arrays that are and are not."""
+    """Numba would compile again for each mix of writable and read-only arrays."""
     views = []
     for array in arrays:
         if isinstance(array, tuple):
@@ -118,5 +132,5 @@ def _read_only(arrays: Any) -> Any:
     return tuple.__new__(type(arrays), views)
 
 
-def _room(size: int) -> Any:
+def _arena_of(size: int) -> Any:
     return arena(8 * LANES * 2 * (size + 3) ** 2)

@@ -34,42 +34,42 @@ def combine_sparse(out: Any, weights: Any, rows: Any) -> None:
 
 
 @inline
-def transform(pattern: Any, matrix: Any, x: Any, spare: Any) -> None:
+def transform(pattern: Any, matrix: Any, x: Any, scratch: Any) -> None:
     """Replace the vector x by matrix @ x."""
     if pattern is None:
-        assign(spare[0], x)
+        assign(scratch[0], x)
         for i in range(len(x)):
-            x[i] = inner(spare[0], matrix[i])
+            x[i] = inner(scratch[0], matrix[i])
     else:
         matvec(pattern, matrix, x)
 
 
 @inline
-def transform_columns(pattern: Any, matrix: Any, columns: Any, spare: Any) -> None:
+def transform_columns(pattern: Any, matrix: Any, columns: Any, scratch: Any) -> None:
     """Replace `columns` by matrix @ columns."""
     if pattern is None:
         for i in range(len(columns)):
-            combine_sparse(part(spare[i], 0, len(columns[i])), matrix[i], columns)
+            combine_sparse(part(scratch[i], 0, len(columns[i])), matrix[i], columns)
         for i in range(len(columns)):
-            assign(columns[i], spare[i])
+            assign(columns[i], scratch[i])
     else:
         for j in range(len(columns[0])):
             matvec(pattern, matrix, transpose(columns)[j])
 
 
 @inline
-def transform_both_sides(pattern: Any, matrix: Any, cov: Any, spare: Any) -> None:
+def transform_both_sides(pattern: Any, matrix: Any, cov: Any, scratch: Any) -> None:
     """Replace `cov` by matrix @ cov @ matrix'."""
     if pattern is None:
         for i in range(len(cov)):
-            combine_sparse(spare[i], matrix[i], cov)
+            combine_sparse(scratch[i], matrix[i], cov)
         for i in range(len(cov)):
-            assign(cov[i], transpose(spare)[i])
+            assign(cov[i], transpose(scratch)[i])
         for i in range(len(cov)):
-            combine_sparse(part(spare[i], 0, i + 1), matrix[i], cov)
+            combine_sparse(part(scratch[i], 0, i + 1), matrix[i], cov)
         for i in range(len(cov)):
-            assign(part(cov[i], 0, i + 1), spare[i])
-            assign(part(transpose(cov)[i], 0, i), spare[i])
+            assign(part(cov[i], 0, i + 1), scratch[i])
+            assign(part(transpose(cov)[i], 0, i), scratch[i])
     else:
         for j in range(len(cov)):
             matvec(pattern, matrix, transpose(cov)[j])
@@ -78,10 +78,10 @@ def transform_both_sides(pattern: Any, matrix: Any, cov: Any, spare: Any) -> Non
 
 
 @inline
-def square(product: Any, root: Any, whole: bool) -> None:
+def square(product: Any, root: Any, full: bool) -> None:
     """The lower triangle of root @ root', or only its diagonal."""
     for i in range(len(product)):
-        for j in range(0 if whole else i, i + 1):
+        for j in range(0 if full else i, i + 1):
             product[i, j] = inner(root[i], root[j])
 
 

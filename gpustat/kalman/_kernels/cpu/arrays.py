@@ -41,34 +41,34 @@ def write(array: Floats, offset: int, index: Any, value: Any) -> None:
 
 
 @inline
-def write_where(chosen: Any, array: Floats, offset: int, index: Any, value: Any) -> None:
+def write_where(mask: Any, array: Floats, offset: int, index: Any, value: Any) -> None:
     old = gather(array, offset, index)
-    scatter(array, offset, index, select(chosen, convert(value, array.dtype), old))
+    scatter(array, offset, index, select(mask, convert(value, array.dtype), old))
 
 
 @inline
-def store_row(chosen: Any, array: Floats, series: Any, i: int, row: Any) -> None:
+def store_row(mask: Any, array: Floats, series: Any, i: int, row: Any) -> None:
     """To an array of (series, 1, rows, columns)."""
     _, _, rows, columns = array.shape
     for j in range(len(row)):
-        write_where(chosen, array, i * columns + j, series * (rows * columns), row[j])
+        write_where(mask, array, i * columns + j, series * (rows * columns), row[j])
 
 
 @inline
-def store_matrix(chosen: Any, array: Floats, series: Any, matrix: Any) -> None:
+def store_matrix(mask: Any, array: Floats, series: Any, matrix: Any) -> None:
     for i in range(len(matrix)):
-        store_row(chosen, array, series, i, matrix[i])
+        store_row(mask, array, series, i, matrix[i])
 
 
 @inline
 def write_moments(out: Any, series: Any, t: int, mean: Any, cov: Any) -> None:
-    """The user's states: variances, or matrices from the lower triangle, as `out` has room."""
-    (_, steps, states), width = out.mean.shape, out.spread.shape[2]
+    """The user's states: variances or, if `out` is wide enough, whole symmetric matrices."""
+    (_, steps, states), width = out.mean.shape, out.var.shape[2]
     for i in range(min(states, len(mean))):
         write(out.mean, t * states + i, series * (steps * states), mean[i])
         if width == states:
-            write(out.spread, t * width + i, series * (steps * width), vmax(0.0, cov[i, i]))
+            write(out.var, t * width + i, series * (steps * width), vmax(0.0, cov[i, i]))
         elif width:
             for j in range(min(states, len(mean))):
                 entry = vmax(0.0, cov[i, i]) if i == j else cov[max(i, j), min(i, j)]
-                write(out.spread, t * width + i * states + j, series * (steps * width), entry)
+                write(out.var, t * width + i * states + j, series * (steps * width), entry)

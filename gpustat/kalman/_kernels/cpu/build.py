@@ -8,11 +8,11 @@ import numpy as np
 from gpustat._backend.simd import BYTES, arena
 from gpustat.kalman._kernels.system import MAX_SPECIALISED, Structure
 
-MAX_UNROLLED_UNKNOWNS = 3  # Unrolling the loops over more diffuse states is slow to compile.
+MAX_UNROLLED_DIFFUSE = 3  # Unrolling the loops over more diffuse states is slow to compile.
 
 
 class Build(NamedTuple):
-    """A kernel's constants. What is None is read when it runs, so that it serves all sizes."""
+    """A kernel's constants. A general kernel has None for the sizes, and reads them as it runs."""
 
     lanes: int
     real: Any
@@ -22,14 +22,14 @@ class Build(NamedTuple):
     diagonal_noise: bool = False
     states: int | None = None
     observed: int | None = None
-    unknowns: int | None = None
+    diffuse_states: int | None = None
     transition: str | None = None
     design: str | None = None
 
 
 def _is_general(structure: Structure) -> bool:
     is_large = max(structure.states, structure.observed) > MAX_SPECIALISED
-    return is_large or structure.is_brief or structure.square_root
+    return is_large or structure.is_small_batch or structure.square_root
 
 
 @cache
@@ -55,13 +55,13 @@ def build_for(structure: Structure) -> Build:
         diagonal_noise=s.diagonal_noise,
         states=s.states,
         observed=s.observed,
-        unknowns=s.unknowns if s.unknowns <= MAX_UNROLLED_UNKNOWNS else None,
+        diffuse_states=s.diffuse_states if s.diffuse_states <= MAX_UNROLLED_DIFFUSE else None,
         transition=s.transition,
         design=s.design,
     )
 
 
 def arena_for(structure: Structure) -> Any:
-    """Room for the stacks of any one kernel."""
+    """The memory for the stacks of any one kernel."""
     m, p = structure.states + 4, structure.observed
     return arena(8 * lanes_for(structure) * m * (18 * m + 3 * p))

@@ -11,24 +11,33 @@ from gpustat.kalman._kernels.cpu.arrays import store_matrix, store_row, write, w
 
 
 @inline
-def write_innovation(out: Any, series: Any, t: int, k: int, integrated: Any, unknown: Any) -> None:
-    """It is NaN where the observation is missing, and while the start is `unknown`."""
+def write_innovation(
+    out: Any, series: Any, t: int, k: int, integrated: Any, is_diffuse: Any
+) -> None:
+    """It is NaN where the observation is missing, and in the diffuse phase."""
     (_, steps, observed), (error, variance, inverse, counted, _) = out.innovations.shape, integrated
-    shown, offset, rows = counted & ~unknown, t * observed + k, series * (steps * observed)
+    shown, offset, rows = counted & ~is_diffuse, t * observed + k, series * (steps * observed)
     write(out.innovations, offset, rows, select(shown, error * sqrt(inverse), np.nan))
     write(out.innovation_var, offset, rows, select(shown, variance, np.nan))
 
 
 @inline
 def write_state(
-    out: Any, series: Any, t: int, state: Any, root: Any, start: Any, marginal: Any, carrying: bool
+    out: Any,
+    series: Any,
+    t: int,
+    state: Any,
+    root: Any,
+    start: Any,
+    marginal: Any,
+    any_augmented: bool,
 ) -> None:
-    whole, cov = out.spread.shape[2] > out.mean.shape[2], state.cov
+    full, cov = out.var.shape[2] > out.mean.shape[2], state.cov
     if root is not None:
-        cov = state.spare
-        algebra.square(cov, state.cov, whole)
-    if start is not None and carrying:
-        diffuse.marginalise(start, state.mean, cov, marginal, whole)
+        cov = state.scratch
+        algebra.square(cov, state.cov, full)
+    if start is not None and any_augmented:
+        diffuse.marginalise(start, state.mean, cov, marginal, full)
         write_moments(out, series, t, marginal[0], marginal[1])
     else:
         write_moments(out, series, t, state.mean, cov)

@@ -11,9 +11,9 @@ from gpustat.kalman._kernels.cpu.arrays import write_where
 
 @inline
 def write_forecast(out: Any, series: Any, ahead: Any, k: int, mean: Any, var: Any) -> None:
-    """For variable k, in the lanes that are a step of the forecast `ahead` of their own ends."""
+    """Write variable k in the lanes whose steps `ahead` of their ends are within the horizon."""
     _, horizon, observed = out.mean.shape
-    due = (ahead >= 0) & (ahead < horizon)
-    position = (series * horizon + view(select(due, ahead, 0), np.uint64)) * observed
-    write_where(due, out.mean, k, position, mean)
-    write_where(due, out.spread, k, position, vmax(0.0, var))
+    is_forecast = (ahead >= 0) & (ahead < horizon)
+    position = (series * horizon + view(select(is_forecast, ahead, 0), np.uint64)) * observed
+    write_where(is_forecast, out.mean, k, position, mean)
+    write_where(is_forecast, out.var, k, position, vmax(0.0, var))

@@ -1,4 +1,4 @@
-"""The sums behind the likelihood on the CPU, which every mode of the filter keeps."""
+"""The sums behind the likelihood on the CPU, which every mode of the filter accumulates."""
 
 import math
 from typing import Any, NamedTuple
@@ -39,14 +39,14 @@ def no_sums(zero: Any) -> Sums:
 
 
 @inline
-def integrate_start(innovation: Any, start: Any, carrying: bool) -> Any:
+def integrate_start(innovation: Any, start: Any, any_augmented: bool) -> Any:
     """The error, its variance and the inverse of that with the diffuse start integrated out.
 
     Also returns the lanes that count towards the likelihood, and those of them that are usable.
     """
     present, _, error, variance, floor, usable, inverse = innovation
     counted = present
-    if start is not None and carrying:
+    if start is not None and any_augmented:
         error, variance, counted = diffuse.absorb(
             start, present, error, select(usable, variance, 0.0)
         )
@@ -75,7 +75,7 @@ def write_totals(
     series: Any,
     sums: Any,
     factors: int,
-    unknown: Any,
+    is_diffuse: Any,
     diffuse_steps: Any,
 ) -> None:
     """In the order of `Totals`. Those of any `earlier` steps are added."""
@@ -83,7 +83,9 @@ def write_totals(
     log_determinant = fma(power, math.log(2), log(sums.mantissa))
     squares, informative, rows = sums.squares, sums.informative, series * FIELDS
     zero = informative * 0.0
-    status = select(sums.singular, zero + SINGULAR, select(unknown, zero + UNDETERMINED, zero + OK))
+    status = select(
+        sums.singular, zero + SINGULAR, select(is_diffuse, zero + UNDETERMINED, zero + OK)
+    )
     if len(earlier):
         status = select(gather(earlier, 1, rows) == SINGULAR, SINGULAR, status)
         squares += gather(earlier, 3, rows)

@@ -31,7 +31,7 @@ class StateLanes(NamedTuple):
     peak: Any  # Each state's largest variance so far, which bounds the rounding error.
     covariances: Any  # Of the states with the observation.
     gains: Any
-    spare: Any
+    scratch: Any
 
 
 class RootWorkspace(NamedTuple):
@@ -93,7 +93,7 @@ def update(
         state,
     )
     if root is None:
-        _covary(pattern, covariances, design, cov)
+        _signal_covariances(pattern, covariances, design, cov)
         variance = obs_var + dot(pattern, design, covariances)
     else:
         algebra.combine_sparse(root.direction, design, cov)
@@ -120,17 +120,17 @@ def predict(
     pattern: Any, diagonal_noise: bool, model: Any, state: Any, root: Any, one: Any
 ) -> None:
     """Move the state to the next step. `pattern` is the transition's."""
-    algebra.transform(pattern, model.transition, state.mean, state.spare)
+    algebra.transform(pattern, model.transition, state.mean, state.scratch)
     add_scaled(state.mean, one, model.drift)
     if root is None:
-        algebra.transform_both_sides(pattern, model.transition, state.cov, state.spare)
+        algebra.transform_both_sides(pattern, model.transition, state.cov, state.scratch)
         _add_noise(state.cov, model.noise, diagonal_noise, one)
     else:
         _advance_root(state.cov, model.transition, model.noise, root.wide)
 
 
 @inline
-def _covary(pattern: Any, covariances: Any, design: Any, cov: Any) -> None:
+def _signal_covariances(pattern: Any, covariances: Any, design: Any, cov: Any) -> None:
     if pattern is None:
         algebra.combine_sparse(covariances, design, cov)
     else:
@@ -177,7 +177,7 @@ def _advance_root(root: Any, transition: Any, noise: Any, wide: Any) -> None:
     """Triangularise [T root, noise].
 
     Any further rows of `wide` start as [I, 0]. They end as the old standardised state in terms of
-    the new one, and of what the new one does not show.
+    the new one, and of a remainder that is independent of it.
     """
     m = len(root)
     for i in range(len(wide)):

@@ -24,15 +24,19 @@ from gpustat.kalman._kernels.cpu.simulation import LANES
 
 @kernel
 def shrink_lanes(
-    arrays: Any, y: Any, means: Any, plain: Any, weights: Any, room: Any, stop: Any
+    arrays: Any, y: Any, means: Any, least_squares: Any, weights: Any, arena: Any, stop: Any
 ) -> None:
-    """`kinds` gives each row of y its place in `solvers`, `information` and `constants`."""
+    """`kinds` gives each row of y its index in `solvers`, `information` and `constants`."""
     transitions, drifts, offsets, first_predictions, solvers, information, constants, kinds = arrays
     (count, steps, p), m = y.shape, means.shape[2]
     zero = splat(0.0, LANES)
-    transition, drift, row = carve(room, zero, m, m), carve(room, zero, m), carve(room, zero, p)
-    prediction, state, gap = carve(room, zero, m), carve(room, zero, m), carve(room, zero, m)
-    values = carve(room, zero, p)
+    transition, drift, row = carve(arena, zero, m, m), carve(arena, zero, m), carve(arena, zero, p)
+    prediction, state, difference = (
+        carve(arena, zero, m),
+        carve(arena, zero, m),
+        carve(arena, zero, m),
+    )
+    values = carve(arena, zero, p)
     for first in range(0, count, LANES):
         series = vmin(iota(LANES) + first, count - 1)
         load_row(prediction, first_predictions, series, 0, 0, np.float64)
@@ -47,18 +51,18 @@ def shrink_lanes(
             for i in range(m):
                 load_row(row, solvers, kind, 0, i, np.float64)
                 state[i] = inner(row, values)
-                gap[i] = state[i] - prediction[i]
-                write(plain, t * m + i, series * (steps * m), state[i])
+                difference[i] = state[i] - prediction[i]
+                write(least_squares, t * m + i, series * (steps * m), state[i])
             for i in range(m):
                 load_row(part(row, 0, m), information, kind, 0, i, np.float64)
-                distance = fma(gap[i], inner(gap, row), distance)
-            # With no observation the prediction stands, and with no prediction the observation.
-            seen, constant = state[0] == state[0], gather(constants, 0, kind)
+                distance = fma(difference[i], inner(difference, row), distance)
+            # The estimate is the prediction or the observation alone if the other is missing.
+            is_observed, constant = state[0] == state[0], gather(constants, 0, kind)
             weight = select(distance > 0.0, vmax(0.0, 1.0 - constant / distance), 1.0)
-            weight = select(seen, weight, 0.0)
+            weight = select(is_observed, weight, 0.0)
             for i in range(m):
-                shrunk = select(weight < 1.0, fma(weight, gap[i], prediction[i]), state[i])
-                state[i] = select(seen, shrunk, prediction[i])
+                shrunk = select(weight < 1.0, fma(weight, difference[i], prediction[i]), state[i])
+                state[i] = select(is_observed, shrunk, prediction[i])
                 write(means, t * m + i, series * (steps * m), state[i])
             write(weights, t, series * steps, weight)
             if t == 0 or transitions.shape[1] > 1:

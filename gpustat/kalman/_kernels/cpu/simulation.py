@@ -27,17 +27,17 @@ def simulate_lanes(
     key: int,
     states: Any,
     y: Any,
-    room: Any,
+    arena: Any,
     stop: Any,
 ) -> None:
     """Step t takes the first m normal draws of stream t for the state, and the next p for y."""
     (count, steps, p), m, reported = y.shape, start.cov.shape[3], states.shape[2]
     zero = splat(0.0, LANES)
-    transition, root = carve(room, zero, m, m), carve(room, zero, m, m)
-    design, obs_var = carve(room, zero, p, m), carve(room, zero, 1, p)
-    drift, offset = carve(room, zero, 1, m), carve(room, zero, 1, p)
-    expected, state = carve(room, zero, m), carve(room, zero, m)
-    draws = carve(room, zero, m + p + 1)
+    transition, root = carve(arena, zero, m, m), carve(arena, zero, m, m)
+    design, obs_var = carve(arena, zero, p, m), carve(arena, zero, 1, p)
+    drift, offset = carve(arena, zero, 1, m), carve(arena, zero, 1, p)
+    expected, state = carve(arena, zero, m), carve(arena, zero, m)
+    draws = carve(arena, zero, m + p + 1)
     for first in range(0, count, LANES):
         series = vmin(iota(LANES) + first, count - 1)
         load_row(expected, start.mean, series, 0, 0, np.float64)
