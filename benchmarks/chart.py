@@ -3,8 +3,8 @@
 import textwrap
 from xml.etree.ElementTree import indent, tostring
 
+from gpustat.bench._formatting import digits, duration
 from gpustat.bench._html import tag
-from gpustat.bench._words import digits, duration
 
 WIDTH, MARGIN, TOP, STEP, LINE_LETTERS = 840, 20, 66, 44, 42
 BARS_START, BAR_LENGTH, BAR_HEIGHT = 350, 300, 14
@@ -20,8 +20,11 @@ def _job(row, top):
     style = {"fill": OURS, "font_size": 17, "font_weight": "bold", "text_anchor": "end"}
     yield tag("text", speedup, x=BARS_START - 12, y=top + 21, **style)
     bars = ("gpustat", row.seconds, OURS, OURS), (row.peer, row.peer_seconds, THEIRS, SOFT)
-    for place, (name, seconds, colour, ink) in enumerate(bars):
-        length, y = round(max(BAR_LENGTH * seconds / longest, 1), 1), top + place * (BAR_HEIGHT + 2)
+    for number, (name, seconds, colour, ink) in enumerate(bars):
+        length, y = (
+            round(max(BAR_LENGTH * seconds / longest, 1), 1),
+            top + number * (BAR_HEIGHT + 2),
+        )
         yield tag("rect", x=BARS_START, y=y, width=length, height=BAR_HEIGHT, fill=colour)
         where = {"x": round(BARS_START + length + 6, 1), "y": y + 11}
         yield tag("text", f"{name} {duration(seconds)}", **where, fill=ink, font_size=12)

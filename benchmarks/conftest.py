@@ -15,7 +15,7 @@ from benchmarks.collector import Collector
 from benchmarks.store import Row
 from gpustat._backend import settings, simd
 
-FEWEST_ROUNDS, ROUNDS_PER_PEER_RUN, OWN_SECONDS = 3, 3, 3
+MIN_ROUNDS, ROUNDS_PER_PEER_RUN, BUDGET_SECONDS = 3, 3, 3
 TWO_THREAD_TARGET = 1.7
 CORES, COLLECTOR = pytest.StashKey[int](), pytest.StashKey[Collector]()
 
@@ -84,8 +84,8 @@ def race(benchmark, record, request):
     ):
         peer_times, two_thread_times, pair_times, turns = [], [], [], count()
         # A long job averages its own noise, so it needs fewer rounds.
-        affordable = min(round(OWN_SECONDS / seconds(ours)), ROUNDS_PER_PEER_RUN * peer_runs)
-        rounds = max(affordable, peer_runs, FEWEST_ROUNDS)
+        affordable = min(round(BUDGET_SECONDS / seconds(ours)), ROUNDS_PER_PEER_RUN * peer_runs)
+        rounds = max(affordable, peer_runs, MIN_ROUNDS)
 
         def others():
             if next(turns) * peer_runs >= len(peer_times) * rounds:
@@ -96,25 +96,25 @@ def race(benchmark, record, request):
                 pair_times.append(seconds(lambda: twice_at_once(ours)))
 
         benchmark.pedantic(ours, setup=others, rounds=rounds)
-        own, theirs = benchmark.stats["median"], statistics.median(peer_times)
-        benchmark.extra_info.update(peer=peer_name, peer_seconds=theirs)
+        our_seconds, peer_seconds = benchmark.stats["median"], statistics.median(peer_times)
+        speedup = peer_seconds / our_seconds
+        benchmark.extra_info.update(peer=peer_name, peer_seconds=peer_seconds)
         as_target = as_ratio if target and target < 1 else "{:.3g}x".format
         target = target / 2 if target and simd_bound and simd.BYTES < 64 else target
         record(
             name,
-            f"{own:.4g} s, {peer_name} {theirs:.4g} s: {as_ratio(theirs / own)}",
+            f"{our_seconds:.4g} s, {peer_name} {peer_seconds:.4g} s: {as_ratio(speedup)}",
             as_target(target) if target else "none",
-            theirs / own >= (target or 0),
-            seconds=own,
+            speedup >= (target or 0),
+            seconds=our_seconds,
             peer=peer_name,
-            peer_seconds=theirs,
+            peer_seconds=peer_seconds,
             headline=headline,
         )
         if two_thread_times:
-            gain = own / statistics.median(two_thread_times)
-            figure = (
-                f"{gain:.2f}x; two separate calls {2 * own / statistics.median(pair_times):.2f}x"
-            )
+            gain = our_seconds / statistics.median(two_thread_times)
+            pair_gain = 2 * our_seconds / statistics.median(pair_times)
+            figure = f"{gain:.2f}x; two separate calls {pair_gain:.2f}x"
             record("  two threads", figure, f"{TWO_THREAD_TARGET}x", gain >= TWO_THREAD_TARGET)
 
     return run

@@ -19,10 +19,10 @@ def designs(herd):
 
 
 def single_trait(herd):
-    genetic, lasting, residual = herd.variances.values()
+    genetic, permanent, residual = herd.variances.values()
     _, cows, seasons = parts = designs(herd)
     design, flat = sparse.hstack(parts, "csr"), sparse.csr_array((seasons.shape[1],) * 2)
-    prior = [herd.pedigree.inverse() / genetic, sparse.eye_array(cows.shape[1]) / lasting, flat]
+    prior = [herd.pedigree.inverse() / genetic, sparse.eye_array(cows.shape[1]) / permanent, flat]
     return design.T @ design + residual * sparse.block_diag(prior), design.T @ herd.data[
         "y"
     ].to_numpy()
@@ -30,7 +30,7 @@ def single_trait(herd):
 
 def several_traits(herd, y, variances):
     """y is (records, traits), with NaN. The unknowns go level by level, and then trait by trait."""
-    genetic, lasting, residual = variances.values()
+    genetic, permanent, residual = variances.values()
     _, cows, seasons = parts = designs(herd)
     seen, count = ~np.isnan(y), y.shape[1]
     both = seen[:, :, None] & seen[:, None, :]
@@ -39,7 +39,7 @@ def several_traits(herd, y, variances):
     design = sparse.kron(sparse.hstack(parts), sparse.eye_array(count), "csr")
     prior = [
         sparse.kron(herd.pedigree.inverse(), np.linalg.inv(genetic)),
-        sparse.kron(sparse.eye_array(cows.shape[1]), np.linalg.inv(lasting)),
+        sparse.kron(sparse.eye_array(cows.shape[1]), np.linalg.inv(permanent)),
         sparse.csr_array((seasons.shape[1] * count,) * 2),
     ]
     matrix = (design.T @ precision @ design + sparse.block_diag(prior)).tocsr()
@@ -47,9 +47,9 @@ def several_traits(herd, y, variances):
     return matrix + unseen, design.T @ (precision @ np.nan_to_num(y).ravel())
 
 
-def jacobi_cg(matrix, side):
+def jacobi_cg(matrix, rhs):
     """A job that solves to 1e-8."""
     matrix = matrix.tocsr()
     matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
     jacobi = sparse.diags_array(1 / matrix.diagonal())
-    return lambda: cg(matrix, side, rtol=1e-8, M=jacobi)[0]
+    return lambda: cg(matrix, rhs, rtol=1e-8, M=jacobi)[0]

@@ -9,7 +9,7 @@ import re
 from dataclasses import replace
 
 from benchmarks import chart, store
-from gpustat.bench._words import digits, duration
+from gpustat.bench._formatting import digits, duration
 from gpustat.io._files.write import write_text
 
 README, PERFORMANCE, CHART = "README.md", "docs/performance.md", "docs/speed.svg"
@@ -22,9 +22,9 @@ def _text(value):
 
 def _table(header, rows):
     """Columns with nothing in them are left out."""
-    kept = [k for k in range(len(header)) if any(row[k] for row in rows)]
+    columns = [k for k in range(len(header)) if any(row[k] for row in rows)]
     lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(line[k] for k in kept)} |\n" for line in lines)
+    return "".join(f"| {' | '.join(line[k] for k in columns)} |\n" for line in lines)
 
 
 def _target(row):
@@ -44,8 +44,8 @@ def _figures(row):
 
 def _headlines(results):
     """The rows that are marked for it, or else a file's first race with a speed-up to reach."""
-    for own in results.values():
-        rows = [(row, test.run) for test in own.tests.values() for row in test.rows if row.peer]
+    for suite in results.values():
+        rows = [(row, test.run) for test in suite.tests.values() for row in test.rows if row.peer]
         marked = [(row, run) for row, run in rows if row.headline]
         races = [(replace(r, headline=r.name), run) for r, run in rows if r.target.endswith("x")]
         yield from marked or races[:1]
@@ -56,7 +56,9 @@ class Blocks:
 
     def __init__(self, results):
         self._results, self._headlines = results, list(_headlines(results))
-        self._runs = store.distinct_runs(t for own in results.values() for t in own.tests.values())
+        self._runs = store.distinct_runs(
+            t for suite in results.values() for t in suite.tests.values()
+        )
 
     def _number(self, run):
         return str(self._runs.index(run) + 1) if len(self._runs) > 1 else ""
@@ -93,13 +95,13 @@ class Blocks:
 
     def others(self, placed):
         return "\n".join(
-            f"## {_text(own.title)}\n\n{self.file(name)}"
-            for name, own in self._results.items()
+            f"## {_text(suite.title)}\n\n{self.file(name)}"
+            for name, suite in self._results.items()
             if name not in placed
         )
 
     def _source(self):
-        runs = [run for run in self._runs if any(run == own for _, own in self._headlines)]
+        runs = [run for run in self._runs if any(run == other for _, other in self._headlines)]
         machines = dict.fromkeys(
             f"{run.hardware.partition(',')[0]} ({run.software['simd']})" for run in runs
         )
@@ -110,7 +112,7 @@ class Blocks:
             [_text(row.headline), *_figures(row), _target(row), self._number(run)]
             for row, run in self._headlines
         ]
-        tests = [test for own in self._results.values() for test in own.tests.values()]
+        tests = [test for suite in self._results.values() for test in suite.tests.values()]
         met = [row.is_met for test in tests for row in test.rows if row.target != "none"]
         failed = sum(test.status == "failed" for test in tests)
         tally = f"Of all {len(met)} targets, {met.count(False) or 'none'} missed"

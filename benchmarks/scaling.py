@@ -33,12 +33,14 @@ SECOND_GROWS = "bootstrap-[mp]*", "protein-scores", "dna-long"
 
 def sizes(name):
     standard = WORKLOADS[name].standard
-    place = int(matches(name, SECOND_GROWS))
+    growing = int(matches(name, SECOND_GROWS))
 
     def scaled(factor):
         if isinstance(standard, int):
             return int(standard * factor)
-        return tuple(int(own * factor) if i == place else own for i, own in enumerate(standard))
+        return tuple(
+            int(size * factor) if i == growing else size for i, size in enumerate(standard)
+        )
 
     return list(map(scaled, (0.1, 1) if matches(name, LONG) else (1, 10)))
 

@@ -19,14 +19,14 @@ def _draw(design, precision, ratio, deviation, noise, values, errors):
     """One effect after another. `ratio` is the residual variance over the term's."""
     (starts, records, _), (link_starts, neighbours, links), diagonal = design, *precision
     for i in range(len(values)):
-        slope = 0.0
+        gradient = 0.0
         for k in range(link_starts[i], link_starts[i + 1]):
-            slope -= links[k] * values[neighbours[k]]
-        slope *= ratio
+            gradient -= links[k] * values[neighbours[k]]
+        gradient *= ratio
         for k in range(starts[i], starts[i + 1]):
-            slope += errors[records[k]]
+            gradient += errors[records[k]]
         variance = 1 / (starts[i + 1] - starts[i] + ratio * diagonal[i])
-        step = slope * variance + deviation * np.sqrt(variance) * noise[i]
+        step = gradient * variance + deviation * np.sqrt(variance) * noise[i]
         values[i] += step
         for k in range(starts[i], starts[i + 1]):
             errors[records[k]] -= step
@@ -51,11 +51,11 @@ class SingleSite:
 
     def sweep(self, with_variances=True):
         """Returns the heritability."""
-        genetic, lasting, residual = self.variances
+        genetic, permanent, residual = self.variances
         for design, precision, ratio, values in zip(
             self.designs,
             self.precisions,
-            (residual / genetic, residual / lasting, 0.0),
+            (residual / genetic, residual / permanent, 0.0),
             self.values,
             strict=True,
         ):

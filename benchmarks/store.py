@@ -66,7 +66,7 @@ def this_run():
 
     changes = git("status", "--porcelain", "gpustat", "kernels", "benchmarks/*.py")
     commit = git("rev-parse", "--short=10", "HEAD") + " with changes" * bool(changes)
-    installed = {own.name.lower(): own.version for own in distributions()}
+    installed = {package.name.lower(): package.version for package in distributions()}
     peers = {name: installed[name] for name in PEERS if name in installed}
     hardware = f"{model(CPU)}, {CPU.budget() / 2**30:.0f} GiB"
     return Run(
@@ -116,7 +116,10 @@ def update(path, fresh, existing=None):
         "version": VERSION,
         "title": fresh.title,
         "runs": list(map(asdict, runs)),
-        "tests": {name: asdict(own) | {"run": runs.index(own.run)} for name, own in tests.items()},
+        "tests": {
+            name: asdict(outcome) | {"run": runs.index(outcome.run)}
+            for name, outcome in tests.items()
+        },
     }
     path.parent.mkdir(parents=True, exist_ok=True)
     write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", path)

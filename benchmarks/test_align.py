@@ -137,12 +137,12 @@ def test_two_mitochondria(benchmark, record, scheme):
     assert_cigars_rescore(ours(), [query], [target])
     peer, times = partial(run, fastest({a: partial(run, a) for a in aligners})), []
     benchmark.pedantic(ours, setup=lambda: times.append(seconds(peer)), rounds=15)
-    own, theirs = benchmark.stats["median"], statistics.median(times)
+    our_seconds, peer_seconds = benchmark.stats["median"], statistics.median(times)
     goal = 1 if simd.BYTES == 64 else 0.5
     name = "Two mitochondria, CIGAR, {:+}/{:+} with gaps {}/{}".format(*scheme)
-    figure = f"{own:.4g} s, BiWFA {theirs:.4g} s: {theirs / own:.3g}x"
-    raced = {"seconds": own, "peer": "BiWFA", "peer_seconds": theirs}
-    record(name, figure, f"{goal}x", theirs / own >= goal, **raced)
+    figure = f"{our_seconds:.4g} s, BiWFA {peer_seconds:.4g} s: {peer_seconds / our_seconds:.3g}x"
+    raced = {"seconds": our_seconds, "peer": "BiWFA", "peer_seconds": peer_seconds}
+    record(name, figure, f"{goal}x", peer_seconds / our_seconds >= goal, **raced)
 
     *_, warm, peak = in_a_warm_process(
         "align.pairs(query, target, scoring, traceback=True).cigar",
@@ -188,12 +188,14 @@ def test_forward(race, record):
     assert np.mean([abs(hit.pre_score - bits[hit.name]) < 0.1 for hit in search(1)]) > 0.9
     race("Forward, Pkinase x 494 proteins", ours, "pyhmmer", partial(search, 1), 1)
     # At a threshold of 0 pyhmmer stops after Forward, and so spends nothing on finding domains.
-    own, theirs = (min(seconds(job) for _ in range(3)) for job in (ours, partial(search, 0)))
+    our_seconds, peer_seconds = (
+        min(seconds(job) for _ in range(3)) for job in (ours, partial(search, 0))
+    )
     record(
         "  pyhmmer stopped after Forward",
-        f"{theirs:.4g} s: {theirs / own:.3g}x",
+        f"{peer_seconds:.4g} s: {peer_seconds / our_seconds:.3g}x",
         "1x",
-        theirs > own,
+        peer_seconds > our_seconds,
     )
 
 

@@ -27,12 +27,12 @@ def test_two_workers(benchmark, record, tmp_path):
     count = round(1.2 * MIN_SECONDS / each)
     with two_workers(tmp_path) as client:
         bootstrap(client, count // 20)  # Each worker loads its kernels.
-        two, found = benchmark.pedantic(bootstrap, (client, count))
+        two, replicates = benchmark.pedantic(bootstrap, (client, count))
         client.cluster.scale(1)
         while len(client.nthreads()) > 1:
             time.sleep(0.1)
         one, expected = bootstrap(client, count)
-    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(replicates, expected)
     figure = f"{two:.3g} s, one worker {one:.3g} s: {one / two:.2f}x"
     is_met = one / two >= TARGET and one >= MIN_SECONDS
     record("bootstrap on two Dask workers", figure, f"{TARGET}x", is_met)

@@ -36,7 +36,7 @@ def peer_draws(peer, count, burn_in):
     return np.array([[peer.sweep() for _ in range(count)]])
 
 
-def own_draws(sample, count, burn_in):
+def our_draws(sample, count, burn_in):
     return sample(count, burn_in, 4).samples[HERITABILITY].unstack().to_numpy()
 
 
@@ -61,11 +61,11 @@ def sample(dairy):
 @pytest.mark.parametrize(("chains", "target"), [(1, 1 / 2), (4, None)])
 def test_a_sweep(race, dairy, sample, chains, target):
     """Every sweep is kept and summarised, and the call's own overhead counts."""
-    matrix, side = equations.single_trait(dairy)
+    matrix, rhs = equations.single_trait(dairy)
     matrix = matrix.tocsr()
     matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
     iterate = partial(
-        cg, matrix, side, rtol=0, maxiter=40, M=sparse.diags_array(1 / matrix.diagonal())
+        cg, matrix, rhs, rtol=0, maxiter=40, M=sparse.diags_array(1 / matrix.diagonal())
     )
     name = f"Gibbs, 40 sweeps of {chains} chain(s), 1.4 million"
     ours = partial(sample, 40, 0, chains)
@@ -77,13 +77,15 @@ def test_effective_samples_of_a_small_herd(record):
     herd = datasets.dairy(10_000)
     sample, peer = sampler(herd), SingleSite(herd, DF, 1)
     sample(4, 0, 4), peer.sweep(with_variances=False)
-    own_time, own = timed(partial(own_draws, sample, 6000, 300))
+    our_time, our_samples = timed(partial(our_draws, sample, 6000, 300))
     peer_time, theirs = timed(partial(peer_draws, peer, 40_000, 300))
-    assert abs(own.mean() - theirs.mean()) < 4 * own.std() * bulk_ess(theirs) ** -0.5
-    rates = bulk_ess(own) / own_time, bulk_ess(theirs) / peer_time
+    assert (
+        abs(our_samples.mean() - theirs.mean()) < 4 * our_samples.std() * bulk_ess(theirs) ** -0.5
+    )
+    rates = bulk_ess(our_samples) / our_time, bulk_ess(theirs) / peer_time
     figure = f"{rates[0]:.3g}, single-site {rates[1]:.3g}: {rates[0] / rates[1]:.3g}x"
     record("Effective heritabilities a second, 10,000 animals", figure, "1x", rates[0] >= rates[1])
-    times = own.size / bulk_ess(own), theirs.size / bulk_ess(theirs)
+    times = our_samples.size / bulk_ess(our_samples), theirs.size / bulk_ess(theirs)
     record("  sweeps for each", "{:.0f}, single-site {:.0f}".format(*times), "none", True)
 
 
@@ -96,7 +98,7 @@ def test_effective_samples_at_full_size(record, dairy, sample):
     peer = SingleSite(dairy, DF, 1)
     peer.sweep(with_variances=False)
     rates = []
-    for draw in (partial(own_draws, sample, 200, 100), partial(peer_draws, peer, 600, 100)):
+    for draw in (partial(our_draws, sample, 200, 100), partial(peer_draws, peer, 600, 100)):
         taken, draws = timed(draw)
         assert abs(draws.mean() - 0.3) < 0.02
         short, long = (np.mean((draws[:, lag:] - draws[:, :-lag]) ** 2) for lag in (2, LAG))

@@ -30,7 +30,8 @@ COMMANDS = {
 def test_a_bootstrap_of_twenty_values(race):
     data = (datasets.cd4()["baseline"].to_numpy(),)
     ours, peer = (
-        partial(own, data, np.mean, rng=1) for own in (resample.bootstrap, stats.bootstrap)
+        partial(function, data, np.mean, rng=1)
+        for function in (resample.bootstrap, stats.bootstrap)
     )
     np.testing.assert_allclose(ours().confidence_interval, peer().confidence_interval, atol=0.03)
     race("BCa of the mean of 20 values", ours, "SciPy", peer, 1, simd_bound=False, peer_runs=30)
@@ -39,7 +40,9 @@ def test_a_bootstrap_of_twenty_values(race):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_on_a_small_file(record, tmp_path, command):
     chains = datasets.haemoglobin()
-    (tmp_path / "chains.fa").write_text("".join(f">{i}\n{own}\n" for i, own in enumerate(chains)))
+    (tmp_path / "chains.fa").write_text(
+        "".join(f">{i}\n{chain}\n" for i, chain in enumerate(chains))
+    )
     (tmp_path / "trial.py").write_text("def trial(rng, size):\n  return {'x': rng.random(size)}")
 
     def python(*arguments):
@@ -50,6 +53,6 @@ def test_a_command_on_a_small_file(record, tmp_path, command):
     pairs = [
         (seconds(ours), seconds(partial(python, "-c", "import numba, pandas"))) for _ in range(3)
     ]
-    own, imports = map(statistics.median, zip(*pairs, strict=True))
-    figure = f"{own:.3g} s: {own / imports:.2g} imports of Numba and pandas"
-    record(f"The command {command} on a small file", figure, "4", own <= 4 * imports)
+    taken, imports = map(statistics.median, zip(*pairs, strict=True))
+    figure = f"{taken:.3g} s: {taken / imports:.2g} imports of Numba and pandas"
+    record(f"The command {command} on a small file", figure, "4", taken <= 4 * imports)

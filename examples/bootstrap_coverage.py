@@ -15,14 +15,14 @@ replicates, block = 4000, 500
 
 def trial(rng, size, n, sigma):
     data = rng.lognormal(sigma=sigma, size=(size, n))
-    found = {"truth": np.full(size, np.exp(sigma**2 / 2))}
+    outputs = {"truth": np.full(size, np.exp(sigma**2 / 2))}
     for method in "percentile", "bca", "studentized":
         # One call takes the whole block, and each data set gets its own resamples.
         result = resample.bootstrap(
             (data,), "mean", axis=1, independent=True, method=method, n_resamples=1999, rng=rng
         )
-        found[f"{method}_low"], found[f"{method}_high"] = result.confidence_interval
-    return found
+        outputs[f"{method}_low"], outputs[f"{method}_high"] = result.confidence_interval
+    return outputs
 
 
 def picture(result):

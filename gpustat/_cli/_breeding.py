@@ -1,4 +1,4 @@
-"""Prints and writes what the command `mixed` found."""
+"""Prints and writes the results of the command `mixed`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,7 +104,7 @@ class Report:
             if fit.method == "Gibbs":
                 columns |= {end: fit.interval(term)[end] for end in ("low", "high")}
             for effect in frame:
-                values = {name: own[effect] for name, own in columns.items()}
+                values = {name: table[effect] for name, table in columns.items()}
                 part = pd.DataFrame({"term": term, "effect": effect, "id": frame.index, **values})
                 parts.append(part.sort_values("estimate", ascending=False).assign(**notes))
         return pd.concat(parts)

@@ -79,8 +79,8 @@ class Sources(NamedTuple):
 
     def require_for(self, formula: str) -> None:
         for name, needed in _NEEDS.items():
-            if _uses(formula, name) and not all(getattr(self, own) for own in needed):
-                files = " and ".join(f"--{own} FILE" for own in needed)
+            if _uses(formula, name) and not all(getattr(self, option) for option in needed):
+                files = " and ".join(f"--{option} FILE" for option in needed)
                 raise gpustat.InputError(f"the formula has a term in {name}(...), so give {files}")
 
     def warn_if_unused(self, formula: str, is_scanned: bool) -> None:
@@ -140,13 +140,13 @@ class Sources(NamedTuple):
         scanned = [term for term in terms if term.relation and is_scanned][:1]
         needed |= {term.columns[:1] for term in scanned if term.relation == "A"}
         for columns in needed:
-            is_kept = relations["G"].has(table[columns[0]])
+            is_genotyped = relations["G"].has(table[columns[0]])
             for dams in columns[1:]:
-                is_kept &= relations["G"].has(table[dams]) | (
+                is_genotyped &= relations["G"].has(table[dams]) | (
                     known_animals(table[dams], dams)[0] < 0
                 )
             # Where no id matches, the model says what the ids look like.
-            table = table[is_kept] if is_kept.any() else table
+            table = table[is_genotyped] if is_genotyped.any() else table
         return table
 
 

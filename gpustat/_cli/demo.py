@@ -25,8 +25,8 @@ def demo(quick: bool) -> int:
     with use(None) as device:
         size = "quick" if quick else "standard"
         record = gpustat.bench.run(_WORKLOADS, size=size, rounds=3, device=device.name)
-    for own in record.measurements:
-        click.echo(own)
+    for measurement in record.measurements:
+        click.echo(measurement)
     return int(not record.is_right)
 
 

@@ -64,7 +64,7 @@ def kalman(
     if trend or seasonal or cycle:
         seasonals = list(map(_seasonal, seasonal))
         candidates += [
-            gpustat.kalman.Structural(own, seasonals, cycle) for own in trend or _TRENDS[:2]
+            gpustat.kalman.Structural(kind, seasonals, cycle) for kind in trend or _TRENDS[:2]
         ]
     y = gpustat.io.read_series(data, **columns)
     candidates = candidates or _defaults(y.index)
@@ -121,7 +121,9 @@ def _defaults(index: Any) -> list[Any]:
     period = _season(index)
     seasonal = gpustat.kalman.Harmonics(period) if period > 24 else period
     seasonals = [None, seasonal] if 0 < 2 * period < len(index) else [None]
-    return [gpustat.kalman.Structural(trend, own) for own in seasonals for trend in _TRENDS[:2]]
+    return [
+        gpustat.kalman.Structural(trend, season) for season in seasonals for trend in _TRENDS[:2]
+    ]
 
 
 def _brief(selection: Any) -> Any:

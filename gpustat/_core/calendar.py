@@ -13,7 +13,7 @@ from gpustat._errors import InputError
 BEFORE, OFF = -1, -2  # The positions of a time before a calendar's start, and between its steps.
 MAX_SPARSENESS = 20  # Steps of the calendar for each time that occurs.
 _MAX_STEPS = 10**8
-_EVIDENCE = 4  # Equal gaps, to show a rhythm.
+_EVIDENCE = 4  # The number of equal gaps that establishes a frequency.
 # Any date may miss its step by the first share of a step, and one date in four by the second.
 _JITTER, _MAX_MOVE, _MOVED_SHARE = 0.17, 0.45, 0.25
 _DAY, _SHORTEST_MONTH = np.timedelta64(1, "D"), np.timedelta64(26, "D")
@@ -83,7 +83,7 @@ class Calendar:
             return self
         values = self._plain(times)
         both = pd.Index([self.start]).append(values[values > self.start])
-        inferred = place(both).calendar
+        inferred = infer_calendar(both).calendar
         step = inferred.step or (self.start - values.min()) or _unit_step(self.start)
         return replace(self, start=inferred.start, step=step, clocks=inferred.clocks)
 
@@ -143,14 +143,19 @@ class Placement(NamedTuple):
     strides: Integers
 
 
-def place(times: pd.Index, owners: Integers | None = None) -> Placement:
+def infer_calendar(times: pd.Index, series_codes: Integers | None = None) -> Placement:
     """Lay times on the coarsest calendar that holds them. They may repeat, and come in any order.
 
     Args:
         times: Dates, periods, durations or numbers.
-        owners: The series, numbered from 0, that each time belongs to.
+        series_codes: The series, numbered from 0, that each time belongs to.
     """
-    if isinstance(times, pd.DatetimeIndex) and times.freq and times.freq.n > 0 and owners is None:
+    if (
+        isinstance(times, pd.DatetimeIndex)
+        and times.freq
+        and times.freq.n > 0
+        and series_codes is None
+    ):
         calendar, plain = _labelled(times)
         step = times.freq
         if isinstance(step, pd.offsets.Tick):
@@ -158,15 +163,15 @@ def place(times: pd.Index, owners: Integers | None = None) -> Placement:
         calendar = replace(calendar, start=plain[0], step=step)
         return Placement(calendar, np.arange(len(times)), np.ones(1, int))
     codes, distinct = times.factorize(sort=True)
-    owners = np.zeros(len(codes), int) if owners is None else owners
-    series, ordered = np.divmod(np.sort(owners * len(distinct) + codes), len(distinct))
+    series_codes = np.zeros(len(codes), int) if series_codes is None else series_codes
+    series, ordered = np.divmod(np.sort(series_codes * len(distinct) + codes), len(distinct))
     is_gap = (series[1:] == series[:-1]) & (ordered[1:] != ordered[:-1])
     earlier, later = ordered[:-1][is_gap], ordered[1:][is_gap]
     calendar, positions = _infer(distinct, earlier, later)
     gaps = positions[later] - positions[earlier]
     strides = _strides(gaps, series[1:][is_gap], series[-1] + 1)
     if isinstance(calendar.start, pd.Timestamp):
-        _require_rhythm(distinct, positions, earlier, later, series[1:][is_gap], strides)
+        _require_one_frequency(distinct, positions, earlier, later, series[1:][is_gap], strides)
     return Placement(calendar, positions[codes], strides)
 
 
@@ -230,7 +235,7 @@ def _infer(distinct: pd.Index, earlier: Integers, later: Integers) -> tuple[Cale
 
 
 def _number_calendars(times: pd.Index) -> Iterator[Calendar]:
-    """One, unless it would be far too long."""
+    """The calendar of numbers or durations, unless it would be far too long."""
     gaps = np.diff(times)
     if not gaps.sum() / _MAX_STEPS < gaps.min():
         return
@@ -243,7 +248,7 @@ def _number_calendars(times: pd.Index) -> Iterator[Calendar]:
 
 
 def _date_calendars(dates: pd.DatetimeIndex, span: Any) -> Iterator[Calendar]:
-    """Those worth a try for these sorted dates. Of equally good ones the first is taken.
+    """Candidate calendars for these sorted dates. Of equally good ones the first is taken.
 
     `span` is the time that the series cover.
     """
@@ -336,7 +341,7 @@ def _strides(gaps: Integers, series: Integers, count: int) -> Integers:
     return strides
 
 
-def _require_rhythm(
+def _require_one_frequency(
     times: pd.Index,
     positions: Integers,
     earlier: Integers,

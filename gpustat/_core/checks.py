@@ -1,4 +1,4 @@
-"""Checks of users' arguments, with messages that name the argument and the mend."""
+"""Checks of users' arguments, with messages that name the argument and how to fix it."""
 
 import numbers
 from collections.abc import Collection
@@ -31,15 +31,15 @@ def finite_array(value: Any, name: str) -> Floats:
     array = to_host(real_array(value, name))
     if not np.isfinite(array).all():
         index = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
-        place = f"{name}{list(index)}" if index else name
-        raise InputError(f"{place} is {array[index]}, but every value of {name} must be finite")
+        entry = f"{name}{list(index)}" if index else name
+        raise InputError(f"{entry} is {array[index]}, but every value of {name} must be finite")
     return array
 
 
-def whole_number(value: Any, name: str, least: int, most: int) -> int:
-    if isinstance(value, numbers.Real) and least <= float(value) <= most and value % 1 == 0:
+def whole_number(value: Any, name: str, minimum: int, maximum: int) -> int:
+    if isinstance(value, numbers.Real) and minimum <= float(value) <= maximum and value % 1 == 0:
         return int(float(value))
-    raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
+    raise InputError(f"{name} must be a whole number from {minimum} to {maximum:,}, not {value!r}")
 
 
 def fraction(value: Any, name: str) -> float:
@@ -48,10 +48,10 @@ def fraction(value: Any, name: str) -> float:
     raise InputError(f"{name} must be a number between 0 and 1, not {value!r}")
 
 
-def proportion(value: Any, name: str, most: float = 1) -> float:
-    if isinstance(value, numbers.Real) and 0 <= float(value) <= most:
+def proportion(value: Any, name: str, maximum: float = 1) -> float:
+    if isinstance(value, numbers.Real) and 0 <= float(value) <= maximum:
         return float(value)
-    raise InputError(f"{name} must be a number from 0 to {most}, not {value!r}")
+    raise InputError(f"{name} must be a number from 0 to {maximum}, not {value!r}")
 
 
 def choice(value: Any, name: str, options: Collection[str]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpustat._core.calendar import MAX_SPARSENESS, Irregular, follows_local_clock, place
+from gpustat._core.calendar import MAX_SPARSENESS, Irregular, follows_local_clock, infer_calendar
 from gpustat._errors import InputError
 
 # The usual names of a column of times, by what it holds. The parts of a date are in order of size.
@@ -63,14 +63,14 @@ def unit_named(name: Any) -> str | None:
 
 
 def units_mentioned(name: Any) -> set[str]:
-    """Those of the words in a name such as `fiscal_year` or `YearWeek`."""
+    """The units among the words in a name such as `fiscal_year` or `YearWeek`."""
     spaced = re.sub("(?i)^(year|yr|yyyy)(?=[mwq])", r"\1 ", str(name))
     words = re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", spaced))
     return {unit for word in words if (unit := unit_named(word))}
 
 
 def looks_like_date(text: str) -> bool:
-    """A plain number does not."""
+    """Whether the text spells a date. A plain number does not."""
     return not _NUMBER.fullmatch(text) and bool(_spellings(_words(_CLOCK.split(text, 1)[0]), None))
 
 
@@ -285,7 +285,7 @@ def _words(day: str) -> str:
 
 
 def _spellings(words: str, day_first: bool | None) -> list[str]:
-    """Those that fit."""
+    """The strptime formats that fit a date."""
     orders = {
         None: (*_DAY_FIRST, *_MONTH_FIRST, *_YEAR_FIRST),
         True: _DAY_FIRST,
@@ -347,7 +347,7 @@ def _has_year_last(dates: pd.DatetimeIndex, rival: pd.DatetimeIndex, example: st
 def _sparseness(dates: pd.DatetimeIndex) -> float:
     """Steps of the calendar for each date. Having to move dates counts against a reading."""
     try:
-        calendar, positions, _ = place(dates)
+        calendar, positions, _ = infer_calendar(dates)
     except Irregular:
         return 3 * MAX_SPARSENESS
     is_exact = calendar.step is None or calendar.locate(dates)[1].all()

@@ -10,7 +10,7 @@ from gpustat.bench._html import tag
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
 _COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#888888"
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 520, 250, 56, 56, 14, 34
-_LABEL_LETTERS = 70  # That fit side by side under a line chart.
+_LABEL_LETTERS = 70  # The letters that fit side by side under a line chart.
 
 
 class Bar(NamedTuple):
@@ -38,7 +38,7 @@ def card(title: str, subtitle: str, *content: Element) -> Element:
 
 
 def bars(title: str, subtitle: str, rows: Sequence[Bar]) -> Element:
-    """On a linear scale from 0."""
+    """A bar chart on a linear scale from 0."""
     longest = max(row.span[1] if row.span else row.value for row in rows) or 1
 
     def across(value: float) -> str:
@@ -69,7 +69,7 @@ def _ticks(low: float, high: float) -> list[float]:
 
 def lines(title: str, subtitle: str, steps: list[str], series: dict[str, list[float]]) -> Element:
     """Ratios to the first of two or more steps, on a log scale."""
-    values = [1.1, 1 / 1.1, *(value for own in series.values() for value in own)]
+    values = [1.1, 1 / 1.1, *(value for ratios in series.values() for value in ratios)]
     low, high = math.log(min(values) / 1.05), math.log(max(values) * 1.05)
 
     def x(step: int) -> float:
@@ -89,10 +89,10 @@ def lines(title: str, subtitle: str, steps: list[str], series: dict[str, list[fl
         short = name if len(name) <= letters else f"…{name[1 - letters :]}"
         where = {"x": x(step), "y": _HEIGHT - 10, "text_anchor": "middle"}
         marks.append(tag("text", short, tag("title", name), **where))
-    for number, (name, own) in enumerate(series.items()):
-        points = " ".join(f"{x(step)},{y(value)}" for step, value in enumerate(own))
+    for number, (name, ratios) in enumerate(series.items()):
+        points = " ".join(f"{x(step)},{y(value)}" for step, value in enumerate(ratios))
         marks.append(tag("polyline", points=points, stroke=colour(number)))
-        for step, value in enumerate(own):
+        for step, value in enumerate(ratios):
             hint = tag("title", f"{name}, {steps[step]}: {value:.2f}x")
             marks.append(tag("circle", hint, cx=x(step), cy=y(value), r=4, fill=colour(number)))
     key = (tag("span", swatch(number), name) for number, name in enumerate(series))

@@ -10,7 +10,7 @@ from gpustat._backend.device import use
 from gpustat._backend.settings import config
 from gpustat.bench._suites import cases
 
-TOLERANCE = 1e-8  # Of the largest value. Integers that differ at all differ by more.
+TOLERANCE = 1e-8  # Relative to the largest value. Any difference in integers exceeds it.
 
 
 @dataclass(frozen=True)
@@ -32,23 +32,23 @@ class Comparison:
 
 def check(device: str = "cuda") -> Iterator[Comparison]:
     """Run each case on `device` and on the CPU. Raises DeviceError if the device is not usable."""
-    with use(device) as place:
+    with use(device) as target:
         pass
     for name, case in cases():
         with config(device="cpu"):
             expected = case()
         try:
-            with config(device=place.name):
-                found = case()
+            with config(device=target.name):
+                actual = case()
         except Exception as error:  # One broken kernel should not hide the state of the others.
             yield Comparison(name, np.inf, " ".join(f"{type(error).__name__}: {error}".split()))
         else:
-            yield Comparison(name, max(map(_difference, found, expected)))
+            yield Comparison(name, max(map(_difference, actual, expected)))
 
 
-def _difference(found: Any, expected: Any) -> float:
-    found, expected = np.asarray(found), np.asarray(expected)
-    if found.shape != expected.shape or (np.isnan(found) != np.isnan(expected)).any():
+def _difference(actual: Any, expected: Any) -> float:
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.shape != expected.shape or (np.isnan(actual) != np.isnan(expected)).any():
         return np.inf
     scale = 1 if expected.dtype.kind == "i" else np.nanmax(np.abs(expected))
-    return float(np.nanmax(np.abs(found - expected)) / scale)
+    return float(np.nanmax(np.abs(actual - expected)) / scale)

@@ -11,12 +11,12 @@ import numpy as np
 
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError, warn
-from gpustat.bench import _words
+from gpustat.bench import _formatting
 from gpustat.bench._record import CROWDED, Measurement, Record
 
 TOLERANCE = 0.1
 MAX_HIDDEN = 1.25  # The slowdown beyond the tolerance that may hide behind a verdict of "same".
-WITNESSES = 3  # The rounds that must bear a difference out. One or two may be hit by chance.
+MIN_ROUNDS = 3  # The rounds that must confirm a difference. Noise may hit one or two.
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def compare(old: Record, new: Record, *, tolerance: float = TOLERANCE) -> list[C
     """A verdict on each workload. A difference within `tolerance`, a share, counts as none."""
     if finite_array(tolerance, "tolerance").ndim or tolerance < 0:
         raise InputError(f"tolerance must be a share such as 0.1, not {tolerance!r}")
-    before, after = ({(m.name, m.device): m for m in own.measurements} for own in (old, new))
+    before, after = ({(m.name, m.device): m for m in record.measurements} for record in (old, new))
     if not any(_is_alike(before[key], after[key]) for key in before.keys() & after.keys()):
         raise InputError(
             "the records have no workload of one size on one device in common: their sizes are "
@@ -75,57 +75,63 @@ def judge(
 ) -> Change:
     either = new or old
     assert either
-    place = either.name, either.device
+    key = either.name, either.device
     if new and new.problem:
-        return Change(*place, "wrong")
+        return Change(*key, "wrong")
     if not (old and new):
-        return Change(*place, "added" if new else "dropped")
+        return Change(*key, "added" if new else "dropped")
     if old.problem or not _is_alike(old, new):
-        return Change(*place, "mended" if old.problem else "resized")
+        return Change(*key, "mended" if old.problem else "resized")
     best = min(old.seconds), min(new.seconds)
     ratio, limit = best[1] / best[0], 1 + tolerance
-    low, high = ratio / _doubt(new, old, same_machine), ratio * _doubt(old, new, same_machine)
+    low, high = (
+        ratio / _noise_factor(new, old, same_machine),
+        ratio * _noise_factor(old, new, same_machine),
+    )
     if low > limit or high < 1 / limit:
         verdict = "slower" if ratio > 1 else "faster"
     elif 1 / limit <= ratio <= limit and high <= limit * MAX_HIDDEN:
         verdict = "same"
     else:
         verdict = "unclear"
-    return Change(*place, verdict, *best, low, high)
+    return Change(*key, verdict, *best, low, high)
 
 
 def _is_alike(old: Measurement, new: Measurement) -> bool:
     return (old.description, old.amount, old.unit) == (new.description, new.amount, new.unit)
 
 
-def _doubt(suspect: Measurement, other: Measurement, same_machine: bool) -> float:
+def _noise_factor(suspect: Measurement, other: Measurement, same_machine: bool) -> float:
     """The factor by which noise may have raised the suspect's best time more than the other's.
 
-    A workload may feel all of the slowdown on any one gauge, or none, so it is allowed the worst.
-    The gauges miss brief bursts; those leave a gap between its best round and the next best.
+    A workload may feel all of the slowdown on any one ceiling, or none, so it is allowed the worst.
+    The readings miss brief bursts; those leave a gap between its best round and the next best.
     Where programs compete for cores, a long call loses more than a brief reading: with four
     threads to a core it has lost 1.4 times as much, which the root of the crowding covers.
     """
-    if len(suspect.seconds) < WITNESSES:
+    if len(suspect.seconds) < MIN_ROUNDS:
         return np.inf
     times = np.sort(suspect.seconds)
     slowdowns = [max(other.rates[name]) / np.array(rates) for name, rates in suspect.rates.items()]
-    machine = np.sort(np.max(slowdowns, axis=0))[WITNESSES - 1] if same_machine else 1
+    machine = np.sort(np.max(slowdowns, axis=0))[MIN_ROUNDS - 1] if same_machine else 1
     crowding = suspect.crowding**0.5 if suspect.crowding > CROWDED else 1
-    return float(max(machine, times[WITNESSES - 1] / times[0], 1) * crowding)
+    return float(max(machine, times[MIN_ROUNDS - 1] / times[0], 1) * crowding)
 
 
 def summary(changes: list[Change]) -> str:
     """A table, and a count of the verdicts."""
     rows = [("Workload", "Device", "Old", "New", "Ratio", "Between", "Verdict")]
-    for own in changes:
+    for change in changes:
         figures = "", "", "", ""
-        if np.isfinite(own.ratio):
-            times = _words.duration(own.old_seconds), _words.duration(own.new_seconds)
-            figures = *times, f"{own.ratio:.2f}", f"{own.low:.2f} to {own.high:.2f}"
-        verdict = own.verdict.upper() if own.is_regression else own.verdict
-        rows.append((own.name, own.device, *figures, verdict))
-    verdicts = [own.verdict for own in changes]
-    counts = ", ".join(f"{verdicts.count(own)} {own}" for own in sorted(set(verdicts)))
+        if np.isfinite(change.ratio):
+            times = (
+                _formatting.duration(change.old_seconds),
+                _formatting.duration(change.new_seconds),
+            )
+            figures = *times, f"{change.ratio:.2f}", f"{change.low:.2f} to {change.high:.2f}"
+        verdict = change.verdict.upper() if change.is_regression else change.verdict
+        rows.append((change.name, change.device, *figures, verdict))
+    verdicts = [change.verdict for change in changes]
+    counts = ", ".join(f"{verdicts.count(name)} {name}" for name in sorted(set(verdicts)))
     advice = " Noise hides the unclear ones; more --rounds may tell." * ("unclear" in verdicts)
-    return f"{_words.columns(rows, '<<>>>><')}\n{counts}.{advice}"
+    return f"{_formatting.columns(rows, '<<>>>><')}\n{counts}.{advice}"

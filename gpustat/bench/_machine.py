@@ -19,9 +19,9 @@ _LIBRARIES = "numpy", "scipy", "numba", "llvmlite", "pandas", "formulaic"
 def software() -> dict[str, str]:
     """Versions, the vector width in use, and CUDA's versions if a GPU is usable."""
     blas = {
-        f"{own['internal_api']} {own['version']} {own.get('architecture', '')}".strip()
-        for own in threadpool_info()
-        if own["user_api"] == "blas"
+        f"{pool['internal_api']} {pool['version']} {pool.get('architecture', '')}".strip()
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
     }
     return {
         "gpustat": gpustat.__version__,
@@ -34,7 +34,9 @@ def software() -> dict[str, str]:
 
 
 def _cuda() -> dict[str, str]:
-    cupy = [own.version for own in distributions() if (own.name or "").startswith("cupy")]
+    cupy = [
+        package.version for package in distributions() if (package.name or "").startswith("cupy")
+    ]
     major, minor = divmod(gpu.cupy().cuda.runtime.driverGetVersion() // 10, 100)
     return {"cupy": ", ".join(cupy), "driver": f"for CUDA {major}.{minor}"}
 

@@ -51,25 +51,28 @@ def _require(condition: object, fault: str) -> None:
         raise InputError(fault)
 
 
-def _build(kind: Any, value: Any, place: str) -> Any:
+def _build(kind: Any, value: Any, location: str) -> Any:
     """`value` as the type `kind`."""
     if kind is str:  # A control character could command the terminal that shows it.
         is_text = isinstance(value, str) and not _UNPRINTABLE.search(value)
-        _require(is_text, f"{place} is not printable text")
+        _require(is_text, f"{location} is not printable text")
         return value
     if kind is float:
         is_sane = type(value) in (int, float) and (value == 0 or _SMALLEST < value < _LARGEST)
-        _require(is_sane, f"{place} is not a time, rate or count")
+        _require(is_sane, f"{location} is not a time, rate or count")
         return float(value)
     if get_origin(kind) is list:
-        _require(isinstance(value, list), f"{place} is not a list")
-        return [_build(get_args(kind)[0], item, f"{place}[{i}]") for i, item in enumerate(value)]
-    _require(isinstance(value, dict), f"{place} is missing, or is not an object")
+        _require(isinstance(value, list), f"{location} is not a list")
+        return [_build(get_args(kind)[0], item, f"{location}[{i}]") for i, item in enumerate(value)]
+    _require(isinstance(value, dict), f"{location} is missing, or is not an object")
     if is_dataclass(kind) and isinstance(kind, type):
-        parts = ((own.name, own.type) for own in fields(kind))
-        return kind(*(_build(own, value.get(name), f"{place}.{name}") for name, own in parts))
+        return kind(
+            *(_build(f.type, value.get(f.name), f"{location}.{f.name}") for f in fields(kind))
+        )
     return {
-        _build(str, key, f"a key of {place}"): _build(get_args(kind)[1], item, f"{place}.{key}")
+        _build(str, key, f"a key of {location}"): _build(
+            get_args(kind)[1], item, f"{location}.{key}"
+        )
         for key, item in value.items()
     }
 
@@ -80,14 +83,22 @@ def _check_consistency(record: Record) -> None:
         is_whole = hardware.ceilings.keys() == PROBES.keys() and all(hardware.ceilings.values())
         _require(is_whole, f"{name} needs a positive ceiling for each of {', '.join(PROBES)}")
     seen = set()
-    for own in record.measurements:
-        place = f"{own.name} on {own.device}"
-        _require(own.device in record.devices, f"{place} names no device of the record")
-        _require(place not in seen, f"{place} appears twice")
-        seen.add(place)
-        if not own.problem:
-            _require(own.amount and own.seconds and all(own.seconds), f"{place} lacks its times")
-            _require(own.demand.keys() <= PROBES.keys(), f"{place} names an unknown ceiling")
-            is_whole = all(len(row) == len(own.seconds) and all(row) for row in own.rates.values())
-            is_whole &= own.rates.keys() == PROBES.keys()
-            _require(is_whole, f"{place} needs a rate for each ceiling in each round")
+    for measurement in record.measurements:
+        label = f"{measurement.name} on {measurement.device}"
+        _require(measurement.device in record.devices, f"{label} names no device of the record")
+        _require(label not in seen, f"{label} appears twice")
+        seen.add(label)
+        if not measurement.problem:
+            _require(
+                measurement.amount and measurement.seconds and all(measurement.seconds),
+                f"{label} lacks its times",
+            )
+            _require(
+                measurement.demand.keys() <= PROBES.keys(), f"{label} names an unknown ceiling"
+            )
+            is_whole = all(
+                len(row) == len(measurement.seconds) and all(row)
+                for row in measurement.rates.values()
+            )
+            is_whole &= measurement.rates.keys() == PROBES.keys()
+            _require(is_whole, f"{label} needs a rate for each ceiling in each round")

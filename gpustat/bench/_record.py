@@ -1,4 +1,4 @@
-"""What a run of the benchmark found. The fields of these classes are the stored format."""
+"""The results of a benchmark run. The fields of these classes are the stored format."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpustat.bench import _words
+from gpustat.bench import _formatting
 from gpustat.bench._ceilings.probes import PROBES
 from gpustat.io._files.endings import require_ending
 from gpustat.io._files.write import write_text
@@ -35,7 +35,7 @@ class Measurement:
         demand: The essential bytes or operations of one call, by ceiling.
         seconds: The time of a call in each round, from host arrays to host results.
         rates: By ceiling, what the device could do around each round.
-        crowding: The time that those readings took, over the time that their threads had a core.
+        crowding: The wall time of those readings, divided by their threads' CPU time.
         compile_seconds: What the first call took beyond the median.
         transfer_seconds: The part of a call that is spent on copies to and from a GPU.
     """
@@ -73,10 +73,11 @@ class Measurement:
         )
 
     def __str__(self) -> str:
-        score = self.problem.upper() or (
-            f"{_words.duration(self.median):>8}  {_words.rate(self.throughput, self.unit)}"
-        )
-        return f"{self.description:<48}{self.device:<7}{score}"
+        heading = f"{self.description:<48}{self.device:<7}"
+        if self.problem:
+            return heading + self.problem.upper()
+        rate = _formatting.rate(self.throughput, self.unit)
+        return f"{heading}{_formatting.duration(self.median):>8}  {rate}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,7 +92,7 @@ class Record:
 
     @property
     def is_right(self) -> bool:
-        return not any(own.problem for own in self.measurements)
+        return not any(measurement.problem for measurement in self.measurements)
 
     def share(self, measurement: Measurement) -> tuple[float, str]:
         """The largest share of a ceiling that the call uses between its transfers, and of which."""
@@ -104,11 +105,11 @@ class Record:
     def to_frame(self) -> pd.DataFrame:
         """A row for each measurement."""
         names = "name", "family", "description", "device", "unit", "throughput", "median", "spread"
-        names_too = "compile_seconds", "transfer_seconds", "problem"
+        details = "compile_seconds", "transfer_seconds", "problem"
         rows = [
-            {name: getattr(own, name) for name in (*names, *names_too)}
-            | dict(zip(("share", "ceiling"), self.share(own), strict=True))
-            for own in self.measurements
+            {name: getattr(measurement, name) for name in (*names, *details)}
+            | dict(zip(("share", "ceiling"), self.share(measurement), strict=True))
+            for measurement in self.measurements
         ]
         return pd.DataFrame(rows)
 
@@ -124,27 +125,28 @@ class Record:
     def _table(self, device: str) -> str:
         hardware = self.devices[device]
         ceilings = ", ".join(
-            f"{name} {_words.metric_rate(value, PROBES[name].unit)}"
+            f"{name} {_formatting.metric_rate(value, PROBES[name].unit)}"
             for name, value in hardware.ceilings.items()
         )
         header = "Workload", "Time", "Spread", "Throughput", "Of ceiling", "Compile", "Transfer"
-        rows = [header, *(self._row(own) for own in self.measurements if own.device == device)]
+        measurements = [m for m in self.measurements if m.device == device]
+        rows = [header, *map(self._row, measurements)]
         shown = len(header) - (device == "cpu")
-        table = _words.columns((row[:shown] for row in rows), "<>><<>>"[:shown])
-        if any(own.crowding > CROWDED for own in self.measurements if own.device == device):
+        table = _formatting.columns((row[:shown] for row in rows), "<>><<>>"[:shown])
+        if any(measurement.crowding > CROWDED for measurement in measurements):
             table += "\nThe threads had to wait for cores, so these figures understate the machine."
         return f"{device}: {hardware.model}; {self.size} sizes\nCeilings: {ceilings}\n{table}"
 
-    def _row(self, own: Measurement) -> tuple[str, ...]:
-        if own.problem:
-            return own.name, "", "", own.problem.upper(), "", "", ""
-        share, ceiling = self.share(own)
+    def _row(self, measurement: Measurement) -> tuple[str, ...]:
+        if measurement.problem:
+            return measurement.name, "", "", measurement.problem.upper(), "", "", ""
+        share, ceiling = self.share(measurement)
         return (
-            own.name,
-            _words.duration(own.median),
-            _words.percent(own.spread),
-            _words.rate(own.throughput, own.unit),
-            f"{_words.percent(share):>4} {ceiling}" if ceiling else "",
-            f"{own.compile_seconds:.2f} s",
-            _words.duration(own.transfer_seconds),
+            measurement.name,
+            _formatting.duration(measurement.median),
+            _formatting.percent(measurement.spread),
+            _formatting.rate(measurement.throughput, measurement.unit),
+            f"{_formatting.percent(share):>4} {ceiling}" if ceiling else "",
+            f"{measurement.compile_seconds:.2f} s",
+            _formatting.duration(measurement.transfer_seconds),
         )

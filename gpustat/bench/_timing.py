@@ -1,7 +1,7 @@
 """Times workloads in rounds, and verifies their answers.
 
 A round visits every workload, so a busy spell of the machine costs each a round or two instead of
-ruining one. The device's gauges are read between visits, which tells how busy it was.
+ruining one. The device's ceilings are read between visits, which tells how busy it was.
 """
 
 import statistics
@@ -20,7 +20,7 @@ from gpustat._backend.settings import config, default_device
 from gpustat._core.checks import choice, whole_number
 from gpustat._core.result import Result
 from gpustat._errors import ConvergenceWarning, InputError, warn
-from gpustat.bench._ceilings.gauges import Gauges, Reading, gauges_of
+from gpustat.bench._ceilings.readings import Ceilings, Reading, ceilings_of
 from gpustat.bench._machine import model, software
 from gpustat.bench._record import Hardware, Measurement, Record
 from gpustat.bench._suites import FAMILIES, WORKLOADS
@@ -58,13 +58,13 @@ def run(
     hardware, measurements = {}, []
     for chosen in _devices(device):
         with (
-            use(chosen) as place,
+            use(chosen) as target,
             progress(f"timing on {chosen}", len(names) * (rounds + 1)) as advance,
-            gauges_of(place) as gauges,
+            ceilings_of(target) as ceilings,
         ):
             for group in groups:
-                measurements += _measure(group, size, rounds, place, gauges, advance)
-            hardware[place.name] = Hardware(model(place), _rounded(gauges.ceilings))
+                measurements += _measure(group, size, rounds, target, ceilings, advance)
+            hardware[target.name] = Hardware(model(target), _rounded(ceilings.best))
     if not measurements:
         raise InputError(f"only the CPU can run {', '.join(names)}")
     return Record(created, size, software(), hardware, measurements)
@@ -73,8 +73,8 @@ def run(
 def _select(workloads: str | Iterable[str]) -> list[str]:
     names = []
     for pattern in [workloads] if isinstance(workloads, str) else workloads:
-        found = [name for name in WORKLOADS if fnmatchcase(name, str(pattern).lower())]
-        names += found or [choice(pattern, "a workload", WORKLOADS)]
+        matches = [name for name in WORKLOADS if fnmatchcase(name, str(pattern).lower())]
+        names += matches or [choice(pattern, "a workload", WORKLOADS)]
     if not names:
         raise InputError("name at least one workload")
     return list(dict.fromkeys(names))
@@ -91,7 +91,7 @@ def _measure(
     size: str,
     rounds: int,
     device: Device,
-    gauges: Gauges,
+    ceilings: Ceilings,
     advance: Callable[[int], Any],
 ) -> list[Measurement]:
     timings = []
@@ -104,11 +104,11 @@ def _measure(
             if timing.uses_device:
                 timings.append(timing)
             advance(1 if timing.uses_device else 1 + rounds)
-        before = gauges.read()
+        before = ceilings.read()
         for number in range(rounds):
             for timing in timings:
                 timing.visit(verify=number == rounds - 1)
-                timing.readings.append((before, after := gauges.read()))
+                timing.readings.append((before, after := ceilings.read()))
                 before = after
                 advance(1)
         return [timing.finish() for timing in timings]
@@ -145,7 +145,7 @@ class _Timing:
                 answer, seconds = _timed(self._trial.run)
                 times.append(seconds)
             self._seconds.append(statistics.median(times))
-            if verify:  # A later call may go wrong through what an earlier one left.
+            if verify:  # State left by an earlier call may corrupt a later one.
                 self._verify(answer)
 
     def finish(self) -> Measurement:
@@ -160,8 +160,10 @@ class _Timing:
             self._blank,
             demand=_rounded(self._demand),
             seconds=self._seconds,
-            rates={name: [own[name] for own in worst] for name in worst[0]},
-            crowding=statistics.median(own.crowding for pair in self.readings for own in pair),
+            rates={name: [rates[name] for rates in worst] for name in worst[0]},
+            crowding=statistics.median(
+                reading.crowding for pair in self.readings for reading in pair
+            ),
             compile_seconds=max(self._first_seconds - statistics.median(self._seconds), 0),
             transfer_seconds=transfer,
         )

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from gpustat._backend import transfers
 from gpustat._backend.device import Device
-from gpustat.bench._ceilings.gauges import wait_for
+from gpustat.bench._ceilings.readings import wait_for
 
 
 def transfer_seconds(job: Callable[[], Any], device: Device) -> float:

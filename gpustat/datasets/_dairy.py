@@ -48,14 +48,14 @@ def dairy(animals: int = 700_000, traits: int = 1, rng: Any = 2026) -> Dairy:
     value = np.append(0, rng.normal(0, np.sqrt(genetic / pedigree._relation_with(0).precisions)))
     for born in ids.reshape(YEARS, -1):
         value[born] += (value[sire[born]] + value[dam[born]]) / 2
-    lasting = rng.normal(0, permanent**0.5, animals)
+    permanent_effects = rng.normal(0, permanent**0.5, animals)
 
     milked = np.flatnonzero(~male & (rng.random(animals) < 0.9))
     cow = np.repeat(milked, np.minimum(rng.geometric(0.35, len(milked)), 5))
     calving = year[cow] + np.arange(len(cow)) - np.searchsorted(cow, cow)
     season = rng.integers(4, size=len(cow))
     hys = np.unique((farm[cow] * (YEARS + 5) + calving) * 4 + season, return_inverse=True)[1]
-    expected = rng.normal(10, 1, hys.max() + 1)[hys] + value[cow + 1] + lasting[cow]
+    expected = rng.normal(10, 1, hys.max() + 1)[hys] + value[cow + 1] + permanent_effects[cow]
     data = pd.DataFrame({"id": cow + 1, "hys": hys, "y": rng.normal(expected, residual**0.5)})
     parents = pd.DataFrame({"id": ids, "sire": sire[1:], "dam": dam[1:]})
     herd = Dairy(f"y ~ {EFFECTS}", dict(VARIANCES), data, parents, pedigree)

@@ -33,14 +33,16 @@ def genotypes(
     parents, generations = pedigree._animal_parents, _generations(pedigree, chosen + 1)
     words = np.empty((markers, packing.words_for(len(ids))), np.uint64)
     chromosome = np.arange(markers) * min(CHROMOSOMES, -(-markers // 100)) // markers
-    for own in np.split(words, np.flatnonzero(np.diff(chromosome)) + 1):
-        own[:] = packing.transposed(
-            _drop(parents, generations, len(own), chosen + 1, rng), len(own)
+    for rows in np.split(words, np.flatnonzero(np.diff(chromosome)) + 1):
+        rows[:] = packing.transposed(
+            _drop(parents, generations, len(rows), chosen + 1, rng), len(rows)
         )
     position = np.arange(markers) - np.searchsorted(chromosome, chromosome) + 1
     names = [f"snp{number + 1}" for number in range(markers)]
-    places = pd.DataFrame({"chromosome": (chromosome + 1).astype(str), "position": position}, names)
-    return Genotypes._packed(words, ids, places)
+    marker_table = pd.DataFrame(
+        {"chromosome": (chromosome + 1).astype(str), "position": position}, names
+    )
+    return Genotypes._packed(words, ids, marker_table)
 
 
 def _generations(pedigree: Pedigree, animals: Integers) -> list[Integers]:
@@ -49,7 +51,7 @@ def _generations(pedigree: Pedigree, animals: Integers) -> list[Integers]:
     while len(animals):
         height[animals] = height.max() + 1
         animals = np.setdiff1d(parents[animals], 0)
-    return [np.flatnonzero(height == own) for own in range(height.max(), -1, -1)]
+    return [np.flatnonzero(height == level) for level in range(height.max(), -1, -1)]
 
 
 def _drop(

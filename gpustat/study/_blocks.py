@@ -1,4 +1,4 @@
-"""One call of a trial: its seed, and what came of it."""
+"""One call of a trial: its seed, and its outcome."""
 
 import hashlib
 import traceback
@@ -98,7 +98,7 @@ def _columns(returned: Any, block: Block) -> Columns:
 
 
 def _column(values: Any, name: str, block: Block) -> NDArray[Any]:
-    """A copy, since the trial may use its array again."""
+    """Check one output and copy it, since the trial may reuse its array."""
     try:
         array = to_host(values)
     except ValueError:  # It is ragged.

@@ -1,4 +1,4 @@
-"""A study on disk: a manifest, and a file for each block that is there whole or not at all."""
+"""A study on disk: a manifest, and a file for each block, which is written atomically."""
 
 import hashlib
 import json
@@ -27,8 +27,8 @@ class Folder:
         self._results, self._failures = self.path / "blocks", self.path / "failures"
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """For the one process that may write. The system frees the lock however that ends."""
+    def locked(self) -> Iterator[None]:
+        """Lock the folder for writing. The system releases the lock if the process dies."""
         from filelock import FileLock, Timeout
 
         if self.path.exists() and not self._holds_only_a_study():
@@ -57,13 +57,13 @@ class Folder:
     def manifest(self) -> Manifest | None:
         return Manifest.read(self._manifest) if self._manifest.is_file() else None
 
-    def describe(self, manifest: Manifest) -> None:
+    def write_manifest(self, manifest: Manifest) -> None:
         text = manifest.to_text().encode()
         if not (self._manifest.exists() and self._manifest.read_bytes() == text):
             self._write(self._manifest, text)
 
-    def recall(self, blocks: Iterable[Block]) -> dict[tuple[str, int], Outcome]:
-        """What came of those of the blocks that have been tried."""
+    def outcomes(self, blocks: Iterable[Block]) -> dict[tuple[str, int], Outcome]:
+        """The stored outcomes of the blocks that have been run."""
         tried = {
             path.stem for folder in (self._results, self._failures) for path in folder.glob("*")
         }

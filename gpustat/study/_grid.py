@@ -1,4 +1,4 @@
-"""The cells of a study, and the names that their values give them."""
+"""The cells of a study, and the keys that identify them."""
 
 import itertools
 import json
@@ -37,7 +37,7 @@ class Cell:
     @cached_property
     def key(self) -> str:
         """The same however the values are spelled or ordered. Stored seeds depend on it."""
-        return json.dumps({n: _spelled(v) for n, v in self.values.items()}, sort_keys=True)
+        return json.dumps({n: _canonical(v) for n, v in self.values.items()}, sort_keys=True)
 
     def __str__(self) -> str:
         return ", ".join(f"{n}={v!r}" for n, v in self.values.items()) or "the only cell"
@@ -51,7 +51,7 @@ def cells_of(grid: Any) -> list[Cell]:
         if (count := math.prod(map(len, levels))) > MAX_CELLS:
             raise InputError(f"grid has {count:,} cells, but the limit is {MAX_CELLS:,}")
         grid = [dict(zip(grid, values, strict=True)) for values in itertools.product(*levels)]
-    if not isinstance(grid, list | tuple) or not all(isinstance(own, Mapping) for own in grid):
+    if not isinstance(grid, list | tuple) or not all(isinstance(cell, Mapping) for cell in grid):
         raise InputError("grid must be a dict of lists, as in {'n': [20, 50]}, or a list of dicts")
     if not grid:
         raise InputError("grid has no cells: each of its names needs at least one value")
@@ -70,7 +70,7 @@ def _levels(values: Any) -> list[Any]:
 
 
 def _plain(value: Any, name: str) -> Any:
-    """Python's own type for the value."""
+    """The value as one of Python's built-in types."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if isinstance(value, list | tuple):
@@ -89,9 +89,9 @@ def _plain(value: Any, name: str) -> Any:
     )
 
 
-def _spelled(value: Any) -> Any:
+def _canonical(value: Any) -> Any:
     if isinstance(value, tuple):
-        return list(map(_spelled, value))
+        return list(map(_canonical, value))
     if not isinstance(value, float):
         return value
     value = value if value.is_integer() else float(f"{value:.{_DIGITS}g}")

@@ -1,4 +1,4 @@
-"""What a study's folder says of itself."""
+"""The file manifest.json, which describes the study in a folder."""
 
 import json
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ class Manifest:
                 self.cells[cell.key] = cell, replicates
 
     def blocks(self, cell: Cell, replicates: int) -> list[Block]:
-        """The last is whole too, so that more replicates never change the earlier ones."""
+        """A cell's blocks. The last is full too, so more replicates never change earlier ones."""
         return [Block(cell, n, self.block, self.seed) for n in range(-(-replicates // self.block))]
 
     def all_blocks(self) -> Iterator[Block]:

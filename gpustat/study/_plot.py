@@ -32,7 +32,7 @@ def draw(summary: "pd.DataFrame", conditions: list[str], measures: Any, x: str |
             f"{_MAX_PANELS}; name fewer measures, or draw summary() yourself"
         )
     is_scale = x in varied and summary[x].dtype.kind in "if" and np.isfinite(summary[x]).all()
-    places = summary[x] if is_scale else labels[x] if x else np.full(len(summary), "")
+    positions = summary[x] if is_scale else labels[x] if x else np.full(len(summary), "")
 
     pyplot = load_pyplot()
     with pyplot.rc_context({"text.parse_math": False}):
@@ -47,19 +47,23 @@ def draw(summary: "pd.DataFrame", conditions: list[str], measures: Any, x: str |
         )
         for row, (measure, methods) in zip(axes, rows.items(), strict=True):
             for ax, (title, cells) in zip(row, panels.items(), strict=True):
-                for line, own in _groups(labels.iloc[cells], by_line).items():
-                    own = own[np.argsort(places[own].to_numpy())] if is_scale else own
+                for line, points in _groups(labels.iloc[cells], by_line).items():
+                    points = (
+                        points[np.argsort(positions[points].to_numpy())] if is_scale else points
+                    )
                     for method, name in methods.items():
-                        values, errors = summary[name][own], 2 * summary[name + ERROR][own]
+                        values, errors = summary[name][points], 2 * summary[name + ERROR][points]
                         style = {"fmt": "o-", "markersize": 3, "capsize": 2}
-                        ax.errorbar(places[own], values, errors, label=line or method, **style)
+                        ax.errorbar(
+                            positions[points], values, errors, label=line or method, **style
+                        )
                 ax.set(title=title if row[0] is axes[0, 0] else "", xlabel=x, ylabel=measure)
                 ax.grid(color="0.9")
                 ax.label_outer()
             if by_line or len(methods) > 1:
                 row[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
         if is_scale:
-            _mark_values(axes[0, 0], np.unique(places))
+            _mark_values(axes[0, 0], np.unique(positions))
     return figure
 
 
@@ -67,8 +71,8 @@ def _rows(names: list[str], measures: Any) -> dict[str, dict[str, str]]:
     """For each measure, the columns that hold it, by their methods."""
 
     def methods(measure: str) -> dict[str, str]:
-        own = (name for name in names if f"_{name}".endswith(f"_{measure}"))
-        return {name.removesuffix(measure).rstrip("_") or name: name for name in own}
+        matching = (name for name in names if f"_{name}".endswith(f"_{measure}"))
+        return {name.removesuffix(measure).rstrip("_") or name: name for name in matching}
 
     if measures is None:
         rows = {measure: methods(measure) for measure in _USUAL if methods(measure)}

@@ -26,7 +26,7 @@ def require_same_trial(folder: Folder, stored: list[Block], attempt: Attempt) ->
     An output that differs even between two replays, such as a timing, says nothing of the trial.
     """
     blocks = _sample(stored)
-    originals: dict[Any, Any] = folder.recall(blocks)
+    originals: dict[Any, Any] = folder.outcomes(blocks)
     first = _replay(folder, blocks, attempt)
     changes = {
         block: names
@@ -41,7 +41,9 @@ def require_same_trial(folder: Folder, stored: list[Block], attempt: Attempt) ->
     }
     for block, names in changes.items():
         if changed := sorted(names - unsteady):
-            raise _another(folder, block, _change(changed[0], originals[block.key], first[block]))
+            raise _changed_trial_error(
+                folder, block, _change(changed[0], originals[block.key], first[block])
+            )
     steady = (v for done in first.values() for n, v in done.columns.items() if n not in unsteady)
     # A constant, such as the true value, would agree whatever the trial had become.
     if not any(len(values) == 1 or (values != values[0]).any() for values in steady):
@@ -70,7 +72,7 @@ def _replay(folder: Folder, blocks: list[Block], attempt: Attempt) -> dict[Block
     finished = {}
     for block in blocks:
         if isinstance(outcome := outcomes[block.key], Failure):
-            raise _another(folder, block, f"raises {outcome.error}")
+            raise _changed_trial_error(folder, block, f"raises {outcome.error}")
         finished[block] = outcome
     return finished
 
@@ -99,7 +101,7 @@ def _change(name: str, old: Finished, new: Finished) -> str:
     return f"gives {name} = {new.columns[name][row]}{now}, not {old.columns[name][row]}{then}"
 
 
-def _another(folder: Folder, block: Block, change: str) -> InputError:
+def _changed_trial_error(folder: Folder, block: Block, change: str) -> InputError:
     return InputError(
         f"the study in {folder.path} was made with another trial: block {block.number} of "
         f"{block.cell} now {change}, so its code, data or libraries have changed; "

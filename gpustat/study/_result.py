@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class _Replicates(NamedTuple):
-    """Those of one cell that are finished, by their `numbers`."""
+    """The finished replicates of one cell."""
 
     cell: Cell
     numbers: Integers
@@ -49,10 +49,10 @@ class StudyResult(Result):
         """A row for each replicate: its cell, its number there, and what the trial returned."""
         import pandas as pd
 
-        counts = [len(own.numbers) for own in self._cells]
+        counts = [len(group.numbers) for group in self._cells]
         cells = self._grid().take(np.repeat(range(len(counts)), counts)).reset_index(drop=True)
-        numbers = np.concatenate([own.numbers for own in self._cells])
-        columns = _joined([own.columns for own in self._cells], counts)
+        numbers = np.concatenate([group.numbers for group in self._cells])
+        columns = _joined([group.columns for group in self._cells], counts)
         return pd.concat([cells, pd.DataFrame({"replicate": numbers} | columns)], axis=1)
 
     def summary(self, truth: Any = None, *, alpha: float = 0.05) -> "pd.DataFrame":
@@ -69,13 +69,15 @@ class StudyResult(Result):
         import pandas as pd
 
         alpha = fraction(alpha, "alpha")
-        found = [measures(own.columns, own.cell.values, truth, alpha) for own in self._cells]
+        by_cell = [
+            measures(group.columns, group.cell.values, truth, alpha) for group in self._cells
+        ]
         table: dict[str, Any] = {
-            "replicates": [len(own.numbers) for own in self._cells],
-            "failed": [own.failed for own in self._cells],
+            "replicates": [len(group.numbers) for group in self._cells],
+            "failed": [group.failed for group in self._cells],
         }
-        for name in dict.fromkeys(name for own in found for name in own):
-            rows = (own.get(name, (np.nan, np.nan, 0)) for own in found)
+        for name in dict.fromkeys(name for row in by_cell for name in row):
+            rows = (row.get(name, (np.nan, np.nan, 0)) for row in by_cell)
             table[name], table[name + ERROR], missing = zip(*rows, strict=True)
             table |= {name + MISSING: missing} if any(missing) else {}
         return pd.concat([self._grid(), pd.DataFrame(table)], axis=1)
@@ -102,13 +104,14 @@ class StudyResult(Result):
     def _grid(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame([own.cell.values for own in self._cells], range(len(self._cells)))
+        return pd.DataFrame([group.cell.values for group in self._cells], range(len(self._cells)))
 
     def _heading(self) -> str:
+        replicates = sum(len(group.numbers) for group in self._cells)
         failed = f", {len(self.failures):,} of which failed" if self.failures else ""
         pending = f", {self.pending:,} replicates still to run" if self.pending else ""
         return (
-            f"Study of {self.name}: {sum(len(own.numbers) for own in self._cells):,} replicates "
+            f"Study of {self.name}: {replicates:,} replicates "
             f"in {len(self._cells):,} cell(s), blocks of {self.block:,}{failed}{pending}, "
             f"seed {self.seed}"
         )
@@ -147,7 +150,7 @@ def assemble(design: Manifest, outcomes: Mapping[tuple[str, int], Outcome]) -> S
 
 
 def _joined(parts: list[Columns], counts: list[int]) -> Columns:
-    """End to end. A part has NaN in any column that it lacks."""
+    """Concatenate the parts. A part gets NaN in any column that it lacks."""
     filled = [(part, count) for part, count in zip(parts, counts, strict=True) if count]
     return {
         name: np.concatenate(

@@ -64,7 +64,7 @@ def run(
     with (
         settings.config(device=device),
         use(None) as chosen,  # With no effort, so that each of the trial's calls weighs its job.
-        folder.claimed() if folder else nullcontext(),
+        folder.locked() if folder else nullcontext(),
     ):
         manifest = Manifest(_name(trial), seed, size or min(replicates, USUAL_BLOCK))
         if folder and (stored := folder.manifest()):
@@ -74,7 +74,7 @@ def run(
         _require_capacity(len(cells), replicates, manifest.block)
         manifest.include(cells, replicates)
         design = replace(manifest, cells={cell.key: (cell, replicates) for cell in cells})
-        outcomes = folder.recall(design.all_blocks()) if folder else {}
+        outcomes = folder.outcomes(design.all_blocks()) if folder else {}
 
         def store(attempted: tuple[Block, Outcome]) -> None:
             outcomes[attempted[0].key] = attempted[1]
@@ -84,8 +84,8 @@ def run(
         if folder:
             if not same_trial and (finished := folder.finished(manifest.all_blocks())):
                 require_same_trial(folder, finished, partial(_outcomes, trial, chosen))
-            folder.describe(manifest)
-        _attempt_all(trial, _lacking(design, outcomes), chosen, store)
+            folder.write_manifest(manifest)
+        _attempt_all(trial, _pending(design, outcomes), chosen, store)
     result = assemble(design, outcomes)
     if result.failures:
         warn(
@@ -101,7 +101,7 @@ def load(folder: Any) -> StudyResult:
     if not (manifest := folder.manifest()):
         raise InputError(f"{folder.path} holds no study: it has no manifest.json")
     _require_capacity(1, sum(count for _, count in manifest.cells.values()), manifest.block)
-    return assemble(manifest, folder.recall(manifest.all_blocks()))
+    return assemble(manifest, folder.outcomes(manifest.all_blocks()))
 
 
 def _name(trial: Trial) -> str:
@@ -134,10 +134,10 @@ def _require_same(folder: Folder, what: str, stored: int, given: int | None) -> 
         )
 
 
-def _lacking(design: Manifest, outcomes: dict[tuple[str, int], Outcome]) -> list[Block]:
-    """Cells take turns, so that an unfinished study has some of each, and pieces cost alike."""
-    lacking = (b for b in design.all_blocks() if not isinstance(outcomes.get(b.key), Finished))
-    return sorted(lacking, key=lambda block: block.number)
+def _pending(design: Manifest, outcomes: dict[tuple[str, int], Outcome]) -> list[Block]:
+    """The blocks left to run. Cells alternate, so an unfinished study has some of each."""
+    pending = (b for b in design.all_blocks() if not isinstance(outcomes.get(b.key), Finished))
+    return sorted(pending, key=lambda block: block.number)
 
 
 def _outcomes(trial: Trial, device: Device, blocks: list[Block]) -> list[tuple[Block, Outcome]]:

@@ -25,7 +25,7 @@ class Measure(NamedTuple):
 def measures(
     columns: Columns, cell: dict[str, Any], truth: Any, alpha: float
 ) -> dict[str, Measure]:
-    """Those that the names of the columns call for, and then the mean of each column."""
+    """The measures that the columns' names call for, and then the mean of each column."""
     numbers = {n: v.astype(float, copy=False) for n, v in columns.items() if v.dtype.kind in "biuf"}
     with np.errstate(all="ignore"):  # An infinite estimate has an infinite bias.
         derived = {
@@ -56,14 +56,14 @@ def _derived(
 def _truth(truth: Any, method: str, numbers: Columns, cell: dict[str, Any]) -> Any:
     known = cell | numbers
     if truth is None:
-        found = known.get(f"{method}truth", known.get("truth"))
+        value = known.get(f"{method}truth", known.get("truth"))
     elif isinstance(truth, str):
         if truth not in known:
             raise InputError(f"truth must be one of the names {', '.join(known)}, not {truth!r}")
-        found = known[truth]
-    elif np.ndim(found := truth(**cell) if callable(truth) else truth):
+        value = known[truth]
+    elif np.ndim(value := truth(**cell) if callable(truth) else truth):
         raise InputError("truth must be a number, a name, or a function that gives a cell's number")
-    return None if found is None else real_array(found, "truth")
+    return None if value is None else real_array(value, "truth")
 
 
 def _mean(values: Floats) -> Measure:
@@ -81,6 +81,6 @@ def _share(is_counted: Any, is_missing: Any) -> Measure:
 
 
 def _root(square: Measure) -> Measure:
-    """By the delta method."""
+    """The square root of a measure, with its error by the delta method."""
     root = np.sqrt(square.value)
     return Measure(root, square.error / (2 * root) if root else square.error, square.missing)

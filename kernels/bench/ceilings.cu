@@ -6,16 +6,16 @@ constexpr int kChains = 8;  // Independent values a thread, so that no step wait
 // Applies `step` to each of the thread's values `rounds` times, in registers.
 template <typename T, typename Step>
 __device__ void iterate(T* values, int rounds, Step step) {
-  T own[kChains];
+  T chains[kChains];
 #pragma unroll
-  for (int k = 0; k < kChains; ++k) own[k] = values[k * grid_threads() + global_thread()];
+  for (int k = 0; k < kChains; ++k) chains[k] = values[k * grid_threads() + global_thread()];
 #pragma unroll 16
   for (int round = 0; round < rounds; ++round) {
 #pragma unroll
-    for (int k = 0; k < kChains; ++k) own[k] = step(own[k]);
+    for (int k = 0; k < kChains; ++k) chains[k] = step(chains[k]);
   }
 #pragma unroll
-  for (int k = 0; k < kChains; ++k) values[k * grid_threads() + global_thread()] = own[k];
+  for (int k = 0; k < kChains; ++k) values[k * grid_threads() + global_thread()] = chains[k];
 }
 
 __global__ void multiply_add(double* values, int rounds, double factor, double term) {

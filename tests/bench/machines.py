@@ -18,7 +18,7 @@ def busy_spells(rng, count, share, length):
 def simulate(rng, mood=QUIET, slowdown=1.0, workloads=30, rounds=7, model="A CPU"):
     """A busy spell halves the machine's speed, and each workload feels its own part of that.
 
-    The gauges see spells, with errors. They miss the bursts that hit one visit in twenty by up to
+    The readings see spells, with errors. They miss the bursts that hit one visit in twenty by up to
     2x, and the luck of a process with its memory, which holds for the whole run.
     """
     visits = rounds * workloads
@@ -42,9 +42,9 @@ def simulate(rng, mood=QUIET, slowdown=1.0, workloads=30, rounds=7, model="A CPU
             unit="steps",
             demand={"float64": 1e10},
             seconds=times[:, k].tolist(),
-            rates={name: own[:, k].tolist() for name, own in rates.items()},
+            rates={name: values[:, k].tolist() for name, values in rates.items()},
         )
         for k in range(workloads)
     ]
-    hardware = Hardware(model, {name: own.max() for name, own in rates.items()})
+    hardware = Hardware(model, {name: values.max() for name, values in rates.items()})
     return Record("2026-01-01", "quick", {"gpustat": "0.1.0"}, {"cpu": hardware}, measurements)

@@ -17,16 +17,16 @@ def pair(slowdown=1.0, **options):
     return simulate(rng, workloads=4), simulate(rng, slowdown=slowdown, workloads=4, **options)
 
 
-@pytest.mark.parametrize(("mood", "least_found"), [(QUIET, 0.95), (FITFUL, 0.7), (MOODY, 0.45)])
-def test_rates_of_false_alarms_and_of_detection(mood, least_found):
+@pytest.mark.parametrize(("mood", "min_detected"), [(QUIET, 0.95), (FITFUL, 0.7), (MOODY, 0.45)])
+def test_rates_of_false_alarms_and_of_detection(mood, min_detected):
     rng = np.random.default_rng(2026)
 
     def is_slower(slowdown, count):
         pairs = ((simulate(rng, mood), simulate(rng, mood, slowdown)) for _ in range(count))
-        return np.array([verdicts(*own) for own in pairs]) == "slower"
+        return np.array([verdicts(*records) for records in pairs]) == "slower"
 
     assert is_slower(1, 200).any(axis=1).mean() <= 0.01
-    assert is_slower(1.3, 40).mean() >= least_found
+    assert is_slower(1.3, 40).mean() >= min_detected
     assert is_slower(3, 10).mean() >= 0.99
 
 
@@ -50,7 +50,7 @@ def test_the_verdicts_mirror_and_follow_the_tolerance():
 
 def test_a_crowded_machine_proves_only_large_slowdowns():
     old, new = pair([1, 1.5, 2, 5])
-    new = replace(new, measurements=[replace(own, crowding=4) for own in new.measurements])
+    new = replace(new, measurements=[replace(row, crowding=4) for row in new.measurements])
     assert verdicts(old, new) == ["same", "unclear", "unclear", "slower"]
     assert "wait for cores" in str(new)
     assert "wait for cores" not in str(old)

@@ -40,7 +40,7 @@ def root(tmp_path):
     return tmp_path
 
 
-def keep(root, name, existing=None, **tests):
+def save_results(root, name, existing=None, **tests):
     store.update(root / f"benchmarks/results/{name}.json", Results("Novel", tests), existing)
 
 
@@ -50,10 +50,10 @@ def pages(root):
 
 def test_rows_reach_the_docs_with_their_verdicts(root):
     missed = replace(RACE, name="Smoother", target="15x", is_met=False, headline="Short name")
-    keep(
+    save_results(
         root, "kalman", a=Outcome("passed", MONDAY, [RACE, missed, Row(" a|b", "2", "none", True)])
     )
-    keep(root, "novel", a=Outcome("passed", MONDAY, [RACE]), b=Outcome("failed", MONDAY))
+    save_results(root, "novel", a=Outcome("passed", MONDAY, [RACE]), b=Outcome("failed", MONDAY))
     texts = pages(root)
     kalman, novel = texts["performance.md"].split("## Novel\n")
     assert (
@@ -77,11 +77,11 @@ def test_rows_reach_the_docs_with_their_verdicts(root):
 
 def test_a_partial_run_replaces_only_its_rows_and_says_so(root):
     monday = Outcome("passed", MONDAY, [RACE])
-    keep(root, "kalman", a=monday, b=monday, c=monday, gone=monday)
-    keep(root, "align", a=monday)
+    save_results(root, "kalman", a=monday, b=monday, c=monday, gone=monday)
+    save_results(root, "align", a=monday)
     assert "| Run |" not in pages(root)["performance.md"]
     fresh = Outcome("passed", TUESDAY, [replace(RACE, seconds=0.25)])
-    keep(root, "kalman", ["a", "b", "c"], b=fresh, c=Outcome("skipped", TUESDAY))
+    save_results(root, "kalman", ["a", "b", "c"], b=fresh, c=Outcome("skipped", TUESDAY))
     assert store.read(root / "benchmarks/results/kalman.json").tests == {
         "a": monday,
         "b": fresh,
@@ -107,7 +107,7 @@ def test_pytest_stores_what_passed_and_no_figure_of_what_failed(tmp_path):
     assert done.returncode == 1, done.stdout + done.stderr
     results = store.read(tmp_path / "novel.json")
     assert results.title == "Novel things"
-    assert [(name, own.status, own.rows) for name, own in results.tests.items()] == [
+    assert [(name, test.status, test.rows) for name, test in results.tests.items()] == [
         ("test_met", "passed", [Row("Memory", "3 MB", "5 MB", True)]),
         ("test_wrong", "failed", []),
         ("test_absent", "skipped", []),

@@ -21,11 +21,11 @@ def test_a_record_of_version_1_opens_whole(tmp_path):
     assert record.devices["cpu"].model in bench.report({"stored": record})
 
 
-def places(value, path=()):
+def key_paths(value, path=()):
     yield path
     if isinstance(value, dict | list):
         for key in value if isinstance(value, dict) else range(min(len(value), 1)):
-            yield from places(value[key], (*path, key))
+            yield from key_paths(value[key], (*path, key))
 
 
 def altered(tmp_path, path, value):
@@ -61,7 +61,7 @@ def test_damage_is_named(tmp_path, path, value, message):
 @pytest.mark.parametrize("value", [..., None, 0, -1, 1e-29, 1e29, 1e308, "", [], {}], ids=repr)
 def test_any_altered_value_is_refused_or_harmless(tmp_path, value):
     stored, refused = bench.load(STORED), 0
-    for path in list(places(json.loads(STORED.read_text())))[1:]:
+    for path in list(key_paths(json.loads(STORED.read_text())))[1:]:
         try:
             record = bench.load(altered(tmp_path, path, value))
         except gpustat.InputError:

@@ -30,12 +30,14 @@ def record(slowdown=1.0, **options):
 
 
 def named(text):
-    own = record(model=text)
+    base = record(model=text)
     texts = {"family": text, "description": text, "unit": text, "device": text}
-    rows = [replace(m, name=f"{text}{k}", **texts) for k, m in enumerate(own.measurements)]
+    rows = [replace(m, name=f"{text}{k}", **texts) for k, m in enumerate(base.measurements)]
     rows[0] = replace(rows[0], problem=text)
-    own = bench.Record(text, text, {text: text, "gpustat": text}, {text: own.devices["cpu"]}, rows)
-    return Page({text: own, f"{text} again": own})
+    base = bench.Record(
+        text, text, {text: text, "gpustat": text}, {text: base.devices["cpu"]}, rows
+    )
+    return Page({text: base, f"{text} again": base})
 
 
 @pytest.mark.parametrize(
@@ -60,7 +62,11 @@ def test_the_page_needs_nothing_else():
 
 def test_bars_are_in_proportion_to_speed():
     page = Page({"small": record(4), "big": record(model="Another")})
-    widths = [re.match(r"width:([\d.]+)%", own["style"])[1] for tag, own in page.tags if tag == "i"]
+    widths = [
+        re.match(r"width:([\d.]+)%", attributes["style"])[1]
+        for tag, attributes in page.tags
+        if tag == "i"
+    ]
     assert widths[:2] == ["25.00", "100.00"]
     assert float(widths[-1]) / float(widths[-2]) == pytest.approx(4, rel=1e-3)
     assert "4x" in page.texts
@@ -69,14 +75,14 @@ def test_bars_are_in_proportion_to_speed():
 
 def test_versions_of_one_machine_get_lines_and_verdicts():
     page = Page({"v1": record(), "v2": record([2, 1, 1, 1]), "v3": record()})
-    lines = [own["points"] for tag, own in page.tags if tag == "polyline"]
+    lines = [attributes["points"] for tag, attributes in page.tags if tag == "polyline"]
     first, second, third = (float(point.split(",")[1]) for point in lines[0].split())
     assert first == third < second
     assert page.texts.count("slower") == page.texts.count("v3 (faster)") == 1
 
 
 def test_sizes_are_never_mixed():
-    rows = [replace(own, description="Larger") for own in record().measurements]
+    rows = [replace(row, description="Larger") for row in record().measurements]
     page = Page({"a": record(), "b": replace(record(), size="large", measurements=rows)})
     assert "Overall" not in page.texts
     assert page.texts.count("job-0") == 2

@@ -15,7 +15,7 @@ from gpustat import bench
 from gpustat._backend import gpu, transfers
 from gpustat._backend.device import use
 from gpustat.bench import _timing, _transfers
-from gpustat.bench._ceilings import _cpu, gauges, probes
+from gpustat.bench._ceilings import _cpu, probes, readings
 from gpustat.bench._suites import FAMILIES
 
 pytestmark = pytest.mark.usefixtures("brief")
@@ -51,30 +51,30 @@ STEPS = {
 @pytest.mark.parametrize("name", probes.PROBES)
 def test_a_ceiling_does_all_the_work_that_it_counts(device, name):
     probe, rounds = probes.PROBES[name], 3 if name == "memory" else 130
-    with use(device) as place:
-        arrays = probe.arrays(place, 12_288)
-        probe.run(probes.twin(place), rounds, *arrays)
-        found = place.deliver(arrays[0])
+    with use(device) as target:
+        arrays = probe.arrays(target, 12_288)
+        probe.run(probes.twin(target), rounds, *arrays)
+        values = target.deliver(arrays[0])
         assert probe.is_right(arrays[0], rounds)
         assert not probe.is_right(arrays[0], rounds + 1)
     expected = list(range(128))
     for _ in range(rounds):
-        expected = [STEPS[name](x, k, 8 * found.itemsize) for k, x in enumerate(expected)]
-    assert found.tolist() == expected * 96
+        expected = [STEPS[name](x, k, 8 * values.itemsize) for k, x in enumerate(expected)]
+    assert values.tolist() == expected * 96
 
 
 def test_a_ceiling_is_work_over_time_on_all_threads(monkeypatch):
     done, clock = [], itertools.count(step=0.5)
     real = _cpu.multiply_add
     clocks = SimpleNamespace(perf_counter=lambda: next(clock), thread_time=time.thread_time)
-    monkeypatch.setattr(gauges, "time", clocks)
-    monkeypatch.setattr(gauges, "READING_SECONDS", 0.002)
+    monkeypatch.setattr(readings, "time", clocks)
+    monkeypatch.setattr(readings, "READING_SECONDS", 0.002)
     monkeypatch.setattr(
         _cpu, "multiply_add", lambda x, n, *a: done.append(len(x) * n) or real(x, n, *a)
     )
-    with gpustat.config(threads=3), use("cpu") as cpu, gauges.gauges_of(cpu) as own:
+    with gpustat.config(threads=3), use("cpu") as cpu, readings.ceilings_of(cpu) as ceilings:
         done.clear()
-        assert own.read().rates["float64"] == own.ceilings["float64"] == 2 * sum(done) / 0.5
+        assert ceilings.read().rates["float64"] == ceilings.best["float64"] == 2 * sum(done) / 0.5
     assert sum(done) > 1e6, "a long wait for its turn must not pass for enough work"
 
 
@@ -96,13 +96,13 @@ def test_rounds_interleave_and_compiling_stands_apart(add, monkeypatch):
     add("b", lambda: job("b"))
     record = bench.run(["a", "b", "a"], rounds=5)
     assert "".join(order) == "ab" * 6
-    own = record.measurements[0]
-    assert own.seconds == [1, 3, 2, 2, 5]
-    assert (own.throughput, own.spread, own.compile_seconds) == (50, 0.5, 8)
+    row = record.measurements[0]
+    assert row.seconds == [1, 3, 2, 2, 5]
+    assert (row.throughput, row.spread, row.compile_seconds) == (50, 0.5, 8)
     hardware = bench.Hardware("", {"memory": 10, "float64": 100})
     record = dataclasses.replace(record, devices={"cpu": hardware})
-    assert record.share(own) == (0.2, "memory")
-    assert record.share(dataclasses.replace(own, transfer_seconds=1)) == (0.4, "memory")
+    assert record.share(row) == (0.2, "memory")
+    assert record.share(dataclasses.replace(row, transfer_seconds=1)) == (0.4, "memory")
     assert record.to_frame()["ceiling"].tolist() == ["memory", ""]
 
 
@@ -121,7 +121,7 @@ def test_an_error_costs_one_score_and_leaks_nothing(add, tmp_path, monkeypatch):
     add("sound", lambda: 0)
     with pytest.warns(RuntimeWarning, match="broken failed on cpu"):
         record = bench.run(["broken", "sound"], rounds=1)
-    assert [own.problem for own in record.measurements] == ["failed with FileNotFoundError", ""]
+    assert [row.problem for row in record.measurements] == ["failed with FileNotFoundError", ""]
     record.save(path := tmp_path / "record.json")
     assert bench.load(path) == record
     for private in ("/", f'"{socket.gethostname()}"', f'"{getpass.getuser()}"'):
@@ -134,8 +134,8 @@ def test_auto_measures_every_device_but_scores_no_host_job_on_a_gpu(a_gpu, add, 
     add("host", lambda: gpustat.align.pairs(["A"], ["A"], gpustat.align.Scoring(), device="cpu"))
     record = bench.run(["kalman-2x1", "host"], size="quick", rounds=1, device="auto")
     assert record.is_right
-    found = [(own.name, own.device, own.transfer_seconds > 0) for own in record.measurements]
-    assert found[:3] == [
+    rows = [(row.name, row.device, row.transfer_seconds > 0) for row in record.measurements]
+    assert rows[:3] == [
         ("kalman-2x1", "cpu", False),
         ("host", "cpu", False),
         ("kalman-2x1", "cuda:0", True),
@@ -149,13 +149,13 @@ def test_auto_measures_every_device_but_scores_no_host_job_on_a_gpu(a_gpu, add, 
 @pytest.mark.parametrize("size", [3, 10**6], ids=["direct", "staged"])
 def test_only_copies_count_as_transfers(cuda, monkeypatch, size):
     def job():
-        array = gpu.put(gpu.put(np.ones(size)))
-        gpu.deliver(array + array)
+        array = target.put(target.put(np.ones(size)))
+        target.deliver(array + array)
 
     clock, before = itertools.count(), transfers.download
     monkeypatch.setattr(_transfers, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
-    with use("cuda") as gpu:
-        assert _transfers.transfer_seconds(job, gpu) == 3  # An upload has two steps.
+    with use("cuda") as target:
+        assert _transfers.transfer_seconds(job, target) == 3  # An upload has two steps.
     assert transfers.download is before
 
 

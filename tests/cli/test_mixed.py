@@ -145,24 +145,24 @@ def test_wheat_from_plink_files_to_a_manhattan_plot(run, tmp_path):
 
 def test_single_step(run, tmp_path):
     folder = case("mixed/mrode_single_step")
-    job = (
+    args = (
         "mixed",
         "dyd ~ (1 | H(animal))",
         folder / "data.csv",
         "--pedigree",
         folder / "pedigree.csv",
     )
-    status, _, err = run(*job)
+    status, _, err = run(*args)
     assert (status, "--genotypes FILE" in err) == (2, True)
-    job += "--genotypes", folder / "genotypes.csv", "--out", tmp_path, "--no-pev"
-    job += "--variance", "H(animal)=35.241", "--variance", "residual=245"
-    assert run(*job)[0] == 0
+    args += "--genotypes", folder / "genotypes.csv", "--out", tmp_path, "--no-pev"
+    args += "--variance", "H(animal)=35.241", "--variance", "residual=245"
+    assert run(*args)[0] == 0
     table = pd.read_csv(tmp_path / "random.csv").sort_values("id")
     assert_allclose(
         table["estimate"], expected("mixed/mrode_single_step")["dense"]["animal"], atol=1e-6
     )
     assert "pev" not in table
-    assert "dropped" in run(*job, "--maf", 0.2)[1]
+    assert "dropped" in run(*args, "--maf", 0.2)[1]
     assert set(pd.read_csv(tmp_path / "dropped.csv")["kind"]) == {"marker"}
 
 
@@ -227,10 +227,10 @@ def saved(tmp_path):
 def test_a_sires_share_is_not_called_heritability(run, saved, column, line):
     data = saved("y.csv", f"{column},y\n1,1\n1,2\n2,4\n")
     pedigree = saved("p.csv", "a,b,c\n1,9999,9999\n2,9999,9999\n")
-    job = f"y ~ (1 | A({column}))", data, "--pedigree", pedigree, "--pedigree-columns", *"abc"
-    job += "--variance", f"A({column})=1", "--variance", "residual=9"
-    assert "--unknown-parent" in run("mixed", *job)[2]
-    assert line in run("mixed", *job, "--unknown-parent", 9999)[1]
+    args = f"y ~ (1 | A({column}))", data, "--pedigree", pedigree, "--pedigree-columns", *"abc"
+    args += "--variance", f"A({column})=1", "--variance", "residual=9"
+    assert "--unknown-parent" in run("mixed", *args)[2]
+    assert line in run("mixed", *args, "--unknown-parent", 9999)[1]
 
 
 @pytest.mark.filterwarnings("default::gpustat.DataWarning")
@@ -238,20 +238,20 @@ def test_records_without_genotypes_and_ids_within_families(run, saved):
     rows = "A 1 0 0 1 -9 0\nB 1 0 0 1 -9 1\nB 2 0 0 1 -9 2\n"
     raw = saved("g.raw", "FID IID PAT MAT SEX PHENOTYPE rs1_A\n" + rows)
     data = saved("y.csv", "id,y\nA_1,1\nB_1,3\nB_2,4\nC_1,9\n")
-    job = "mixed", "y ~ (1 | G(id))", data, "--genotypes", raw
-    job += "--variance", "G(id)=1", "--variance", "residual=1"
-    assert "--family-ids" in run(*job)[2]
-    job += ("--family-ids",)
-    assert "--ungenotyped drop" in run(*job)[2]
-    assert "4 records of 4 rows" in run(*job, "--ungenotyped", "unrelated")[1]
-    status, out, _ = run(*job, "--ungenotyped", "drop", "--scan", "--resamples", 0)
+    args = "mixed", "y ~ (1 | G(id))", data, "--genotypes", raw
+    args += "--variance", "G(id)=1", "--variance", "residual=1"
+    assert "--family-ids" in run(*args)[2]
+    args += ("--family-ids",)
+    assert "--ungenotyped drop" in run(*args)[2]
+    assert "4 records of 4 rows" in run(*args, "--ungenotyped", "unrelated")[1]
+    status, out, _ = run(*args, "--ungenotyped", "drop", "--scan", "--resamples", 0)
     assert (status, "3 records of 4 rows" in out, "threshold" in out) == (0, True, False)
 
 
 def test_a_second_run_leaves_none_of_the_first_runs_tables(run, saved, tmp_path):
-    job = "mixed", "y ~ (1 | g)", saved("y.csv", "g,y\n" + "a,1\na,2\nb,2\nb,3\n" * 3)
-    job += "--variance", "g=1", "--out", tmp_path / "out"
-    run(*job, "--family", "threshold")
+    args = "mixed", "y ~ (1 | g)", saved("y.csv", "g,y\n" + "a,1\na,2\nb,2\nb,3\n" * 3)
+    args += "--variance", "g=1", "--out", tmp_path / "out"
+    run(*args, "--family", "threshold")
     assert (tmp_path / "out/thresholds.csv").exists()
-    assert run(*job)[0] == 0
+    assert run(*args)[0] == 0
     assert not (tmp_path / "out/thresholds.csv").exists()

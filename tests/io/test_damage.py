@@ -54,7 +54,7 @@ def encoded(content):
 
 
 def damaged(rng, data, scraps=SCRAPS):
-    """With up to three stretches cut off, replaced or repeated."""
+    """With up to three segments cut off, replaced or repeated."""
     for _ in range(rng.integers(1, 4)):
         start = rng.integers(len(data) + 1)
         stop = start + rng.choice([0, 1, 3, 12, len(data)], p=[0.35, 0.35, 0.15, 0.1, 0.05])

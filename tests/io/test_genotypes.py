@@ -33,8 +33,8 @@ def read(tmp_path, text, name="genotypes.txt", **options):
 @pytest.fixture
 def bed(tmp_path):
     bed_reader = pytest.importorskip("bed_reader")
-    places = {"iid": IDS, "sid": MARKERS, "chromosome": ["X"] * 110, "bp_position": range(110)}
-    bed_reader.to_bed(tmp_path / "a.b.bed", CALLS, places)
+    properties = {"iid": IDS, "sid": MARKERS, "chromosome": ["X"] * 110, "bp_position": range(110)}
+    bed_reader.to_bed(tmp_path / "a.b.bed", CALLS, properties)
     return tmp_path / "a.b.bed"
 
 
@@ -185,10 +185,10 @@ def test_one_id_in_two_families(bed, suffix):
 
 
 def test_filters(tmp_path):
-    kept = read(tmp_path, TABLE.to_csv(), maf=0.2, call_rate=0.9)
+    filtered = read(tmp_path, TABLE.to_csv(), maf=0.2, call_rate=0.9)
     wanted = (abs(TABLE.mean() - 1) <= 0.6) & (TABLE.notna().mean() >= 0.9)
-    assert list(kept.markers.index) == list(TABLE.columns[wanted])
-    assert set(kept.dropped["name"]) == set(TABLE.columns[~wanted])
+    assert list(filtered.markers.index) == list(TABLE.columns[wanted])
+    assert set(filtered.dropped["name"]) == set(TABLE.columns[~wanted])
 
 
 @pytest.mark.parametrize(
@@ -232,11 +232,11 @@ def test_random_damage_gives_calls_or_a_clear_error(tmp_path, text):
     rng, outcomes = np.random.default_rng(3), set()
     for _ in range(100):
         data = bytearray(text.encode())
-        place = rng.integers(len(data))
-        data[place : place + rng.integers(4)] = rng.choice(
+        position = rng.integers(len(data))
+        data[position : position + rng.integers(4)] = rng.choice(
             list(b'01 \t\n,"/\xff\0'), rng.integers(3)
         ).tolist()
-        (tmp_path / "damaged").write_bytes(data[: rng.choice([place, len(data)])])
+        (tmp_path / "damaged").write_bytes(data[: rng.choice([position, len(data)])])
         try:
             outcomes.add(min(io.read_genotypes(tmp_path / "damaged").shape) > 0)
         except InputError as error:

@@ -59,10 +59,10 @@ def long(spelling="%Y-%m-%d", names=("id", "date", "value")):
     ],
 )
 def test_every_layout_and_spelling_gives_the_same_series(read, text):
-    found = read(text)
-    assert list(found.index) == list(MONTHS)
-    assert_array_equal(found[["north", "south"]], WANTED)
-    assert found.shape == WANTED.shape
+    frame = read(text)
+    assert list(frame.index) == list(MONTHS)
+    assert_array_equal(frame[["north", "south"]], WANTED)
+    assert frame.shape == WANTED.shape
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_names_like_a_formula_stay_text_in_tables_of_alignments():
 
 
 @pytest.mark.parametrize("failing", range(5))
-def test_a_failure_while_files_take_their_places_changes_nothing(tmp_path, monkeypatch, failing):
+def test_a_failure_while_files_are_renamed_changes_nothing(tmp_path, monkeypatch, failing):
     paths = [tmp_path / name for name in ("a", "b", "obsolete")]
     for path in paths:
         path.write_text("old")

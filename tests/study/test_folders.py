@@ -34,8 +34,8 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.glob("**/[!.]*") if path.is_file()}
 
 
-def assert_same(found, expected):
-    pd.testing.assert_frame_equal(found.to_frame(), expected.to_frame(), check_exact=True)
+def assert_same(result, expected):
+    pd.testing.assert_frame_equal(result.to_frame(), expected.to_frame(), check_exact=True)
 
 
 def test_a_study_resumes_and_grows_by_only_the_blocks_that_it_lacks(tmp_path):
@@ -77,17 +77,17 @@ def test_other_files_are_left_alone(tmp_path):
     assert list(tmp_path.iterdir()) == [file]
 
 
-def test_a_mended_trial_redoes_only_the_failed_blocks(tmp_path):
+def test_a_fixed_trial_redoes_only_the_failed_blocks(tmp_path):
     def broken(rng, size, n):
         return trial(rng, size, n) if n == 1 else 1 / 0
 
     with pytest.warns(gpustat.DataWarning):
         failures = run(tmp_path, trial=broken).failures
     assert study.load(tmp_path).failures == failures
-    mended = run(tmp_path)
+    fixed = run(tmp_path)
     assert (calls, list(tmp_path.glob("failures/*"))) == ([1, 2, 2, 2], [])
-    assert_same(run(tmp_path), mended)
-    assert_same(run(), mended)
+    assert_same(run(tmp_path), fixed)
+    assert_same(run(), fixed)
 
 
 def test_a_trial_that_never_worked_needs_no_vouching(tmp_path):
@@ -218,7 +218,7 @@ SCRIPT = """
 import os
 grid, replicates = {"n": [1, 2], "name": ["=1+1"]}, 6
 def trial(rng, size, n, name):
-    if n == 3 and "MENDED" not in os.environ:
+    if n == 3 and "FIXED" not in os.environ:
         raise KeyError(n)
     return {"estimate": n + rng.normal(size=size)}
 """
@@ -247,7 +247,7 @@ def test_the_command(tmp_path, capsys, monkeypatch):
     seed = study.load("runs").failures[0].seed
     with pytest.raises(KeyError):
         command("s.py", "--out", "runs", "--rerun", seed)
-    monkeypatch.setenv("MENDED", "1")
+    monkeypatch.setenv("FIXED", "1")
     assert "without an exception" in command("s.py", "--out", "runs", "--rerun", seed)[1]
 
     for args, message in [

@@ -136,11 +136,11 @@ def test_a_failed_block_is_recorded_counted_and_can_be_rerun():
 
 
 def test_a_trial_may_reuse_its_array_and_gets_the_device(device):
-    room = np.empty(3)
+    buffer = np.empty(3)
 
     def trial(rng, size):
-        room[:] = rng.random(size)
-        return {"u": room, "on": [gpustat._backend.settings.default_device()] * size}
+        buffer[:] = rng.random(size)
+        return {"u": buffer, "on": [gpustat._backend.settings.default_device()] * size}
 
     with gpustat.config(device="auto"):
         result = study.run(trial, replicates=9, block=3, device=device)

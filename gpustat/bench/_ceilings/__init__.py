@@ -1,1 +1,1 @@
-"""The most that a device can do in a second: bytes of memory, and three kinds of arithmetic."""
+"""A device's peak rates: its memory bandwidth, and three kinds of arithmetic."""

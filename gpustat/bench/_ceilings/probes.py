@@ -1,4 +1,4 @@
-"""What each ceiling counts, the loop that reaches it, and what that loop must leave behind."""
+"""What each ceiling counts, the loop that reaches it, and the result that the loop must give."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -57,10 +57,10 @@ class Probe(NamedTuple):
         return [device.xp.tile(period, length // PERIOD) for _ in range(1 + self.streams)]
 
     def is_right(self, values: Array, rounds: int) -> bool:
-        """By the first and last of the values, after that many rounds."""
-        found = np.append(to_host(values[:PERIOD]), to_host(values[-PERIOD:]))
-        start = np.tile(np.arange(PERIOD, dtype=found.dtype), 2)
-        return bool((found == self.expected(start, rounds)).all())
+        """Check the first and the last values against those expected after that many rounds."""
+        actual = np.append(to_host(values[:PERIOD]), to_host(values[-PERIOD:]))
+        start = np.tile(np.arange(PERIOD, dtype=actual.dtype), 2)
+        return bool((actual == self.expected(start, rounds)).all())
 
 
 def _stream(twin: Kernels, rounds: int, totals: Array, terms: Array) -> None:

@@ -38,7 +38,7 @@ def _demand(cells: int, _: Any) -> Demand:
 
 def _search(shape: tuple[int, int]) -> Trial:
     targets = datasets.proteins(shape[1])
-    queries = [own[len(own) // 4 :] for own in targets[: shape[0]]]  # So that each has a hit.
+    queries = [text[len(text) // 4 :] for text in targets[: shape[0]]]  # So that each has a hit.
     database, scoring = align.Sequences(targets), align.Scoring("BLOSUM62", 11, 1)
 
     def is_right(table: Any) -> bool:

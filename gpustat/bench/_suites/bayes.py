@@ -23,9 +23,9 @@ def _gibbs(animals: int) -> Trial:
 
     def is_right(posterior: mixed.Posterior) -> bool:
         """The chains stay at the simulated variances, and are on their way to BLUP."""
-        found = posterior.variance_table()["estimate"] - list(herd.variances.values())
+        errors = posterior.variance_table()["estimate"] - list(herd.variances.values())
         values = posterior.random["A(id)"], model.blup(herd.variances).random["A(id)"]
-        return found.abs().max() < 0.05 and values[0].corrwith(values[1]).item() > 0.9
+        return errors.abs().max() < 0.05 and values[0].corrwith(values[1]).item() > 0.9
 
     sweeps = SAMPLES + BURN_IN
     description = f"Dairy Gibbs, {CHAINS} chains of {sweeps}, {model.n_equations:,} equations"

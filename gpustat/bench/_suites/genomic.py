@@ -84,7 +84,7 @@ def _case(vectors: int) -> list[Any]:
 
 
 def _reml_case() -> list[Any]:
-    """It takes the GPU's own Cholesky factor and inverse."""
+    """It uses the GPU's Cholesky factorisation and inverse."""
     data, genotypes = datasets.wheat()
     data, genotypes = data[:60], genotypes.select(data["id"][:60], np.arange(1279) < 100)
     fit = mixed.Model("env1 ~ (1 | G(id))", data, relations={"G": genotypes}).reml(fixed=VARIANCES)

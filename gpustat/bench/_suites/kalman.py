@@ -12,7 +12,7 @@ from gpustat.bench._trial import Case, Demand, Trial, Workload
 
 FAMILY = "Kalman filters"
 
-# A specification, its states and steps, and each parameter's range: for a variance, of a log scale.
+# A specification, its states and steps, and each parameter's range (log-uniform if positive).
 FITS: dict[str, tuple[Any, int, int, dict[str, tuple[float, float]]]] = {
     "trend": (
         kalman.Structural("linear"),
@@ -57,7 +57,7 @@ def _plain(arguments: dict[str, Floats], y: Floats, series: int) -> tuple[float,
 
 
 def _update_flops(states: int, observed: int) -> int:
-    """Of a step's gains, mean and triangle of covariances. A sparse transition may cost none."""
+    """The flops of a step's gain, mean and covariance. A sparse transition may cost none."""
     return observed * states * (states + 4)
 
 
@@ -80,8 +80,8 @@ def _smoother(shape: tuple[int, int], steps: int, series: int) -> Trial:
     arguments, y = datasets.trend_series(series, steps, *shape)
 
     def is_right(result: kalman.SmoothResult) -> bool:
-        found = result.mean[-1, 0], result.var[-1, 0]
-        return np.allclose(found, _plain(arguments, y, series - 1)[1:], 1e-8, 1e-9)
+        moments = result.mean[-1, 0], result.var[-1, 0]
+        return np.allclose(moments, _plain(arguments, y, series - 1)[1:], 1e-8, 1e-9)
 
     def demand(result: kalman.SmoothResult) -> Demand:
         """The backward pass updates as much as the filter, and takes a quadratic form a state."""
@@ -100,7 +100,7 @@ def fit_trial(name: str, series: int, steps: int | None = None) -> Trial:
         share = rng.random(series)
         truth[key] = low * (high / low) ** share if low > 0 else low + (high - low) * share
     pieces = np.array_split(np.arange(series), -(-series // 2000))  # To hold few states at once.
-    models = (specification.model({key: truth[key][own] for key in truth}) for own in pieces)
+    models = (specification.model({key: truth[key][rows] for key in truth}) for rows in pieces)
     y = np.concatenate([kalman.simulate(model, steps, rng=rng).y[..., 0] for model in models])
 
     def beats_the_truth(fit: kalman.Fit) -> bool:
@@ -145,7 +145,9 @@ def _filter_case(series: int, states: int, observed: int, diffuse: int, root: bo
     if states > 2:
         return [smoothed.loglik, smoothed.mean, smoothed.var]
     filtered, ahead = kalman.filter(model, y), kalman.forecast(model, y, 3)
-    arrays = [array for own in (smoothed, filtered, ahead) for array in (own.mean, own.var)]
+    arrays = [
+        array for result in (smoothed, filtered, ahead) for array in (result.mean, result.var)
+    ]
     return [kalman.loglik(model, y), filtered.innovations, filtered.state.cov, *arrays]
 
 

@@ -16,8 +16,8 @@ FAMILY = "Mixed models"
 
 
 def _largest_gradient(herd: datasets.Dairy, fit: mixed.Fit) -> float:
-    """Of the log posterior at a dairy fit's solutions, which is 0 if they solve the equations."""
-    genetic, lasting, residual = (np.atleast_2d(value) for value in herd.variances.values())
+    """The log posterior's largest gradient at a fit, which is 0 if it solves the equations."""
+    genetic, permanent_cov, residual = (np.atleast_2d(value) for value in herd.variances.values())
     data = herd.data.dropna(subset=fit.variances["residual"].index, how="all")
     animal, season, y = (
         data["id"].to_numpy() - 1,
@@ -27,9 +27,9 @@ def _largest_gradient(herd: datasets.Dairy, fit: mixed.Fit) -> float:
     cow, seen = np.unique(animal, return_inverse=True)[1], ~np.isnan(y)
     values, permanent = fit.random["A(id)"].to_numpy(), fit.random["id"].to_numpy()
     errors, estimates = y - values[animal] - permanent[cow], fit.fixed["estimate"].to_numpy()
-    for trait, own in enumerate(seen.T):
-        levels, codes = np.unique(season[own], return_inverse=True)
-        errors[own, trait] -= estimates[codes]
+    for trait, is_recorded in enumerate(seen.T):
+        levels, codes = np.unique(season[is_recorded], return_inverse=True)
+        errors[is_recorded, trait] -= estimates[codes]
         estimates = estimates[len(levels) :]
     both = seen[:, :, None] & seen[:, None, :]
     scaled = np.linalg.solve(
@@ -37,7 +37,7 @@ def _largest_gradient(herd: datasets.Dairy, fit: mixed.Fit) -> float:
     )
     priors = (
         herd.pedigree.inverse() @ values @ np.linalg.inv(genetic),
-        permanent @ np.linalg.inv(lasting),
+        permanent @ np.linalg.inv(permanent_cov),
     )
     largest = 0.0
     for codes, prior in zip(

@@ -17,7 +17,7 @@ Lines: TypeAlias = Iterator[tuple[int, str]]
 
 STANDARD_INPUT = "-"
 PIECE = 2**20  # Characters.
-_SIP = 2**13  # Bytes.
+_MAX_READ_BYTES = 2**13
 
 
 def read_lines(path: File, limits: Limits) -> Lines:
@@ -56,21 +56,21 @@ def _pieces(path: File) -> Iterator[tuple[str, float]]:
     from xopen import xopen
 
     with reading(path), ExitStack() as stack:
-        raw = stack.enter_context(_Trickle(path)) if size_of(path) else None
+        raw = stack.enter_context(_SmallReads(path)) if size_of(path) else None
         file = stack.enter_context(xopen(raw or os.fspath(path), threads=0, errors="replace"))
         while piece := file.read(PIECE):
             # Joined files have byte-order marks inside.
             yield piece.replace("\ufeff", ""), raw.tell() if raw else math.inf
 
 
-class _Trickle(io.FileIO):
-    """It gives a decompressor little at a time, so its position tells how much has been used."""
+class _SmallReads(io.FileIO):
+    """A file that limits each read, so its position shows what a decompressor has consumed."""
 
     def read(self, size: int | None = -1, /) -> bytes:
-        return super().read(size and min(size, _SIP))
+        return super().read(size and min(size, _MAX_READ_BYTES))
 
     def readinto(self, buffer: Any, /) -> int:
-        return super().readinto(memoryview(buffer)[:_SIP])
+        return super().readinto(memoryview(buffer)[:_MAX_READ_BYTES])
 
 
 @contextmanager

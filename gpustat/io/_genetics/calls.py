@@ -59,9 +59,9 @@ def read(path: File, sample: list[str]) -> Read:
 def _digit_strings(path: File) -> Iterator[_Animal]:
     has_begun = False
     for line, text in read_lines(path, TABLE):
-        if found := _ID_AND_DIGITS.fullmatch(text):
+        if match := _ID_AND_DIGITS.fullmatch(text):
             has_begun = True
-            yield line, [found[1]], _calls(found[2], found[2], f"{path}, line {line}")
+            yield line, [match[1]], _calls(match[2], match[2], f"{path}, line {line}")
         elif re.search("[012]{6}|[012]{2}[A-Za-z][012]", text) or (
             has_begun and text.strip(",;") and text[0] != "#"
         ):
@@ -119,15 +119,15 @@ def _cells(
             raise InputError(f"{path}: line {line} has {len(cells):,} cells, not {columns.stop:,}")
         if cells == header:  # Files were joined, headers and all.
             continue
-        own = cells[columns.start : columns.stop : columns.step]
-        digits = "".join(own)
-        if len(digits) != len(own) or not all(own) or digits.strip("01259"):
-            digits = "".join([_SPELLINGS.get(cell.lower(), "x") for cell in own])
-        yield line, cells[:id_columns], _calls(digits, own, f"{path}, line {line}")
+        call_cells = cells[columns.start : columns.stop : columns.step]
+        digits = "".join(call_cells)
+        if len(digits) != len(call_cells) or not all(call_cells) or digits.strip("01259"):
+            digits = "".join([_SPELLINGS.get(cell.lower(), "x") for cell in call_cells])
+        yield line, cells[:id_columns], _calls(digits, call_cells, f"{path}, line {line}")
 
 
-def _calls(digits: str, cells: Any, place: str) -> Calls:
+def _calls(digits: str, cells: Any, location: str) -> Calls:
     calls = _COPIES[np.frombuffer(digits.encode(), np.uint8)]
     if calls[first := calls.argmax()] == NOT_A_CALL:
-        raise InputError(f"{place}: marker number {first + 1} is {cells[first][:20]!r}, {_RULE}")
+        raise InputError(f"{location}: marker number {first + 1} is {cells[first][:20]!r}, {_RULE}")
     return calls

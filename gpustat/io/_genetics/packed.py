@@ -18,7 +18,7 @@ Calls: TypeAlias = NDArray[np.uint8]
 
 NOT_A_CALL = 255
 _POSITION = r"-?[0-9]{1,18}(?:\.0)?|[0-9](?:\.[0-9]+)?[eE]\+0[0-9]"  # R writes 100000 as 1e+05.
-_BYTES_PER_NAME = 400  # Of a row's animal, or of its marker and place.
+_BYTES_PER_NAME = 400  # For a row's animal, or for its marker's name and position.
 
 
 class Read(NamedTuple):
@@ -50,14 +50,14 @@ def copies_by_byte(missing: bytes) -> Calls:
 
 
 def marker_map(names: Any, chromosomes: Any, positions: Any, alleles: Any, others: Any) -> Any:
-    """A marker without a name is called by its place."""
+    """The table of markers. One without a name is called chromosome:position."""
     columns = {"chromosome": chromosomes, "position": positions, "allele": alleles, "other": others}
     frame = pd.DataFrame({name: list(column) for name, column in columns.items()})
     is_unknown = frame["position"].isin(["NA", "."])
     if not (is_whole := is_unknown | frame["position"].str.fullmatch(_POSITION)).all():
-        place = is_whole.argmin()
+        row = is_whole.argmin()
         raise InputError(
-            f"marker number {place + 1} is at {frame['position'][place]!r}, not at a whole number"
+            f"marker number {row + 1} is at {frame['position'][row]!r}, not at a whole number"
         )
     names = pd.Series(list(names))
     frame.index = names.mask(names == ".", frame["chromosome"] + ":" + frame["position"])

@@ -59,17 +59,17 @@ def read_pedigree(
         sample = [cells for _, cells in rows.sample]
         width = usual_width(rows.sample)[0]
         is_plink = _is_plink(path, sample)
-        skip, places = _layout(rows.sample, width, columns or ((1, 2, 3) if is_plink else None))
+        skip, positions = _layout(rows.sample, width, columns or ((1, 2, 3) if is_plink else None))
         skip = max(skip, rows.has_names)
         header = sample[skip - 1] if skip and sample else []
         if header and sample[skip + 1 :] and describes_columns(sample[skip], sample[skip + 1 :]):
             skip += 1
         if family_ids is not False:
             named = [0] if is_plink else _family_columns(header, width)
-            places += [place for place in named if place not in places][:1]
-        least = max(places) + 1
-        widths = range(least, max(usual_width(rows.sample[skip:])[0], least) + 1)
-        lines, texts = rows.columns([[place] for place in places], skip, header, widths)
+            positions += [position for position in named if position not in positions][:1]
+        min_width = max(positions) + 1
+        widths = range(min_width, max(usual_width(rows.sample[skip:])[0], min_width) + 1)
+        lines, texts = rows.columns([[position] for position in positions], skip, header, widths)
         if not len(lines):
             raise InputError("there are no animals")
         animals = [_ids(path, column, texts, lines) for column in texts[:3]]
@@ -98,7 +98,9 @@ def _is_plink(path: File, sample: list[list[str]]) -> bool:
 
 def _family_columns(header: list[str], width: int) -> list[int]:
     has_row_names = len(header) == width - 1
-    return [place + has_row_names for place, name in enumerate(header) if _FAMILY.fullmatch(name)]
+    return [
+        position + has_row_names for position, name in enumerate(header) if _FAMILY.fullmatch(name)
+    ]
 
 
 def _within_families(
@@ -130,7 +132,7 @@ def _ids(path: File, texts: "Texts", columns: "list[Texts]", lines: Any) -> Any:
     from gpustat.mixed._design.ids import means_unknown
 
     numbers, others = integers(texts)
-    if all(means_unknown(text.as_py()) for own in others.chunks for text in own.unique()):
+    if all(means_unknown(text.as_py()) for chunk in others.chunks for text in chunk.unique()):
         return numbers
     refuse_mangled_ids(path, texts, lines)
     refuse_grouped_twins(texts, columns, lines)
@@ -140,19 +142,19 @@ def _ids(path: File, texts: "Texts", columns: "list[Texts]", lines: Any) -> Any:
 def _layout(
     sample: "list[Row]", width: int, columns: Sequence[str | int] | None
 ) -> tuple[int, list[int]]:
-    """How many rows precede the animals, and the places of the three columns."""
+    """How many rows precede the animals, and the positions of the three columns."""
     if columns is not None and all(isinstance(column, int) for column in columns):
-        if min(places := list(map(int, columns))) < 0:
-            raise InputError(f"positions of columns count from 0, but they are {places}")
-        return 0, places
+        if min(positions := list(map(int, columns))) < 0:
+            raise InputError(f"positions of columns count from 0, but they are {positions}")
+        return 0, positions
     wanted = _NAMES if columns is None else [(_plain(str(column)),) for column in columns]
     for number, (_, cells) in enumerate(sample):
-        if len(cells) >= max(width - 1, 3) and (places := _find(cells, wanted, columns is None)):
+        if len(cells) >= max(width - 1, 3) and (positions := _find(cells, wanted, columns is None)):
             # R writes no name over its row names.
             has_row_names = len(cells) == width - 1 and all(
                 row[-1] for _, row in sample[number + 1 :]
             )
-            return number + 1, [place + has_row_names for place in places]
+            return number + 1, [position + has_row_names for position in positions]
     if columns is not None:
         raise InputError(f"no header has the columns {list(columns)}")
     if width < 3:
@@ -166,18 +168,20 @@ def _plain(name: str) -> str:
 
 
 def _find(cells: list[str], wanted: Sequence[Sequence[str]], may_guess: bool) -> list[int]:
-    """The places of the three columns if this row is a header, else nothing."""
+    """The positions of the three columns if this row is a header, else nothing."""
     names = list(map(_plain, cells))
-    places = [next((names.index(name) for name in known if name in names), -1) for known in wanted]
-    others = [place for place, name in enumerate(names) if name and place not in places]
-    if may_guess and places.count(-1) == len(others) == 1:
-        places[places.index(-1)] = others[0]
-    if may_guess and places.count(-1) == 1:
+    positions = [
+        next((names.index(name) for name in known if name in names), -1) for known in wanted
+    ]
+    others = [position for position, name in enumerate(names) if name and position not in positions]
+    if may_guess and positions.count(-1) == len(others) == 1:
+        positions[positions.index(-1)] = others[0]
+    if may_guess and positions.count(-1) == 1:
         raise InputError(f"cannot tell the animal, sire and dam among {cells}; pass columns=")
-    for place in places if -1 not in places else ():
-        if names.count(names[place]) > 1:
-            raise InputError(f"the header has the column {cells[place]!r} twice; rename one")
-    return [] if -1 in places else places
+    for position in positions if -1 not in positions else ():
+        if names.count(names[position]) > 1:
+            raise InputError(f"the header has the column {cells[position]!r} twice; rename one")
+    return [] if -1 in positions else positions
 
 
 def _rows_before_animals(sample: "list[Row]", width: int) -> int:

@@ -1,4 +1,4 @@
-"""PLINK 1 binary genotypes. They go from two bits a call to two bits a call."""
+"""PLINK 1 binary genotypes. They are recoded without being unpacked."""
 
 from pathlib import Path
 
@@ -20,14 +20,14 @@ _MAGIC, _BY_MARKER, _BY_ANIMAL = b"\x6c\x1b", b"\x01", b"\x00"
 def bed_of(path: Path) -> Path | None:
     """The .bed file that the path means, if any."""
     if path.suffix.lower() in _SUFFIXES:
-        return _beside(path, ".bed")
+        return _with_suffix(path, ".bed")
     bed = Path(f"{path}.bed")
     return bed if bed.is_file() and not path.is_file() else None
 
 
 def read(bed: Path) -> Read:
     """Calls count the .bim file's first allele."""
-    fam, bim = _beside(bed, ".fam"), _beside(bed, ".bim")
+    fam, bim = _with_suffix(bed, ".fam"), _with_suffix(bed, ".bim")
     try:
         with bed.open("rb") as file:
             magic, order = file.read(2), file.read(1)
@@ -44,19 +44,19 @@ def read(bed: Path) -> Read:
             CPU.require(8 * rows * packing.words_for(calls), f"the genotypes of {bed}", "thin them")
             words = np.zeros((rows, packing.words_for(calls)), np.uint64)
             for piece in packing.pieces(*words.shape):
-                own = words[piece].view(np.uint8)[:, : -(-calls // 4)]
-                own[:] = np.fromfile(file, np.uint8, own.size).reshape(own.shape)
+                packed = words[piece].view(np.uint8)[:, : -(-calls // 4)]
+                packed[:] = np.fromfile(file, np.uint8, packed.size).reshape(packed.shape)
                 _recode(words[piece], calls, fam if order == _BY_MARKER else bim)
     except OSError as error:
         raise InputError(f"cannot read {bed}: {error.strerror}") from None
     _warn_of_padding(words, calls, fam if order == _BY_MARKER else bim)
     words = words if order == _BY_MARKER else packing.transposed(words, calls)
     with naming(bim):
-        places = marker_map(markers[1], markers[0], markers[3], markers[4], markers[5])
-    return Read(words, animals[1].tolist(), places, animals[0].tolist())
+        marker_table = marker_map(markers[1], markers[0], markers[3], markers[4], markers[5])
+    return Read(words, animals[1].tolist(), marker_table, animals[0].tolist())
 
 
-def _beside(path: Path, suffix: str) -> Path:
+def _with_suffix(path: Path, suffix: str) -> Path:
     return path.with_suffix(suffix.upper() if path.suffix.isupper() else suffix)
 
 
@@ -80,7 +80,7 @@ def _recode(words: Words, calls: int, listing: Path) -> None:
     """PLINK has 00 for two copies, 10 for one, 11 for none, and 01 for a missing call."""
     present = packing.pack(np.zeros((1, calls), np.uint8))
     spare = words & ~present
-    # Writers fill the last byte's spare places with one code. Calls there belong to someone.
+    # Writers pad the last byte with one code, so padding that varies holds real calls.
     if (spare != spare[0]).any():
         raise InputError(f"the .bed file has calls beyond the {calls:,} lines of {listing}")
     low, high = words & LOW_BITS, words >> np.uint64(1) & LOW_BITS
@@ -88,7 +88,7 @@ def _recode(words: Words, calls: int, listing: Path) -> None:
 
 
 def _warn_of_padding(words: Words, calls: int, listing: Path) -> None:
-    """A few lines too many leave the size right, and read the spare places as two copies.
+    """A few lines too many leave the size right, and make the padding read as two copies.
 
     The reference line of a panel looks just the same, so the file cannot be refused.
     """

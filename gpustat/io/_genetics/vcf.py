@@ -60,7 +60,7 @@ def _usual_alleles(samples: str) -> NDArray[np.int16]:
     """The two alleles of all calls of three characters, such as 0/1, as two rows."""
     text = np.frombuffer(f"\t{samples}\t...".encode(), np.uint8)
     starts = np.flatnonzero(text == ord("\t"))[:-1]
-    first, between, second, after = (text[starts + place] for place in range(1, 5))
+    first, between, second, after = (text[starts + offset] for offset in range(1, 5))
     alleles = _ALLELES.take([first, second])
     is_usual = ((between == ord("/")) | (between == ord("|"))) & (alleles[1] != _UNUSUAL)
     is_usual &= (after == ord("\t")) | (after == ord(":"))
@@ -68,7 +68,9 @@ def _usual_alleles(samples: str) -> NDArray[np.int16]:
     return alleles
 
 
-def _alleles(cell: str, place: str) -> list[int]:
+def _alleles(cell: str, location: str) -> list[int]:
     if not (match := _GENOTYPE.fullmatch(genotype := cell.partition(":")[0])):
-        raise InputError(f"{place} has the GT {genotype[:20]!r}, which is not haploid or diploid")
+        raise InputError(
+            f"{location} has the GT {genotype[:20]!r}, which is not haploid or diploid"
+        )
     return [_MISSING if text == "." else int(text) for text in (match[1], match[2] or match[1])]

@@ -66,8 +66,10 @@ def read_pssm(path: File) -> "Profile":
 
 def _letters(cells: list[str]) -> list[str]:
     """The single letters at the end of a row."""
-    found = takewhile(lambda cell: len(cell) == 1 and (cell.isalpha() or cell == "*"), cells[::-1])
-    return list(found)[::-1]
+    letters = takewhile(
+        lambda cell: len(cell) == 1 and (cell.isalpha() or cell == "*"), cells[::-1]
+    )
+    return list(letters)[::-1]
 
 
 def read_msa(path: File) -> dict[str, str]:

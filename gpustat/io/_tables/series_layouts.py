@@ -10,7 +10,7 @@ import pandas as pd
 
 from gpustat._backend.device import CPU
 from gpustat._core import dates
-from gpustat._core.calendar import place
+from gpustat._core.calendar import infer_calendar
 from gpustat._core.long_tables import ID_NAMES, ids_and_steps
 from gpustat._errors import InputError
 from gpustat.io._cells.table import Table
@@ -85,10 +85,10 @@ def read_down(
         texts = pd.Series(range(len(table)))
     name = dated[0] if len(dated) == 1 and dated[0] else "date" if dated else "step"
     times = _times(texts.array, table.index, day_first, dated[0] if len(dated) == 1 else None)
-    owners = table[series].array if series else None
-    if (row := dates.restart(times, name, owners)) is not None:
+    ids = table[series].array if series else None
+    if (row := dates.restart(times, name, ids)) is not None:
         raise InputError(f"line {table.index[row]}: {name} starts again; add a column 'year'")
-    frame = _arrange(times, texts.array, owners, _numbers(table, names), table.index)
+    frame = _arrange(times, texts.array, ids, _numbers(table, names), table.index)
     if series:
         _refuse_lookalikes(frame)
     return (frame if series else frame.set_axis(names, axis=1)).rename_axis(name)
@@ -201,9 +201,9 @@ def _times(texts: Any, lines: Any, day_first: bool | None, name: str | None) -> 
 
 def _arrange(times: pd.Index, texts: Any, ids: Any, cells: Any, lines: Any) -> pd.DataFrame:
     """`cells` has a row for each of the `times`. With `ids` it has one column."""
-    owners, names = pd.Index(np.zeros(len(texts), int) if ids is None else ids).factorize()
-    calendar, positions, strides = place(times, owners)
-    keys = pd.Index(positions * len(names) + owners)
+    series_codes, names = pd.Index(np.zeros(len(texts), int) if ids is None else ids).factorize()
+    calendar, positions, strides = infer_calendar(times, series_codes)
+    keys = pd.Index(positions * len(names) + series_codes)
     if keys.has_duplicates:
         again = keys.duplicated().argmax()
         first = np.argmax(keys == keys[again])

@@ -10,7 +10,7 @@ import pandas as pd
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import CPU
 from gpustat._core import dates
-from gpustat._core.calendar import BEFORE, OFF, Irregular, place
+from gpustat._core.calendar import BEFORE, OFF, Irregular, infer_calendar
 from gpustat._core.checks import real_array
 from gpustat._core.labels import labels_of
 from gpustat._errors import InputError
@@ -176,7 +176,7 @@ class Reader:
         if self.earlier and self.earlier.timeline:
             timeline, positions = self._resumed(rows, self.earlier.timeline)
         else:
-            calendar, positions, strides = place(rows.times, owners)
+            calendar, positions, strides = infer_calendar(rows.times, owners)
             starts = np.full(len(strides), positions.max() if owners is not None else 0)
             if owners is not None:
                 np.minimum.at(starts, owners, positions)

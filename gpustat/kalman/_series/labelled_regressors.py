@@ -10,7 +10,7 @@ import pandas as pd
 
 from gpustat._backend.arrays import Floats
 from gpustat._core import dates
-from gpustat._core.calendar import BEFORE, Irregular, place
+from gpustat._core.calendar import BEFORE, Irregular, infer_calendar
 from gpustat._core.checks import real_array
 from gpustat._core.labels import match_labels
 from gpustat._errors import InputError
@@ -78,7 +78,7 @@ def _timeline_of(past: pd.Index | None, future: pd.Index) -> Timeline | None:
     times = dates.as_times(past, are_times=past.dtype.kind == "i")
     with suppress(Irregular):
         if times is not None:
-            calendar, positions, strides = place(times)
+            calendar, positions, strides = infer_calendar(times)
             if np.array_equal(positions, np.arange(len(times))):
                 return Timeline(calendar, np.zeros(1, int), strides, past.name)
     return None

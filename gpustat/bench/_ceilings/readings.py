@@ -15,9 +15,9 @@ from gpustat._backend.settings import thread_count
 from gpustat._errors import DeviceError
 from gpustat.bench._ceilings.probes import PERIOD, PROBES, Probe, twin
 
-Rates: TypeAlias = dict[str, float]  # A second, by the name of the ceiling.
+Rates: TypeAlias = dict[str, float]  # Bytes or operations a second, by ceiling.
 
-READING_SECONDS = 0.005  # At least; and longer for many threads, which take time to wake.
+READING_SECONDS = 0.005  # The minimum. It grows with the threads, which take time to wake.
 SECONDS_PER_THREAD = 0.0005
 PIECES_PER_THREAD = 4  # So that a fast core need not wait for a slow one.
 # The lengths of the arrays. Those that are streamed must be several times the caches.
@@ -25,7 +25,7 @@ CPU_STREAM, CPU_STREAM_PER_THREAD, GPU_STREAM, GPU_VALUES = 2**24, 2**21, 2**26,
 
 
 class Reading(NamedTuple):
-    """`crowding` is the time that the threads took over the time that they had a core."""
+    """`crowding` is the threads' wall time divided by their CPU time."""
 
     rates: Rates
     crowding: float
@@ -36,8 +36,8 @@ class _Seconds(NamedTuple):
     busy: float
 
 
-class _Gauge:
-    """One probe, with enough rounds to be timed."""
+class _TimedProbe:
+    """One probe, repeated for enough rounds to be timed reliably."""
 
     def __init__(self, probe: Probe, device: Device, pool: Executor) -> None:
         self._probe, self._device, self._pool = probe, device, pool
@@ -87,25 +87,25 @@ class _Gauge:
         return seconds
 
 
-class Gauges:
-    """A reading takes some milliseconds for each ceiling. The best of all is the ceiling."""
+class Ceilings:
+    """Reads the rate of every probe, in some milliseconds each. The `best` are the ceilings."""
 
     def __init__(self, device: Device, pool: Executor) -> None:
-        self._gauges = {name: _Gauge(probe, device, pool) for name, probe in PROBES.items()}
-        self.ceilings: Rates = dict.fromkeys(PROBES, 0.0)
+        self._probes = {name: _TimedProbe(probe, device, pool) for name, probe in PROBES.items()}
+        self.best: Rates = dict.fromkeys(PROBES, 0.0)
 
     def read(self) -> Reading:
-        times = {name: gauge.run() for name, gauge in self._gauges.items()}
-        rates = {name: gauge.work / times[name].elapsed for name, gauge in self._gauges.items()}
-        self.ceilings = {name: max(rates[name], best) for name, best in self.ceilings.items()}
+        times = {name: probe.run() for name, probe in self._probes.items()}
+        rates = {name: probe.work / times[name].elapsed for name, probe in self._probes.items()}
+        self.best = {name: max(rates[name], best) for name, best in self.best.items()}
         elapsed, busy = map(sum, zip(*times.values(), strict=True))
         return Reading(rates, elapsed / busy)
 
 
 @contextmanager
-def gauges_of(device: Device) -> Iterator[Gauges]:
+def ceilings_of(device: Device) -> Iterator[Ceilings]:
     with ThreadPoolExecutor(thread_count()) as pool:
-        yield Gauges(device, pool)
+        yield Ceilings(device, pool)
 
 
 def wait_for(device: Device) -> None:
