@@ -2,6 +2,7 @@ import click
 
 import gpustat
 from gpustat._cli import _alignment
+from gpustat.io._alignments import MAPPED_EVALUE
 
 
 @click.command()
@@ -13,6 +14,11 @@ from gpustat._cli import _alignment
 @click.option("--strand", type=click.Choice(["plus", "minus", "both"]), default="plus")
 @click.option("--band", type=int, help="The diagonals that a path may stray from the corners'.")
 @click.option("--all", "crossed", is_flag=True, help="Align every query with every target.")
+@click.option(
+    "--max-evalue",
+    type=float,
+    help=f"In SAM, a read above it is unmapped; by default {MAPPED_EVALUE}, and inf for none.",
+)
 @_alignment.options
 def align(
     queries: str,
@@ -21,6 +27,7 @@ def align(
     strand: str,
     band: int | None,
     crossed: bool,
+    max_evalue: float | None,
     choices: _alignment.Choices,
 ) -> None:
     """Align pairs of sequences.
@@ -32,6 +39,8 @@ def align(
 
     from gpustat._backend.device import CPU
 
+    if max_evalue is not None and choices.format != "sam":
+        raise gpustat.InputError("--max-evalue applies only to SAM; use search for E-values")
     target_set = gpustat.io.read_sequences(targets)
     query_set, scoring = choices.read_queries(queries, target_set)
     counts, which = (
@@ -57,4 +66,4 @@ def align(
         which=which,
     )
     click.echo(f"{scoring}, mode {mode}, strand {strand}", err=True)
-    choices.write(result, "view")
+    choices.write(result, "view", max_evalue)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from gpustat._core.checks import choice
 from gpustat._errors import InputError
@@ -13,7 +13,7 @@ from gpustat.io._files.lines import File
 from gpustat.io._files.write import write_text
 
 if TYPE_CHECKING:
-    from gpustat.align import Alignments
+    from gpustat.align import Alignments, PairsResult
 
 # What a name cannot hold in each field; it is written as in a URL instead. Tables get opened in
 # spreadsheets, which run what starts like a formula.
@@ -69,9 +69,11 @@ def format_alignments(
     Args:
         format: "blast" (the twelve columns of `-outfmt 6`), "paf", "sam" or "view".
         max_evalue: Leave out the hits above it. By default SAM has those up to 0.0001, so that
-            a read with only chance hits is unmapped, and the other formats have them all.
+            a read with only chance hits is unmapped, and the other formats have them all. In SAM
+            it also applies to the reads that `pairs` aligned with a reference.
     """
     from gpustat.align._search.database import evalue_limit
+    from gpustat.align._search.mapping import mapping_evalues
 
     format = choice(format, "format", _WRITERS)
     if not hasattr(alignments, "_paths"):
@@ -80,6 +82,9 @@ def format_alignments(
         max_evalue = MAPPED_EVALUE
     limit = evalue_limit(max_evalue)
     rows = [row for row in _rows(alignments._paths()) if not (row.evalue or 0) > limit]
+    if format == "sam" and not hasattr(alignments, "evalue"):
+        is_chance = mapping_evalues(cast("PairsResult", alignments)) > limit
+        rows = [row._replace(cigar="") if is_chance[row.number] else row for row in rows]
     return "".join(f"{line}\n" for line in _WRITERS[format](alignments, rows))
 
 
@@ -171,7 +176,7 @@ def _sam(alignments: Any, rows: list[_Row]) -> Iterator[str]:
 
     aligned = [row for row in rows if row.is_aligned]
     references: dict[str, _Row] = {}
-    for row in sorted(aligned, key=lambda row: row.target_index):
+    for row in sorted((row for row in rows if row.target_length), key=lambda row: row.target_index):
         name = _safe(row.target, _UNSAFE_IN_SAM_TARGET)
         if references.setdefault(name, row).target_index != row.target_index:
             raise InputError(f"SAM needs distinct names, but two targets are called {row.target}")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gpustat import InputError, align, datasets, io
-from tests.align.cases import DNA, mutated, random_text, reverse_complement
+from tests.align.cases import DNA, MODES, PROTEIN, mutated, random_text, reverse_complement
 from tests.support import case
 
 
@@ -88,6 +88,51 @@ def test_random_reads_are_unmapped_and_each_read_has_one_primary_line(run, write
     primary = [record for record in sam_records(lenient) if int(record[1]) < 256]
     assert [record[0] for record in primary] == [*reads]
     assert sum(record[1] != "4" for record in primary) > 20
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_align_leaves_random_reads_unmapped_in_sam_alone(run, write, mode):
+    rng = np.random.default_rng(4)
+    genomes = {name: random_text(rng, 1000) for name in ("chr1", "chr2")}
+    reads = {
+        "noisy": mutated(rng, genomes["chr2"][500:600], 0.03),
+        "adapter": reverse_complement(genomes["chr2"][50:110]) + random_text(rng, 20),
+    } | {f"r{k}": random_text(rng, 80) for k in range(20)}
+    files = write("reads.fa", reads), write("genome.fa", genomes)
+    command = "align", *files, "--all", "--mode", mode, "--strand", "both", "--format"
+    records = sam_records(run(*command, "sam")[1])
+    assert [record[0] for record in records] == [*reads]
+    assert [record[1:3] for record in records] == [["0", "chr2"], ["16", "chr2"]] + [
+        ["4", "*"]
+    ] * 20
+    every = sam_records(run(*command, "sam", "--max-evalue", "inf")[1])
+    assert [record[0] for record in every if int(record[1]) < 256] == [*reads]
+    assert (
+        sum(record[1] != "4" for record in every) == len(run(*command, "paf")[1].splitlines()) > 30
+    )
+    assert "only to SAM" in run(*command, "paf", "--max-evalue", 1)[2]
+
+
+def test_reads_are_judged_under_a_scoring_without_statistics(device):
+    rng = np.random.default_rng(5)
+    gene, edits = random_text(rng, 200), align.Scoring.dna(0, -1, 0, 1)
+    reads = [gene[50:90].replace("T", "U"), random_text(rng, 40), ""]
+    result = align.pairs(reads, gene, edits, mode="infix", traceback=True)
+    assert [line[1] for line in sam_records(io.format_alignments(result, "sam"))] == ["0", "4", "4"]
+
+
+def test_sam_keeps_the_pairs_that_do_not_map_a_read():
+    rng = np.random.default_rng(6)
+    gene, other, proteins = random_text(rng, 300), random_text(rng, 280), datasets.proteins(2)
+    for query, target, scoring, mode in (
+        (other[:18], gene, DNA, "infix"),
+        (gene, other[:18], DNA, "local"),
+        (other, gene, DNA, "global"),
+        (align.Profile.from_msa([other[:40]], DNA), gene, DNA, "local"),
+        (*proteins, PROTEIN, "local"),
+    ):
+        result = align.pairs(query, target, scoring, mode=mode, traceback=True)
+        assert sam_records(io.format_alignments(result, "sam"))[0][1] == "0"
 
 
 def test_adjacent_reads_of_one_name_are_mates():

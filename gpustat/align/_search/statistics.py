@@ -66,13 +66,13 @@ class Statistics(NamedTuple):
 
 
 # blastn's lambda, K and span for +2/-3 with gaps 5/2. The variances are those without gaps.
-_DNA = Statistics(0.625, 0.41, Line(0.8, -2), Line(0.76, 0), Line(0.76, 0), step=2)
+BLASTN = Statistics(0.625, 0.41, Line(0.8, -2), Line(0.76, 0), Line(0.76, 0), step=2)
 
 
 def tabulated(scores: Integers, gap_open: int, gap_extend: int) -> Statistics | None:
     """By the scores among the 20 amino acids or the 4 bases, whatever the matrix is called."""
     if np.array_equal(scores, 5 * np.eye(4) - 3):
-        return _DNA if (gap_open, gap_extend) == (5, 2) else None
+        return BLASTN if (gap_open, gap_extend) == (5, 2) else None
     for name in NAMES:
         matrix = named(name)
         indices = [matrix.letters.index(letter) for letter in AMINO_ACIDS]
