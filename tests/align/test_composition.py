@@ -9,7 +9,15 @@ from scipy.optimize import brentq, minimize
 from gpustat import align, datasets
 from gpustat.align._search import adjustment, repeats
 from gpustat.align._sequences.letters import AMINO_ACIDS
-from tests.align.cases import DNA, PROTEIN, assert_cigars_rescore, mutated, random_text, rules
+from tests.align.cases import (
+    DNA,
+    PROTEIN,
+    assert_cigars_rescore,
+    mutated,
+    random_text,
+    reverse_complement,
+    rules,
+)
 from tests.support import case, expected, fasta
 
 ORDINARY = "".join(letter * round(100 * share) for letter, share in AMINO_ACIDS.items())
@@ -61,6 +69,30 @@ def test_a_domain_counts_beside_a_masked_tract():
     database = {"tract": "MSTNPK" + tract, "domain": mutated(rng, domain, 0.1, ORDINARY)}
     for query in (domain + tract, align.Profile.from_msa([domain + tract] * 2)):
         assert align.search(query, database, PROTEIN, max_evalue=1e-3).target == ["domain"]
+
+
+@pytest.mark.parametrize("unit", ["A", "CA", "CAG", "GATA", "TTAGGG"])
+def test_a_shared_microsatellite_is_no_hit_on_either_strand(device, unit):
+    rng, tract = np.random.default_rng(len(unit)), (unit * 36)[:36]
+    flank = random_text(rng, 40)
+    query = flank + tract + random_text(rng, 30)
+    database = {
+        "plus": random_text(rng, 20) + tract,
+        "minus": reverse_complement(tract + random_text(rng, 20)),
+        "flank": reverse_complement(flank),
+        "copy": query,
+    }
+    assert len(align.search([query], database, DNA, max_evalue=1e-4, composition=False)) == 4
+    assert align.search([query], database, DNA, max_evalue=1e-4).target == ["copy", "flank"]
+    assert "plus" in align.search([tract.replace("T", "U")], database, DNA, max_evalue=1e-4).target
+
+
+def test_the_repeats_of_dna_profiles_are_masked():
+    rng = np.random.default_rng(5)
+    texts = [random_text(rng, 50), random_text(rng, 40) + "CAG" * 12]
+    profiles = [align.Profile.from_msa([text], DNA) for text in texts]
+    database = ["CTG" * 20, reverse_complement(texts[1][:40]), texts[0]]
+    assert align.search(profiles, database, DNA, max_evalue=1e-4).target == [2, 1]
 
 
 @pytest.mark.parametrize("matrix", [("BLOSUM62", 11, 1), ("PAM30", 9, 1)], ids=lambda m: m[0])

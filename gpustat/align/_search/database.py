@@ -24,6 +24,7 @@ from gpustat.align._kernels.plan import CELL_COST, AlignmentPlan, targets_grain
 from gpustat.align._pairwise import solve
 from gpustat.align._pairwise.alignments import Alignments, result_fields
 from gpustat.align._pairwise.effort import table_effort
+from gpustat.align._search.rescoring import Rescorer
 from gpustat.align._search.significance import Significance
 from gpustat.align._sequences.packed import Sequences, Shards
 from gpustat.align._sequences.queries import Queries
@@ -85,8 +86,8 @@ def search(
             `io.stream_sequences` gives. It is searched in parts that fit the memory budget.
         top: The most hits for one query, or None for all.
         max_evalue: Leave out hits above this, unless it is None.
-        composition: Correct `bits` and `evalue` for biased letters, and in proteins for low
-            complexity too. False gives the E-values of blastp with `-comp_based_stats 0`.
+        composition: Correct `bits` and `evalue` for biased letters and for regions of low
+            complexity. False gives the E-values of blastp with `-comp_based_stats 0`.
         strand: As in `pairs`. The default is "both" for nucleotides.
     """
     top = 2**62 if top is None else whole_number(top, "top", 1, 2**62)
@@ -231,10 +232,11 @@ class _Ranking:
     ) -> None:
         self.query_set, self.device = query_set, device
         count = len(query_set.given)
-        groups = (
-            [range(k, k + 1) for k in range(count)] if query_set.are_profiles else [range(count)]
-        )
-        self.groups = [Significance(query_set, members, composition) for members in groups]
+        groups = [range(count)]
+        if query_set.are_profiles:  # Each has statistics of its own.
+            groups = [range(k, k + 1) for k in range(count)]
+        rescorer = Rescorer(query_set) if composition and query_set.encoder.is_letters else None
+        self.groups = [Significance(query_set, members, rescorer) for members in groups]
         self.hit_filter = _HitFilter(query_set, self.groups, top, max_evalue, device)
         self.hits, self.records, self.letters = np.empty(0, _HIT), 0, 0
         self.targets: dict[int, tuple[Any, Any]] = {}  # The name and text, by number.

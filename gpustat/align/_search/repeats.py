@@ -1,7 +1,7 @@
-"""Finds the low-complexity stretches and short tandem repeats of proteins (Frith 2011).
+"""Finds regions of low complexity and short tandem repeats (Frith 2011).
 
 In a hidden Markov model, each letter is either random or an inexact copy of the letter a fixed
-period before it. A stretch of low complexity is a repeat of period 1. Unlike a window's entropy,
+period before it. A region of low complexity is a repeat of period 1. Unlike a window's entropy,
 the model also sees collagen and coiled coils, whose reversals align with them by period alone.
 """
 
@@ -21,23 +21,29 @@ MAX_PERIOD = 20  # Longer units, such as zinc fingers, are domains whose matches
 START, END = 0.005, 0.05  # The chances, at each letter, that a repeat does so.
 DECAY = 0.9  # Each period is this much rarer than the one before.
 _BLOSUM62_LAMBDA = 0.3176
+_BASE_MATCH_ODDS = 3  # With 1/3 for a mismatch, these are the odds of the scores +1 and -1.
 _LETTER_COST = 100  # Rough nanoseconds.
 
 
-def is_repeat(proteins: Sequences) -> NDArray[np.bool_]:
+def is_repeat(sequences: Sequences, *, is_nucleotide: bool = False) -> NDArray[np.bool_]:
     """For every letter in turn, whether it is more likely in a repeat than not."""
-    matrix, letters = named("BLOSUM62"), [str(symbol).upper() for symbol in proteins.alphabet]
-    rows = [matrix.letters.index(letter if letter in AMINO_ACIDS else "X") for letter in letters]
-    codes = np.array(rows, np.uint8)[proteins._codes]
-    odds, entries = np.exp(_BLOSUM62_LAMBDA * matrix.scores), DECAY ** np.arange(MAX_PERIOD)
+    letters = [str(symbol).upper() for symbol in sequences.alphabet]
+    if is_nucleotide:
+        rows = ["ACGT".find(letter.replace("U", "T")) % 5 for letter in letters]  # The fifth is N.
+        odds = np.where(np.diag([True] * 4 + [False]), _BASE_MATCH_ODDS, 1 / _BASE_MATCH_ODDS)
+    else:
+        matrix = named("BLOSUM62")
+        rows = [matrix.letters.index(a if a in AMINO_ACIDS else "X") for a in letters]
+        odds = np.exp(_BLOSUM62_LAMBDA * matrix.scores)
+    codes, entries = np.array(rows, np.uint8)[sequences._codes], DECAY ** np.arange(MAX_PERIOD)
     entries *= START / entries.sum()
     marks = np.empty(len(codes), bool)
 
     def work(chunk: Chunk) -> None:
-        _mark(codes, proteins._starts[chunk.start : chunk.stop + 1], odds, entries, marks)
+        _mark(codes, sequences._starts[chunk.start : chunk.stop + 1], odds, entries, marks)
 
-    cost = _LETTER_COST * proteins.lengths.astype(float)
-    batch.run(work, len(proteins), CPU, cost=cost, label="masking")
+    cost = _LETTER_COST * sequences.lengths.astype(float)
+    batch.run(work, len(sequences), CPU, cost=cost, label="masking")
     return marks
 
 

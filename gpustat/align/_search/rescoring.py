@@ -1,4 +1,4 @@
-"""Aligns the candidate hits of proteins again, without what low complexity and bias give them."""
+"""Aligns candidate hits again, without the score that low complexity and bias give them."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from gpustat.align._kernels.plan import LOCAL, AlignmentPlan, Rules
 from gpustat.align._pairwise import solve
 from gpustat.align._search.adjustment import adjusted_scores
 from gpustat.align._search.repeats import is_repeat
-from gpustat.align._sequences.packed import Sequences
+from gpustat.align._sequences.packed import Sequences, code_type
 from gpustat.align._sequences.queries import Queries
 
 SCALE = 8  # Adjusted scores are rounded to eighths.
@@ -31,48 +31,60 @@ class Background(NamedTuple):
 
 
 class Rescorer:
-    """For the protein queries `members`: all the sequences, or one profile.
+    """Masks all the queries of a search once, and then scores any of their hits.
 
     Attributes:
-        texts: These queries as they are, and then again with one more code for masked letters.
+        adjusts: Whether each pair gets its own matrix. Profiles and nucleotides do not.
+        texts: The packed queries, and then the same again with one more code for masked letters.
     """
 
-    def __init__(self, queries: Queries, members: range, background: Background) -> None:
-        self.queries, self.first, self.background = queries, members.start, background
-        given = queries.given._part(members.start, members.stop)
-        masked = np.where(is_repeat(given), np.int32(len(given.alphabet)), given._codes)
-        codes, lengths = np.append(given._codes, masked), np.tile(given.lengths, 2)
-        self.texts = Sequences._of_codes(codes, lengths, range(len(given.alphabet) + 1), None)
-        best_so_far = np.append(0, queries.scores.max(axis=1)[given._codes].cumsum())
-        self.best_scores = np.diff(best_so_far[given._starts])
+    def __init__(self, queries: Queries) -> None:
+        self.queries, packed, is_nucleotide = queries, queries.packed, queries.encoder.is_nucleotide
+        self.adjusts = not (queries.are_profiles or is_nucleotide)
+        marks = is_repeat(queries.given, is_nucleotide=is_nucleotide)
+        if packed is not queries.given:
+            marks = np.append(marks, marks[::-1])
+        mask = len(packed.alphabet)
+        codes = np.tile(packed._codes.astype(code_type(mask + 1), copy=False), 2)
+        codes[len(marks) :][marks] = mask
+        self.texts = Sequences._of_codes(codes, np.tile(packed.lengths, 2), range(mask + 1), None)
+        self.has_repeat = self.texts._tally(np.arange(mask + 1) == mask)[len(packed) :] > 0
+        self.best_scores = packed._tally(queries.scores.max(axis=1))
 
     def scores(
-        self, plan: AlignmentPlan, pairs: tuple[Integers, Integers], raw: Integers, device: Device
+        self,
+        plan: AlignmentPlan,
+        pairs: tuple[Integers, Integers],
+        raw: Integers,
+        background: Background,
+        device: Device,
     ) -> Floats:
         """The local scores of these queries and targets of the plan, which score `raw` in it."""
-        queries, targets = pairs[0] - self.first, pairs[1]
-        is_masked = raw < NEAR_COPY * self.best_scores[queries]
-        texts = queries + is_masked * len(self.best_scores)
+        queries, targets = pairs
+        is_masked = self.has_repeat[queries] & (raw < NEAR_COPY * self.best_scores[queries])
+        texts, scores = queries + is_masked * len(self.best_scores), raw.astype(float)
         # The last row pads. A copy of it serves masked letters, which score as random ones do.
         table = SCALE * np.vstack([plan.table, plan.table[-1]])
-        table[-2, : len(plan.targets.alphabet)] = np.floor(SCALE * self.background.mean)
+        table[-2, : len(plan.targets.alphabet)] = np.floor(SCALE * background.mean)
         rules = Rules(LOCAL, SCALE * plan.rules.gap_open, SCALE * plan.rules.gap_extend)
         kinds = np.append(plan.query_kinds, -1)
         plan = plan._replace(queries=self.texts, table=table, rules=rules, query_kinds=kinds)
-        if self.queries.are_profiles:
-            return _local_scores(plan, texts, targets, device)
+        if not self.adjusts:
+            scores[is_masked] = _local_scores(plan, texts[is_masked], targets[is_masked], device)
+            return scores
 
         cumulative_bytes = np.cumsum(_BYTES_PER_PAIR + 4 * self.texts.lengths[texts])
         batches = cumulative_bytes // min(_BATCH_BYTES, device.budget(), CPU.budget())
-        scores = np.empty(len(texts))
         for batch in np.split(np.arange(len(texts)), np.flatnonzero(np.diff(batches)) + 1):
-            adjusted = self._adjusted(plan, texts[batch], targets[batch])
+            adjusted = self._adjusted(plan, texts[batch], targets[batch], background)
             scores[batch] = _local_scores(adjusted, np.arange(len(batch)), targets[batch], device)
         return scores
 
-    def _adjusted(self, plan: AlignmentPlan, texts: Integers, targets: Integers) -> AlignmentPlan:
+    def _adjusted(
+        self, plan: AlignmentPlan, texts: Integers, targets: Integers, background: Background
+    ) -> AlignmentPlan:
         """A plan with a query for each pair, whose codes lead to that pair's rows of scores."""
-        background, encoder = self.background, self.queries.encoder
+        encoder = self.queries.encoder
         # By code, which of the amino acids it is. Ambiguous and masked letters are none of them.
         query_letters, target_letters = (
             indices[:, None] == background.indices

@@ -29,35 +29,29 @@ class Evaluation(NamedTuple):
 class Significance:
     """The statistics of the queries `members`: all the sequences, or one profile.
 
-    With `composition`, proteins are masked and aligned again under a matrix for each pair. Profiles
-    and nucleotides have no such matrix, so their scores are scaled by the pair's lambda instead.
+    With a `rescorer`, hits are aligned again with their repeats masked. Where it does not adjust
+    the matrix to the pair's composition, the score is scaled by the pair's lambda instead.
     """
 
-    def __init__(self, queries: Queries, members: range, composition: bool) -> None:
-        self.queries, self.members, self.composition = queries, members, composition
+    def __init__(self, queries: Queries, members: range, rescorer: Rescorer | None) -> None:
+        self.queries, self.members, self.rescorer = queries, members, rescorer
         encoder, scoring = queries.encoder, queries.scoring
         by_letter = background(encoder.alphabet) if encoder.is_letters else {}
-        self.indices, frequencies = (
-            encoder.indices(list(by_letter)),
-            np.array(list(by_letter.values())),
-        )
+        indices, frequencies = encoder.indices(list(by_letter)), np.array(list(by_letter.values()))
         if queries.are_profiles:
-            scores = queries.scores[queries.given._codes_of(members.start)][:, self.indices]
+            scores = queries.scores[queries.given._codes_of(members.start)][:, indices]
             probabilities = np.outer(np.ones(len(scores)), frequencies)
         else:
-            scores = scoring.matrix.scores[np.ix_(self.indices, self.indices)]
+            scores = scoring.matrix.scores[np.ix_(indices, indices)]
             probabilities = np.outer(frequencies, frequencies)
-        self.background_lambda = ungapped_lambda(scores, probabilities)
+        mean = float((scores * probabilities).sum() / (probabilities.sum() or 1))
+        lam = ungapped_lambda(scores, probabilities)
+        self.background = Background(indices, frequencies, scores, mean, lam)
         gaps = scoring.gap_open, scoring.gap_extend
         self.statistics = None if queries.are_profiles else tabulated(scores, *gaps)
-        if self.statistics is None and self.background_lambda:
+        if self.statistics is None and lam:
             key = scores.tobytes(), tuple(frequencies), gaps, queries.are_profiles
             self.statistics = _calibrated(*key)
-        self.rescorer = None
-        if composition and self.statistics and not encoder.is_nucleotide:
-            mean = float(np.average(scores, weights=probabilities))
-            chance = Background(self.indices, frequencies, scores, mean, self.background_lambda)
-            self.rescorer = Rescorer(queries, members, chance)
 
     def passes_prefilter(
         self, scores: Integers, rows: Integers, columns: Integers, rate: float
@@ -83,7 +77,7 @@ class Significance:
         """
         assert self.statistics
         effective = (scores - scores % self.statistics.step).astype(float)
-        if self.rescorer is None or self.queries.are_profiles:
+        if self.rescorer is None or not self.rescorer.adjusts:
             return effective
         return effective + MAX_GAIN * np.log(2) / self.statistics.lam
 
@@ -107,9 +101,10 @@ class Significance:
             return Evaluation(*np.full((2, len(scores)), np.nan))
         effective, best = self.ceiling(scores), self.best_rates(scores, pairs, plan.targets)
         if self.rescorer:
-            effective = np.minimum(effective, self.rescorer.scores(plan, pairs, scores, device))
-        if self.composition and (self.queries.are_profiles or not self.rescorer):
-            effective *= self._ratios(pairs, plan.targets)
+            rescored = self.rescorer.scores(plan, pairs, scores, self.background, device)
+            effective = np.minimum(effective, rescored)
+            if not self.rescorer.adjusts:
+                effective *= self._ratios(pairs, plan.targets)
         rates = np.maximum(best, self._rates(effective, pairs, plan.targets))
         return Evaluation(self.statistics.bits(effective), rates)
 
@@ -121,22 +116,21 @@ class Significance:
     def _ratios(self, pairs: tuple[Integers, Integers], part: Sequences) -> Floats:
         """Letters that are ambiguous do not count."""
         packed, encoder = self.queries.packed, self.queries.encoder
-        (queries, query_rows), (targets, target_rows) = (
-            np.unique(n, return_inverse=True) for n in pairs
-        )
+        queries, query_rows = np.unique(pairs[0], return_inverse=True)
+        targets, target_rows = np.unique(pairs[1], return_inverse=True)
         query_counts, indices = packed._counts(queries), encoder.indices(part.alphabet)
         is_plain = self.queries.are_profiles | np.isin(
-            encoder.indices(packed.alphabet), self.indices
+            encoder.indices(packed.alphabet), self.background.indices
         )
         rows = np.flatnonzero(query_counts.any(axis=0) & is_plain)
-        columns = np.flatnonzero(np.isin(indices, self.indices))
+        columns = np.flatnonzero(np.isin(indices, self.background.indices))
         if not (len(rows) and len(columns)):
             return np.ones(len(query_rows))
         return lambda_ratios(
             self.queries.scores[np.ix_(rows, indices[columns])],
             query_counts[:, rows][query_rows],
             part._counts(targets)[:, columns][target_rows],
-            self.background_lambda,
+            self.background.lam,
         )
 
 

@@ -2,7 +2,7 @@
 
 import string
 from collections.abc import Hashable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,10 +63,10 @@ def count(codes: Integers, starts: Integers, numbers: Integers, counts: Integers
 
 
 @kernel
-def tally(codes: Integers, starts: Integers, is_counted: NDArray[np.bool_], sums: Integers) -> None:
-    """Count the chosen codes in each sequence."""
+def tally(codes: Integers, starts: Integers, weights: NDArray[Any], sums: Integers) -> None:
+    """Sum the weights of each sequence's codes."""
     for number in range(len(sums)):
         total = 0
         for code in codes[starts[number] : starts[number + 1]]:
-            total += is_counted[code]
+            total += weights[code]
         sums[number] = total

@@ -156,14 +156,14 @@ class Sequences:
         letters.count(self._codes, self._starts, numbers, counts)
         return counts
 
-    def _tally(self, is_counted: NDArray[np.bool_]) -> Integers:
-        """How many of each sequence's symbols are among those chosen."""
+    def _tally(self, weights: NDArray[Any]) -> Integers:
+        """For each sequence, the sum of its codes' weights. Booleans count the chosen codes."""
 
         def count() -> Integers:
-            letters.tally(self._codes, self._starts, is_counted, sums := np.empty(len(self), int))
+            letters.tally(self._codes, self._starts, weights, sums := np.empty(len(self), int))
             return sums
 
-        return self._resident.get(CPU, ("tally", is_counted.tobytes()), count)
+        return self._resident.get(CPU, ("tally", weights.dtype, weights.tobytes()), count)
 
     def _describe(self, index: int) -> str:
         return f"sequence {index}" + (f" ({self.names[index]})" if self.names else "")
