@@ -33,9 +33,8 @@ def scores(
     """
     mode, query_set = choice(mode, "mode", MODES), Queries(queries, scoring, strand)
     is_same = (targets is None or targets is queries) and not query_set.are_profiles
-    plan = AlignmentPlan.of(
-        query_set, query_set.given if is_same else query_set.encoder.pack(targets, "targets"), mode
-    )
+    packed = query_set.given if is_same else query_set.encoder.pack(targets, "targets")
+    plan = AlignmentPlan.of(query_set, packed, mode)
     query_set.encoder.warn()
     size = 10 * len(plan.queries) * len(plan.targets)
     CPU.require(size, "the scores", "pass fewer queries at a time")

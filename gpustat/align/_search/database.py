@@ -182,15 +182,12 @@ class _HitFilter:
             first = int(strand[members].min())
             queries = plan.queries._part(first, first + len(members))
             table = solve.score_table(plan._replace(queries=queries), self.device)
-            passes_prefilter = group.passes_prefilter(
-                table, queries.lengths, plan.targets.lengths, rate
-            )
-            rows, columns = np.nonzero(passes_prefilter)
+            passes = group.passes_prefilter(table, queries.lengths, plan.targets.lengths, rate)
+            rows, columns = np.nonzero(passes)
             hits = np.empty(len(rows), _HIT)
             hits["packed_query"], hits["target"] = first + rows, columns
-            hits["query"] = np.minimum(
-                first + rows, 2 * len(self.query_set.given) - 1 - first - rows
-            )
+            mirrored = 2 * len(self.query_set.given) - 1 - first - rows
+            hits["query"] = np.minimum(first + rows, mirrored)
             hits["score"] = table[rows, columns]
             hits["rate"] = group.best_rates(hits["score"], (first + rows, columns), plan.targets)
             hit_arrays.append(hits[~(hits["rate"] * self.letters > self.max_evalue)])

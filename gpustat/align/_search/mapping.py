@@ -38,7 +38,8 @@ def mapping_evalues(result: PairsResult) -> Floats:
     letters = np.bincount(result.query_index, columns)[result.query_index]
     rows, columns, letters = rows[is_read], columns[is_read], letters[is_read]
     tasks = plan.tasks(queries[is_read], targets[is_read])
-    with use(None, effort=pairs_effort(plan, rows, columns, None, False)) as device:
+    requested = "cpu" if result.device == "cpu" else None
+    with use(requested, effort=pairs_effort(plan, rows, columns, None, False)) as device:
         solve.score(plan, tasks, None, device)
     expected = BLASTN.expected(tasks["score"] - tasks["score"] % BLASTN.step, rows, columns)
     evalues[is_read] = expected * (1 + result._is_stranded) * letters / columns

@@ -123,8 +123,8 @@ def _sweep(
     cells, gaps_right, query_kinds, target_kinds, ceilings, by_lane, row_offsets = scratch
     first_gap, gap_extend = rules.gap_open + rules.gap_extend, rules.gap_extend
     zero, traces = splat(np.int16(0), LANES), len(steps) > 0
-    match, mismatch, lowest = zero + scores[0], zero + scores[1], zero + _MINUS_INFINITY
-    floor = zero if rules.mode == LOCAL else lowest
+    match, mismatch, unreachable = zero + scores[0], zero + scores[1], zero + _MINUS_INFINITY
+    floor = zero if rules.mode == LOCAL else unreachable
     for start in range(0, len(order), LANES):
         members = order[start : start + LANES]
         rows, columns, low, high = _begin_block(inputs, tasks, members, scratch)
@@ -133,18 +133,18 @@ def _sweep(
         # Columns may overlap where they lie outside the band.
         stride = min(rows + 1, high - low + 2) * LANES if traces else 0
         for i in range(rows + 1):
-            cell = lowest
+            cell = unreachable
             if i <= -low:
                 cell = vmin(zero + left_border(rules, i), load(ceilings, (high + i) * LANES, LANES))
                 store(cells, i * LANES, cell)
             store(gaps_right, i * LANES, cell - first_gap)
-        best, end = zero if rules.mode >= OVERLAP else lowest, zero
+        best, end = zero if rules.mode >= OVERLAP else unreachable, zero
 
         for j in range(1, columns + 1):
             upper, lower, here = max(j - high, 1), min(j - low, rows), j * stride
             letter, before = load(target_kinds, (j - 1) * LANES, LANES), here - stride
-            diagonal, gap_down = load(cells, before + (upper - 1) * LANES, LANES), lowest
-            ceiling_offset, highest = (high - j) * LANES, lowest
+            diagonal, gap_down = load(cells, before + (upper - 1) * LANES, LANES), unreachable
+            ceiling_offset, highest = (high - j) * LANES, unreachable
             if j <= high:
                 cell = vmin(zero + top_border(rules, j), load(ceilings, ceiling_offset, LANES))
                 store(cells, here, cell)
@@ -161,11 +161,15 @@ def _sweep(
                 gap_down = vmax(gap_down - gap_extend, vmin(partial, ceiling) - first_gap)
 
             if rules.mode != LOCAL:
-                last = lowest
+                last = unreachable
                 for i in range(max(upper, fewest_rows), lower + 1):
                     last = select(lane_rows == i, load(cells, here + i * LANES, LANES), last)
                 final = highest if rules.mode == OVERLAP else last
-                earlier = lowest if rules.mode == GLOBAL else select(lane_columns > j, last, lowest)
+                earlier = (
+                    unreachable
+                    if rules.mode == GLOBAL
+                    else select(lane_columns > j, last, unreachable)
+                )
                 highest = select(lane_columns == j, final, earlier)
             best, end = vmax(best, highest), select(highest > best, j, end)
 

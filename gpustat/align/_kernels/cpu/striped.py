@@ -146,7 +146,7 @@ def _sweep(bits: int) -> Any:
         _, targets, table, _, _ = inputs
         cells, gaps_right, profile, is_profiled, row_offsets, codes, lane_buffer = scratch
         first_gap, gap_extend = rules.gap_open + rules.gap_extend, rules.gap_extend
-        all_lowest, traces = splat(lane(lowest), lanes), len(steps) > 0
+        unreachable, traces = splat(lane(lowest), lanes), len(steps) > 0
         floor = splat(lane(0 if rules.mode == LOCAL else lowest), lanes)
         for number in order:
             task = tasks[number]
@@ -181,7 +181,7 @@ def _sweep(bits: int) -> Any:
                     upper, lower = max(j - task.high - top, 1), min(j - task.low - top, rows)
                     is_clipped = upper > 1 or lower < rows
 
-                    diagonal, gap_down, row = load(cells, before, lanes), all_lowest, first_rows
+                    diagonal, gap_down, row = load(cells, before, lanes), unreachable, first_rows
                     for at in range(lanes, size, lanes):
                         to_left = load(cells, before + at, lanes)
                         gap_right = vmax(
@@ -190,7 +190,7 @@ def _sweep(bits: int) -> Any:
                         score = vmax(diagonal + load(profile, scores + at, lanes), gap_right)
                         score = vmax(score, floor)
                         if is_clipped:
-                            score, row = select(row < upper, all_lowest, score), row + 1
+                            score, row = select(row < upper, unreachable, score), row + 1
                         store(cells, here + at, vmax(score, gap_down))
                         store(gaps_right, at, gap_right)
                         diagonal, gap_down = to_left, vmax(gap_down - gap_extend, score - first_gap)
@@ -199,11 +199,11 @@ def _sweep(bits: int) -> Any:
                     entering = _gaps_entering(
                         gap_down, from_top, height * gap_extend, lowest, lanes
                     )
-                    score, highest, row = all_lowest, all_lowest, first_rows
+                    score, highest, row = unreachable, unreachable, first_rows
                     for at in range(lanes, size, lanes):
                         score = vmax(load(cells, here + at, lanes), entering)
                         if is_clipped:
-                            score, row = select(row > lower, all_lowest, score), row + 1
+                            score, row = select(row > lower, unreachable, score), row + 1
                         store(cells, here + at, score)
                         highest, entering = vmax(highest, score), entering - gap_extend
                     store(cells, here, shift_up(score, 1, above))
