@@ -68,11 +68,11 @@ def test_compare_and_report(run, tmp_path):
 
 
 def test_check_launches_every_kernel_and_finds_no_difference(run, cuda, monkeypatch):
-    launched, start = set(), launcher.Kernel._start  # A launch of no blocks does not get so far.
+    launched, start = set(), launcher._Loaded.start  # A launch of no blocks never starts.
     monkeypatch.setattr(
-        launcher.Kernel,
-        "_start",
-        lambda k, *args: launched.add((k.file, k.name)) or start(k, *args),
+        launcher._Loaded,
+        "start",
+        lambda k, *args: launched.add((k._kernel.file, k._kernel.name)) or start(k, *args),
     )
     status, out, _ = run("check", "--device", "auto")
     assert status == 0, out
@@ -84,7 +84,7 @@ def test_check_notices_a_faulty_kernel(run, cuda, monkeypatch):
     monkeypatch.setattr(
         launcher, "_with_headers", lambda *args: source(*args).replace("round < 10", "round < 9")
     )
-    monkeypatch.setattr(launcher, "_compile", launcher._compile.__wrapped__)
+    monkeypatch.setattr(launcher, "_load", launcher._Loaded)
     first = next(_suites.resample.cases())
     monkeypatch.setattr(_check, "cases", lambda: [first])
     status, out, _ = run("check", "--device", "cuda")
