@@ -40,9 +40,9 @@ def simulated():
 
 def statsmodels_smoother(arguments, y, series, univariate):
     observed, states = arguments["design"].shape
-    own = {name: arguments[name][series] for name in ("transition", "state_cov", "obs_cov")}
+    arrays = {name: arguments[name][series] for name in ("transition", "state_cov", "obs_cov")}
     peer = kalman_smoother.KalmanSmoother(
-        observed, states, design=arguments["design"], selection=np.eye(states), **own
+        observed, states, design=arguments["design"], selection=np.eye(states), **arrays
     )
     peer.bind(y[series].copy())
     peer.initialize_known(arguments["initial_mean"], arguments["initial_cov"])
@@ -50,12 +50,12 @@ def statsmodels_smoother(arguments, y, series, univariate):
     return peer
 
 
-def statsmodels_job(trial, job, count):
+def statsmodels_call(trial, call, count):
     """The peer takes the series one by one, so it gets `count` and its time is scaled up."""
 
     def built(series, univariate):
-        peers = [statsmodels_smoother(*trial.inputs, own, univariate) for own in range(series)]
-        return lambda: [job(peer) for peer in peers]
+        peers = [statsmodels_smoother(*trial.inputs, row, univariate) for row in range(series)]
+        return lambda: [call(peer) for peer in peers]
 
     return built(
         count, fastest({choice: built(min(count, 50), choice) for choice in (False, True)})
@@ -74,7 +74,7 @@ def statsmodels_fits(name, y):
 def test_likelihood(race, shape, target):
     trial = WORKLOADS[f"kalman-{shape}"]()
     count = min(series := len(trial.inputs[1]), 1000)
-    peer = statsmodels_job(trial, lambda own: own.loglike(), count)
+    peer = statsmodels_call(trial, lambda smoother: smoother.loglike(), count)
     np.testing.assert_allclose(trial.run()[:count], peer(), 1e-8)
     options = {"peer_share": count / series, "headline": HEADLINES.get(shape, "")}
     race(trial.description, trial.run, "statsmodels", peer, target, **options)
@@ -90,7 +90,7 @@ def test_smoother(race, shape, target):
 
     trial = WORKLOADS[f"smoother-{shape}"]()
     count = min(series := len(trial.inputs[1]), 200 if shape != "long" else 20)
-    peer, ours = statsmodels_job(trial, moments, count), trial.run()
+    peer, ours = statsmodels_call(trial, moments, count), trial.run()
     np.testing.assert_allclose(np.stack([ours.mean, ours.var], 1)[:count], peer(), 1e-6, 1e-7)
     options = {"peer_share": count / series, "peer_runs": 3, "scales": False}
     race(trial.description, trial.run, "statsmodels", peer, target, **options)
@@ -132,7 +132,7 @@ def test_fits_scale(record, simulated, name):
 
 
 def test_memory(record, simulated):
-    jobs = {
+    calls = {
         "Fit of 100,000 x 500": simulated("trend", 100_000).run,
         "Smoother (13,1), 2,000 x 500": WORKLOADS["smoother-13x1"]().run,
     }
@@ -140,14 +140,16 @@ def test_memory(record, simulated):
         dict.fromkeys(["var_obs", "var_level", "var_slope", "var_seasonal"], 1)
     )
     y = np.random.default_rng(0).normal(size=500_000)
-    jobs["Smoother (13,1), diffuse, 1 x 500,000"] = partial(kalman.smooth, model, y)
-    for name, job in jobs.items():
+    calls["Smoother (13,1), diffuse, 1 x 500,000"] = partial(kalman.smooth, model, y)
+    for name, call in calls.items():
         tracemalloc.start()
-        result = job()
-        kept, peak = tracemalloc.get_traced_memory()
+        result = call()
+        retained, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         del result
-        record(f"{name}: memory", f"{(peak - kept) / 1e6:.0f} MB", "1 GB", peak - kept < 1e9)
+        record(
+            f"{name}: memory", f"{(peak - retained) / 1e6:.0f} MB", "1 GB", peak - retained < 1e9
+        )
 
 
 FIRST_CALLS = {

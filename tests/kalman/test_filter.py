@@ -63,7 +63,7 @@ def test_square_roots_of_any_size(real_device, states):
     assert_batch_is_right(RandomBatch(states, 2, 2, True, True, 5, 6), square_root=True)
 
 
-def test_a_long_series_is_smoothed_in_stretches(device, monkeypatch):
+def test_a_long_series_is_smoothed_in_segments(device, monkeypatch):
     monkeypatch.setattr(segments, "LONGEST_TAPE", 1)
     assert_batch_is_right(RandomBatch(3, 2, 2, True, False))
 
@@ -83,6 +83,24 @@ def test_series_of_different_lengths(device):
         assert np.isnan([filtered.mean[s, len(y) :], smoothed.var[s, len(y) :]]).all()
 
 
+@pytest.mark.parametrize(
+    "second",
+    [
+        np.array([4, 0, 5], np.int8),
+        np.array([[4.0, 9], [0, 9], [5, 9]])[:, :1],
+        np.array([4, 0, 5], object),
+        np.ma.masked_array([4, 0, 5, 9], [0, 0, 0, 1]),
+        [4, 0, 5, None],
+    ],
+    ids=["integers", "a column", "objects", "masked", "a list"],
+)
+@pytest.mark.parametrize("length", [2, 1000])
+def test_series_of_different_lengths_may_be_of_different_types(second, length):
+    model, first = kalman.StateSpace(**LEVEL), np.arange(float(length))
+    separately = kalman.loglik(model, first), kalman.loglik(model, [4, 0, 5])
+    assert_allclose(kalman.loglik(model, [first, second]), separately, 1e-12)
+
+
 def test_a_stationary_start_beside_a_diffuse_one(device):
     ar, rng = np.array([[0.5, 0.3], [1, 0]]), np.random.default_rng(0)
     system = {"T": block_diag(1, ar), "Z": [[1, 1, 0]], "Q": np.diag([0.1, 2, 0]), "H": [[0.5]]}
@@ -90,8 +108,8 @@ def test_a_stationary_start_beside_a_diffuse_one(device):
     mask, y = np.array([True, False, False]), rng.normal(size=(20, 1))
     model = kalman.StateSpace(**{NAMES[key]: system[key] for key in system}, diffuse=mask)
     cov = block_diag(0, solve_discrete_lyapunov(ar, np.diag([2, 0])))
-    own = [np.array([value] * 20) for value in system.values()]
-    loglik, means, _ = gaussian.condition(y, *own, np.array([0, 15, 15]), cov, mask)
+    arrays = [np.array([value] * 20) for value in system.values()]
+    loglik, means, _ = gaussian.condition(y, *arrays, np.array([0, 15, 15]), cov, mask)
     result = kalman.smooth(model, y[:, 0])
     assert_allclose(result.loglik, loglik)
     assert_allclose(result.mean, means)
@@ -139,8 +157,8 @@ def test_a_moving_average_that_is_not_invertible_with_a_diffuse_start():
     model = kalman.StateSpace(
         transition=shift, design=[[1, 2]], state_cov=np.diag([1, 0]), obs_cov=0
     )
-    own = [np.array([a] * 80) for a in (shift, [[1, 2]], np.diag([1, 0]), [[0]], [0, 0], [0])]
-    _, means, _ = gaussian.condition(y[:, None], *own, np.zeros(2), np.eye(2), np.ones(2, bool))
+    arrays = [np.array([a] * 80) for a in (shift, [[1, 2]], np.diag([1, 0]), [[0]], [0, 0], [0])]
+    _, means, _ = gaussian.condition(y[:, None], *arrays, np.zeros(2), np.eye(2), np.ones(2, bool))
     assert_allclose(kalman.smooth(model, y).mean, means, atol=1e-9)
 
 
@@ -168,9 +186,9 @@ def test_a_start_that_is_determined_late(device):
     y[0, [2, 14, 26, 38]] = np.nan
     system = {k: np.array(v, float) for k, v in expected("kalman/ukdrivers_bsm")["system"].items()}
     system["Q"] = system["R"] @ system["Q"] @ system["R"].T
-    own = {key: [system[key]] * 70 for key in NAMES}
+    arrays = {key: [system[key]] * 70 for key in NAMES}
     wanted = gaussian.condition(
-        y[0], **own, mean=system["a1"], cov=system["P1"], diffuse=np.ones(13, bool)
+        y[0], **arrays, mean=system["a1"], cov=system["P1"], diffuse=np.ones(13, bool)
     )
     result = kalman.filter(model, y)
     assert result.diffuse_steps[0] == 51
@@ -213,6 +231,18 @@ def test_large_arrays_are_used_in_place_and_small_ones_copied(monkeypatch):
     assert_array_equal(kalman.loglik(copied, y), before)
     changed = kalman.StateSpace(**LEVEL | {"transition": transition.copy()})
     assert_array_equal(kalman.loglik(in_place, y), kalman.loglik(changed, y))
+
+
+def test_an_array_used_in_place_is_checked_again_when_it_changes(monkeypatch):
+    monkeypatch.setattr(copying, "MAX_COPIED", 8)
+    noise, y = np.ones((2, 1, 1)), np.arange(6.0).reshape(2, 3)
+    model = kalman.StateSpace(**LEVEL | {"state_cov": noise})
+    before = kalman.loglik(model, y)
+    noise[1] = -1
+    with pytest.raises(InputError, match=r"state_cov\[1\] is not a covariance"):
+        kalman.loglik(model, y)
+    noise[1] = 1
+    assert_array_equal(kalman.loglik(model, y), before)
 
 
 @pytest.mark.parametrize(
@@ -300,6 +330,10 @@ def test_shapes_and_labels_follow_the_input():
         ({}, np.ones((2, 3, 2)), "y has shape"),
         ({}, [], "at least one"),
         ({}, [[1, 2], [[3, 4]]], r"y\[1\] has shape"),
+        ({}, [np.ones(2), np.ones(0)], r"y\[1\] has shape \(0,\)"),
+        ({}, [np.ones(2), np.ones(3), np.ones(())], r"y\[2\] has shape \(\)"),
+        ({}, [np.ones(2), np.ones((3, 1, 1))], r"y\[1\] has shape"),
+        ({}, [np.ones(2), np.ones(3, complex)], "real numbers"),
         ({}, [[1, 2], 3], "rectangular"),
         (TREND | {"transition": [[0.5, 1], [0, 1]], "diffuse": [False, True]}, [1], "depends on"),
     ],

@@ -118,13 +118,13 @@ def test_seasonal_arma_with_regressors_and_gaps_against_a_plain_optimiser():
         ar = np.convolve([1, -p[0], -p[1]], [1, 0, 0, 0, -p[3]])
         return -gaussian.arma_loglik(y - p[4] - x.to_numpy()[:80] @ p[5:7], ar, [1, p[2]], p[7])
 
-    found, se = fit.params.to_numpy()[0], fit.se.to_numpy()[0]
-    assert fit.loglik == pytest.approx(-deviance(found), abs=1e-8)
-    better = optimize.minimize(lambda z: deviance(found + z * se / 10), np.ones(8), tol=1e-3)
+    estimates, se = fit.params.to_numpy()[0], fit.se.to_numpy()[0]
+    assert fit.loglik == pytest.approx(-deviance(estimates), abs=1e-8)
+    better = optimize.minimize(lambda z: deviance(estimates + z * se / 10), np.ones(8), tol=1e-3)
     assert -better.fun < fit.loglik + 1e-7
     future = fit.forecast(3, regressors=x[80:][["b", "a"]])
     assert_allclose(future.mean, kalman.fit(specification, y, regressors=x).forecast(3).mean)
-    assert_allclose(fit.components().mean[1:17, 0], (y - x.to_numpy()[:80] @ found[5:7])[1:17])
+    assert_allclose(fit.components().mean[1:17, 0], (y - x.to_numpy()[:80] @ estimates[5:7])[1:17])
     with pytest.raises(InputError, match="future values"):
         fit.forecast(3)
 
@@ -227,6 +227,48 @@ def test_bounds_hold_and_build_can_know_the_series():
     assert fit.forecast(50).mean[:, -1, 0] == pytest.approx([0, 100])
 
 
+def test_build_gets_numpy_arrays_when_the_data_are_on_a_gpu(cuda):
+    def build(log_variance, angle, series):
+        assert type(log_variance) is type(angle) is type(series) is np.ndarray
+        arguments = autoregression(np.tanh(angle), np.exp(log_variance))
+        return arguments | {"obs_intercept": matrix([np.array([0.0, 5.0])[series]])}
+
+    y = simulated(ARIMA((1, 0, 0)), {"ar1": [0.7, -0.3], "mean": [0, 5], "sigma2": 2}, 60, 2)
+    fit = kalman.fit(Custom(build, {"log_variance": 0, "angle": 0}), cuda.asarray(y))
+    assert fit.device == "cuda:0"
+    assert fit.converged.all()
+    ahead = fit.forecast().mean.get()
+    for s, mean in enumerate([0, 5]):
+
+        def deviance(p, w=y[s] - mean):
+            return -gaussian.arma_loglik(w, [1, -np.tanh(p[1])], [1], np.exp(p[0]))
+
+        best = optimize.minimize(deviance, [0, 0])
+        assert_allclose(fit.params.iloc[s], best.x, atol=1e-4)
+        assert_allclose(fit.loglik[s], -best.fun, atol=1e-6)
+        assert_allclose(ahead[s], mean + np.tanh(best.x[1]) * (y[s, -1] - mean), atol=1e-3)
+
+
+def test_a_fitted_model_follows_the_names_after_its_arrays_are_on_the_device(device):
+    variances = {"var_obs": [1, 4, 0.2], "var_level": [0.5, 0.1, 3]}
+    frame = pd.DataFrame(simulated(Structural(), variances, 30, 3).T, columns=list("abc"))
+    fit = kalman.fit(Structural(), frame, device="cpu")
+    model = fit.model
+    for names in map(list, ["abc", "cab", "cb", "abc"]):
+        result = kalman.smooth(model, frame[names])
+        assert model._resident._entries
+        for s, name in enumerate(names):
+            var_obs, var_level = fit.params.loc[name]
+            system = [[1]], [[1]], [[var_level]], [[var_obs]], [0], [0]
+            loglik, means, _ = gaussian.condition(
+                frame[[name]].to_numpy(),
+                *(np.array([array] * 30, float) for array in system),
+                *(np.zeros(1), np.eye(1), np.ones(1, bool)),
+            )
+            assert_allclose(result.loglik[name], loglik)
+            assert_allclose(result.mean[s], means)
+
+
 def test_overdifferenced_noise_has_its_root_on_the_circle_and_no_further():
     fit = kalman.fit(ARIMA((0, 1, 1)), np.random.default_rng(0).normal(size=(40, 100)))
     assert fit.converged.all()
@@ -301,9 +343,9 @@ def test_a_saddle_is_left():
         return -(points[..., 0] ** 2) - (points[..., 1] ** 2 - 1) ** 2
 
     start = np.zeros((1, 2)), np.array([-1.0])
-    found = newton.maximise(objective, np.arange(1), start, np.ones(2), np.asarray)
-    assert found.converged[0]
-    assert_allclose(np.abs(found.point[0]), [0, 1], atol=1e-4)
+    optimum = newton.maximize(objective, np.arange(1), start, np.ones(2), np.asarray)
+    assert optimum.converged[0]
+    assert_allclose(np.abs(optimum.point[0]), [0, 1], atol=1e-4)
 
 
 def test_blocks_threads_and_a_large_offset_change_nothing(monkeypatch):

@@ -12,10 +12,10 @@ LIMITS = {
 }
 
 
-def counts_of(job):
+def counts_of(call):
     with ledger.simulated_h100():
-        job()
-        return ledger.record(job)[0].totals()
+        call()
+        return ledger.record(call)[0].totals()
 
 
 @pytest.mark.usefixtures("simulator")

@@ -21,14 +21,14 @@ CASES = [
 
 
 def assert_moments(result, answers, kind, tolerance, first=0):
-    """A mean is judged beside its own size or its deviation, whichever is larger."""
+    """A mean is compared on the scale of its size or its deviation, whichever is larger."""
     mean, var = (np.array(answers[f"{kind}_{part}"], float) for part in ("mean", "var"))
     assert_array_equal(np.isnan(result.mean[0]), np.isnan(mean))
     assert result.loglik[0] == pytest.approx(answers["loglik_kfas"], rel=tolerance)
     var_scale = var + answers["var_floor"]
     mean_scale = np.maximum(np.abs(mean), np.sqrt(var_scale))
-    for found, wanted, scale in (result.mean, mean, mean_scale), (result.var, var, var_scale):
-        assert_allclose((found[0] / scale)[first:], (wanted / scale)[first:], 0, tolerance)
+    for actual, wanted, scale in (result.mean, mean, mean_scale), (result.var, var, var_scale):
+        assert_allclose((actual[0] / scale)[first:], (wanted / scale)[first:], 0, tolerance)
     t, key = (-1, "filtered_cov_last") if kind == "filtered" else (0, "smoothed_cov_first")
     scale = np.sqrt(np.outer(var_scale[t], var_scale[t]))
     assert_allclose(result.cov[0, t] / scale, answers[key] / scale, 0, tolerance)

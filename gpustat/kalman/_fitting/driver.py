@@ -6,7 +6,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from gpustat._backend import batch as batches
+from gpustat._backend import batch as engine
 from gpustat._backend.arrays import Array, to_host
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.chunks import Chunk
@@ -28,7 +28,7 @@ from gpustat.kalman._series.regressors import Regressors
 
 # Enough series to hide the cost of Python's steps, and to fill the device.
 CPU_BLOCK, GPU_BLOCK, BLOCK_BYTES = 4096, 32_768, 2**26
-_FEWEST = 8
+MIN_BLOCK = 8
 _RESERVED = {"loglik", "aic", "aicc", "bic", "observations", "status", "specification", "series"}
 
 
@@ -79,12 +79,12 @@ def fit(
     """
     is_choice = isinstance(specification, list | tuple)
     candidates = specification if is_choice else [specification]
-    if not candidates or not all(isinstance(own, Specification) for own in candidates):
+    if not candidates or not all(isinstance(spec, Specification) for spec in candidates):
         raise InputError(
             "fit takes a kalman.ARIMA, Structural or Custom, or a list of them, and then y; "
             f"not {type(specification).__name__}"
         )
-    if len({own.observed for own in candidates}) > 1:
+    if len({spec.observed for spec in candidates}) > 1:
         raise InputError("the specifications must have the same number of observed variables")
     names = [regressors] if isinstance(regressors, str) else regressors
     if isinstance(names, list | tuple) and names and isinstance(names[0], str):
@@ -98,15 +98,17 @@ def fit(
     batch = batch._replace(y=copy_if_small(batch.y), origin=None)
     # The search between launches runs in NumPy, so it gains little from threads or a GPU.
     effort = Effort(2e3 * batch.y.size, len(batch.y), launches=1000, scaling=0)
-    with use(device, batch.y, effort=effort) as place:
-        fits = [_fit(own, batch, columns, inputs, place) for own in candidates]
+    with use(device, batch.y, effort=effort) as selected:
+        fits = [_fit(spec, batch, columns, inputs, selected) for spec in candidates]
     result: Fit | Selection = fits[0]
-    codes = fits[0]._estimates.status
+    codes = fits[0]._solution.status
     if is_choice:
         result = Selection(
-            fits=tuple(fits), _criteria=criteria(fits, place.name), device=place.name
+            fits=tuple(fits), _criteria=criteria(fits, selected.name), device=selected.name
         )
-        codes = np.array([own._estimates.status for own in fits])[result._choice, range(len(codes))]
+        codes = np.array([fitted._solution.status for fitted in fits])[
+            result._choice, range(len(codes))
+        ]
     report(codes, search.STATUS_MESSAGES, "series", ConvergenceWarning)
     return result
 
@@ -122,25 +124,23 @@ def _fit(
     searched = len(specification._searched_names(regressors.names))
     if clashes := {name for name in names if names.count(name) > 1 or name in _RESERVED}:
         raise InputError(f"the name {clashes.pop()!r} is taken; rename that regressor or parameter")
-    estimates = search.Estimates.blank(count, len(names))
+    solution = search.Solution.blank(count, len(names))
     # A rough cost: some hundred likelihoods for each parameter.
     cost = 1000.0 * steps * observed * max(searched, 1) ** 2
-    batches.run(
+    engine.run(
         partial(_fit_rows, specification, regressors, count, device),
         count,
         device,
         cost=cost,
         label=f"Fitting {specification}",
         inputs=[batch.y],
-        outputs=estimates,
-        grain=_FEWEST,
+        outputs=solution,
+        grain=MIN_BLOCK,
         schedule="whole",
         distribute=True,
     )
-    model = Estimated(specification, estimates.params[:, :searched], np.arange(count), regressors)
-    return Fit(
-        _model=model, _estimates=estimates, _batch=batch, _columns=columns, device=device.name
-    )
+    model = Estimated(specification, solution.params[:, :searched], np.arange(count), regressors)
+    return Fit(_model=model, _solution=solution, _batch=batch, _columns=columns, device=device.name)
 
 
 def _fit_rows(
@@ -152,39 +152,41 @@ def _fit_rows(
     y: Array,
     *results: Array,
 ) -> None:
-    """Fill in the fields of the `Estimates` for these rows of the batch, which `y` holds."""
-    (count, steps, observed), estimates = y.shape, search.Estimates(*results)
+    """Fill in the fields of the `Solution` for these rows of the batch, which `y` holds."""
+    (count, steps, observed), solution = y.shape, search.Solution(*results)
     searched = len(specification._searched_names(regressors.names))
     series_bytes = 8 * max(4 * steps * (observed + len(regressors.names)), 8 * searched**3)
     block_bytes = min(BLOCK_BYTES * (8 if device.is_gpu else 1), device.budget() // 4)
-    size = min(GPU_BLOCK if device.is_gpu else CPU_BLOCK, max(block_bytes // series_bytes, _FEWEST))
+    size = min(
+        GPU_BLOCK if device.is_gpu else CPU_BLOCK, max(block_bytes // series_bytes, MIN_BLOCK)
+    )
 
     with progress(f"Fitting {specification}", count) as advance, blas_threads():
-        for own in np.array_split(np.arange(count), -(-count // size)) if count else ():
-            values = to_host(y[own[0] : own[-1] + 1]).astype(np.float64, order="C")
-            series = chunk.start + own
+        for rows in np.array_split(np.arange(count), -(-count // size)) if count else ():
+            values = to_host(y[rows[0] : rows[-1] + 1]).astype(np.float64, order="C")
+            series = chunk.start + rows
             block = Block(values, series, regressors.only(series, steps), device, batch_size)
-            found = _fit_block(specification, block)
-            for array, part in zip(estimates, found, strict=True):
-                array[own] = part
-            advance(len(own))
+            block_solution = _fit_block(specification, block)
+            for array, part in zip(solution, block_solution, strict=True):
+                array[rows] = part
+            advance(len(rows))
 
 
-def _fit_block(specification: Specification, block: Block) -> search.Estimates:
+def _fit_block(specification: Specification, block: Block) -> search.Solution:
     regressors = block.regressors
-    names = len(specification._names(regressors.names))
+    reported = len(specification._names(regressors.names))
     searched = len(specification._searched_names(regressors.names))
-    estimates = search.Estimates.blank(len(block.y), names)
+    solution = search.Solution.blank(len(block.y), reported)
     with np.errstate(all="ignore"):  # A trial point may overflow, and is then rejected.
         for problem in specification._problems(block):
-            found, own = search.solve(problem, searched), problem.block.series - block.series[0]
-            estimates.params[own, :searched], estimates.se[own, :searched] = found[:2]
-            for array, values in zip(estimates[2:], found[2:], strict=True):
-                array[own] = values
-    if searched < names:  # The other parameters are the last states.
-        model = Estimated(specification, estimates.params[:, :searched], block.series, regressors)
+            part, rows = search.solve(problem, searched), problem.block.series - block.series[0]
+            solution.params[rows, :searched], solution.se[rows, :searched] = part[:2]
+            for array, values in zip(solution[2:], part[2:], strict=True):
+                array[rows] = values
+    if searched < reported:  # The other parameters are the last states.
+        model = Estimated(specification, solution.params[:, :searched], block.series, regressors)
         state = last_state(model, block.y, block.device.name)
-        estimates.params[:, searched:] = state.mean[:, searched - names :]
-        variances = state.cov.diagonal(axis1=1, axis2=2)[:, searched - names :]
-        estimates.se[:, searched:] = np.sqrt(variances.clip(0))
-    return estimates
+        solution.params[:, searched:] = state.mean[:, searched - reported :]
+        variances = state.cov.diagonal(axis1=1, axis2=2)[:, searched - reported :]
+        solution.se[:, searched:] = np.sqrt(variances.clip(0))
+    return solution

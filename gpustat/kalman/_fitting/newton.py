@@ -1,7 +1,7 @@
 """Newton's method for many small problems at once, with derivatives by finite differences.
 
-Each problem's differences are taken along its own `basis`, whose columns follow the axes of the
-curvature and are about a hundredth of a standard error long. So no parameter's units matter, and
+Each problem's differences are taken along its `basis`, whose columns follow the eigenvectors of the
+Hessian and are about a hundredth of a standard error long. So no parameter's units matter, and
 narrow ridges do no harm.
 """
 
@@ -12,16 +12,16 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 
-# From the problems' numbers and points (problems, tries, size) to values, NaN where there is none.
+# From the problems' numbers and points (problems, trials, size) to values, NaN where there is none.
 Objective: TypeAlias = Callable[[Integers, Floats], Floats]
 
 MAX_ITERATIONS = 150
 FLAT = 1e-9  # A second difference below this is rounding error.
 _CURVATURE = 1e-4  # The second difference that the basis aims at.
-_TOLERANCE = 1e-7  # The gain that a last step may still promise.
-_STUCK_TOLERANCE = 5e-6  # The same, where rounding stops the step from gaining it.
-_FIRST_STEP, _REACH = 1e-3, 0.03  # Of a stride.
-_STEP_SHARES = (1,), (0.4, 0.12), (3e-2, 6e-3, 1e-3, 1e-4)
+_TOLERANCE = 1e-7  # The largest predicted gain of a Newton step at convergence.
+_STALLED_TOLERANCE = 5e-6  # The same, where rounding makes the step fail.
+_FIRST_STEP, _FIRST_RADIUS = 1e-3, 0.03  # As fractions of the largest step.
+_STEP_FRACTIONS = (1,), (0.4, 0.12), (3e-2, 6e-3, 1e-3, 1e-4)
 _MAX_FAILURES = 4
 _UNLIMITED = 1e100
 
@@ -44,111 +44,128 @@ def stencil(size: int, central: bool) -> Floats:
     return np.concatenate([axes, -axes, pairs, -pairs][: 3 + central])
 
 
-def differences(rises: Floats, size: int) -> tuple[Floats, Floats]:
-    """The slope and the negative Hessian, from the rises at the points of a `stencil`."""
+def differences(increments: Floats, size: int) -> tuple[Floats, Floats]:
+    """The gradient and the negative Hessian, from the increments at the points of a `stencil`."""
     first, second = np.triu_indices(size, 1)
-    up, down, pairs, opposite = np.split(rises, [size, 2 * size, 2 * size + len(first)], axis=1)
-    curvature = np.empty((len(rises), size, size))
-    curvature[:, range(size), range(size)] = -(up + down)
+    up, down, pairs, opposite = np.split(
+        increments, [size, 2 * size, 2 * size + len(first)], axis=1
+    )
+    information = np.empty((len(increments), size, size))
+    information[:, range(size), range(size)] = -(up + down)
     mixed = up[:, first] + up[:, second] - pairs
     if opposite.size:
         mixed = (mixed + down[:, first] + down[:, second] - opposite) / 2
-    curvature[:, first, second] = curvature[:, second, first] = mixed
-    return (up - down) / 2, curvature
+    information[:, first, second] = information[:, second, first] = mixed
+    return (up - down) / 2, information
 
 
-def maximise(
+def maximize(
     objective: Objective,
     problems: Integers,
     start: tuple[Floats, Floats],
-    strides: Floats,
-    fold: Callable[[Floats], Floats],
-    rival: Optimum | None = None,
+    max_steps: Floats,
+    canonical: Callable[[Floats], Floats],
+    incumbent: Optimum | None = None,
 ) -> Optimum:
-    """Climb from the points and values of `start`. Only a point seen to be a maximum has converged.
+    """Search from the points and values of `start`. Only a confirmed maximum has converged.
 
     Args:
-        strides: The longest sensible step in each coordinate, which may be infinite.
-        fold: Maps points to equivalent ones that are better to search from.
-        rival: Earlier optima. A search that is heading for one of them is given up.
+        max_steps: The longest sensible step in each coordinate, which may be infinite.
+        canonical: Maps points to equivalent ones that are better to search from.
+        incumbent: Earlier optima. A search that is heading for one of them is given up.
     """
     point, value = start[0].copy(), start[1].copy()
     count, size = point.shape
-    basis = np.tile(_FIRST_STEP * np.diag(np.minimum(strides, 1)), (count, 1, 1))
-    strides, offsets = np.minimum(strides, _UNLIMITED)[:, None], stencil(size, central=False)
+    basis = np.tile(_FIRST_STEP * np.diag(np.minimum(max_steps, 1)), (count, 1, 1))
+    max_steps, offsets = np.minimum(max_steps, _UNLIMITED)[:, None], stencil(size, central=False)
     converged, (iterations, failures) = np.full(count, size == 0), np.zeros((2, count), int)
-    reach = np.full((count, 1), _REACH)  # The longest axis. Too long a one misjudges the slope.
-    going = np.flatnonzero(np.isfinite(value) & ~converged)
+    # The radius bounds the differences' steps, because long ones bias the gradient.
+    radius = np.full((count, 1), _FIRST_RADIUS)
+    active = np.flatnonzero(np.isfinite(value) & ~converged)
 
-    while len(going):
-        own, here = basis[going], point[going]
-        rises = objective(problems[going], here[:, None] + offsets @ own.mT) - value[going, None]
-        is_lost = ~np.isfinite(rises)
-        is_blind: Any = is_lost.any(axis=1)
-        slope, curvature = differences(np.where(is_blind[:, None], 0, rises), size)
-        bends, axes = np.linalg.eigh(curvature)
-        slope, own = (slope[:, None] @ axes)[:, 0], own @ axes
-        length = (np.abs(own) / strides).max(axis=1)  # Of each axis, in strides.
+    while len(active):
+        directions, centre = basis[active], point[active]
+        increments = (
+            objective(problems[active], centre[:, None] + offsets @ directions.mT)
+            - value[active, None]
+        )
+        is_undefined = ~np.isfinite(increments)
+        lacks_values: Any = is_undefined.any(axis=1)
+        gradient, information = differences(np.where(lacks_values[:, None], 0, increments), size)
+        eigenvalues, eigenvectors = np.linalg.eigh(information)
+        gradient, directions = (gradient[:, None] @ eigenvectors)[:, 0], directions @ eigenvectors
+        length = (np.abs(directions) / max_steps).max(axis=1)  # As fractions of max_steps.
 
-        firmness = np.maximum(np.abs(bends), FLAT)
-        step, is_saddle = slope / firmness, bends < -FLAT
-        gain = (slope * step).sum(axis=1) / 2
-        step = np.where(is_saddle, np.copysign(np.abs(step) + firmness**-0.5, slope), step)
-        step = (own @ step.clip(-1 / length, 1 / length)[..., None])[..., 0]
-        is_resolved = (firmness > 1e-3 * _CURVATURE) | (length > reach[going] / 10)
-        is_sharp = (is_resolved & (firmness < 1e2 * _CURVATURE)).all(axis=1) & ~is_blind
-        is_done = is_sharp & (gain < _TOLERANCE) & ~is_saddle.any(axis=1)
+        curvature = np.maximum(np.abs(eigenvalues), FLAT)
+        step, is_saddle = gradient / curvature, eigenvalues < -FLAT
+        gain = (gradient * step).sum(axis=1) / 2
+        step = np.where(is_saddle, np.copysign(np.abs(step) + curvature**-0.5, gradient), step)
+        step = (directions @ step.clip(-1 / length, 1 / length)[..., None])[..., 0]
+        is_resolved = (curvature > 1e-3 * _CURVATURE) | (length > radius[active] / 10)
+        is_well_scaled = (is_resolved & (curvature < 1e2 * _CURVATURE)).all(axis=1) & ~lacks_values
+        is_done = is_well_scaled & (gain < _TOLERANCE) & ~is_saddle.any(axis=1)
 
-        tries = np.where(is_blind, 0, np.where(is_done, 1, len(_STEP_SHARES)))
-        moved = _advance(objective, problems, going, point, value, step, tries)
-        point[going] = fold(point[going])
-        is_done |= is_sharp & ~moved & (gain < _STUCK_TOLERANCE)
+        rounds = np.where(lacks_values, 0, np.where(is_done, 1, len(_STEP_FRACTIONS)))
+        moved = _line_search(objective, problems, active, point, value, step, rounds)
+        point[active] = canonical(point[active])
+        is_done |= is_well_scaled & ~moved & (gain < _STALLED_TOLERANCE)
 
-        growth = np.sqrt(_CURVATURE / np.maximum(firmness, _CURVATURE * slope**2)).clip(1e-3, 1e3)
-        reach[going[is_sharp & ~moved]] = length[is_sharp & ~moved].max(axis=1, keepdims=True) / 4
-        growth = np.minimum(growth, reach[going] / length)
-        growth[is_blind] = _retreat(is_lost[is_blind], size)
-        basis[going], converged[going] = own * growth[:, None], is_done
-        iterations[going] += 1
-        failures[going] = np.where(moved, 0, failures[going] + is_sharp)
-        is_done |= (failures[going] >= _MAX_FAILURES) | (iterations[going] >= MAX_ITERATIONS)
-        going = going[~is_done]
-        if rival is not None:
-            going = going[~_is_near(rival.only(going), point[going], value[going])]
+        rescaling = np.sqrt(_CURVATURE / np.maximum(curvature, _CURVATURE * gradient**2)).clip(
+            1e-3, 1e3
+        )
+        radius[active[is_well_scaled & ~moved]] = (
+            length[is_well_scaled & ~moved].max(axis=1, keepdims=True) / 4
+        )
+        rescaling = np.minimum(rescaling, radius[active] / length)
+        rescaling[lacks_values] = _shrink_factors(is_undefined[lacks_values], size)
+        basis[active], converged[active] = directions * rescaling[:, None], is_done
+        iterations[active] += 1
+        failures[active] = np.where(moved, 0, failures[active] + is_well_scaled)
+        is_done |= (failures[active] >= _MAX_FAILURES) | (iterations[active] >= MAX_ITERATIONS)
+        active = active[~is_done]
+        if incumbent is not None:
+            active = active[~_is_near(incumbent.only(active), point[active], value[active])]
     return Optimum(point, value, basis, converged, iterations)
 
 
-def _advance(
+def _line_search(
     objective: Objective,
     problems: Integers,
-    going: Integers,
+    active: Integers,
     point: Floats,
     value: Floats,
     step: Floats,
-    tries: Integers,
+    rounds: Integers,
 ) -> Any:
-    """Take each step, or else the best of some shorter ones, if that gains. Says which did."""
-    moved = np.zeros(len(going), bool)
-    for attempt, shares in enumerate(_STEP_SHARES):
-        if not len(waiting := np.flatnonzero(~moved & (tries > attempt))):
+    """Take each step, or else the best shorter one, if it gains. Returns which problems moved."""
+    moved = np.zeros(len(active), bool)
+    for attempt, fractions in enumerate(_STEP_FRACTIONS):
+        if not len(pending := np.flatnonzero(~moved & (rounds > attempt))):
             break
-        rows = going[waiting]
-        trials = point[rows, None] + step[waiting, None] * np.array(shares)[:, None]
-        found = np.fmax(objective(problems[rows], trials), -np.inf)
-        best = range(len(rows)), found.argmax(axis=1)
-        gains = moved[waiting] = found[best] > value[rows] + FLAT / 100
-        point[rows[gains]], value[rows[gains]] = trials[best][gains], found[best][gains]
+        rows = active[pending]
+        trials = point[rows, None] + step[pending, None] * np.array(fractions)[:, None]
+        trial_values = np.fmax(objective(problems[rows], trials), -np.inf)
+        best = range(len(rows)), trial_values.argmax(axis=1)
+        improved = moved[pending] = trial_values[best] > value[rows] + FLAT / 100
+        point[rows[improved]], value[rows[improved]] = (
+            trials[best][improved],
+            trial_values[best][improved],
+        )
     return moved
 
 
-def _retreat(is_lost: Any, size: int) -> Floats:
-    """Shorten the axes that left the region where there are values; all, if only pairs did."""
-    is_guilty = is_lost[:, :size] | is_lost[:, size : 2 * size]
-    return np.where(is_guilty | ~is_guilty.any(axis=1, keepdims=True), 0.03, 1)
+def _shrink_factors(is_undefined: Any, size: int) -> Floats:
+    """Shorten the directions that left the objective's domain, or all if only pairs did."""
+    is_outside = is_undefined[:, :size] | is_undefined[:, size : 2 * size]
+    return np.where(is_outside | ~is_outside.any(axis=1, keepdims=True), 0.03, 1)
 
 
-def _is_near(rival: Optimum, point: Floats, value: Floats) -> Any:
+def _is_near(incumbent: Optimum, point: Floats, value: Floats) -> Any:
     """Whether a point is just below a maximum, by as much as the curvature there predicts."""
-    offset = np.linalg.solve(rival.basis, (point - rival.point)[..., None])[..., 0]
-    predicted, drop = _CURVATURE / 2 * (offset**2).sum(axis=1), rival.value - value
-    return rival.converged & (predicted < 0.5) & (np.abs(drop - predicted) < 0.3 * predicted + 1e-6)
+    offset = np.linalg.solve(incumbent.basis, (point - incumbent.point)[..., None])[..., 0]
+    predicted, drop = _CURVATURE / 2 * (offset**2).sum(axis=1), incumbent.value - value
+    return (
+        incumbent.converged
+        & (predicted < 0.5)
+        & (np.abs(drop - predicted) < 0.3 * predicted + 1e-6)
+    )

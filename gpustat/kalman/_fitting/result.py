@@ -9,10 +9,9 @@ from gpustat._backend.arrays import Floats, Integers, picked, to_host
 from gpustat._core.checks import whole_number
 from gpustat._core.result import Result
 from gpustat._errors import InputError
-from gpustat.kalman._fitting.search import EXACT, STATUS_MESSAGES, Estimates
+from gpustat.kalman._fitting.search import EXACT, STATUS_MESSAGES, Solution
 from gpustat.kalman._fitting.specification import Estimated, Specification
 from gpustat.kalman._linear import filtering, forecasting, simulation, smoothing
-from gpustat.kalman._models.labelled import LabelledStateSpace
 from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._results import plots
 from gpustat.kalman._results.draws import StateSamples
@@ -26,8 +25,8 @@ if TYPE_CHECKING:
 
 def aicc(loglik: Floats, parameters: int, observations: Floats) -> Floats:
     """Hurvich and Tsai's (1989) criterion, which is infinite with too few observations."""
-    spare = observations - parameters - 1
-    penalty = np.where(spare > 0, parameters * observations / np.maximum(spare, 1), np.inf)
+    df = observations - parameters - 1
+    penalty = np.where(df > 0, parameters * observations / np.maximum(df, 1), np.inf)
     return 2 * (penalty - loglik)
 
 
@@ -40,7 +39,7 @@ class Fit(Result):
     """
 
     _model: Estimated
-    _estimates: Estimates
+    _solution: Solution
     _batch: Batch
     _columns: Columns = NO_COLUMNS
 
@@ -51,50 +50,50 @@ class Fit(Result):
     @property
     def params(self) -> "pd.DataFrame":
         """A row for each series."""
-        is_exact = self._estimates.status[:, None] == EXACT
-        return self._by_parameter(np.where(is_exact, np.nan, self._estimates.params))
+        is_exact = self._solution.status[:, None] == EXACT
+        return self._by_parameter(np.where(is_exact, np.nan, self._solution.params))
 
     @property
     def se(self) -> "pd.DataFrame":
         """From the observed information. NaN on a bound, or where the likelihood is flat."""
-        return self._by_parameter(self._estimates.se)
+        return self._by_parameter(self._solution.se)
 
     @property
     def loglik(self) -> Any:
-        return self._by_series(self._estimates.loglik)
+        return self._by_series(self._solution.loglik)
 
     @property
     def observations(self) -> Any:
         """Those that are not missing, less those spent on the diffuse start."""
-        return self._by_series(self._estimates.informative.astype(int))
+        return self._by_series(self._solution.informative.astype(int))
 
     @property
     def aic(self) -> Any:
-        return self._by_series(2 * (self._count - self._estimates.loglik))
+        return self._by_series(2 * (self._parameter_count - self._solution.loglik))
 
     @property
     def aicc(self) -> Any:
         return self._by_series(
-            aicc(self._estimates.loglik, self._count, self._estimates.informative)
+            aicc(self._solution.loglik, self._parameter_count, self._solution.informative)
         )
 
     @property
     def bic(self) -> Any:
-        penalty = self._count * np.log(np.maximum(self._estimates.informative, 1))
-        return self._by_series(penalty - 2 * self._estimates.loglik)
+        penalty = self._parameter_count * np.log(np.maximum(self._solution.informative, 1))
+        return self._by_series(penalty - 2 * self._solution.loglik)
 
     @property
     def status(self) -> Any:
-        return self._by_series(np.array(["ok", *STATUS_MESSAGES], object)[self._estimates.status])
+        return self._by_series(np.array(["ok", *STATUS_MESSAGES], object)[self._solution.status])
 
     @property
     def converged(self) -> Any:
         """Whether the estimates were confirmed to be a maximum."""
-        return self._by_series(self._estimates.status == 0)
+        return self._by_series(self._solution.status == 0)
 
     @property
     def iterations(self) -> Any:
-        return self._by_series(self._estimates.iterations)
+        return self._by_series(self._solution.iterations)
 
     @property
     def model(self) -> StateSpace:
@@ -104,12 +103,12 @@ class Fit(Result):
         model = self.specification._state_space(self._model.params, self._model.regressors)
         layout = self._batch.layout
         timeline = layout.timeline if self._model.regressors.names else None
-        return LabelledStateSpace(model, layout.series, layout.variables, timeline)
+        return model._with_labels(layout.series, layout.variables, timeline)
 
     def forecast(
         self, steps: int = 1, *, regressors: Any = None, device: str | None = None
     ) -> Forecast:
-        """Each series from its own end.
+        """Forecast each series from its last observation.
 
         `regressors` holds their future values, unless the fit was given those already. A DataFrame
         is matched by its times, any ids, and its column names.
@@ -138,13 +137,13 @@ class Fit(Result):
     def plot(self, series: Any = None, *, steps: int = 0, regressors: Any = None) -> Any:
         """Draw one series with a forecast of `steps`, above its components. Returns the axes."""
         row = self._batch.layout.position(series, len(self._batch.y))
-        one = (self._with_future(steps, regressors) if steps else self)._only(np.array([row]))
-        parts, y = one.components(), to_host(one._batch.y)[0, :, 0]
+        single = (self._with_future(steps, regressors) if steps else self)._only(np.array([row]))
+        parts, y = single.components(), to_host(single._batch.y)[0, :, 0]
         shown = [] if parts._labels() == ["signal"] else list(parts._labels())[:5]
-        axes, layout = plots.panels(1 + len(shown)), one._batch.layout.on_calendar()
-        times, ahead = layout.time_index(len(y)), one.forecast(steps) if steps else None
-        label = one._batch.layout.series[0] if self._batch.layout.batched else "y"
-        plots.history(axes[0], times, y, ahead, str(label))
+        axes, layout = plots.panels(1 + len(shown)), single._batch.layout.on_calendar()
+        times, forecast = layout.time_index(len(y)), single.forecast(steps) if steps else None
+        label = single._batch.layout.series[0] if self._batch.layout.batched else "y"
+        plots.history(axes[0], times, y, forecast, str(label))
         for column, (ax, name) in enumerate(zip(axes[1:], shown, strict=True)):
             parts._draw(ax, None, column, str(name))
         return axes
@@ -158,8 +157,8 @@ class Fit(Result):
         return table.assign(**{name: np.ravel(getattr(self, name)) for name in figures})
 
     @property
-    def _count(self) -> int:
-        return self._estimates.params.shape[1]
+    def _parameter_count(self) -> int:
+        return self._solution.params.shape[1]
 
     def _by_series(self, values: Any) -> Any:
         return self._batch.layout.restore(values.copy())
@@ -179,13 +178,13 @@ class Fit(Result):
     def _only(self, rows: Integers) -> "Fit":
         y, lengths, layout, _ = self._batch
         y, layout = picked(y, rows, slice(lengths[rows].max())), layout.only(rows, len(lengths))
-        estimates = Estimates._make(array[rows] for array in self._estimates)
+        solution = Solution._make(array[rows] for array in self._solution)
         batch = Batch(y, lengths[rows], layout)
-        return replace(self, _model=self._model.only(rows), _estimates=estimates, _batch=batch)
+        return replace(self, _model=self._model.only(rows), _solution=solution, _batch=batch)
 
     def _heading(self) -> str:
         count, steps, _ = self._batch.y.shape
-        converged = np.count_nonzero(self._estimates.status == 0)
+        converged = np.count_nonzero(self._solution.status == 0)
         return f"{self.specification}: {count:,} series, {steps:,} steps, {converged:,} converged"
 
     def _summary(self) -> "pd.DataFrame":

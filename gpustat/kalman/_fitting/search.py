@@ -22,13 +22,15 @@ OK, NOT_CONVERGED, TOO_SHORT, NOT_FINITE, COLLINEAR, NO_START, EXACT = range(
     len(STATUS_MESSAGES) + 1
 )
 
-_HOPELESS = 15  # A further start is not followed from this far below the best maximum so far.
+_MAX_DEFICIT = 15  # A start whose log-likelihood is further below the best one is skipped.
 _SAME_VALUE = 1e-6
 _MIN_VARIANCE = 1e-100
 _ROUNDING = 1e-14  # Of the largest value of y.
 
 
-class Estimates(NamedTuple):
+class Solution(NamedTuple):
+    """The estimates and the outcome of the search, with a row for each series."""
+
     params: Floats
     se: Floats
     loglik: Floats
@@ -37,32 +39,32 @@ class Estimates(NamedTuple):
     status: Integers
 
     @classmethod
-    def blank(cls, count: int, names: int) -> "Estimates":
-        floats = (np.full(shape, np.nan) for shape in [(count, names)] * 2 + [count] * 2)
+    def blank(cls, count: int, parameters: int) -> "Solution":
+        floats = (np.full(shape, np.nan) for shape in [(count, parameters)] * 2 + [count] * 2)
         return cls(*floats, *np.zeros((2, count), int))
 
 
-def solve(problem: Problem, names: int) -> Estimates:
+def solve(problem: Problem, parameters: int) -> Solution:
     y, first = problem.block.y, problem.first_guess()
     totals = problem.totals(np.arange(len(y)), first[:, None])
     largest = np.nan_to_num(np.fmax.reduce(np.abs(y), axis=(1, 2)))
-    troubles = {
+    failures = {
         NOT_FINITE: np.isinf(y).any(axis=(1, 2)),
-        TOO_SHORT: totals.informative <= names,
+        TOO_SHORT: totals.informative <= parameters,
         COLLINEAR: problem.is_collinear | (totals.status == filter_status.UNDETERMINED),
         NO_START: totals.status != filter_status.OK,
         EXACT: problem.is_exact(totals, _ROUNDING * largest),
     }
-    result = Estimates.blank(len(y), names)
-    result.status[:] = np.select(list(troubles.values()), list(troubles), OK)
+    result = Solution.blank(len(y), parameters)
+    result.status[:] = np.select(list(failures.values()), list(failures), OK)
     result.informative[:] = totals.informative
     if len(rows := np.flatnonzero(result.status == EXACT)):  # So that they can be forecast.
         variance = np.maximum((_ROUNDING * largest[rows]) ** 2, _MIN_VARIANCE)
         result.params[rows] = problem.exact_params(rows, variance)
     if len(rows := np.flatnonzero(result.status == OK)):
-        best = _highest(problem, rows, problem.starts(rows, totals.scale[rows]))
-        is_bound = _settle_on_bounds(problem, rows, best)
-        params, se = _with_errors(problem, rows, best)
+        best = _multistart(problem, rows, problem.starts(rows, totals.scale[rows]))
+        is_bound = _snap_to_bounds(problem, rows, best)
+        params, se = _with_standard_errors(problem, rows, best)
         se[:, : is_bound.shape[1]][is_bound] = np.nan
         result.params[rows], result.se[rows], result.loglik[rows] = params, se, best.value
         result.iterations[rows] = best.iterations
@@ -70,39 +72,41 @@ def solve(problem: Problem, names: int) -> Estimates:
     return result
 
 
-def _climb(problem: Problem, rows: Integers, start: Any, rival: Optimum | None = None) -> Optimum:
-    return newton.maximise(problem.values, rows, start, problem.strides, problem.fold, rival)
+def _maximize(
+    problem: Problem, rows: Integers, start: Any, incumbent: Optimum | None = None
+) -> Optimum:
+    return newton.maximize(
+        problem.values, rows, start, problem.max_steps, problem.canonical, incumbent
+    )
 
 
-def _highest(problem: Problem, rows: Integers, starts: list[tuple[Floats, Floats]]) -> Optimum:
-    """Follow each series' starts, the most promising first."""
+def _multistart(problem: Problem, rows: Integers, starts: list[tuple[Floats, Floats]]) -> Optimum:
+    """Search from each of a series' starts, the highest first, and return the best optimum."""
     points, values = map(np.array, zip(*starts, strict=True))
     order = np.argsort(-values, axis=0, kind="stable")
-    points, values = (
-        np.take_along_axis(points, order[..., None], 0),
-        np.take_along_axis(values, order, 0),
-    )
-    best = _climb(problem, rows, (points[0], values[0]))
+    points = np.take_along_axis(points, order[..., None], 0)
+    values = np.take_along_axis(values, order, 0)
+    best = _maximize(problem, rows, (points[0], values[0]))
     for point, value in zip(points[1:], values[1:], strict=True):
-        own = np.flatnonzero((value > best.value - _HOPELESS) | ~best.converged)
-        _challenge(problem, rows, best, own, (point[own], value[own]))
+        subset = np.flatnonzero((value > best.value - _MAX_DEFICIT) | ~best.converged)
+        _restart(problem, rows, best, subset, (point[subset], value[subset]))
     return best
 
 
-def _challenge(problem: Problem, rows: Integers, best: Optimum, own: Integers, start: Any) -> None:
-    """Climb again for the series `own`, and keep in `best` what is higher or as high and surer."""
-    rival = best.only(own)
-    found = _climb(problem, rows[own], start, rival)
-    margin = np.where(found.converged & ~rival.converged, -_SAME_VALUE, _SAME_VALUE)
-    wins = found.value > rival.value + margin
-    for array, new in zip(best, found, strict=True):
-        array[own[wins]] = new[wins]
+def _restart(problem: Problem, rows: Integers, best: Optimum, subset: Integers, start: Any) -> None:
+    """Search again for a `subset`. Update `best` where that gains, or ties and converges."""
+    incumbent = best.only(subset)
+    candidate = _maximize(problem, rows[subset], start, incumbent)
+    margin = np.where(candidate.converged & ~incumbent.converged, -_SAME_VALUE, _SAME_VALUE)
+    wins = candidate.value > incumbent.value + margin
+    for array, new in zip(best, candidate, strict=True):
+        array[subset[wins]] = new[wins]
 
 
-def _settle_on_bounds(problem: Problem, rows: Integers, best: Optimum) -> Any:
+def _snap_to_bounds(problem: Problem, rows: Integers, best: Optimum) -> Any:
     """Put each parameter on its bound if that costs nothing. Returns which are there."""
     has_bounds = ~np.isnan(problem.boundaries(best.point[:1]))[0]
-    for may_climb in (True, False):
+    for may_restart in (True, False):
         for column in np.flatnonzero(has_bounds):
             point = best.point.copy()
             point[:, column] = problem.boundaries(point)[:, column]
@@ -110,13 +114,13 @@ def _settle_on_bounds(problem: Problem, rows: Integers, best: Optimum) -> Any:
             gain = value - best.value
             same = (gain > -_SAME_VALUE / 10) & (gain < 10 * _SAME_VALUE)
             best.point[same], best.value[same] = point[same], value[same]
-            if may_climb and len(own := np.flatnonzero(~same & (gain > -1))):
-                _challenge(problem, rows, best, own, (point[own], value[own]))
+            if may_restart and len(subset := np.flatnonzero(~same & (gain > -1))):
+                _restart(problem, rows, best, subset, (point[subset], value[subset]))
     return best.point == problem.boundaries(best.point)
 
 
-def _with_errors(problem: Problem, rows: Integers, best: Optimum) -> tuple[Floats, Floats]:
-    """Standard errors come from the observed information, and are NaN along a flat direction."""
+def _with_standard_errors(problem: Problem, rows: Integers, best: Optimum) -> tuple[Floats, Floats]:
+    """The parameters, and their errors by the delta method. Flat directions give NaN."""
     count, size = best.point.shape
     offsets = np.vstack([np.zeros((1, size)), newton.stencil(size, central=True)])
     points = best.point[:, None] + offsets @ best.basis.mT
@@ -127,13 +131,15 @@ def _with_errors(problem: Problem, rows: Integers, best: Optimum) -> tuple[Float
         params[:, problem.concentrated], values = totals.scale, totals.concentrated_loglik
     params, values = params.reshape(count, len(offsets), -1), values.reshape(count, -1)
 
-    _, curvature = newton.differences(values[:, 1:] - values[:, :1], size)
-    curvature[~np.isfinite(values).all(axis=1)] = 0
-    bends, axes = np.linalg.eigh(curvature)
-    slopes = (params[:, 1 : size + 1] - params[:, size + 1 : 2 * size + 1]).mT / 2 @ axes
-    shares = slopes**2 / np.maximum(bends, newton.FLAT)[:, None]
-    variances = shares.sum(axis=2)
-    variances[(shares * (bends <= newton.FLAT)[:, None]).sum(axis=2) > variances / 2] = np.nan
+    _, information = newton.differences(values[:, 1:] - values[:, :1], size)
+    information[~np.isfinite(values).all(axis=1)] = 0
+    eigenvalues, eigenvectors = np.linalg.eigh(information)
+    jacobian = (params[:, 1 : size + 1] - params[:, size + 1 : 2 * size + 1]).mT / 2 @ eigenvectors
+    contributions = jacobian**2 / np.maximum(eigenvalues, newton.FLAT)[:, None]
+    variances = contributions.sum(axis=2)
+    variances[
+        (contributions * (eigenvalues <= newton.FLAT)[:, None]).sum(axis=2) > variances / 2
+    ] = np.nan
     if (column := problem.concentrated) is not None:
         variances[:, column] += 2 * params[:, 0, column] ** 2 / totals.informative[:: len(offsets)]
     return params[:, 0], np.sqrt(variances)

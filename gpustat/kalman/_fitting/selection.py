@@ -46,19 +46,19 @@ class Selection(Result):
     @property
     def params(self) -> "pd.DataFrame":
         """NaN for a parameter that a series' specification does not have."""
-        return self._joined([fit.params for fit in self.chosen()])
+        return self._concatenated([fit.params for fit in self.chosen()])
 
     @property
     def se(self) -> "pd.DataFrame":
-        return self._joined([fit.se for fit in self.chosen()])
+        return self._concatenated([fit.se for fit in self.chosen()])
 
     @property
     def status(self) -> Any:
-        return self._picked("status")
+        return self._of_choice("status")
 
     @property
     def converged(self) -> Any:
-        return self._picked("converged")
+        return self._of_choice("converged")
 
     def chosen(self) -> list[Fit]:
         """A fit for each specification that was chosen, with only the series that chose it."""
@@ -67,7 +67,7 @@ class Selection(Result):
     def forecast(
         self, steps: int = 1, *, regressors: Any = None, device: str | None = None
     ) -> Forecast:
-        """Each series by its own specification."""
+        """Forecast each series with the specification that it chose."""
         parts = [
             self.fits[number]
             ._with_future(steps, regressors)
@@ -94,7 +94,7 @@ class Selection(Result):
         )
 
     def plot(self, series: Any = None, **options: Any) -> Any:
-        """As `Fit.plot`, with the series' own specification."""
+        """As `Fit.plot`, with the specification that the series chose."""
         row = self.fits[0]._batch.layout.position(series, len(self._criteria))
         return self.fits[self._choice[row]].plot(series, **options)
 
@@ -103,14 +103,14 @@ class Selection(Result):
         frames = [
             fit.to_frame().assign(specification=repr(fit.specification)) for fit in self.chosen()
         ]
-        table, names = self._joined(frames), list(self.params)
+        table, names = self._concatenated(frames), list(self.params)
         figures = [name for name in frames[0].columns[:-1] if name.removeprefix("se_") not in names]
         return table[["specification", *names, *(f"se_{name}" for name in names), *figures]]
 
     @property
     def _choice(self) -> Integers:
         criteria = np.nan_to_num(self._criteria, nan=np.inf)  # An infinite AICc beats no fit.
-        is_exact = np.column_stack([fit._estimates.status == EXACT for fit in self.fits])
+        is_exact = np.column_stack([fit._solution.status == EXACT for fit in self.fits])
         return np.where(is_exact, -np.inf, criteria).argmin(axis=1)
 
     @property
@@ -122,12 +122,12 @@ class Selection(Result):
         choice = self._choice
         return [(number, np.flatnonzero(choice == number)) for number in np.unique(choice)]
 
-    def _joined(self, frames: "list[pd.DataFrame]") -> "pd.DataFrame":
+    def _concatenated(self, frames: "list[pd.DataFrame]") -> "pd.DataFrame":
         import pandas as pd
 
         return pd.concat(frames).iloc[self._order]
 
-    def _picked(self, name: str) -> Any:
+    def _of_choice(self, name: str) -> Any:
         table = np.array([np.ravel(getattr(fit, name)) for fit in self.fits])
         return self.fits[0]._by_series(table[self._choice, np.arange(len(self._criteria))])
 
@@ -149,22 +149,26 @@ def criteria(fits: Sequence[Fit], device: str) -> Floats:
     if len({fit.specification._diffuse_part() for fit in fits}) == 1:
         return np.column_stack([np.ravel(fit.aicc) for fit in fits])
     wholes = [_totals(fit, device, None) for fit in fits]
-    phases = [np.where(np.isfinite(own.loglik), own.diffuse_steps, 0) for own in wholes]
+    phases = [np.where(np.isfinite(totals.loglik), totals.diffuse_steps, 0) for totals in wholes]
     heads = [_totals(fit, device, np.max(phases, axis=0)) for fit in fits]
     return np.column_stack(
         [
-            aicc(whole.loglik - head.loglik, fit._count, whole.informative - head.informative)
+            aicc(
+                whole.loglik - head.loglik,
+                fit._parameter_count,
+                whole.informative - head.informative,
+            )
             for fit, whole, head in zip(fits, wholes, heads, strict=True)
         ]
     )
 
 
 def _totals(fit: Fit, device: str, lengths: Floats | None) -> Totals:
-    """Of each series up to its length, or all of it."""
-    with begin(fit._model, fit._batch, device) as (job, _):
+    """The filter's totals over the first `lengths` steps of each series, or over all."""
+    with begin(fit._model, fit._batch, device) as (plan, _):
         if lengths is None:
-            return job.likelihood()
+            return plan.likelihood()
         steps = max(int(lengths.max(initial=0)), 1)
         is_early = np.arange(steps)[:, None] < lengths[:, None, None]
         head = np.where(is_early, to_host(fit._batch.y[:, :steps]), np.nan)
-        return replace(job, y=head, steps=steps).likelihood()
+        return replace(plan, y=head, steps=steps).likelihood()

@@ -14,13 +14,12 @@ from gpustat._core.labels import labels_of, match_labels
 from gpustat._errors import InputError
 from gpustat.kalman._kernels.totals import Totals
 from gpustat.kalman._linear.plan import FilterPlan
-from gpustat.kalman._models.labelled import LabelledStateSpace
 from gpustat.kalman._models.matrices import Matrices
 from gpustat.kalman._models.model import Model, Source
 from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._series.regressors import Regressors, as_regressors
 
-EVALUATED_BYTES = 2**27  # Of the models that a search holds at once.
+MAX_TRIAL_BYTES = 2**27  # Of the models that a search holds at once.
 
 
 class Block(NamedTuple):
@@ -33,8 +32,8 @@ class Block(NamedTuple):
     batch_size: int
 
     def only(self, rows: Integers) -> "Block":
-        own = self.y[rows], self.series[rows], self.regressors.only(rows)
-        return Block(*own, self.device, self.batch_size)
+        regressors = self.regressors.only(rows)
+        return self._replace(y=self.y[rows], series=self.series[rows], regressors=regressors)
 
 
 class Specification(ABC):
@@ -47,18 +46,18 @@ class Specification(ABC):
 
         Series are matched by their names, with each other and later with those of the data.
         """
-        own = as_regressors(regressors)
-        names = self._searched_names(own.names)
+        inputs = as_regressors(regressors)
+        names = self._searched_names(inputs.names)
         if set(names) - set(params):
             raise InputError(f"params must have {', '.join(names)}, not {', '.join(params)}")
         labels = next((index for n in names if (index := labels_of(params[n])) is not None), None)
         matched = {name: match_labels(params[name], labels, name, names[0]) for name in names}
         columns = [finite_array(value, name).ravel() for name, value in matched.items()]
-        if len(sizes := {len(column) for column in columns} - {1} | own.counts) > 1:
+        if len(sizes := {len(column) for column in columns} - {1} | inputs.counts) > 1:
             raise InputError(f"the parameters and regressors are for {sorted(sizes)} series")
         values = np.column_stack([np.broadcast_to(c, max(sizes, default=1)) for c in columns])
         is_numbered = labels is None or np.array_equal(labels, np.arange(len(values)))
-        return LabelledStateSpace(self._state_space(values, own), None if is_numbered else labels)
+        return self._state_space(values, inputs)._with_labels(None if is_numbered else labels)
 
     def _names(self, regressors: tuple[str, ...]) -> list[str]:
         """The parameters that a fit reports. Any that are not searched come last."""
@@ -116,8 +115,8 @@ class Estimated(Model):
         return self.specification.observed
 
     def only(self, rows: Integers) -> "Estimated":
-        own = self.params[rows], self.series[rows], self.regressors.only(rows)
-        return Estimated(self.specification, *own)
+        regressors = self.regressors.only(rows)
+        return Estimated(self.specification, self.params[rows], self.series[rows], regressors)
 
     def _source(self, series: int, steps: range) -> Source:
         self.regressors.require(series, steps.stop)
@@ -130,13 +129,13 @@ class Problem(ABC):
     Methods take `rows` of the block, and a point for each.
 
     Attributes:
-        y: What the likelihood is taken of, on the device.
-        strides: The longest sensible step in each coordinate.
+        y: The series whose likelihood is maximised, on the device.
+        max_steps: The longest sensible step in each coordinate.
         concentrated: The parameter that scales all variances, if that is not searched for.
         is_collinear: The series whose regressors cannot be told apart.
     """
 
-    strides: Floats
+    max_steps: Floats
     concentrated: int | None = None
     is_collinear: Any = False
 
@@ -161,7 +160,7 @@ class Problem(ABC):
         `scale` is the best factor for the variances of the first guess.
         """
 
-    def job(self, rows: Integers, params: Floats) -> FilterPlan:
+    def plan(self, rows: Integers, params: Floats) -> FilterPlan:
         steps, device = self.y.shape[1], self.block.device
         source = self.source(rows, params)
         source = source._replace(structure=source.structure.for_batch(self.block.batch_size, steps))
@@ -181,7 +180,8 @@ class Problem(ABC):
         params[:, self.concentrated] = variance
         return params
 
-    def fold(self, points: Floats) -> Floats:
+    def canonical(self, points: Floats) -> Floats:
+        """Points with the same likelihood that are better to search from."""
         return points
 
     def boundaries(self, points: Floats) -> Floats:
@@ -189,10 +189,10 @@ class Problem(ABC):
         return np.full_like(points, np.nan)
 
     def totals(self, rows: Integers, points: Floats) -> Totals:
-        """Flat, for points of (rows, tries, size)."""
-        count, tries, size = points.shape
-        rows, flat = rows.repeat(tries), points.reshape(count * tries, size)
-        pieces = min(len(rows) * self._bytes_each // EVALUATED_BYTES + 1, len(rows))
+        """For points of (rows, trials, size), with the first two axes flattened."""
+        count, trials, size = points.shape
+        rows, flat = rows.repeat(trials), points.reshape(count * trials, size)
+        pieces = min(len(rows) * self._bytes_each // MAX_TRIAL_BYTES + 1, len(rows))
         parts = map(self._totals, np.array_split(rows, pieces), np.array_split(flat, pieces))
         return Totals(*np.concatenate(list(parts), axis=1))
 
@@ -202,15 +202,12 @@ class Problem(ABC):
         return loglik.reshape(points.shape[:2])
 
     def best_of(self, rows: Integers, points: Floats) -> tuple[Floats, Floats, Floats]:
-        """The best of (tries, size) at its best scale: the point, its value, and that scale."""
+        """Each series' best of these points with the scale optimised, its value, and that scale."""
         totals = self.totals(rows, np.broadcast_to(points, (len(rows), *points.shape)))
         values = np.nan_to_num(totals.concentrated_loglik, nan=-np.inf).reshape(len(rows), -1)
         best = values.argmax(axis=1)
-        return (
-            points[best],
-            values.max(axis=1),
-            totals.scale[np.arange(len(rows)) * len(points) + best],
-        )
+        scale = totals.scale[np.arange(len(rows)) * len(points) + best]
+        return points[best], values.max(axis=1), scale
 
     def _totals(self, rows: Integers, points: Floats) -> Totals:
-        return self.job(rows, self.params(rows, points)).likelihood()
+        return self.plan(rows, self.params(rows, points)).likelihood()

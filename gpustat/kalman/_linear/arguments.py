@@ -11,7 +11,6 @@ from gpustat._backend.prediction import Effort
 from gpustat._core.checks import choice
 from gpustat._errors import InputError
 from gpustat.kalman._linear.plan import FilterPlan
-from gpustat.kalman._models.labelled import goes_by_position, layout_of, source_for, time_axis
 from gpustat.kalman._models.model import Model
 from gpustat.kalman._results.state import State
 from gpustat.kalman._series.batch import NO_COLUMNS, Batch, Columns
@@ -49,25 +48,29 @@ def begin(
             f"state must be the .state of a filter's result, not {type(state).__name__}"
         )
     dtype = choice(getattr(dtype, "__name__", str(dtype)), "dtype", ("float64", "float32"))
-    first, axis = int(state._steps.max(initial=0)) if state else 0, time_axis(require_model(model))
-    earlier = state._layout if state else layout_of(model)
+    axis, fitted = require_model(model)._time_axis, model._layout
+    first, earlier = (int(state._steps.max(initial=0)), state._layout) if state else (0, fitted)
     batch = as_batch(y, model.observed, columns, axis and axis - first, earlier)
     batch = batch.up_to_last_values() if horizon else batch
     (count, steps, _), names = batch.y.shape, batch.layout.series
     if state and (rows := rows_named(names, state._layout.series, "the state")) is not None:
-        if goes_by_position(model):
+        if model._series_count and (fitted is None or fitted.series is None):
             raise InputError(
                 "the model's arrays go with the series by position, so y must have the state's "
                 f"series in the state's order: {state._layout.series.tolist()[:10]}"
             )
         state = state._only(rows)
     names = state._layout.series if state and names is None else names
-    source = source_for(model, names, count, range(first, first + steps + horizon))
+    times = range(first, first + steps + horizon)
+    if fitted and (rows := rows_named(names, fitted.series, "the fit")) is not None:
+        source = model._source(len(fitted.series), times).only(rows)
+    else:
+        source = model._source(count, times)
     structure = source.structure._replace(
         square_root=bool(square_root), stored=np.dtype(dtype).type
     )
     if state:
-        state._require_fit(structure, count)
+        state._require_match(structure, count)
 
     structure = structure.for_batch(count * repeats, steps + horizon)
     source = source._replace(structure=structure)
@@ -75,5 +78,5 @@ def begin(
     cost = problems * (steps + horizon) * structure.step_cost(keeps_states)
     written = problems * steps * 16 * structure.reported * keeps_states
     effort = Effort(cost + written, problems, traffic=batch.y.nbytes + written)
-    with use(device, batch.y, effort=effort) as chosen:
-        yield FilterPlan(source, count, steps, chosen, batch.y, lengths, state), batch
+    with use(device, batch.y, effort=effort) as selected:
+        yield FilterPlan(source, count, steps, selected, batch.y, lengths, state), batch

@@ -9,21 +9,21 @@ from gpustat.kalman._linear.plan import FilterPlan
 from gpustat.kalman._series.layout import Layout
 
 
-def var_width(job: FilterPlan, cov: str) -> int:
-    states = job.structure.reported
+def var_width(plan: FilterPlan, cov: str) -> int:
+    states = plan.structure.reported
     return states * states if choice(cov, "cov", ("diag", "full")) == "full" else states
 
 
-def deliver(job: FilterPlan, layout: Layout, **arrays: Array) -> dict[str, Any]:
+def deliver(plan: FilterPlan, layout: Layout, **arrays: Array) -> dict[str, Any]:
     """The fields of a result: arrays as the caller's kind and shape, and where they were made."""
-    fields = {name: layout.restore(job.device.deliver(array)) for name, array in arrays.items()}
-    return fields | {"_layout": layout, "device": job.device.name}
+    fields = {name: layout.restore(plan.device.deliver(array)) for name, array in arrays.items()}
+    return fields | {"_layout": layout, "device": plan.device.name}
 
 
-def state_fields(job: FilterPlan, layout: Layout, out: Outputs, cov: str) -> dict[str, Any]:
+def state_fields(plan: FilterPlan, layout: Layout, out: Outputs, cov: str) -> dict[str, Any]:
     """`mean`, `var` and `cov` for a result about the states."""
-    states, named = job.structure.reported, {"_names": job.source.names}
+    states, named = plan.structure.reported, {"_names": plan.source.names}
     if cov.lower() == "diag":
-        return deliver(job, layout, mean=out.mean, var=out.var) | named | {"cov": None}
+        return deliver(plan, layout, mean=out.mean, var=out.var) | named | {"cov": None}
     var, matrices = out.var[:, :, :: states + 1], out.var.reshape(*out.mean.shape, states)
-    return deliver(job, layout, mean=out.mean, var=var.copy(), cov=matrices) | named
+    return deliver(plan, layout, mean=out.mean, var=var.copy(), cov=matrices) | named

@@ -45,10 +45,10 @@ def loglik(
         dtype: "float32" halves the memory of y and of the outputs, and keeps about four digits.
     """
     options = {"state": state, "square_root": square_root, "dtype": dtype}
-    with begin(model, y, device, Columns(series, time, values), **options) as (job, batch):
-        totals = job.likelihood("Kalman likelihood", fields=2)
+    with begin(model, y, device, Columns(series, time, values), **options) as (plan, batch):
+        totals = plan.likelihood("Kalman likelihood", fields=2)
         warn_of(totals.status, STATUS_MESSAGES, "series")
-        return batch.layout.restore(job.device.deliver(totals.loglik.copy()))
+        return batch.layout.restore(plan.device.deliver(totals.loglik.copy()))
 
 
 def filter(
@@ -70,20 +70,20 @@ def filter(
     see `loglik`.
     """
     options = {"state": state, "square_root": square_root, "dtype": dtype, "keeps_states": True}
-    with begin(model, y, device, Columns(series, time, values), **options) as (job, batch):
-        structure, layout = job.structure, batch.layout
-        widths = structure.reported, var_width(job, cov), structure.observed, structure.observed
-        out = job.outputs(job.steps, widths)
-        last = _run(job, out, layout, "Kalman filter")
+    with begin(model, y, device, Columns(series, time, values), **options) as (plan, batch):
+        structure, layout = plan.structure, batch.layout
+        widths = structure.reported, var_width(plan, cov), structure.observed, structure.observed
+        out = plan.outputs(plan.steps, widths)
+        last = _run(plan, out, layout, "Kalman filter")
         totals = last._totals
-        status = job.conclude(totals, out)
+        status = plan.finish(totals, out)
         arrays = {"innovations": out.innovations, "innovation_var": out.innovation_var}
         arrays |= {
             "loglik": totals.loglik.copy(),
             "diffuse_steps": totals.diffuse_steps.astype(int),
         }
         return FilterResult(
-            **state_fields(job, layout, out, cov) | deliver(job, layout, **arrays),
+            **state_fields(plan, layout, out, cov) | deliver(plan, layout, **arrays),
             state=last,
             status=layout.restore(status),
         )
@@ -91,18 +91,18 @@ def filter(
 
 def last_state(model: Model, y: Any, device: str) -> State:
     """The filter's `.state`, without its estimates along the way and without a warning."""
-    with begin(model, y, device) as (job, batch):
-        out = job.outputs(job.steps, (0, 0, model.observed, model.observed))
-        return _run(job, out, batch.layout, None)
+    with begin(model, y, device) as (plan, batch):
+        out = plan.outputs(plan.steps, (0, 0, model.observed, model.observed))
+        return _run(plan, out, batch.layout, None)
 
 
-def _run(job: FilterPlan, out: Outputs, layout: Layout, label: str | None) -> State:
-    end = Moments._make(map(np.zeros, job.structure.moment_shapes(job.count)))
-    totals, m = job.forward(Mode.FILTER, out, label, end), job.structure.reported
+def _run(plan: FilterPlan, out: Outputs, layout: Layout, label: str | None) -> State:
+    end = Moments._make(map(np.zeros, plan.structure.moment_shapes(plan.count)))
+    totals, m = plan.forward(Mode.FILTER, out, label, end), plan.structure.reported
     end = Moments(end.mean[..., :m], end.cov[..., :m, :m], end.loadings[:, :, :m], end.equations)
     for array in end.mean, end.cov:
         array[totals.status >= SINGULAR] = np.nan
-    lengths = np.full(job.count, job.steps) if job.lengths is None else job.lengths
-    steps = lengths + (job.state._steps if job.state else 0)
+    lengths = np.full(plan.count, plan.steps) if plan.lengths is None else plan.lengths
+    steps = lengths + (plan.state._steps if plan.state else 0)
     layout = replace(layout, timeline=layout.timeline and layout.timeline.after(lengths))
-    return State(end, job.structure.square_root, totals, steps, layout)
+    return State(end, plan.structure.square_root, totals, steps, layout)

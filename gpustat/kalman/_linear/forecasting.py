@@ -37,12 +37,12 @@ def forecast(
     steps = whole_number(steps, "steps", 1, MAX_STEPS)
     options = {"state": state, "square_root": square_root, "dtype": dtype}
     columns = Columns(series, time, values)
-    with begin(model, y, device, columns, horizon=steps, **options) as (job, batch):
-        out = job.outputs(steps, (model.observed, model.observed))
-        status = job.conclude(job.forward(Mode.FORECAST, out, "Forecast"), out)
+    with begin(model, y, device, columns, horizon=steps, **options) as (plan, batch):
+        out = plan.outputs(steps, (model.observed, model.observed))
+        status = plan.finish(plan.forward(Mode.FORECAST, out, "Forecast"), out)
         layout = batch.layout.ahead(batch.lengths)
         return Forecast(
-            **deliver(job, layout, mean=out.mean, var=out.var),
+            **deliver(plan, layout, mean=out.mean, var=out.var),
             status=layout.restore(status),
             _names=layout.variables,
         )

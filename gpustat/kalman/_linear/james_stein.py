@@ -28,8 +28,8 @@ _STATUS_MESSAGES = {
 }
 
 
-class _Sensors(NamedTuple):
-    """For each kind of row: what least squares makes of it, and how far that may be shrunk."""
+class _Estimators(NamedTuple):
+    """For each kind of row: its least-squares matrix, information and shrinkage constant."""
 
     solver: Floats
     information: Floats
@@ -52,32 +52,34 @@ def james_stein(
     be positive definite. A row with too many gaps for least squares gets the prediction.
     For the other arguments see `loglik`.
     """
-    with begin(model, y, device, Columns(series, time, values), keeps_states=True) as (job, batch):
-        steps, states = job.steps, job.structure.reported
-        out = job.outputs(steps, (states, states, 1))
+    with begin(model, y, device, Columns(series, time, values), keeps_states=True) as (plan, batch):
+        steps, states = plan.steps, plan.structure.reported
+        out = plan.outputs(steps, (states, states, 1))
         is_finite = np.empty(len(batch.y), bool)
 
         def work(
-            job: FilterPlan, chunk: Chunk, rows: Array, part: Outputs, are_finite: Array
+            plan: FilterPlan, chunk: Chunk, rows: Array, part: Outputs, are_finite: Array
         ) -> None:
-            xp, matrices = job.device.xp, during(job.source.matrices(chunk.rows), slice(steps))
-            kinds, sensors = _sensors(matrices, to_host(xp.isnan(rows)))
-            first = matrices.initial_mean * (np.nan if job.structure.diffuse_states else 1)
+            xp, matrices = plan.device.xp, during(plan.source.matrices(chunk.rows), slice(steps))
+            kinds, estimators = _estimators(matrices, to_host(xp.isnan(rows)))
+            first = matrices.initial_mean * (np.nan if plan.structure.diffuse_states else 1)
             system = matrices.transition, matrices.state_intercept, matrices.obs_intercept, first
-            arrays = job.device.put_all([*system, *(array[:, None] for array in sensors), kinds])
-            job.kernels.shrink_series(
+            arrays = plan.device.put_all(
+                [*system, *(array[:, None] for array in estimators), kinds]
+            )
+            plan.kernels.shrink_series(
                 tuple(arrays), rows, part.mean, part.var, part.innovations, chunk
             )
             are_finite[...] = ~xp.isinf(rows).any(axis=(1, 2))
-            job.blank_past_ends(chunk.rows, part)
+            plan.blank_past_ends(chunk.rows, part)
 
         scratch = 32 * steps * (model.observed + states) ** 2
-        job.run(work, "James-Stein filter", out, is_finite, effort=4, scratch=lambda _: scratch)
-        job.blank(~is_finite, out)
+        plan.run(work, "James-Stein filter", out, is_finite, effort=4, scratch=lambda _: scratch)
+        plan.blank(~is_finite, out)
         arrays = {"mean": out.mean, "observed_only": out.var, "weight": out.innovations[:, :, 0]}
         status = report((~is_finite).astype(int), _STATUS_MESSAGES, "series")
         return JamesSteinResult(
-            **deliver(job, batch.layout, **arrays), status=batch.layout.restore(status)
+            **deliver(plan, batch.layout, **arrays), status=batch.layout.restore(status)
         )
 
 
@@ -101,19 +103,18 @@ def shrink(x: Any, cov: Any = 1.0, target: Any = 0.0, *, device: str | None = No
         raise InputError(f"target has shape {target.shape}, but x has {values.shape}")
     if not (np.diagonal(cov) if cov.ndim == 2 else cov).min() > 0:
         raise InputError("the variances in cov must be positive")
-    with use(
-        device, values, effort=Effort(20 * values.size, values.size, 16 * values.size, 8)
-    ) as place:
-        xp, centre = place.xp, place.put(target)
-        gap = place.put(values) - centre
+    effort = Effort(20 * values.size, values.size, 16 * values.size, 8)
+    with use(device, values, effort=effort) as selected:
+        xp, centre = selected.xp, selected.put(target)
+        difference = selected.put(values) - centre
         if cov.ndim == 2:
             whitener, spectrum = _whiteners(cov[None], "cov")[0], np.linalg.eigvalsh(cov)
-            white = gap @ place.put(whitener.T)
+            white = difference @ selected.put(whitener.T)
         else:
-            white, spectrum = gap / place.put(np.sqrt(cov)), np.broadcast_to(cov, size)
+            white, spectrum = difference / selected.put(np.sqrt(cov)), np.broadcast_to(cov, size)
         distance = xp.maximum((white * white).sum(axis=-1, keepdims=True), np.finfo(float).tiny)
-        loss = xp.minimum(distance, float(_constant(spectrum))) / distance
-        estimate = place.deliver(centre + (1 - loss) * gap)
+        shrinkage = xp.minimum(distance, float(_constant(spectrum))) / distance
+        estimate = selected.deliver(centre + (1 - shrinkage) * difference)
     return x * 0.0 + estimate if hasattr(x, "iloc") else estimate
 
 
@@ -127,7 +128,7 @@ def _labelled_like(x: Any, value: Any, name: str, is_square: bool = False) -> An
 
 
 def _constant(spectrum: Floats) -> Floats:
-    """From the eigenvalues of the estimate's covariance, by way of its effective dimension."""
+    """The shrinkage constant, from the eigenvalues of the estimate's covariance."""
     dimension = spectrum.sum(axis=-1) / spectrum.max(axis=-1)
     return np.minimum(spectrum.shape[-1] - 2, 2 * (dimension - 2)).clip(0)
 
@@ -142,33 +143,33 @@ def _whiteners(cov: Floats, name: str) -> Floats:
     raise InputError(f"{name} must be positive definite: an exact observation cannot be shrunk")
 
 
-def _sensors(matrices: Matrices, missing: Any) -> tuple[Array, _Sensors]:
-    """Rows are of a kind if they have the same design, errors and gaps."""
-    ahead = np.broadcast_shapes(matrices.design.shape[:2], matrices.obs_cov.shape[:2])
+def _estimators(matrices: Matrices, missing: Any) -> tuple[Array, _Estimators]:
+    """Each row's kind, and the estimators. Rows of a kind have one design, H and set of gaps."""
+    leading = np.broadcast_shapes(matrices.design.shape[:2], matrices.obs_cov.shape[:2])
     design, errors = (
-        np.broadcast_to(array, ahead + array.shape[2:]).reshape(-1, *array.shape[2:])
+        np.broadcast_to(array, leading + array.shape[2:]).reshape(-1, *array.shape[2:])
         for array in (matrices.design, matrices.obs_cov)
     )
-    whole = _least_squares(design, errors)
-    if np.isnan(whole.solver).any():
+    complete = _least_squares(design, errors)
+    if np.isnan(complete.solver).any():
         raise InputError(
             "the James-Stein filter needs each row of y to determine the state, but the design "
             "does not have full column rank; use kalman.filter, or observe more variables"
         )
-    kinds = np.broadcast_to(np.arange(len(design)).reshape(ahead), missing.shape[:2]).copy()
+    kinds = np.broadcast_to(np.arange(len(design)).reshape(leading), missing.shape[:2]).copy()
     has_gaps = missing.any(axis=2)
     keys = np.column_stack([kinds[has_gaps], missing[has_gaps]])
-    keys, own_kinds = np.unique(keys, axis=0, return_inverse=True)
-    kinds[has_gaps] = len(design) + own_kinds.ravel()
-    seen = keys[:, 1:, None] == 0
+    keys, gap_kinds = np.unique(keys, axis=0, return_inverse=True)
+    kinds[has_gaps] = len(design) + gap_kinds.ravel()
+    is_observed = keys[:, 1:, None] == 0
     partial = _least_squares(
-        design[keys[:, 0]] * seen,
-        np.where(seen & seen.mT, errors[keys[:, 0]], np.eye(missing.shape[2])),
+        design[keys[:, 0]] * is_observed,
+        np.where(is_observed & is_observed.mT, errors[keys[:, 0]], np.eye(missing.shape[2])),
     )
-    return kinds, _Sensors._make(map(np.concatenate, zip(whole, partial, strict=True)))
+    return kinds, _Estimators._make(map(np.concatenate, zip(complete, partial, strict=True)))
 
 
-def _least_squares(design: Floats, errors: Floats) -> _Sensors:
+def _least_squares(design: Floats, errors: Floats) -> _Estimators:
     """The solver is NaN where the design lacks full column rank."""
     whiteners = _whiteners(errors, "for the James-Stein filter, obs_cov")
     white = whiteners @ design
@@ -179,4 +180,4 @@ def _least_squares(design: Floats, errors: Floats) -> _Sensors:
     cov_root = right.mT / lengths.mT / np.where(has_rank[:, None], values, 1)[:, None]
     solver = np.where(has_rank[:, None, None], cov_root @ left.mT @ whiteners, np.nan)
     constant = _constant(np.linalg.svd(cov_root, compute_uv=False) ** 2)
-    return _Sensors(solver, white.mT @ white, constant[:, None, None])
+    return _Estimators(solver, white.mT @ white, constant[:, None, None])

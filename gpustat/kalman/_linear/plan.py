@@ -1,4 +1,4 @@
-"""A model and a batch of series on a device: the one way from there to the kernels."""
+"""Runs the kernels on a model and a batch of series, a chunk at a time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ ALWAYS_RESIDENT, RESIDENT_SHARE = 2**26, 1 / 3
 
 @dataclass(frozen=True)
 class FilterPlan:
-    """What a call is to do.
+    """A model, the series that it is run on, and the device.
 
     Attributes:
         y: (series, time, observed), wherever the user has it, if the work reads it.
@@ -65,24 +65,24 @@ class FilterPlan:
         lengths = None if self.lengths is None else self.lengths[rows]
         return FilterPlan(source, len(rows), self.steps, self.device, picked(self.y, rows), lengths)
 
-    def model(self, rows: Rows, square_root: bool, steady: bool) -> tuple[System, Moments]:
+    def model(self, rows: Rows, square_root: bool, inflate: bool) -> tuple[System, Moments]:
         """The model of some series and their first states, on the device."""
         source, structure = self.source, self.structure._replace(square_root=square_root)
 
         def prepare(rows: Rows) -> tuple[System, Moments]:
             matrices = source.matrices(rows)
-            start = with_errors(first_state(matrices, structure, steady), matrices, structure)
+            start = with_errors(first_state(matrices, structure, inflate), matrices, structure)
             arrays = self.device.put_all([*system_of(matrices, structure), *start])
             return System(*arrays[:6]), Moments(*arrays[6:])
 
         if source.resident is None or not self._fits_on_device():
             system, start = prepare(rows)
         else:
-            name = square_root, steady and structure.diffuse_states > 0
-            whole = source.resident.get(
+            name = square_root, inflate and structure.diffuse_states > 0
+            resident = source.resident.get(
                 self.device, name, lambda: prepare(slice(None)), source.version
             )
-            system, start = (of_series(arrays, rows) for arrays in whole)
+            system, start = (of_series(arrays, rows) for arrays in resident)
         if self.state is not None:
             saved = self.state._of_series(rows, square_root)
             start = Moments(
@@ -105,11 +105,11 @@ class FilterPlan:
             given["lengths"] = np.asarray(self.lengths[rows], np.int64)
         if self.state is not None:
             given["earlier"] = np.column_stack([column[rows] for column in self.state._totals])
-        placed = dict(zip(given, self.device.put_all(list(given.values())), strict=True))
-        return Inputs(*self.model(rows, square_root, smooths or square_root), y, **placed)
+        on_device = dict(zip(given, self.device.put_all(list(given.values())), strict=True))
+        return Inputs(*self.model(rows, square_root, smooths or square_root), y, **on_device)
 
     def outputs(self, steps: int, widths: tuple[int, ...] = ()) -> Outputs:
-        """Empty results for all the series. Those past the given `widths` have no columns."""
+        """Empty results for all the series. See `Outputs.empty` for the `widths`."""
         dtype = self.structure.stored
         if size := self.count * steps * sum(widths) * np.dtype(dtype).itemsize:
             self.output_device.require(size, "the output", "pass fewer series at a time")
@@ -120,11 +120,11 @@ class FilterPlan:
         work: Callable[..., object],
         label: str | None,
         out: Outputs,
-        *more: Array,
+        *extra: Array,
         effort: float = 1,
         scratch: Callable[[Kernels], float] = lambda _: 0,
     ) -> None:
-        """Call `work(plan, chunk, y, out, *more)` with each chunk's rows, all on the device.
+        """Call `work(plan, chunk, y, out, *extra)` with each chunk's rows, all on the device.
 
         Args:
             effort: The work as a multiple of the likelihood's.
@@ -133,9 +133,8 @@ class FilterPlan:
         structure, source = self.structure, self.source
         written = sum(array.nbytes for array in out) // max(self.count, 1)
         cost = effort * self.steps * structure.step_cost(written > 0) + written / 4
-        prepared = 4 * source.series_bytes + 16 * self.steps * structure.observed * bool(
-            self.observations
-        )
+        y_bytes = 16 * self.steps * structure.observed if self.observations else 0
+        prepared = 4 * source.series_bytes + y_bytes
         plan = replace(self, y=None)  # A cluster gets y piece by piece.
 
         def work_on(chunk: Chunk, y: Array | None, *arrays: Array) -> None:
@@ -153,7 +152,7 @@ class FilterPlan:
             cost=cost + source.series_bytes * (source.resident is None),
             label=label,
             inputs=[None if self.y is None else OnDevice(self.y, structure.stored)],
-            outputs=[OnDevice(array) for array in (*out, *more)],
+            outputs=[OnDevice(array) for array in (*out, *extra)],
             scratch=bytes_each,
             grain=lanes_for(structure),
             distribute=True,
@@ -169,7 +168,7 @@ class FilterPlan:
     ) -> Totals:
         """One pass of the filter over all the series. `end` takes their last states.
 
-        Only the first `fields` of the totals are kept.
+        Only the first `fields` of the totals are returned.
         """
 
         def work(
@@ -202,7 +201,7 @@ class FilterPlan:
             for array in arrays:
                 array[rows] = np.nan
 
-    def conclude(self, totals: Totals, arrays: Any) -> Any:
+    def finish(self, totals: Totals, arrays: Any) -> Any:
         """`blank` the outputs, warn of the series that failed, and return the statuses."""
         codes = totals.status.astype(np.int8)
         self.blank(codes >= SINGULAR, arrays)

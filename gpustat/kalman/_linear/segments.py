@@ -41,7 +41,7 @@ def smooth_chunk(
     if structure.square_root:
         cumulants.cov[...] = xp.eye(structure.states)
 
-    def pass_over(steps: slice, start: Moments, earlier: Array, widths: tuple[int, ...]) -> Any:
+    def run_segment(steps: slice, start: Moments, earlier: Array, widths: tuple[int, ...]) -> Any:
         system = System._make(map(plan.device.put, during(inputs.system, steps)))
         segment = Inputs(system, start, plan.device.put(inputs.y[:, steps]), earlier=earlier)
         is_last, sums = steps.stop >= plan.steps, xp.empty((chunk.size, FIELDS))
@@ -53,9 +53,11 @@ def smooth_chunk(
     segments = [slice(t, t + length) for t in range(0, plan.steps, length)]
     checkpoints = [(inputs.start, None)]
     for steps in segments[:-1]:
-        checkpoints.append(pass_over(steps, *checkpoints[-1], ())[:2])
+        checkpoints.append(run_segment(steps, *checkpoints[-1], ())[:2])
     for steps in reversed(segments):
-        _, sums, part = pass_over(steps, *checkpoints.pop(), (out.mean.shape[2], out.var.shape[2]))
+        _, sums, part = run_segment(
+            steps, *checkpoints.pop(), (out.mean.shape[2], out.var.shape[2])
+        )
         out.mean[:, steps], out.var[:, steps] = part[:2]
         if steps is segments[-1]:
             totals[...] = sums[:, : totals.shape[1]]
@@ -63,5 +65,5 @@ def smooth_chunk(
 
 
 def _segment_length(structure: Structure, steps: int) -> int:
-    """Below the root of the steps, the checkpoints would take more memory than the tape."""
+    """Below the square root of the steps, the checkpoints would take more memory than the tape."""
     return min(max(LONGEST_TAPE // (8 * structure.record_length), math.isqrt(steps)), steps)

@@ -39,25 +39,25 @@ def simulate(
     Args:
         series: How many. The default is as many as the model has arrays for, or one.
     """
-    own = max(getattr(require_model(model), "_series", {}).values(), default=1)
-    count = whole_number(own if series is None else series, "series", 1, MAX_REPLICATES)
-    if own not in (1, count):
-        raise InputError(f"the model has arrays for {own:,} series, but series is {count:,}")
+    available = require_model(model)._series_count or 1
+    count = whole_number(available if series is None else series, "series", 1, MAX_REPLICATES)
+    if available not in (1, count):
+        raise InputError(f"the model has arrays for {available:,} series, but series is {count:,}")
     steps, (seed, key) = whole_number(steps, "steps", 1, MAX_STEPS), seed_and_key(rng)
     source = model._source(count, range(steps))
     roots = source.structure._replace(square_root=True)
     values = count * steps * (roots.reported + roots.observed)
     effort = Effort(4 * count * steps * roots.step_cost(False), count, traffic=8 * values)
-    with use(device, effort=effort) as chosen:
-        job = FilterPlan(source, count, steps, chosen)
-        out = job.outputs(steps, (roots.reported, roots.observed))
+    with use(device, effort=effort) as selected:
+        plan = FilterPlan(source, count, steps, selected)
+        out = plan.outputs(steps, (roots.reported, roots.observed))
 
-        def work(job: FilterPlan, chunk: Chunk, _: None, part: Outputs) -> None:
-            system, start = job.model(chunk.rows, square_root=True, steady=False)
-            job.kernels.simulate_series(system, start, key, part.mean, part.var, chunk)
+        def work(plan: FilterPlan, chunk: Chunk, _: None, part: Outputs) -> None:
+            system, start = plan.model(chunk.rows, square_root=True, inflate=False)
+            plan.kernels.simulate_series(system, start, key, part.mean, part.var, chunk)
 
-        job.run(work, "Simulation", out, effort=4)
-        return Simulation(states=out.mean, y=out.var, seed=seed, device=chosen.name)
+        plan.run(work, "Simulation", out, effort=4)
+        return Simulation(states=out.mean, y=out.var, seed=seed, device=selected.name)
 
 
 def sample_states(
@@ -81,36 +81,36 @@ def sample_states(
     draws = whole_number(draws, "draws", 1, MAX_REPLICATES)
     columns = Columns(series, time, values)
     options: dict[str, Any] = {"square_root": square_root, "repeats": draws, "keeps_states": True}
-    with begin(model, y, device, columns, **options) as (each, batch):
-        (count, steps, observed), structure = batch.y.shape, each.structure
+    with begin(model, y, device, columns, **options) as (plan, batch):
+        (count, steps, observed), structure = batch.y.shape, plan.structure
         whole_number(count * draws, "the number of series times draws", 0, MAX_REPLICATES)
-        paths_plan = replace(each, count=count * draws, y=None, lengths=None)
+        paths_plan = replace(plan, count=count * draws, y=None, lengths=None)
         out = paths_plan.outputs(steps, (structure.reported,))
         totals = np.empty((count * draws, CANCELLATION + 1))
 
         def work(_: FilterPlan, chunk: Chunk, __: None, part: Outputs, totals: Array) -> None:
-            rows, xp = np.arange(chunk.start, chunk.stop) // draws, each.device.xp
-            system, start = each.model(rows, square_root=True, steady=False)
+            rows, xp = np.arange(chunk.start, chunk.stop) // draws, plan.device.xp
+            system, start = plan.model(rows, square_root=True, inflate=False)
             system = system._replace(
                 state_intercept=0 * system.state_intercept, obs_intercept=0 * system.obs_intercept
             )
             path, drawn = xp.empty(part.mean.shape), xp.empty((chunk.size, steps, observed))
             start = start._replace(mean=0 * start.mean)
-            each.kernels.simulate_series(system, start, key, path, drawn, chunk)
-            residuals = each.device.put(picked(each.y, rows), np.float64) - drawn
+            plan.kernels.simulate_series(system, start, key, path, drawn, chunk)
+            residuals = plan.device.put(picked(plan.y, rows), np.float64) - drawn
             segments.smooth_chunk(
-                each, each.inputs(rows, residuals, smooths=True), totals, part, chunk
+                plan, plan.inputs(rows, residuals, smooths=True), totals, part, chunk
             )
             part.mean[...] += path
-            each.blank_past_ends(rows, part)
+            plan.blank_past_ends(rows, part)
 
         scratch = 8 * steps * (structure.reported + 3 * observed)
         segments.run(paths_plan, work, "State samples", out, totals, scratch=scratch)
         paths = out.mean.reshape(count, draws, steps, structure.reported)
-        status = each.conclude(Totals(*totals[::draws].T), [paths])
+        status = plan.finish(Totals(*totals[::draws].T), [paths])
         return StateSamples(
-            **deliver(each, batch.layout, states=paths),
+            **deliver(plan, batch.layout, states=paths),
             status=batch.layout.restore(status),
             seed=seed,
-            _names=each.source.names,
+            _names=plan.source.names,
         )

@@ -18,10 +18,10 @@ from gpustat.kalman._models.model import Model
 from gpustat.kalman._results.filtered import SmoothResult
 from gpustat.kalman._series.batch import Batch, Columns
 
-# Where later data outweigh a filtered variance by more than this, as after a long gap, the
-# subtraction of what they explain loses too many digits. That series is redone with square roots.
+# A smoothed variance is the filtered one less what later data explain. Above this cancellation, as
+# after a long gap, too few digits are left, and that series is smoothed again with square roots.
 MAX_CANCELLATION = {np.float64: 2e3, np.float32: 30}
-_REDONE_AT_ONCE = 2**25  # Values of the output.
+_MAX_REDONE_VALUES = 2**25  # Of the output, in one pass.
 
 
 def smooth(
@@ -39,66 +39,65 @@ def smooth(
     """The distribution of the state at each time, given all the data. Arguments are `filter`'s."""
     columns = Columns(series, time, values)
     options = {"square_root": square_root, "dtype": dtype, "keeps_states": True}
-    with begin(model, y, device, columns, **options) as (job, batch):
-        out = job.outputs(job.steps, (job.structure.reported, var_width(job, cov)))
-        return _run(job, batch, out, cov, None)
+    with begin(model, y, device, columns, **options) as (plan, batch):
+        out = plan.outputs(plan.steps, (plan.structure.reported, var_width(plan, cov)))
+        return _run(plan, batch, out, cov, None)
 
 
 def smooth_states(
     model: Model, y: Any, names: Sequence[str] | None, device: str | None
 ) -> SmoothResult:
     """`smooth`, keeping only the states with these names, or all."""
-    with begin(model, y, device, keeps_states=True) as (job, batch):
-        states = list(job.source.names or ())
+    with begin(model, y, device, keeps_states=True) as (plan, batch):
+        states = list(plan.source.names or ())
         columns = [states.index(name) for name in names] if names else None
-        width = len(names) if names else job.structure.reported
-        result = _run(job, batch, job.outputs(job.steps, (width, width)), "diag", columns)
-        return replace(result, _names=names or job.source.names)
+        width = len(names) if names else plan.structure.reported
+        result = _run(plan, batch, plan.outputs(plan.steps, (width, width)), "diag", columns)
+        return replace(result, _names=names or plan.source.names)
 
 
 def _run(
-    job: FilterPlan, batch: Batch, out: Outputs, cov: str, columns: list[int] | None
+    plan: FilterPlan, batch: Batch, out: Outputs, cov: str, columns: list[int] | None
 ) -> SmoothResult:
-    widths, layout = (job.structure.reported, var_width(job, cov)), batch.layout
-    sums = _smooth(job, out, widths, columns)
+    widths, layout = (plan.structure.reported, var_width(plan, cov)), batch.layout
+    sums = _smooth(plan, out, widths, columns)
     totals = Totals(*sums.T)
-    strained = np.flatnonzero(totals.cancellation > MAX_CANCELLATION[job.structure.real])
-    strained = strained[totals.status[strained] < SINGULAR]
-    group = max(_REDONE_AT_ONCE // (job.steps * sum(widths)), 1)
-    for first in range(0, len(strained), group):
-        rows = strained[first : first + group]
-        careful = job.only(rows, job.structure._replace(square_root=True))
-        again = careful.outputs(job.steps, (out.mean.shape[2], out.var.shape[2]))
-        sums[rows], placed = _smooth(careful, again, widths, columns), job.output_device.put(rows)
-        out.mean[placed], out.var[placed] = again[:2]
-    status = job.conclude(totals, out)
+    imprecise = np.flatnonzero(totals.cancellation > MAX_CANCELLATION[plan.structure.real])
+    imprecise = imprecise[totals.status[imprecise] < SINGULAR]
+    group = max(_MAX_REDONE_VALUES // (plan.steps * sum(widths)), 1)
+    for first in range(0, len(imprecise), group):
+        rows = imprecise[first : first + group]
+        with_roots = plan.only(rows, plan.structure._replace(square_root=True))
+        redone = with_roots.outputs(plan.steps, (out.mean.shape[2], out.var.shape[2]))
+        sums[rows] = _smooth(with_roots, redone, widths, columns)
+        indices = plan.output_device.put(rows)
+        out.mean[indices], out.var[indices] = redone[:2]
+    status = plan.finish(totals, out)
     return SmoothResult(
-        **state_fields(job, layout, out, cov) | deliver(job, layout, loglik=totals.loglik.copy()),
+        **state_fields(plan, layout, out, cov) | deliver(plan, layout, loglik=totals.loglik.copy()),
         status=layout.restore(status),
     )
 
 
 def _smooth(
-    job: FilterPlan, out: Outputs, widths: tuple[int, int], columns: list[int] | None
+    plan: FilterPlan, out: Outputs, widths: tuple[int, int], columns: list[int] | None
 ) -> Floats:
     """Fill `out`, with only these `columns` of the states if any, and return the totals."""
 
-    def work(job: FilterPlan, chunk: Chunk, y: Array, target: Outputs, totals: Array) -> None:
-        part, dtype = target, job.structure.stored
+    def work(plan: FilterPlan, chunk: Chunk, y: Array, target: Outputs, totals: Array) -> None:
+        part, dtype = target, plan.structure.stored
         if columns:
-            part = Outputs.empty(job.device.xp, chunk.size, job.steps, widths, dtype)
-        segments.smooth_chunk(job, job.inputs(chunk.rows, y, smooths=True), totals, part, chunk)
+            part = Outputs.empty(plan.device.xp, chunk.size, plan.steps, widths, dtype)
+        segments.smooth_chunk(plan, plan.inputs(chunk.rows, y, smooths=True), totals, part, chunk)
         if columns:
-            chosen = job.device.put(columns)
-            target.mean[...], target.var[...] = (
-                part.mean[:, :, chosen],
-                part.var[:, :, chosen],
-            )
-        job.blank_past_ends(chunk.rows, target)
+            indices = plan.device.put(columns)
+            target.mean[...] = part.mean[:, :, indices]
+            target.var[...] = part.var[:, :, indices]
+        plan.blank_past_ends(chunk.rows, target)
 
     totals, scratch = (
-        np.empty((job.count, CANCELLATION + 1)),
-        8 * job.steps * sum(widths) * bool(columns),
+        np.empty((plan.count, CANCELLATION + 1)),
+        8 * plan.steps * sum(widths) * bool(columns),
     )
-    segments.run(job, work, "Kalman smoother", out, totals, scratch=scratch)
+    segments.run(plan, work, "Kalman smoother", out, totals, scratch=scratch)
     return totals

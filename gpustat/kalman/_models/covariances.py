@@ -23,7 +23,7 @@ def are_invalid(cov: Floats) -> Any:
     variances = diagonal(cov)
     if is_diagonal(cov):
         return (variances < 0).any(axis=-1)
-    # A variance that rounding took to zero, or just below, is judged beside the largest.
+    # A variance that rounding took to zero, or just below, is scaled by the largest.
     largest = np.abs(variances).max(axis=-1, keepdims=True)
     scale = np.sqrt(np.maximum(variances, 1e-7 * largest + np.finfo(float).tiny))
     correlation = (cov / scale[..., None] / scale[..., None, :]).clip(-2, 2)
@@ -43,22 +43,22 @@ def root(cov: Floats) -> Floats:
 
 
 def stationary(transition: Floats, drift: Floats, noise: Floats) -> tuple[Floats, Floats]:
-    """The moments that a[t+1] = drift + transition a[t] + N(0, noise) settles to, or else NaN.
+    """The moments that a[t+1] = drift + transition a[t] + N(0, noise) converges to, or else NaN.
 
     Each round doubles the terms summed (Smith 1968). The drift and the mean are rows.
     """
-    ahead = np.broadcast_shapes(transition.shape[:-2], drift.shape[:-2], noise.shape[:-2])
-    power, cov = (np.broadcast_to(a, ahead + a.shape[-2:]).copy() for a in (transition, noise))
-    going = np.ones(ahead, bool)
+    leading = np.broadcast_shapes(transition.shape[:-2], drift.shape[:-2], noise.shape[:-2])
+    power, cov = (np.broadcast_to(a, leading + a.shape[-2:]).copy() for a in (transition, noise))
+    active = np.ones(leading, bool)
     with np.errstate(over="ignore", invalid="ignore"):
         for _ in range(_MAX_DOUBLINGS):
-            own = power[going]
-            cov[going] += own @ cov[going] @ own.mT
-            power[going] = own = own @ own
-            going[going] = ~(np.abs(own).max(axis=(-2, -1)) < 1e-30)
-            if not going.any():
+            active_power = power[active]
+            cov[active] += active_power @ cov[active] @ active_power.mT
+            power[active] = active_power = active_power @ active_power
+            active[active] = ~(np.abs(active_power).max(axis=(-2, -1)) < 1e-30)
+            if not active.any():
                 break
-    settling = np.eye(transition.shape[-1]) - np.where(going[..., None, None], 0, transition)
-    mean: Any = np.linalg.solve(settling, drift.mT).mT
-    mean[going] = cov[going] = np.nan
+    system = np.eye(transition.shape[-1]) - np.where(active[..., None, None], 0, transition)
+    mean: Any = np.linalg.solve(system, drift.mT).mT
+    mean[active] = cov[active] = np.nan
     return mean, (cov + cov.mT) / 2

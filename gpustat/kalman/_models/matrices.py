@@ -1,4 +1,4 @@
-"""A model's arrays as the user gave them, and the way from there to the kernels' form."""
+"""A model's arrays as the user gave them, and their conversion to the kernels' form."""
 
 from typing import Any, NamedTuple
 
@@ -51,15 +51,14 @@ class Matrices(NamedTuple):
         )
 
     def _successors(self, transition: list[str]) -> tuple[int, ...]:
+        """A state is an exact lag if its row of T is a single 1, with no noise or intercept."""
         shocks = self.state_cov if self.selection is None else self.selection
-        is_moved = shocks.any(axis=(0, 1, 3)) | self.state_intercept.any(axis=(0, 1, 2))
+        has_input = shocks.any(axis=(0, 1, 3)) | self.state_intercept.any(axis=(0, 1, 2))
         successors = [0] * len(transition)
-        for state in np.flatnonzero(~is_moved).tolist():
-            if (
-                transition[state].strip("0") == "+"
-                and (source := transition[state].index("+")) < state
-            ):
-                successors[source] = state
+        for state in np.flatnonzero(~has_input).tolist():
+            row = transition[state]
+            if row.strip("0") == "+" and row.index("+") < state:
+                successors[row.index("+")] = state
         return tuple(successors)
 
 
@@ -93,19 +92,19 @@ def system_of(matrices: Matrices, structure: Structure) -> System:
     )
 
 
-def first_state(matrices: Matrices, structure: Structure, steady: bool) -> Moments:
+def first_state(matrices: Matrices, structure: Structure, inflate: bool) -> Moments:
     """The user's states at the first step.
 
-    A flat prior is the same with any variance added. `steady` adds some, without which the loadings
-    on the start can grow without bound in a filter that carries them to the end.
+    Adding variance to a diffuse state changes no result. `inflate` adds some, because otherwise the
+    loadings on the start can grow without bound in a filter that stays augmented to the end.
     """
     states, count = structure.reported, structure.diffuse_states
     diffuse = np.array(list(structure.diffuse[:states])) == "1"
     cov = matrices.initial_cov
     if count:
         cov = cov * np.outer(~diffuse, ~diffuse)
-    if count and steady:
-        cov = cov + _reach(during(matrices, slice(1)))[..., None] * np.diag(diffuse)
+    if count and inflate:
+        cov = cov + _first_noise_var(during(matrices, slice(1)))[..., None] * np.diag(diffuse)
     equations = np.zeros((1, 1, count, count + 2))
     equations[..., -1] = EMPTY
     loadings = np.eye(states)[None, None][..., diffuse]
@@ -141,7 +140,7 @@ def _errors(matrices: Matrices, structure: Structure) -> Floats:
     return root(matrices.obs_cov) if structure.square_root else matrices.obs_cov
 
 
-def _reach(matrices: Matrices) -> Floats:
+def _first_noise_var(matrices: Matrices) -> Floats:
     """The variance that noise gives each state when it first reaches it."""
     variances, weights = diagonal(_noise(matrices, False)), matrices.transition**2
     while True:
@@ -163,7 +162,7 @@ def _widen(array: Floats, columns: int) -> Floats:
 
 def _block_diagonal(first: Floats, second: Floats) -> Floats:
     first, second = _same_times(first, second)
-    size, ahead = first.shape[-1], np.broadcast_shapes(first.shape[:2], second.shape[:2])
-    both = np.zeros((*ahead, size + second.shape[-1], size + second.shape[-1]))
+    size, leading = first.shape[-1], np.broadcast_shapes(first.shape[:2], second.shape[:2])
+    both = np.zeros((*leading, size + second.shape[-1], size + second.shape[-1]))
     both[..., :size, :size], both[..., size:, size:] = first, second
     return both

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,14 +16,18 @@ from gpustat.kalman._models.covariances import are_invalid, stationary
 from gpustat.kalman._models.matrices import Matrices, during, of_series
 from gpustat.kalman._models.model import Model, Source
 from gpustat.kalman._series.copying import copy_if_small, is_small
+from gpustat.kalman._series.layout import Layout, Timeline
 
 
 class StateSpace(Model):
     """y[t] = d + Z a[t] + N(0, H) and a[t+1] = c + T a[t] + R N(0, Q).
 
-    Ahead of its own axes an array has none (shared by all series), `(series,)`, or
-    `(series or 1, time)`. A number stands for an array of one entry. Index t of T, c, R and Q
-    moves the state from t to t + 1. Arrays up to 32 MB are copied, and larger ones used in place.
+    An array with the shape given below is shared by all series. It may also have the leading axes
+    `(series,)` or `(series or 1, time)`. A number stands for an array of one entry. Index t of T,
+    c, R and Q moves the state from t to t + 1.
+
+    Arrays up to 32 MB are copied. Larger ones are used in place, and are checked again if they
+    change. The model keeps its arrays on the device between calls.
 
     Args:
         transition: T, (states, states).
@@ -55,11 +59,11 @@ class StateSpace(Model):
         initial_cov: Any = None,
         diffuse: Any = None,
     ) -> None:
-        self._series: dict[str, int] = {}
-        self._steps: dict[str, int] = {}
-        states = self.states = _own_size(transition, "transition", -1)
-        observed = self.observed = _own_size(design, "design", -2)
-        shocks = states if selection is None else _own_size(selection, "selection", -1)
+        self._series_axes: dict[str, int] = {}
+        self._time_axes: dict[str, int] = {}
+        states = self.states = _matrix_size(transition, "transition", -1)
+        observed = self.observed = _matrix_size(design, "design", -2)
+        shocks = states if selection is None else _matrix_size(selection, "selection", -1)
         require_size(states, observed)
         self._diffuse = _diffuse_mask(diffuse, initial_cov is not None, states)
         self._matrices = Matrices(
@@ -73,65 +77,83 @@ class StateSpace(Model):
             self._array(initial_mean, "initial_mean", states),
             self._covariance(initial_cov, "initial_cov", states),
         )
-        for name in {"initial_mean", "initial_cov"} & set(self._steps):
-            raise InputError(f"{name} can have a series axis ahead of its own, but no time axis")
+        for name in {"initial_mean", "initial_cov"} & set(self._time_axes):
+            raise InputError(f"{name} can have a leading series axis, but no time axis")
+        self._series_count = max(self._series_axes.values(), default=None)
+        self._time_axis = min(self._time_axes.values(), default=None)
         self._is_stationary = initial_cov is None and not self._diffuse.all()
         self._has_mean, self._resident = initial_mean is not None, Resident()
         # The user can still write to the arrays that were too large to copy.
-        self._borrowed = {
+        self._used_in_place = {
             name: array
             for name, array in self._matrices._asdict().items()
             if array is not None and not is_small(array)
         }
         self._derive(self._fingerprints())
 
+    def _with_labels(
+        self, series: Any, variables: Any = None, timeline: Timeline | None = None
+    ) -> Self:
+        """Make this new model find its series and variables in labelled data by their names.
+
+        With a `timeline`, its time axes go with those dates and not with the rows of the data.
+        """
+        series = series if self._series_count else None
+        self._layout = Layout(True, series, variables=variables, timeline=timeline)
+        self._time_axis = None if timeline else self._time_axis
+        return self
+
     def _fingerprints(self) -> dict[str, Hashable]:
-        return {name: fingerprint(array) for name, array in self._borrowed.items()}
+        return {name: fingerprint(array) for name, array in self._used_in_place.items()}
 
     def _derive(self, fingerprints: dict[str, Hashable]) -> None:
-        """Work out what follows from the arrays' values."""
+        """Compute the stationary start and the structure, which depend on the arrays' values."""
+        self._derived_from: dict[str, Hashable] = {}  # So that a failure is not taken as current.
         if self._is_stationary:
             self._start_stationary(with_mean=not self._has_mean)
         self._structure = self._matrices.structure(self._diffuse)
         require_size(self._structure.states, self.observed)
         self._derived_from = fingerprints
 
-    def _follow_changes(self) -> None:
+    def _check_changes(self) -> None:
         if (fingerprints := self._fingerprints()) != self._derived_from:
-            for name, array in self._borrowed.items():
+            for name, array in self._used_in_place.items():
                 self._finite(array, name)
                 if name.endswith("_cov"):
                     self._require_covariance(array, name)
             self._derive(fingerprints)
 
     def __repr__(self) -> str:
-        series = f"{max(self._series.values()):,} series" if self._series else "shared"
+        series = f"{self._series_count:,} series" if self._series_count else "shared"
         return (
-            f"StateSpace({self.states} states, {self._structure.unknowns} diffuse, "
-            f"{self.observed} observed, {series}{', time-varying' if self._steps else ''})"
+            f"StateSpace({self.states} states, {self._structure.diffuse_states} diffuse, "
+            f"{self.observed} observed, {series}{', time-varying' if self._time_axes else ''})"
         )
 
     def _source(self, series: int, steps: range) -> Source:
-        for name, count in self._series.items():
+        for name, count in self._series_axes.items():
             if count != series:
                 raise InputError(
                     f"the first axis of {name} is for {count} series, but y has {series}"
                 )
-        for name, count in self._steps.items():
+        for name, count in self._time_axes.items():
             if count < steps.stop:
                 raise InputError(
                     f"the time axis of {name} has {count} steps, but {steps.stop} are needed: "
                     "those of y, and any that are forecast or came before a resumed state"
                 )
-        self._follow_changes()
-        first = steps.start if self._steps else 0
-        later = during(self._matrices, slice(first, None)) if first else self._matrices
+        if self._used_in_place:
+            self._check_changes()
+        first = steps.start if self._time_axes else 0
+        remaining = during(self._matrices, slice(first, None)) if first else self._matrices
         version = first, *self._derived_from.values()
-        matrices = partial(of_series, later)
-        return Source(self._structure, matrices, later.series_bytes, None, self._resident, version)
+        matrices = partial(of_series, remaining)
+        return Source(
+            self._structure, matrices, remaining.series_bytes, None, self._resident, version
+        )
 
     def _reject(self, invalid: Any, message: str) -> None:
-        """`invalid` is (series or 1, time or 1), and `message` has a place for the index."""
+        """`invalid` is (series or 1, time or 1), and `message` has a {} for the index."""
         if invalid.any():
             index = np.argwhere(invalid)[0, : 2 if invalid.shape[1] > 1 else invalid.size > 1]
             raise InputError(message.format(index.tolist() or ""))
@@ -139,26 +161,28 @@ class StateSpace(Model):
     def _finite(self, value: Any, name: str) -> Floats:
         return finite_array(value, name)
 
-    def _array(self, value: Any, name: str, *own: int) -> Floats:
+    def _array(self, value: Any, name: str, *shape: int) -> Floats:
         """As (series or 1, time or 1, rows, columns)."""
-        array = np.zeros(own) if value is None else self._finite(value, name)
-        if array.ndim == 0 and max(own) == 1:
-            array = array.reshape(own)
-        ahead = array.shape[: -len(own)]
-        if array.shape[-len(own) :] != own or len(ahead) > 2 or array.size == 0:
-            sizes = ", ".join(map(str, own))
+        array = np.zeros(shape) if value is None else self._finite(value, name)
+        if array.ndim == 0 and max(shape) == 1:
+            array = array.reshape(shape)
+        leading = array.shape[: -len(shape)]
+        if array.shape[-len(shape) :] != shape or len(leading) > 2 or array.size == 0:
+            sizes = ", ".join(map(str, shape))
             raise InputError(
-                f"{name} has shape {array.shape}, but must be {own}, (series, {sizes}) or "
+                f"{name} has shape {array.shape}, but must be {shape}, (series, {sizes}) or "
                 f"(series or 1, time, {sizes})"
             )
-        if ahead and ahead[0] > 1:
-            for other, count in self._series.items():
-                if count != ahead[0]:
-                    raise InputError(f"{name} is for {ahead[0]} series, but {other} is for {count}")
-            self._series[name] = ahead[0]
-        if len(ahead) == 2:
-            self._steps[name] = ahead[1]
-        return copy_if_small(array.reshape(*(*ahead, 1, 1)[:2], *(1, *own)[-2:]))
+        if leading and leading[0] > 1:
+            for other, count in self._series_axes.items():
+                if count != leading[0]:
+                    raise InputError(
+                        f"{name} is for {leading[0]} series, but {other} is for {count}"
+                    )
+            self._series_axes[name] = leading[0]
+        if len(leading) == 2:
+            self._time_axes[name] = leading[1]
+        return copy_if_small(array.reshape(*(*leading, 1, 1)[:2], *(1, *shape)[-2:]))
 
     def _covariance(self, value: Any, name: str, size: int) -> Floats:
         cov = self._array(value, name, size, size)
@@ -173,8 +197,8 @@ class StateSpace(Model):
         )
 
     def _start_stationary(self, with_mean: bool) -> None:
-        first, own = during(self._matrices, slice(1)), np.flatnonzero(~self._diffuse)
-        if first.transition[..., own, :][..., self._diffuse].any():
+        first, stable = during(self._matrices, slice(1)), np.flatnonzero(~self._diffuse)
+        if first.transition[..., stable, :][..., self._diffuse].any():
             raise InputError(
                 "a state that is not diffuse depends on a diffuse one, so it has no stationary "
                 "distribution; make it diffuse too, or give initial_cov"
@@ -182,17 +206,17 @@ class StateSpace(Model):
         noise = first.state_cov
         if first.selection is not None:
             noise = first.selection @ noise @ first.selection.mT
-        block = ..., own[:, None], own
-        own_mean, own_cov = stationary(
-            first.transition[block], first.state_intercept[..., own], noise[block]
+        block = ..., stable[:, None], stable
+        stable_mean, stable_cov = stationary(
+            first.transition[block], first.state_intercept[..., stable], noise[block]
         )
         self._reject(
-            np.isnan(own_cov).any(axis=(2, 3)),
+            np.isnan(stable_cov).any(axis=(2, 3)),
             "transition{} has a root on or outside the unit circle among the states that are not "
             "diffuse, so they have no stationary start; make them diffuse, or give initial_cov",
         )
-        mean, cov = (np.zeros((len(own_cov), 1, rows, self.states)) for rows in (1, self.states))
-        mean[..., own], cov[block] = own_mean, own_cov
+        mean, cov = (np.zeros((len(stable_cov), 1, rows, self.states)) for rows in (1, self.states))
+        mean[..., stable], cov[block] = stable_mean, stable_cov
         self._matrices = self._matrices._replace(
             initial_mean=mean if with_mean else first.initial_mean, initial_cov=cov
         )
@@ -206,7 +230,7 @@ def require_size(states: int, observed: int) -> None:
         )
 
 
-def _own_size(value: Any, name: str, axis: int) -> int:
+def _matrix_size(value: Any, name: str, axis: int) -> int:
     shape = real_array(value, name).shape or (1, 1)
     if len(shape) < 2 or 0 in shape:
         raise InputError(f"{name} has shape {shape}, but must be a matrix, such as [[1.0, 0.0]]")

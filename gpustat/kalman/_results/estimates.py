@@ -54,9 +54,9 @@ class Estimates(Result):
     def plot(self, series: Any = None, *, states: Sequence[Any] | None = None) -> Any:
         """Draw one series with 95% intervals, by default its first states. Returns the axes."""
         names = [str(name) for name in self._labels()]
-        shown = names[:4] if states is None else [choice(str(s), "states", names) for s in states]
-        axes = plots.panels(len(shown))
-        for ax, name in zip(axes, shown, strict=True):
+        drawn = names[:4] if states is None else [choice(str(s), "states", names) for s in states]
+        axes = plots.panels(len(drawn))
+        for ax, name in zip(axes, drawn, strict=True):
             self._draw(ax, series, names.index(name), name)
         return axes
 

@@ -19,7 +19,7 @@ class FilterResult(Estimates):
         loglik: The log-likelihood of each series, with any data before a resumed state.
         cov: The whole covariance matrices with `cov="full"`, else None.
         innovations: Standardised: each observation less its prediction from earlier times and from
-            the earlier variables of its own row, over the standard deviation of that difference.
+            the earlier variables of the same row, over the standard deviation of that difference.
             NaN where it is missing, and in the diffuse phase.
         innovation_var: The variances of those differences.
         diffuse_steps: The length of the diffuse phase.

@@ -32,11 +32,13 @@ def band(ax: Any, times: Any, mean: Floats, var: Floats, label: str) -> None:
 
 def history(ax: Any, times: Any, y: Floats, forecast: Any, label: str) -> None:
     """A series, and the forecast of it if there is one."""
-    ahead = forecast and forecast._layout.time_index(forecast.mean.shape[-2])
-    if forecast and ahead.name == "horizon":  # The times do not go on, so steps are counted.
-        times, ahead = np.arange(len(y)), ahead + len(np.trim_zeros(~np.isnan(y), "b")) - 1
+    future = forecast and forecast._layout.time_index(forecast.mean.shape[-2])
+    if (
+        forecast and future.name == "horizon"
+    ):  # The times cannot be continued, so steps are counted.
+        times, future = np.arange(len(y)), future + len(np.trim_zeros(~np.isnan(y), "b")) - 1
     ax.plot(positions(times), y, ".-", color="0.25", linewidth=0.6, markersize=2)
     ax.set_ylabel(label, parse_math=False)
     if forecast:
         mean, var = (to_host(array)[..., 0].ravel() for array in (forecast.mean, forecast.var))
-        band(ax, ahead, mean, var, label)
+        band(ax, future, mean, var, label)

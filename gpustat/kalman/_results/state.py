@@ -46,13 +46,13 @@ class State:
     @cached_property
     def _marginal(self) -> tuple[Floats, Floats]:
         mean, cov, loadings, equations = (a[:, 0] for a in self._of_series(slice(None), False))
-        count, doubt = loadings.shape[2], equations[:, None, :, -1]
+        count, error_var = loadings.shape[2], equations[:, None, :, -1]
         inverse = np.linalg.inv(np.nan_to_num(equations[..., :count]) + np.eye(count))
         weights = loadings @ inverse
         weights[np.abs(weights) <= NEGLIGIBLE * (np.abs(loadings) @ np.abs(inverse))] = 0
-        weights[((weights != 0) & (doubt == EMPTY)).any(axis=2)] = np.nan
+        weights[((weights != 0) & (error_var == EMPTY)).any(axis=2)] = np.nan
         shift = (weights @ equations[..., count, None])[..., 0]
-        return mean[:, 0] + shift, cov + (weights * doubt) @ weights.mT
+        return mean[:, 0] + shift, cov + (weights * error_var) @ weights.mT
 
     def _of_series(self, rows: Rows, as_root: bool) -> Moments:
         moments = Moments._make(array[rows] for array in self._moments)
@@ -70,11 +70,11 @@ class State:
             _layout=self._layout.only(rows, len(self._steps)),
         )
 
-    def _require_fit(self, structure: Structure, series: int) -> None:
+    def _require_match(self, structure: Structure, series: int) -> None:
         wanted = series, structure.reported, structure.diffuse_states
-        own = len(self._steps), *self._moments.loadings.shape[2:]
-        if own != wanted:
+        saved = len(self._steps), *self._moments.loadings.shape[2:]
+        if saved != wanted:
             sizes = "{} series of {} state(s), {} diffuse".format
-            raise InputError(f"state is for {sizes(*own)}, but this call has {sizes(*wanted)}")
+            raise InputError(f"state is for {sizes(*saved)}, but this call has {sizes(*wanted)}")
         if structure.varies and len(np.unique(self._steps)) > 1:
             raise InputError("a time-varying model cannot resume series of different lengths")

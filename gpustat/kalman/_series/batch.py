@@ -40,8 +40,8 @@ class Batch(NamedTuple):
         """Labelled series without the missing values at their ends. An array stays as it is."""
         if self.layout.times is None and self.layout.timeline is None:
             return self
-        is_seen = ~np.isnan(self.y).all(axis=2)
-        ends = is_seen.shape[1] - is_seen[:, ::-1].argmax(axis=1)
+        is_observed = ~np.isnan(self.y).all(axis=2)
+        ends = is_observed.shape[1] - is_observed[:, ::-1].argmax(axis=1)
         lengths = np.minimum(ends, self.lengths)
         return self._replace(y=self.y[:, : lengths.max(initial=1)], lengths=lengths)
 

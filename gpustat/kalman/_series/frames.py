@@ -26,28 +26,29 @@ class _Rows(NamedTuple):
     """Observations in the order given.
 
     Attributes:
-        values: (rows, series, observed). Rows that have `owners` hold one series each.
-        labels: The user's, of which `times` is the meaning if they have one.
+        values: (rows, series, observed). With `series_codes`, a row holds only that series.
+        labels: The rows' labels as the user gave them.
+        times: Those labels as times, if they are times.
     """
 
     values: Floats
-    owners: Integers | None
+    series_codes: Integers | None
     labels: pd.Index
     times: pd.Index | None
     layout: Layout
 
     def describe(self, row: Any) -> str:
         label = self.labels[[row]].to_flat_index().astype(str)[0]
-        if self.owners is None:
+        if self.series_codes is None:
             return label
-        names = self.layout.series_index(self.owners.max() + 1)
-        return f"{label} of series {names[[self.owners[row]]].tolist()[0]!r}"
+        names = self.layout.series_index(self.series_codes.max() + 1)
+        return f"{label} of series {names[[self.series_codes[row]]].tolist()[0]!r}"
 
     def numbers(self) -> Integers:
         """Each row's count among those of its series."""
-        if self.owners is None:
+        if self.series_codes is None:
             return np.arange(len(self.values))
-        return pd.Series(self.owners).groupby(self.owners).cumcount().to_numpy()
+        return pd.Series(self.series_codes).groupby(self.series_codes).cumcount().to_numpy()
 
 
 def names_of(collection: Any) -> pd.Index | None:
@@ -76,9 +77,9 @@ class Reader:
             values = _numbers(table).reshape(len(y), -1, 1)
             return self._batch(_Rows(values, None, labels, times, layout))
         values, variables = self._variables(table)
-        owners, names = (None, None) if ids is None else self._owners(ids)
+        series_codes, names = (None, None) if ids is None else self._series_codes(ids)
         layout = Layout(ids is not None, names, variables=variables)
-        return self._batch(_Rows(values, owners, labels, times, layout))
+        return self._batch(_Rows(values, series_codes, labels, times, layout))
 
     def collection(self, parts: Sequence[Any], names: pd.Index | None) -> Batch | None:
         """None if the parts have neither times nor variables to be matched by."""
@@ -99,10 +100,10 @@ class Reader:
         table = pd.concat(parts)
         labels = table.index.set_names(parts[0].index.names)
         times = dates.as_times(labels)
-        owners = np.arange(len(parts)).repeat(list(map(len, parts)))
+        series_codes = np.arange(len(parts)).repeat(list(map(len, parts)))
         values, variables = self._variables(table)
         return self._batch(
-            _Rows(values, owners, labels, times, Layout(True, names, variables=variables))
+            _Rows(values, series_codes, labels, times, Layout(True, names, variables=variables))
         )
 
     def _variables(self, table: Any) -> tuple[Floats, pd.Index | None]:
@@ -120,25 +121,25 @@ class Reader:
         order = rows_named(names, known, "the state or fit", "variable")
         return (values, names) if order is None else (values[..., order.argsort()], known)
 
-    def _owners(self, ids: pd.Index) -> tuple[Integers, pd.Index]:
+    def _series_codes(self, ids: pd.Index) -> tuple[Integers, pd.Index]:
         """Series come in the order of their first rows, or in that of the state or fit."""
-        owners, names = ids.factorize()
-        if owners.min() < 0:
-            raise InputError(f"row {owners.argmin()} of y has no {ids.name}")
+        series_codes, names = ids.factorize()
+        if series_codes.min() < 0:
+            raise InputError(f"row {series_codes.argmin()} of y has no {ids.name}")
         names = pd.Index(names.tolist(), tupleize_cols=False)  # Without unused categories.
         rows = rows_named(names, self.earlier and self.earlier.series, "the state or fit")
         order = np.arange(len(names)) if rows is None else rows.argsort()
-        return order.argsort()[owners], names[order]
+        return order.argsort()[series_codes], names[order]
 
     def _batch(self, rows: _Rows) -> Batch:
         if rows.times is None or not (self.earlier and self.earlier.timeline):
             self._refuse_rows_seen(rows)
         if rows.times is None:
-            return _laid_out(rows, rows.numbers(), None)
+            return _assemble(rows, rows.numbers(), None)
         if self.time_axis is not None:
             return self._for_time_varying(rows)
         try:
-            return _laid_out(rows, *self._steps(rows))
+            return _assemble(rows, *self._steps(rows))
         except Irregular as error:
             raise InputError(f"{error}; give each step one row, {_AS_ROWS}") from None
 
@@ -147,7 +148,9 @@ class Reader:
         assert rows.times is not None
         assert self.time_axis is not None
         numbers, ranks = rows.numbers(), pd.Series(rows.times.factorize(sort=True)[0])
-        changes = ranks.diff() if rows.owners is None else ranks.groupby(rows.owners).diff()
+        changes = (
+            ranks.diff() if rows.series_codes is None else ranks.groupby(rows.series_codes).diff()
+        )
         if (changes < 0).any():
             raise InputError(
                 f"y goes back in time at {rows.describe(np.argmax(changes < 0))}, but the arrays "
@@ -158,8 +161,8 @@ class Reader:
         except Irregular:
             steps, timeline = numbers, None
         if timeline and np.array_equal(steps, numbers):
-            return _laid_out(rows, steps, timeline)
-        # The few holes of a calendar that the arrays would cover may or may not have entries.
+            return _assemble(rows, steps, timeline)
+        # If the arrays are long enough for the absent times too, either reading is possible.
         given, needed = numbers.max() + 1, steps.max() + 1
         if given < needed <= self.time_axis and (needed < 2 * given or needed == self.time_axis):
             raise InputError(
@@ -168,29 +171,29 @@ class Reader:
                 f"{_AS_ROWS}"
             )
         self._refuse_rows_seen(rows)
-        return _laid_out(rows, numbers, None)
+        return _assemble(rows, numbers, None)
 
     def _steps(self, rows: _Rows) -> tuple[Integers, Timeline]:
         """Each row's step: (rows,), or (series, rows) if series that share rows resume apart."""
-        owners, name = rows.owners, rows.labels.name
+        series_codes, name = rows.series_codes, rows.labels.name
         if self.earlier and self.earlier.timeline:
             timeline, positions = self._resumed(rows, self.earlier.timeline)
         else:
-            calendar, positions, strides = infer_calendar(rows.times, owners)
-            starts = np.full(len(strides), positions.max() if owners is not None else 0)
-            if owners is not None:
-                np.minimum.at(starts, owners, positions)
+            calendar, positions, strides = infer_calendar(rows.times, series_codes)
+            starts = np.full(len(strides), positions.max() if series_codes is not None else 0)
+            if series_codes is not None:
+                np.minimum.at(starts, series_codes, positions)
             timeline = Timeline(calendar, starts, strides, name)
-        series: Any = owners
+        series: Any = series_codes
         if timeline.is_shared:
             timeline, series = timeline.only(np.zeros(1, int)), 0
-        elif owners is None:
+        elif series_codes is None:
             series = np.s_[:, None]
         count = max(len(timeline.starts), len(timeline.strides))
         starts, strides = (np.broadcast_to(a, count)[series] for a in timeline[1:3])
-        steps, rest = np.divmod(positions - starts, strides)
+        steps, remainder = np.divmod(positions - starts, strides)
         is_seen = (positions == BEFORE) | ((steps < 0) & (positions != OFF))
-        is_off = ~is_seen & ((positions == OFF) | (rest != 0))
+        is_off = ~is_seen & ((positions == OFF) | (remainder != 0))
         reason = _SEEN if timeline.starts.min() else "which is before the fit's first step"
         _refuse_values(rows, is_seen, InputError, reason)
         _refuse_values(rows, is_off, Irregular, "which is not on the calendar of the state or fit")
@@ -205,20 +208,20 @@ class Reader:
         assert rows.times is not None
         order = rows_named(rows.layout.series, self.earlier.series, "the state or fit")
         timeline = timeline if order is None else timeline.only(order)
-        count = rows.values.shape[1] if rows.owners is None else rows.owners.max() + 1
+        count = rows.values.shape[1] if rows.series_codes is None else rows.series_codes.max() + 1
         if len(timeline.starts) not in (1, count):
             raise InputError(f"state is for {len(timeline.starts)} series, but y has {count}")
         codes, distinct = rows.times.factorize()
-        # Moving the calendar's start keeps an update's cost apart from the length of the past.
+        # With the calendar's start moved up, an update's cost does not grow with the past.
         passed = max(int(timeline.starts.min()) - 1, 0)
         calendar = timeline.calendar.continued_by(distinct).starting_at(passed)
         timeline = timeline._replace(calendar=calendar, starts=timeline.starts - passed)
         return timeline, calendar.locate(distinct)[0][codes]
 
     def _refuse_rows_seen(self, rows: _Rows) -> None:
-        """Without a calendar: row numbers may start afresh, but not within the earlier ones."""
+        """Without a calendar, row numbers may restart, but not partway through the earlier ones."""
         seen = self.earlier.times if self.earlier else None
-        if seen is None or rows.owners is not None or seen.dtype != rows.labels.dtype:
+        if seen is None or rows.series_codes is not None or seen.dtype != rows.labels.dtype:
             return
         if seen.dtype.kind not in "iufmM" or not seen.is_monotonic_increasing:
             return
@@ -251,37 +254,43 @@ def _numbers(table: Any) -> Floats:
 
 
 def _refuse_values(rows: _Rows, is_wrong: Any, error: type[InputError], reason: str) -> None:
-    """A row that has no place in the batch must be empty."""
-    if is_wrong.any() and (is_lost := is_wrong & ~np.isnan(rows.values).all(axis=2).T).any():
-        raise error(f"y has a value at {rows.describe(is_lost.any(axis=0).argmax())}, {reason}")
+    """Raise if a row that has no step in the batch holds a value."""
+    if is_wrong.any() and (is_dropped := is_wrong & ~np.isnan(rows.values).all(axis=2).T).any():
+        raise error(f"y has a value at {rows.describe(is_dropped.any(axis=0).argmax())}, {reason}")
 
 
 def _refuse_repeats(rows: _Rows, positions: Integers) -> None:
-    keys = positions if rows.owners is None else rows.owners * (positions.max() + 3) + positions
+    keys = (
+        positions
+        if rows.series_codes is None
+        else rows.series_codes * (positions.max() + 3) + positions
+    )
     if (np.diff(keys) > 0).all():
         return
     if (is_repeat := pd.Index(keys).duplicated() & (positions >= 0)).any():
-        hint = " (a long table needs series=, and local times their zone)" * (rows.owners is None)
+        hint = " (a long table needs series=, and local times their zone)" * (
+            rows.series_codes is None
+        )
         raise Irregular(f"y has two rows for {rows.describe(is_repeat.argmax())}{hint}")
 
 
-def _laid_out(rows: _Rows, steps: Integers, timeline: Timeline | None) -> Batch:
+def _assemble(rows: _Rows, steps: Integers, timeline: Timeline | None) -> Batch:
     """A step of -1 leaves its row out."""
-    values, owners, layout = rows.values.transpose(1, 0, 2), rows.owners, rows.layout
-    count = len(values) if owners is None else owners.max() + 1
-    origin = Origin(owners, steps, timeline and rows.times)
-    if owners is None and np.array_equal(steps, np.arange(values.shape[1])):
+    values, series_codes, layout = rows.values.transpose(1, 0, 2), rows.series_codes, rows.layout
+    count = len(values) if series_codes is None else series_codes.max() + 1
+    origin = Origin(series_codes, steps, timeline and rows.times)
+    if series_codes is None and np.array_equal(steps, np.arange(values.shape[1])):
         layout = replace(layout, times=rows.labels, timeline=timeline)
         return Batch(values, np.full(count, len(steps)), layout, origin)
     lengths = np.ones(count, int)
-    if owners is None:
+    if series_codes is None:
         lengths = np.maximum(lengths, steps.max(axis=-1) + 1)
     else:
-        np.maximum.at(lengths, owners, steps + 1)
+        np.maximum.at(lengths, series_codes, steps + 1)
     shape = count, lengths.max() + bool(steps.min() < 0), values.shape[2]
     CPU.require(8 * int(np.prod(shape)), "y on its calendar", "pass fewer series at a time")
     y = np.full(shape, np.nan)
-    y[np.arange(count)[:, None] if owners is None else owners, steps] = values
+    y[np.arange(count)[:, None] if series_codes is None else series_codes, steps] = values
     times = None if timeline else pd.RangeIndex(lengths.max())
     layout = replace(layout, times=times, timeline=timeline, lengths=lengths)
     return Batch(y[:, : lengths.max()], lengths, layout, origin)

@@ -16,7 +16,7 @@ from gpustat._core.labels import match_labels
 from gpustat._errors import InputError
 from gpustat.kalman._series.batch import Batch, Columns
 from gpustat.kalman._series.layout import Timeline
-from gpustat.kalman._series.regressors import Regressors, spread
+from gpustat.kalman._series.regressors import Regressors, at_steps
 
 
 class _Table(NamedTuple):
@@ -47,7 +47,7 @@ def for_fit(given: Any, y: Any, batch: Batch, columns: Columns) -> tuple[Any, Fl
     if origin.series is None and not layout.timeline and given.index[: len(index)].equals(index):
         return table.values, _numbers(table.values)[None]  # Further rows serve forecasts.
     rows = match_labels(table.values, index, "regressors", "y")
-    return table.values, spread(_numbers(rows)[None], origin, batch)
+    return table.values, at_steps(_numbers(rows)[None], origin, batch)
 
 
 def for_forecast(
@@ -61,7 +61,7 @@ def for_forecast(
     if timeline and times is not None:
         return table.values, _by_time(table, times, batch, timeline, steps)
     if timeline and table.labels.dtype.kind == "i" and isinstance(timeline.calendar.start, Real):
-        # Row numbers may count afresh. They are labels if they go on from a past that they repeat.
+        # Row numbers may restart. They are labels if the rows repeat the past and continue it.
         values, length = _by_time(table, table.labels, batch, timeline, steps), batch.y.shape[1]
         changes = np.abs(values[:, :length] - past.with_gaps(length)[:, :length])
         if not (changes > 0).any() and not np.isnan(values[:, length:]).all():
@@ -72,7 +72,7 @@ def for_forecast(
 
 
 def _timeline_of(past: pd.Index | None, future: pd.Index) -> Timeline | None:
-    """That of the regressors' own labels, if they are consecutive and the future's are alike."""
+    """The timeline of the past labels, if they are consecutive and of the future ones' type."""
     if past is None or past.dtype.kind != future.dtype.kind:
         return None
     times = dates.as_times(past, are_times=past.dtype.kind == "i")
@@ -129,35 +129,35 @@ def _numbers(values: Any) -> Floats:
 def _by_time(
     table: _Table, times: pd.Index, batch: Batch, timeline: Timeline, steps: int | None
 ) -> Floats:
-    """Without `steps`, as far as the rows reach."""
+    """The values at each series' steps. Without `steps`, these go as far as the rows reach."""
     count = len(batch.y)
     codes, distinct = times.factorize()
     positions, is_exact = timeline.calendar.continued_by(distinct).locate(distinct)
-    # Of several rows near a step, that with y's own time comes first, and then the exact one. The
-    # rest count only as exceptions: Mondays do not stand for the Sundays before them.
+    # Of several rows near a step, prefer the one at y's time, and then the one on the calendar.
+    # Others are used only if they are a minority, so Mondays never stand for a series of Sundays.
     is_given = batch.origin is not None and distinct.isin(batch.origin.times.unique())
     ranks = np.where(is_given, 0, np.where(is_exact, 1, 2))
     if np.sum(ranks < 2, where=positions != BEFORE) < np.sum(positions != BEFORE) / 2:
         positions = np.where(ranks < 2, positions, BEFORE)
-    owners, values = np.zeros(len(codes), int), _numbers(table.values)
+    series_codes, values = np.zeros(len(codes), int), _numbers(table.values)
     if table.ids is not None:
         names = batch.layout.series_index(count)
         if not names.is_unique:
             raise InputError("the series of y need distinct names to be matched with regressors")
-        owners = names.get_indexer(table.ids)
-    is_used = (owners >= 0) & (positions[codes] >= 0)
-    owners, codes, values = owners[is_used], codes[is_used], values[is_used]
-    if (is_repeat := pd.Index(owners * len(distinct) + codes).duplicated()).any():
+        series_codes = names.get_indexer(table.ids)
+    is_used = (series_codes >= 0) & (positions[codes] >= 0)
+    series_codes, codes, values = series_codes[is_used], codes[is_used], values[is_used]
+    if (is_repeat := pd.Index(series_codes * len(distinct) + codes).duplicated()).any():
         raise InputError(f"the regressors have two rows for {distinct[codes[is_repeat][0]]}")
 
     if steps is None:
         ends = timeline.after(batch.lengths).starts
-        is_future = positions[codes] >= (ends.min() if table.ids is None else ends[owners])
-        steps = batch.y.shape[1] + np.bincount(owners[is_future]).max(initial=0)
+        is_future = positions[codes] >= (ends.min() if table.ids is None else ends[series_codes])
+        steps = batch.y.shape[1] + np.bincount(series_codes[is_future]).max(initial=0)
     wanted = timeline.positions(steps)
     span = max(wanted.max(), positions.max()) + 1
     order = np.argsort(ranks[codes], kind="stable")
-    keys = pd.Index((owners * span + positions[codes])[order])
+    keys = pd.Index((series_codes * span + positions[codes])[order])
     is_first = ~keys.duplicated()
     if table.ids is not None:
         wanted = np.arange(count)[:, None] * span + wanted

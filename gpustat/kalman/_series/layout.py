@@ -52,9 +52,9 @@ class Layout:
     """Whether the user gave a series axis, and the labels if there were any.
 
     Attributes:
-        times: The user's own labels of the steps, if the series share them and they have no holes.
+        times: The user's labels of the steps, if the series share them and they have no holes.
         timeline: Where the steps lie on a calendar.
-        lengths: Those of series that came with their own times. A table of results ends there.
+        lengths: Those of series that each came with times. A table of results ends there.
         counts_horizons: Whether steps without times are numbered from 1, as a forecast's are.
     """
 
@@ -122,7 +122,7 @@ class Layout:
         return table
 
     def position(self, series: Any, count: int) -> int:
-        """That of the series with this label or number. None is the first."""
+        """The position of the series with this label or number. None is the first."""
         index = self.series_index(count)
         if series is not None and series not in index:
             raise InputError(f"there is no series {series!r}; the first is {index[0]!r}")
@@ -138,13 +138,13 @@ class Layout:
         )
 
     def ahead(self, lengths: Integers) -> "Layout":
-        """That of a forecast from these lengths: the next times if there are any, else horizons."""
+        """The layout of a forecast from these lengths: the next times if known, else horizons."""
         timeline = self.timeline or self._row_numbers()
         timeline = timeline and timeline.after(lengths)
         return replace(self, times=None, timeline=timeline, lengths=None, counts_horizons=True)
 
     def _row_numbers(self) -> Timeline | None:
-        """Evenly spaced whole numbers go on, even if they are not known to be times."""
+        """Evenly spaced whole numbers are continued, even if they are not known to be times."""
         if self.times is None or self.times.dtype.kind not in "iu":
             return None
         from gpustat._core.calendar import Calendar
@@ -157,7 +157,7 @@ class Layout:
 
 
 def long_table(axes: dict[str, Any], **arrays: tuple[Array, Iterable[Any]]) -> "pd.DataFrame":
-    """A row for each place on the `axes`, and a column for each label of each array's last axis."""
+    """A row for each combination of the `axes`, and a column for each label of each array."""
     import pandas as pd
 
     index = pd.MultiIndex.from_product(axes.values(), names=list(axes))

@@ -1,4 +1,4 @@
-"""Puts each row of the regressors at the series and step that it belongs to."""
+"""Matches each row of the regressors to its series and step."""
 
 from typing import Any
 
@@ -13,8 +13,8 @@ from gpustat.kalman._series.regressors import (
     NEEDS_FUTURE,
     Regressors,
     as_regressors,
+    at_steps,
     named,
-    spread,
 )
 
 
@@ -29,13 +29,13 @@ def for_fit(given: Any, y: Any, batch: Batch, columns: Columns) -> Regressors:
         from gpustat.kalman._series import labelled_regressors
 
         table, values = labelled_regressors.for_fit(given, y, batch, columns)
-        regressors = named(values, table).holding(values)._replace(index=batch.layout.times)
+        regressors = named(values, table).with_values(values)._replace(index=batch.layout.times)
     else:
         regressors = _by_position(as_regressors(given), batch, is_frame=hasattr(y, "iloc"))
     regressors.require(len(batch.y), 0)
     is_needed = ~np.isnan(batch.y).all(axis=2)
     _require_known(regressors, batch, is_needed, "y has a value there, so they need finite ones")
-    return regressors.holding(regressors.with_gaps(batch.y.shape[1]))
+    return regressors.with_values(regressors.with_gaps(batch.y.shape[1]))
 
 
 def for_forecast(
@@ -49,24 +49,24 @@ def for_forecast(
         return regressors
     values = regressors.with_gaps(length + steps)[:, : length + steps]
     if future is None:
-        return regressors.holding(values)
-    later = None
+        return regressors.with_values(values)
+    supplied = None
     if is_labelled(future):
         from gpustat.kalman._series import labelled_regressors
 
-        future, later = labelled_regressors.for_forecast(
+        future, supplied = labelled_regressors.for_forecast(
             future, regressors, batch, columns, length + steps
         )
-    if later is None:
-        later = _after_the_end(as_regressors(future), regressors, batch, steps)
-    return regressors.holding(np.where(np.isnan(later), values, later))
+    if supplied is None:
+        supplied = _after_the_end(as_regressors(future), regressors, batch, steps)
+    return regressors.with_values(np.where(np.isnan(supplied), values, supplied))
 
 
 def require_future(regressors: Regressors, batch: Batch, steps: int) -> None:
     if regressors.names:
         ends = batch.up_to_last_values().lengths[:, None]
-        ahead = np.arange(ends.max() + steps) - ends
-        _require_known(regressors, batch, (ahead >= 0) & (ahead < steps), NEEDS_FUTURE)
+        offsets = np.arange(ends.max() + steps) - ends
+        _require_known(regressors, batch, (offsets >= 0) & (offsets < steps), NEEDS_FUTURE)
 
 
 def _by_position(regressors: Regressors, batch: Batch, is_frame: bool) -> Regressors:
@@ -81,7 +81,7 @@ def _by_position(regressors: Regressors, batch: Batch, is_frame: bool) -> Regres
             "the rows of y are not simply its steps, so regressors without labels need exactly one "
             "row for each; pass them as a DataFrame with the times as its index"
         )
-    return regressors.holding(spread(values, origin, batch))
+    return regressors.with_values(at_steps(values, origin, batch))
 
 
 def _is_in_order(origin: Origin, lengths: Integers) -> bool:
@@ -109,17 +109,17 @@ def _after_the_end(future: Regressors, past: Regressors, batch: Batch, steps: in
         values = values[:, length:]
     values = values[:, :steps]
     result = np.full((len(values), length + steps, values.shape[2]), np.nan)
-    ahead = batch.lengths[: len(values), None] + np.arange(values.shape[1])
-    result[np.arange(len(values))[:, None], ahead] = values
+    offsets = batch.lengths[: len(values), None] + np.arange(values.shape[1])
+    result[np.arange(len(values))[:, None], offsets] = values
     return result
 
 
 def _require_known(regressors: Regressors, batch: Batch, is_needed: Any, reason: str) -> None:
-    if (lacking := regressors.first_unknown(is_needed)) is not None:
-        series, step = lacking
+    if (missing := regressors.first_unknown(is_needed)) is not None:
+        series, step = missing
         layout = batch.layout.only(np.array([series]), len(batch.y))
         when = f"step {step}"
         if layout.timeline:
             when = layout.timeline.times(layout.timeline.positions(step + 1)[0, -1:]).astype(str)[0]
-        whose = f" of series {layout.series.tolist()[0]!r}" if layout.batched else ""
-        raise InputError(f"the regressors have no values for {when}{whose}; {reason}")
+        suffix = f" of series {layout.series.tolist()[0]!r}" if layout.batched else ""
+        raise InputError(f"the regressors have no values for {when}{suffix}; {reason}")

@@ -1,7 +1,9 @@
 """The user's observations as one batch. Only labelled ones need pandas."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import repeat
+from operator import attrgetter, length_hint
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,9 @@ from gpustat._core.checks import real_array
 from gpustat._errors import InputError
 from gpustat.kalman._series.batch import NO_COLUMNS, Batch, Columns
 from gpustat.kalman._series.layout import Layout
+
+# Values in a series. For longer ones, a second copy costs more than a step of Python does.
+_MAX_CONCATENATED = 256
 
 
 def as_batch(
@@ -40,7 +45,7 @@ def as_batch(
     names, parts = frames.names_of(y), list(y.values() if isinstance(y, Mapping) else y)
     if parts and (batch := reader.collection(parts, names)):
         return batch
-    batch = _padded(list(map(_reals, parts)), observed)
+    batch = _padded(parts, observed)
     return batch._replace(layout=replace(batch.layout, series=names))
 
 
@@ -51,8 +56,9 @@ def is_labelled(given: Any) -> bool:
 
 
 def _of_arrays(y: Any, observed: int) -> Batch:
-    if isinstance(y, list | tuple) and len({len(part) for part in y if np.ndim(part)}) > 1:
-        return _padded(list(map(_reals, y)), observed)
+    # A number has no length, and gives -1.
+    if isinstance(y, list | tuple) and len(set(map(length_hint, y, repeat(-1))) - {-1}) > 1:
+        return _padded(y, observed)
     values = _reals(y)
     shape = values.shape
     if values.ndim == 1:
@@ -76,18 +82,27 @@ def _reals(y: Any) -> Array:
     return as_array(y) if is_plain and as_array(y).dtype.kind in "biuf" else real_array(y, "y")
 
 
-def _padded(series: list[Array], observed: int) -> Batch:
-    if not series:
+def _padded(parts: Sequence[Any], observed: int) -> Batch:
+    """Pack series of different lengths. For short NumPy arrays, no Python runs for each one."""
+    if not parts:
         raise InputError("y holds no series")
-    for number, part in enumerate(series):
-        shapes = (observed,), (observed,)[observed == 1 :]
-        if part.ndim == 0 or part.shape[1:] not in shapes or part.size == 0:
-            raise InputError(
-                f"y[{number}] has shape {part.shape}, but must be (time, {observed})"
-                f"{' or (time,)' * (observed == 1)}, with at least one time step"
-            )
-    lengths = np.array([part.size // observed for part in series])
-    y = np.full((len(series), lengths.max(), observed), np.nan)
-    for row, part in zip(y, series, strict=True):
-        row[: part.size // observed] = to_host(part).reshape(-1, observed)
-    return Batch(y, lengths, Layout(True))
+    are_arrays = set(map(type, parts)) == {np.ndarray}
+    if not are_arrays or any(t.kind not in "biuf" for t in set(map(attrgetter("dtype"), parts))):
+        parts = [to_host(_reals(part)) for part in parts]
+    ndims, sizes, lengths = (
+        np.fromiter(map(measure, parts), int, len(parts))
+        for measure in (attrgetter("ndim"), attrgetter("size"), length_hint)
+    )
+    if (is_wrong := (ndims > 2) | (lengths == 0) | (sizes != lengths * observed)).any():
+        number = is_wrong.argmax()
+        raise InputError(
+            f"y[{number}] has shape {parts[number].shape}, but must be (time, {observed})"
+            f"{' or (time,)' * (observed == 1)}, with at least one time step"
+        )
+    y = np.full((len(parts), sizes.max()), np.nan)
+    if y.shape[1] <= _MAX_CONCATENATED:
+        y[np.arange(y.shape[1]) < sizes[:, None]] = np.concatenate(parts, axis=None)
+    else:
+        for row, part in zip(y, parts, strict=True):
+            row[: part.size] = part.ravel()
+    return Batch(y.reshape(len(parts), -1, observed), lengths, Layout(True))

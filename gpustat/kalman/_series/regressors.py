@@ -18,7 +18,7 @@ class Regressors(NamedTuple):
     """`values` is (series or 1, time, regressors). With no regressors it has one time.
 
     Attributes:
-        columns: The user's labels, where there were any. `names` makes up for those not text.
+        columns: The user's labels, if any. `names` has x1, ... for those that are not text.
         index: Their row labels at the steps of y, if y has no times to match them by.
         is_known: (series or 1, time), if some steps have no values. Those hold 0.
     """
@@ -56,8 +56,8 @@ class Regressors(NamedTuple):
         widths = (0, 0), (0, max(steps - values.shape[1], 0)), (0, 0)
         return np.pad(values, widths, constant_values=np.nan)
 
-    def holding(self, values: Floats) -> "Regressors":
-        """The same regressors with other values, in which NaN is not known."""
+    def with_values(self, values: Floats) -> "Regressors":
+        """The same regressors with other values, where NaN marks those that are not known."""
         is_known: Any = np.isfinite(values).all(axis=2)
         values = np.where(is_known[..., None], values, 0)
         return self._replace(values=values, is_known=None if is_known.all() else is_known)
@@ -67,12 +67,12 @@ class Regressors(NamedTuple):
         is_known = np.zeros((len(self.values), is_needed.shape[1]), bool)
         steps = min(self.values.shape[1], is_needed.shape[1])
         is_known[:, :steps] = True if self.is_known is None else self.is_known[:, :steps]
-        is_lacking = is_needed & ~is_known
-        return np.argwhere(is_lacking)[0] if is_lacking.any() else None
+        is_missing = is_needed & ~is_known
+        return np.argwhere(is_missing)[0] if is_missing.any() else None
 
 
 def as_regressors(given: Any) -> Regressors:
-    """Rows as steps, whatever their labels."""
+    """Take the rows as the steps, whatever their labels."""
     if given is None:
         return Regressors(np.empty((1, 1, 0)), ())
     values = finite_array(given, "regressors")
@@ -98,7 +98,7 @@ def named(values: Floats, given: Any) -> Regressors:
     return Regressors(values, tuple(names), None if None in labels else labels)
 
 
-def spread(values: Floats, origin: Origin, batch: Batch) -> Floats:
+def at_steps(values: Floats, origin: Origin, batch: Batch) -> Floats:
     """(series or 1, rows, regressors) at the steps of y's rows, with NaN between."""
     count = len(values) if origin.series is None else len(batch.y)
     result = np.full((count, batch.y.shape[1], values.shape[2]), np.nan)

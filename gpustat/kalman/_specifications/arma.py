@@ -41,15 +41,15 @@ def is_invertible(polynomial: Floats) -> Any:
 
 def inverted(ma: Floats) -> Floats:
     """The moving averages with the same autocorrelations and no root inside the unit circle."""
-    result, wrong = ma.copy(), ~is_invertible(ma)
-    if wrong.any():
-        companion = np.tile(np.eye(ma.shape[1], k=-1), (wrong.sum(), 1, 1))
-        companion[:, 0] = -ma[wrong]
+    result, needs_flip = ma.copy(), ~is_invertible(ma)
+    if needs_flip.any():
+        companion = np.tile(np.eye(ma.shape[1], k=-1), (needs_flip.sum(), 1, 1))
+        companion[:, 0] = -ma[needs_flip]
         product = np.zeros((len(companion), 0), complex)
         for reciprocal in np.linalg.eigvals(companion).T:
             reciprocal = reciprocal / np.maximum(np.abs(reciprocal), 1) ** 2
             product = np.pad(product, [(0, 0), (0, 1)]) - reciprocal[:, None] * _monic(product)
-        result[wrong] = product.real
+        result[needs_flip] = product.real
     return result
 
 
@@ -64,12 +64,12 @@ def stationary_cov(ar: Floats, ma: Floats) -> Floats:
     phi[:p], theta[: ma.shape[1] + 1] = ar.T, _monic(ma).T
     first = np.zeros((size + 1, count))  # Each state's covariance with the process.
     if p:
-        response = theta.copy()
+        impulse_response = theta.copy()
         for lag in range(size - 1):
-            response[lag + 1 :] += phi[: size - lag - 1] * response[lag]
+            impulse_response[lag + 1 :] += phi[: size - lag - 1] * impulse_response[lag]
         moving = np.zeros((size + 1, count))
         for lag in range(size):
-            moving[lag] = (theta[lag:] * response[: size - lag]).sum(axis=0)
+            moving[lag] = (theta[lag:] * impulse_response[: size - lag]).sum(axis=0)
         autocovariances = _autocovariances(phi[:p], moving[: p + 1])
         for j in range(size):
             first[j] = moving[j] + (phi[j:p] * autocovariances[1 : max(p - j, 0) + 1]).sum(axis=0)

@@ -1,7 +1,7 @@
-"""A user's own family of models."""
+"""A family of models that the user defines."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from gpustat._errors import InputError
 from gpustat.kalman._fitting.specification import Block, Problem, Specification
 from gpustat.kalman._kernels.system import MAX_OBSERVED
 from gpustat.kalman._kernels.totals import Totals
-from gpustat.kalman._models.labelled import time_axis
 from gpustat.kalman._models.model import Source
 from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._series.regressors import Regressors
@@ -53,17 +52,17 @@ class Custom(Specification):
         self.start = {name: finite_array(value, name).flatten() for name, value in start.items()}
         variances = [variances] if isinstance(variances, str) else variances
         limits = dict.fromkeys(variances, (0, None)) | dict(bounds or {})
-        if strangers := limits.keys() - start.keys():
-            raise InputError(f"{sorted(strangers)} are not among the parameters {list(start)}")
+        if unknown := limits.keys() - start.keys():
+            raise InputError(f"{sorted(unknown)} are not among the parameters {list(start)}")
         self._is_variance = np.array([name in variances for name in start])
         low, high = np.array([limits.get(name, (None, None)) for name in start], float).T
         self._low, self._high = np.fmax(low, -np.inf), np.fmin(high, np.inf)
-        for (name, value), least, most in zip(
+        for (name, value), lower, upper in zip(
             self.start.items(), self._low, self._high, strict=True
         ):
-            if not ((least < value) & (value < most)).all():
+            if not ((lower < value) & (value < upper)).all():
                 raise InputError(
-                    f"the start of {name} must lie strictly between {least} and {most}"
+                    f"the start of {name} must lie strictly between {lower} and {upper}"
                 )
 
     def __repr__(self) -> str:
@@ -79,9 +78,9 @@ class Custom(Specification):
         if "series" in inspect.signature(self.build).parameters:
             values["series"] = series
         arguments = self.build(**values)
-        known = inspect.signature(StateSpace)
+        signature = inspect.signature(StateSpace)
         try:
-            known.bind(**arguments)
+            signature.bind(**arguments)
         except TypeError as error:
             raise InputError(
                 f"build must return a dict of StateSpace's arguments: {error}"
@@ -100,7 +99,7 @@ class Custom(Specification):
 
     def _time_axis(self) -> int | None:
         starts = np.array([[start[0] for start in self.start.values()]])
-        return time_axis(self._trials(starts, np.zeros(1, int)))
+        return self._trials(starts, np.zeros(1, int))._time_axis
 
     def _source(
         self, params: Floats, series: Integers, regressors: Regressors, steps: int
@@ -121,18 +120,18 @@ def matrix(rows: Any) -> Floats:
     is_vector = not isinstance(rows[0], list | tuple)
     table = [rows] if is_vector else rows
     entries = [to_host(real_array(entry, "an entry")) for row in table for entry in row]
-    ahead = max(entry.ndim for entry in entries)
+    leading = max(entry.ndim for entry in entries)
     try:
-        spread = np.broadcast_arrays(
-            *(e.reshape(e.shape + (1,) * (ahead - e.ndim)) for e in entries)
+        broadcast = np.broadcast_arrays(
+            *(e.reshape(e.shape + (1,) * (leading - e.ndim)) for e in entries)
         )
         (width,) = set(map(len, table))
     except ValueError:
         raise InputError(
             "a matrix needs rows of one length, and entries of (), (series,) or (series or 1, time)"
         ) from None
-    own = (width,) if is_vector else (len(table), width)
-    return np.stack(spread, axis=-1).reshape(spread[0].shape + own)
+    shape = (width,) if is_vector else (len(table), width)
+    return np.stack(broadcast, axis=-1).reshape(broadcast[0].shape + shape)
 
 
 class _Trials(StateSpace):
@@ -144,6 +143,10 @@ class _Trials(StateSpace):
         if self._invalid.any():
             mean = np.where(self._invalid[:, None, None, None], np.nan, self._matrices.initial_mean)
             self._matrices = self._matrices._replace(initial_mean=mean)
+
+    def _fingerprints(self) -> dict[str, Hashable]:
+        """Trials serve one call, so their arrays need not be watched for changes."""
+        return {}
 
     def _reject(self, invalid: Any, message: str) -> None:
         if len(invalid) != len(self._invalid):
@@ -174,7 +177,7 @@ class _Problem(Problem):
         self._is_free, self._is_boxed = np.isinf(low) & np.isinf(high), np.isfinite(high - low)
         self._bound = np.where(np.isinf(low), np.where(self._is_free, 0, high), low)
         self._width = np.where(self._is_boxed, high - low, 1)
-        self.strides = np.select([self._is_free, self._is_boxed], [np.inf, 0.3], 1.0)
+        self.max_steps = np.select([self._is_free, self._is_boxed], [np.inf, 0.3], 1.0)
         two = np.zeros(2, int)
         self._bytes_each = 4 * self.source(two, self._start[two]).series_bytes
 

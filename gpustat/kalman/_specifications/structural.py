@@ -36,7 +36,7 @@ class Harmonics:
         return f"{self.period:g}:{self.count}"
 
 
-class _Part(NamedTuple):
+class _StateBlock(NamedTuple):
     """A block of states, of which y sees the first. `noises` is each variance's matrix per unit."""
 
     components: list[str]  # The names of the first states.
@@ -49,7 +49,9 @@ class _Part(NamedTuple):
         return [*self.components, *(f"{self.components[0]}.{i}" for i in others)]
 
 
-_CYCLE = _Part(["cycle"], np.zeros((2, 2)), {"cycle": np.eye(2)})  # Parameters give its transition.
+_CYCLE = _StateBlock(
+    ["cycle"], np.zeros((2, 2)), {"cycle": np.eye(2)}
+)  # Parameters give its transition.
 
 
 class Structural(Specification):
@@ -67,8 +69,8 @@ class Structural(Specification):
     def __init__(self, trend: str = "level", seasonal: Any = None, cycle: Any = False) -> None:
         self.trend, self.cycle = choice(trend, "trend", _TRENDS), _cycle_periods(cycle)
         seasonals = seasonal if isinstance(seasonal, list | tuple) else [seasonal]
-        self.seasonal = tuple(_seasonal(own) for own in seasonals if own is not None)
-        self._parts = [_trend(_TRENDS[self.trend]), *_seasonal_parts(self.seasonal)]
+        self.seasonal = tuple(_seasonal(season) for season in seasonals if season is not None)
+        self._parts = [_trend(_TRENDS[self.trend]), *_seasonal_blocks(self.seasonal)]
         self._parts += [_CYCLE] if self.cycle else []
         self._shocked = [name for part in self._parts for name in part.noises]
         self._states = [name for part in self._parts for name in part.states]
@@ -76,7 +78,7 @@ class Structural(Specification):
         require_size(len(self._states), 1)
 
     def __repr__(self) -> str:
-        seasonals = [f"seasonal {own}" for own in self.seasonal]
+        seasonals = [f"seasonal {season}" for season in self.seasonal]
         return f"Structural({', '.join([self.trend, *seasonals, *['cycle'] * bool(self.cycle)])})"
 
     def _searched_names(self, regressors: tuple[str, ...]) -> list[str]:
@@ -125,23 +127,23 @@ class Structural(Specification):
         noise = np.zeros((count, size, size))
         design = np.zeros((*(x.shape[:2] if x.size else (1, 1)), 1, size))
         design[..., 0, len(self._states) :] = x[:, : design.shape[1]]
-        own, values = slice(0), iter(params.T[1:, :, None, None])
+        block, values = slice(0), iter(params.T[1:, :, None, None])
         for part in self._parts:
-            own = slice(own.stop, own.stop + len(part.transition))
-            transition[:, own, own], design[..., own.start] = part.transition, 1
+            block = slice(block.stop, block.stop + len(part.transition))
+            transition[:, block, block], design[..., block.start] = part.transition, 1
             for per_unit in part.noises.values():
-                noise[:, own, own] += next(values) * per_unit
+                noise[:, block, block] += next(values) * per_unit
         if self.cycle:
             period, damping = values
             transition, first_cov = transition.repeat(count, 0), first_cov.repeat(count, 0)
-            transition[:, own, own] = damping * _rotation(2 * np.pi / period)
-            first_cov[:, own, own] = noise[:, own, own] / (1 - damping**2)
+            transition[:, block, block] = damping * _rotation(2 * np.pi / period)
+            first_cov[:, block, block] = noise[:, block, block] / (1 - damping**2)
         errors, zero = params[:, :1, None, None], np.zeros((1, 1, 1, size))
         system = transition[:, None], design, noise[:, None], errors, None
         return Matrices(*system, zero, zero[..., :1], zero, first_cov[:, None])
 
     def _problems(self, block: Block) -> Iterator[Problem]:
-        yield StructuralProblem(self, block)
+        yield StructuralProblem(self, block, self._shocked, self.cycle)
 
 
 def _cycle_periods(cycle: Any) -> tuple[float, float] | None:
@@ -160,43 +162,45 @@ def _seasonal(given: Any) -> int | Harmonics:
         raise InputError(f"a seasonal period must be a number of at least 2, not {period!r}")
     if not isinstance(given, Harmonics) and period % 1 == 0:
         return whole_number(period, "a period of dummies (for more use Harmonics)", 2, MAX_STATES)
-    most, count = min(int(float(period) / 2), MAX_STATES // 2), getattr(given, "count", None)
-    count = min(most, DEFAULT_HARMONICS) if count is None else count
-    return Harmonics(float(period), whole_number(count, "the count of harmonics", 1, most))
+    max_count, count = min(int(float(period) / 2), MAX_STATES // 2), getattr(given, "count", None)
+    count = min(max_count, DEFAULT_HARMONICS) if count is None else count
+    return Harmonics(float(period), whole_number(count, "the count of harmonics", 1, max_count))
 
 
-def _trend(shocked: list[str]) -> _Part:
+def _trend(shocked: list[str]) -> _StateBlock:
     size = 2 if "slope" in shocked else 1
     noises = {name: np.diag(np.eye(size)[int(name == "slope")]) for name in shocked}
-    return _Part(["level", "slope"][:size], np.triu(np.ones((size, size))), noises)
+    return _StateBlock(["level", "slope"][:size], np.triu(np.ones((size, size))), noises)
 
 
 def _rotation(angle: Any) -> Floats:
     return np.cos(angle) * np.eye(2) + np.sin(angle) * np.array([[0, 1], [-1, 0]])
 
 
-def _seasonal_parts(seasonals: Sequence[int | Harmonics]) -> Iterator[_Part]:
+def _seasonal_blocks(seasonals: Sequence[int | Harmonics]) -> Iterator[_StateBlock]:
     """Harmonics skip a frequency that another seasonal has, since no data could tell them apart."""
-    dummies = [own for own in seasonals if isinstance(own, int)]
+    dummies = [season for season in seasonals if isinstance(season, int)]
     taken = [round(j / period, 12) for period in dummies for j in range(1, period // 2 + 1)]
     if len(set(taken)) < len(taken):
         raise InputError(f"the seasonals {dummies} overlap; make all but one of them Harmonics")
-    for own in seasonals:
-        period = own if isinstance(own, int) else own.period
+    for season in seasonals:
+        period = season if isinstance(season, int) else season.period
         name = "seasonal" if len(seasonals) == 1 else f"seasonal_{period:g}"
-        if isinstance(own, int):
-            transition = np.eye(own - 1, k=-1)
+        if isinstance(season, int):
+            transition = np.eye(season - 1, k=-1)
             transition[0] = -1
-            yield _Part([name], transition, {name: np.diag(np.eye(own - 1)[0])})
+            yield _StateBlock([name], transition, {name: np.diag(np.eye(season - 1)[0])})
             continue
         frequencies = [
-            j / period for j in range(1, (own.count or 0) + 1) if round(j / period, 12) not in taken
+            j / period
+            for j in range(1, (season.count or 0) + 1)
+            if round(j / period, 12) not in taken
         ]
         if not frequencies:
-            raise InputError(f"the other seasonals already have every frequency of {own}")
+            raise InputError(f"the other seasonals already have every frequency of {season}")
         taken += [round(frequency, 12) for frequency in frequencies]
         waves = block_diag(*(_rotation(2 * np.pi * f) if f < 0.5 else -1.0 for f in frequencies))
-        # The first state becomes the sum of the waves, so that the seasonal is a state of its own.
-        forth, back = np.eye(len(waves)), np.eye(len(waves))
-        forth[0, 2::2], back[0, 2::2] = 1, -1
-        yield _Part([name], forth @ waves @ back, {name: forth @ forth.T})
+        # The first state becomes the sum of the waves, so that the seasonal is a single state.
+        to_sum, from_sum = np.eye(len(waves)), np.eye(len(waves))
+        to_sum[0, 2::2], from_sum[0, 2::2] = 1, -1
+        yield _StateBlock([name], to_sum @ waves @ from_sum, {name: to_sum @ to_sum.T})
