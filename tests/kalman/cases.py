@@ -1,5 +1,7 @@
 """Reference cases and random models, with their plain answers."""
 
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 
@@ -50,32 +52,38 @@ class RandomBatch:
 
     def __init__(self, states, observed, diffuse, varies, correlated, series=11, steps=14):
         rng = np.random.default_rng(states)
-        ahead = (series, steps + 2 if varies else 1)
-        errors = random_covariance(rng, *ahead, observed)
+        leading = (series, steps + 2 if varies else 1)
+        errors = random_covariance(rng, *leading, observed)
         self.system = {
-            "T": rng.normal(size=(*ahead, states, states)) * 0.8 / states**0.5,
-            "Z": rng.normal(size=(*ahead, observed, states)),
-            "Q": random_covariance(rng, *ahead, states),
+            "T": rng.normal(size=(*leading, states, states)) * 0.8 / states**0.5,
+            "Z": rng.normal(size=(*leading, observed, states)),
+            "Q": random_covariance(rng, *leading, states),
             "H": errors if correlated else errors * np.eye(observed),
-            "c": rng.normal(size=(*ahead, states)),
-            "d": rng.normal(size=(*ahead, observed)),
+            "c": rng.normal(size=(*leading, states)),
+            "d": rng.normal(size=(*leading, observed)),
         }
+        self.varies = varies
         self.mean = rng.normal(size=(series, states))
         self.cov = random_covariance(rng, series, states)
         self.mask = np.arange(states)[::-1] < diffuse
         self.y = rng.normal(size=(series, steps, observed))
         self.y[rng.random(self.y.shape) < 0.2] = np.nan
-        self.model = kalman.StateSpace(
-            **{NAMES[key]: value if varies else value[:, 0] for key, value in self.system.items()},
+
+    @cached_property
+    def model(self):
+        times = slice(None) if self.varies else 0
+        return kalman.StateSpace(
+            **{NAMES[key]: value[:, times] for key, value in self.system.items()},
             initial_mean=self.mean,
             initial_cov=self.cov,
             diffuse=self.mask,
         )
 
     def arrays(self, series, steps):
-        own = {key: value[series, :steps] for key, value in self.system.items()}
+        selected = {key: value[series, :steps] for key, value in self.system.items()}
         return {
-            key: np.broadcast_to(value, (steps, *value.shape[1:])) for key, value in own.items()
+            key: np.broadcast_to(value, (steps, *value.shape[1:]))
+            for key, value in selected.items()
         }
 
     def condition(self, series, y):
