@@ -8,7 +8,8 @@ import shutil
 import pytest
 
 import gpustat
-from gpustat._backend import gpu, waiting
+from gpustat._backend import gpu
+from gpustat._backend.jit import waiting
 
 
 def pytest_addoption(parser):

@@ -11,9 +11,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gpustat._backend import chunks, pieces, settings, threads, transfers
+from gpustat._backend import chunks, settings, threads, transfers
 from gpustat._backend.arrays import Array, Floats, gpu_of
 from gpustat._backend.chunks import LONGEST_CHUNK, Chunk
+from gpustat._backend.dask import pieces
 from gpustat._backend.device import Device
 from gpustat._backend.prediction import GPU_SPEEDUP, useful_threads
 from gpustat._backend.progress import progress

@@ -13,7 +13,8 @@ import threadpoolctl
 
 import gpustat
 from gpustat import align, datasets, kalman, mixed, resample, study
-from gpustat._backend import chunks, cluster, payloads, pieces, settings, worker
+from gpustat._backend import chunks, settings
+from gpustat._backend.dask import cluster, payloads, pieces, worker
 from gpustat._backend.device import CPU, use
 from gpustat._cli import main
 from tests.support import two_workers

@@ -11,7 +11,7 @@ BOOTSTRAP = """
     import sys; sys.path.insert(0, {folder!r})
     import numpy as np
     from gpustat import resample
-    from gpustat._backend import waiting
+    from gpustat._backend.jit import waiting
     waiting.PATIENCE, sys.stderr = 0, sys.stdout
     print(resample.bootstrap((np.arange(50.0),), "mean", rng=1).standard_error)
 """

@@ -6,8 +6,8 @@ import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, gpu_of, to_host
 from gpustat._backend.chunks import Chunk
+from gpustat._backend.dask.payloads import Rebuilt
 from gpustat._backend.device import Device
-from gpustat._backend.payloads import Rebuilt
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
 from gpustat.resample._kernels.arguments import MIN_DIVISOR, Score

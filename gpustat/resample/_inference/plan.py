@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend import batch, chunks, pieces, settings
+from gpustat._backend import batch, chunks, settings
 from gpustat._backend.arrays import Array, Floats, Integers, gpu_of, to_host
 from gpustat._backend.chunks import Chunk
+from gpustat._backend.dask import pieces
 from gpustat._backend.device import CPU, Device, use
 from gpustat._errors import InputError
 from gpustat.resample._inference.effort import resampling_effort

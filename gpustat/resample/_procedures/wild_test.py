@@ -9,7 +9,7 @@ import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, to_host
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.payloads import Rebuilt
+from gpustat._backend.dask.payloads import Rebuilt
 from gpustat._core.checks import choice, finite_array, whole_number
 from gpustat._core.status import report
 from gpustat._core.streams import MAX_REPLICATES, seed_and_key

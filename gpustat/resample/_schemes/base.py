@@ -10,8 +10,8 @@ import numpy as np
 
 from gpustat._backend.arrays import Array, Integers, to_host
 from gpustat._backend.chunks import Chunk
+from gpustat._backend.dask.payloads import Rebuilt
 from gpustat._backend.device import Device
-from gpustat._backend.payloads import Rebuilt
 from gpustat.resample._kernels import kernels
 from gpustat.resample._kernels.arguments import Tile
 from gpustat.resample._samples.samples import Samples

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend import compiled
 from gpustat._backend.arrays import Array, Floats, Integers, as_array, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
+from gpustat._backend.jit import compiled
 from gpustat._errors import InputError
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.base import Resampler, Resamples

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend import batch, chunks, pieces, settings
+from gpustat._backend import batch, chunks, settings
 from gpustat._backend.arrays import Array, fill
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.chunks import Chunk
+from gpustat._backend.dask import pieces
 from gpustat._backend.device import Device
 from gpustat._core.streams import MAX_REPLICATES
 

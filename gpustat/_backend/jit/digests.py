@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-_BACKEND = Path(__file__).parent
+_BACKEND = Path(__file__).parents[1]
 
 
 def digest(*parts: object) -> str:
@@ -66,7 +66,11 @@ def _describe_code(code: CodeType, scope: dict[str, Any], visited: set[Any]) -> 
 
 @cache
 def _compiler_digest() -> str:
-    files = _BACKEND / "jit.py", _BACKEND / "helpers.py", *sorted(_BACKEND.glob("simd/*.py"))
+    files = (
+        _BACKEND / "jit/__init__.py",
+        _BACKEND / "jit/helpers.py",
+        *sorted(_BACKEND.glob("simd/*.py")),
+    )
     return digest(*map(_file_digest, files))
 
 

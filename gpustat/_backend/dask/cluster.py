@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend import payloads, settings, worker
+from gpustat._backend import settings
+from gpustat._backend.dask import payloads, worker
 from gpustat._backend.device import Device
 from gpustat._errors import DeviceError
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from threadpoolctl import threadpool_limits
 
 from gpustat._backend import settings
+from gpustat._backend.dask.payloads import Bulk, Payload
 from gpustat._backend.device import use
-from gpustat._backend.payloads import Bulk, Payload
 
 
 class Answer(NamedTuple):

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend import cluster, settings
+from gpustat._backend import settings
 from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.chunks import LONGEST_CHUNK
+from gpustat._backend.dask import cluster
 from gpustat._backend.device import Device
 from gpustat._backend.progress import progress
 

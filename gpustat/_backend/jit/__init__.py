@@ -14,9 +14,9 @@ from typing import Any
 import numba
 import numpy as np
 
-from gpustat._backend import waiting
-from gpustat._backend.digests import digest, source_digest
-from gpustat._backend.helpers import HelperCompiler
+from gpustat._backend.jit import waiting
+from gpustat._backend.jit.digests import digest, source_digest
+from gpustat._backend.jit.helpers import HelperCompiler
 from gpustat._backend.simd import target
 
 _LAYOUT_FLAGS = 0x501  # NumPy's C_CONTIGUOUS, ALIGNED and WRITEABLE.
