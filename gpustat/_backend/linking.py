@@ -6,7 +6,8 @@ from typing import Any
 import numba
 from numba.core import types
 
-from gpustat._backend import jit, waiting
+from gpustat._backend import jit
+from gpustat._backend.jit import waiting
 from gpustat._backend.simd.vector import primitive
 
 _linked: dict[Any, tuple[int, Any]] = {}  # Each address, and the owner of the machine code there.

@@ -11,7 +11,7 @@ BOOTSTRAP = """
     import sys; sys.path.insert(0, {folder!r})
     import numpy as np
     from gpustat import resample
-    from gpustat._backend import waiting
+    from gpustat._backend.jit import waiting
     waiting.PATIENCE, sys.stderr = 0, sys.stdout
     print(resample.bootstrap((np.arange(50.0),), "mean", rng=1).standard_error)
 """
@@ -22,8 +22,8 @@ EVERYTHING = """
     import numpy as np
     {prelude}
     from gpustat.bench import _suites
-    from gpustat.kalman import _system
-    _system.BRIEF_JOB = 0
+    from gpustat.kalman._kernels import system
+    system.MIN_SPECIALISED_WORK = 0
     for name, case in _suites.cases():
         if not name.startswith("Kalman") or "(13,2)" in name:
             print(*(np.nansum(np.abs(values)) for values in case()))

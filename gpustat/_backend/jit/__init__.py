@@ -1,0 +1,96 @@
+"""The one policy for compiling CPU kernels, with a disk cache that cannot go stale.
+
+Numba's cache notices changes to a kernel's own file only, and processes that add different
+signatures to one entry at once can swap them. So every specialisation gets an entry of its own,
+named by all that it depends on.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+
+from gpustat._backend.jit import waiting
+from gpustat._backend.jit.digests import digest, source_digest
+from gpustat._backend.jit.helpers import HelperCompiler
+from gpustat._backend.simd import target
+
+_LAYOUT_FLAGS = 0x501  # NumPy's C_CONTIGUOUS, ALIGNED and WRITEABLE.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+ENTRY_POINTS: dict[Any, Callable[..., Any]] = {}  # By function and kinds of arguments.
+_dispatchers: list[Any] = []  # They own the machine code.
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A helper that kernels call and Python never does. It must be global, not a closure."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
+    return numba.njit(**options, **_OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An entry point that releases the GIL. Values in its closure are compile-time constants."""
+
+    def call(*args: Any) -> Any:
+        kinds = _kind(args)
+        if (entry_point := ENTRY_POINTS.get((function, kinds))) is None:
+            # The bare entry point skips Numba's dispatch, which is slow for tuples.
+            signature = tuple(map(numba.typeof, args))
+            _dispatchers.append(dispatcher := _specialise(function, kinds))
+            with waiting.explained(_family(function), _is_cached(dispatcher)):
+                entry_point = ENTRY_POINTS[function, kinds] = dispatcher.compile(signature)
+        return entry_point(*args)
+
+    return call
+
+
+def _kind(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """As much of a tuple as decides its Numba type."""
+    kinds: list[Any] = [type(values), getattr(values, "_fields", ())]
+    for value in values:
+        if isinstance(value, np.ndarray):
+            flags = value.flags
+            kinds.append((value.dtype, value.ndim, flags.num & _LAYOUT_FLAGS, flags.fnc))
+        else:
+            kinds.append(_kind(value) if isinstance(value, tuple) else type(value))
+    return tuple(kinds)
+
+
+def _specialise(function: Any, kinds: Any) -> Any:
+    constants = [cell.cell_contents for cell in function.__closure__ or ()]
+    machine = target.ISA, target.BYTES, numba.config.BOUNDSCHECK
+    name = f"{function.__name__}_{digest(function.__qualname__)[:4]}"
+    sources, variant = source_digest(function), digest(constants, kinds, machine)
+    twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    twin.__qualname__ = f"{name}_{sources}_{variant}"
+    try:
+        dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(twin)
+    except RuntimeError:  # No cache folder is writable.
+        return numba.njit(nogil=True, **_OPTIONS)(twin)
+    _prune(
+        Path(dispatcher.stats.cache_path),
+        f"{Path(function.__code__.co_filename).stem}.{name}",
+        sources,
+    )
+    return dispatcher
+
+
+def _family(function: Any) -> str:
+    return function.__module__.removeprefix("gpustat.").partition(".")[0]
+
+
+def _is_cached(dispatcher: Any) -> bool:
+    folder = dispatcher.stats.cache_path
+    return bool(folder) and any(Path(folder).glob(f"*{dispatcher.py_func.__qualname__}-*.nbi"))
+
+
+def _prune(cache_folder: Path, name: str, sources: str) -> None:
+    """Delete the entries that older sources of this kernel left."""
+    for path in cache_folder.glob(f"{name}_*.nb[ci]"):
+        if sources not in path.name:
+            with suppress(OSError):  # Another process may be pruning too.
+                path.unlink()

@@ -1,0 +1,103 @@
+"""The smoother."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Array, Floats
+from gpustat._backend.chunks import Chunk
+from gpustat.kalman._kernels.system import Outputs
+from gpustat.kalman._kernels.totals import CANCELLATION, SINGULAR, Totals
+from gpustat.kalman._linear import segments
+from gpustat.kalman._linear.arguments import begin
+from gpustat.kalman._linear.delivery import deliver, state_fields, var_width
+from gpustat.kalman._linear.plan import FilterPlan
+from gpustat.kalman._models.model import Model
+from gpustat.kalman._results.filtered import SmoothResult
+from gpustat.kalman._series.batch import Batch, Columns
+
+# A smoothed variance is the filtered one less what later data explain. Above this cancellation, as
+# after a long gap, too few digits are left, and that series is smoothed again with square roots.
+MAX_CANCELLATION = {np.float64: 2e3, np.float32: 30}
+_MAX_REDONE_VALUES = 2**25  # Of the output, in one pass.
+
+
+def smooth(
+    model: Model,
+    y: Any,
+    *,
+    series: Any = None,
+    time: Any = None,
+    values: Any = None,
+    cov: str = "diag",
+    square_root: bool = False,
+    dtype: Any = np.float64,
+    device: str | None = None,
+) -> SmoothResult:
+    """The distribution of the state at each time, given all the data. Arguments are `filter`'s."""
+    columns = Columns(series, time, values)
+    options = {"square_root": square_root, "dtype": dtype, "keeps_states": True}
+    with begin(model, y, device, columns, **options) as (plan, batch):
+        out = plan.outputs(plan.steps, (plan.structure.reported, var_width(plan, cov)))
+        return _run(plan, batch, out, cov, None)
+
+
+def smooth_states(
+    model: Model, y: Any, names: Sequence[str] | None, device: str | None
+) -> SmoothResult:
+    """`smooth`, keeping only the states with these names, or all."""
+    with begin(model, y, device, keeps_states=True) as (plan, batch):
+        states = list(plan.source.names or ())
+        columns = [states.index(name) for name in names] if names else None
+        width = len(names) if names else plan.structure.reported
+        result = _run(plan, batch, plan.outputs(plan.steps, (width, width)), "diag", columns)
+        return replace(result, _names=names or plan.source.names)
+
+
+def _run(
+    plan: FilterPlan, batch: Batch, out: Outputs, cov: str, columns: list[int] | None
+) -> SmoothResult:
+    widths, layout = (plan.structure.reported, var_width(plan, cov)), batch.layout
+    sums = _smooth(plan, out, widths, columns)
+    totals = Totals(*sums.T)
+    imprecise = np.flatnonzero(totals.cancellation > MAX_CANCELLATION[plan.structure.real])
+    imprecise = imprecise[totals.status[imprecise] < SINGULAR]
+    group = max(_MAX_REDONE_VALUES // (plan.steps * sum(widths)), 1)
+    for first in range(0, len(imprecise), group):
+        rows = imprecise[first : first + group]
+        with_roots = plan.only(rows, plan.structure._replace(square_root=True))
+        redone = with_roots.outputs(plan.steps, (out.mean.shape[2], out.var.shape[2]))
+        sums[rows] = _smooth(with_roots, redone, widths, columns)
+        indices = plan.output_device.put(rows)
+        out.mean[indices], out.var[indices] = redone[:2]
+    status = plan.finish(totals, out)
+    return SmoothResult(
+        **state_fields(plan, layout, out, cov) | deliver(plan, layout, loglik=totals.loglik.copy()),
+        status=layout.restore(status),
+    )
+
+
+def _smooth(
+    plan: FilterPlan, out: Outputs, widths: tuple[int, int], columns: list[int] | None
+) -> Floats:
+    """Fill `out`, with only these `columns` of the states if any, and return the totals."""
+
+    def work(plan: FilterPlan, chunk: Chunk, y: Array, target: Outputs, totals: Array) -> None:
+        part, dtype = target, plan.structure.stored
+        if columns:
+            part = Outputs.empty(plan.device.xp, chunk.size, plan.steps, widths, dtype)
+        segments.smooth_chunk(plan, plan.inputs(chunk.rows, y, smooths=True), totals, part, chunk)
+        if columns:
+            indices = plan.device.put(columns)
+            target.mean[...] = part.mean[:, :, indices]
+            target.var[...] = part.var[:, :, indices]
+        plan.blank_past_ends(chunk.rows, target)
+
+    totals, scratch = (
+        np.empty((plan.count, CANCELLATION + 1)),
+        8 * plan.steps * sum(widths) * bool(columns),
+    )
+    segments.run(plan, work, "Kalman smoother", out, totals, scratch=scratch)
+    return totals

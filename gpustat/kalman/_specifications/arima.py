@@ -1,0 +1,88 @@
+"""Seasonal ARIMA models with regressors."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, Integers
+from gpustat._core.checks import whole_number
+from gpustat._errors import InputError
+from gpustat.kalman._fitting.specification import Block, Problem, Specification, state_space
+from gpustat.kalman._kernels.system import MAX_STATES
+from gpustat.kalman._models.model import Source
+from gpustat.kalman._models.state_space import StateSpace
+from gpustat.kalman._series.regressors import Regressors
+from gpustat.kalman._specifications.arima_form import ArimaForm
+from gpustat.kalman._specifications.arima_search import ArimaProblem
+
+MAX_ORDER = 30
+
+
+class ARIMA(Specification):
+    """A regression whose errors, once differenced, are a seasonal ARMA process w.
+
+        (1 - ar1 B ...)(1 - sar1 B^s ...)(w[t] - mean) = (1 + ma1 B ...)(1 + sma1 B^s ...) e[t]
+
+    The shocks e have the variance `sigma2`. Estimates are stationary and invertible.
+
+    Args:
+        order: (p, d, q).
+        seasonal: (P, D, Q, s).
+        mean: Whether w has a mean, which after differencing is a drift. By default it has one
+            only when nothing is differenced.
+    """
+
+    def __init__(
+        self,
+        order: Sequence[int] = (0, 0, 0),
+        seasonal: Sequence[int] | None = None,
+        *,
+        mean: bool | None = None,
+    ) -> None:
+        if np.shape(order) != (3,) or (seasonal is not None and np.shape(seasonal) != (4,)):
+            raise InputError(
+                f"order must be (p, d, q) and seasonal (P, D, Q, s), not {order!r} and {seasonal!r}"
+            )
+        *orders, period = (*order, *((0, 0, 0, 0) if seasonal is None else seasonal))
+        p, d, q, sp, sd, sq = (whole_number(n, "an order", 0, MAX_ORDER) for n in orders)
+        period = whole_number(period, "the period", 2, MAX_STATES) if sp + sd + sq else 0
+        self.order, self.seasonal = (p, d, q), (sp, sd, sq, period)
+        self.mean = not d + sd if mean is None else bool(mean)
+        self._form = ArimaForm(self.order, self.seasonal, self.mean)
+
+    def __repr__(self) -> str:
+        seasonal = "({},{},{})[{}]".format(*self.seasonal) if self.seasonal[3] else ""
+        usual = self.mean == (not self._form.differences.size)
+        mean = "" if usual else " with drift" if self.mean else " with mean 0"
+        return "ARIMA({},{},{})".format(*self.order) + seasonal + mean
+
+    def _searched_names(self, regressors: tuple[str, ...]) -> list[str]:
+        (p, _, q), (sp, _, sq, _) = self.order, self.seasonal
+        orders = {"ar": p, "ma": q, "sar": sp, "sma": sq}
+        lags = [f"{kind}{lag}" for kind, order in orders.items() for lag in range(1, order + 1)]
+        return [*lags, *["mean"] * self.mean, *regressors, "sigma2"]
+
+    def _diffuse_part(self) -> Hashable:
+        return tuple(self._form.differences[0])
+
+    def _components(self) -> list[str]:
+        return ["signal"]
+
+    def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace:
+        lags = self._form.differences.size
+        matrices, diffuse = self._form.matrices(params, regressors, lags), self._form.diffuse(lags)
+        return state_space(matrices, diffuse, initial_cov=None)  # So stationarity is checked.
+
+    def _source(
+        self, params: Floats, series: Integers, regressors: Regressors, steps: int
+    ) -> Source:
+        return self._form.source(params, regressors, steps, differenced=False)
+
+    def _problems(self, block: Block) -> Iterator[Problem]:
+        """Without gaps, the likelihood is that of the differences, whose state is far smaller."""
+        is_observed = ~np.isnan(block.y[..., 0])
+        runs = is_observed[:, 0] + (is_observed[:, 1:] & ~is_observed[:, :-1]).sum(axis=1)
+        has_no_gaps = (runs <= 1) | (self._form.differences.size == 0)
+        for differenced in (True, False):
+            if len(rows := np.flatnonzero(has_no_gaps == differenced)):
+                yield ArimaProblem(self._form, block.only(rows), differenced)
