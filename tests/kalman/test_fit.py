@@ -11,7 +11,7 @@ from scipy import optimize
 import gpustat
 from gpustat import ConvergenceWarning, DataWarning, InputError, datasets, kalman
 from gpustat.kalman import ARIMA, Custom, Harmonics, Structural, matrix
-from gpustat.kalman._fitting import driver, newton
+from gpustat.kalman._fitting import newton, task
 from tests.kalman.cases import reference
 from tests.oracles import gaussian
 
@@ -352,7 +352,7 @@ def test_blocks_threads_and_a_large_offset_change_nothing(monkeypatch):
     y = simulated(Structural(), {"var_obs": 1, "var_level": 0.3}, 80, 50)
     usual = kalman.fit(Structural(), y)
     assert_allclose(kalman.fit(Structural(), y + 1e9).loglik, usual.loglik, 0, 1e-4)
-    monkeypatch.setattr(driver, "CPU_BLOCK", 13)
+    monkeypatch.setattr(task, "HOST_BLOCK", 13)
     with gpustat.config(threads=2):
         assert_allclose(kalman.fit(Structural(), y).params, usual.params, 1e-9)
 

@@ -9,8 +9,8 @@ from gpustat._backend.arrays import Floats, Integers, picked, to_host
 from gpustat._core.checks import whole_number
 from gpustat._core.result import Result
 from gpustat._errors import InputError
-from gpustat.kalman._fitting.search import EXACT, STATUS_MESSAGES, Solution
-from gpustat.kalman._fitting.specification import Estimated, Specification
+from gpustat.kalman._fitting.specification import Estimated, Solution, Specification
+from gpustat.kalman._kernels.statuses import EXACT, STATUS_MESSAGES
 from gpustat.kalman._linear import filtering, forecasting, simulation, smoothing
 from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._results import plots
@@ -158,7 +158,15 @@ class Fit(Result):
 
     @property
     def _parameter_count(self) -> int:
-        return self._solution.params.shape[1]
+        return self.specification._parameter_count(self._model.regressors.names)
+
+    @property
+    def _names(self) -> list[str]:
+        return self.specification._names(self._model.regressors.names)
+
+    @property
+    def _status(self) -> Integers:
+        return np.asarray(self._solution.status)
 
     def _by_series(self, values: Any) -> Any:
         return self._batch.layout.restore(values.copy())
@@ -166,9 +174,8 @@ class Fit(Result):
     def _by_parameter(self, values: Floats) -> "pd.DataFrame":
         import pandas as pd
 
-        names = self.specification._names(self._model.regressors.names)
         index = self._batch.layout.series_index(len(values)).rename("series")
-        return pd.DataFrame(values, index, names, copy=True)
+        return pd.DataFrame(values, index, self._names, copy=True)
 
     def _with_future(self, steps: int, future: Any) -> "Fit":
         past, steps = self._model.regressors, whole_number(steps, "steps", 1, forecasting.MAX_STEPS)

@@ -1,25 +1,22 @@
 """From a problem to its estimates, their standard errors, and a status for each series."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat.kalman._fitting import newton
 from gpustat.kalman._fitting.newton import Optimum
-from gpustat.kalman._fitting.specification import Problem
+from gpustat.kalman._fitting.specification import Block, Estimator, Problem, Solution
 from gpustat.kalman._kernels import totals as filter_status
-
-STATUS_MESSAGES = {
-    "not converged": "the search stopped short of a confirmed maximum; the results are its best",
-    "too short": "there are no more observations than parameters and diffuse states",
-    "not finite": "y holds an infinity",
-    "collinear": "the observations cannot tell the regressors and diffuse states apart",
-    "no start": "the starting values give no likelihood",
-    "exact": "the model fits without error, as it does a constant series, so it has no estimates",
-}
-OK, NOT_CONVERGED, TOO_SHORT, NOT_FINITE, COLLINEAR, NO_START, EXACT = range(
-    len(STATUS_MESSAGES) + 1
+from gpustat.kalman._kernels.statuses import (
+    COLLINEAR,
+    EXACT,
+    NO_START,
+    NOT_CONVERGED,
+    NOT_FINITE,
+    OK,
+    TOO_SHORT,
 )
 
 _MAX_DEFICIT = 15  # A start whose log-likelihood is further below the best one is skipped.
@@ -28,20 +25,19 @@ _MIN_VARIANCE = 1e-100
 _ROUNDING = 1e-14  # Of the largest value of y.
 
 
-class Solution(NamedTuple):
-    """The estimates and the outcome of the search, with a row for each series."""
+class NumPySearch(Estimator):
+    _is_host_driven = True
 
-    params: Floats
-    se: Floats
-    loglik: Floats
-    informative: Floats
-    iterations: Integers
-    status: Integers
+    def __init__(self, specification: Any) -> None:
+        self._specification = specification
 
-    @classmethod
-    def blank(cls, count: int, parameters: int) -> "Solution":
-        floats = (np.full(shape, np.nan) for shape in [(count, parameters)] * 2 + [count] * 2)
-        return cls(*floats, *np.zeros((2, count), int))
+    def _estimate(self, block: Block) -> Solution:
+        searched = len(self._specification._searched_names(block.regressors.names))
+        solution = Solution.blank(len(block.y), searched)
+        for problem in self._specification._problems(block):
+            for array, values in zip(solution, solve(problem, searched), strict=True):
+                array[problem.block.series - block.series[0]] = values
+        return solution
 
 
 def solve(problem: Problem, parameters: int) -> Solution:

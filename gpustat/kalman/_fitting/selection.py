@@ -10,10 +10,11 @@ from gpustat._backend.arrays import Floats, Integers, gpu_of, on_device_of, pick
 from gpustat._backend.device import Device
 from gpustat._core.result import Result
 from gpustat.kalman._fitting.result import Fit, aicc
-from gpustat.kalman._fitting.search import EXACT
+from gpustat.kalman._kernels.statuses import EXACT
 from gpustat.kalman._kernels.totals import Totals
 from gpustat.kalman._linear.arguments import begin
 from gpustat.kalman._results.filtered import Forecast
+from gpustat.kalman._series.batch import Batch
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,7 +76,7 @@ class Selection(Result):
             .forecast(steps, device=device)
             for number, rows in self._groups()
         ]
-        batch = self.fits[0]._batch
+        batch = self._batch
         if not batch.layout.batched:
             return parts[0]
         layout = batch.layout.ahead(batch.up_to_last_values().lengths)
@@ -95,7 +96,7 @@ class Selection(Result):
 
     def plot(self, series: Any = None, **options: Any) -> Any:
         """As `Fit.plot`, with the specification that the series chose."""
-        row = self.fits[0]._batch.layout.position(series, len(self._criteria))
+        row = self._batch.layout.position(series, len(self._criteria))
         return self.fits[self._choice[row]].plot(series, **options)
 
     def to_frame(self) -> "pd.DataFrame":
@@ -112,6 +113,16 @@ class Selection(Result):
         criteria = np.nan_to_num(self._criteria, nan=np.inf)  # An infinite AICc beats no fit.
         is_exact = np.column_stack([fit._solution.status == EXACT for fit in self.fits])
         return np.where(is_exact, -np.inf, criteria).argmin(axis=1)
+
+    @property
+    def _status(self) -> Integers:
+        return np.array([fit._status for fit in self.fits])[
+            self._choice, range(len(self._criteria))
+        ]
+
+    @property
+    def _batch(self) -> Batch:
+        return self.fits[0]._batch
 
     @property
     def _order(self) -> Integers:

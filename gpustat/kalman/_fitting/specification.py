@@ -1,42 +1,115 @@
 """What a family of models has to provide to be fitted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.arrays import Array, Floats, Integers
 from gpustat._backend.device import Device
 from gpustat._core.checks import finite_array
 from gpustat._core.labels import labels_of, match_labels
+from gpustat._core.optimize import Optima
 from gpustat._errors import InputError
 from gpustat.kalman._kernels.totals import Totals
 from gpustat.kalman._linear.plan import FilterPlan
 from gpustat.kalman._models.matrices import Matrices
 from gpustat.kalman._models.model import Model, Source
 from gpustat.kalman._models.state_space import StateSpace
+from gpustat.kalman._series.batch import Rows
 from gpustat.kalman._series.regressors import Regressors, as_regressors
 
 MAX_TRIAL_BYTES = 2**27  # Of the models that a search holds at once.
 
 
 class Block(NamedTuple):
-    """Some series to fit, on the host. `series` is their numbers in the whole batch."""
+    """Some series to fit.
 
-    y: Floats
+    Attributes:
+        y: (series, steps, observed) in float64. It is on the device, unless the host drives.
+        series: Their numbers in the whole batch.
+        start: An earlier fit's parameters, with NaN for series that it lacks.
+        errors: Whether standard errors are wanted.
+    """
+
+    y: Array
     series: Integers
     regressors: Regressors
     device: Device
     batch_size: int
+    start: Floats | None = None
+    errors: bool = True
+    cancelled: Any = None
 
     def only(self, rows: Integers) -> "Block":
         regressors = self.regressors.only(rows)
         return self._replace(y=self.y[rows], series=self.series[rows], regressors=regressors)
 
 
-class Specification(ABC):
+class Solution(NamedTuple):
+    """The estimates and the outcome of the search, with a row for each series."""
+
+    params: Array
+    se: Array
+    loglik: Array
+    informative: Array
+    iterations: Array
+    status: Array
+
+    @classmethod
+    def of(cls, optima: Optima) -> "Solution":
+        """From a search that reports the parameters and then the informative observations."""
+        params, se, informative = optima.reported[:, :-1], optima.se[:, :-1], optima.reported[:, -1]
+        return cls(params, se, optima.value, informative, optima.iterations, optima.status)
+
+    @classmethod
+    def blank(cls, count: int, parameters: int) -> "Solution":
+        floats = (np.full(shape, np.nan) for shape in [(count, parameters)] * 2 + [count] * 2)
+        return cls(*floats, *np.zeros((2, count), int))
+
+    @staticmethod
+    def columns(parameters: int) -> int:
+        return 2 * parameters + 4
+
+    def to_table(self, parameters: int, xp: Any) -> Array:
+        """As one array, which leaves a GPU in one copy. Parameters that are absent are NaN."""
+        count, given = self.params.shape
+        absent = [xp.full((count, parameters - given), np.nan)] if given < parameters else []
+        figures = [figure[:, None] for figure in self[2:]]
+        return xp.concatenate([self.params, *absent, self.se, *absent, *figures], axis=1)
+
+    @classmethod
+    def from_table(cls, table: Floats) -> "Solution":
+        loglik, informative, iterations, status = table[:, -4:].T
+        params, se = np.hsplit(table[:, :-4], 2)
+        return cls(params, se, loglik, informative, iterations.astype(int), status.astype(int))
+
+
+class Estimator:
+    """Finds a block's estimates.
+
+    Attributes:
+        _is_host_driven: Whether it gets its series on the host, in the calling thread, and may run
+            batches of its own. Otherwise it only starts kernels, and never waits for a GPU.
+    """
+
+    _is_host_driven: bool = False
+
+    def _cost(self, steps: int, regressors: int) -> float:
+        """The nanoseconds that a series takes on one core."""
+        return 1000.0 * steps * (1 + regressors)
+
+    def _scratch(self, steps: int, regressors: int, device: Device) -> float:
+        """The bytes that `_estimate` allocates for each series."""
+        return 16.0 * steps * (1 + regressors)
+
+    def _estimate(self, block: Block) -> Solution:
+        raise NotImplementedError
+
+
+class Specification(Estimator, ABC):
     """A family of models with named parameters."""
 
     observed: int = 1
@@ -66,17 +139,26 @@ class Specification(ABC):
     @abstractmethod
     def _searched_names(self, regressors: tuple[str, ...]) -> list[str]: ...
 
-    @abstractmethod
-    def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace: ...
+    def _parameter_count(self, regressors: tuple[str, ...]) -> int:
+        """What the information criteria count."""
+        return len(self._names(regressors))
 
-    @abstractmethod
+    def _estimator(self, task: Any) -> Estimator:
+        """For one fit, whose `Task` may decide how it is done."""
+        if hasattr(self, "_problems") and type(self)._estimate is Estimator._estimate:
+            from gpustat.kalman._fitting.search import NumPySearch
+
+            return NumPySearch(self)
+        return self
+
+    def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace:
+        raise InputError(f"{self} is not a linear state-space model")
+
     def _source(
         self, params: Floats, series: Integers, regressors: Regressors, steps: int
     ) -> Source:
         """The models with these rows of parameters. One that is not valid gives NaN."""
-
-    @abstractmethod
-    def _problems(self, block: Block) -> Iterator["Problem"]: ...
+        raise InputError(f"{self} is not a linear state-space model")
 
     def _time_axis(self) -> int | None:
         """The steps that the arrays cover, if they vary other than by regressors."""
@@ -114,7 +196,7 @@ class Estimated(Model):
     def observed(self) -> int:  # type: ignore[override]
         return self.specification.observed
 
-    def only(self, rows: Integers) -> "Estimated":
+    def only(self, rows: Rows) -> "Estimated":
         regressors = self.regressors.only(rows)
         return Estimated(self.specification, self.params[rows], self.series[rows], regressors)
 
