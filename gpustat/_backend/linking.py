@@ -57,3 +57,13 @@ def pointer(_: Any, memory: Any, offset: Any) -> Any:
         return builder.gep(data, [context.cast(builder, args[1], offset, types.intp)])
 
     return types.CPointer(memory.dtype)(memory, offset), lower
+
+
+@primitive
+def keep_loops_plain(_: Any) -> Any:
+    """In this kernel, neither unroll nor vectorise loops. Short ones run and compile faster."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.function.attributes.add("optsize")
+
+    return types.none(), lower

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from gpustat._backend.jit import inline
-from gpustat._backend.linking import pointer
-from gpustat._backend.simd import is_set, unroll_sparingly
+from gpustat._backend.linking import keep_loops_plain, pointer
+from gpustat._backend.simd import is_set
 from gpustat._core.optimize.algebra import stencil_axes
 from gpustat._core.optimize.newton import ATTEMPTS, STEP_SHARES
 from gpustat._core.optimize.search import Problem, nearest_bound, proceed
@@ -33,7 +33,7 @@ from gpustat._core.optimize.state import (
 
 def exchange_requests(exchange: Exchange) -> int:
     """Tell each slot its answers, and then let the slots ask until the arrays are full."""
-    unroll_sparingly()
+    keep_loops_plain()
     shape, slots, capacity = exchange.shape, exchange.slots, len(exchange.values)
     problems, purposes = pointer(exchange.problems, 0), pointer(exchange.purposes, 0)
     points, reports = pointer(exchange.points, 0), pointer(exchange.reports, 0)
