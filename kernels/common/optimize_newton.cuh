@@ -49,7 +49,7 @@ struct Newton {
   }
 
   __device__ int choose_step() const {
-    slot.is_sharp = slot.has_moved = slot.is_probed = false;
+    slot.is_sharp = slot.is_concave = slot.has_moved = slot.is_probed = false;
     if (retreat()) return kIterated;
 #pragma unroll 1
     for (int axis = 0; axis < size; ++axis)
@@ -80,7 +80,8 @@ struct Newton {
     }
 
     slot.is_sharp = is_sharp && !slot.age, slot.gain = gain, slot.longest = longest;
-    slot.has_converged = slot.is_sharp && gain < tolerance && !is_saddle;
+    slot.is_concave = slot.is_sharp && !is_saddle;
+    slot.has_converged = slot.is_concave && gain < tolerance;
     const bool is_secant_enough = size >= kMinSecantSize && is_sharp && !is_saddle && gain > tolerance;
     slot.age = is_secant_enough && slot.age < size ? slot.age + 1 : 0;
     slot.attempt = 0;
@@ -151,11 +152,13 @@ struct Newton {
       }
     }
     const bool is_spent = slot.failures >= kMaxFailures || slot.iterations >= kMaxIterations;
-    return slot.has_converged || is_spent || is_near_best() ? kClimbed : kProbing;
+    return slot.has_converged || is_spent || is_futile() ? kClimbed : kProbing;
   }
 
-  __device__ bool is_near_best() const {
+  __device__ bool is_futile() const {
     if (!slot.best_has_converged) return false;
+    const double drop = slot.best_value - slot.value;
+    if (slot.is_concave && slot.gain < 0.1 && drop > 0.1 + 10 * slot.gain) return true;
     double predicted = 0;
     for (int axis = 0; axis < size; ++axis) {
       double offset = 0;
@@ -164,7 +167,6 @@ struct Newton {
         offset += at.inverse[axis * size + i] * (at.point[i] - at.best_point[i]);
       predicted += kCurvature / 2 * offset * offset;
     }
-    const double drop = slot.best_value - slot.value;
     return predicted < 0.5 && fabs(drop - predicted) < 0.3 * predicted + 1e-6;
   }
 };

@@ -18,7 +18,7 @@ struct Slot {
   double value, trial_value, best_value, share, gain, reach, longest;
   int size, space, tries, groups, phase, stage, wanted, told, evaluations;
   int iterations, failures, attempt, age, best_iterations, coordinate;
-  bool is_sharp, has_moved, has_converged, best_has_converged, may_climb, has_improved;
+  bool is_sharp, is_concave, has_moved, has_converged, best_has_converged, may_climb, has_improved;
   bool is_probed;  // Whether spare lanes have already evaluated the stencil about the new point.
 };
 constexpr int kSlotDoubles = 20;

@@ -46,7 +46,7 @@ def probes(slot: Any) -> int:
 def choose_step(slot: Any, at: Any, strides: Any, tolerance: float) -> int:
     """From the stencil's values, find the step and fit the basis to the curvature."""
     size, row = slot.size, slot.size + 1
-    slot.is_sharp = slot.has_moved = False
+    slot.is_sharp = slot.is_concave = slot.has_moved = False
     if _retreat(slot, at):
         return ITERATED
     for axis in range(size):
@@ -79,7 +79,8 @@ def choose_step(slot: Any, at: Any, strides: Any, tolerance: float) -> int:
         longest = max(longest, length)
 
     slot.is_sharp, slot.gain, slot.longest = is_sharp and not slot.age, gain, longest
-    slot.has_converged = slot.is_sharp and gain < tolerance and not is_saddle
+    slot.is_concave = slot.is_sharp and not is_saddle
+    slot.has_converged = slot.is_concave and gain < tolerance
     is_secant_enough = size >= _MIN_SECANT_SIZE and is_sharp and not is_saddle and gain > tolerance
     slot.age = slot.age + 1 if is_secant_enough and slot.age < size else 0
     slot.attempt = 0
@@ -163,19 +164,22 @@ def end_iteration(slot: Any, at: Any, strides: Any, tolerance: float) -> int:
                 for i in range(size):
                     at.basis[axis * (size + 1) + i] *= growth
     is_spent = slot.failures >= _MAX_FAILURES or slot.iterations >= MAX_ITERATIONS
-    return CLIMBED if slot.has_converged or is_spent or _is_near_best(slot, at) else PROBING
+    return CLIMBED if slot.has_converged or is_spent or _is_futile(slot, at) else PROBING
 
 
 @inline
-def _is_near_best(slot: Any, at: Any) -> bool:
-    """Whether the point is just below the best maximum, by as much as the curvature predicts."""
+def _is_futile(slot: Any, at: Any) -> bool:
+    """Whether the climb is about to end on a lower maximum, or on the best one again."""
     if not slot.best_has_converged:
         return False
+    drop: float = slot.best_value - slot.value
+    if slot.is_concave and slot.gain < 0.1 and drop > 0.1 + 10 * slot.gain:
+        return True
+    # Near the best maximum, the point is below it by as much as the curvature there predicts.
     size, predicted = slot.size, 0.0
     for axis in range(size):
         offset = 0.0
         for i in range(size):
             offset += at.inverse[axis * size + i] * (at.point[i] - at.best_point[i])
         predicted += _CURVATURE / 2 * offset * offset
-    drop: float = slot.best_value - slot.value
     return predicted < 0.5 and abs(drop - predicted) < 0.3 * predicted + 1e-6

@@ -42,6 +42,7 @@ SLOT = np.dtype(
         ("reach", np.float64),  # The longest axis allowed, in strides.
         ("longest", np.float64),
         ("is_sharp", np.bool_),  # Whether the axes were of a length to measure the curvature.
+        ("is_concave", np.bool_),  # Whether it was also seen to be negative in all directions.
         ("has_moved", np.bool_),
         ("has_converged", np.bool_),
         ("best_has_converged", np.bool_),

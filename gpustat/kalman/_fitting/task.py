@@ -37,6 +37,7 @@ class Task(NamedTuple):
     Attributes:
         start: An earlier result to start from, or None.
         errors: Whether standard errors are wanted.
+        series: Each row's number among the user's series, if the rows are not simply those.
     """
 
     batch: Batch
@@ -45,6 +46,7 @@ class Task(NamedTuple):
     device: Device
     start: Any = None
     errors: bool = True
+    series: Integers | None = None
 
 
 class Forecaster(ABC):
@@ -68,7 +70,9 @@ def estimate(specification: Specification, task: Task, result: type[Fit] = Fit) 
         raise InputError(f"the name {clashes.pop()!r} is taken; rename that regressor or parameter")
     estimator, sizes = specification._estimator(task), (steps, len(regressors.names))
     table = np.empty((count, Solution.columns(len(names))))
-    work = _Work(estimator, len(names), regressors, device, count, task.errors)
+    series = np.arange(count) if task.series is None else task.series
+    batch_size = int(series.max(initial=-1)) + 1
+    work = _Work(estimator, len(names), regressors, device, batch_size, task.errors)
     run = partial(
         engine.run,
         count=count,
@@ -81,17 +85,17 @@ def estimate(specification: Specification, task: Task, result: type[Fit] = Fit) 
     start = _earlier_params(specification, task)
     if estimator._is_host_driven:
         in_blocks = partial(work.in_blocks, f"Fitting {specification}")
-        run(in_blocks, inputs=[task.batch.y, start], outputs=[table], schedule="whole")
+        run(in_blocks, inputs=[task.batch.y, series, start], outputs=[table], schedule="whole")
     else:
         run(
             work,
-            inputs=[engine.OnDevice(task.batch.y, np.float64), start],
+            inputs=[engine.OnDevice(task.batch.y, np.float64), series, start],
             outputs=[engine.OnDevice(table)],
             scratch=partial(estimator._scratch, *sizes),
         )
     solution = Solution.from_table(table)
     searched = len(specification._searched_names(regressors.names))
-    model = Estimated(specification, solution.params[:, :searched], np.arange(count), regressors)
+    model = Estimated(specification, solution.params[:, :searched], series, regressors)
     if searched < len(names) and np.isnan(solution.params[:, searched:]).all():
         _add_last_states(model, solution, task)
     return result(
@@ -113,10 +117,12 @@ class _Work(NamedTuple):
     batch_size: int
     errors: bool
 
-    def __call__(self, chunk: Chunk, y: Array, start: Floats | None, table: Array) -> None:
+    def __call__(
+        self, chunk: Chunk, y: Array, series: Integers, start: Floats | None, table: Array
+    ) -> None:
         block = Block(
             y=y,
-            series=np.arange(chunk.start, chunk.stop),
+            series=series,
             regressors=self.regressors.only(chunk.rows, y.shape[1]),
             device=self.device,
             batch_size=self.batch_size,
@@ -128,7 +134,13 @@ class _Work(NamedTuple):
         table[...] = self.estimator._estimate(block).to_table(self.parameters, xp)
 
     def in_blocks(
-        self, label: str, chunk: Chunk, y: Array, start: Floats | None, table: Floats
+        self,
+        label: str,
+        chunk: Chunk,
+        y: Array,
+        series: Integers,
+        start: Floats | None,
+        table: Floats,
     ) -> None:
         (count, steps, observed), regressors = y.shape, len(self.regressors.names)
         series_bytes = 32 * steps * (observed + regressors)
@@ -140,7 +152,7 @@ class _Work(NamedTuple):
                 part = Chunk(first, min(first + size, count), chunk.cancelled)
                 values = to_host(y[part.rows]).astype(np.float64, order="C")
                 earlier = None if start is None else start[part.rows]
-                self(part.after(chunk.start), values, earlier, table[part.rows])
+                self(part.after(chunk.start), values, series[part.rows], earlier, table[part.rows])
                 advance(part.size)
 
 
