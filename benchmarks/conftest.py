@@ -64,8 +64,8 @@ def record(request):
 def race(benchmark, record, request):
     """Time ours and the peer's in turn, so that a busy spell of the machine slows both.
 
-    A `simd_bound` target is for AVX-512 and is halved without it; such a job also has to scale,
-    unless `scales` is off. A peer that takes problems one by one may get a `peer_share` of them.
+    A `simd_bound` target is for AVX-512 and is halved without it. Such a job also has to scale,
+    and `scales` overrides that. A peer that takes problems one by one may get a `peer_share` of them.
     A `headline` is a short name that puts the row in the README.
     """
     has_two_cores = request.config.stash[CORES] > 1
@@ -79,7 +79,7 @@ def race(benchmark, record, request):
         simd_bound=True,
         peer_runs=5,
         peer_share=1,
-        scales=True,
+        scales=None,
         headline="",
     ):
         peer_times, two_thread_times, pair_times, turns = [], [], [], count()
@@ -90,7 +90,7 @@ def race(benchmark, record, request):
         def others():
             if next(turns) * peer_runs >= len(peer_times) * rounds:
                 peer_times.append(seconds(peer) / peer_share)
-            if simd_bound and scales and target and has_two_cores:
+            if (simd_bound if scales is None else scales) and target and has_two_cores:
                 with gpustat.config(threads=2):
                     two_thread_times.append(seconds(ours))
                 pair_times.append(seconds(lambda: twice_at_once(ours)))

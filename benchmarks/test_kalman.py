@@ -98,14 +98,14 @@ def test_smoother(race, shape, target):
 
 @pytest.mark.parametrize(
     ("name", "target"),
-    [("trend", 250), ("arima", 100), ("airline", 250), ("short", None), ("long", None)],
+    [("trend", 600), ("arima", 400), ("airline", 600), ("short", None), ("long", None)],
 )
 def test_fit(race, simulated, name, target):
     trial = simulated(name, 10_000) if name in FITS else WORKLOADS[f"fit-{name}"]()
     y, count = trial.inputs[1], 4 if name == "long" else 20
     peer = partial(statsmodels_fits, name if name in PEERS else "trend", y[:count])
     assert trial.is_right(trial.run())
-    options = {"peer_share": count / len(y), "peer_runs": 2, "scales": False}
+    options = {"peer_share": count / len(y), "peer_runs": 2, "simd_bound": False, "scales": True}
     options["headline"] = HEADLINES.get(name, "")
     race(trial.description, trial.run, "statsmodels", peer, target, **options)
 
