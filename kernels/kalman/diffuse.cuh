@@ -35,6 +35,12 @@ struct DiffuseStart {
     });
   }
 
+  template <typename Square>
+  __device__ void advance(const Square& transition) {
+    Lanes::template parallel_for<kDiffuse>(
+        [&](int j) { transform(transition, [&](int i) -> real& { return w.loadings[i][j]; }); });
+  }
+
   // Turns the observed row's error and variance, which assume a start of 0, into the true ones.
   // Returns false if the row fills an empty equation. The variance is then its factor of the
   // determinant.
@@ -139,8 +145,11 @@ struct DiffuseStart {
     return is_safe;
   }
 
-  // Integrates the start out, so that the ordinary filter can go on.
-  __device__ void collapse() {
+  // Integrates the start out if that is safe, so that the ordinary filter can go on.
+  template <typename Design, typename Variances>
+  __device__ bool try_collapse(const Design& design, const Variances& obs_var) {
+    marginalise();
+    if (!can_collapse(design, obs_var)) return false;
     Lanes::template parallel_for<kStates>([&](int j) {
       w.moments[j][kMean] = w.full_mean[j];
       Lanes::template repeat<kStates>([&](int i) {
@@ -148,5 +157,6 @@ struct DiffuseStart {
       });
       Lanes::template repeat<kDiffuse>([&](int column) { w.loadings[j][column] = 0; });
     });
+    return true;
   }
 };

@@ -1,7 +1,6 @@
 // The Kalman filter: a team of TEAM lanes runs one series from start to end, taking the
 // observations of a row one at a time.
-#include "kalman/diffuse.cuh"
-#include "kalman/steps.cuh"
+#include "kalman/likelihood.cuh"
 
 enum Mode { kLikelihood, kFilter, kForecast, kSmooth };
 
@@ -35,20 +34,6 @@ struct Observations {
       return tile[threadIdx.x][position++ % kTile];
     }
   }
-};
-
-// A product as a mantissa and an exponent: one logarithm then serves a whole series.
-struct Product {
-  double mantissa = 1;
-  i64 exponent = 0;
-
-  __device__ void multiply(double factor) {
-    const i64 bits = __double_as_longlong(mantissa * factor);
-    exponent += (bits >> 52) - 1023;
-    mantissa = __longlong_as_double((bits & ((1LL << 52) - 1)) | 1023LL << 52);
-  }
-
-  __device__ double logarithm() const { return log(mantissa) + 0.6931471805599453 * exponent; }
 };
 
 // `strides` holds the series and time strides of the ten arrays before it. `rows`, `lengths` and
@@ -91,11 +76,10 @@ __global__ void __launch_bounds__(TEAM * TEAMS)
                      first_equations + series * strides.at[18],
                      [](real& to, double from) { to = from; });
 
-  bool augmented = kDiffuse > 0, is_diffuse = start.undetermined(), singular = false;
+  bool augmented = kDiffuse > 0, is_diffuse = start.undetermined();
   Observations<Stored, TEAM, TEAMS> observations{y, rows, count, steps * OBSERVED, series, 0};
-  Product determinant;
-  double squares = 0;
-  i64 informative = 0, diffuse_steps = 0;
+  Likelihood likelihood;
+  i64 diffuse_steps = 0;
 
   for (i64 t = 0; t < steps + horizon; ++t) {
     if (VARIES && t > 0)
@@ -106,47 +90,29 @@ __global__ void __launch_bounds__(TEAM * TEAMS)
     Lanes::template repeat<OBSERVED>([&](int k) {
       const real value =
           MODE == kForecast && t >= steps ? real(not_a_number()) : observations.next();
-      const bool present = value == value;
-      real expected = dot(DESIGN, design, k, mean);
-      real error = present ? value - offset(0, k) - expected : 0;
-      real variance = obs_var(0, k) + state.signal_covariances(design, k), floor = 0;
-#pragma unroll kUnrollStates
-      for (int j = 0; j < kStates; ++j)
-        if (DESIGN[j] != '0')
-          floor += design(k, j) * design(k, j) * real(PRECISION_FLOOR) * w.peak[j];
-      bool counted = present, usable = present && variance > floor;
-      real inverse = usable ? 1 / variance : 0;
-      const real shrink = SQUARE_ROOT ? inverse / (1 + sqrt(obs_var(0, k) * inverse)) : 0;
-      state.condition(error, inverse, shrink);
-      if (augmented && (present || MODE >= kForecast)) start.observe(design, k, inverse);
+      Innovation v = state.update(design, obs_var(0, k), offset(0, k), k, value);
+      if (augmented && (v.present || MODE >= kForecast)) start.observe(design, k, v.inverse);
 
       if (MODE == kSmooth && !is_padding) {
-        if (writes) record.error(k) = error, record.inverse(k) = inverse;
+        if (writes) record.error(k) = v.error, record.inverse(k) = v.inverse;
         Lanes::template parallel_for<kStates>([&](int i) {
           record.design(k, i) = SQUARE_ROOT ? w.direction[i] : design(k, i);
-          record.gain(k, i) = SQUARE_ROOT ? shrink * w.direction[i] : w.covariances[i] * inverse;
+          record.gain(k, i) =
+              SQUARE_ROOT ? v.shrink * w.direction[i] : w.covariances[i] * v.inverse;
         });
         Lanes::template parallel_for<kDiffuse>([&](int j) { record.row(k, j) = w.row[j]; });
       }
       if (MODE == kForecast && writes && t >= length && t < length + horizon) {
-        if (augmented) start.predict(expected, variance);
+        if (augmented) start.predict(v.expected, v.variance);
         const i64 at = (series * horizon + t - length) * OBSERVED + k;
-        means[at] = offset(0, k) + expected, variances[at] = variance < 0 ? 0 : variance;
+        means[at] = offset(0, k) + v.expected, variances[at] = v.variance < 0 ? 0 : v.variance;
       }
 
-      if (augmented && present) {
-        if (!usable) variance = 0;
-        counted = start.absorb(error, variance);
-        usable = counted && variance > floor;
-        inverse = usable ? 1 / variance : 0;
-      }
-      squares += error * inverse * error;
-      informative += counted, singular |= counted && !usable;
-      determinant.multiply(present ? variance : 1);
+      const bool is_known = likelihood.add(v, start, augmented) && !is_diffuse;
       if (MODE == kFilter && writes) {
         const i64 at = (series * steps + t) * OBSERVED + k;
-        innovations[at] = counted && !is_diffuse ? error * sqrt(inverse) : real(not_a_number());
-        innovation_vars[at] = counted && !is_diffuse ? variance : real(not_a_number());
+        innovations[at] = is_known ? v.error * sqrt(v.inverse) : real(not_a_number());
+        innovation_vars[at] = is_known ? v.variance : real(not_a_number());
       }
     });
 
@@ -172,15 +138,12 @@ __global__ void __launch_bounds__(TEAM * TEAMS)
 #endif
 
     if (augmented) {
-      Lanes::template parallel_for<kDiffuse>(
-          [&](int j) { transform(transition, [&](int i) -> real& { return w.loadings[i][j]; }); });
+      start.advance(transition);
       diffuse_steps += is_diffuse && t < length;
       is_diffuse = start.undetermined();
       // Wait kStates steps, by when a badly determined state has reached the observations.
-      if (MODE != kSmooth && !SQUARE_ROOT && !is_diffuse && diffuse_steps + kStates <= t + 1) {
-        start.marginalise();
-        if (start.can_collapse(design, obs_var)) start.collapse(), augmented = false;
-      }
+      if (MODE != kSmooth && !SQUARE_ROOT && !is_diffuse && diffuse_steps + kStates <= t + 1)
+        augmented = !start.try_collapse(design, obs_var);
     }
     if ((MODE == kFilter || MODE == kSmooth) && last_means && t + 1 == length && !is_padding)
       copy_moments<TEAM>(w.moments, w.loadings, w, last_means + series * kStates,
@@ -191,17 +154,9 @@ __global__ void __launch_bounds__(TEAM * TEAMS)
   }
 
   if (!writes) return;
-  double sums[kTotals] = {
-      0, 0, 0, squares, determinant.logarithm(), double(informative), double(diffuse_steps)};
-  if (earlier) {
-    singular |= earlier[series * kTotals + kStatus] == kSingular;
-#pragma unroll
-    for (int i = kSquares; i < kTotals; ++i) sums[i] += earlier[series * kTotals + i];
-  }
-  const bool finite = fabs(sums[kSquares]) < infinity();
-  sums[kStatus] = !finite ? kNotFinite : singular ? kSingular : is_diffuse ? kUndetermined : kOk;
-  const double deviance = sums[kSquares] + sums[kLogDeterminant] + sums[kInformative] * LOG_TWO_PI;
-  sums[kLoglik] = sums[kStatus] == kOk ? -0.5 * deviance : not_a_number();
+  double sums[kTotals];
+  likelihood.write_totals(sums, earlier ? earlier + series * kTotals : nullptr, is_diffuse,
+                          diffuse_steps);
 #pragma unroll
   for (int i = 0; i < kTotals; ++i)
     if (i < fields) totals[series * fields + i] = sums[i];

@@ -1,6 +1,13 @@
 // The filter's two steps, on a covariance or on its square root.
 #include "kalman/model.cuh"
 
+// An observation's prediction error, as if the diffuse start were 0. A variance below `floor` is
+// rounding error, and is then not usable.
+struct Innovation {
+  bool present, usable;
+  real expected, error, variance, floor, inverse, shrink;
+};
+
 template <int TEAM>
 struct Steps {
   using Lanes = Team<TEAM>;
@@ -48,6 +55,25 @@ struct Steps {
           w.moments[i][j] = w.moments[j][i] = fma(-gain, w.covariances[i], w.moments[i][j]);
       }
     });
+  }
+
+  // Conditions the state on `value`, which is variable k.
+  template <typename Design>
+  __device__ Innovation update(const Design& design, real obs_var, real offset, int k, real value) {
+    Innovation v;
+    v.present = value == value;
+    v.expected = dot(DESIGN, design, k, [&](int i) { return w.moments[i][kMean]; });
+    v.error = v.present ? value - offset - v.expected : 0;
+    v.variance = obs_var + signal_covariances(design, k), v.floor = 0;
+#pragma unroll kUnrollStates
+    for (int j = 0; j < kStates; ++j)
+      if (DESIGN[j] != '0')
+        v.floor += design(k, j) * design(k, j) * real(PRECISION_FLOOR) * w.peak[j];
+    v.usable = v.present && v.variance > v.floor;
+    v.inverse = v.usable ? 1 / v.variance : 0;
+    v.shrink = SQUARE_ROOT ? v.inverse / (1 + sqrt(obs_var * v.inverse)) : 0;
+    condition(v.error, v.inverse, v.shrink);
+    return v;
   }
 
   // With a root and ROTATES, the lower half of `wide` starts as [I, 0]. It ends as the old

@@ -42,5 +42,6 @@ def test_it_compiles_with_its_state_in_registers(nvrtc, kernel, architecture):
     cubin, _ = program.compile(options, log := io.StringIO())
     assert cubin
     assert "warning" not in log.getvalue()
-    if ("GENERAL", 1) not in kernel.macros:  # A large model's vectors exceed the registers.
+    # A large model's vectors exceed the registers, and the optimiser keeps its points in a stack.
+    if ("GENERAL", 1) not in kernel.macros and "SEARCH_WIDTH" not in dict(kernel.macros):
         assert set(re.findall(r"(\d+) bytes (?:spill|stack)", log.getvalue())) == {"0"}

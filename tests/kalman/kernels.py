@@ -4,7 +4,9 @@ import numpy as np
 
 from gpustat import datasets, kalman
 from gpustat.kalman._kernels.cuda import SHRINK, SIMULATE, filter_kernel, smoother_kernel
+from gpustat.kalman._kernels.cuda_traced_fit import SURVEY, fit_kernel
 from gpustat.kalman._kernels.system import Mode
+from gpustat.kalman._specifications import structural
 
 
 def structure(states, observed, diffuse, **options):
@@ -24,4 +26,6 @@ KERNELS = [
     smoother_kernel(structure(40, 1, True, square_root=True)),
     SIMULATE,
     SHRINK,
+    SURVEY,
+    fit_kernel(structural._objective(("linear", (), False), 0, True).traced, 0),
 ]

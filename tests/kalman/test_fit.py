@@ -332,10 +332,12 @@ def test_a_constant_regressor_is_collinear(specification):
         )
 
 
-def test_an_early_stop_is_not_called_converged(monkeypatch):
-    monkeypatch.setattr(newton, "MAX_ITERATIONS", 1)
+def test_an_early_stop_is_not_called_converged():
+    def build(var_obs):  # The likelihood still rises where this turns negative.
+        return {"transition": 1, "design": 1, "state_cov": 1, "obs_cov": matrix([[var_obs]])}
+
     with pytest.warns(ConvergenceWarning, match="stopped short"):
-        assert not kalman.fit(Structural(), datasets.nile()).converged
+        assert not kalman.fit(Custom(build, {"var_obs": 1}), np.arange(30.0)).converged
 
 
 def test_a_saddle_is_left():

@@ -54,7 +54,8 @@ def evaluate(_: Any, text: Any, *arrays: Any) -> Any:
     """
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        given, values = cgutils.unpack_tuple(builder, args[1]), []
+        values: list[Any] = []
+        given = cgutils.unpack_tuple(builder, args[1])
         vector = context.get_value_type(arrays[-1].vec)
 
         def address(array: int, entry: int) -> Any:

@@ -147,7 +147,7 @@ def record(function: Callable[..., Any], *shapes: int | Shape) -> Program:
 
 def _symbols(array: int, shape: int | Shape) -> Any:
     symbols = np.empty(shape, object)
-    symbols.flat = [Symbol(f"load {array} {entry}") for entry in range(symbols.size)]
+    symbols.flat[:] = [Symbol(f"load {array} {entry}") for entry in range(symbols.size)]
     return symbols.view(Symbols)
 
 

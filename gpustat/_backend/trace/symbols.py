@@ -61,7 +61,7 @@ class Symbol(_NumPyProtocols):
     __int__ = __index__ = __float__
 
 
-class Symbols(_NumPyProtocols, np.ndarray):  # type: ignore[misc]
+class Symbols(_NumPyProtocols, np.ndarray):
     """An array of symbols and floats, whose comparisons and functions stay symbolic."""
 
 

@@ -158,6 +158,12 @@ def _simulation_case() -> list[Any]:
     return [drawn.y, drawn.states, kalman.james_stein(model, drawn.y).mean]
 
 
+def _structural_case() -> list[Any]:
+    y = np.random.default_rng(1).normal(size=(2, 9, 70))
+    y[1, 0, 50], y[1, 1, 40:] = np.nan, np.nan
+    return [kalman.fit(kalman.Structural(), y[0].cumsum(axis=1) + y[1]).loglik]
+
+
 def cases() -> Iterator[Case]:
     for shape in (
         (131, 2, 1, 2, False),
@@ -168,3 +174,4 @@ def cases() -> Iterator[Case]:
         name = "Kalman, {} series of ({},{}), {} diffuse".format(*shape) + ", roots" * shape[4]
         yield name, partial(_filter_case, *shape)
     yield "Simulation and the James-Stein filter", _simulation_case
+    yield "Fits of a structural model", _structural_case

@@ -138,14 +138,14 @@ def _global_workspace(
 @cache
 def filter_kernel(structure: Structure, mode: Mode) -> Kernel:
     template = *_template(structure, smooths=mode == Mode.SMOOTH), int(mode)
-    return Kernel("kalman/filter.cu", "filter_series", template, _macros(structure, False))
+    return Kernel("kalman/filter.cu", "filter_series", template, macros_for(structure, False))
 
 
 @cache
 def smoother_kernel(structure: Structure) -> Kernel:
     rotation = " ".join(["?" * structure.states] * structure.states)
     backward = rotation if structure.square_root else transposed(structure.transition)
-    macros = _macros(structure._replace(transition=backward), backward=True)
+    macros = macros_for(structure._replace(transition=backward), backward=True)
     return Kernel("kalman/smooth.cu", "smooth_series", _template(structure, True), macros)
 
 
@@ -153,7 +153,7 @@ def _template(structure: Structure, smooths: bool) -> tuple[str | int, ...]:
     return _C_TYPES[structure.real], _C_TYPES[structure.stored], *_teams(structure, smooths)
 
 
-def _macros(structure: Structure, backward: bool) -> tuple[tuple[str, int | str], ...]:
+def macros_for(structure: Structure, backward: bool) -> tuple[tuple[str, int | str], ...]:
     is_general = structure.states > MAX_SPECIALISED
     macros: dict[str, int | str] = {
         "REAL": _C_TYPES[structure.real],

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import Floats
+from gpustat.kalman._kernels.traced import MAX_DOUBLINGS, SETTLED
 
-_ASYMMETRY = _NEGATIVITY = 1e-8  # Allowed in a covariance, on the scale of correlations.
-_MAX_DOUBLINGS = 44  # Enough for a root of 1 - 1e-11.
+ASYMMETRY = NEGATIVITY = 1e-8  # Allowed in a covariance, on the scale of correlations.
+SMALL_VARIANCE = 1e-7  # Of the largest.
 
 
 def diagonal(matrices: Floats) -> Floats:
@@ -25,10 +26,10 @@ def are_invalid(cov: Floats) -> Any:
         return (variances < 0).any(axis=-1)
     # A variance that rounding took to zero, or just below, is scaled by the largest.
     largest = np.abs(variances).max(axis=-1, keepdims=True)
-    scale = np.sqrt(np.maximum(variances, 1e-7 * largest + np.finfo(float).tiny))
+    scale = np.sqrt(np.maximum(variances, SMALL_VARIANCE * largest + np.finfo(float).tiny))
     correlation = (cov / scale[..., None] / scale[..., None, :]).clip(-2, 2)
-    is_asymmetric = np.abs(correlation - correlation.mT).max(axis=(-2, -1)) > _ASYMMETRY
-    return is_asymmetric | (np.linalg.eigvalsh(correlation)[..., 0] < -_NEGATIVITY)
+    is_asymmetric = np.abs(correlation - correlation.mT).max(axis=(-2, -1)) > ASYMMETRY
+    return is_asymmetric | (np.linalg.eigvalsh(correlation)[..., 0] < -NEGATIVITY)
 
 
 def root(cov: Floats) -> Floats:
@@ -51,11 +52,11 @@ def stationary(transition: Floats, drift: Floats, noise: Floats) -> tuple[Floats
     power, cov = (np.broadcast_to(a, leading + a.shape[-2:]).copy() for a in (transition, noise))
     active = np.ones(leading, bool)
     with np.errstate(over="ignore", invalid="ignore"):
-        for _ in range(_MAX_DOUBLINGS):
+        for _ in range(MAX_DOUBLINGS):
             active_power = power[active]
             cov[active] += active_power @ cov[active] @ active_power.mT
             power[active] = active_power = active_power @ active_power
-            active[active] = ~(np.abs(active_power).max(axis=(-2, -1)) < 1e-30)
+            active[active] = ~(np.abs(active_power).max(axis=(-2, -1)) < SETTLED)
             if not active.any():
                 break
     system = np.eye(transition.shape[-1]) - np.where(active[..., None, None], 0, transition)

@@ -163,6 +163,7 @@ def _widen(array: Floats, columns: int) -> Floats:
 def _block_diagonal(first: Floats, second: Floats) -> Floats:
     first, second = _same_times(first, second)
     size, leading = first.shape[-1], np.broadcast_shapes(first.shape[:2], second.shape[:2])
-    both = np.zeros((*leading, size + second.shape[-1], size + second.shape[-1]))
+    total = size + second.shape[-1]
+    both = np.zeros((*leading, total, total), np.result_type(first, second))
     both[..., :size, :size], both[..., size:, size:] = first, second
     return both

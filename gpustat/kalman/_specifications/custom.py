@@ -1,24 +1,27 @@
 """A family of models that the user defines."""
 
 import inspect
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers, to_host
+from gpustat._backend.trace import TraceError
 from gpustat._core.checks import finite_array, real_array, whole_number
 from gpustat._errors import InputError
-from gpustat.kalman._fitting.specification import Block, Problem, Specification
+from gpustat.kalman._fitting.likelihood_search import estimator_for
+from gpustat.kalman._fitting.objective import SymbolicModel
+from gpustat.kalman._fitting.specification import Estimator, Specification
+from gpustat.kalman._fitting.task import Task
 from gpustat.kalman._kernels.system import MAX_OBSERVED
-from gpustat.kalman._kernels.totals import Totals
 from gpustat.kalman._models.model import Source
 from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._series.regressors import Regressors
-from gpustat.kalman._specifications import coordinates
+from gpustat.kalman._specifications import custom_tracing
+from gpustat.kalman._specifications.custom_search import CustomObjective, Parameters
 
 MAX_PARAMETERS = 100
-_RESOLUTION = 0.01  # Of the start's distance from a parameter's one bound.
 
 
 class Custom(Specification):
@@ -28,7 +31,8 @@ class Custom(Specification):
         build: Takes each parameter as an array, with a value for each of many trial models, and
             returns a dict of `StateSpace`'s arguments with those models as their series axis; see
             `kalman.matrix`. If it has an argument `series`, that gives the series each one is for.
-            A trial that is not a valid model is rejected.
+            A trial that is not a valid model is rejected. It is also called once with symbols, and
+            if it is plain NumPy arithmetic the whole fit then runs in a kernel.
         start: Each parameter's first value: a number, or one for each series.
         variances: Parameters that are at least 0 and in the squared units of y. Their starts are
             rescaled together to suit each series, so only their ratios matter.
@@ -98,8 +102,11 @@ class Custom(Specification):
             return _Trials(len(params) + 1, arguments)
 
     def _time_axis(self) -> int | None:
-        starts = np.array([[start[0] for start in self.start.values()]])
-        return self._trials(starts, np.zeros(1, int))._time_axis
+        return self._trials(*self._first_start())._time_axis
+
+    def _first_start(self) -> tuple[Floats, Integers]:
+        """The first series' start, and its number."""
+        return np.array([[start[0] for start in self.start.values()]]), np.zeros(1, int)
 
     def _source(
         self, params: Floats, series: Integers, regressors: Regressors, steps: int
@@ -111,15 +118,29 @@ class Custom(Specification):
             )
         return trials._source(len(params) + 1, range(steps))
 
-    def _problems(self, block: Block) -> Iterator[Problem]:
-        yield _Problem(self, block)
+    def _symbolic_model(self, params: Any) -> SymbolicModel:
+        if "series" in inspect.signature(self.build).parameters:
+            raise TraceError("the model depends on the series")
+        typical = self._trials(*self._first_start())
+        custom_tracing.require_constant(typical)
+        return custom_tracing.symbolic_model(self._arguments(params, np.zeros(1, int)), typical)
+
+    def _estimator(self, task: Task) -> Estimator:
+        count, steps, _ = task.batch.y.shape
+        for name, start in self.start.items():
+            if len(start) not in (1, count):
+                raise InputError(f"{name} has {len(start)} starts, but y has {count} series")
+        typical = self._source(*self._first_start(), task.regressors, steps)
+        parameters = Parameters([*self.start.values()], self._low, self._high, self._is_variance)
+        objective = CustomObjective(self, typical, self._symbolic_model, parameters, task.errors)
+        return estimator_for(objective, task.device)
 
 
 def matrix(rows: Any) -> Floats:
     """A vector or matrix from its entries, which are numbers or arrays over (series[, time])."""
     is_vector = not isinstance(rows[0], list | tuple)
     table = [rows] if is_vector else rows
-    entries = [to_host(real_array(entry, "an entry")) for row in table for entry in row]
+    entries = [custom_tracing.entries_of(entry, "an entry") for row in table for entry in row]
     leading = max(entry.ndim for entry in entries)
     try:
         broadcast = np.broadcast_arrays(
@@ -161,61 +182,3 @@ class _Trials(StateSpace):
         is_finite = np.isfinite(array)
         self._invalid |= ~is_finite.reshape(len(array), -1).all(axis=1)
         return np.where(is_finite, array, 0)
-
-
-class _Problem(Problem):
-    def __init__(self, specification: Custom, block: Block) -> None:
-        super().__init__(block, block.y)
-        self._specification, low, high = specification, specification._low, specification._high
-        for name, start in specification.start.items():
-            if len(start) not in (1, block.batch_size):
-                raise InputError(
-                    f"{name} has {len(start)} starts, but y has {block.batch_size} series"
-                )
-        starts = [start[block.series % len(start)] for start in specification.start.values()]
-        self._start = np.column_stack(starts)
-        self._is_free, self._is_boxed = np.isinf(low) & np.isinf(high), np.isfinite(high - low)
-        self._bound = np.where(np.isinf(low), np.where(self._is_free, 0, high), low)
-        self._width = np.where(self._is_boxed, high - low, 1)
-        self.max_steps = np.select([self._is_free, self._is_boxed], [np.inf, 0.3], 1.0)
-        two = np.zeros(2, int)
-        self._bytes_each = 4 * self.source(two, self._start[two]).series_bytes
-
-    def params(self, rows: Integers, points: Floats) -> Floats:
-        distance = self._start[rows] - self._bound
-        offsets = [
-            points * np.where(distance == 0, 1, distance),
-            coordinates.between(points, 0, self._width),
-        ]
-        one_sided = coordinates.above_zero(points, _RESOLUTION * distance)
-        return self._bound + np.select([self._is_free, self._is_boxed], offsets, one_sided)
-
-    def source(self, rows: Integers, params: Floats) -> Source:
-        block = self.block
-        return self._specification._source(
-            params, block.series[rows], block.regressors, self.y.shape[1]
-        )
-
-    def boundaries(self, points: Floats) -> Floats:
-        return np.select(
-            [self._is_free, self._is_boxed], [np.nan, coordinates.nearest_end(points)], 0
-        )
-
-    def is_exact(self, totals: Totals, rounding: Floats) -> Any:
-        """Starts may be in any units, so the scale tells only if it is far below rounding."""
-        return totals.scale < 1e-200
-
-    def first_guess(self) -> Floats:
-        boxed = coordinates.from_between(self._start - self._bound, 0, self._width)
-        one_sided = coordinates.from_above_zero(1, _RESOLUTION)
-        return np.select([self._is_free, self._is_boxed], [self._start != 0, boxed], one_sided)
-
-    def starts(self, rows: Integers, scale: Floats) -> list[tuple[Floats, Floats]]:
-        """The start is rescaled only where that gains, since a model may have fixed variances."""
-        given = self._start.copy()
-        before = self.values(rows, self.first_guess()[rows, None])[:, 0]
-        self._start[rows] *= np.where(self._specification._is_variance, scale[:, None], 1)
-        after = self.values(rows, self.first_guess()[rows, None])[:, 0]
-        worse = rows[~(after > before)]
-        self._start[worse] = given[worse]
-        return [(self.first_guess()[rows], np.fmax(before, after))]

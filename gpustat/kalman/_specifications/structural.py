@@ -4,6 +4,7 @@ import math
 import numbers
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +13,17 @@ from scipy.linalg import block_diag
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._core.checks import choice, whole_number
 from gpustat._errors import InputError
-from gpustat.kalman._fitting.specification import Block, Problem, Specification, state_space
+from gpustat.kalman._fitting.likelihood_search import estimator_for
+from gpustat.kalman._fitting.objective import SymbolicModel
+from gpustat.kalman._fitting.specification import Estimator, Specification, state_space
+from gpustat.kalman._fitting.task import Task
 from gpustat.kalman._kernels.system import MAX_STATES, Structure
 from gpustat.kalman._models.matrices import Matrices
 from gpustat.kalman._models.model import Source
 from gpustat.kalman._models.state_space import StateSpace, require_size
 from gpustat.kalman._series.batch import Rows
 from gpustat.kalman._series.regressors import Regressors
-from gpustat.kalman._specifications.structural_search import StructuralProblem
+from gpustat.kalman._specifications.structural_search import StructuralObjective
 
 DEFAULT_HARMONICS = 6
 _TRENDS = {"level": ["level"], "linear": ["level", "slope"], "smooth": ["slope"], "constant": []}
@@ -49,9 +53,8 @@ class _StateBlock(NamedTuple):
         return [*self.components, *(f"{self.components[0]}.{i}" for i in others)]
 
 
-_CYCLE = _StateBlock(
-    ["cycle"], np.zeros((2, 2)), {"cycle": np.eye(2)}
-)  # Parameters give its transition.
+# Parameters give its transition.
+_CYCLE = _StateBlock(["cycle"], np.zeros((2, 2)), {"cycle": np.eye(2)})
 
 
 class Structural(Specification):
@@ -110,21 +113,24 @@ class Structural(Specification):
         def matrices(rows: Rows) -> Matrices:
             return self._matrices(params[rows], regressors.only(rows, steps).values)
 
-        names, count = [*self._states, *regressors.names], len(regressors.names)
-        require_size(len(names), 1)
-        if count not in self._structures:  # It holds for any values, so a search compiles once.
-            typical = self._matrices(
-                np.full((1, params.shape[1]), 0.3), np.full((1, 2, count), 0.3)
-            )
-            self._structures[count] = typical.structure(self._diffuse(count))
+        names = [*self._states, *regressors.names]
         series_bytes = 8 * len(names) * (3 * len(names) + steps * len(regressors.counts))
-        return Source(self._structures[count], matrices, series_bytes, names)
+        return Source(self._structure(len(regressors.names)), matrices, series_bytes, names)
+
+    def _structure(self, regressors: int) -> Structure:
+        """It holds for any values, so a search compiles once."""
+        require_size(len(self._states) + regressors, 1)
+        if regressors not in self._structures:
+            params = np.full((1, len(self._searched_names(()))), 0.3)
+            typical = self._matrices(params, np.full((1, 2, regressors), 0.3))
+            self._structures[regressors] = typical.structure(self._diffuse(regressors))
+        return self._structures[regressors]
 
     def _matrices(self, params: Floats, x: Floats) -> Matrices:
-        """The regression's coefficients are the last states."""
+        """The regression's coefficients are the last states. `params` may be symbols."""
         count, size = len(params), len(self._states) + x.shape[2]
-        transition, first_cov = np.eye(size)[None], np.zeros((1, size, size))
-        noise = np.zeros((count, size, size))
+        transition = np.eye(size, dtype=params.dtype)[None]
+        noise, first_cov = (np.zeros((rows, size, size), params.dtype) for rows in (count, 1))
         design = np.zeros((*(x.shape[:2] if x.size else (1, 1)), 1, size))
         design[..., 0, len(self._states) :] = x[:, : design.shape[1]]
         block, values = slice(0), iter(params.T[1:, :, None, None])
@@ -142,8 +148,22 @@ class Structural(Specification):
         system = transition[:, None], design, noise[:, None], errors, None
         return Matrices(*system, zero, zero[..., :1], zero, first_cov[:, None])
 
-    def _problems(self, block: Block) -> Iterator[Problem]:
-        yield StructuralProblem(self, block, self._shocked, self.cycle)
+    def _symbolic_model(self, regressors: int, params: Any) -> SymbolicModel:
+        matrices = self._matrices(params, np.zeros((1, 1, regressors)))
+        return SymbolicModel(matrices, self._diffuse(regressors), regressors)
+
+    def _estimator(self, task: Task) -> Estimator:
+        arguments = self.trend, self.seasonal, self.cycle or False
+        objective = _objective(arguments, len(task.regressors.names), task.errors)
+        return estimator_for(objective, task.device)
+
+
+@lru_cache(64)
+def _objective(arguments: tuple[Any, ...], regressors: int, errors: bool) -> StructuralObjective:
+    """Equal specifications share one, so that it is traced and sent to a device once."""
+    family = Structural(*arguments)
+    structure, model = family._structure(regressors), partial(family._symbolic_model, regressors)
+    return StructuralObjective(family, structure, model, family._shocked, family.cycle, errors)
 
 
 def _cycle_periods(cycle: Any) -> tuple[float, float] | None:

@@ -1,110 +1,155 @@
-"""The search for a structural model's parameters."""
+"""The search for a structural model's parameters.
+
+The scale is concentrated out, and any variance must still be able to reach 0. So each shock has a
+weight from 0 to 1, and the observations' weight is the product of one less each of them. That maps
+a box onto all the ratios of the variances, and its faces onto their zeros.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
+from typing import Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats, Integers
-from gpustat.kalman._fitting.specification import Block, Problem, Specification
-from gpustat.kalman._models.model import Source
+from gpustat._backend.arrays import Array, Floats, to_host
+from gpustat._core.optimize import CHECK, Coordinate, Space
+from gpustat.kalman._fitting.objective import Objective, SymbolicModel, respond, status_of
+from gpustat.kalman._fitting.specification import Block, Specification
+from gpustat.kalman._kernels.statuses import EXACT, MIN_VARIANCE, ROUNDING
+from gpustat.kalman._kernels.system import Structure
+from gpustat.kalman._kernels.totals import Totals
+from gpustat.kalman._kernels.traced import BEGIN, END, FIRST_VALUE, LARGEST
 from gpustat.kalman._specifications import coordinates
 
 MAX_DAMPING = 0.9999
-# The standard deviations to start from, and the fewer that are tried with each period of a cycle.
+# Standard deviations beside the observations' 1: to start from, to start from beside a cycle, and
+# where a search turns from their own scale to their logarithm's.
 _STARTS: dict[str, list[float]] = {
-    "obs": [1.0],
     "level": [0.35, 0.07, 1.1, 4],
     "slope": [0.03, 0.002, 0.4],
     "seasonal": [0.02, 0.3],
     "cycle": [1.0],
 }
-_STARTS_WITH_CYCLE = {"level": [0.1], "slope": [0.005], "seasonal": [0.05], "cycle": [1.0, 4.0]}
-# Below these standard deviations the search is on their scale, and above them on their logarithm's.
-_RESOLUTIONS = {"obs": 0.3, "level": 0.1, "slope": 0.004, "seasonal": 0.03, "cycle": 0.3}
-_FIRST_DAMPING, _CYCLE_GROUPS, _FREQUENCIES_IN_GROUP = 0.93, 4, 8
+_BESIDE_A_CYCLE = {"level": [0.1], "slope": [0.005], "seasonal": [0.05], "cycle": [1.0, 4.0]}
+_RESOLUTIONS = {"level": 0.1, "slope": 0.004, "seasonal": 0.03, "cycle": 0.3}
+_FIRST_DAMPING, _CYCLE_GROUPS, _PERIODS_IN_GROUP = 0.93, 4, 8
+_CYCLE_STRIDES = 0.15, 0.3
+_BISECTIONS = 40
 
 
-class StructuralProblem(Problem):
-    """The cycle is searched by its stationary variance, its frequency and its damping."""
+class StructuralObjective(Objective):
+    """The cycle is searched by its stationary variance, its period's logarithm and its damping.
+
+    Args:
+        shocks: The names of the states' variances.
+        cycle: Its least and greatest period. An infinite one stands for the series' length.
+    """
 
     def __init__(
         self,
         specification: Specification,
-        block: Block,
-        shocked: list[str],
+        structure: Structure,
+        model: Callable[[Any], SymbolicModel],
+        shocks: list[str],
         cycle: tuple[float, float] | None,
+        errors: bool,
     ) -> None:
-        """`shocked` names the components with a variance, and `cycle` bounds its period."""
-        # The level takes up any offset, which would only cost digits.
-        first = np.take_along_axis(block.y, np.isfinite(block.y).argmax(axis=1)[:, None], axis=1)
-        super().__init__(block, block.y - first)
-        self._specification, self._has_cycle = specification, bool(cycle)
-        self._kinds = [name.partition("_")[0] for name in ("obs", *shocked)]
+        self._model, self._cycle = model, cycle
+        self._kinds = [name.partition("_")[0] for name in shocks]
         self._resolution = np.array([_RESOLUTIONS[kind] ** 2 for kind in self._kinds])
-        self._bytes_each = block.regressors.values[0].nbytes * len(block.regressors.counts)
-        self._unit = np.ones((len(block.y), 1))
-        self.max_steps = np.array([1.0] * len(self._kinds) + [0.3] * 2 * bool(cycle))
-        if cycle:
-            shortest, longest = cycle
-            longest = max(block.y.shape[1], 2 * shortest) if longest == math.inf else longest
-            self._frequencies = 1 / longest, 1 / shortest
+        self._reach = coordinates.from_above_zero(1, self._resolution)
+        axes = [Coordinate(1 / reach, 0, math.pi / 2) for reach in self._reach]
+        for stride in _CYCLE_STRIDES if cycle else ():
+            axes.append(Coordinate(stride, 0, math.pi / 2, len(axes) + 1))
+        space = Space(axes, list(self._groups()))
+        super().__init__(specification, structure, space, len(axes) + 1, errors)
 
-    def params(self, rows: Integers, points: Floats) -> Floats:
-        count = len(self._kinds)
-        variances = coordinates.above_zero(points[:, :count], self._resolution * self._unit[rows])
-        if not self._has_cycle:
-            return variances
-        period = 1 / coordinates.between(points[:, -2], *self._frequencies)
+    def params(self, points: Floats, facts: Floats) -> Floats:
+        """With the variances up to their common scale."""
+        sines = np.abs(np.sin(points[:, : len(self._kinds)]))
+        weights = coordinates.above_zero(self._reach * sines, self._resolution)
+        # A bound gives exactly 0 or 1, whatever the rounding.
+        weights = np.where(sines < 1e-14, 0, np.where(sines > 1 - 1e-15, 1, weights))
+        variances = [np.prod(1 - weights, axis=1), *weights.T]
+        if not self._cycle:
+            return np.stack(variances, axis=1)
+        shortest, ratio = self._periods(facts)
+        period = shortest * ratio ** coordinates.between(points[:, -2], 0, 1)
         damping = coordinates.between(points[:, -1], 0, MAX_DAMPING)
-        variances[:, -1] *= 1 - damping**2
-        return np.column_stack([variances, period, damping])
+        return np.stack(
+            [*variances[:-1], variances[-1] * (1 - damping**2), period, damping], axis=1
+        )
 
-    def source(self, rows: Integers, params: Floats) -> Source:
-        regressors = self.block.regressors.only(rows)
-        return self._specification._source(params, rows, regressors, self.y.shape[1])
+    def symbolic_model(self, params: Any) -> SymbolicModel:
+        return self._model(params)
 
-    def boundaries(self, points: Floats) -> Floats:
-        count = len(self._kinds)
-        return np.column_stack([0 * points[:, :count], coordinates.nearest_end(points[:, count:])])
+    def offsets(self, facts: Floats) -> Any:
+        """The level takes up any offset, which would only cost digits."""
+        return facts[:, FIRST_VALUE]
 
-    def exact_params(self, rows: Integers, variance: Floats) -> Floats:
-        self._unit[rows, 0] = variance
-        return self.params(rows, self.first_guess()[rows])
+    def conclude(
+        self, params: Floats, purposes: Any, facts: Floats, totals: Totals
+    ) -> tuple[Floats, Floats, Floats]:
+        rounding = (ROUNDING * facts[:, LARGEST]) ** 2
+        status = status_of(totals, facts, params.shape[1], totals.scale <= rounding)
+        # An exact fit gets a tiny variance, so that it can be forecast.
+        is_exact = (purposes == CHECK) & (status == EXACT)
+        scale = np.where(is_exact, np.maximum(rounding, MIN_VARIANCE), totals.scale)
+        is_variance = np.arange(params.shape[1]) <= len(self._kinds)
+        params = params * np.where(is_variance, scale[:, None], 1)
+        from_scale = np.where(params == 0, np.nan, 2 * params**2 / totals.informative[:, None])
+        variances = np.where(is_variance, from_scale, 0)
+        values = totals.concentrated_loglik
+        return *respond(purposes, status, values, params, variances, totals), facts
 
-    def first_guess(self) -> Floats:
-        return np.tile(self._grid({})[0], (len(self.block.y), 1))
+    def prepare(self, block: Block, facts: Array) -> dict[str, Floats]:
+        if block.start is None:
+            return {}
+        variances = block.start[:, : len(self._kinds) + 1].copy()
+        if not self._cycle:
+            return {"warm": self._points(variances)}
+        period, damping = block.start.T[len(self._kinds) + 1 :][:2]
+        variances[:, -1] /= 1 - damping**2
+        shortest, ratio = self._periods(to_host(facts))
+        shares = np.column_stack([np.log(period / shortest) / np.log(ratio), damping / MAX_DAMPING])
+        cycle = coordinates.from_between(shares.clip(0, 1), 0, 1)
+        return {"warm": np.column_stack([self._points(variances), cycle])}
 
-    def starts(self, rows: Integers, scale: Floats) -> list[tuple[Floats, Floats]]:
-        self._unit[rows, 0], count, starts = scale, len(self._kinds), []
-        for group in self._groups():
-            points, values, factor = self.best_of(rows, group)
-            variances = coordinates.above_zero(points[:, :count], factor[:, None])
-            points[:, :count] = coordinates.from_above_zero(variances, 1)
-            starts.append((points, values))
-        return starts
+    def _periods(self, facts: Floats) -> tuple[float, Any]:
+        """The cycle's shortest period, and the longest as a multiple of that."""
+        shortest, longest = self._cycle or (1, 1)
+        if longest < math.inf:
+            return shortest, longest / shortest
+        return shortest, np.maximum((facts[:, END] - facts[:, BEGIN]) / shortest, 2)
+
+    def _points(self, variances: Floats) -> Floats:
+        """The coordinates that give these ratios. Their common factor is found by bisection."""
+        ratios = variances / variances.max(axis=1, keepdims=True)
+        factor = np.zeros((len(ratios), 1))
+        for step in 0.5 ** np.arange(1, _BISECTIONS):
+            weights = (factor + step) * ratios
+            factor[np.prod(1 - weights[:, 1:], axis=1) >= weights[:, 0]] += step
+        reached = coordinates.from_above_zero(factor * ratios[:, 1:], self._resolution)
+        return np.arcsin(reached / self._reach)
 
     def _groups(self) -> Iterator[Floats]:
-        """Maxima differ in the cycle's period, and in how much the trend moves."""
-        if self._has_cycle:
-            count = _CYCLE_GROUPS * _FREQUENCIES_IN_GROUP
-            frequencies = np.geomspace(*self._frequencies, count + 2)[1:-1]
-            angles = coordinates.from_between(frequencies, *self._frequencies)
-            for group in np.split(angles, _CYCLE_GROUPS):
-                yield np.vstack([self._grid(_STARTS_WITH_CYCLE, frequency) for frequency in group])
-        if trend_kinds := [kind for kind in ("slope", "level") if kind in self._kinds]:
-            yield from (self._grid({trend_kinds[0]: [value]}) for value in _STARTS[trend_kinds[0]])
+        """Maxima differ in how much the trend moves, and in the cycle's period."""
+        if movers := [kind for kind in ("slope", "level") if kind in self._kinds]:
+            yield from (self._grid({movers[0]: [value]}) for value in _STARTS[movers[0]])
         else:
             yield self._grid({})
+        if self._cycle:
+            shares = np.linspace(0, 1, _CYCLE_GROUPS * _PERIODS_IN_GROUP + 2)[1:-1]
+            for group in np.split(coordinates.from_between(shares, 0, 1), _CYCLE_GROUPS):
+                yield np.vstack([self._grid(_BESIDE_A_CYCLE, period) for period in group])
 
-    def _grid(self, changes: dict[str, list[float]], frequency: float = 0.5) -> Floats:
+    def _grid(self, changes: dict[str, list[float]], period: float = 0.8) -> Floats:
         """The seasonals move together, so that the grid stays small."""
         kinds = list(dict.fromkeys(self._kinds))
-        deviations = np.array(list(product(*((_STARTS | changes)[kind] for kind in kinds))))
-        variances = deviations[:, [kinds.index(kind) for kind in self._kinds]] ** 2
-        points = coordinates.from_above_zero(variances, self._resolution)
-        if not self._has_cycle:
+        deviations = np.array(list(product([1.0], *((_STARTS | changes)[kind] for kind in kinds))))
+        points = self._points(deviations[:, [0, *(1 + kinds.index(k) for k in self._kinds)]] ** 2)
+        if not self._cycle:
             return points
-        cycle = frequency, coordinates.from_between(_FIRST_DAMPING, 0, MAX_DAMPING)
+        cycle = period, coordinates.from_between(_FIRST_DAMPING, 0, MAX_DAMPING)
         return np.column_stack([points, np.full((len(points), 2), cycle)])
