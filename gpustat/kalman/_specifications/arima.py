@@ -1,19 +1,30 @@
 """Seasonal ARIMA models with regressors."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.device import Device
 from gpustat._core.checks import whole_number
+from gpustat._core.optimize import Plan
 from gpustat._errors import InputError
-from gpustat.kalman._fitting.specification import Block, Problem, Specification, state_space
+from gpustat.kalman._fitting.specification import Block, Solution, Specification, state_space
+from gpustat.kalman._kernels.arima.twins import KERNELS
 from gpustat.kalman._kernels.system import MAX_STATES
 from gpustat.kalman._models.model import Source
 from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._series.regressors import Regressors
+from gpustat.kalman._specifications import arima_starts
 from gpustat.kalman._specifications.arima_form import ArimaForm
-from gpustat.kalman._specifications.arima_search import ArimaProblem
+from gpustat.kalman._specifications.arima_search import (
+    Series,
+    point_of,
+    sample_bytes,
+    sizes_of,
+    space,
+)
 
 MAX_ORDER = 30
 
@@ -49,6 +60,7 @@ class ARIMA(Specification):
         self.order, self.seasonal = (p, d, q), (sp, sd, sq, period)
         self.mean = not d + sd if mean is None else bool(mean)
         self._form = ArimaForm(self.order, self.seasonal, self.mean)
+        self._orders = p, q, sp, sq
 
     def __repr__(self) -> str:
         seasonal = "({},{},{})[{}]".format(*self.seasonal) if self.seasonal[3] else ""
@@ -69,20 +81,45 @@ class ARIMA(Specification):
         return ["signal"]
 
     def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace:
-        lags = self._form.differences.size
-        matrices, diffuse = self._form.matrices(params, regressors, lags), self._form.diffuse(lags)
+        matrices, diffuse = self._form.matrices(params, regressors), self._form.diffuse
         return state_space(matrices, diffuse, initial_cov=None)  # So stationarity is checked.
 
     def _source(
         self, params: Floats, series: Integers, regressors: Regressors, steps: int
     ) -> Source:
-        return self._form.source(params, regressors, steps, differenced=False)
+        return self._form.source(params, regressors, steps)
 
-    def _problems(self, block: Block) -> Iterator[Problem]:
-        """Without gaps, the likelihood is that of the differences, whose state is far smaller."""
-        is_observed = ~np.isnan(block.y[..., 0])
-        runs = is_observed[:, 0] + (is_observed[:, 1:] & ~is_observed[:, :-1]).sum(axis=1)
-        has_no_gaps = (runs <= 1) | (self._form.differences.size == 0)
-        for differenced in (True, False):
-            if len(rows := np.flatnonzero(has_no_gaps == differenced)):
-                yield ArimaProblem(self._form, block.only(rows), differenced)
+    def _cost(self, steps: int, regressors: int) -> float:
+        size, columns = sum(self._orders), 1 + self.mean + regressors
+        climbs = len(arima_starts.groups(self._orders))
+        likelihoods = 5 + climbs * (4 + 2 * size) * 3 * size
+        return float(likelihoods * steps * (1 + self._form.arma_states / 8) * (1 + columns) / 2)
+
+    def _scratch(self, steps: int, regressors: int, device: Device) -> float:
+        sample = sample_bytes(steps, self.mean + regressors, self._form.differences.size)
+        return sample + _plan(self._orders, self.mean + regressors, True).scratch(device)
+
+    def _estimate(self, block: Block) -> Solution:
+        orders, period, device = np.array([[*self._orders, 0]]), self.seasonal[3], block.device
+        form = np.array([[self.order[1], self.seasonal[1], self.mean]])
+        warm = np.empty(0) if block.start is None else point_of(block.start, self._orders)
+        x, form, placed, warm = device.put_all([block.regressors.values, form, orders, warm])
+        series = Series(block.y[..., 0], x, period, device)
+        sample, has_gaps = series.sample(form, 1, self.mean)
+        optima = KERNELS.on(device).maximize(
+            _plan(self._orders, self.mean + x.shape[2], block.errors),
+            device,
+            len(block.y),
+            sample,
+            placed,
+            sizes_of(orders, series, self._form.differences.size, has_gaps),
+            warm=None if block.start is None else warm,
+            cancelled=block.cancelled,
+        )
+        return Solution.of(optima)
+
+
+@lru_cache(256)
+def _plan(orders: tuple[int, ...], coefficients: int, errors: bool) -> Plan:
+    search_space = space(orders, arima_starts.groups(orders), orders)
+    return Plan([search_space], sum(orders) + coefficients + 2, errors)

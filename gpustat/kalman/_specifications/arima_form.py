@@ -1,7 +1,7 @@
 """The state-space form of a seasonal ARIMA model."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
@@ -27,40 +27,33 @@ class ArimaForm:
         (p, d, q), (sp, sd, sq, period) = order, seasonal
         self.period, self.mean = period, mean
         self.ends = np.cumsum([p, q, sp, sq, mean])
-        self._difference_lags = [1] * d + [period] * sd
         self.differences = np.zeros((1, 0))
-        for lag in self._difference_lags:
+        for lag in [1] * d + [period] * sd:
             self.differences = arma.multiply(self.differences, -np.ones((1, 1)), lag)
-        self._arma_states = max(p + sp * period, q + sq * period + 1)
-        self._structures: dict[int, Structure] = {}
-        require_size(self._arma_states + self.differences.size, 1)
+        self.arma_states = max(p + sp * period, q + sq * period + 1)
+        require_size(self.arma_states + self.differences.size, 1)
+        self.diffuse = np.arange(self.differences.size + self.arma_states) < self.differences.size
 
-    def diffuse(self, lags: int) -> Any:
-        return np.arange(lags + self._arma_states) < lags
+    @cached_property
+    def _structure(self) -> Structure:
+        """It holds for any values, so that the filter compiles once."""
+        typical = self.matrices(np.full((1, self.ends[-1] + 1), 0.01), as_regressors(None))
+        return typical.structure(self.diffuse)
 
-    def source(
-        self, params: Floats, regressors: Regressors, steps: int, differenced: bool
-    ) -> Source:
-        """The models of y, or of its differences."""
-        lags = 0 if differenced else self.differences.size
-        size = lags + self._arma_states
-
+    def source(self, params: Floats, regressors: Regressors, steps: int) -> Source:
         def matrices(rows: Rows) -> Matrices:
-            return self.matrices(params[rows], regressors.only(rows, steps), lags)
+            return self.matrices(params[rows], regressors.only(rows, steps))
 
-        names = ["signal", *(f"signal_{lag}" for lag in range(1, lags))][: lags or 1]
-        names += [f"arma_{i}" for i in range(not lags, self._arma_states)]
-        if lags not in self._structures:  # It holds for any values, so a search compiles once.
-            typical = self.matrices(
-                np.full((1, self.ends[-1] + 1), 0.01), as_regressors(None), lags
-            )
-            self._structures[lags] = typical.structure(self.diffuse(lags))
-        structure = self._structures[lags]._replace(varies=bool(regressors.names))
+        lags, size = self.differences.size, len(self.diffuse)
+        names = ["signal", *(f"signal_{lag}" for lag in range(1, lags))]
+        names += [f"arma_{i}" for i in range(not lags, self.arma_states)]
+        structure = self._structure._replace(varies=bool(regressors.names))
         return Source(structure, matrices, 24 * size**2 + 8 * steps * structure.varies, names)
 
-    def matrices(self, params: Floats, regressors: Regressors, lags: int) -> Matrices:
-        """The state is the signal's last `lags` values, and then Harvey's state for the next w."""
-        count, size, period = len(params), lags + self._arma_states, self.period
+    def matrices(self, params: Floats, regressors: Regressors) -> Matrices:
+        """The state is the signal's last values, and then Harvey's state for the next w."""
+        count, size, period = len(params), len(self.diffuse), self.period
+        lags = self.differences.size
         ar, ma, sar, sma, mean, rest = np.split(params, self.ends, axis=1)
         ar, ma = -arma.multiply(-ar, -sar, period), arma.multiply(ma, sma, period)
         mean, variance = mean.sum(axis=1), rest[:, -1, None, None]
@@ -85,11 +78,3 @@ class ArimaForm:
         design, no_error = np.eye(1, size)[None, None], np.zeros((1, 1, 1, 1))
         system = transition, design, variance[:, None], no_error, selection
         return Matrices(*system, drift, effect[..., None], first, cov)
-
-    def difference(self, values: Floats) -> Floats:
-        """Along axis 1. One step is left, as NaN, of a series that is too short."""
-        for lag in self._difference_lags:
-            if values.shape[1] <= lag:
-                return values[:, :1] * np.nan
-            values = values[:, lag:] - values[:, :-lag]
-        return values

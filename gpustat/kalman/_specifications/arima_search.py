@@ -1,112 +1,71 @@
-"""The search for an ARIMA model's parameters."""
+"""The search for the parameters of one ARIMA model, or of many candidates at once."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, Floats, Integers
-from gpustat.kalman._fitting.specification import Block, Problem
-from gpustat.kalman._linear.plan import FilterPlan
-from gpustat.kalman._models.model import Source
-from gpustat.kalman._series.batch import Rows
-from gpustat.kalman._series.regressors import as_regressors
-from gpustat.kalman._specifications import arima_starts, arma
-from gpustat.kalman._specifications.arima_form import ArimaForm
+from gpustat._backend.arrays import Array, Floats, Integers, to_host
+from gpustat._backend.device import Device
+from gpustat._core.optimize import Coordinate, Space
+from gpustat.kalman._kernels.arima import sample as layout
+from gpustat.kalman._kernels.arima.sample import BLOCKS, MAX_PARTIAL, Sample, Sizes
+from gpustat.kalman._kernels.arima.twins import KERNELS
+from gpustat.kalman._specifications import arma
 
-MAX_PARTIAL = 1 - 1e-8  # The likelihood can rise all the way to a unit root that another cancels.
-_COLLINEAR = 1e-10  # The residual norm of a unit regressor, given the ones before it.
+_STRIDE = 0.5
 
 
-class ArimaProblem(Problem):
-    """The coordinates are the partial autocorrelations' arcsines, the moving averages, and the
-    regression's departure from least squares, on orthogonal axes in units of the residuals.
-    """
+class Series(NamedTuple):
+    """What a search is given, on the device: (series, steps) and (series or 1, steps, regressors)."""
 
-    def __init__(self, form: ArimaForm, block: Block, differenced: bool) -> None:
-        self._form, self._differenced = form, differenced
-        y, x = block.y, block.regressors.values
-        if differenced:
-            y, x = form.difference(y), form.difference(x) if x.size else x
-        super().__init__(block, y)
-        self._x = block.device.put(x)
-        self._least_squares, self._axes, self.is_collinear = _regression(form, block)
-        self._split = form.ends[:4]
-        self.concentrated = self._split[-1] + self._axes.shape[1]
-        orders = np.diff([0, *self._split, self.concentrated])
-        self.max_steps = np.repeat([0.5, 0.5, 0.5, 0.5, 1], orders)
-        self._is_partial = np.repeat([True, False, True, False, False], orders)
+    y: Array
+    x: Array
+    period: int
+    device: Device
 
-    def params(self, rows: Integers, points: Floats) -> Floats:
-        ar, ma, sar, sma, linear = np.split(points, self._split, axis=1)
-        ar, sar = (arma.from_partials(MAX_PARTIAL * np.sin(angles)) for angles in (ar, sar))
-        if linear.size:
-            linear = self._least_squares[rows] + (self._axes[rows] @ linear[..., None])[..., 0]
-        return np.column_stack([ar, ma, sar, sma, linear, np.ones(len(rows))])
+    def sample(self, forms: Array, variants: int, has_mean: bool) -> tuple[Sample, bool]:
+        """Also returns whether it has gaps. Only early gaps, which are rare, need a second pass."""
+        (count, steps), xp = self.y.shape, self.device.xp
+        rows, coefficients = variants * count, has_mean + self.x.shape[2]
+        gaps, facts = xp.empty((rows, steps), np.uint8), xp.empty((rows, layout.FACTS))
 
-    def source(self, rows: Integers, params: Floats) -> Source:
-        return self._form.source(params, as_regressors(None), 0, self._differenced)
+        def prepared(dummies: int) -> Sample:
+            table = xp.empty((rows, 1 + dummies + coefficients, steps + coefficients))
+            sample = Sample(table, gaps, facts)
+            KERNELS.on(self.device).prepare(self.y, self.x, forms, self.period, sample)
+            return sample
 
-    def plan(self, rows: Integers, params: Floats) -> FilterPlan:
-        plan, put = super().plan(rows, params), self.block.device.put
-
-        def residuals(trials: Rows) -> Array:
-            series = put(rows[trials])
-            coefficients = put(params[trials, self._form.ends[-1] : -1])
-            if len(self._x) == 1:
-                return self.y[series] - (coefficients @ self._x[0].T)[..., None]
-            return self.y[series] - self._x[series] @ coefficients[..., None]
-
-        return replace(plan, observations=residuals, y_rows=None) if self._x.size else plan
-
-    def canonical(self, points: Floats) -> Floats:
-        ar, ma, sar, sma, linear = np.split(points, self._split, axis=1)
-        return np.column_stack([ar, arma.inverted(ma), sar, arma.inverted(sma), linear])
-
-    def boundaries(self, points: Floats) -> Floats:
-        return np.where(self._is_partial, (np.floor(points / np.pi) + 0.5) * np.pi, np.nan)
-
-    def first_guess(self) -> Floats:
-        return np.zeros((len(self.block.y), len(self.max_steps)))
-
-    def starts(self, rows: Integers, scale: Floats) -> list[tuple[Floats, Floats]]:
-        orders, linear = np.diff(self._split, prepend=0), [(0, 0), (0, self._axes.shape[1])]
-        starts = [
-            self.best_of(rows, np.pad(grid, linear))[:2] for grid in arima_starts.grids(orders)
-        ]
-        if orders.sum() > 2:  # A grid that is small enough for exact values is then too coarse.
-            table = _differences(self._form, self.block.only(rows))
-            residuals = (
-                table[..., -1] - (table[..., :-1] @ self._least_squares[rows, :, None])[..., 0]
-            )
-            for grid in arima_starts.spectral(residuals, orders, self._form.period):
-                points = np.pad(grid, linear)
-                starts.append((points, self.values(rows, points[:, None])[:, 0]))
-        return starts
+        sample = prepared(0)
+        dummies, has_gaps = to_host(facts[:, layout.DUMMIES : layout.HAS_GAPS + 1].max(axis=0))
+        return prepared(int(dummies)) if dummies else sample, bool(has_gaps)
 
 
-def _differences(form: ArimaForm, block: Block) -> Floats:
-    """The mean's column, the regressors and y, differenced, with rows of 0 in the gaps."""
-    (count, steps, _), x, is_observed = block.y.shape, block.regressors.values, np.isfinite(block.y)
-    table = np.concatenate([np.broadcast_to(x, (count, steps, x.shape[2])), block.y], axis=2)
-    if form.differences.size:  # Carry rows over the gaps, so that they have differences.
-        latest = np.maximum.accumulate(np.where(is_observed, np.arange(steps)[:, None], 0), axis=1)
-        table = form.difference(np.take_along_axis(np.where(is_observed, table, np.nan), latest, 1))
-        is_observed = is_observed[:, -table.shape[1] :] & np.isfinite(table[..., -1:])
-    return np.where(is_observed, np.concatenate([is_observed] * form.mean + [table], axis=2), 0)
+def sample_bytes(steps: int, coefficients: int, lags: int) -> float:
+    """The most that a row of a sample takes."""
+    return steps + 8.0 * (2 + 2 * coefficients + lags) * (steps + coefficients)
 
 
-def _regression(form: ArimaForm, block: Block) -> tuple[Floats, Floats, Any]:
-    """Least squares on the differences, axes for departures from it, and where it is collinear."""
-    if not (size := len(block.regressors.names) + form.mean):
-        return np.empty((len(block.y), 0)), np.empty((len(block.y), 0, 0)), False
-    table = _differences(form, block)
-    lengths = np.linalg.norm(table, axis=1, keepdims=True)
-    lengths[lengths == 0] = 1
-    triangle: Any = np.linalg.qr(np.pad(table / lengths, [(0, 0), (0, size), (0, 0)]), mode="r")
-    is_collinear: Any = (np.abs(triangle[:, range(size), range(size)]) < _COLLINEAR).any(axis=1)
-    inverse = np.linalg.inv(
-        np.where(is_collinear[:, None, None], np.eye(size), triangle[:, :-1, :-1])
-    )
-    inverse *= lengths[..., -1:] / lengths[..., :-1].mT
-    return (inverse @ triangle[:, :-1, -1:])[..., 0], inverse * triangle[:, -1:, -1:], is_collinear
+def space(orders: Sequence[int], starts: Sequence[Floats], widths: Sequence[int]) -> Space:
+    """For orders (p, q, P, Q), in a report that has `widths` columns for each polynomial."""
+    coordinates = [
+        Coordinate(_STRIDE) if block % 2 else Coordinate(_STRIDE, np.pi / 2, np.pi, first + lag)
+        for block, first in enumerate(np.cumsum(widths) - widths)
+        for lag in range(orders[block])
+    ]
+    return Space(coordinates, starts)
+
+
+def point_of(params: Floats, orders: Sequence[int]) -> Floats:
+    """The coordinates of these parameters."""
+    ar, ma, sar, sma, _ = np.split(params, np.cumsum(orders), axis=1)
+    ar, sar = (np.arcsin((arma.to_partials(part) / MAX_PARTIAL).clip(-1, 1)) for part in (ar, sar))
+    return np.column_stack([ar, ma, sar, sma])
+
+
+def sizes_of(orders: Integers, series: Series, lags: int, has_gaps: bool) -> Sizes:
+    """For the rows of `orders`, with differences that span at most this many lags."""
+    p, q, seasonal_p, seasonal_q = orders[:, :BLOCKS].max(axis=0).tolist()
+    ar, ma = p + series.period * seasonal_p, q + series.period * seasonal_q
+    sizes = p, q, seasonal_p, seasonal_q, max(ar, ma), has_gaps * max(ar + lags, ma + 1)
+    return Sizes(len(series.y), series.period, *sizes)

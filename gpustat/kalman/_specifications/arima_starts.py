@@ -1,9 +1,10 @@
-"""Where to start the search for ARMA coefficients, in the coordinates of `ArimaProblem`.
+"""Where to start the search for ARMA coefficients, in the coordinates of `arima_search`.
 
 `orders` is (p, q, P, Q).
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 
 import numpy as np
@@ -11,8 +12,13 @@ import numpy as np
 from gpustat._backend.arrays import Floats, Integers
 from gpustat.kalman._specifications import arma
 
-_SPECTRAL_TRIALS, _SPECTRAL_STARTS, _MAX_BANDS = 2048, 4, 256
-_MIN_DISTANCE = 0.6  # In some partial autocorrelation, between two starts.
+_SCATTERED_GROUPS, _SCATTERED_TRIES = 8, 32
+
+
+@lru_cache(256)
+def groups(orders: tuple[int, ...]) -> list[Floats]:
+    """The search follows the best point of each group."""
+    return [*grids(np.array(orders)), *_scattered(np.array(orders))]
 
 
 def grids(orders: Integers) -> Iterator[Floats]:
@@ -44,33 +50,13 @@ def _complex_pairs(ar: int, ma: int, middle: float) -> Iterator[dict[int, float]
             yield autoregression | {ma: -2 * ma_modulus * np.cos(angle), ma + 1: ma_modulus**2}
 
 
-def spectral(residuals: Floats, orders: Integers, period: int) -> Iterator[Floats]:
-    """For each series, points far apart that are the best of many by Whittle's likelihood.
-
-    That is the periodogram over the model's spectrum, so all the trials take one matrix product.
-    """
-    steps, rng = residuals.shape[1], np.random.default_rng(0)
-    partials = 0.97 * np.sin(rng.uniform(-np.pi / 2, np.pi / 2, (_SPECTRAL_TRIALS, orders.sum())))
-    ar, ma, sar, sma = np.split(partials, np.cumsum(orders)[:3], axis=1)
-    polynomials = [-arma.from_partials(part) for part in (ar, ma, sar, sma)]
-    trials = np.column_stack([np.arcsin(ar), polynomials[1], np.arcsin(sar), polynomials[3]])
-
-    bands = min(steps, max(_MAX_BANDS, 8 * period))
-    angles, inverse_spectra = np.pi * (np.arange(bands) + 0.5) / bands, 1.0
-    for polynomial, lag, power in zip(
-        polynomials, (1, 1, period, period), (2, -2, 2, -2), strict=True
-    ):
-        waves = np.exp(1j * np.outer(lag * np.arange(1, polynomial.shape[1] + 1), angles))
-        inverse_spectra = inverse_spectra * np.abs(1 + polynomial @ waves) ** power
-    width = -(-steps // bands)
-    taper = np.sin(np.pi * (np.arange(steps) + 0.5) / steps) ** 0.5
-    periodogram = np.abs(np.fft.rfft(residuals * taper, 2 * bands * width)[:, :-1]) ** 2
-    deviances = periodogram.reshape(-1, bands, width).sum(axis=2) @ np.transpose(inverse_spectra)
-    for _ in range(_SPECTRAL_STARTS):
-        best = deviances.argmin(axis=1)
-        yield trials[best]
-        is_near = np.ones(deviances.shape, bool)
-        for column in partials.T:
-            centre = column[best, None]
-            is_near &= (column > centre - _MIN_DISTANCE) & (column < centre + _MIN_DISTANCE)
-        deviances[is_near] = np.inf
+def _scattered(orders: Integers) -> list[Floats]:
+    if orders.sum() <= 2:
+        return []
+    rng = np.random.default_rng(0)
+    angles = rng.uniform(
+        -np.pi / 2, np.pi / 2, (_SCATTERED_GROUPS * _SCATTERED_TRIES, orders.sum())
+    )
+    ar, ma, sar, sma = np.split(0.97 * np.sin(angles), np.cumsum(orders)[:3], axis=1)
+    blocks = np.arcsin(ar), -arma.from_partials(ma), np.arcsin(sar), -arma.from_partials(sma)
+    return np.split(np.column_stack(blocks), _SCATTERED_GROUPS)

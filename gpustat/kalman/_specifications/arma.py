@@ -29,28 +29,13 @@ def from_partials(partials: Floats) -> Floats:
     return ar
 
 
-def is_invertible(polynomial: Floats) -> Any:
-    """Whether no root is inside the unit circle, by undoing `from_partials`."""
-    ar, outside = -polynomial, np.ones(len(polynomial), bool)
-    while ar.shape[1]:
-        last = ar[:, -1:]
-        outside &= np.abs(last[:, 0]) <= 1
-        ar = (ar[:, :-1] + last * ar[:, -2::-1]) / (1 - last**2)
-    return outside
-
-
-def inverted(ma: Floats) -> Floats:
-    """The moving averages with the same autocorrelations and no root inside the unit circle."""
-    result, needs_flip = ma.copy(), ~is_invertible(ma)
-    if needs_flip.any():
-        companion = np.tile(np.eye(ma.shape[1], k=-1), (needs_flip.sum(), 1, 1))
-        companion[:, 0] = -ma[needs_flip]
-        product = np.zeros((len(companion), 0), complex)
-        for reciprocal in np.linalg.eigvals(companion).T:
-            reciprocal = reciprocal / np.maximum(np.abs(reciprocal), 1) ** 2
-            product = np.pad(product, [(0, 0), (0, 1)]) - reciprocal[:, None] * _monic(product)
-        result[needs_flip] = product.real
-    return result
+def to_partials(ar: Floats) -> Floats:
+    """The inverse of `from_partials`."""
+    partials = ar.copy()
+    for order in range(ar.shape[1] - 1, 0, -1):
+        last, earlier = partials[:, order, None], partials[:, :order]
+        partials[:, :order] = (earlier + last * earlier[:, ::-1]) / (1 - last**2)
+    return partials
 
 
 def stationary_cov(ar: Floats, ma: Floats) -> Floats:

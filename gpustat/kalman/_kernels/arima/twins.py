@@ -1,0 +1,33 @@
+"""What the CPU's and the GPU's ARIMA kernels have in common. All arrays are on their device."""
+
+from typing import Any, Protocol
+
+from gpustat._backend.arrays import Array
+from gpustat._backend.device import Device
+from gpustat._backend.twins import Twins
+from gpustat._core.optimize import Optima, Plan
+from gpustat.kalman._kernels.arima import cpu, cuda
+from gpustat.kalman._kernels.arima.sample import Sample, Sizes
+
+
+class Kernels(Protocol):
+    def prepare(self, y: Array, x: Array, forms: Array, period: int, sample: Sample) -> None:
+        """Fill the sample. A row that needs more columns than the table has gets only its facts.
+
+        `forms` has d, D and whether there is a mean, for each row or for all.
+        """
+
+    def maximize(
+        self,
+        plan: Plan,
+        device: Device,
+        count: int,
+        sample: Sample,
+        orders: Array,
+        sizes: Sizes,
+        **options: Any,
+    ) -> Optima:
+        """Problem k is for series `k % sizes.series`. The options are those of `Plan.search`."""
+
+
+KERNELS = Twins[Kernels](cpu, cuda)
