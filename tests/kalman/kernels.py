@@ -3,10 +3,12 @@
 import numpy as np
 
 from gpustat import datasets, kalman
+from gpustat.kalman._kernels.arima import cuda as arima
 from gpustat.kalman._kernels.cuda import SHRINK, SIMULATE, filter_kernel, smoother_kernel
 from gpustat.kalman._kernels.cuda_traced_fit import SURVEY, fit_kernel
 from gpustat.kalman._kernels.system import Mode
 from gpustat.kalman._specifications import structural
+from gpustat.kalman._specifications.arima import plan_for
 
 
 def structure(states, observed, diffuse, **options):
@@ -28,4 +30,6 @@ KERNELS = [
     SHRINK,
     SURVEY,
     fit_kernel(structural._objective(("linear", (), False), 0, True).traced, 0),
+    arima.PREPARE,
+    arima.search_kernel(plan_for((0, 1, 0, 1), 0, True).macros, 1, (13,)),
 ]

@@ -60,7 +60,7 @@ class ARIMA(Specification):
         self.order, self.seasonal = (p, d, q), (sp, sd, sq, period)
         self.mean = not d + sd if mean is None else bool(mean)
         self._form = ArimaForm(self.order, self.seasonal, self.mean)
-        self._orders = p, q, sp, sq
+        self.period, self._orders = period or 1, (p, q, sp, sq)
 
     def __repr__(self) -> str:
         seasonal = "({},{},{})[{}]".format(*self.seasonal) if self.seasonal[3] else ""
@@ -97,7 +97,7 @@ class ARIMA(Specification):
 
     def _scratch(self, steps: int, regressors: int, device: Device) -> float:
         sample = sample_bytes(steps, self.mean + regressors, self._form.differences.size)
-        return sample + _plan(self._orders, self.mean + regressors, True).scratch(device)
+        return sample + plan_for(self._orders, self.mean + regressors, True).scratch(device)
 
     def _estimate(self, block: Block) -> Solution:
         orders, period, device = np.array([[*self._orders, 0]]), self.seasonal[3], block.device
@@ -107,7 +107,7 @@ class ARIMA(Specification):
         series = Series(block.y[..., 0], x, period, device)
         sample, has_gaps = series.sample(form, 1, self.mean)
         optima = KERNELS.on(device).maximize(
-            _plan(self._orders, self.mean + x.shape[2], block.errors),
+            plan_for(self._orders, self.mean + x.shape[2], block.errors),
             device,
             len(block.y),
             sample,
@@ -120,6 +120,6 @@ class ARIMA(Specification):
 
 
 @lru_cache(256)
-def _plan(orders: tuple[int, ...], coefficients: int, errors: bool) -> Plan:
+def plan_for(orders: tuple[int, ...], coefficients: int, errors: bool) -> Plan:
     search_space = space(orders, arima_starts.groups(orders), orders)
     return Plan([search_space], sum(orders) + coefficients + 2, errors)

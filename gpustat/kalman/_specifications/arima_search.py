@@ -17,7 +17,7 @@ _STRIDE = 0.5
 
 
 class Series(NamedTuple):
-    """What a search is given, on the device: (series, steps) and (series or 1, steps, regressors)."""
+    """On the device, y is (series, steps) and x is (series or 1, steps, regressors)."""
 
     y: Array
     x: Array
