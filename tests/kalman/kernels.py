@@ -4,7 +4,13 @@ import numpy as np
 
 from gpustat import datasets, kalman
 from gpustat.kalman._kernels.arima import cuda as arima
-from gpustat.kalman._kernels.cuda import SHRINK, SIMULATE, filter_kernel, smoother_kernel
+from gpustat.kalman._kernels.cuda import (
+    SHRINK,
+    SIMULATE,
+    elements_kernel,
+    filter_kernel,
+    smoother_kernel,
+)
 from gpustat.kalman._kernels.cuda_traced_fit import SURVEY, fit_kernel
 from gpustat.kalman._kernels.system import Mode
 from gpustat.kalman._specifications import structural
@@ -26,6 +32,8 @@ KERNELS = [
     smoother_kernel(structure(2, 1, True)),
     smoother_kernel(structure(13, 1, True)),
     smoother_kernel(structure(40, 1, True, square_root=True)),
+    elements_kernel(structure(2, 1, True)),
+    elements_kernel(structure(13, 1, True)),
     SIMULATE,
     SHRINK,
     SURVEY,

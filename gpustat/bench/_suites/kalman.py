@@ -9,6 +9,7 @@ import numpy as np
 from gpustat import datasets, kalman
 from gpustat._backend.arrays import Floats
 from gpustat.bench._trial import Case, Demand, Trial, Workload
+from gpustat.kalman._linear.scan import MIN_STEPS
 
 FAMILY = "Kalman filters"
 
@@ -93,6 +94,33 @@ def _smoother(shape: tuple[int, int], steps: int, series: int) -> Trial:
     return Trial(description, run, is_right, series * steps, "steps", (arguments, y), demand)
 
 
+def _long_series(steps: int) -> tuple[dict[str, Floats], Floats]:
+    """One series of a linear trend, with a diffuse start and 5% missing."""
+    rng = np.random.default_rng(2026)
+    slope_shocks, shocks, errors = rng.normal(size=(3, steps)) * [[1e-3], [0.3], [1]]
+    y = (slope_shocks.cumsum() + shocks).cumsum() + errors
+    y[rng.random(steps) < 0.05] = np.nan
+    arguments = {"transition": np.tri(2).T, "design": np.eye(1, 2), "obs_cov": np.eye(1)}
+    return arguments | {"state_cov": np.diag([0.3**2, 1e-6])}, y
+
+
+def _scan(function: Any, steps: int) -> Trial:
+    arguments, y = _long_series(steps)
+    model, smooths = kalman.StateSpace(**arguments), function is kalman.smooth
+
+    def is_right(result: Any) -> bool:
+        """Square roots are never scanned, so they check the answer step by step."""
+        expected = function(model, y, square_root=True, device="cpu")
+        if not smooths:
+            return bool(np.isclose(result, expected, 1e-9, 0))
+        return np.allclose((result.mean, result.var), (expected.mean, expected.var), 1e-9, 1e-9)
+
+    description = f"Kalman {'smoother' if smooths else 'likelihood'} (2,1), 1 series x {steps:,}"
+    demand: Demand = {"memory": y.nbytes * (5 if smooths else 1)}
+    run = partial(function, model, y)
+    return Trial(description, run, is_right, steps, "steps", (arguments, y), lambda _: demand)
+
+
 def fit_trial(name: str, series: int, steps: int | None = None) -> Trial:
     (specification, states, usual, ranges), rng = FITS[name], np.random.default_rng(2026)
     steps, truth = steps or usual, {}
@@ -130,6 +158,8 @@ WORKLOADS: dict[str, Workload] = {
     "smoother-13x1": Workload(partial(_smoother, (13, 1), 500), 100, 2000, 50_000, 8),
     "smoother-short": Workload(partial(_smoother, (2, 1), 120), 250, 5000, 1_000_000, 7),
     "smoother-long": Workload(partial(_smoother, (2, 1), 5000), 4, 50, 50),
+    "scan-likelihood": Workload(partial(_scan, kalman.loglik), 60_000, 1_000_000, 1_000_000),
+    "scan-smoother": Workload(partial(_scan, kalman.smooth), 60_000, 1_000_000, 1_000_000),
     "fit-trend": Workload(partial(fit_trial, "trend"), 500, 10_000, 200_000, 3),
     "fit-arima": Workload(partial(fit_trial, "arima"), 500, 10_000, 200_000, 3),
     "fit-airline": Workload(partial(fit_trial, "airline"), 500, 10_000, 200_000),
@@ -164,6 +194,13 @@ def _structural_case() -> list[Any]:
     return [kalman.fit(kalman.Structural(), y[0].cumsum(axis=1) + y[1]).loglik]
 
 
+def _scan_case() -> list[Any]:
+    arguments, y = _long_series(MIN_STEPS)
+    model = kalman.StateSpace(**arguments)
+    filtered, smoothed = kalman.filter(model, y), kalman.smooth(model, y)
+    return [filtered.loglik, filtered.mean, filtered.var, smoothed.mean, smoothed.var]
+
+
 def cases() -> Iterator[Case]:
     for shape in (
         (131, 2, 1, 2, False),
@@ -173,5 +210,6 @@ def cases() -> Iterator[Case]:
     ):
         name = "Kalman, {} series of ({},{}), {} diffuse".format(*shape) + ", roots" * shape[4]
         yield name, partial(_filter_case, *shape)
+    yield "Kalman, one long series in parallel over time", _scan_case
     yield "Simulation and the James-Stein filter", _simulation_case
     yield "Fits of a structural model", _structural_case

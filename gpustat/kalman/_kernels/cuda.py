@@ -79,6 +79,22 @@ def smooth_series(
         )
 
 
+def segment_elements(
+    structure: Structure,
+    system: System,
+    y: Array,
+    references: Array,
+    elements: Moments,
+    chunk: Chunk,
+) -> None:
+    structure, (count, steps, _) = structure._replace(diffuse="1" * structure.states), y.shape
+    team, teams, _ = _teams(structure, smooths=False)
+    elements_kernel(structure).launch(
+        *(blocks_for(count, teams), team * teams, *system, _strides(system), y, references),
+        *(count, steps, _global_workspace(structure, count, False, False), *elements),
+    )
+
+
 def simulate_series(
     system: System, start: Moments, key: int, states: Array, y: Array, chunk: Chunk
 ) -> None:
@@ -147,6 +163,12 @@ def smoother_kernel(structure: Structure) -> Kernel:
     backward = rotation if structure.square_root else transposed(structure.transition)
     macros = macros_for(structure._replace(transition=backward), backward=True)
     return Kernel("kalman/smooth.cu", "smooth_series", _template(structure, True), macros)
+
+
+@cache
+def elements_kernel(structure: Structure) -> Kernel:
+    template, macros = _template(structure, smooths=False), macros_for(structure, False)
+    return Kernel("kalman/elements.cu", "segment_elements", template, macros)
 
 
 def _template(structure: Structure, smooths: bool) -> tuple[str | int, ...]:

@@ -46,4 +46,5 @@ class Totals(NamedTuple):
         return np.where((self.status == OK) & np.isfinite(determinant), -0.5 * deviance, np.nan)
 
 
-FIELDS, CANCELLATION = len(Totals._fields), Totals._fields.index("cancellation")
+FIELDS = len(Totals._fields)
+STATUS, CANCELLATION = map(Totals._fields.index, ("status", "cancellation"))

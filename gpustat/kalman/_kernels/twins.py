@@ -47,6 +47,17 @@ class Kernels(Protocol):
         recursion's values at its end and the start's final equations, and is updated to its start.
         """
 
+    def segment_elements(
+        self,
+        structure: Structure,
+        system: System,
+        y: Array,
+        references: Array,
+        elements: Moments,
+        chunk: Chunk,
+    ) -> None:
+        """Sum up each row of y for a scan over time, as `cpu.elements` explains."""
+
     def simulate_series(
         self, system: System, start: Moments, key: int, states: Array, y: Array, chunk: Chunk
     ) -> None:

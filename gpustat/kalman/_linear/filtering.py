@@ -8,6 +8,7 @@ import numpy as np
 from gpustat._core.status import warn_of
 from gpustat.kalman._kernels.system import Mode, Moments, Outputs
 from gpustat.kalman._kernels.totals import SINGULAR, STATUS_MESSAGES
+from gpustat.kalman._linear import scan
 from gpustat.kalman._linear.arguments import begin
 from gpustat.kalman._linear.delivery import deliver, state_fields, var_width
 from gpustat.kalman._linear.plan import FilterPlan
@@ -44,9 +45,9 @@ def loglik(
         square_root: Carry square roots of covariances, which is slower and keeps twice the digits.
         dtype: "float32" halves the memory of y and of the outputs, and keeps about four digits.
     """
-    options = {"state": state, "square_root": square_root, "dtype": dtype}
+    options = {"state": state, "square_root": square_root, "dtype": dtype, "scans": True}
     with begin(model, y, device, Columns(series, time, values), **options) as (plan, batch):
-        totals = plan.likelihood("Kalman likelihood", fields=2)
+        totals = scan.filter(plan, None) or plan.likelihood("Kalman likelihood", fields=2)
         warn_of(totals.status, STATUS_MESSAGES, "series")
         return batch.layout.restore(plan.device.deliver(totals.loglik.copy()))
 
@@ -70,6 +71,7 @@ def filter(
     see `loglik`.
     """
     options = {"state": state, "square_root": square_root, "dtype": dtype, "keeps_states": True}
+    options["scans"] = True
     with begin(model, y, device, Columns(series, time, values), **options) as (plan, batch):
         structure, layout = plan.structure, batch.layout
         widths = structure.reported, var_width(plan, cov), structure.observed, structure.observed
@@ -98,7 +100,8 @@ def last_state(model: Model, y: Any, device: str) -> State:
 
 def _run(plan: FilterPlan, out: Outputs, layout: Layout, label: str | None) -> State:
     end = Moments._make(map(np.zeros, plan.structure.moment_shapes(plan.count)))
-    totals, m = plan.forward(Mode.FILTER, out, label, end), plan.structure.reported
+    totals = scan.filter(plan, out, end) or plan.forward(Mode.FILTER, out, label, end)
+    m = plan.structure.reported
     end = Moments(end.mean[..., :m], end.cov[..., :m, :m], end.loadings[:, :, :m], end.equations)
     for array in end.mean, end.cov:
         array[totals.status >= SINGULAR] = np.nan

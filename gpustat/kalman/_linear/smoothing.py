@@ -10,7 +10,7 @@ from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.chunks import Chunk
 from gpustat.kalman._kernels.system import Outputs
 from gpustat.kalman._kernels.totals import CANCELLATION, SINGULAR, Totals
-from gpustat.kalman._linear import segments
+from gpustat.kalman._linear import scan, segments
 from gpustat.kalman._linear.arguments import begin
 from gpustat.kalman._linear.delivery import deliver, state_fields, var_width
 from gpustat.kalman._linear.plan import FilterPlan
@@ -38,7 +38,7 @@ def smooth(
 ) -> SmoothResult:
     """The distribution of the state at each time, given all the data. Arguments are `filter`'s."""
     columns = Columns(series, time, values)
-    options = {"square_root": square_root, "dtype": dtype, "keeps_states": True}
+    options = {"square_root": square_root, "dtype": dtype, "keeps_states": True, "scans": True}
     with begin(model, y, device, columns, **options) as (plan, batch):
         out = plan.outputs(plan.steps, (plan.structure.reported, var_width(plan, cov)))
         return _run(plan, batch, out, cov, None)
@@ -48,7 +48,7 @@ def smooth_states(
     model: Model, y: Any, names: Sequence[str] | None, device: str | None
 ) -> SmoothResult:
     """`smooth`, keeping only the states with these names, or all."""
-    with begin(model, y, device, keeps_states=True) as (plan, batch):
+    with begin(model, y, device, keeps_states=True, scans=True) as (plan, batch):
         states = list(plan.source.names or ())
         columns = [states.index(name) for name in names] if names else None
         width = len(names) if names else plan.structure.reported
@@ -60,7 +60,8 @@ def _run(
     plan: FilterPlan, batch: Batch, out: Outputs, cov: str, columns: list[int] | None
 ) -> SmoothResult:
     widths, layout = (plan.structure.reported, var_width(plan, cov)), batch.layout
-    sums = _smooth(plan, out, widths, columns)
+    if not scan.is_faster(plan) or (sums := _scan(plan, out, widths, columns)) is None:
+        sums = _smooth(plan, out, widths, columns)
     totals = Totals(*sums.T)
     imprecise = np.flatnonzero(totals.cancellation > MAX_CANCELLATION[plan.structure.real])
     imprecise = imprecise[totals.status[imprecise] < SINGULAR]
@@ -77,6 +78,21 @@ def _run(
         **state_fields(plan, layout, out, cov) | deliver(plan, layout, loglik=totals.loglik.copy()),
         status=layout.restore(status),
     )
+
+
+def _scan(
+    plan: FilterPlan, out: Outputs, widths: tuple[int, int], columns: list[int] | None
+) -> Floats | None:
+    """`_smooth` in parallel over time, or None if that would lose digits."""
+    states = plan.outputs(plan.steps, widths) if columns else out
+    sums = scan.smooth(plan, states)
+    if sums is None or (sums[:, CANCELLATION] > MAX_CANCELLATION[np.float64]).any():
+        return None
+    if columns:
+        indices = plan.output_device.put(columns)
+        out.mean[...], out.var[...] = states.mean[:, :, indices], states.var[:, :, indices]
+    replace(plan, device=plan.output_device).blank_past_ends(slice(None), out)
+    return sums
 
 
 def _smooth(

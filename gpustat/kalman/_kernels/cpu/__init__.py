@@ -9,6 +9,7 @@ from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.simd import aligned, arena
 from gpustat.kalman._kernels.cpu.build import arena_for, build_for, lanes_for
+from gpustat.kalman._kernels.cpu.elements import elements_kernel
 from gpustat.kalman._kernels.cpu.filter import filter_kernel
 from gpustat.kalman._kernels.cpu.shrinkage import shrink_lanes
 from gpustat.kalman._kernels.cpu.simulation import LANES, simulate_lanes
@@ -89,6 +90,18 @@ def _successors(structure: Structure) -> Array | None:
     """None leaves that code out of a specialised kernel, so that its states stay in registers."""
     is_needed = any(structure.successors) or build_for(structure).states is None
     return np.array(structure.successors) if is_needed else None
+
+
+def segment_elements(
+    structure: Structure,
+    system: System,
+    y: Array,
+    references: Array,
+    elements: Moments,
+    chunk: Chunk,
+) -> None:
+    run, arrays = elements_kernel(build_for(structure)), _read_only((system, y, references))
+    run(*arrays, elements, arena_for(structure), chunk.cancelled)
 
 
 def simulate_series(
