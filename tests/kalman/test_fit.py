@@ -10,8 +10,9 @@ from scipy import optimize
 
 import gpustat
 from gpustat import ConvergenceWarning, DataWarning, InputError, datasets, kalman
+from gpustat._backend import batch
 from gpustat.kalman import ARIMA, Custom, Harmonics, Structural, matrix
-from gpustat.kalman._fitting import newton, task
+from gpustat.kalman._fitting import task
 from tests.kalman.cases import reference
 from tests.oracles import gaussian
 
@@ -340,23 +341,26 @@ def test_an_early_stop_is_not_called_converged():
         assert not kalman.fit(Custom(build, {"var_obs": 1}), np.arange(30.0)).converged
 
 
-def test_a_saddle_is_left():
-    def objective(_, points):
-        return -(points[..., 0] ** 2) - (points[..., 1] ** 2 - 1) ** 2
-
-    start = np.zeros((1, 2)), np.array([-1.0])
-    optimum = newton.maximize(objective, np.arange(1), start, np.ones(2), np.asarray)
-    assert optimum.converged[0]
-    assert_allclose(np.abs(optimum.point[0]), [0, 1], atol=1e-4)
-
-
-def test_blocks_threads_and_a_large_offset_change_nothing(monkeypatch):
+def test_chunks_threads_and_a_large_offset_change_nothing(monkeypatch):
     y = simulated(Structural(), {"var_obs": 1, "var_level": 0.3}, 80, 50)
     usual = kalman.fit(Structural(), y)
     assert_allclose(kalman.fit(Structural(), y + 1e9).loglik, usual.loglik, 0, 1e-4)
-    monkeypatch.setattr(task, "HOST_BLOCK", 13)
+    monkeypatch.setattr(batch, "LONGEST_CHUNK", 1)
     with gpustat.config(threads=2):
-        assert_allclose(kalman.fit(Structural(), y).params, usual.params, 1e-9)
+        assert_allclose(kalman.fit(Structural(), y[::-1]).params[::-1], usual.params, 1e-9)
+
+
+def test_a_search_that_the_host_drives_is_the_same_in_blocks(monkeypatch):
+    def build(phi, variance, series):
+        offsets = np.array([100.0 * number for number in series.tolist()])  # It cannot be traced.
+        return autoregression(phi, variance) | {"obs_intercept": matrix([offsets])}
+
+    truth = {"ar1": 0.5, "mean": 100 * np.arange(5), "sigma2": 1}
+    y = simulated(ARIMA((1, 0, 0)), truth, 60, 5)
+    monkeypatch.setattr(task, "HOST_BLOCK", 2)
+    fit = kalman.fit(Custom(build, {"phi": 0.1, "variance": 1}, variances=["variance"]), y)
+    centred = kalman.fit(ARIMA((1, 0, 0), mean=False), y - truth["mean"][:, None])
+    assert_allclose(fit.loglik, centred.loglik, 0, 1e-6)
 
 
 def test_the_choice_is_right_and_free_of_units(device, is_simulated):

@@ -1,4 +1,4 @@
-"""What the filters ask of a GPU. The counts must not grow with the number of series."""
+"""What the filters and fits ask of a GPU. The counts must not grow with the number of series."""
 
 import pytest
 
@@ -9,6 +9,7 @@ from gpustat.bench._suites import WORKLOADS
 LIMITS = {
     "kalman": {"launches": 2, "waits": 2, "copies": 4},
     "smoother": {"launches": 4, "waits": 2, "copies": 6},
+    "fit": {"launches": 12, "waits": 3, "copies": 6},
 }
 
 

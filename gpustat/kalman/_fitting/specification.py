@@ -13,15 +13,11 @@ from gpustat._core.checks import finite_array
 from gpustat._core.labels import labels_of, match_labels
 from gpustat._core.optimize import Optima
 from gpustat._errors import InputError
-from gpustat.kalman._kernels.totals import Totals
-from gpustat.kalman._linear.plan import FilterPlan
 from gpustat.kalman._models.matrices import Matrices
 from gpustat.kalman._models.model import Model, Source
 from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._series.batch import Rows
 from gpustat.kalman._series.regressors import Regressors, as_regressors
-
-MAX_TRIAL_BYTES = 2**27  # Of the models that a search holds at once.
 
 
 class Block(NamedTuple):
@@ -43,10 +39,6 @@ class Block(NamedTuple):
     errors: bool = True
     cancelled: Any = None
 
-    def only(self, rows: Integers) -> "Block":
-        regressors = self.regressors.only(rows)
-        return self._replace(y=self.y[rows], series=self.series[rows], regressors=regressors)
-
 
 class Solution(NamedTuple):
     """The estimates and the outcome of the search, with a row for each series."""
@@ -63,11 +55,6 @@ class Solution(NamedTuple):
         """From a search that reports the parameters and then the informative observations."""
         params, se, informative = optima.reported[:, :-1], optima.se[:, :-1], optima.reported[:, -1]
         return cls(params, se, optima.value, informative, optima.iterations, optima.status)
-
-    @classmethod
-    def blank(cls, count: int, parameters: int) -> "Solution":
-        floats = (np.full(shape, np.nan) for shape in [(count, parameters)] * 2 + [count] * 2)
-        return cls(*floats, *np.zeros((2, count), int))
 
     @staticmethod
     def columns(parameters: int) -> int:
@@ -145,10 +132,6 @@ class Specification(Estimator, ABC):
 
     def _estimator(self, task: Any) -> Estimator:
         """For one fit, whose `Task` may decide how it is done."""
-        if hasattr(self, "_problems") and type(self)._estimate is Estimator._estimate:
-            from gpustat.kalman._fitting.search import NumPySearch
-
-            return NumPySearch(self)
         return self
 
     def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace:
@@ -203,93 +186,3 @@ class Estimated(Model):
     def _source(self, series: int, steps: range) -> Source:
         self.regressors.require(series, steps.stop)
         return self.specification._source(self.params, self.series, self.regressors, steps.stop)
-
-
-class Problem(ABC):
-    """The search for some series' parameters, in coordinates where every point is allowed.
-
-    Methods take `rows` of the block, and a point for each.
-
-    Attributes:
-        y: The series whose likelihood is maximised, on the device.
-        max_steps: The longest sensible step in each coordinate.
-        concentrated: The parameter that scales all variances, if that is not searched for.
-        is_collinear: The series whose regressors cannot be told apart.
-    """
-
-    max_steps: Floats
-    concentrated: int | None = None
-    is_collinear: Any = False
-
-    def __init__(self, block: Block, y: Floats) -> None:
-        self.block, self.y = block, block.device.put(y)
-        self._bytes_each = 0
-
-    @abstractmethod
-    def params(self, rows: Integers, points: Floats) -> Floats: ...
-
-    @abstractmethod
-    def source(self, rows: Integers, params: Floats) -> Source: ...
-
-    @abstractmethod
-    def first_guess(self) -> Floats:
-        """A point for each series, of which only the ratios of variances need be sensible."""
-
-    @abstractmethod
-    def starts(self, rows: Integers, scale: Floats) -> list[tuple[Floats, Floats]]:
-        """Points and their values, in as many basins as the likelihood may have.
-
-        `scale` is the best factor for the variances of the first guess.
-        """
-
-    def plan(self, rows: Integers, params: Floats) -> FilterPlan:
-        steps, device = self.y.shape[1], self.block.device
-        source = self.source(rows, params)
-        source = source._replace(structure=source.structure.for_batch(self.block.batch_size, steps))
-        return FilterPlan(
-            source, len(rows), steps, device, observations=lambda _: self.y, y_rows=rows
-        )
-
-    def is_exact(self, totals: Totals, rounding: Floats) -> Any:
-        """Whether the first guess, whose variances are about 1, leaves only rounding errors."""
-        return np.sqrt(totals.scale) <= rounding
-
-    def exact_params(self, rows: Integers, variance: Floats) -> Floats:
-        """For series that `is_exact`: the first guess, with variances of about this size."""
-        params = self.params(rows, self.first_guess()[rows])
-        if self.concentrated is None:
-            return params * np.nan
-        params[:, self.concentrated] = variance
-        return params
-
-    def canonical(self, points: Floats) -> Floats:
-        """Points with the same likelihood that are better to search from."""
-        return points
-
-    def boundaries(self, points: Floats) -> Floats:
-        """Each coordinate's nearest value that puts a parameter on its bound, or NaN."""
-        return np.full_like(points, np.nan)
-
-    def totals(self, rows: Integers, points: Floats) -> Totals:
-        """For points of (rows, trials, size), with the first two axes flattened."""
-        count, trials, size = points.shape
-        rows, flat = rows.repeat(trials), points.reshape(count * trials, size)
-        pieces = min(len(rows) * self._bytes_each // MAX_TRIAL_BYTES + 1, len(rows))
-        parts = map(self._totals, np.array_split(rows, pieces), np.array_split(flat, pieces))
-        return Totals(*np.concatenate(list(parts), axis=1))
-
-    def values(self, rows: Integers, points: Floats) -> Floats:
-        totals = self.totals(rows, points)
-        loglik = totals.loglik if self.concentrated is None else totals.concentrated_loglik
-        return loglik.reshape(points.shape[:2])
-
-    def best_of(self, rows: Integers, points: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each series' best of these points with the scale optimised, its value, and that scale."""
-        totals = self.totals(rows, np.broadcast_to(points, (len(rows), *points.shape)))
-        values = np.nan_to_num(totals.concentrated_loglik, nan=-np.inf).reshape(len(rows), -1)
-        best = values.argmax(axis=1)
-        scale = totals.scale[np.arange(len(rows)) * len(points) + best]
-        return points[best], values.max(axis=1), scale
-
-    def _totals(self, rows: Integers, points: Floats) -> Totals:
-        return self.plan(rows, self.params(rows, points)).likelihood()

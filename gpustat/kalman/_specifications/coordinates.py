@@ -26,8 +26,3 @@ def between(coordinate: Floats, low: Any, high: Any) -> Floats:
 
 def from_between(value: Any, low: Any, high: Any) -> Floats:
     return np.arcsin(np.sqrt((value - low) / (high - low)))
-
-
-def nearest_end(coordinate: Floats) -> Floats:
-    """The coordinate at which `between` reaches a bound."""
-    return np.round(coordinate / (np.pi / 2)) * (np.pi / 2)
