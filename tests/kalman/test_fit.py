@@ -352,15 +352,17 @@ def test_chunks_threads_and_a_large_offset_change_nothing(monkeypatch):
 
 def test_a_search_that_the_host_drives_is_the_same_in_blocks(monkeypatch):
     def build(phi, variance, series):
-        offsets = np.array([100.0 * number for number in series.tolist()])  # It cannot be traced.
-        return autoregression(phi, variance) | {"obs_intercept": matrix([offsets])}
+        seen.add(len(np.unique(series)))
+        phi = np.array([float(value) for value in phi])  # This cannot be traced.
+        return autoregression(phi, variance) | {"obs_intercept": matrix([100.0 * series])}
 
-    truth = {"ar1": 0.5, "mean": 100 * np.arange(5), "sigma2": 1}
+    seen, truth = set(), {"ar1": 0.5, "mean": 100 * np.arange(5), "sigma2": 1}
     y = simulated(ARIMA((1, 0, 0)), truth, 60, 5)
     monkeypatch.setattr(task, "HOST_BLOCK", 2)
     fit = kalman.fit(Custom(build, {"phi": 0.1, "variance": 1}, variances=["variance"]), y)
     centred = kalman.fit(ARIMA((1, 0, 0), mean=False), y - truth["mean"][:, None])
     assert_allclose(fit.loglik, centred.loglik, 0, 1e-6)
+    assert max(seen) == 2
 
 
 def test_the_choice_is_right_and_free_of_units(device, is_simulated):

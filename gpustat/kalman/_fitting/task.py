@@ -1,6 +1,7 @@
 """Runs a specification's search over a batch, a chunk of series at a time."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -107,7 +108,8 @@ def estimate(specification: Specification, task: Task, result: type[Fit] = Fit) 
     )
 
 
-class _Work(NamedTuple):
+@dataclass(frozen=True)
+class _Work:
     """Fills some series' rows of a `Solution`'s table."""
 
     estimator: Estimator
