@@ -1,6 +1,10 @@
 """Kalman filters, smoothers, forecasts and fits for batches of series."""
 
 from gpustat._core.pickling import pickle_publicly
+from gpustat.kalman._automatic.box_cox import BoxCox, BoxCoxFit, BoxCoxForecast
+from gpustat.kalman._automatic.combination import Auto, Combination
+from gpustat.kalman._automatic.smoothing import ETS, AutoETS, Theta
+from gpustat.kalman._automatic.smoothing_fit import SmoothingFit
 from gpustat.kalman._fitting.driver import fit
 from gpustat.kalman._fitting.result import Fit
 from gpustat.kalman._fitting.selection import Selection
@@ -21,6 +25,13 @@ from gpustat.kalman._specifications.structural import Harmonics, Structural
 
 __all__ = [
     "ARIMA",
+    "ETS",
+    "Auto",
+    "AutoETS",
+    "BoxCox",
+    "BoxCoxFit",
+    "BoxCoxForecast",
+    "Combination",
     "Custom",
     "FilterResult",
     "Fit",
@@ -31,10 +42,12 @@ __all__ = [
     "Selection",
     "Simulation",
     "SmoothResult",
+    "SmoothingFit",
     "State",
     "StateSamples",
     "StateSpace",
     "Structural",
+    "Theta",
     "filter",
     "fit",
     "forecast",

@@ -12,6 +12,7 @@ from gpustat.kalman._kernels.cuda import (
     smoother_kernel,
 )
 from gpustat.kalman._kernels.cuda_traced_fit import SURVEY, fit_kernel
+from gpustat.kalman._kernels.ets import cuda as ets
 from gpustat.kalman._kernels.system import Mode
 from gpustat.kalman._specifications import structural
 from gpustat.kalman._specifications.arima import plan_for
@@ -36,6 +37,10 @@ KERNELS = [
     elements_kernel(structure(13, 1, True)),
     SIMULATE,
     SHRINK,
+    ets.PREPARE,
+    ets.fit_kernel(kalman.AutoETS(12).contest.plan),
+    ets.CHOOSE,
+    ets.TRACK,
     SURVEY,
     fit_kernel(structural._objective(("linear", (), False), 0, True).traced, 0),
     arima.PREPARE,

@@ -1,0 +1,1 @@
+"""Exponential smoothing, and the forecasters that choose, combine or transform models."""

@@ -1,0 +1,209 @@
+"""Fits on the scale of Box and Cox's transformation, and forecasts on the original one."""
+
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+
+from gpustat._backend import batch as engine
+from gpustat._backend.arrays import Array, Floats, gpu_of, on_device_of
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import Device
+from gpustat._core.checks import finite_array, whole_number
+from gpustat._errors import InputError
+from gpustat.kalman._automatic.derived import DerivedFit
+from gpustat.kalman._fitting.driver import _candidates, fit_task
+from gpustat.kalman._fitting.task import Forecaster, Task
+from gpustat.kalman._results.estimates import Interval
+from gpustat.kalman._results.filtered import Forecast
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_POWERS = 101  # Tried from 0 to 1.
+_NODES = 9  # Of the quadrature for a forecast's moments.
+
+
+class BoxCox(Forecaster):
+    """Fit any specification to (y^power - 1) / power, or to log(y) if the power is 0.
+
+    Args:
+        specification: What `fit` takes, with one observed variable.
+        power: Box and Cox's lambda. By default each series gets the power from 0 to 1 that makes
+            its periods' standard deviations most alike, and one that is not positive gets 1.
+        period: For that choice. The default is the specification's.
+
+    Examples:
+        >>> from gpustat import kalman
+        >>> walk = kalman.BoxCox(kalman.ARIMA((0, 1, 0), mean=True), power=0)
+        >>> kalman.fit(walk, [1, 2.2, 4, 7.5, 16]).forecast().median.round(6)
+        array([[32.]])
+
+    References:
+        Guerrero (1993), Journal of Forecasting 12, 37-48.
+    """
+
+    def __init__(
+        self, specification: Any, power: float | None = None, *, period: int | None = None
+    ) -> None:
+        first = _candidates(specification)[0]
+        if first.observed != 1 or isinstance(first, BoxCox):
+            raise InputError(f"BoxCox needs a model of one plain variable, which {first} is not")
+        if power is not None and np.ndim(finite_array(power, "power")):
+            raise InputError("power must be one number, or None to choose it for each series")
+        if period is None:
+            period = getattr(first, "period", None) or getattr(first, "seasonal", None)
+            period = period[-1] if isinstance(period, tuple) else period
+            period = max(round(period), 1) if isinstance(period, int | float) else 1
+        self.specification, self.power = specification, None if power is None else float(power)
+        self.period = whole_number(period, "period", 1, 10**6)
+
+    def __repr__(self) -> str:
+        return f"BoxCox({self.specification}{'' if self.power is None else f', {self.power:g}'})"
+
+    def _cost(self, steps: int, regressors: int) -> float:
+        candidates = _candidates(self.specification)
+        return float(sum(candidate._cost(steps, regressors) for candidate in candidates))
+
+    def _fit(self, task: Task) -> "BoxCoxFit":
+        y, device = task.batch.y, task.device
+        (count, steps, _), block = y.shape, max(self.period, 2)
+        transformed, powers = device.empty_result(y.shape), np.empty(count)
+        trials = _POWERS * steps / block * (self.power is None)
+        engine.run(
+            partial(_transform, device, self.power, block),
+            count,
+            device,
+            cost=20 * (steps + trials),
+            label="Box-Cox",
+            inputs=[engine.OnDevice(y, np.float64)],
+            outputs=[engine.OnDevice(transformed), engine.OnDevice(powers)],
+            scratch=32 * (steps + trials),
+        )
+        if len(outside := np.flatnonzero(np.isnan(powers))):
+            name = task.batch.layout.series_index(count).tolist()[outside[0]]
+            limit = "of at least 0" if self.power and self.power > 0 else "above 0"
+            raise InputError(
+                f"the power {self.power:g} needs values {limit}, which series {name!r} does not "
+                "have; leave out the power, and such series stay as they are"
+            )
+        start = getattr(task.start, "transformed", None)
+        inner = task._replace(batch=task.batch._replace(y=transformed), start=start)
+        return BoxCoxFit(
+            specification=self,
+            transformed=fit_task(self.specification, inner),
+            device=device.name,
+            _powers=powers,
+            _batch=task.batch,
+        )
+
+
+def _transform(
+    device: Device, power: float | None, block: int, _: Chunk, y: Array, out: Array, powers: Array
+) -> None:
+    """The power of a series that it cannot transform becomes NaN."""
+    xp, y = device.xp, y[..., 0]
+    with np.errstate(all="ignore"):
+        if power is None:
+            powers[:] = xp.where((y <= 0).any(axis=1), 1.0, _guerrero(xp, y, block))
+        else:
+            is_outside = (y < 0 if power > 0 else y <= 0).any(axis=1) & (power != 1)
+            powers[:] = xp.where(is_outside, np.nan, power)
+        each, logs = powers[:, None], xp.log(y)
+        curved = xp.where(each == 0, logs, xp.expm1(each * logs) / each)
+        out[..., 0] = xp.where(each == 1, y - 1, curved)
+
+
+def _guerrero(xp: Any, y: Array, block: int) -> Array:
+    """The power with the least coefficient of variation of sd / mean^(1 - power) over blocks.
+
+    The blocks end at a series' last value, and only those without gaps count.
+    """
+    count, steps = y.shape
+    padding = (~xp.isnan(y[:, ::-1])).argmax(axis=1)[:, None]
+    positions = xp.arange(steps % block, steps) - padding
+    aligned = xp.where(positions >= 0, xp.take_along_axis(y, positions.clip(0), axis=1), np.nan)
+    blocks = aligned.reshape(count, steps // block, block)
+    mean = blocks.mean(axis=2)
+    deviation = xp.sqrt(((blocks / mean[..., None] - 1) ** 2).sum(axis=2))
+    powers = xp.linspace(1, 0, _POWERS)
+    is_whole = xp.isfinite(deviation)
+    ratios = xp.where(is_whole[..., None], deviation[..., None] * mean[..., None] ** powers, 0)
+    variation = (ratios**2).sum(axis=1) / ratios.sum(axis=1) ** 2
+    is_decided = (is_whole & (deviation > 0)).sum(axis=1) > 1
+    return xp.where(is_decided, powers[variation.argmin(axis=1)], 1.0)
+
+
+def _inverse(values: Array, powers: Floats) -> Array:
+    """Values beyond the transformation's range become 0, or infinity if the power is negative."""
+    device = Device(gpu_of(values))
+    with on_device_of(values), np.errstate(all="ignore"):
+        xp, each = device.xp, device.put(powers)
+        logs = xp.where(each == 0, values, xp.log1p(xp.maximum(each * values, -1)) / each)
+        return xp.where(each == 1, values + 1, xp.exp(logs))
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class BoxCoxForecast(Forecast):
+    """A forecast in the units of y. Its intervals are not symmetric about the mean.
+
+    Attributes:
+        median: The transformed forecast, transformed back.
+        transformed: The forecast on the scale of the fit.
+    """
+
+    median: Any
+    transformed: Forecast
+    _powers: Floats
+
+    def interval(self, level: float = 0.95) -> Interval:
+        """Bounds that hold each value with this probability, shaped like `mean`."""
+        return Interval._make(
+            _inverse(end, self._powers) for end in self.transformed.interval(level)
+        )
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class BoxCoxFit(DerivedFit):
+    """The fit of a `BoxCox`.
+
+    Attributes:
+        transformed: The fit to the transformed series, with its parameters and components.
+    """
+
+    transformed: Any
+    _powers: Floats
+
+    @property
+    def power(self) -> Any:
+        return self._batch.layout.restore(self._powers.copy())
+
+    def forecast(
+        self, steps: int = 1, *, regressors: Any = None, device: str | None = None
+    ) -> BoxCoxForecast:
+        """Forecast each series from its last observation, in the units of y."""
+        inner = self.transformed.forecast(steps, regressors=regressors, device=device)
+        powers = self._batch.layout.restore(self._powers[:, None, None])
+        median, (nodes, weights) = _inverse(inner.mean, powers), hermegauss(_NODES)
+        with on_device_of(median), np.errstate(invalid="ignore"):
+            shift, square, sd = 0.0, 0.0, inner.var**0.5
+            for node, weight in zip(
+                nodes.tolist(), (weights / weights.sum()).tolist(), strict=True
+            ):
+                distance = _inverse(inner.mean + node * sd, powers) - median
+                shift, square = shift + weight * distance, square + weight * distance**2
+            moments = {"mean": median + shift, "var": square - shift**2}
+        shared = {field.name: getattr(inner, field.name) for field in fields(Forecast)}
+        return BoxCoxForecast(**shared | moments, median=median, transformed=inner, _powers=powers)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The transformed fit's table, after the column `power`."""
+        table: pd.DataFrame = self.transformed.to_frame()
+        table.insert(0, "power", self._powers)
+        return table
+
+    @property
+    def _status(self) -> Any:
+        return self.transformed._status

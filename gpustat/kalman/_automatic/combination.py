@@ -1,0 +1,118 @@
+"""The automatic forecaster, which averages several others."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, Integers, gpu_of, on_device_of
+from gpustat._backend.device import Device
+from gpustat.kalman._automatic.derived import DerivedFit
+from gpustat.kalman._automatic.smoothing import AutoETS, Theta
+from gpustat.kalman._fitting.task import Forecaster, Task
+from gpustat.kalman._kernels import statuses
+from gpustat.kalman._results.filtered import Forecast, SmoothResult
+from gpustat.kalman._series.regressors import as_regressors
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_REGULAR = statuses.OK, statuses.NOT_CONVERGED, statuses.GAPS
+
+
+class Auto(Forecaster):
+    """The mean of the forecasts of `AutoETS`, `Theta` and `AutoARIMA`.
+
+    Its variance is that of their mixture: the mean of their variances, plus the variance of their
+    means. So its intervals widen where the models disagree. A series that is short, constant or
+    intermittent does without ARIMA, and its status says why. Only ARIMA can use regressors, so with
+    them it forecasts alone wherever it has a fit.
+
+    Args:
+        period: The steps in a seasonal cycle, or 1 for none.
+
+    Examples:
+        >>> from gpustat import kalman
+        >>> y = [30, 21, 29, 31, 40, 24, 53, 47, 37, 39, 31, 29, 40, 27, 52, 44, 38, 35]
+        >>> kalman.fit(kalman.Auto(), y).forecast(3).mean.shape
+        (3, 1)
+
+    References:
+        Petropoulos and Svetunkov (2020), International Journal of Forecasting 36, 110-115.
+    """
+
+    def __init__(self, period: int = 1) -> None:
+        self.members: tuple[Forecaster, ...] = (ets := AutoETS(period)), Theta(period)
+        self.period = ets.period
+
+    def __repr__(self) -> str:
+        return f"Auto({self.period})"
+
+    def _cost(self, steps: int, regressors: int) -> float:
+        return sum(member._cost(steps, regressors) for member in self.members)
+
+    def _fit(self, task: Task) -> "Combination":
+        task = task._replace(errors=False, start=None)
+        plain = task._replace(regressors=as_regressors(None))
+        ets, theta = (member._fit(plain) for member in self.members[:2])
+        takes_part = np.column_stack([np.isfinite(fit._solution.loglik) for fit in (ets, theta)])
+        return Combination(
+            specification=self,
+            fits=(ets, theta),
+            device=task.device.name,
+            _weights=takes_part / np.maximum(takes_part.sum(axis=1, keepdims=True), 1),
+            _batch=task.batch,
+        )
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Combination(DerivedFit):
+    """The fit of an `Auto`.
+
+    Attributes:
+        fits: Those of `AutoETS`, `Theta` and `AutoARIMA`.
+    """
+
+    fits: tuple[Any, ...]
+    _weights: Floats
+
+    @property
+    def weights(self) -> "pd.DataFrame":
+        """Each model's share of each series' forecast."""
+        import pandas as pd
+
+        names = ["ets", "theta", "arima"][: len(self.fits)]
+        return pd.DataFrame(self._weights, self.fits[0].params.index, names, copy=True)
+
+    def forecast(
+        self, steps: int = 1, *, regressors: Any = None, device: str | None = None
+    ) -> Forecast:
+        """Forecast each series from its last observation, with any regressors' future values."""
+        parts = [fit.forecast(steps, device=device) for fit in self.fits[:2]]
+        home = Device(gpu_of(parts[0].mean))
+        with on_device_of(parts[0].mean), np.errstate(invalid="ignore"):
+            xp, weights = home.xp, home.put(self._weights.T[..., None, None])
+            weights = weights if self._batch.layout.batched else weights[:, 0]
+            means, variances = (
+                xp.where(weights > 0, xp.stack([getattr(part, name) for part in parts]), 0)
+                for name in ("mean", "var")
+            )
+            mean = (weights * means).sum(axis=0) / weights.sum(axis=0)
+            var = (weights * (variances + (means - mean) ** 2)).sum(axis=0)
+        return replace(parts[0], mean=mean, var=var, status=self.status)
+
+    def components(self, *, device: str | None = None) -> SmoothResult:
+        """The level, slope and season of the ETS model."""
+        parts: SmoothResult = self.fits[0].components(device=device)
+        return parts
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each series: the models that it uses, their weights, and its status."""
+        table = self.weights.add_prefix("weight_")
+        table.insert(0, "ets", np.ravel(self.fits[0].form))
+        return table.assign(status=np.ravel(self.status))
+
+    @property
+    def _status(self) -> Integers:
+        status: Integers = self.fits[0]._status
+        return status
