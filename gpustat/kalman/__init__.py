@@ -8,6 +8,7 @@ from gpustat.kalman._automatic.smoothing_fit import SmoothingFit
 from gpustat.kalman._fitting.driver import fit
 from gpustat.kalman._fitting.result import Fit
 from gpustat.kalman._fitting.selection import Selection
+from gpustat.kalman._fitting.validation import cross_validate
 from gpustat.kalman._linear.filtering import filter, loglik
 from gpustat.kalman._linear.forecasting import forecast
 from gpustat.kalman._linear.james_stein import james_stein, shrink
@@ -17,6 +18,7 @@ from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._results.draws import Simulation, StateSamples
 from gpustat.kalman._results.estimates import Interval
 from gpustat.kalman._results.filtered import FilterResult, Forecast, SmoothResult
+from gpustat.kalman._results.scores import CrossValidation
 from gpustat.kalman._results.shrunk import JamesSteinResult
 from gpustat.kalman._results.state import State
 from gpustat.kalman._specifications.arima import ARIMA
@@ -32,6 +34,7 @@ __all__ = [
     "BoxCoxFit",
     "BoxCoxForecast",
     "Combination",
+    "CrossValidation",
     "Custom",
     "FilterResult",
     "Fit",
@@ -48,6 +51,7 @@ __all__ = [
     "StateSpace",
     "Structural",
     "Theta",
+    "cross_validate",
     "filter",
     "fit",
     "forecast",
