@@ -4,13 +4,21 @@ from typing import Any
 import click
 
 import gpustat
-from gpustat._cli import _options, _outputs
+from gpustat._cli import _forecasters, _options, _outputs
 from gpustat.io._files.write import write_figure, write_table
 
-_TABLES = "parameters", "components", "forecasts"
-_TRENDS = "level", "linear", "smooth", "constant"
+_TABLES = "parameters", "components", "forecasts", "scores", "validation"
+_FITTED = (
+    "ok",
+    "exact",
+    "short",
+    "constant",
+    "intermittent",
+    "gaps",
+)  # Statuses that are no failure.
 # The steps in the season of a calendar, by the most days that one of its steps can take.
 _SEASONS = {1 / 48: 48, 1 / 24: 24, 7: 365.25 / 7, 17: 24, 31: 12, 92: 4, 184: 2}
+_MAX_SEASON = 1000  # The longest that the automatic models take.
 
 
 @click.command()
@@ -25,12 +33,19 @@ _SEASONS = {1 / 48: 48, 1 / 24: 24, 7: 365.25 / 7, 17: 24, 31: 12, 92: 4, 184: 2
     "--value", "--values", "values", metavar="COLUMN", multiple=True, help="Read only these values."
 )
 @click.option("--day-first/--month-first", default=None, help="How to read 02/03/2020.")
-@click.option("--arima", metavar="p,d,q[,P,D,Q,s]", multiple=True, help="An ARIMA model.")
 @click.option(
-    "--trend", type=click.Choice(_TRENDS, False), multiple=True, help="A structural model."
+    "--regressor",
+    "--regressors",
+    "regressors",
+    metavar="COLUMN",
+    multiple=True,
+    help="A known input. Rows without a value give its future.",
 )
-@click.option("--seasonal", metavar="PERIOD[:HARMONICS]", multiple=True, help="A seasonal for it.")
-@click.option("--cycle", is_flag=True, help="A damped cycle for it.")
+@_forecasters.options
+@click.option(
+    "--period", type=click.IntRange(1), help="Steps in a season; the calendar's if unset."
+)
+@click.option("--windows", type=click.IntRange(1), help="Cross-validate on this many windows.")
 @click.option("--steps", type=click.IntRange(1), default=12, help="To forecast.")
 @click.option(
     "--level",
@@ -44,10 +59,10 @@ _SEASONS = {1 / 48: 48, 1 / 24: 24, 7: 365.25 / 7, 17: 24, 31: 12, 92: 4, 184: 2
 @_options.settings
 def kalman(
     data: Path,
-    arima: tuple[str, ...],
-    trend: tuple[str, ...],
-    seasonal: tuple[str, ...],
-    cycle: bool,
+    models: _forecasters.Models,
+    regressors: tuple[str, ...],
+    period: int | None,
+    windows: int | None,
     steps: int,
     level: float,
     plot: Path | None,
@@ -56,53 +71,71 @@ def kalman(
 ) -> int:
     """Fit and forecast every series of a table.
 
-    DATA is wide, or long (id, date, value). Given several models, each series chooses by AICc. The
-    default ones are a level and a linear trend, with and without the calendar's seasonal. The exit
-    status is 1 if a series has no fit.
+    DATA is wide, or long (id, date, value). The default model is auto, with the calendar's season.
+    Given several ARIMA and structural models, each series chooses by AICc. The exit status is 1 if
+    a series has no fit.
     """
-    candidates = [*map(_arima, arima)]
-    if trend or seasonal or cycle:
-        seasonals = list(map(_seasonal, seasonal))
-        candidates += [
-            gpustat.kalman.Structural(kind, seasonals, cycle) for kind in trend or _TRENDS[:2]
-        ]
-    y = gpustat.io.read_series(data, **columns)
-    candidates = candidates or _defaults(y.index)
+    y, inputs = _read(data, regressors, steps, columns)
+    if period is None and 1 < (season := round(_season(y.index))) <= _MAX_SEASON:
+        period = season
+    specification = models.specification(period or 1)
     first, last = y.index[[0, -1]].astype(str)
     click.echo(
         f"{y.shape[1]:,} series of {len(y):,} steps, {first} to {last}; {y.isna().sum().sum():,} "
-        f"values missing\nModels: {'; '.join(map(repr, candidates))}\n"
+        f"values missing\nModels: {_forecasters.describe(specification)}\n"
     )
-    selection = gpustat.kalman.fit(candidates, y)
-    forecast = selection.forecast(steps).to_frame(level)
-    for title, table in ("Parameters", _brief(selection)), ("Forecasts", forecast):
-        shown = table.to_string(max_rows=24 if out else None, float_format="{:.6g}".format)
-        click.echo(f"{title}\n{shown}\n")
+    tables = {}
+    if windows:
+        options = {"steps": steps, "windows": windows, "period": period, "level": level}
+        scores = gpustat.kalman.cross_validate(specification, y, regressors=inputs, **options)
+        tables = {"scores": scores.to_frame(), "validation": scores.forecasts}
+    fit = gpustat.kalman.fit(specification, y, regressors=inputs)
+    tables |= {"parameters": fit.to_frame(), "forecasts": fit.forecast(steps).to_frame(level)}
+    shown = {"Parameters": _brief(tables["parameters"]), "Forecasts": tables["forecasts"]}
+    if windows:
+        shown[f"Cross-validation (MASE at lag {scores.period})"] = tables["scores"]
+    for title, table in shown.items():
+        text = table.to_string(max_rows=24 if out else None, float_format="{:.6g}".format)
+        click.echo(f"{title}\n{text}\n")
     if out:
-        tables = selection.to_frame(), _components(selection), forecast
-        for name, table in zip(_TABLES, tables, strict=True):
+        for name, table in (tables | _components(fit)).items():
             write_table(table.reset_index(), out / f"{name}.csv")
     if plot:
-        write_figure(selection.plot(steps=steps)[0].figure, plot)
-    return int(not selection.status.isin(["ok", "exact"]).all())
+        write_figure(fit.plot(steps=steps)[0].figure, plot)
+    return int(not fit.status.isin(_FITTED).all())
 
 
-def _arima(text: str) -> Any:
-    orders = [part.strip() for part in text.split(",")]
-    if len(orders) not in (3, 7) or not all(order.isdecimal() for order in orders):
-        raise gpustat.InputError(f"--arima must read like 1,1,1 or 0,1,1,0,1,1,12, not {text!r}")
-    numbers = list(map(int, orders))
-    return gpustat.kalman.ARIMA(numbers[:3], numbers[3:] or None)
+def _read(
+    data: Path, regressors: tuple[str, ...], steps: int, columns: dict[str, Any]
+) -> tuple[Any, Any]:
+    """The series up to the last value of any, and the regressors for `steps` more, or None."""
+    import pandas as pd
+
+    y = gpustat.io.read_series(data, **columns)
+    if not regressors:
+        return y, None
+    parts = {
+        name: gpustat.io.read_series(data, **columns | {"values": [name]}) for name in regressors
+    }
+    if is_wide := all(part.columns.tolist() == [name] for name, part in parts.items()):
+        y = y.loc[:, ~y.columns.str.lower().isin([name.lower() for name in regressors])]
+    if not y.notna().any(axis=None):
+        raise gpustat.InputError("apart from the regressors, the table holds no values")
+    for name, part in parts.items():
+        _require_future(name, part, y, steps)
+    inputs = {name: part[name] if is_wide else part.unstack() for name, part in parts.items()}
+    return y.loc[: y.last_valid_index()], pd.DataFrame(inputs).dropna()
 
 
-def _seasonal(text: str) -> Any:
-    period, _, count = text.partition(":")
-    try:
-        return gpustat.kalman.Harmonics(float(period), int(count)) if count else float(period)
-    except ValueError:
+def _require_future(name: str, regressor: Any, y: Any, steps: int) -> None:
+    """`regressor` has a column for each series of y, or one for them all."""
+    ends, known = (frame.notna()[::-1].cummax().sum().to_numpy() for frame in (y, regressor))
+    if (ahead := (known - ends).clip(0)).min() < steps:
         raise gpustat.InputError(
-            f"--seasonal must read like 12 or 365.25:3, not {text!r}"
-        ) from None
+            f"a forecast of {steps} steps needs the future of {name}, but the table has "
+            f"{ahead.min()} such rows after the last value of {y.columns[ahead.argmin()]}; add "
+            "rows with only the date and the regressors" + ", or lower --steps" * bool(ahead.min())
+        )
 
 
 def _season(index: Any) -> float:
@@ -117,21 +150,17 @@ def _season(index: Any) -> float:
     return sum(steps for days, steps in _SEASONS.items() if 0.9 * days < gaps.max() <= days)
 
 
-def _defaults(index: Any) -> list[Any]:
-    period = _season(index)
-    seasonal = gpustat.kalman.Harmonics(period) if period > 24 else period
-    seasonals = [None, seasonal] if 0 < 2 * period < len(index) else [None]
-    return [
-        gpustat.kalman.Structural(trend, season) for season in seasonals for trend in _TRENDS[:2]
-    ]
+def _brief(parameters: Any) -> Any:
+    """Without the standard errors, the first seasonal states and the criteria."""
+    details = r"se_.*|season\d+|aicc?|bic|observations"
+    return parameters.loc[:, ~parameters.columns.str.fullmatch(details)]
 
 
-def _brief(selection: Any) -> Any:
-    return selection.to_frame()[["specification", *selection.params, "loglik", "status"]]
-
-
-def _components(selection: Any) -> Any:
+def _components(fit: Any) -> dict[str, Any]:
+    """Their table by its name, if the model has components."""
     import pandas as pd
 
-    frames = [fit.components().to_frame() for fit in selection.chosen()]
-    return pd.concat(frames).loc[selection.params.index]
+    fit = getattr(fit, "transformed", fit)
+    fits = fit.chosen() if isinstance(fit, gpustat.kalman.Selection) else [fit]
+    frames = [part.components().to_frame() for part in fits if hasattr(part, "components")]
+    return {"components": pd.concat(frames).loc[fit.status.index]} if frames else {}

@@ -50,6 +50,14 @@ def test_each_window_equals_its_own_fit(specification, monkeypatch):
     assert result.to_frame()["forecasts"].tolist() == [5, 6]
 
 
+@pytest.mark.parametrize("model", [kalman.Auto(4), kalman.BoxCox(kalman.Theta(4))], ids=str)
+def test_an_automatic_model_sees_nothing_of_its_window(model):
+    y = walks()
+    first = kalman.cross_validate(model, y, steps=3, windows=2).forecasts.xs(1, level="window")
+    expected = kalman.fit(model, y[:, :34]).forecast(3).to_frame()
+    assert_allclose(first[["mean", "low", "high"]], expected[["mean", "low", "high"]], 1e-6)
+
+
 def test_a_gpu_gives_the_same_scores(cuda):
     on_gpu = kalman.cross_validate(LEVEL, cuda.asarray(y := walks(steps=16)), windows=2)
     on_cpu = kalman.cross_validate(LEVEL, y, windows=2, device="cpu")
