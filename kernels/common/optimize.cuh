@@ -29,7 +29,7 @@ __device__ inline void take(Slot& slot, const Arguments& given) {
     for (int column = 0; column < shape.columns(); ++column) optimum[column] = not_a_number();
     optimum[0] = kSkipped, optimum[2] = optimum[3] = 0;
     if (const int kind = given.kinds ? given.kinds[number] : 0; kind >= 0) {
-      const double* heading = given.tables + 1 + 4 * kind;
+      const double* heading = given.tables + 2 + 4 * kind;
       slot.size = heading[0], slot.tries = heading[1], slot.groups = heading[2];
       slot.problem = number, slot.space = heading[3], slot.phase = kChecking;
       slot.wanted = 1, slot.told = slot.evaluations = 0;
@@ -46,7 +46,7 @@ __device__ inline Search search_of(Slot& slot, const Vectors& at, const Argument
   const Problem problem{space, space + size, space + 2 * size, space + 3 * size, space + 4 * size,
                         warm_start, warm_start + shape.warm_starts * shape.width,
                         given.optima + slot.problem * shape.columns()};
-  return {slot, at, problem, shape, given.tables[0]};
+  return {slot, at, problem, shape, given.tables[0], given.tables[1]};
 }
 
 // A full step usually gains, so the stencil about its end is evaluated in the same round.

@@ -3,7 +3,7 @@
 
 namespace optimize {
 
-constexpr double kHopeless = 15, kSameValue = 1e-6;
+constexpr double kSameValue = 1e-6;
 
 // Pointers to what is given for one problem, and to its row of the optima.
 struct Problem {
@@ -21,7 +21,7 @@ struct Search {
   const Vectors& at;
   Problem problem;
   const Shape& shape;
-  double tolerance;
+  double tolerance, hopeless;
 
   // Go from a phase whose requests are all answered to the next that has some, or to kIdle.
   __device__ void proceed() const {
@@ -88,7 +88,7 @@ struct Search {
 
   __device__ int next_start() const {
     int chosen = -1;
-    double value = slot.best_has_converged ? slot.best_value - kHopeless : -infinity();
+    double value = slot.best_has_converged ? slot.best_value - hopeless : -infinity();
 #pragma unroll 1
     for (int group = 0; group < shape.groups; ++group)
       if (at.start_values[group] > value) chosen = group, value = at.start_values[group];

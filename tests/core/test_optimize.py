@@ -112,13 +112,20 @@ def test_rosenbrock_from_the_host(size):
     np.testing.assert_allclose(optima.reported, 1, atol=1e-3)
 
 
-def test_the_highest_of_the_starts_basins_wins():
-    def two_peaks(x):
-        return np.logaddexp(-((x[0] + 3) ** 2), 1 - (x[0] - 3) ** 2)
+def two_peaks(x):
+    return np.logaddexp(-((x[0] + 3) ** 2), 1 - (x[0] - 3) ** 2)
 
+
+def test_the_highest_of_the_starts_basins_wins():
     own = np.array([[[np.nan], [5.0]], [[np.nan], [np.nan]]])
     optima = drive(Plan([Space([Coordinate()], [[[-3.1]]])], 1), two_peaks, 2, own_starts=own)
     np.testing.assert_allclose(optima.reported[:, 0], [3, -3], atol=1e-4)
+
+
+@pytest.mark.parametrize(("hopeless", "maximum"), [(15, -3), (np.inf, 3)])
+def test_a_start_far_below_the_best_maximum_is_followed_only_if_asked(hopeless, maximum):
+    plan = Plan([Space([Coordinate()], [[[-3.1]], [[9.0]]])], 1, hopeless=hopeless)
+    np.testing.assert_allclose(drive(plan, two_peaks).reported, maximum, atol=1e-4)
 
 
 def test_a_saddle_is_left_and_a_flat_direction_has_no_error():

@@ -86,13 +86,20 @@ class Plan:
         reported: The number of quantities that the objective reports.
         errors: Whether to settle parameters on their bounds and find standard errors.
         tolerance: The gain that a last step may still promise.
+        hopeless: A start that is this far below the best maximum so far is not followed.
     """
 
     def __init__(
-        self, spaces: Sequence[Space], reported: int, errors: bool = True, tolerance: float = 1e-7
+        self,
+        spaces: Sequence[Space],
+        reported: int,
+        errors: bool = True,
+        tolerance: float = 1e-7,
+        hopeless: float = 15.0,
     ) -> None:
         self.spaces = [s if len(s.coordinates) else Space((), [np.empty((1, 0))]) for s in spaces]
-        self.reported, self.errors, self.tolerance = reported, errors, tolerance
+        self.reported, self.errors = reported, errors
+        self.tolerance, self.hopeless = tolerance, hopeless
         self.width = max(len(space.coordinates) for space in spaces)
         self._groups = max(len(space.starts) for space in self.spaces)
         self._resident = Resident()
@@ -167,8 +174,8 @@ class Plan:
 
     @cached_property
     def _tables(self) -> Floats:
-        """The tolerance, a heading for each space, and then each one's coordinates and starts."""
-        headings, bodies, offset = [], [], 1 + 4 * len(self.spaces)
+        """Two settings, a heading for each space, and then each one's coordinates and starts."""
+        headings, bodies, offset = [], [], 2 + 4 * len(self.spaces)
         for coordinates, groups in self.spaces:
             fields = np.array(coordinates, float).reshape(-1, len(Coordinate._fields)).T
             fields[0] = np.minimum(fields[0], _UNLIMITED)
@@ -176,7 +183,7 @@ class Plan:
             bodies.append(np.concatenate([fields, *tries], axis=None))
             headings.append([len(coordinates), sum(map(len, groups)), len(groups), offset])
             offset += len(bodies[-1])
-        return np.concatenate([self.tolerance, headings, *bodies], axis=None)
+        return np.concatenate([self.tolerance, self.hopeless, headings, *bodies], axis=None)
 
     def _shape(self, device: Device, count: int, starts: Any, warm: Any) -> tuple[Shape, Any]:
         """Also returns each problem's own starts, after any warm one."""

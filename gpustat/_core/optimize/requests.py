@@ -57,7 +57,7 @@ def exchange_requests(exchange: Exchange) -> int:
             slot.asked = 0
             if slot.told == slot.wanted:
                 problem = _problem(slot, shape, tables, own_starts, optima)
-                proceed(slot, at, problem, shape, tables[0])
+                proceed(slot, at, problem, shape, tables[0], tables[1])
 
     count = 0
     for number in range(len(slots)):
@@ -96,7 +96,7 @@ def _take(slot: Any, number: int, kind: int, shape: Shape, tables: Any, optima: 
         optimum[column] = math.nan
     optimum[0], optimum[2], optimum[3] = SKIPPED, 0.0, 0.0
     if kind >= 0:
-        heading = pointer(tables, 1 + 4 * kind)
+        heading = pointer(tables, 2 + 4 * kind)
         slot.size, slot.tries, slot.groups = int(heading[0]), int(heading[1]), int(heading[2])
         slot.problem, slot.space, slot.phase = number, int(heading[3]), CHECKING
         slot.wanted, slot.told, slot.evaluations = 1, 0, 0

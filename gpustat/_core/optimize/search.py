@@ -33,7 +33,6 @@ from gpustat._core.optimize.state import (
     Shape,
 )
 
-_HOPELESS = 15  # A further start is not followed from this far below the best maximum so far.
 _SAME_VALUE = 1e-6
 
 
@@ -51,7 +50,9 @@ class Problem(NamedTuple):
 
 
 @inline
-def proceed(slot: Any, at: Any, problem: Problem, shape: Shape, tolerance: float) -> None:
+def proceed(
+    slot: Any, at: Any, problem: Problem, shape: Shape, tolerance: float, hopeless: float
+) -> None:
     """Go from a phase whose requests are all answered to the next that has some, or to IDLE."""
     phase = slot.phase
     while True:
@@ -73,7 +74,7 @@ def proceed(slot: Any, at: Any, problem: Problem, shape: Shape, tolerance: float
             slot.stage = WARMING
             phase = NEW_CLIMB if slot.trial_value > -math.inf else SCREENING
         elif phase in (SCREENING, NEXT_START):
-            phase = _next_start(slot, at, shape)
+            phase = _next_start(slot, at, shape, hopeless)
         elif phase == NEXT_BOUND:
             phase = _next_bound(slot, problem, shape)
         elif phase == BOUNDING:
@@ -117,9 +118,9 @@ def _after_check(slot: Any, at: Any, problem: Problem, shape: Shape) -> int:
 
 
 @inline
-def _next_start(slot: Any, at: Any, shape: Shape) -> int:
+def _next_start(slot: Any, at: Any, shape: Shape, hopeless: float) -> int:
     """The most promising of the groups' best points that has not been followed."""
-    chosen, value = -1, slot.best_value - _HOPELESS if slot.best_has_converged else -math.inf
+    chosen, value = -1, slot.best_value - hopeless if slot.best_has_converged else -math.inf
     for group in range(shape.groups):
         if at.start_values[group] > value:
             chosen, value = group, at.start_values[group]
