@@ -84,6 +84,13 @@ class Structural(Specification):
         seasonals = [f"seasonal {season}" for season in self.seasonal]
         return f"Structural({', '.join([self.trend, *seasonals, *['cycle'] * bool(self.cycle)])})"
 
+    @property
+    def period(self) -> float:
+        """The shortest seasonal period, or 1 if there is none."""
+        return float(
+            min((getattr(season, "period", season) for season in self.seasonal), default=1)
+        )
+
     def _searched_names(self, regressors: tuple[str, ...]) -> list[str]:
         variances = [f"var_{name}" for name in ("obs", *self._shocked)]
         return variances + ["cycle_period", "cycle_damping"] * bool(self.cycle)

@@ -23,23 +23,20 @@ from gpustat.kalman._kernels.traced import BEGIN, END, FIRST_VALUE, LARGEST
 from gpustat.kalman._specifications import coordinates
 
 MAX_DAMPING = 0.9999
-# Standard deviations beside the observations' 1: to start from, to start from beside a cycle, and
-# where a search turns from their own scale to their logarithm's.
-_STARTS: dict[str, list[float]] = {
-    "level": [0.35, 0.07, 1.1, 4],
-    "slope": [0.03, 0.002, 0.4],
-    "seasonal": [0.02, 0.3],
-    "cycle": [1.0],
-}
-_BESIDE_A_CYCLE = {"level": [0.1], "slope": [0.005], "seasonal": [0.05], "cycle": [1.0, 4.0]}
+# These are standard deviations, beside the observations' 1. At its resolution, a search turns from
+# a deviation's own scale to its logarithm's.
 _RESOLUTIONS = {"level": 0.1, "slope": 0.004, "seasonal": 0.03, "cycle": 0.3}
-_FIRST_DAMPING, _CYCLE_GROUPS, _PERIODS_IN_GROUP = 0.93, 4, 8
-_CYCLE_STRIDES = 0.15, 0.3
+_STARTS = {"level": [0.35, 0.07, 1.1, 4], "seasonal": [0.02, 0.3], "cycle": [1.0]}
+_TREND_GROUPS = {"level": [[0.35], [0.07], [1.1], [4.0]], "slope": [[0.03], [0.002], [0.4, 6]]}
+_BESIDE_A_CYCLE = {"slope": [0.005], "seasonal": [0.05]}
+# At each frequency, a search tries these standard deviations of the level and cycle, and dampings.
+_CYCLES = (0.1, 1, 0.93), (0.1, 4, 0.93), (2, 1, 0.99), (2, 8, 0.97)
+_FREQUENCIES, _GROUP_ENDS = 64, (8, 14, 24, 42)
 _BISECTIONS = 40
 
 
 class StructuralObjective(Objective):
-    """The cycle is searched by its stationary variance, its period's logarithm and its damping.
+    """The cycle is searched by its stationary variance, its frequency and its damping.
 
     Args:
         shocks: The names of the states' variances.
@@ -60,8 +57,8 @@ class StructuralObjective(Objective):
         self._resolution = np.array([_RESOLUTIONS[kind] ** 2 for kind in self._kinds])
         self._reach = coordinates.from_above_zero(1, self._resolution)
         axes = [Coordinate(1 / reach, 0, math.pi / 2) for reach in self._reach]
-        for stride in _CYCLE_STRIDES if cycle else ():
-            axes.append(Coordinate(stride, 0, math.pi / 2, len(axes) + 1))
+        if cycle:
+            axes += [Coordinate(0.3, 0, math.pi / 2, len(axes) + k) for k in (1, 2)]
         space = Space(axes, list(self._groups()))
         super().__init__(specification, structure, space, len(axes) + 1, errors)
 
@@ -74,8 +71,7 @@ class StructuralObjective(Objective):
         variances = [np.prod(1 - weights, axis=1), *weights.T]
         if not self._cycle:
             return np.stack(variances, axis=1)
-        shortest, ratio = self._periods(facts)
-        period = shortest * ratio ** coordinates.between(points[:, -2], 0, 1)
+        period = 1 / coordinates.between(points[:, -2], *self._frequencies(facts))
         damping = coordinates.between(points[:, -1], 0, MAX_DAMPING)
         return np.stack(
             [*variances[:-1], variances[-1] * (1 - damping**2), period, damping], axis=1
@@ -111,17 +107,17 @@ class StructuralObjective(Objective):
             return {"warm": self._points(variances)}
         period, damping = block.start.T[len(self._kinds) + 1 :][:2]
         variances[:, -1] /= 1 - damping**2
-        shortest, ratio = self._periods(to_host(facts))
-        shares = np.column_stack([np.log(period / shortest) / np.log(ratio), damping / MAX_DAMPING])
+        low, high = self._frequencies(to_host(facts))
+        shares = np.column_stack([(1 / period - low) / (high - low), damping / MAX_DAMPING])
         cycle = coordinates.from_between(shares.clip(0, 1), 0, 1)
         return {"warm": np.column_stack([self._points(variances), cycle])}
 
-    def _periods(self, facts: Floats) -> tuple[float, Any]:
-        """The cycle's shortest period, and the longest as a multiple of that."""
+    def _frequencies(self, facts: Floats) -> tuple[Any, float]:
+        """The cycle's lowest and highest."""
         shortest, longest = self._cycle or (1, 1)
-        if longest < math.inf:
-            return shortest, longest / shortest
-        return shortest, np.maximum((facts[:, END] - facts[:, BEGIN]) / shortest, 2)
+        if longest == math.inf:
+            longest = np.maximum(facts[:, END] - facts[:, BEGIN], 2 * shortest)
+        return 1 / longest, 1 / shortest
 
     def _points(self, variances: Floats) -> Floats:
         """The coordinates that give these ratios. Their common factor is found by bisection."""
@@ -135,21 +131,28 @@ class StructuralObjective(Objective):
 
     def _groups(self) -> Iterator[Floats]:
         """Maxima differ in how much the trend moves, and in the cycle's period."""
-        if movers := [kind for kind in ("slope", "level") if kind in self._kinds]:
-            yield from (self._grid({movers[0]: [value]}) for value in _STARTS[movers[0]])
-        else:
-            yield self._grid({})
+        mover = next((kind for kind in ("slope", "level") if kind in self._kinds), "level")
+        for group in _TREND_GROUPS[mover][: None if mover in self._kinds else 1]:
+            points = self._grid(_STARTS | {mover: group})
+            yield _with_cycle(points, np.array([0.25]), 0.93) if self._cycle else points
         if self._cycle:
-            shares = np.linspace(0, 1, _CYCLE_GROUPS * _PERIODS_IN_GROUP + 2)[1:-1]
-            for group in np.split(coordinates.from_between(shares, 0, 1), _CYCLE_GROUPS):
-                yield np.vstack([self._grid(_BESIDE_A_CYCLE, period) for period in group])
+            # The shares of the range of frequencies are squares, which suits long periods too.
+            shares = np.linspace(0, 1, _FREQUENCIES + 2)[1:-1] ** 2
+            grids = [
+                (self._grid(_BESIDE_A_CYCLE | {"level": [level], "cycle": [cycle]}), damping)
+                for level, cycle, damping in _CYCLES
+            ]
+            for group in np.split(shares, _GROUP_ENDS):
+                yield np.vstack([_with_cycle(points, group, damping) for points, damping in grids])
 
-    def _grid(self, changes: dict[str, list[float]], period: float = 0.8) -> Floats:
+    def _grid(self, deviations: dict[str, list[float]]) -> Floats:
         """The seasonals move together, so that the grid stays small."""
         kinds = list(dict.fromkeys(self._kinds))
-        deviations = np.array(list(product([1.0], *((_STARTS | changes)[kind] for kind in kinds))))
-        points = self._points(deviations[:, [0, *(1 + kinds.index(k) for k in self._kinds)]] ** 2)
-        if not self._cycle:
-            return points
-        cycle = period, coordinates.from_between(_FIRST_DAMPING, 0, MAX_DAMPING)
-        return np.column_stack([points, np.full((len(points), 2), cycle)])
+        table = np.array(list(product([1.0], *(deviations[kind] for kind in kinds))))
+        return self._points(table[:, [0, *(1 + kinds.index(kind) for kind in self._kinds)]] ** 2)
+
+
+def _with_cycle(points: Floats, shares: Floats, damping: float) -> Floats:
+    """Each point at each of these shares of the range of frequencies."""
+    cycles = [coordinates.from_between(np.array([s, damping / MAX_DAMPING]), 0, 1) for s in shares]
+    return np.array([np.concatenate(pair) for pair in product(points, cycles)])
