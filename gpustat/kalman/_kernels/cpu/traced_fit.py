@@ -145,6 +145,7 @@ def _kernel(build: Build, may_be_stationary: bool) -> Any:
     z_nonzero = z_pattern and z_pattern.replace("+", "?").replace("-", "?")
     equation_width = None if diffuse_states is None else diffuse_states + 2
     has_start, may_be_steady = diffuse_states != 0, states is None or not (varies or observed != 1)
+    is_small = states is not None and states <= 4 and not varies
 
     @kernel
     def fit_lanes(
@@ -207,6 +208,18 @@ def _kernel(build: Build, may_be_stationary: bool) -> Any:
 
             t, sums, diffuse_steps = 0, likelihood.no_sums(zero), zero
             while t < steps:
+                # In a loop without the rare cases, a small model's state stays in registers.
+                while is_small and not any_augmented and t % STEADY_INTERVAL and t < steps - 1:
+                    recursions.track_peak(state, None)
+                    for k in range(p):
+                        value = gather(y, t * p + k, y_starts)
+                        plain = recursions.update(
+                            z_pattern, z_nonzero, model, state, None, k, value
+                        )
+                        integrated = likelihood.integrate_start(plain, None, False)
+                        sums = likelihood.add(sums, plain.present, integrated)
+                    recursions.predict(t_pattern, diagonal_noise, model, state, None, zero + 1.0)
+                    t += 1
                 if varies and is_varying:
                     _load_design(model, design_entries, series, t, floor)
                 looks = t % STEADY_INTERVAL == 0
