@@ -1,5 +1,5 @@
-// The first facts of each series, as gpustat/kalman/_kernels/traced.py lists them. A warp serves a
-// series.
+// The first facts of each series, as gpustat/kalman/_kernels/traced/model.py lists them. A warp
+// serves a series.
 #include "common/types.cuh"
 
 __global__ void survey_series(const double* __restrict__ y, i64 count, i64 steps, int observed,

@@ -1,5 +1,5 @@
 // Whole fits of a traced model, a trial point to a thread: the twin of
-// gpustat/kalman/_kernels/cpu/traced_fit.py. BUILD and CONCLUDE are the model's two programs.
+// gpustat/kalman/_kernels/traced/cpu.py. BUILD and CONCLUDE are the model's two programs.
 #include "common/optimize.cuh"
 #include "kalman/likelihood.cuh"
 
@@ -52,9 +52,10 @@ __device__ inline void start_stationary(Vector& mean, Square& cov, Square power,
 __device__ inline bool is_unchanged(const Workspace& w, const Square& earlier) {
   bool is_same = true;
   Thread::repeat<kStates>([&](int i) {
+    const double allowed = STEADY_CHANGE * sqrt(w.moments[i][i]);
     Thread::repeat<kStates>([&](int j) {
-      const double change = (w.moments[i][j] - earlier(i, j)) * (1 / STEADY_CHANGE);
-      if (j <= i) is_same &= change * change <= w.moments[i][i] * w.moments[j][j];
+      const double change = fabs(w.moments[i][j] - earlier(i, j));
+      if (j <= i) is_same &= change <= allowed * sqrt(w.moments[j][j]);
     });
   });
   return is_same;

@@ -11,9 +11,9 @@ from gpustat.kalman._kernels.cuda import (
     filter_kernel,
     smoother_kernel,
 )
-from gpustat.kalman._kernels.cuda_traced_fit import SURVEY, fit_kernel
 from gpustat.kalman._kernels.ets import cuda as ets
 from gpustat.kalman._kernels.system import Mode
+from gpustat.kalman._kernels.traced.cuda import SURVEY, fit_kernel
 from gpustat.kalman._specifications import structural
 from gpustat.kalman._specifications.arima import plan_for
 

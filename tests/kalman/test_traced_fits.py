@@ -9,7 +9,7 @@ from gpustat import kalman
 from gpustat._backend import trace
 from gpustat._core.optimize import Plan
 from gpustat.kalman import Custom, Structural, matrix
-from gpustat.kalman._kernels.cpu import traced_fit
+from gpustat.kalman._kernels.traced import cpu
 from gpustat.kalman._models.covariances import are_invalid
 from gpustat.kalman._specifications.custom_tracing import _is_covariance
 
@@ -37,7 +37,7 @@ def assert_same_fits(fit, other):
 def common_factor(phi, drift, variance, correlation):
     """A stationary state, seen twice with correlated errors."""
     return {
-        "transition": matrix([[np.tanh(phi)]]),
+        "transition": np.tanh(matrix([[phi]])),
         "design": [[1.0], [0.5]],
         "state_intercept": drift[:, None],
         "state_cov": variance[:, None, None],
@@ -100,7 +100,7 @@ def test_a_large_structural_model_is_fitted_as_a_small_one(monkeypatch, host_sea
     fit = kalman.fit(specification, y, regressors=x)
     assert not host_searches
     assert_allclose(fit.loglik, kalman.loglik(fit.model, y), 1e-10)
-    monkeypatch.setattr(traced_fit, "MAX_STATES", 7)
+    monkeypatch.setattr(cpu, "MAX_STATES", 7)
     assert_same_fits(fit, kalman.fit(specification, y, regressors=x))
     assert host_searches
 

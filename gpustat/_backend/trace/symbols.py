@@ -106,6 +106,8 @@ def _simplified(operation: str, x: Any, y: Any) -> Any:
 
 
 def apply(operation: str, *operands: Any) -> Any:
+    if any(isinstance(x, complex) for x in operands):
+        raise TraceError("complex numbers cannot be traced")
     operands = tuple(x if isinstance(x, Symbol) else float(x) for x in operands)
     if not any(isinstance(x, Symbol) for x in operands):
         with np.errstate(all="ignore"):

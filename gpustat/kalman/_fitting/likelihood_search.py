@@ -11,8 +11,8 @@ from gpustat.kalman._fitting.objective import Objective
 from gpustat.kalman._fitting.specification import Block, Estimator, Solution
 from gpustat.kalman._kernels.cpu.build import lanes_for
 from gpustat.kalman._kernels.totals import Totals
-from gpustat.kalman._kernels.traced import SURVEYED, TracedModel
-from gpustat.kalman._kernels.twins import TRACED_FITS
+from gpustat.kalman._kernels.traced.model import SURVEYED, TracedModel
+from gpustat.kalman._kernels.traced.twins import KERNELS
 from gpustat.kalman._linear.plan import FilterPlan
 
 MAX_TRIAL_BYTES = 2**27  # Of the models that the host builds at once.
@@ -21,7 +21,7 @@ MAX_TRIAL_BYTES = 2**27  # Of the models that the host builds at once.
 def estimator_for(objective: Objective, device: Device) -> Estimator:
     """A large model spends its time in the filter, and so loses nothing to the host."""
     size = max(objective.structure.states, objective.structure.observed)
-    if size <= TRACED_FITS.on(device).MAX_STATES and objective.traced:
+    if size <= KERNELS.on(device).MAX_STATES and objective.traced:
         return _InKernel(objective, objective.traced)
     return _HostDriven(objective)
 
@@ -31,8 +31,9 @@ class _Search(Estimator):
         self._objective = objective
 
     def _cost(self, steps: int, regressors: int) -> float:
-        size = self._objective.plan.width
-        likelihoods = 4 + 10 * size * (size + 1)
+        (space,) = self._objective.plan.spaces
+        size, climbs = len(space.coordinates), max(len(space.starts), 2)
+        likelihoods = 3 + sum(map(len, space.starts)) + 2 * climbs * size * (size + 3)
         return likelihoods * (200 + steps * self._objective.structure.step_cost(regressors > 0))
 
     def _scratch(self, steps: int, regressors: int, device: Device) -> float:
@@ -41,7 +42,7 @@ class _Search(Estimator):
 
     def _facts(self, block: Block, device: Device) -> Array:
         facts = device.xp.empty((len(block.y), SURVEYED + self._objective.further_facts))
-        TRACED_FITS.on(device).survey(block.y, facts)
+        KERNELS.on(device).survey(block.y, facts)
         return facts
 
 
@@ -58,7 +59,7 @@ class _InKernel(_Search):
             device, len(facts), lanes=lanes_for(structure), cancelled=block.cancelled, **starts
         )
         model, entries = self._model._replace(structure=structure), objective.design_entries(block)
-        TRACED_FITS.on(device).maximize(model, search, block.y, device.put(entries), facts)
+        KERNELS.on(device).maximize(model, search, block.y, device.put(entries), facts)
         return Solution.of(search.optima)
 
 

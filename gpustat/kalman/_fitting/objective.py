@@ -18,7 +18,7 @@ from gpustat.kalman._kernels import statuses
 from gpustat.kalman._kernels import totals as filter_status
 from gpustat.kalman._kernels.system import Structure
 from gpustat.kalman._kernels.totals import FIELDS, Totals
-from gpustat.kalman._kernels.traced import LARGEST, SURVEYED, TracedModel
+from gpustat.kalman._kernels.traced.model import LARGEST, SURVEYED, TracedModel
 from gpustat.kalman._models.matrices import Matrices, first_state, system_of, with_errors
 
 _TYPICAL = 0.3  # It stands for an entry that is not known, in working out a model's patterns.
@@ -30,7 +30,7 @@ class SymbolicModel(NamedTuple):
     Attributes:
         is_stationary: Whether the stationary covariance of the states that are not diffuse is added
             to the first one.
-        has_mean: Otherwise, so is their stationary mean.
+        has_mean: Whether a stationary start keeps the given mean.
     """
 
     matrices: Matrices
@@ -43,7 +43,7 @@ class SymbolicModel(NamedTuple):
 class Objective(ABC):
     """The likelihood of a specification, in coordinates where every point is allowed.
 
-    Each series has a row of *facts*: those that `_kernels.traced` lists, and `further_facts`.
+    Each series has a row of *facts*: those that `_kernels.traced.model` lists, and `further_facts`.
 
     Args:
         structure: That of a typical model.

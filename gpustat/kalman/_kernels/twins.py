@@ -5,11 +5,8 @@ from typing import Protocol
 from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.twins import Twins
-from gpustat._core.optimize import Search
-from gpustat.kalman._kernels import cpu, cuda, cuda_traced_fit
-from gpustat.kalman._kernels.cpu import traced_fit
+from gpustat.kalman._kernels import cpu, cuda
 from gpustat.kalman._kernels.system import Inputs, Mode, Moments, Outputs, Structure, System
-from gpustat.kalman._kernels.traced import TracedModel
 
 
 class Kernels(Protocol):
@@ -76,18 +73,3 @@ class Kernels(Protocol):
 
 
 KERNELS = Twins[Kernels](cpu, cuda)
-
-
-class TracedFits(Protocol):
-    MAX_STATES: int  # And observed variables.
-
-    def survey(self, y: Array, facts: Array) -> None:
-        """Fill in the first facts of each series."""
-
-    def maximize(
-        self, model: TracedModel, search: Search, y: Array, design_entries: Array, facts: Array
-    ) -> None:
-        """Run the search. `design_entries` is (series or 1, time, the design's last entries)."""
-
-
-TRACED_FITS = Twins[TracedFits](traced_fit, cuda_traced_fit)

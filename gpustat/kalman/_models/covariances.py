@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import Floats
-from gpustat.kalman._kernels.traced import MAX_DOUBLINGS, SETTLED
+from gpustat.kalman._kernels.traced.model import MAX_DOUBLINGS, SETTLED
 
 ASYMMETRY = NEGATIVITY = 1e-8  # Allowed in a covariance, on the scale of correlations.
 SMALL_VARIANCE = 1e-7  # Of the largest.

@@ -127,6 +127,7 @@ class Custom(Specification):
 
     def _estimator(self, task: Task) -> Estimator:
         count, steps, _ = task.batch.y.shape
+        count = count if task.series is None else task.series.max(initial=-1) + 1
         for name, start in self.start.items():
             if len(start) not in (1, count):
                 raise InputError(f"{name} has {len(start)} starts, but y has {count} series")
@@ -144,7 +145,7 @@ def matrix(rows: Any) -> Floats:
     leading = max(entry.ndim for entry in entries)
     try:
         broadcast = np.broadcast_arrays(
-            *(e.reshape(e.shape + (1,) * (leading - e.ndim)) for e in entries)
+            *(e.reshape(e.shape + (1,) * (leading - e.ndim)) for e in entries), subok=True
         )
         (width,) = set(map(len, table))
     except ValueError:

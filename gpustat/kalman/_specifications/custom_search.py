@@ -12,14 +12,14 @@ from gpustat.kalman._fitting.objective import Objective, SymbolicModel, respond,
 from gpustat.kalman._fitting.specification import Block, Specification
 from gpustat.kalman._kernels.statuses import EXACT
 from gpustat.kalman._kernels.totals import Totals
-from gpustat.kalman._kernels.traced import SURVEYED
+from gpustat.kalman._kernels.traced.model import SURVEYED
 from gpustat.kalman._models.model import Source
 from gpustat.kalman._specifications import coordinates
 
 _RESOLUTION = 0.01  # Of the start's distance from a parameter's one bound.
 _EXACT_SCALE = 1e-200  # Starts may be in any units, so only a scale far below rounding tells.
-# The further facts: the factor for the variances' starts, the likelihood without it until that has
-# been compared, and the starts.
+# The further facts: the factor for the variances' starts, the likelihood without it (or -inf once
+# the factor is settled), and the starts.
 _FACTOR, _UNSCALED_LOGLIK, _STARTS = SURVEYED, SURVEYED + 1, slice(SURVEYED + 2, None)
 
 
@@ -57,16 +57,10 @@ class CustomObjective(Objective):
         self._bound = np.where(np.isinf(low), np.where(self._is_free, 0, high), low)
         self._width = np.where(self._is_boxed, high - low, 1)
         self.further_facts = 2 + len(low)
-        axes = [
-            Coordinate(math.inf)
-            if is_free
-            else Coordinate(0.3, 0, math.pi / 2, column)
-            if is_boxed
-            else Coordinate(1.0, 0, parameter=column)
-            for column, (is_free, is_boxed) in enumerate(
-                zip(self._is_free, self._is_boxed, strict=True)
-            )
-        ]
+        strides = np.select([self._is_free, self._is_boxed], [math.inf, 0.3], 1.0)
+        bounds = np.where(self._is_free, math.nan, 0)
+        periods = np.where(self._is_boxed, math.pi / 2, math.inf)
+        axes = list(map(Coordinate, strides, bounds, periods, range(len(low))))
         super().__init__(specification, typical.structure, Space(axes), len(axes), errors)
 
     def params(self, points: Floats, facts: Floats) -> Floats:
@@ -87,28 +81,25 @@ class CustomObjective(Objective):
     ) -> tuple[Floats, Floats, Floats]:
         status = status_of(totals, facts, params.shape[1], totals.scale < _EXACT_SCALE)
         is_check, unscaled = purposes == CHECK, facts[:, _UNSCALED_LOGLIK]
+        proposes = is_check & (unscaled > -np.inf)
         is_worse = (purposes == START) & (unscaled > -np.inf) & ~(totals.loglik > unscaled)
         facts = facts.copy()
-        facts[:, _FACTOR] = np.select([is_check, is_worse], [totals.scale, 1], facts[:, _FACTOR])
-        facts[:, _UNSCALED_LOGLIK] = np.where(is_check, totals.loglik, -np.inf)
+        facts[:, _FACTOR] = np.select([proposes, is_worse], [totals.scale, 1], facts[:, _FACTOR])
+        facts[:, _UNSCALED_LOGLIK] = np.where(proposes, totals.loglik, -np.inf)
         values = np.where(is_worse, unscaled, totals.loglik)
         params = np.where((is_check & (status == EXACT))[:, None], np.nan, params)
         return *respond(purposes, status, values, params, np.zeros(params.shape), totals), facts
 
     def prepare(self, block: Block, facts: Array) -> dict[str, Floats]:
         starts = np.column_stack([start[block.series % len(start)] for start in self._starts])
-        params = starts
+        unscaled, warm = np.zeros(len(starts)), {}
         if block.start is not None:
             starts = starts * self._factors(block.start, starts)
-            params = np.where(np.isnan(block.start), starts, block.start.clip(*self._bounds))
-        further = np.column_stack([np.full((len(starts), 2), (1, -np.inf)), starts])
+            unscaled[~np.isnan(block.start[:, 0])] = -np.inf
+            warm["warm"] = self._points(block.start.clip(*self._bounds), starts)
+        further = np.column_stack([np.ones(len(starts)), unscaled, starts])
         facts[:, SURVEYED:] = block.device.put(further)
-        distance = starts - self._bound
-        shares = (params - self._bound) / np.where(distance == 0, 1, distance)
-        boxed = coordinates.from_between(self._is_boxed * (params - self._bound), 0, self._width)
-        one_sided = coordinates.from_above_zero(np.abs(shares), _RESOLUTION)
-        points = np.select([self._is_free, self._is_boxed], [shares, boxed], one_sided)
-        return {"own_starts": points[:, None]}
+        return {"own_starts": self._points(starts, starts)[:, None], **warm}
 
     def design_entries(self, block: Block) -> Floats:
         design = self._typical.matrices(slice(1)).design
@@ -116,6 +107,13 @@ class CustomObjective(Objective):
 
     def trial_bytes(self, block: Block) -> int:
         return 4 * self._typical.series_bytes
+
+    def _points(self, params: Floats, starts: Floats) -> Floats:
+        distance = starts - self._bound
+        shares = (params - self._bound) / np.where(distance == 0, 1, distance)
+        boxed = coordinates.from_between(self._is_boxed * (params - self._bound), 0, self._width)
+        one_sided = coordinates.from_above_zero(np.abs(shares), _RESOLUTION)
+        return np.select([self._is_free, self._is_boxed], [shares, boxed], one_sided)
 
     def _factors(self, earlier: Floats, starts: Floats) -> Floats:
         """Those that bring the variances' starts to the size of an earlier fit's, if it has one."""

@@ -18,7 +18,7 @@ from gpustat.kalman._models.state_space import StateSpace
 
 def entries_of(value: Any, name: str) -> Any:
     """An array on the host, of numbers or of symbols."""
-    return np.asarray(value) if is_traced(value) else to_host(real_array(value, name))
+    return np.asanyarray(value) if is_traced(value) else to_host(real_array(value, name))
 
 
 def require_constant(typical: StateSpace) -> None:

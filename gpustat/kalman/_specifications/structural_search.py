@@ -19,7 +19,7 @@ from gpustat.kalman._fitting.specification import Block, Specification
 from gpustat.kalman._kernels.statuses import EXACT, MIN_VARIANCE, ROUNDING
 from gpustat.kalman._kernels.system import Structure
 from gpustat.kalman._kernels.totals import Totals
-from gpustat.kalman._kernels.traced import BEGIN, END, FIRST_VALUE, LARGEST
+from gpustat.kalman._kernels.traced.model import BEGIN, END, FIRST_VALUE, LARGEST
 from gpustat.kalman._specifications import coordinates
 
 MAX_DAMPING = 0.9999

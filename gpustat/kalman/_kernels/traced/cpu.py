@@ -28,12 +28,13 @@ from gpustat._backend.simd import (
 )
 from gpustat._backend.trace import interpret
 from gpustat._core import optimize
-from gpustat.kalman._kernels.cpu import algebra, diffuse, likelihood, recursions, steady
+from gpustat.kalman._kernels.cpu import algebra, diffuse, likelihood, recursions
 from gpustat.kalman._kernels.cpu.build import Build, arena_for, build_for
 from gpustat.kalman._kernels.cpu.recursions import ModelLanes, StateLanes
 from gpustat.kalman._kernels.system import MAX_SPECIALISED
 from gpustat.kalman._kernels.totals import FIELDS
-from gpustat.kalman._kernels.traced import END, STEADY_INTERVAL, TracedModel
+from gpustat.kalman._kernels.traced import steady
+from gpustat.kalman._kernels.traced.model import END, STEADY_INTERVAL, TracedModel
 
 MAX_STATES = MAX_SPECIALISED
 
@@ -144,7 +145,8 @@ def _kernel(build: Build, may_be_stationary: bool) -> Any:
     states, observed, diffuse_states, t_pattern, z_pattern = build[-5:]
     z_nonzero = z_pattern and z_pattern.replace("+", "?").replace("-", "?")
     equation_width = None if diffuse_states is None else diffuse_states + 2
-    has_start, may_be_steady = diffuse_states != 0, states is None or not (varies or observed != 1)
+    # These are constants, so a kernel compiles only the code that it needs.
+    has_start, may_be_steady = diffuse_states != 0, states is None or (observed == 1 and not varies)
     is_small = states is not None and states <= 4 and not varies
 
     @kernel
@@ -262,6 +264,7 @@ def _kernel(build: Build, may_be_stationary: bool) -> Any:
             likelihood.write_totals(
                 totals, totals[:0], iota(lanes), sums, steps * p, is_diffuse, diffuse_steps
             )
+            # The memory now serves the second program, whose inputs begin with the parameters.
             purpose = convert(load(search.purposes, first, lanes), np.float64)
             for j in range(programs.parameters):
                 memory[j] = memory[params_at + j]

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.jit import inline
-from gpustat._backend.simd import add_scaled, any_lane, assign, dot, gather, select, vabs
+from gpustat._backend.simd import add_scaled, any_lane, assign, dot, gather, select, sqrt, vabs
 from gpustat.kalman._kernels.cpu import algebra, likelihood
-from gpustat.kalman._kernels.traced import MAX_DOUBLINGS, SETTLED, STEADY_CHANGE
+from gpustat.kalman._kernels.traced.model import MAX_DOUBLINGS, SETTLED, STEADY_CHANGE
 
 
 @inline
@@ -44,10 +44,11 @@ def start_stationary(state: Any, power: Any, drift: Any, term: Any, one: Any) ->
 
 @inline
 def is_unchanged(cov: Any, earlier: Any, among: Any) -> Any:
+    """Those of the lanes `among` whose covariance has changed only by rounding."""
     for i in range(len(cov)):
+        allowed = STEADY_CHANGE * sqrt(cov[i, i])
         for j in range(i + 1):
-            change = (cov[i, j] - earlier[i, j]) * (1 / STEADY_CHANGE)
-            among &= change * change <= cov[i, i] * cov[j, j]
+            among &= vabs(cov[i, j] - earlier[i, j]) <= allowed * sqrt(cov[j, j])
     return among
 
 

@@ -5,9 +5,9 @@ from functools import lru_cache
 from gpustat._backend.arrays import Array
 from gpustat._backend.cuda import WARP, Kernel, blocks_for
 from gpustat._core import optimize
-from gpustat.kalman._kernels import traced
 from gpustat.kalman._kernels.cuda import MAX_THREADS, macros_for
-from gpustat.kalman._kernels.traced import TracedModel
+from gpustat.kalman._kernels.traced import model as constants
+from gpustat.kalman._kernels.traced.model import TracedModel
 
 # A thread's covariance then lies in its stack. Beyond this, the filter's teams of lanes are faster.
 MAX_STATES = 16
@@ -46,6 +46,6 @@ def fit_kernel(model: TracedModel, design_entries: int) -> Kernel:
         "DESIGN_ENTRIES": design_entries,
     }
     for name in ("END", "MAX_DOUBLINGS", "SETTLED", "STEADY_INTERVAL", "STEADY_CHANGE"):
-        macros[name] = repr(getattr(traced, name))
+        macros[name] = repr(getattr(constants, name))
     shared = *macros_for(model.structure, backward=False), *model.plan.macros
     return Kernel("kalman/traced_fit.cu", "fit_traced", macros=(*shared, *macros.items()))

@@ -1,0 +1,1 @@
+"""The kernels that fit any traced family of models with the general filter."""
