@@ -5,8 +5,9 @@
 #include "kalman/steps.cuh"
 
 // `strides` holds the series and time strides of the six arrays before it.
+// Segments are few, so the bounds let one block have all the registers that it needs.
 template <typename Real, typename Stored, int TEAM, int TEAMS, bool ON_CHIP>
-__global__ void __launch_bounds__(TEAM * TEAMS)
+__global__ void __launch_bounds__(TEAM * TEAMS, 1)
     segment_elements(const double* transitions, const double* designs, const double* noises,
                      const double* obs_vars, const double* drifts, const double* offsets,
                      Longs<12> strides, const Stored* __restrict__ y, const double* references,
