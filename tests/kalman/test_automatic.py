@@ -194,6 +194,11 @@ def test_exact_patterns_are_continued():
     np.testing.assert_allclose(fit.forecast(4).mean[..., 0], y[:, 32:], atol=1e-6)
 
 
+def test_one_huge_value_does_not_make_the_variances_explode():
+    y = np.append(np.random.default_rng(5).normal(10, 1, 58), [1e4, 10])
+    assert kalman.fit(kalman.AutoETS(), y).forecast(6).var.max() < 2 * y.var()
+
+
 @quiet
 def test_one_model_says_which_series_it_cannot_fit():
     y = simulated("MNM", 20)[0]

@@ -20,7 +20,7 @@ KINDS = "NAMS"  # The letters of NONE, ADDITIVE, MULTIPLICATIVE and SEASONAL.
 NAMES = "alpha", "beta", "gamma", "phi", "level", "slope"
 
 # The shares of their ranges that alpha, beta, gamma and phi start from.
-_STARTS = (0.1, 0.4, 0.85), (0.01, 0.2), (0.02, 0.3), (0.2,)
+_STARTS = (0.05, 0.35, 0.85), (0.01, 0.5), (0.02, 0.5), (0.2,)
 _SHARE_STRIDE, _STATE_STRIDE = 0.4, 20.0
 _RANKING_TOLERANCE = 1e-2  # In log-likelihood, which is plenty to compare AICc and to forecast.
 
@@ -96,7 +96,7 @@ class Contest(Estimator):
 
     def _cost(self, steps: int, regressors: int) -> float:
         sizes = np.array([self._size(form) for form in self.forms])
-        likelihoods = (3 * sizes * (sizes + 3) + 20).sum() * (4 if self.is_thorough else 1)
+        likelihoods = (3 * sizes * (sizes + 3) + 20).sum() * (8 if self.is_thorough else 1)
         return float(likelihoods * (2 * steps + 10 * self.period + 100))
 
     def _scratch(self, steps: int, regressors: int, device: Device) -> float:
@@ -151,8 +151,7 @@ class Contest(Estimator):
         coordinates += [Coordinate(_STATE_STRIDE)] * (self._size(form) - len(rates))
         shares = np.array(list(product(*(_STARTS[column] for column in rates))))
         starts = np.pad(_coordinates(shares), [(0, 0), (0, len(coordinates) - len(rates))])
-        groups = len(_STARTS[at.ALPHA]) if self.is_thorough else 1
-        return Space(coordinates, np.split(starts, groups))
+        return Space(coordinates, np.split(starts, len(starts) if self.is_thorough else 1))
 
     def _row(self, form: Form) -> Floats:
         row, searched = np.full(at.MIN_OBSERVATIONS + 1, -1.0), form.searched()

@@ -83,6 +83,7 @@ class Smoothing(Specification, Forecaster):
         solution.status[:] = self._statuses(
             solution.status, solution.params[:, at.TRAITS].astype(int)
         )
+        solution.loglik[solution.status == statuses.EXACT] = np.nan
         return fit
 
     def _statuses(self, status: Integers, traits: Integers) -> Integers:

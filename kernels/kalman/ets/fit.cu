@@ -42,7 +42,8 @@ __device__ void finish(double* report, int width, const double* facts, double k,
   const int last_in_units = end[kSeason] == kMultiplicative ? kSeasons : width + kSigma2;
   for (int column = kLevel; column < last_in_units; ++column) report[column] *= unit;
   end[kSigma2] = sigma2, end[width + kSigma2] = 2 * sigma2 * sigma2 / n;
-  end[kObservations] = n, end[kAicc] = 2 * (k * n / fmax(n - k - 1, 1e-9) - value);
+  const bool is_wild = end[kError] == kMultiplicative && variance > kMaxRelativeVariance;
+  end[kAicc] = 2 * (k * n / fmax(n - k - 1, 1e-9) - value) + is_wild * kLastAicc;
 }
 
 __global__ void __launch_bounds__(optimize::kBlock, 6)

@@ -5,7 +5,7 @@ namespace ets {
 
 enum Kind { kNone, kAdditive, kMultiplicative, kSeasonal };
 enum Parameter { kAlpha, kBeta, kGamma, kPhi, kLevel, kSlope, kSeasons };
-enum FromEnd { kSigma2 = -5, kError, kSeason, kTraits, kCandidate, kObservations = -2, kAicc };
+enum FromEnd { kSigma2 = -5, kError, kSeason, kTraits, kCandidate, kAicc = -1 };
 enum Candidate {
   kErrorKind = 7, kSeasonKind, kMinAlpha, kMaxAlpha, kMaxBetaShare, kDrift, kParameters, kNeeds,
   kExcludes, kMinObservations, kCandidateColumns
@@ -20,6 +20,7 @@ enum Trait {
 [[maybe_unused]] constexpr int kMaxTiny = 6;
 [[maybe_unused]] constexpr double kMinPhi = 0.8, kMaxPhi = 0.98, kMinDemandInterval = 1.32,
                                   kSeasonScore = 1.645, kStrongSeasonScore = 3,
+                                  kMaxRelativeVariance = 1, kLastAicc = 1e300,
                                   kVarianceFloor = 1e-24, kTwoPi = 6.283185307179586;
 
 // The level and slope, and the recursion that the fit and the forecast share.

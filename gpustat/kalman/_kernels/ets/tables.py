@@ -10,8 +10,7 @@ NONE, ADDITIVE, MULTIPLICATIVE, SEASONAL = range(4)
 # A model's row is these, the first seasonal states, and then the columns counted from the end.
 ALPHA, BETA, GAMMA, PHI, LEVEL, SLOPE, SEASONS = range(7)
 SIGMA2, ERROR, SEASON, TRAITS, CANDIDATE = range(-5, 0)
-# A search reports the same as far as SEASON, and then these.
-OBSERVATIONS, AICC = range(-2, 0)
+AICC = -1  # A search reports this in place of CANDIDATE.
 
 # A candidate's row starts with the coordinate of each of ALPHA to SEASONS, or -1 if it has none.
 ERROR_KIND, SEASON_KIND, MIN_ALPHA, MAX_ALPHA, MAX_BETA_SHARE, DRIFT = range(7, 13)
@@ -31,6 +30,8 @@ MAX_TINY = 6  # Observations.
 MIN_PHI, MAX_PHI = 0.8, 0.98
 MIN_DEMAND_INTERVAL = 1.32  # Of an intermittent series (Syntetos, Boylan and Croston 2005).
 SEASON_SCORE, STRONG_SEASON_SCORE = 1.645, 3.0  # Of the autocorrelation at the period.
+# A multiplicative error with a larger variance would often make y negative, so it ranks last.
+MAX_RELATIVE_VARIANCE, LAST_AICC = 1.0, 1e300
 VARIANCE_FLOOR = 1e-24  # In the series' unit, so that an exact fit has a likelihood.
 
 

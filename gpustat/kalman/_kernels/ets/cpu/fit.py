@@ -134,8 +134,8 @@ def _report(report: Any, model: Any, facts: Any, k: float, variance: float, valu
     sigma2 = variance * n / (n - k + 1) if n >= k else model[at.LEVEL] ** 2
     sigma2 *= 1.0 if model[at.ERROR] == at.MULTIPLICATIVE else unit * unit
     report[end + at.SIGMA2], report[2 * end + at.SIGMA2] = sigma2, 2 * sigma2 * sigma2 / n
-    report[end + at.OBSERVATIONS] = n
-    report[end + at.AICC] = 2 * (k * n / max(n - k - 1, 1e-9) - value)
+    is_wild = model[at.ERROR] == at.MULTIPLICATIVE and variance > at.MAX_RELATIVE_VARIANCE
+    report[end + at.AICC] = 2 * (k * n / max(n - k - 1, 1e-9) - value) + is_wild * at.LAST_AICC
 
 
 @kernel
