@@ -210,6 +210,6 @@ def cases() -> Iterator[Case]:
     ):
         name = "Kalman, {} series of ({},{}), {} diffuse".format(*shape) + ", roots" * shape[4]
         yield name, partial(_filter_case, *shape)
-    yield "Kalman, one long series in parallel over time", _scan_case
+    yield "Kalman, a scan of one long series", _scan_case
     yield "Simulation and the James-Stein filter", _simulation_case
     yield "Fits of a structural model", _structural_case
