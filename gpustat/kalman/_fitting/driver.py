@@ -72,8 +72,8 @@ def fit(
     """Estimate each series' parameters by exact maximum likelihood.
 
     Args:
-        specification: An `ARIMA`, `Structural` or `Custom`. Given a list of them, each series
-            chooses one by AICc.
+        specification: A model such as `ARIMA`, `Structural`, `Custom` or `ETS`, or an automatic one
+            such as `Auto`. Given a list of models, each series chooses one by AICc.
         y: As in `loglik`. The fit keeps it: a copy up to 32 MB, and else the array itself.
         series: The column of ids in a long DataFrame.
         time: The column of times, if they are not the index.
@@ -83,7 +83,7 @@ def fit(
             and any ids. Times past the end of y serve forecasts.
         start: An earlier fit of the same specification, whose estimates each series starts from.
             Series are matched by name. A new one, or one that does not converge from there, takes
-            the usual starts.
+            the usual starts. An automatic model chooses afresh, and ignores this.
     """
     columns = Columns(series, time, values)
     batch, inputs = read_inputs(specification, y, columns, regressors)
@@ -129,20 +129,30 @@ def fit_task(specification: Any, task: Task) -> Any:
 
 
 def _candidates(specification: Any) -> Sequence[Any]:
-    if isinstance(specification, Specification | Forecaster):
-        return [specification]
-    if not isinstance(specification, list | tuple) or not specification:
-        stranger = specification
-    elif strangers := [spec for spec in specification if not isinstance(spec, Specification)]:
-        if isinstance(stranger := strangers[0], Forecaster):
-            raise InputError(f"{stranger} makes its own choice, so it cannot be one of a list")
-    elif len({spec.observed for spec in specification}) > 1:
+    is_list = isinstance(specification, list | tuple) and len(specification) > 0
+    candidates: Sequence[Any] = specification if is_list else [specification]
+    for spec in candidates:
+        if not isinstance(spec, Specification | Forecaster):
+            raise InputError(
+                "fit takes a model such as kalman.ARIMA, Structural or Auto, or a list of models, "
+                f"and then y; not {type(spec).__name__}"
+            )
+        if is_list and isinstance(spec, Forecaster) and not _is_comparable(spec, candidates):
+            raise InputError(
+                f"{spec} has no likelihood that AICc can compare with the rest of the list; fit "
+                "each on its own, and compare them with kalman.cross_validate"
+            )
+    if len({spec.observed for spec in candidates}) > 1:
         raise InputError("the specifications must have the same number of observed variables")
-    else:
-        return specification
-    raise InputError(
-        "fit takes a model such as kalman.ARIMA, Structural or Custom, or a list of them, and "
-        f"then y; not {type(stranger).__name__}"
+    return candidates
+
+
+def _is_comparable(spec: Any, candidates: Sequence[Any]) -> bool:
+    """Only the filter can put likelihoods of unequal samples on a common one."""
+    return isinstance(spec, Specification) and all(
+        spec._diffuse_part() == other._diffuse_part()
+        for other in candidates
+        if isinstance(other, Specification)
     )
 
 
