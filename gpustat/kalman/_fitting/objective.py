@@ -12,7 +12,7 @@ import numpy as np
 
 from gpustat._backend import trace
 from gpustat._backend.arrays import Array, Floats
-from gpustat._core.optimize import CHECK, Plan, Space
+from gpustat._core.optimize import CHECK, Plan
 from gpustat.kalman._fitting.specification import Block, Specification
 from gpustat.kalman._kernels import statuses
 from gpustat.kalman._kernels import totals as filter_status
@@ -47,20 +47,13 @@ class Objective(ABC):
 
     Args:
         structure: That of a typical model.
+        plan: It has one space, and reports the parameters and then the informative observations.
     """
 
     further_facts = 0
 
-    def __init__(
-        self,
-        specification: Specification,
-        structure: Structure,
-        space: Space,
-        parameters: int,
-        errors: bool,
-    ) -> None:
-        self.specification, self.structure = specification, structure
-        self.plan = Plan([space], parameters + 1, errors)
+    def __init__(self, specification: Specification, structure: Structure, plan: Plan) -> None:
+        self.specification, self.structure, self.plan = specification, structure, plan
 
     @abstractmethod
     def params(self, points: Floats, facts: Floats) -> Floats: ...

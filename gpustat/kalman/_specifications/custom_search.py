@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpustat._backend.arrays import Array, Floats
-from gpustat._core.optimize import CHECK, START, Coordinate, Space
+from gpustat._core.optimize import CHECK, START, Coordinate, Plan, Space
 from gpustat.kalman._fitting.objective import Objective, SymbolicModel, respond, status_of
 from gpustat.kalman._fitting.specification import Block, Specification
 from gpustat.kalman._kernels.statuses import EXACT
@@ -61,7 +61,8 @@ class CustomObjective(Objective):
         bounds = np.where(self._is_free, math.nan, 0)
         periods = np.where(self._is_boxed, math.pi / 2, math.inf)
         axes = list(map(Coordinate, strides, bounds, periods, range(len(low))))
-        super().__init__(specification, typical.structure, Space(axes), len(axes), errors)
+        plan = Plan([Space(axes)], len(axes) + 1, errors)
+        super().__init__(specification, typical.structure, plan)
 
     def params(self, points: Floats, facts: Floats) -> Floats:
         factors = np.where(self._is_rescaled, facts[:, _FACTOR, None], 1)

@@ -87,9 +87,8 @@ class Structural(Specification):
     @property
     def period(self) -> float:
         """The shortest seasonal period, or 1 if there is none."""
-        return float(
-            min((getattr(season, "period", season) for season in self.seasonal), default=1)
-        )
+        periods = (s if isinstance(s, int) else s.period for s in self.seasonal)
+        return float(min(periods, default=1))
 
     def _searched_names(self, regressors: tuple[str, ...]) -> list[str]:
         variances = [f"var_{name}" for name in ("obs", *self._shocked)]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, to_host
-from gpustat._core.optimize import CHECK, Coordinate, Space
+from gpustat._core.optimize import CHECK, Coordinate, Plan, Space
 from gpustat.kalman._fitting.objective import Objective, SymbolicModel, respond, status_of
 from gpustat.kalman._fitting.specification import Block, Specification
 from gpustat.kalman._kernels.statuses import EXACT, MIN_VARIANCE, ROUNDING
@@ -59,8 +59,10 @@ class StructuralObjective(Objective):
         axes = [Coordinate(1 / reach, 0, math.pi / 2) for reach in self._reach]
         if cycle:
             axes += [Coordinate(0.3, 0, math.pi / 2, len(axes) + k) for k in (1, 2)]
-        space = Space(axes, list(self._groups()))
-        super().__init__(specification, structure, space, len(axes) + 1, errors)
+        # A start beside a cycle's narrow peak can be far below it.
+        options = {"hopeless": 50.0} if cycle else {}
+        plan = Plan([Space(axes, list(self._groups()))], len(axes) + 2, errors, **options)
+        super().__init__(specification, structure, plan)
 
     def params(self, points: Floats, facts: Floats) -> Floats:
         """With the variances up to their common scale."""
@@ -115,9 +117,9 @@ class StructuralObjective(Objective):
     def _frequencies(self, facts: Floats) -> tuple[Any, float]:
         """The cycle's lowest and highest."""
         shortest, longest = self._cycle or (1, 1)
-        if longest == math.inf:
-            longest = np.maximum(facts[:, END] - facts[:, BEGIN], 2 * shortest)
-        return 1 / longest, 1 / shortest
+        if longest < math.inf:
+            return 1 / longest, 1 / shortest
+        return 1 / np.maximum(facts[:, END] - facts[:, BEGIN], 2 * shortest), 1 / shortest
 
     def _points(self, variances: Floats) -> Floats:
         """The coordinates that give these ratios. Their common factor is found by bisection."""
@@ -142,8 +144,8 @@ class StructuralObjective(Objective):
                 (self._grid(_BESIDE_A_CYCLE | {"level": [level], "cycle": [cycle]}), damping)
                 for level, cycle, damping in _CYCLES
             ]
-            for group in np.split(shares, _GROUP_ENDS):
-                yield np.vstack([_with_cycle(points, group, damping) for points, damping in grids])
+            for band in np.split(shares, _GROUP_ENDS):
+                yield np.vstack([_with_cycle(points, band, damping) for points, damping in grids])
 
     def _grid(self, deviations: dict[str, list[float]]) -> Floats:
         """The seasonals move together, so that the grid stays small."""

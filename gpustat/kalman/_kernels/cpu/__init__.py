@@ -82,7 +82,7 @@ def _run(
         _NO_TOTALS if earlier is None else earlier,
     )
     run = filter_kernel(build_for(structure), mode)
-    run(_read_only(complete), totals, end, out, backward, arena_for(structure), chunk.cancelled)
+    run(read_only(complete), totals, end, out, backward, arena_for(structure), chunk.cancelled)
 
 
 @cache
@@ -100,7 +100,7 @@ def segment_elements(
     elements: Moments,
     chunk: Chunk,
 ) -> None:
-    run, arrays = elements_kernel(build_for(structure)), _read_only((system, y, references))
+    run, arrays = elements_kernel(build_for(structure)), read_only((system, y, references))
     run(*arrays, elements, arena_for(structure), chunk.cancelled)
 
 
@@ -110,7 +110,7 @@ def simulate_series(
     """The noise and the starting covariance are square roots."""
     memory = _arena_of(start.cov.shape[3] + y.shape[2])
     simulate_lanes(
-        *_read_only((system, start)), chunk.start, key, states, y, memory, chunk.cancelled
+        *read_only((system, start)), chunk.start, key, states, y, memory, chunk.cancelled
     )
 
 
@@ -124,7 +124,7 @@ def shrink_series(
 ) -> None:
     """`shrink_lanes` names the `arrays`."""
     shrink_lanes(
-        *_read_only((arrays, y)),
+        *read_only((arrays, y)),
         means,
         least_squares,
         weights,
@@ -133,12 +133,12 @@ def shrink_series(
     )
 
 
-def _read_only(arrays: Any) -> Any:
+def read_only(arrays: Any) -> Any:
     """Numba would compile again for each mix of writable and read-only arrays."""
     views = []
     for array in arrays:
         if isinstance(array, tuple):
-            views.append(_read_only(array))
+            views.append(read_only(array))
         else:
             views.append(array.view())
             views[-1].setflags(write=False)

@@ -28,7 +28,7 @@ from gpustat._backend.simd import (
 )
 from gpustat._backend.trace import interpret
 from gpustat._core import optimize
-from gpustat.kalman._kernels.cpu import algebra, diffuse, likelihood, recursions
+from gpustat.kalman._kernels.cpu import algebra, diffuse, likelihood, read_only, recursions
 from gpustat.kalman._kernels.cpu.build import Build, arena_for, build_for
 from gpustat.kalman._kernels.cpu.recursions import ModelLanes, StateLanes
 from gpustat.kalman._kernels.system import MAX_SPECIALISED
@@ -52,7 +52,7 @@ class Programs(NamedTuple):
 
 
 def survey(y: Array, facts: Array) -> None:
-    _survey(_read_only(y), facts)
+    _survey(*read_only((y,)), facts)
 
 
 def maximize(
@@ -68,14 +68,8 @@ def maximize(
     programs = Programs(*code, size, *sizes, model.parameters, model.is_stationary)
     memory = arena(arena_for(structure).nbytes + 8 * build.lanes * (size + structure.observed * 3))
     run = _kernel(build, model.is_stationary or build.states is None)
-    data = _read_only(y), _read_only(design_entries), facts
+    data = *read_only((y, design_entries)), facts
     run(search.arguments, programs, *data, np.empty((build.lanes, FIELDS)), memory)
-
-
-def _read_only(array: Floats) -> Floats:
-    view = array.view()
-    view.setflags(write=False)
-    return view
 
 
 @kernel
