@@ -10,7 +10,8 @@ import pandas as pd
 
 from gpustat._backend.arrays import Floats
 from gpustat._backend.blas import blas_threads
-from gpustat._backend.device import CPU, Device, use
+from gpustat._backend.device import CPU, use
+from gpustat._backend.settings import config
 from gpustat._core.checks import choice, fraction, whole_number
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import DataWarning, InputError
@@ -31,7 +32,9 @@ from gpustat.mixed._results.fitting import MAX_ITER, TOL, Fitter
 from gpustat.mixed._results.gibbs_run import posterior_of
 from gpustat.mixed._results.posterior import Posterior
 from gpustat.mixed._results.simulation import Simulation
-from gpustat.mixed._solvers.plan import within_reach
+from gpustat.mixed._solvers.effort import solve_effort
+from gpustat.mixed._solvers.iterative import WIDTH
+from gpustat.mixed._solvers.plan import factorisation_effort, within_reach
 
 # For method="auto". An exact fit takes about 30 factorisations at 20 Gflop/s, and a stochastic one
 # about 20 microseconds for each entry of W on a CPU. Up to a minute, exactness is worth any ratio.
@@ -179,7 +182,8 @@ class Model:
             self._require_linear("blup's start")
         limits = fraction(tol, "tol"), _iterations(max_iter)
         fitter = Fitter(self.formula, self._equations, self._response)
-        with use(device) as place:
+        effort = solve_effort(self._equations, len(self._categories.start))
+        with use(device, effort=effort) as place:
             return fitter.posterior_mode(self._categories, variances, *limits, place)
 
     def blup_many(
@@ -222,9 +226,12 @@ class Model:
         self._require_linear("reml")
         method = choice(method, "method", ("auto", "exact", "stochastic"))
         fitter, seed = Fitter(self.formula, self._equations, self._response), seed_and_key(rng)[0]
-        with use(device) as place:
-            if method == "exact" or (method == "auto" and self._is_cheap_to_factorise(place)):
+        if method == "auto":
+            method = "exact" if self._is_cheap_to_factorise(device) else "stochastic"
+        if method == "exact":
+            with use(device, effort=factorisation_effort(self._equations)) as place:
                 return fitter.exact("REML", fixed, start, _iterations(max_iter), place)
+        with use(device, effort=solve_effort(self._equations, WIDTH)) as place:
             return fitter.stochastic(fixed, start, _iterations(max_iter), seed, place)
 
     def ml(
@@ -238,7 +245,7 @@ class Model:
         """Like exact `reml`, by full maximum likelihood, which can compare fixed effects."""
         self._require_linear("ml")
         fitter = Fitter(self.formula, self._equations, self._response)
-        with use(device) as place:
+        with use(device, effort=factorisation_effort(self._equations)) as place:
             return fitter.exact("ML", fixed, start, _iterations(max_iter), place)
 
     def cross_validate(
@@ -297,7 +304,7 @@ class Model:
         """
         schedule = gibbs.Schedule.checked(n_samples, burn_in, thin, chains)
         given = self._categories, priors, fixed, start
-        with use(device) as place, blas_threads():
+        with use(device, effort=schedule.effort(self._equations)) as place, blas_threads():
             target = gibbs.Target(self._equations.explicit(place), self._response, *given)
             run = gibbs.Run(target, schedule, rng, checkpoint, place)
             run.finish(checkpoint_every)
@@ -331,14 +338,19 @@ class Model:
         device: str | None,
     ) -> list[Fit]:
         tol, fitter = fraction(tol, "tol"), Fitter(self.formula, self._equations, response)
-        with use(device) as place:
+        with use(
+            device, effort=solve_effort(self._equations, response.residuals.shape[1])
+        ) as place:
             return fitter.blups(variances, tol, _iterations(max_iter), start, place)
 
-    def _is_cheap_to_factorise(self, device: Device) -> bool:
-        flops = _FLOPS_PER_ENTRY * self._equations.design.nnz / (_GPU_GAIN if device.is_gpu else 1)
+    def _is_cheap_to_factorise(self, device: str | None) -> bool:
+        with use(device, effort=solve_effort(self._equations, WIDTH)) as stochastic_device:
+            gain = _GPU_GAIN if stochastic_device.is_gpu else 1
+        flops = _FLOPS_PER_ENTRY * self._equations.design.nnz / gain
         is_dense = any(term.relation.dense_levels for term in self._equations.terms)
         least = _FLOPS_WITH_DENSE_RELATIONS if is_dense else _FLOPS_IN_A_MINUTE
-        return within_reach(self._equations, REACH[0], max(flops, least))
+        with config(device=device):
+            return within_reach(self._equations, REACH[0], max(flops, least))
 
 
 def _iterations(max_iter: int) -> int:

@@ -32,10 +32,11 @@ __global__ void take_step(i64 count, const double* __restrict__ norms,
 
 // Makes the next direction, conjugate to the last.
 template <int WIDTH>
-__global__ void turn(i64 count, const double* __restrict__ norms, const double* __restrict__ previous,
-                     const double* __restrict__ scaled, double* __restrict__ direction) {
+__global__ void update_direction(i64 count, const double* __restrict__ norms,
+                                 const double* __restrict__ previous,
+                                 const double* __restrict__ scaled, double* __restrict__ direction) {
   const i64 i = global_thread();
   if (i >= count) return;
-  const double carried = previous[i % WIDTH] > 0 ? norms[i % WIDTH] / previous[i % WIDTH] : 0;
-  direction[i] = scaled[i] + carried * direction[i];
+  const double beta = previous[i % WIDTH] > 0 ? norms[i % WIDTH] / previous[i % WIDTH] : 0;
+  direction[i] = scaled[i] + beta * direction[i];
 }

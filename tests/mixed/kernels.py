@@ -5,7 +5,7 @@ from gpustat._backend.cuda import Kernel
 KERNELS = [
     *(
         Kernel("mixed/conjugate_gradients.cu", name, (8,))
-        for name in ("partial_dot", "take_step", "turn")
+        for name in ("partial_dot", "take_step", "update_direction")
     ),
     *(Kernel("mixed/sparse.cu", "multiply_rows", shape) for shape in [(1, 1), (1, 8), (32, 8)]),
     *(Kernel("mixed/gibbs.cu", "draw_sites", shape) for shape in [(1, 256), (2, 1), (4, 32)]),

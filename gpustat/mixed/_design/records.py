@@ -108,7 +108,7 @@ class Records:
     def _weights(self, weights: Any) -> Floats:
         values = to_host(real_array(self.column(weights, "weights"), "weights"))
         refuse_rows(self.frame, ~(np.isfinite(values) & (values > 0)), "the weight is not above 0")
-        return values
+        return values.copy()  # Solvers cache what they make of it, so it must not be the user's.
 
     def _trait(self, frame: pd.DataFrame, trait: Factor, ordered: bool) -> Floats:
         """NaN where it is missing."""

@@ -11,10 +11,12 @@ from scipy import sparse
 from gpustat._backend.arrays import Array, Floats, Integers
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import CPU, Device
+from gpustat._backend.resident import Resident
 from gpustat._errors import InputError, warn
 from gpustat.mixed._design.fixed import FixedEffects, invert_independent
 from gpustat.mixed._design.records import Records
 from gpustat.mixed._equations.components import Component, RandomTerm, Residual, incidence
+from gpustat.mixed._kernels.cholesky import Symbolic
 
 
 class Response(NamedTuple):
@@ -41,7 +43,9 @@ class Equations:
     Attributes:
         is_unknown: False for aliased effects, and for a label in a trait that lacks it.
         implicit: The terms for which `design` applies to the unknowns once they are `expanded`.
-        kept: What solvers keep for their next call. It is not pickled.
+        resident: What solvers keep on each device for their next call.
+        analysis: Once the sparse factor has been analysed, its structure and the most entries that
+            it was allowed. The structure is None if it needs more. Neither is pickled.
     """
 
     def __init__(
@@ -95,10 +99,11 @@ class Equations:
         self.ranks = np.array([np.count_nonzero(~own.is_aliased) for own in fixed])
         for number in range(traits):
             self._constrain_groups(number)
-        self.kept: dict[Any, Any] = {}
+        self.resident = Resident()
+        self.analysis: tuple[Symbolic | None, float] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"kept": {}}
+        return vars(self) | {"analysis": None}
 
     @property
     def dense_bytes(self) -> float:
@@ -107,11 +112,14 @@ class Equations:
 
     def explicit(self, device: Device) -> "Equations":
         """The same model with no implicit term, and so with dense blocks."""
-        if self.implicit and "explicit" not in self.kept:
+
+        def build() -> Equations:
             CPU.require(self.dense_bytes, "the dense relationships", "use fewer genotyped animals")
             terms = [term.explicit(device) for term in self.terms]
-            self.kept["explicit"] = Equations(self.records, self.fixed, terms, self.classes, False)
-        return self.kept.get("explicit", self)
+            return Equations(self.records, self.fixed, terms, self.classes, warns=False)
+
+        # The `device` only computes the blocks, which then serve every device from the host.
+        return self.resident.get(CPU, "explicit", build) if self.implicit else self
 
     def expanded(self, x: Array, device: Device, transposed: bool = False) -> Array:
         """Columns of unknowns with each implicit term's levels in their place, or the transpose."""

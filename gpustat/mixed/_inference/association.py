@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gpustat._backend import chunks
+from gpustat._backend import batch
 from gpustat._backend.arrays import Floats, to_host
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.device import CPU, Device
+from gpustat._backend.device import CPU, Device, use
 from gpustat._errors import ConvergenceWarning, InputError, warn
 from gpustat.mixed._design.ids import refuse_near_misses
 from gpustat.mixed._design.levels import codes_in
@@ -26,6 +26,8 @@ from gpustat.mixed._kernels.packing import PER_WORD
 from gpustat.mixed._relations.genomic import CALLS_A_FLOP, Genomic
 from gpustat.mixed._relations.genotypes import Genotypes
 from gpustat.mixed._relations.single_step import Blended
+from gpustat.mixed._solvers.effort import solve_effort, total_effort
+from gpustat.mixed._solvers.factored import Factored
 from gpustat.mixed._solvers.iterative import Iterative
 
 DATA_SETS_AT_ONCE = 40
@@ -48,6 +50,7 @@ class MarkerTests(NamedTuple):
     markers: pd.DataFrame
     null_distribution: Floats
     method: str
+    device: str
 
 
 def score_markers(
@@ -57,13 +60,11 @@ def score_markers(
     method: str,
     resamples: int | None,
     seed: int,
-    device: Device,
 ) -> MarkerTests:
-    equations = solution.equations
     carriers = _carriers(solution, term, genotypes)
     if not carriers.genotypes._spread.any():
         raise InputError("no marker varies between the animals that have records")
-    (animals, markers), centred = carriers.genotypes.shape, carriers.genotypes._on(device)
+    animals, markers = carriers.genotypes.shape
     is_small = animals**2 * markers / CALLS_A_FLOP <= REACH[1]
     direct = solution.factor_for(method) if is_small or method != "auto" else None
     method = "exact" if direct else "sampled"
@@ -71,20 +72,47 @@ def score_markers(
     if resamples is None or not (has_threshold or direct):  # Sampled errors need the data sets too.
         resamples = RESAMPLES[method]
     CPU.require(8 * markers * resamples * (not direct), "the simulated scores", "lower n_resamples")
+    if direct:
+        effort = carriers.genotypes._effort(animals + resamples)
+    else:
+        solves = solve_effort(solution.equations, resamples)
+        effort = total_effort([carriers.genotypes._effort(resamples), solves])
+    # A factorisation stays on the device that made it, and hands its results to the host.
+    with use(None, effort=effort) as device:
+        table, maxima = _score(solution, carriers, direct, resamples, seed, device)
+    return MarkerTests(table, np.sqrt(maxima if has_threshold else maxima[:0]), method, device.name)
+
+
+def _score(
+    solution: Solution,
+    carriers: _Carriers,
+    direct: Factored | None,
+    resamples: int,
+    seed: int,
+    device: Device,
+) -> tuple[pd.DataFrame, Floats]:
+    """The markers with their effects and errors, and each simulated data set's top chi-square."""
+    equations, centred = solution.equations, carriers.genotypes._on(device)
     project = direct.projected if direct else _by_iteration(solution, device)
 
     def scores(projected: Floats) -> Floats:
         return to_host(centred.transposed_times(carriers.collect(projected)))
 
-    def simulate(use: Callable[[slice, Floats], None]) -> None:
+    def simulate(record: Callable[[slice, Floats], None]) -> None:
         def work(chunk: Chunk) -> None:
             y, _ = sample(
                 equations, solution.variances, chunk.size, [seed, chunk.start], device=device
             )
-            use(chunk.rows, scores(project(y)) ** 2)
+            record(chunk.rows, scores(project(y)) ** 2)
 
-        chunks.run(
-            work, resamples, CPU, cost=1e9, label="scan", grain=DATA_SETS_AT_ONCE, in_order=True
+        batch.run(
+            work,
+            resamples,
+            CPU,
+            cost=1e9,
+            label="scan",
+            grain=DATA_SETS_AT_ONCE,
+            schedule="in order",
         )
 
     squares, maxima = carriers.genotypes._spread, np.empty(resamples)
@@ -94,7 +122,7 @@ def score_markers(
         weights = np.nan_to_num(1 / variances)[:, None]
         simulate(lambda rows, own: np.copyto(maxima[rows], (own * weights).max(axis=0)))
     else:
-        simulated = np.empty((resamples, markers), np.float32)
+        simulated = np.empty((resamples, centred.markers), np.float32)
         simulate(lambda rows, own: np.copyto(simulated[rows], own.T, "same_kind"))
         variances, maxima = _sampled_variances(simulated, squares)
     system = System(equations, solution.variances)
@@ -103,13 +131,8 @@ def score_markers(
         scores(system.projected(solution.y, x, device))[:, 0],
         solution.variances.scales[0],
     )
-    return MarkerTests(
-        markers=carriers.genotypes.markers.assign(
-            effect=scale * observed / variances, se=scale / np.sqrt(variances)
-        ),
-        null_distribution=np.sqrt(maxima if has_threshold else maxima[:0]),
-        method=method,
-    )
+    effects, errors = scale * observed / variances, scale / np.sqrt(variances)
+    return carriers.genotypes.markers.assign(effect=effects, se=errors), maxima
 
 
 def _carriers(solution: Solution, term: RandomTerm, genotypes: Genotypes | None) -> _Carriers:
@@ -169,7 +192,7 @@ def _exact_variances(carriers: _Carriers, scores: Linear, device: Device) -> Flo
         variances[:] += np.einsum("ij,ij->i", columns, to_host(centred.rows(chunk.rows)))
 
     grain = PER_WORD * int(np.clip(100_000 // markers, 1, 8))
-    chunks.run(add, animals, CPU, cost=1e9, label="scan variances", grain=grain, in_order=True)
+    batch.run(add, animals, CPU, cost=1e9, label="scan variances", grain=grain, schedule="in order")
     return variances
 
 

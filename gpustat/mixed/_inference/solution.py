@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gpustat._backend import chunks
+from gpustat._backend import batch
 from gpustat._backend.arrays import Floats
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
@@ -19,9 +19,14 @@ from gpustat.mixed._equations.sampling import sample
 from gpustat.mixed._equations.system import System
 from gpustat.mixed._equations.variances import Variances
 from gpustat.mixed._kernels.cholesky import NotPositiveDefinite
+from gpustat.mixed._solvers.effort import solve_effort
 from gpustat.mixed._solvers.factored import Factored
 from gpustat.mixed._solvers.iterative import WIDTH, Iterative
-from gpustat.mixed._solvers.plan import factorise, within_reach
+from gpustat.mixed._solvers.plan import (
+    factorise,
+    factorising_device,
+    within_reach,
+)
 
 # The most unknowns besides the absorbed term's, and the most flops of one factorisation.
 REACH = 400_000, 2e12
@@ -55,7 +60,7 @@ class Solution:
     def direct(self) -> Factored | None:
         """None if the equations are singular."""
         try:
-            with use(None if self.equations.dense_bytes else "cpu") as device:
+            with factorising_device(self.equations) as device:
                 return factorise(self.equations, self.variances, self.restricted, device)
         except NotPositiveDefinite:
             return None
@@ -131,10 +136,16 @@ class Solution:
                 ):
                     total += (term.by_level(values, place) ** 2).sum(axis=2)
 
-        with use(None) as place:
+        with use(None, effort=solve_effort(equations, samples)) as place:
             solver = Iterative(system, place)
-            chunks.run(
-                add_batch, batches, CPU, cost=1e9, label="sampling PEV", most=1, in_order=True
+            batch.run(
+                add_batch,
+                batches,
+                CPU,
+                cost=1e9,
+                label="sampling PEV",
+                max_size=1,
+                schedule="in order",
             )
         estimates = {}
         for term in equations.terms:

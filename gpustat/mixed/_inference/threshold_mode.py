@@ -14,6 +14,7 @@ from scipy.special import log_ndtr
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import Device
+from gpustat._backend.resident import Resident
 from gpustat._errors import ConvergenceWarning, InputError, warn
 from gpustat.mixed._equations.categories import Categories
 from gpustat.mixed._equations.components import RandomTerm, residuals
@@ -179,7 +180,7 @@ class ModeFinder:
 
 def _weighted(equations: Equations, weights: Floats) -> Equations:
     twin = copy.copy(equations)
-    twin.records, twin.kept = copy.copy(equations.records), {}
+    twin.records, twin.resident = copy.copy(equations.records), Resident()
     twin.records.weights = weights
     twin.classes = residuals(twin.records, None)
     twin.components = [*twin.terms, *twin.classes]

@@ -1,15 +1,13 @@
 """The centred genotype matrix Z, as products with the packed calls on either device."""
 
-from typing import Any
-
 import numpy as np
 
-from gpustat._backend import chunks
+from gpustat._backend import batch
 from gpustat._backend.arrays import Array, Floats, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device
 from gpustat.mixed._kernels import packing
-from gpustat.mixed._kernels.genotypes import cpu, cuda
+from gpustat.mixed._kernels.genotypes.twins import KERNELS
 from gpustat.mixed._kernels.packing import CALLS, HOMOZYGOUS, LINE, MISSING, PER_WORD, Words
 
 
@@ -26,11 +24,12 @@ class Centred:
         if device.is_gpu:
             device.require(words.nbytes, "the packed genotypes", "pass device='cpu'")
         self.animals, self.markers, self.device = animals, len(words), device
-        self._words, self._has_gaps = device.put(words), has_gaps
-        self._kernels: Any = cuda if device.is_gpu else cpu
-        self._centres = device.put(2 * np.nan_to_num(frequencies, nan=0.5)[:, None] - 1)
+        self._has_gaps = has_gaps
+        self._kernels = KERNELS.on(device)
+        centres = 2 * np.nan_to_num(frequencies, nan=0.5)[:, None] - 1
         # Rounding would leave a marker that does not vary a little off 0.
-        self._varies = device.put((frequencies * (1 - frequencies) > 0)[:, None], np.float64)
+        varies = 1.0 * (frequencies * (1 - frequencies) > 0)[:, None]
+        self._words, self._centres, self._varies = device.put_all([words, centres, varies])
 
     def times(self, effects: Array, first: int = 0) -> Array:
         """Z[first:] @ effects, where `first` starts a cache line."""
@@ -80,7 +79,13 @@ class Centred:
                 square = np.tril(out[chunk.rows, chunk.rows])
                 out[chunk.rows, chunk.rows] = square + np.tril(square, -1).T
 
-        chunks.run(
-            work, other.animals, CPU, cost=1e9, label="relationships", grain=PER_WORD, in_order=True
+        batch.run(
+            work,
+            other.animals,
+            CPU,
+            cost=1e9,
+            label="relationships",
+            grain=PER_WORD,
+            schedule="in order",
         )
         return out

@@ -41,7 +41,7 @@ class Genomic(Relation):
 
     @cached_property
     def variances(self) -> Floats:
-        with use(None) as device:
+        with use(None, effort=self.genotypes._effort(products=3)) as device:
             own = self.genotypes._on(device).squares() * self.weight**2
         return np.append(own, self.known_variances[len(own) :])
 

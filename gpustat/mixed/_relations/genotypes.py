@@ -1,5 +1,6 @@
 """Genotypes of many animals at many markers, which stay packed."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +9,8 @@ import pandas as pd
 
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._backend.device import CPU, Device, use
+from gpustat._backend.prediction import Effort
+from gpustat._backend.resident import Resident
 from gpustat._core.checks import choice, proportion, real_array
 from gpustat._errors import InputError
 from gpustat.mixed._design.ids import (
@@ -22,7 +25,9 @@ from gpustat.mixed._kernels.packing import MISSING, NO_CALL, Words
 from gpustat.mixed._relations.centred import Centred
 
 MAP_COLUMNS = ["chromosome", "position", "allele", "other"]
-MAX_KEPT = 12_000  # Animals whose G is kept for the next fit.
+MAX_CACHED = 12_000  # Animals whose G is cached for the next fit.
+# Nanoseconds for each call in a product with one column, and with a group of eight.
+CALL_COST, WIDE_CALL_COST = 0.09, 0.22
 
 
 class Genotypes:
@@ -98,11 +103,12 @@ class Genotypes:
             raise InputError(f"there are {len(words):,} markers, but {len(markers):,} names")
         self._map = markers.filter(MAP_COLUMNS).set_axis(markers.index.astype(str).rename("marker"))
         self._words, self._counts = words, packing.count(words, len(codes))
-        self._kept: dict[Any, Any] = {}
+        self._resident = Resident()
+        self._all_products: Floats | None = None  # Z Z', on the host.
         self.dropped = pd.DataFrame(columns=["kind", "name", "reason"])
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": {}}
+        return vars(self) | {"_all_products": None}
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -195,20 +201,20 @@ class Genotypes:
 
     def matvec(self, effects: Any, *, device: str | None = None) -> Any:
         """Z @ effects, for a vector or matrix with a row per marker, by label or in order."""
-        with use(device, effects) as place:
+        with use(device, effects, effort=self._effort(_column_count(effects))) as place:
             own = _columns(effects, self._map.index, "effects", "marker")
             return place.deliver(self._on(place).times(own).reshape(-1, *np.shape(effects)[1:]))
 
     def rmatvec(self, values: Any, *, device: str | None = None) -> Any:
         """Z' @ values, for a vector or matrix with a row per animal, by label or in order."""
-        with use(device, values) as place:
+        with use(device, values, effort=self._effort(_column_count(values))) as place:
             sums = self._on(place).transposed_times(_columns(values, self.ids, "values", "animal"))
             return place.deliver(sums.reshape(-1, *np.shape(values)[1:]))
 
     def relationships(self, *, device: str | None = None) -> pd.DataFrame:
         """G."""
         CPU.require(16 * len(self) ** 2, "G", "select fewer animals; models do not need it")
-        with use(device) as place:
+        with use(device, effort=self._effort(len(self))) as place:
             products = self._products(np.arange(len(self)), np.arange(len(self)), place)
         products /= self._scale
         return pd.DataFrame(products, self.ids, self.ids, copy=False)
@@ -257,18 +263,30 @@ class Genotypes:
         return Centred(words, count, frequencies, bool(self._counts[:, NO_CALL].any()), device)
 
     def _on(self, device: Device) -> Centred:
-        key = device.is_gpu and device.xp, device.index
-        if key not in self._kept:
-            self._kept[key] = self._centred(device, self._frequencies)
-        return self._kept[key]
+        return self._resident.get(device, "calls", lambda: self._centred(device, self._frequencies))
+
+    def _effort(self, columns: int = 1, products: int = 1) -> Effort:
+        """Of products of Z or Z' with so many columns. The calls are resident, so do not travel."""
+        calls, groups = len(self) * self.shape[1], -(-columns // 8)
+        return Effort(
+            products * calls * min(CALL_COST * columns, WIDE_CALL_COST * groups),
+            problems=calls / 1000,
+            traffic=products * 8 * columns * sum(self.shape),
+            launches=products * 10 * groups,
+            scaling=0.2,
+        )
 
     def _products(self, rows: Integers, columns: Integers, device: Device) -> Floats:
         """A block of Z Z'."""
         is_square = np.array_equal(rows, columns)
-        if is_square and "all" not in self._kept and len(self) <= min(1.5 * len(rows), MAX_KEPT):
-            self._kept["all"] = self._on(device).crossed(self._on(device))
-        if "all" in self._kept:
-            return self._kept["all"][np.ix_(rows, columns)]
+        if (
+            is_square
+            and self._all_products is None
+            and len(self) <= min(1.5 * len(rows), MAX_CACHED)
+        ):
+            self._all_products = self._on(device).crossed(self._on(device))
+        if self._all_products is not None:
+            return self._all_products[np.ix_(rows, columns)]
         if not (len(rows) and len(columns)):
             return np.empty((len(rows), len(columns)))
         is_all = np.array_equal(rows, np.arange(len(self)))
@@ -316,6 +334,10 @@ def _places(names: pd.Index, wanted: Any, argument: str) -> Integers | None:
     if not len(places):
         raise InputError(f"{argument} selects nothing")
     return places
+
+
+def _column_count(values: Any) -> int:
+    return math.prod(getattr(values, "shape", ())[1:])
 
 
 def _columns(values: Any, labels: pd.Index, name: str, row: str) -> Array:

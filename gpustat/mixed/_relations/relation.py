@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import sparse
 
-from gpustat._backend import chunks
+from gpustat._backend import batch
 from gpustat._backend.arrays import Array, Floats, Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device
@@ -98,8 +98,8 @@ class Relation:
             block[:, chunk.rows] = self.expand(unknowns, device)[rows]
 
         cost = self.flops_for(len(rows), 1)
-        chunks.run(
-            work, len(columns), CPU, cost=cost, label="relationships", grain=8, in_order=True
+        batch.run(
+            work, len(columns), CPU, cost=cost, label="relationships", grain=8, schedule="in order"
         )
         return block
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-from gpustat._backend import chunks
+from gpustat._backend import batch
 from gpustat._backend.arrays import Floats, Integers, to_host
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.chunks import Chunk
@@ -140,15 +140,15 @@ class Blended(Genomic):
             left, right = (self.imputation.spread(self.pedigree, x) for x in (units, change))
             variances[:] += (left * right).sum(axis=1)
 
-        with use(None) as device:
-            chunks.run(add, count, CPU, cost=1e9, label="variances", grain=32, in_order=True)
+        with use(None, effort=self.genotypes._effort(count)) as device:
+            batch.run(add, count, CPU, cost=1e9, label="variances", grain=32, schedule="in order")
         return variances
 
     @cached_property
     def _rough_variances(self) -> Floats:
         """The diagonal of H for the genotyped animals, and that of A for the others."""
         variances = self.known_variances.copy()
-        with use(None) as device:
+        with use(None, effort=self.genotypes._effort(products=3)) as device:
             genomic = self.weight**2 * self.genotypes._on(device).squares() + self.shared**2
         variances[self.genotyped] = genomic + self.polygenic**2 * variances[self.genotyped]
         return variances

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Floats
-from gpustat._backend.device import use
 from gpustat._backend.settings import config
 from gpustat._core.checks import choice, whole_number
 from gpustat._core.streams import seed_and_key
@@ -116,8 +115,7 @@ class Fit(Estimates):
             min_overlap: The least share of the fit's markers that the new genotypes must have.
         """
         own = self._equations.related_term(term)
-        with use(device) as place:
-            return markers.predict(self._solution, own, genotypes, place, min_overlap)
+        return markers.predict(self._solution, own, genotypes, device, min_overlap)
 
     def scan(
         self,
@@ -143,9 +141,9 @@ class Fit(Estimates):
         own, method = self._equations.related_term(term), choice(method, "method", _METHODS)
         count = n_resamples and whole_number(n_resamples, "n_resamples", 8, 10**6)
         seed, (trait,) = seed_and_key(rng)[0], self._equations.records.traits
-        with use(device) as place:
-            tests = score_markers(self._solution, own, genotypes, method, count, seed, place)
-        return Scan(trait=trait, seed=seed, device=place.name, **tests._asdict())
+        with config(device=device):
+            tests = score_markers(self._solution, own, genotypes, method, count, seed)
+        return Scan(trait=trait, seed=seed, **tests._asdict())
 
     def variance_table(self) -> pd.DataFrame:
         """Each variance and covariance, with its errors where it was estimated."""

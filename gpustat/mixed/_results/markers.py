@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Floats, Integers, to_host
-from gpustat._backend.device import Device
+from gpustat._backend.device import use
 from gpustat._core.checks import proportion
 from gpustat._errors import InputError, warn
 from gpustat.mixed._equations.components import RandomTerm
@@ -27,7 +27,7 @@ def predict(
     solution: Solution,
     term: RandomTerm,
     new: Genotypes,
-    device: Device,
+    device: str | None,
     min_overlap: float,
 ) -> pd.DataFrame:
     """New calls are centred on the frequencies of the fit, so the values are on its scale."""
@@ -38,7 +38,9 @@ def predict(
     _require_overlap(relation.genotypes, new, places, signs, proportion(min_overlap, "min_overlap"))
     effects = relation.weight * unknowns[relation.markers][places] * signs[:, None]
     frequencies = 0.5 + signs * (relation.genotypes._frequencies[places] - 0.5)
-    values = to_host(new._centred(device, frequencies).times(effects))
+    # These frequencies serve one product, so the calls travel for it alone.
+    with use(device, effort=new._effort(term.k)._replace(traffic=new.nbytes)) as chosen:
+        values = to_host(new._centred(chosen, frequencies).times(effects))
     return pd.DataFrame(values + relation.offset(unknowns), new.ids, term.effects)
 
 

@@ -1,13 +1,14 @@
 """By the inverse of the observations' dense covariance V, on either device. K needs no inverse."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
-from gpustat._backend import chunks
+from gpustat._backend import batch
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.chunks import Chunk
@@ -15,7 +16,7 @@ from gpustat._backend.device import CPU, Device, use
 from gpustat.mixed._equations.components import Component, RandomTerm
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._kernels.cholesky import NotPositiveDefinite
-from gpustat.mixed._kernels.genotypes import cpu, cuda
+from gpustat.mixed._kernels.genotypes.twins import KERNELS
 from gpustat.mixed._solvers.factored import Factored
 
 LEVELS_AT_ONCE = 1024
@@ -70,12 +71,10 @@ class _Layout:
 class ByRecords(Factored):
     def __post_init__(self) -> None:
         equations, device = self.equations, self.device
-        key = "dense", device.is_gpu and device.xp, device.index
-        if key not in equations.kept:
-            equations.kept[key] = _Layout(equations, device)
-        layout = self._layout = equations.kept[key]
+        build = partial(_Layout, equations, device)
+        layout = self._layout = equations.resident.get(device, "dense", build)
         with blas_threads():
-            inverse, self._log_determinant = (cuda if device.is_gpu else cpu).invert(self._dense())
+            inverse, self._log_determinant = KERNELS.on(device).invert(self._dense())
             if np.isnan(self._log_determinant):
                 raise NotPositiveDefinite
             weighted = inverse @ layout.design
@@ -130,7 +129,9 @@ class ByRecords(Factored):
                 pev[chunk.rows, effect] -= to_host((own * (self._projector @ own)).sum(axis=0))
 
         with use(self.device.name) as device, blas_threads():
-            chunks.run(work, count, CPU, cost=1e9, label="PEV", grain=LEVELS_AT_ONCE, in_order=True)
+            batch.run(
+                work, count, CPU, cost=1e9, label="PEV", grain=LEVELS_AT_ONCE, schedule="in order"
+            )
         return pev.clip(0)
 
     def pev_flops(self, term: RandomTerm) -> float:

@@ -25,16 +25,16 @@ LONGEST_ROW = 100
 def structure(equations: Equations) -> Symbolic | None:
     """The structure of the factor at any variances, or None if it would not fit in memory."""
     most_entries = CPU.budget() / BYTES_PER_ENTRY
-    known, tried = equations.kept.get("structure", (None, 0))
-    if known is None and tried < most_entries:
-        known = analyse(_pattern(equations), most_entries)
-        equations.kept["structure"] = known, most_entries
-    return known if known is not None and known.panel_starts[-1] <= 1.5 * most_entries else None
+    symbolic, tried = equations.analysis or (None, 0)
+    if symbolic is None and tried < most_entries:
+        symbolic = analyse(_pattern(equations), most_entries)
+        equations.analysis = symbolic, most_entries
+    return symbolic if symbolic and symbolic.panel_starts[-1] <= 1.5 * most_entries else None
 
 
 def within_reach(equations: Equations, most_unknowns: float, most_flops: float) -> bool:
     """Whether one factorisation takes no more. Large systems are not even ordered to find out."""
-    if equations.iterated > most_unknowns and "structure" not in equations.kept:
+    if equations.iterated > most_unknowns and not equations.analysis:
         return False
     symbolic = structure(equations)
     return symbolic is not None and flops(symbolic).sum() <= most_flops

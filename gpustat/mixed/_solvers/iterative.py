@@ -7,7 +7,7 @@ priors' on the unknowns themselves, so B is in two parts.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -15,54 +15,53 @@ from scipy import sparse
 from gpustat._backend.arrays import Array, Floats, to_host
 from gpustat._backend.device import CPU, Device
 from gpustat._errors import InputError
+from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._equations.system import System
 from gpustat.mixed._kernels.blocks import block_diagonal, gram_blocks, whiten
-from gpustat.mixed._kernels.sparse import cpu as _cpu
-from gpustat.mixed._kernels.sparse import cuda as _cuda
+from gpustat.mixed._kernels.sparse.twins import KERNELS, StackedRows
 from gpustat.mixed._solvers.pcg import Outcome, Problem, solve
 from gpustat.mixed._solvers.preconditioner import preconditioner
 
 WIDTH = 8  # Right-hand sides solved together: a cache line of each unknown.
 MAX_ENTRIES = 2**31 - 1
 
+Value = TypeVar("Value")
+
 
 class _Rows(NamedTuple):
-    """B's blocks and its form on the device, and the absorbed term's own design."""
+    """B's blocks and its form on the device."""
 
     records: sparse.csr_array
     priors: list[sparse.csr_array]
     coupling: sparse.csr_array
-    on_device: list[Any]
-    absorbed: sparse.csr_array
+    on_device: list[StackedRows]
+
+
+def iterates_on_host(equations: Equations) -> bool:
+    """Single-step walks the pedigree on the host, so only its genotypes can stay on a GPU."""
+    return any(term.relation.parents is not None for term in equations.implicit)
 
 
 class Iterative:
     def __init__(self, system: System, device: Device) -> None:
-        self.system, self._products, equations = system, device, system.equations
-        # Single-step walks the pedigree on the host, so only its genotypes stay on a GPU.
-        if any(term.relation.parents is not None for term in equations.implicit):
-            device = CPU
-        self._device = device
-        self._kernels: Any = _cuda if device.is_gpu else _cpu
+        self.system, self._genotype_device, equations = system, device, system.equations
+        self._device = device = CPU if iterates_on_host(equations) else device
+        self._kernels = KERNELS.on(device)
         self._terms = [term for term in equations.in_order if term is not equations.absorbed]
         size = 120 * equations.design.nnz * equations.trait_count + 64 * WIDTH * equations.iterated
         device.require(size, "the equations", "fit a smaller model")
 
-        key = "rows", device.is_gpu and device.xp, device.index
-        rows = equations.kept.get(key)
-        absorbed = rows.absorbed if rows else system.data_rows[:, equations.iterated :]
+        absorbed = self._cached("absorbed", lambda: system.data_rows[:, equations.iterated :])
         triangles, self._shrinkage = self._absorbed_inverse(absorbed)
         self._whitener = block_diagonal(triangles) if triangles.shape[1] > 1 else None
-        self._rows = rows = rows or self._stack(absorbed)
-        if system.has_fixed_rows:
-            equations.kept[key] = rows
+        self._rows = rows = self._cached("rows", lambda: self._stack(absorbed))
 
         priors = [
             np.outer(t.relation.precisions, system.prior_weights(t)).ravel() for t in self._terms
         ]
         data = [(rows.records, system.weights), (rows.coupling, -self._shrinkage)]
         of_terms = dict(zip(self._terms, zip(rows.priors, priors, strict=True), strict=True))
-        jacobi, correct = preconditioner(system, data, of_terms, self._kernels, self._products)
+        jacobi, correct = preconditioner(system, data, of_terms, device, self._genotype_device)
         multiply = self._multiplier(priors)
         self._problem = Problem(multiply, device.put(jacobi), correct, self._kernels, device)
 
@@ -81,7 +80,7 @@ class Iterative:
             sides = system.sides(y[:, columns])
             own = sides[iterated:] if self._whitener is None else self._whitener @ sides[iterated:]
             sides = sides[:iterated] - self._rows.coupling.T @ (self._shrinkage[:, None] * own)
-            sides = system.equations.expanded(sides, self._products, transposed=True)
+            sides = system.equations.expanded(sides, self._genotype_device, transposed=True)
             guess = (
                 0 * sides
                 if start is None
@@ -96,10 +95,16 @@ class Iterative:
             outcomes += ends[:count]
             x[:iterated, columns] = found = to_host(found)[:, :count]
             if len(own):
-                found = system.equations.expanded(found, self._products)
+                found = system.equations.expanded(found, self._genotype_device)
                 own = self._shrinkage[:, None] * (own - self._rows.coupling @ found)
             x[iterated:, columns] = own if self._whitener is None else self._whitener.T @ own
         return x, outcomes
+
+    def _cached(self, name: str, build: Callable[[], Value]) -> Value:
+        """Later solvers share the rows, unless those depend on the variances."""
+        if not self.system.has_fixed_rows:
+            return build()
+        return self.system.equations.resident.get(self._device, name, build)
 
     def _multiplier(self, priors: list[Floats]) -> Callable[[Array, Array], None]:
         equations, weights = self.system.equations, self.system.weights
@@ -111,8 +116,8 @@ class Iterative:
         by_priors = of_priors.normal_product(np.concatenate(priors))
 
         def multiply(x: Array, out: Array) -> None:
-            by_data(equations.expanded(x, self._products), out)
-            gathered = equations.expanded(out, self._products, transposed=True)
+            by_data(equations.expanded(x, self._genotype_device), out)
+            gathered = equations.expanded(out, self._genotype_device, transposed=True)
             by_priors(x, out)
             out += gathered
 
@@ -145,4 +150,4 @@ class Iterative:
                 f"the equations have {entries:,} entries; the limit is {MAX_ENTRIES:,}"
             )
         parts = [[records, coupling], priors] if system.equations.implicit else [blocks]
-        return _Rows(records, priors, coupling, list(map(self._kernels.Rows, parts)), absorbed)
+        return _Rows(records, priors, coupling, list(map(self._kernels.Rows, parts)))

@@ -11,6 +11,7 @@ import numpy as np
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._backend.device import Device
 from gpustat._backend.progress import progress
+from gpustat.mixed._kernels.sparse.twins import SparseKernels
 
 # Iterations between the host's looks at the residual. Those past convergence change nothing.
 GPU_ROUND = 16
@@ -22,7 +23,7 @@ class Problem(NamedTuple):
     multiply: Callable[[Array, Array], None]
     jacobi: Array
     correct: Callable[[Array, Array], None]
-    kernels: Any
+    kernels: SparseKernels
     device: Device
 
 
@@ -97,7 +98,7 @@ def _iterate(
             )
             correct(residual, scaled)
             norms.append(norm := kernels.dot(residual, scaled))
-            kernels.turn(norm, norms[-2], scaled, direction)
+            kernels.update_direction(norm, norms[-2], scaled, direction)
         unfinished = to_host(device.xp.stack(norms)) > goal
         taken += unfinished[:-1].sum(axis=0)
         done += len(norms) - 1

@@ -1,20 +1,25 @@
 """Which factorisation a model gets, and whether that is within reach."""
 
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
 
 from gpustat._backend.device import CPU, Device, use
+from gpustat._backend.prediction import Effort
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._equations.variances import Variances
+from gpustat.mixed._relations.genomic import Genomic
 from gpustat.mixed._solvers import direct
 from gpustat.mixed._solvers.by_effects import ByEffects
 from gpustat.mixed._solvers.by_records import ByRecords
+from gpustat.mixed._solvers.effort import total_effort
 from gpustat.mixed._solvers.factored import Factored
 
 # What an entry of a dense block costs on its way through sparse matrices.
 _FLOPS_AN_ENTRY = 3000
-_MEND = "use method='stochastic'"
+_FLOP_COST = 0.1  # Nanoseconds of a dense factorisation, with the inverse that follows it.
+_HINT = "use method='stochastic'"
 
 
 class _Cost(NamedTuple):
@@ -29,21 +34,38 @@ def factorise(
     equations: Equations, variances: Variances, restricted: bool, device: Device
 ) -> Factored:
     if _is_by_records(equations):
-        device.require(_by_records(equations).size, "the dense covariance of these records", _MEND)
+        device.require(_by_records(equations).size, "the dense covariance of these records", _HINT)
         return ByRecords(equations, variances, restricted, device)
-    CPU.require(_dense_blocks(equations).size, "the dense relationships in these equations", _MEND)
+    CPU.require(_dense_blocks(equations).size, "the dense relationships in these equations", _HINT)
     return ByEffects(equations, variances, restricted, device)
 
 
 def within_reach(equations: Equations, most_unknowns: float, most_flops: float) -> bool:
     """Whether one factorisation takes no more, and fits the memory budget."""
-    with use(None if equations.dense_bytes else "cpu") as device:
+    with factorising_device(equations) as device:
         if _is_by_records(equations):
             return _by_records(equations).is_within(most_flops, device)
         levels = sum(len(term.levels) * term.k for term in equations.implicit)
         if levels > most_unknowns or not _dense_blocks(equations).is_within(most_flops, CPU):
             return False
         return direct.within_reach(equations.explicit(device), most_unknowns, most_flops)
+
+
+def factorising_device(equations: Equations) -> AbstractContextManager[Device]:
+    """Enter the device for `factorise`. Without a dense relation a GPU would have nothing to do."""
+    return use(None if equations.dense_bytes else "cpu", effort=factorisation_effort(equations))
+
+
+def factorisation_effort(equations: Equations) -> Effort:
+    """A sparse factor is made on the host, so then a GPU could take only the forming of G."""
+    if _is_by_records(equations):
+        entries = float(equations.records.observed.sum()) ** 2
+        return Effort(_FLOP_COST * _by_records(equations).flops, entries, 8 * entries, launches=300)
+    return total_effort(
+        term.relation.genotypes._effort(len(term.relation.genotypes))
+        for term in equations.terms
+        if isinstance(term.relation, Genomic)
+    )
 
 
 def _is_by_records(equations: Equations) -> bool:

@@ -1,7 +1,6 @@
 """An approximate inverse of the equations: of each level's block of effects, and of each X'X."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +10,7 @@ from gpustat._backend.device import Device
 from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.system import System
 from gpustat.mixed._kernels.blocks import block_diagonal, gram_blocks, whiten
-from gpustat.mixed._kernels.sparse import cpu as _cpu
+from gpustat.mixed._kernels.sparse.twins import KERNELS, SparseKernels
 from gpustat.mixed._solvers.incomplete_cholesky import sweeper
 
 Weighted = tuple[sparse.csr_array, Floats]  # Rows B and weights w, which stand for B' diag(w) B.
@@ -21,11 +20,11 @@ def preconditioner(
     system: System,
     data: list[Weighted],
     priors: dict[RandomTerm, Weighted],
-    kernels: Any,
     device: Device,
+    genotype_device: Device,
 ) -> tuple[Floats, Callable[[Array, Array], None]]:
     """A diagonal, and a function that completes its result in place."""
-    equations = system.equations
+    equations, kernels = system.equations, KERNELS.on(device)
     in_blocks = system.is_active.copy()
     for fixed, unknowns in zip(equations.fixed, equations.fixed_unknowns, strict=True):
         in_blocks[unknowns] &= fixed.diagonal > 0
@@ -35,8 +34,8 @@ def preconditioner(
         own = equations.unknowns[term.name] if term else slice(0, equations.fixed_size)
         k = term.k if term else equations.trait_count
         blocks, used = gram_blocks(data, own, k), in_blocks[own].reshape(-1, k)
-        blocks = term.relation.information(blocks, device) if term else blocks
-        if term and term.relation.parents is not None and kernels is _cpu:
+        blocks = term.relation.information(blocks, genotype_device) if term else blocks
+        if term and term.relation.parents is not None and not device.is_gpu:
             prior, jacobi[own] = (system.prior_weights(term), system.axes[term.name]), used.ravel()
             sweeps.append((own, sweeper(term.relation, blocks, *prior, used)))
             continue
@@ -60,7 +59,7 @@ def preconditioner(
     return jacobi, complete
 
 
-def _beyond_the_diagonal(system: System, kernels: Any) -> Callable[[Array], Array]:
+def _beyond_the_diagonal(system: System, kernels: SparseKernels) -> Callable[[Array], Array]:
     """What the inverse of each trait's X' inverse(R) X has beyond its diagonal."""
     equations, columns, inverses = system.equations, [], []
     identity = sparse.eye_array(equations.fixed_size, format="csc")

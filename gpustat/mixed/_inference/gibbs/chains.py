@@ -1,15 +1,13 @@
 """Several Markov chains that take each sweep together."""
 
-from typing import Any
-
 import numpy as np
 
 from gpustat._backend.arrays import Floats, to_host
 from gpustat._backend.device import Device
 from gpustat.mixed._inference.gibbs import moves
 from gpustat.mixed._inference.gibbs.target import Target
-from gpustat.mixed._kernels.gibbs import cpu, cuda
 from gpustat.mixed._kernels.gibbs.cpu_sites import WIDTH
+from gpustat.mixed._kernels.gibbs.twins import KERNELS
 
 DISPERSION = 0.5  # The standard deviation of the log of the starting variances, between chains.
 
@@ -28,7 +26,7 @@ class Chains:
     def __init__(self, target: Target, chains: int, key: int, device: Device) -> None:
         self._target, self._key, self._device = target, key, device
         layout, terms, lanes = target.layout, target.equations.terms, lanes_for(chains)
-        self.passes: Any = (cuda if device.is_gpu else cpu).Passes(layout, target.y, lanes)
+        self.passes = KERNELS.on(device).Passes(layout, target.y, lanes)
         self.passes.x[:-1], self.passes.x[-1] = 0, 1
         self.cuts = np.tile(target.cuts, (lanes, 1))
         rng, self.precisions = np.random.default_rng([key, 0]), {}

@@ -8,10 +8,12 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers, to_host
 from gpustat._backend.device import Device
+from gpustat._backend.prediction import Effort
 from gpustat._backend.progress import progress
 from gpustat._core.checks import whole_number
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import InputError
+from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._inference.gibbs.chains import Chains, lanes_for
 from gpustat.mixed._inference.gibbs.checkpoint import Checkpoint
 from gpustat.mixed._inference.gibbs.target import Target
@@ -19,6 +21,9 @@ from gpustat.mixed._inference.gibbs.target import Target
 MAX_CHAINS, MAX_SWEEPS = 64, 2**31
 SETTLING = 25  # Sweeps of the burn-in, at most, that keep the starting variances.
 MAX_TRACED_FIXED, TRACED_LEVELS = 40, 4
+# A sweep's nanoseconds for each entry of the design: once, and again for each chain.
+ENTRY_COST, CHAIN_COST = 10, 5.5
+LAUNCHES_PER_SWEEP = 60
 
 
 class Schedule(NamedTuple):
@@ -43,6 +48,21 @@ class Schedule(NamedTuple):
 
     def kept_by(self, sweep: int) -> int:
         return max(sweep - self.burn_in, 0) // self.thin
+
+    def effort(self, equations: Equations) -> Effort:
+        """Of all the sweeps. A dense relation links each record to each of its levels."""
+        dense = sum(term.relation.dense_levels * term.k for term in equations.terms)
+        entries, lanes = (
+            equations.design.nnz + dense * len(equations.records),
+            lanes_for(self.chains),
+        )
+        return Effort(
+            self.sweeps * entries * (ENTRY_COST + CHAIN_COST * lanes),
+            problems=len(equations.records) * lanes,
+            traffic=60 * entries,
+            launches=self.sweeps * (LAUNCHES_PER_SWEEP + dense / 3),  # Dense levels go one by one.
+            scaling=0.14,
+        )
 
 
 class Run:

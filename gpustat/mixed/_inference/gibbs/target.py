@@ -1,6 +1,6 @@
 """The posterior to be sampled, in the solvers' units: the data, the priors, and what is held."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -62,10 +62,9 @@ class Target:
 
     @cached_property
     def layout(self) -> Layout:
-        """It is kept for other runs, also of other responses."""
-        if "sweep" not in (kept := self.equations.kept):
-            kept["sweep"] = Layout(self.equations, self.patterns.codes, bool(self.categories))
-        return kept["sweep"]
+        """Other runs of the model share it, also those of other responses."""
+        build = partial(Layout, self.equations, self.patterns.codes, bool(self.categories))
+        return self.equations.resident.get(CPU, "sweep", build)
 
     @property
     def y(self) -> Floats:

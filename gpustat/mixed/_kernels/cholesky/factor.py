@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from gpustat._backend import chunks
+from gpustat._backend import batch
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.chunks import Chunk
@@ -117,6 +117,11 @@ def _locate(symbolic: Symbolic, rows: Integers, columns: Integers) -> Integers:
 
 def _sweep(work: Callable[[Chunk], None], work_in_flops: Floats, label: str) -> None:
     with blas_threads():
-        chunks.run(
-            work, len(work_in_flops), CPU, cost=work_in_flops / 10 + 500, label=label, in_order=True
+        batch.run(
+            work,
+            len(work_in_flops),
+            CPU,
+            cost=work_in_flops / 10 + 500,
+            label=label,
+            schedule="in order",
         )

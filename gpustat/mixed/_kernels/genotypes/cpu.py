@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from gpustat._backend import chunks
+from gpustat._backend import batch
 from gpustat._backend.arrays import Floats
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU
@@ -50,7 +50,7 @@ def over_animals(words: Words, values: Floats, kind: int) -> Floats:
             out[chunk.rows, columns] = sums[:, : columns.stop - columns.start]
 
         cost = _NANOSECONDS_A_WORD[width] * words.shape[1]
-        chunks.run(work, len(words), CPU, cost=cost, label=None, grain=TILE // 2)
+        batch.run(work, len(words), CPU, cost=cost, label=None, grain=TILE // 2)
     return out
 
 
@@ -72,7 +72,7 @@ def over_markers(words: Words, values: Floats, kind: int, first_word: int = 0) -
             out[rows, :, :, columns] = by_lane[..., : columns.stop - columns.start]
 
         cost = _NANOSECONDS_A_WORD[width] * len(words)
-        chunks.run(work, count, CPU, cost=cost, label=None, grain=TILE // PER_WORD)
+        batch.run(work, count, CPU, cost=cost, label=None, grain=TILE // PER_WORD)
     return out.reshape(-1, values.shape[1])
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpustat._backend import chunks, settings
+from gpustat._backend import batch, settings
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import CPU
 from gpustat._backend.jit import inline, kernel
@@ -104,9 +104,7 @@ def _share(work: Callable[..., None], count: int, entries: int, *args: Any) -> N
     if cost < MIN_SHARED_COST:
         work(0, count, *args)
     else:
-        chunks.run(
-            lambda c: work(c.start, c.stop, *args), count, CPU, cost=cost / count, label=None
-        )
+        batch.run(lambda c: work(c.start, c.stop, *args), count, CPU, cost=cost / count, label=None)
 
 
 def _rounds(tiles: Integers, colours: Integers, work: Integers) -> list[tuple[int, int, int]]:

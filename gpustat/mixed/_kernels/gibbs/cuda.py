@@ -8,7 +8,7 @@ import numpy as np
 from gpustat._backend import gpu
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._backend.cuda import WARP, Kernel, blocks_for
-from gpustat._backend.transfers import upload
+from gpustat._backend.transfers import Upload, upload
 from gpustat.mixed._kernels.gibbs.stages import WORK_CLASSES, Sites, Stage, Sweep, cut
 from gpustat.mixed._kernels.sparse.cuda import multiplier
 
@@ -37,7 +37,7 @@ class Passes:
         self._design, self._regressors = multiplier(layout.design), multiplier(layout.regressors)
         self._report = multiplier(layout.report)
         self._sites = [
-            Sites._make([*map(upload, s.sites[:-1]), s.sites.related]) for s in layout.stages
+            Sites._make([*_upload_all(*s.sites[:-1]), s.sites.related]) for s in layout.stages
         ]
         self._launches = [_launches(stage) for stage in layout.stages]
         self._tiles = [upload(cut(np.array([0, len(s.work)]), TILE)) for s in layout.stages]
@@ -62,7 +62,7 @@ class Passes:
         xp, x = self._xp, self._layout.stages[number].of(self.x)
         (count, effects, lanes), traits = x.shape, self._errors.shape[1]
         pulls, totals = xp.empty(x.shape), xp.empty(x.shape)
-        given = upload(precisions), upload(prior), key, sweep
+        given = *_upload_all(precisions, prior), key, sweep
         state = *given, x, self._errors, pulls, totals
         for start, stop, team, in_turn in self._launches[number]:
             teams, turns = (1, stop - start) if in_turn else (stop - start, 1)
@@ -84,8 +84,9 @@ class Passes:
 
     def move(self, number: int, factors: Floats, shifts: Floats) -> None:
         x = self._layout.stages[number].of(self.x)
-        x *= upload(factors)
-        x += self._sites[number].is_free[:, :, None] * upload(shifts)
+        factors, shifts = _upload_all(factors, shifts)
+        x *= factors
+        x += self._sites[number].is_free[:, :, None] * shifts
 
     def add_moments(self, chains: int, moments: Array) -> None:
         values = self._report(self.x)[:, :chains]
@@ -98,6 +99,11 @@ class Passes:
         args = *shape, tiles, left, right, sums
         Kernel(_FILE, "tile_products").launch(blocks_for(sums.size, THREADS), THREADS, *args)
         return sums
+
+
+def _upload_all(*arrays: Array) -> list[Array]:
+    """The small ones travel in one copy."""
+    return Upload(arrays, [None] * len(arrays)).finish()
 
 
 def _launches(stage: Stage) -> list[_Launch]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpustat._backend import chunks, settings
+from gpustat._backend import batch, settings
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU
@@ -61,7 +61,7 @@ class Rows:
                     targets[part][:] = 0
                     _normal_product(x.shape[1])(rows, cuts[part], cuts[part + 1], x, targets[part])
 
-            chunks.run(work, parts, CPU, cost=len(self._values) / parts, label=None)
+            batch.run(work, parts, CPU, cost=len(self._values) / parts, label=None)
             for spare in targets[1:]:
                 out += spare
 
@@ -83,9 +83,9 @@ def step(norm: Floats, *arrays: Floats) -> None:
     _step(len(norm))(norm, *arrays)
 
 
-def turn(norm: Floats, previous: Floats, scaled: Floats, direction: Floats) -> None:
+def update_direction(norm: Floats, previous: Floats, scaled: Floats, direction: Floats) -> None:
     """Make the next direction, conjugate to the last."""
-    _turn(len(norm))(norm / np.where(previous > 0, previous, np.inf), scaled, direction)
+    _update_direction(len(norm))(norm / np.where(previous > 0, previous, np.inf), scaled, direction)
 
 
 @kernel
@@ -201,11 +201,11 @@ def _step(width: int) -> Any:
 
 
 @cache
-def _turn(width: int) -> Any:
+def _update_direction(width: int) -> Any:
     @kernel
-    def turn(carried: Floats, scaled: Floats, direction: Floats) -> None:
-        share = load(carried, 0, width)
+    def update_direction(betas: Floats, scaled: Floats, direction: Floats) -> None:
+        beta = load(betas, 0, width)
         for at in range(0, scaled.size, width):
-            store(direction, at, fma(share, load(direction, at, width), load(scaled, at, width)))
+            store(direction, at, fma(beta, load(direction, at, width), load(scaled, at, width)))
 
-    return turn
+    return update_direction

@@ -8,7 +8,7 @@ from scipy import sparse
 from gpustat._backend import gpu
 from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.cuda import Kernel, blocks_for
-from gpustat._backend.transfers import upload
+from gpustat._backend.transfers import Upload, upload
 from gpustat._errors import InputError
 
 THREADS = 256
@@ -38,12 +38,14 @@ class _Matrix:
             within = (numbers - np.repeat(firsts[:-1], pieces)) * longest
             starts = np.append(np.repeat(starts[:-1], pieces) + within, starts[-1])
         classes = np.searchsorted(list(LONGEST_FOR_TEAM.values()), np.diff(starts))
-        self._classes = [
-            (team, upload(rows, np.int32))
+        rows_by_team = {
+            team: rows
             for number, team in enumerate(LONGEST_FOR_TEAM)
             if len(rows := np.flatnonzero(classes == number))
-        ]
-        self._csr = upload(starts, np.int32), upload(matrix.indices, np.int32), upload(matrix.data)
+        }
+        indices = [*rows_by_team.values(), starts, matrix.indices]
+        arrays = Upload([*indices, matrix.data], [np.int32] * len(indices) + [None]).finish()
+        self._classes, self._csr = list(zip(rows_by_team, arrays, strict=False)), arrays[-3:]
         self._pieces, self._no_weights = len(starts) - 1, gpu.cupy().empty(0)
 
     def times(self, x: Array, out: Array = None, weights: Array = None) -> Array:
@@ -93,8 +95,8 @@ def step(norm: Array, *arrays: Array) -> None:
     _launch_per_value("take_step", norm, *arrays)
 
 
-def turn(norm: Array, previous: Array, scaled: Array, direction: Array) -> None:
-    _launch_per_value("turn", norm, previous, scaled, direction)
+def update_direction(norm: Array, previous: Array, scaled: Array, direction: Array) -> None:
+    _launch_per_value("update_direction", norm, previous, scaled, direction)
 
 
 def _launch_per_value(name: str, *arrays: Array) -> None:
