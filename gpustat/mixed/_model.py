@@ -26,7 +26,7 @@ from gpustat.mixed._equations.equations import Equations, Response
 from gpustat.mixed._equations.sampling import sample
 from gpustat.mixed._equations.variances import complete_variances, read_variances
 from gpustat.mixed._inference import gibbs
-from gpustat.mixed._inference.solution import REACH, term_frame
+from gpustat.mixed._inference.solution import FACTOR_LIMITS, term_frame
 from gpustat.mixed._results.fit import Fit
 from gpustat.mixed._results.fitting import MAX_ITER, TOL, Fitter
 from gpustat.mixed._results.gibbs_run import posterior_of
@@ -90,15 +90,15 @@ class Model:
             self._categories = Categories(records)
         fixed, specs = [], dict[str, dict[int, RandomSpec]]()
         for number, (_, parsed) in enumerate(by_trait):
-            own_weights = records.weights[records.observed[:, number]]
+            trait_weights = records.weights[records.observed[:, number]]
             fixed.append(
                 FixedEffects(
-                    Design(parsed.fixed, records.missing), records.of_trait(number), own_weights
+                    Design(parsed.fixed, records.missing), records.of_trait(number), trait_weights
                 )
             )
             for spec in parsed.random:
                 specs.setdefault(spec.name, {})[number] = spec
-        terms = [random_term(own, records, relations or {}) for own in specs.values()]
+        terms = [random_term(by_number, records, relations or {}) for by_number in specs.values()]
         self._equations = Equations(records, fixed, terms, residuals(records, residual_by))
         self._y, self._response = records.y, self._equations.response([records.y])
         self._arguments: dict[str, Any] = {
@@ -148,12 +148,12 @@ class Model:
             self._equations.records,
             seed_and_key(rng),
         )
-        inner, _ = complete_variances(equations, variances)
-        y, effects = sample(equations, inner, 1, key)
-        y = np.where(records.observed, y.reshape(records.y.shape) * inner.scales, np.nan)
+        scaled, _ = complete_variances(equations, variances)
+        y, effects = sample(equations, scaled, 1, key)
+        y = np.where(records.observed, y.reshape(records.y.shape) * scaled.scales, np.nan)
         return Simulation(
             y=pd.DataFrame(y, records.frame.index, records.traits),
-            random={t.name: term_frame(t, inner, effects[t.name][:, 0]) for t in equations.terms},
+            random={t.name: term_frame(t, scaled, effects[t.name][:, 0]) for t in equations.terms},
             seed=seed,
             device="cpu",
         )
@@ -183,8 +183,8 @@ class Model:
         limits = fraction(tol, "tol"), _iterations(max_iter)
         fitter = Fitter(self.formula, self._equations, self._response)
         effort = solve_effort(self._equations, len(self._categories.start))
-        with use(device, effort=effort) as place:
-            return fitter.posterior_mode(self._categories, variances, *limits, place)
+        with use(device, effort=effort) as chosen:
+            return fitter.posterior_mode(self._categories, variances, *limits, chosen)
 
     def blup_many(
         self,
@@ -229,10 +229,10 @@ class Model:
         if method == "auto":
             method = "exact" if self._is_cheap_to_factorise(device) else "stochastic"
         if method == "exact":
-            with use(device, effort=factorisation_effort(self._equations)) as place:
-                return fitter.exact("REML", fixed, start, _iterations(max_iter), place)
-        with use(device, effort=solve_effort(self._equations, WIDTH)) as place:
-            return fitter.stochastic(fixed, start, _iterations(max_iter), seed, place)
+            with use(device, effort=factorisation_effort(self._equations)) as chosen:
+                return fitter.exact("REML", fixed, start, _iterations(max_iter), chosen)
+        with use(device, effort=solve_effort(self._equations, WIDTH)) as chosen:
+            return fitter.stochastic(fixed, start, _iterations(max_iter), seed, chosen)
 
     def ml(
         self,
@@ -245,8 +245,8 @@ class Model:
         """Like exact `reml`, by full maximum likelihood, which can compare fixed effects."""
         self._require_linear("ml")
         fitter = Fitter(self.formula, self._equations, self._response)
-        with use(device, effort=factorisation_effort(self._equations)) as place:
-            return fitter.exact("ML", fixed, start, _iterations(max_iter), place)
+        with use(device, effort=factorisation_effort(self._equations)) as chosen:
+            return fitter.exact("ML", fixed, start, _iterations(max_iter), chosen)
 
     def cross_validate(
         self,
@@ -268,8 +268,8 @@ class Model:
         seed = seed_and_key(rng)[0]
         given = variances and read_variances(self._equations, variances, "variances")
 
-        def fit(kept: Any) -> Fit:
-            model = self if kept.all() else self._of_records(kept)
+        def fit(mask: Any) -> Fit:
+            model = self if mask.all() else self._of_records(mask)
             if not given:
                 return model.reml(rng=seed, device=device)
             return model.blup({name: given[name] for name in model.components}, device=device)
@@ -304,9 +304,9 @@ class Model:
         """
         schedule = gibbs.Schedule.checked(n_samples, burn_in, thin, chains)
         given = self._categories, priors, fixed, start
-        with use(device, effort=schedule.effort(self._equations)) as place, blas_threads():
-            target = gibbs.Target(self._equations.explicit(place), self._response, *given)
-            run = gibbs.Run(target, schedule, rng, checkpoint, place)
+        with use(device, effort=schedule.effort(self._equations)) as chosen, blas_threads():
+            target = gibbs.Target(self._equations.explicit(chosen), self._response, *given)
+            run = gibbs.Run(target, schedule, rng, checkpoint, chosen)
             run.finish(checkpoint_every)
             return posterior_of(run, self.formula, self._equations)
 
@@ -317,13 +317,14 @@ class Model:
                 "variances, and blup, which takes them as given"
             )
 
-    def _of_records(self, kept: Any) -> "Model":
+    def _of_records(self, mask: Any) -> "Model":
         records = self._equations.records
-        with warnings.catch_warnings(action="ignore", category=DataWarning):  # They were given.
+        # The whole model has already given these warnings.
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
             model = Model(
-                data=records.frame[kept], weights=records.weights[kept], **self._arguments
+                data=records.frame[mask], weights=records.weights[mask], **self._arguments
             )
-        return model.with_response(self._y[kept])
+        return model.with_response(self._y[mask])
 
     def _other_response(self, y: Any) -> Floats:
         return self._equations.records.other_response(y.y if isinstance(y, Simulation) else y)
@@ -340,17 +341,17 @@ class Model:
         tol, fitter = fraction(tol, "tol"), Fitter(self.formula, self._equations, response)
         with use(
             device, effort=solve_effort(self._equations, response.residuals.shape[1])
-        ) as place:
-            return fitter.blups(variances, tol, _iterations(max_iter), start, place)
+        ) as chosen:
+            return fitter.blups(variances, tol, _iterations(max_iter), start, chosen)
 
     def _is_cheap_to_factorise(self, device: str | None) -> bool:
         with use(device, effort=solve_effort(self._equations, WIDTH)) as stochastic_device:
             gain = _GPU_GAIN if stochastic_device.is_gpu else 1
         flops = _FLOPS_PER_ENTRY * self._equations.design.nnz / gain
         is_dense = any(term.relation.dense_levels for term in self._equations.terms)
-        least = _FLOPS_WITH_DENSE_RELATIONS if is_dense else _FLOPS_IN_A_MINUTE
+        min_flops = _FLOPS_WITH_DENSE_RELATIONS if is_dense else _FLOPS_IN_A_MINUTE
         with config(device=device):
-            return within_reach(self._equations, REACH[0], max(flops, least))
+            return within_reach(self._equations, FACTOR_LIMITS[0], max(flops, min_flops))
 
 
 def _iterations(max_iter: int) -> int:

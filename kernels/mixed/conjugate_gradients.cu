@@ -6,11 +6,11 @@
 template <int WIDTH>
 __global__ void partial_dot(i64 count, const double* __restrict__ a, const double* __restrict__ b,
                             double* __restrict__ partial) {
-  double own = 0;
-  for (i64 i = global_thread(); i < count; i += grid_threads()) own = fma(a[i], b[i], own);
-  for (int side = 0; side < WIDTH; ++side) {
-    const double total = block_sum(threadIdx.x % WIDTH == side ? own : 0.0);
-    if (threadIdx.x == 0) partial[blockIdx.x * WIDTH + side] = total;
+  double sum = 0;
+  for (i64 i = global_thread(); i < count; i += grid_threads()) sum = fma(a[i], b[i], sum);
+  for (int column = 0; column < WIDTH; ++column) {
+    const double total = block_sum(threadIdx.x % WIDTH == column ? sum : 0.0);
+    if (threadIdx.x == 0) partial[blockIdx.x * WIDTH + column] = total;
   }
 }
 
@@ -18,7 +18,7 @@ __global__ void partial_dot(i64 count, const double* __restrict__ a, const doubl
 template <int WIDTH>
 __global__ void take_step(i64 count, const double* __restrict__ norms,
                           const double* __restrict__ curvatures, const double* __restrict__ goals,
-                          const double* __restrict__ direction, const double* __restrict__ image,
+                          const double* __restrict__ direction, const double* __restrict__ product,
                           const double* __restrict__ jacobi, double* __restrict__ x,
                           double* __restrict__ residual, double* __restrict__ scaled) {
   const i64 i = global_thread();
@@ -26,7 +26,7 @@ __global__ void take_step(i64 count, const double* __restrict__ norms,
   const double norm = norms[i % WIDTH], curvature = curvatures[i % WIDTH];
   const double length = norm > goals[i % WIDTH] && curvature > 0 ? norm / curvature : 0;
   x[i] += length * direction[i];
-  residual[i] -= length * image[i];
+  residual[i] -= length * product[i];
   scaled[i] = jacobi[i / WIDTH] * residual[i];
 }
 

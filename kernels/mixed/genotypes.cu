@@ -30,27 +30,27 @@ __global__ void over_animals(const u64* __restrict__ words, i64 markers, i64 len
     for (int k = threadIdx.x; k < kStaged; k += blockDim.x) staged[k] = values[line * kStaged + k];
     __syncthreads();
     for (int half = 0; half < 2 * kLine && first < markers; ++half) {
-      u32 held[MARKERS];
+      u32 codes[MARKERS];
 #pragma unroll
       for (int m = 0; m < MARKERS; ++m) {
         const u64 word = words[min(first + m, markers - 1) * length + line * kLine + half / 2];
-        held[m] = u32(of_kind(word, kind) >> half % 2 * 32);
+        codes[m] = u32(of_kind(word, kind) >> half % 2 * 32);
       }
 #pragma unroll
       for (int i = 0; i < 16; ++i)
 #pragma unroll
-        for (int side = 0; side < WIDTH; ++side)
+        for (int j = 0; j < WIDTH; ++j)
 #pragma unroll
           for (int m = 0; m < MARKERS; ++m)
-            totals[m][side] =
-                fma(twice_call(held[m], i), staged[(half * 16 + i) * WIDTH + side], totals[m][side]);
+            totals[m][j] =
+                fma(twice_call(codes[m], i), staged[(half * 16 + i) * WIDTH + j], totals[m][j]);
     }
   }
 #pragma unroll
   for (int m = 0; m < MARKERS; ++m)
 #pragma unroll
-    for (int side = 0; side < WIDTH; ++side)
-      if (first + m < markers) sums[(slice * markers + first + m) * WIDTH + side] = totals[m][side] / 2;
+    for (int j = 0; j < WIDTH; ++j)
+      if (first + m < markers) sums[(slice * markers + first + m) * WIDTH + j] = totals[m][j] / 2;
 }
 
 // A thread sums the columns of ANIMALS neighbours, at most 16, from the word `first_word` on.
@@ -65,17 +65,17 @@ __global__ void over_markers(const u64* __restrict__ words, i64 markers, i64 len
   double totals[ANIMALS][WIDTH] = {};
   for (i64 marker = slice; marker < markers; marker += slices) {
     const u64 word = words[marker * length + first_word + first / kPerWord];
-    const u32 held = u32(of_kind(word, kind) >> first % kPerWord * 2);
+    const u32 codes = u32(of_kind(word, kind) >> first % kPerWord * 2);
 #pragma unroll
-    for (int side = 0; side < WIDTH; ++side) {
-      const double value = values[marker * WIDTH + side];
+    for (int j = 0; j < WIDTH; ++j) {
+      const double value = values[marker * WIDTH + j];
 #pragma unroll
-      for (int i = 0; i < ANIMALS; ++i) totals[i][side] = fma(twice_call(held, i), value, totals[i][side]);
+      for (int i = 0; i < ANIMALS; ++i) totals[i][j] = fma(twice_call(codes, i), value, totals[i][j]);
     }
   }
 #pragma unroll
   for (int i = 0; i < ANIMALS; ++i)
 #pragma unroll
-    for (int side = 0; side < WIDTH; ++side)
-      sums[(slice * animals + first + i) * WIDTH + side] = totals[i][side] / 2;
+    for (int j = 0; j < WIDTH; ++j)
+      sums[(slice * animals + first + i) * WIDTH + j] = totals[i][j] / 2;
 }

@@ -17,7 +17,7 @@ __device__ void wait_for_team() {
 }
 
 // Each of `teams` teams for each chain draws `turns` sites, one after another, given all others.
-// x' pulls is then U'QU but for symmetry, and the sum of `totals` is 1'QU.
+// x' prior_sums is then U'QU but for symmetry, and the sum of `totals` is 1'QU.
 // Loops of unknown length stay rolled, to leave registers for more warps.
 template <int EFFECTS, int TEAM>
 __global__ void __launch_bounds__(256, 1) draw_sites(
@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(256, 1) draw_sites(
     const double* __restrict__ diagonal, const double* __restrict__ row_sums,
     const bool* __restrict__ is_free, const u32* __restrict__ trait_of, int related,
     const double* __restrict__ precisions, const double* __restrict__ prior, u64 key, u32 sweep,
-    double* x, double* errors, double* __restrict__ pulls, double* __restrict__ totals) {
+    double* x, double* errors, double* __restrict__ prior_sums, double* __restrict__ totals) {
   const i64 team = global_thread() / TEAM / chains;
   const int chain = global_thread() / TEAM % chains, lane = threadIdx.x % TEAM;
   if (team >= teams) return;
@@ -36,8 +36,8 @@ __global__ void __launch_bounds__(256, 1) draw_sites(
 
 #pragma unroll 1
   for (i64 site = first + team * turns; site < first + (team + 1) * turns; ++site) {
-    const i64 own = site * EFFECTS * chains + chain;
-    double earlier[EFFECTS] = {}, pull[EFFECTS] = {}, step[EFFECTS] = {}, value[EFFECTS];
+    const i64 offset = site * EFFECTS * chains + chain;
+    double earlier[EFFECTS] = {}, prior_sum[EFFECTS] = {}, step[EFFECTS] = {}, value[EFFECTS];
     double lower[EFFECTS][EFFECTS] = {};
     const i64 middle = link_starts[2 * site + 1];
 #pragma unroll 1
@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(256, 1) draw_sites(
 #pragma unroll
       for (int a = 0; a < EFFECTS; ++a) {
         const double term = a < related ? links[link] * other[a * chains] : 0;
-        pull[a] += term;
+        prior_sum[a] += term;
         earlier[a] += link < middle ? term : 0;
       }
     }
@@ -67,19 +67,19 @@ __global__ void __launch_bounds__(256, 1) draw_sites(
     }
 #pragma unroll
     for (int a = 0; a < EFFECTS; ++a) {
-      value[a] = x[own + a * chains];
+      value[a] = x[offset + a * chains];
       earlier[a] = sum_over_team<TEAM>(earlier[a]);
-      pull[a] = sum_over_team<TEAM>(pull[a]) + (a < related ? diagonal[site] : 1) * value[a];
+      prior_sum[a] = sum_over_team<TEAM>(prior_sum[a]) + (a < related ? diagonal[site] : 1) * value[a];
     }
 
-    // With the precision as L L', the step is inverse(L') (inverse(L) slope + noise). L's diagonal is
-    // kept inverted, and as 0 where an effect is held.
+    // With the precision as L L', the step is inverse(L') (inverse(L) gradient + noise). L's diagonal
+    // is stored inverted, and as 0 where an effect is held.
 #pragma unroll
     for (int a = 0; a < EFFECTS; ++a) {
       const double* row = prior + a * EFFECTS * chains + chain;
       step[a] = sum_over_team<TEAM>(step[a]);
 #pragma unroll
-      for (int b = 0; b < EFFECTS; ++b) step[a] -= row[b * chains] * pull[b];
+      for (int b = 0; b < EFFECTS; ++b) step[a] -= row[b * chains] * prior_sum[b];
 #pragma unroll
       for (int b = 0; b <= a; ++b) {
         double entry =
@@ -117,9 +117,9 @@ __global__ void __launch_bounds__(256, 1) draw_sites(
 #pragma unroll
     for (int a = 0; a < EFFECTS; ++a) {
       if (lane > 0) continue;
-      const double drawn = x[own + a * chains] = value[a] + step[a];
-      pulls[own + a * chains] = (a < related ? diagonal[site] : 1) * drawn + 2 * earlier[a];
-      totals[own + a * chains] = (a < related ? row_sums[site] : 1) * drawn;
+      const double drawn = x[offset + a * chains] = value[a] + step[a];
+      prior_sums[offset + a * chains] = (a < related ? diagonal[site] : 1) * drawn + 2 * earlier[a];
+      totals[offset + a * chains] = (a < related ? row_sums[site] : 1) * drawn;
     }
     wait_for_team<TEAM>();  // The next site may read what this one wrote.
   }

@@ -14,12 +14,12 @@ __global__ void multiply_rows(const int* __restrict__ rows, i64 count, const int
     const double value = values[k];
     const double* entries = x + i64(columns[k]) * WIDTH;
 #pragma unroll
-    for (int side = 0; side < WIDTH; ++side) totals[side] = fma(value, entries[side], totals[side]);
+    for (int rhs = 0; rhs < WIDTH; ++rhs) totals[rhs] = fma(value, entries[rhs], totals[rhs]);
   }
   const double weight = is_weighted ? weights[row] : 1.0;
 #pragma unroll
-  for (int side = 0; side < WIDTH; ++side) {
-    const double total = team_sum<TEAM>(totals[side]);
-    if (lane == side % TEAM) out[i64(row) * WIDTH + side] = weight * total;
+  for (int rhs = 0; rhs < WIDTH; ++rhs) {
+    const double total = team_sum<TEAM>(totals[rhs]);
+    if (lane == rhs % TEAM) out[i64(row) * WIDTH + rhs] = weight * total;
   }
 }

@@ -84,11 +84,14 @@ def briefly(model, *args, **options):
         return model.gibbs(*args, **{"rng": 1} | options)
 
 
-def assert_close(found, wanted, tolerance=1e-8):
+def assert_close(actual, reference, tolerance=1e-8):
     """Relative to the largest value."""
-    wanted = np.asarray(wanted, float)
+    reference = np.asarray(reference, float)
     assert_allclose(
-        np.reshape(found, wanted.shape), wanted, 0, tolerance * np.abs(wanted).max() + 1e-300
+        np.reshape(actual, reference.shape),
+        reference,
+        0,
+        tolerance * np.abs(reference).max() + 1e-300,
     )
 
 

@@ -86,8 +86,8 @@ def test_random_models_against_generalised_least_squares(device, seed):
     fixed, errors, random = dense.blup(y, X, terms, np.diag(2 / weights))
     assert_close(fit.fixed["estimate"], fixed)
     assert_close(fit.fixed["se"], errors)
-    for term, wanted in zip(model.terms, random, strict=True):
-        assert_allclose(fit.random[term].to_numpy().T.ravel(), wanted, atol=1e-9)
+    for term, reference in zip(model.terms, random, strict=True):
+        assert_allclose(fit.random[term].to_numpy().T.ravel(), reference, atol=1e-9)
 
 
 @pytest.mark.parametrize(("shift", "scale"), [(1e6, 1), (0, 1e-9), (-1e12, 1e9)])
@@ -204,11 +204,11 @@ def test_records_without_the_trait_are_dropped_and_animals_without_records_kept(
     data, pedigree = datasets.bluetits()
     lacking = data["sex"] == "UNK"
     model = tits(tarsus=data["tarsus"].mask(lacking), sex=data["sex"].astype("category"))
-    fit, wanted = (
+    fit, reference = (
         m.blup(TIT_VARIANCES)
         for m in (model, Model(TITS, data[~lacking], relations={"A": pedigree}))
     )
-    assert fit.to_frame().equals(wanted.to_frame())
+    assert fit.to_frame().equals(reference.to_frame())
     assert fit.random["A(animal)"].index.tolist() == pedigree.ids.tolist()
 
 
@@ -220,8 +220,8 @@ def test_animals_outside_the_pedigree_are_counted_and_added():
     with pytest.warns(DataWarning, match="1 record.* such as '03'"):
         fit = Model("y ~ (1 | A(id))", data, relations=relations).blup({"A(id)": 1, "residual": 1})
     A = dense.relationships([0, 1, 0], [0, 0, 0])
-    wanted = dense.blup(np.array(data["y"]), np.ones((3, 1)), [(np.eye(3), A)], np.eye(3))[2][0]
-    assert_close(fit.random["A(id)"].loc[["1", "2", "03"]], wanted)
+    reference = dense.blup(np.array(data["y"]), np.ones((3, 1)), [(np.eye(3), A)], np.eye(3))[2][0]
+    assert_close(fit.random["A(id)"].loc[["1", "2", "03"]], reference)
 
 
 @pytest.mark.parametrize("options", [{"max_iter": 3}, {"tol": 1e-30}])

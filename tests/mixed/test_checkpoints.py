@@ -19,10 +19,10 @@ stored_run_model().gibbs(100_000, 10, 2, rng=1, checkpoint=sys.argv[1], checkpoi
 """
 
 
-def assert_same(found, wanted, compare=assert_array_equal):
-    compare(found.samples, wanted.samples)
-    compare(found.to_frame()["estimate"], wanted.to_frame()["estimate"])
-    compare(found.pev("A(animal)"), wanted.pev("A(animal)"))
+def assert_same(actual, expected, compare=assert_array_equal):
+    compare(actual.samples, expected.samples)
+    compare(actual.to_frame()["estimate"], expected.to_frame()["estimate"])
+    compare(actual.pev("A(animal)"), expected.pev("A(animal)"))
 
 
 def sweeps_in(path):
@@ -47,8 +47,8 @@ def test_a_run_extends_on_any_device_with_its_own_seed(device, tmp_path, family)
     model, path = stored_run_model(family), tmp_path / "run"
     seed = briefly(model, 4, 2, 2, checkpoint=path, rng=None, device="cpu").seed
     longer = briefly(model, 6, 2, 2, checkpoint=path, rng=None)
-    wanted = briefly(model, 6, 2, 2, rng=seed, device="cpu")
-    assert_same(longer, wanted, lambda a, b: assert_allclose(a, b, 1e-8, 1e-9))
+    expected = briefly(model, 6, 2, 2, rng=seed, device="cpu")
+    assert_same(longer, expected, lambda a, b: assert_allclose(a, b, 1e-8, 1e-9))
     assert_same(briefly(model, 6, 2, 2, checkpoint=path, rng=None), longer)
 
 

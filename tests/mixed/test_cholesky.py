@@ -24,8 +24,8 @@ def test_against_dense_algebra(size, density, dissected, monkeypatch):
     assert_allclose(factor.log_determinant, np.linalg.slogdet(plain)[1] + 2 * np.log(scale).sum())
     assert_allclose(factor.solve(np.diag(scale)) * scale[:, None], inverse, atol=1e-12)
     rows, columns = matrix.nonzero()
-    found = factor.selected_inverse().entries(rows, columns) * scale[rows] * scale[columns]
-    assert_allclose(found, inverse[rows, columns], atol=1e-12)
+    entries = factor.selected_inverse().entries(rows, columns) * scale[rows] * scale[columns]
+    assert_allclose(entries, inverse[rows, columns], atol=1e-12)
     lower = factor.triangle()[0].toarray() / scale[:, None]
     assert_allclose(lower @ lower.T, plain, atol=1e-12)
 

@@ -177,7 +177,7 @@ def test_a_transform_that_reads_other_rows_predicts_only_the_fits_data(herds, te
 
 
 @pytest.mark.parametrize(
-    ("effects", "wanted"),
+    ("effects", "expected"),
     [
         ("x*age", ["Intercept", "x", "age", "x:age"]),
         ("0 + (x + age)^2 - age", ["x", "x:age"]),
@@ -185,9 +185,9 @@ def test_a_transform_that_reads_other_rows_predicts_only_the_fits_data(herds, te
         ("I(x - 1) + {age + 1} + np.log(x)", ["Intercept", "I(x - 1)", "age + 1", "np.log(x)"]),
     ],
 )
-def test_a_double_bar_gives_each_term_a_variance(herds, effects, wanted):
+def test_a_double_bar_gives_each_term_a_variance(herds, effects, expected):
     fit = blup(f"y ~ ({effects} || g)", herds)
-    assert [frame.columns.item() for frame in fit.random.values()] == wanted
+    assert [frame.columns.item() for frame in fit.random.values()] == expected
 
 
 def test_combined_levels_are_tuples(herds):

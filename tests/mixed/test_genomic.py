@@ -141,7 +141,7 @@ def test_factorisations_are_the_dense_ones(factorisation, blend):
 def test_both_factorisations_reach_one_optimum(device, monkeypatch, blend, method):
     herd, fits = Herd(blend, 30, 40), []
     for by_records in (True, False):
-        monkeypatch.setattr(plan, "_is_by_records", lambda _, own=by_records: own)
+        monkeypatch.setattr(plan, "_is_by_records", lambda _, choice=by_records: choice)
         model = herd.model("a ~ age + (1 | K(id)) + (1 | id)")
         fits.append(
             getattr(model, method)(fixed={"id": 0.1}, device=device if by_records else "cpu")

@@ -97,16 +97,16 @@ def test_filters_say_what_they_dropped():
     )
     genotypes = Genotypes(calls)
     assert genotypes.filter().shape == (6, 4)
-    kept = genotypes.filter(maf=0.15, call_rate=0.8, animal_call_rate=0.75)
-    assert kept.dropped.to_numpy().tolist() == [
+    filtered = genotypes.filter(maf=0.15, call_rate=0.8, animal_call_rate=0.75)
+    assert filtered.dropped.to_numpy().tolist() == [
         ["animal", "f", "call rate under 0.75"],
         ["marker", "rare", "minor allele frequency under 0.15"],
         ["marker", "fixed", "monomorphic"],
         ["marker", "gappy", "call rate under 0.8"],
     ]
-    assert_array_equal(kept.to_frame(), calls.loc[:"e", ["good"]])
-    assert "dropped 1 animal(s): call rate under 0.75" in repr(kept)
-    assert genotypes.select(list("abcde")).filter(maf=0.1).shape == (5, 3)  # A limit is kept.
+    assert_array_equal(filtered.to_frame(), calls.loc[:"e", ["good"]])
+    assert "dropped 1 animal(s): call rate under 0.75" in repr(filtered)
+    assert genotypes.select(list("abcde")).filter(maf=0.1).shape == (5, 3)  # The limit passes.
 
 
 @pytest.mark.parametrize(

@@ -74,36 +74,40 @@ KINDS = "repeated", "traits", "maternal", "groups", "singular", "genomic", "prec
 def test_held_variances_give_blup_and_pev(real_device, name):
     model, variances = variety(name)
     fit = model.blup(variances)
-    found = briefly(model, 400, 60, 32, fixed=variances)
+    posterior = briefly(model, 400, 60, 32, fixed=variances)
     # The errors are those of 1,000 effective samples, at 4.5 standard errors.
     for term in model.terms:
-        errors = (found.random[term] - fit.random[term]).abs()
+        errors = (posterior.random[term] - fit.random[term]).abs()
         assert (errors <= 0.14 * fit.pev(term) ** 0.5 + 1e-9).all(axis=None)
-        assert_allclose(found.pev(term), fit.pev(term), rtol=0.2, atol=1e-9)
-        assert found.pev(term).sum(axis=None) == pytest.approx(fit.pev(term).sum(axis=None), 0.1)
-    errors = (found.fixed["estimate"] - fit.fixed["estimate"]).abs()
+        assert_allclose(posterior.pev(term), fit.pev(term), rtol=0.2, atol=1e-9)
+        assert posterior.pev(term).sum(axis=None) == pytest.approx(
+            fit.pev(term).sum(axis=None), 0.1
+        )
+    errors = (posterior.fixed["estimate"] - fit.fixed["estimate"]).abs()
     assert (errors <= 0.14 * fit.fixed["se"].fillna(0) + 1e-9).all()
-    assert_allclose(found.fixed["se"], fit.fixed["se"], rtol=0.1)
-    assert_allclose(found.variance_table()["estimate"], fit.variance_table()["estimate"])
+    assert_allclose(posterior.fixed["se"], fit.fixed["se"], rtol=0.1)
+    assert_allclose(posterior.variance_table()["estimate"], fit.variance_table()["estimate"])
 
 
 @pytest.mark.parametrize(("name", "chains"), [("traits", 3), ("groups", 2), ("singular", 4)])
 def test_one_seed_gives_one_chain_on_any_device(cuda, name, chains):
     model, _ = variety(name)
-    found, wanted = (briefly(model, 4, 2, chains, device=device) for device in ("cuda", "cpu"))
-    assert found.device == "cuda:0"
-    assert_allclose(found.samples, wanted.samples, 1e-8, 1e-9)
-    assert_allclose(found.to_frame()["estimate"], wanted.to_frame()["estimate"], 1e-8, 1e-9)
-    assert_allclose(found.pev(model.terms[0]), wanted.pev(model.terms[0]), 1e-8, 1e-9)
+    posterior, expected = (
+        briefly(model, 4, 2, chains, device=device) for device in ("cuda", "cpu")
+    )
+    assert posterior.device == "cuda:0"
+    assert_allclose(posterior.samples, expected.samples, 1e-8, 1e-9)
+    assert_allclose(posterior.to_frame()["estimate"], expected.to_frame()["estimate"], 1e-8, 1e-9)
+    assert_allclose(posterior.pev(model.terms[0]), expected.pev(model.terms[0]), 1e-8, 1e-9)
 
 
 def test_one_chain_and_levels_with_thousands_of_records(cuda):
     rng, level = np.random.default_rng(1), np.arange(6300) % 3
     model = Model("y ~ 0 + C(level)", {"level": level, "y": rng.normal(level)})
-    found, wanted = (briefly(model, 4, 0, 1, device=device) for device in ("cuda", "cpu"))
-    assert_allclose(found.samples, wanted.samples, 1e-8)
-    assert_allclose(found.fixed, wanted.fixed, 1e-8)
-    assert_allclose(wanted.samples.mean(), [1, 0, 1, 2], atol=0.06)
+    posterior, expected = (briefly(model, 4, 0, 1, device=device) for device in ("cuda", "cpu"))
+    assert_allclose(posterior.samples, expected.samples, 1e-8)
+    assert_allclose(posterior.fixed, expected.fixed, 1e-8)
+    assert_allclose(expected.samples.mean(), [1, 0, 1, 2], atol=0.06)
 
 
 def test_rounding_in_a_dense_matrix_changes_neither_chain_nor_checkpoint(tmp_path):
@@ -152,10 +156,10 @@ def test_simulation_based_calibration():
     assert stats.kstest(uniforms, "uniform").pvalue.min() > 0.005
 
 
-def assert_means_agree(found, columns, wanted, errors):
-    table = found.summary().loc[columns]
+def assert_means_agree(posterior, columns, expected, errors):
+    table = posterior.summary().loc[columns]
     errors = np.hypot(errors, table["monte_carlo_error"])
-    assert (abs(table["mean"] - wanted) < 4 * errors).all()
+    assert (abs(table["mean"] - expected) < 4 * errors).all()
     assert (errors < 0.05 * table["sd"]).all()
 
 
@@ -165,7 +169,7 @@ def test_two_traits_with_missing_values_match_importance_sampling():
     data.loc[data["z"].first_valid_index(), "y"] = np.nan  # A pattern of one record.
     model = Model("y + z ~ (1 | A(id))", data, relations={"A": Pedigree(ids, sires, dams)})
     priors = {"A(id)": HalfT([1, 0.7], 8), "residual": InverseWishart(PAIR, 9)}
-    found = model.gibbs(600, 50, 64, priors, rng=1)
+    posterior = model.gibbs(600, 50, 64, priors, rng=1)
 
     rng, count = np.random.default_rng(2), 40_000
     scales = np.sqrt(16 * rng.gamma(0.5, np.square([1, 0.7]), (count, 2)))[:, None]
@@ -177,9 +181,11 @@ def test_two_traits_with_missing_values_match_importance_sampling():
     V = genetic[:, trait][..., trait] * related + residual[:, trait][..., trait] * (
         row[:, None] == row
     )
-    values = np.hstack([own.reshape(count, 4)[:, [0, 1, 3]] for own in (genetic, residual)])
+    values = np.hstack(
+        [matrices.reshape(count, 4)[:, [0, 1, 3]] for matrices in (genetic, residual)]
+    )
     logs = restricted_loglik(y[row, trait], np.eye(2)[trait], V)
-    assert_means_agree(found, found.samples.columns[:6], *weighted_mean(values, logs))
+    assert_means_agree(posterior, posterior.samples.columns[:6], *weighted_mean(values, logs))
 
 
 def test_free_variances_with_groups_match_quadrature():
@@ -187,7 +193,9 @@ def test_free_variances_with_groups_match_quadrature():
     parents = [np.where(p == 0, f"G{i}", p.astype(str)) for i, p in enumerate((sires, dams))]
     pedigree = Pedigree(ids, *parents, groups=["G0", "G1"])
     model = Model("y ~ 0 + (1 | A(id))", data, relations={"A": pedigree})
-    found = model.gibbs(600, 100, 64, {"A(id)": InverseWishart(1, 8)}, fixed={"residual": 1}, rng=1)
+    posterior = model.gibbs(
+        600, 100, 64, {"A(id)": InverseWishart(1, 8)}, fixed={"residual": 1}, rng=1
+    )
     shares = np.zeros((len(ids) + 1, 2))
     for animal, pair in zip(ids, zip(sires, dams, strict=True), strict=True):
         shares[animal] = np.mean([shares[p] if p else np.eye(2)[i] for i, p in enumerate(pair)], 0)
@@ -196,7 +204,7 @@ def test_free_variances_with_groups_match_quadrature():
     V = grid[:, None, None] * related + np.eye(len(data))
     logs = restricted_loglik(data["y"].to_numpy(), shares[animals], V)
     mean, _ = weighted_mean(grid, logs + stats.invgamma(4, scale=4).logpdf(grid))
-    assert_means_agree(found, ["A(id)"], mean, 0)
+    assert_means_agree(posterior, ["A(id)"], mean, 0)
 
 
 @pytest.fixture(scope="module")
@@ -205,19 +213,19 @@ def tit_posterior(tits):
 
 
 def test_the_defaults_converge_near_reml(tits, tit_posterior):
-    found, fit, term = tit_posterior, tits().reml(), "A(animal)"
-    assert found.converged
-    assert found.heritability(term) == pytest.approx(fit.heritability(term), abs=0.03)
-    assert found.heritability_se(term) == pytest.approx(fit.heritability_se(term), rel=0.15)
-    assert_allclose(found.variance_table()["se"], fit.variance_table()["se"], rtol=0.15)
-    assert (found.reliability(term) - fit.reliability(term)).abs().median().item() < 0.02
+    posterior, fit, term = tit_posterior, tits().reml(), "A(animal)"
+    assert posterior.converged
+    assert posterior.heritability(term) == pytest.approx(fit.heritability(term), abs=0.03)
+    assert posterior.heritability_se(term) == pytest.approx(fit.heritability_se(term), rel=0.15)
+    assert_allclose(posterior.variance_table()["se"], fit.variance_table()["se"], rtol=0.15)
+    assert (posterior.reliability(term) - fit.reliability(term)).abs().median().item() < 0.02
     birds = datasets.bluetits()[0]
-    assert_allclose(found.predict(birds), fit.predict(birds), atol=0.1)
-    low, high = found.heritability_interval(term, 0.9)
-    assert found.samples[f"heritability {term}"].between(low, high).mean() == pytest.approx(0.9)
+    assert_allclose(posterior.predict(birds), fit.predict(birds), atol=0.1)
+    low, high = posterior.heritability_interval(term, 0.9)
+    assert posterior.samples[f"heritability {term}"].between(low, high).mean() == pytest.approx(0.9)
     # An interval from two sums is that of the draws, for the levels whose draws are kept.
-    traced = found.summary().filter(like=f"{term} of ", axis=0)
-    intervals = found.interval(term).loc[traced.index.str.removeprefix(f"{term} of ")]
+    traced = posterior.summary().filter(like=f"{term} of ", axis=0)
+    intervals = posterior.interval(term).loc[traced.index.str.removeprefix(f"{term} of ")]
     assert_allclose(intervals, traced[["low", "high"]], atol=0.07)
 
 
@@ -254,17 +262,19 @@ def test_the_default_priors_follow_the_units_of_weights():
 def test_an_intercept_mixes_beside_large_random_effects():
     rng, batch = np.random.default_rng(1), np.arange(2000) % 10
     data = {"batch": batch, "y": rng.normal(0, 5, 10)[batch] + rng.normal(size=2000)}
-    found = Model("y ~ (1 | batch)", data).gibbs(300, 50, rng=1)
-    assert found.diagnostics.loc["fixed[Intercept]", "ess"] > 600
+    posterior = Model("y ~ (1 | batch)", data).gibbs(300, 50, rng=1)
+    assert posterior.diagnostics.loc["fixed[Intercept]", "ess"] > 600
 
 
 def test_traits_that_share_no_record_have_no_residual_covariance():
     data, parents = flock()
     data["y"] = data["y"].where(data["z"].isna())
-    found = briefly(Model("y + z ~ (1 | A(id))", data, relations={"A": Pedigree(*parents)}), 20, 4)
-    assert not found.samples["residual[y, z]"].any()
-    assert found.correlation_se("A(id)").iloc[0, 1] > 0
-    assert found.heritability_interval("A(id)").shape == (2, 2)
+    posterior = briefly(
+        Model("y + z ~ (1 | A(id))", data, relations={"A": Pedigree(*parents)}), 20, 4
+    )
+    assert not posterior.samples["residual[y, z]"].any()
+    assert posterior.correlation_se("A(id)").iloc[0, 1] > 0
+    assert posterior.heritability_interval("A(id)").shape == (2, 2)
 
 
 def test_a_short_run_warns_and_thinning_keeps_every_third_sweep(tits):

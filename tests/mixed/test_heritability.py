@@ -39,7 +39,7 @@ def test_a_pedigree_keeps_its_base_population_unless_it_is_of_lines():
 
 
 @pytest.mark.parametrize(
-    ("terms", "variances", "term", "wanted"),
+    ("terms", "variances", "term", "expected"),
     [
         ("(1 | K(sire))", [1, 9], "K(sire)", 0.4),
         ("(1 | K(Father_ID))", [1, 9], "K(Father_ID)", 0.4),
@@ -51,10 +51,10 @@ def test_a_pedigree_keeps_its_base_population_unless_it_is_of_lines():
         ("(1 | K(bull))", [1, 9], "K(bull)", 0.1),
     ],
 )
-def test_a_sire_passes_on_a_quarter(terms, variances, term, wanted):
+def test_a_sire_passes_on_a_quarter(terms, variances, term, expected):
     sires = LINES % 3 + 1
     columns = {"id": LINES, "bull": LINES, "sire": sires, "Father_ID": sires, "dam": LINES % 5 + 4}
-    assert blup(terms, FOUNDERS, variances, **columns).heritability(term) == pytest.approx(wanted)
+    assert blup(terms, FOUNDERS, variances, **columns).heritability(term) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("column", ["bull", "dam"])

@@ -67,8 +67,8 @@ def test_mrode_random_regression(device):
     assert_close(fit.random["A(animal)"], given["dense"]["animal"], 1e-7)
     assert_close(fit.random["animal"], given["dense"]["pe_4_to_8"], 1e-7)
     middle = np.array([0.5**0.5, 0, -(2.5**0.5) / 2])
-    wanted = middle @ G @ middle / (middle @ (G + P) @ middle + 3.71)
-    assert fit.heritability("A(animal)", at={"dim": 157}) == pytest.approx(wanted)
+    reference = middle @ G @ middle / (middle @ (G + P) @ middle + 3.71)
+    assert fit.heritability("A(animal)", at={"dim": 157}) == pytest.approx(reference)
     with pytest.raises(InputError, match="depends on dim"):
         fit.heritability("A(animal)")
 
@@ -108,7 +108,7 @@ def test_random_two_trait_models_against_dense_algebra(device, seed):
     model = Model(formulas, data, relations={"A": pedigree}, weights=weights, residual_by="kind")
     G = units @ (np.ones((2, 2)) if seed == 0 else [[1, 0.5], [0.5, 2]]) @ units
     root = np.diag([1, 1, 1e3]) @ rng.normal(size=(3, 2 if seed == 2 else 3))
-    R = [units @ own @ units for own in ([[1, 0.3], [0.3, 1]], [[3, -1], [-1, 2]])]
+    R = [units @ matrix @ units for matrix in ([[1, 0.3], [0.3, 1]], [[3, -1], [-1, 2]])]
     given = {"A(id)": G, "pen": root @ root.T, "residual[0]": R[0], "residual[1]": R[1]}
     fit = model.blup(given, tol=1e-11)
 
@@ -118,15 +118,15 @@ def test_random_two_trait_models_against_dense_algebra(device, seed):
     for i, (sire, dam) in enumerate(zip(sires, dams, strict=True), 1):
         genes[i] = (genes[sire] + (genes[dam] if dam else 1)) / 2
     shares = [genes[animal + 1, 0]] * has_groups
-    X = linalg.block_diag(*(np.column_stack([x**0, own, *shares]) for own in (x, kind)))[seen]
+    X = linalg.block_diag(*(np.column_stack([x**0, column, *shares]) for column in (x, kind)))[seen]
     Z = (
         np.kron(np.eye(2), of_animal)[seen],
         linalg.block_diag(np.hstack([of_pen, of_pen * x[:, None]]), of_pen)[seen],
     )
     terms = [(Z[0], np.kron(G, A)), (Z[1], np.kron(root @ root.T, np.eye(4)))]
-    residual = sum(np.kron(own, np.diag((kind == c) / weights)) for c, own in enumerate(R))[seen][
-        :, seen
-    ]
+    residual = sum(np.kron(matrix, np.diag((kind == c) / weights)) for c, matrix in enumerate(R))[
+        seen
+    ][:, seen]
     V = residual + sum(z @ g @ z.T for z, g in terms)
     fixed, _, (genetic, of_pens) = dense.blup(y[seen], X, terms, residual)
     genetic = genetic.reshape(2, -1) + (np.outer(fixed[[2, 5]], genes[1:, 0]) if has_groups else 0)
@@ -142,7 +142,7 @@ def test_random_two_trait_models_against_dense_algebra(device, seed):
 def test_a_users_matrix_in_any_order_equals_the_pedigree(device, tits, kind):
     data, pedigree = datasets.bluetits()
     data = data.iloc[:150]
-    wanted = Model(TITS, data, relations={"A": pedigree}).blup(
+    reference = Model(TITS, data, relations={"A": pedigree}).blup(
         TIT_VARIANCES, tol=1e-11, device="cpu"
     )
     order = np.random.default_rng(0).permutation(len(pedigree))
@@ -154,9 +154,9 @@ def test_a_users_matrix_in_any_order_equals_the_pedigree(device, tits, kind):
         "precision": lambda: Precision(inverse, ids),
     }[kind]()
     fit = Model(TITS, data, relations={"A": relation}).blup(TIT_VARIANCES, tol=1e-11)
-    assert_close(fit.random["A(animal)"], wanted.random["A(animal)"].loc[relation.ids])
-    assert_close(fit.reliability("A(animal)"), wanted.reliability("A(animal)").loc[relation.ids])
-    assert fit.loglik == pytest.approx(wanted.loglik, abs=1e-8)
+    assert_close(fit.random["A(animal)"], reference.random["A(animal)"].loc[relation.ids])
+    assert_close(fit.reliability("A(animal)"), reference.reliability("A(animal)").loc[relation.ids])
+    assert fit.loglik == pytest.approx(reference.loglik, abs=1e-8)
 
 
 def test_a_singular_covariance(device):
@@ -230,10 +230,10 @@ def test_wide_factors_get_formulaics_coding_and_labels():
 def test_predictions_for_new_levels(tits):
     fit = tits().blup(TIT_VARIANCES)
     new = pd.DataFrame({"sex": ["Male"], "hatchdate": 0, "animal": "R187557", "fosternest": "new"})
-    wanted = (
+    reference = (
         fit.fixed["estimate"].iloc[:2].sum() + fit.random["A(animal)"].loc["R187557", "Intercept"]
     )
-    assert fit.predict(new).item() == pytest.approx(wanted)
+    assert fit.predict(new).item() == pytest.approx(reference)
     with pytest.raises(InputError, match=r"levels that the model lacks.*Other"):
         fit.predict(new.assign(sex="Other"))
 

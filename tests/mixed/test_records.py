@@ -27,8 +27,8 @@ def shuffled(data):
 def assert_fits(model, data, weights=None):
     X, Z = np.column_stack([data["x"] ** 0, data["x"]]), np.eye(12)[data["g"]]
     R = np.eye(len(data)) if weights is None else np.diag(1 / weights)
-    wanted = dense.blup(data["y"].to_numpy(), X, [(Z, np.eye(12))], R)[0]
-    assert_allclose(model.blup(ONES, tol=1e-12).fixed["estimate"], wanted, 1e-8)
+    expected = dense.blup(data["y"].to_numpy(), X, [(Z, np.eye(12))], R)[0]
+    assert_allclose(model.blup(ONES, tol=1e-12).fixed["estimate"], expected, 1e-8)
 
 
 def test_weights_are_matched_by_label(cows):

@@ -191,14 +191,14 @@ def test_groups_are_fixed_effects_of_their_share_of_genes(heritable):
     }
     grouped = Pedigree(ids, sires, np.where(dams, dams, -1), groups=[-1])
     fit = Model("y ~ (1 | A(id))", data, relations={"A": grouped}).reml()
-    wanted = Model(
+    reference = Model(
         "y ~ share + (1 | A(id))", data, relations={"A": Pedigree(ids, sires, dams)}
     ).reml()
-    assert (fit.converged, fit.boundary) == (True, wanted.boundary)
-    assert_allclose(estimates(fit), estimates(wanted), 1e-3)
-    assert fit.loglik == pytest.approx(wanted.loglik, abs=1e-5)
+    assert (fit.converged, fit.boundary) == (True, reference.boundary)
+    assert_allclose(estimates(fit), estimates(reference), 1e-3)
+    assert fit.loglik == pytest.approx(reference.loglik, abs=1e-5)
     assert fit.random["A(id)"].loc["-1"].item() == pytest.approx(
-        wanted.fixed.loc["share", "estimate"], 1e-5
+        reference.fixed.loc["share", "estimate"], 1e-5
     )
 
 

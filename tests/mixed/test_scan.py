@@ -46,8 +46,8 @@ def test_each_marker_is_tested_as_a_fixed_effect(device, kind):
     for marker in range(6):
         X = np.c_[np.ones(30), data["age"], imputed[animal, marker]]
         fixed, se, _ = mixed.blup(data["y"], X, [(np.eye(20)[animal], 4 * K)], 2 * np.eye(30))
-        wanted = fixed[2], se[2], 2 * stats.norm.sf(abs(fixed[2] / se[2]))
-        assert_close(scan[["effect", "se", "pvalue"]].iloc[marker], wanted)
+        reference = fixed[2], se[2], 2 * stats.norm.sf(abs(fixed[2] / se[2]))
+        assert_close(scan[["effect", "se", "pvalue"]].iloc[marker], reference)
     assert scan[["effect", "pvalue", "pvalue_genomewide"]].iloc[6].isna().all()
 
 
@@ -94,7 +94,9 @@ def test_a_large_effect_is_found_and_drawn():
     model = Model("y ~ (1 | K(id))", data, relations={"K": genotypes})
     data["y"] = model.simulate(VARIANCES, rng=1).y["y"] + 3 * data["x"]
     fit = model.with_response(data["y"]).blup(VARIANCES)
-    exact, sampled = (fit.scan(method=own, n_resamples=199, rng=1) for own in ("exact", "sampled"))
+    exact, sampled = (
+        fit.scan(method=method, n_resamples=199, rng=1) for method in ("exact", "sampled")
+    )
     assert exact.pvalue.idxmin() == sampled.pvalue.idxmin() == name
     assert ((exact.pvalue_genomewide <= 0.05) == (exact.statistic.abs() > exact.threshold())).all()
     assert np.log(sampled.markers["se"] / exact.markers["se"]).std() < 0.06

@@ -35,8 +35,8 @@ def test_mrode(device, intercept):
     assert_allclose(fit.fixed["estimate"].iloc[-2:], answer["herd2_female"], atol=1e-8)
     assert_allclose(fit.random["A(sire)"]["Intercept"], answer["sire"], atol=1e-8)
     errors = [*fit.fixed["se"], *fit.pev("A(sire)")["Intercept"] ** 0.5]
-    wanted = np.delete(answer["se_expected_information"], slice(intercept, 2))
-    assert_allclose(errors, wanted, atol=1e-7)
+    reference = np.delete(answer["se_expected_information"], slice(intercept, 2))
+    assert_allclose(errors, reference, atol=1e-7)
     assert np.isnan(fit.loglik)
 
 
@@ -77,7 +77,7 @@ def test_the_mode_matches_a_general_optimiser(device):
 @pytest.mark.parametrize("intercept", [0, 1])
 def test_cut_points_and_a_variance_match_importance_sampling(intercept):
     model, data, _ = scored(f"score ~ {intercept} + (1 | sex)", 8, 20)
-    found = model.gibbs(700, 50, 32, {"sex": InverseWishart(0.2, 10)}, rng=1).samples
+    samples = model.gibbs(700, 50, 32, {"sex": InverseWishart(0.2, 10)}, rng=1).samples
     rng, count = np.random.default_rng(1), 200_000
     variance = 2 / rng.chisquare(10, count)
     effects = rng.normal(size=(count, 2)) * np.sqrt(variance)[:, None]
@@ -85,13 +85,15 @@ def test_cut_points_and_a_variance_match_importance_sampling(intercept):
     cuts = proposal.rvs(count, rng)
     logs = ordered_probit_loglik(data["score"].to_numpy(), effects[:, data["sex"]], cuts)
     values = np.column_stack([variance, cuts, np.diff(cuts) ** 2])
-    wanted, errors = weighted_mean(values, logs - proposal.logpdf(cuts))
-    cuts = found.filter(like="threshold").sub(found.get("fixed[Intercept]", 0), axis=0)
+    reference, errors = weighted_mean(values, logs - proposal.logpdf(cuts))
+    cuts = samples.filter(like="threshold").sub(samples.get("fixed[Intercept]", 0), axis=0)
     means = (
-        np.column_stack([found["sex"], cuts, np.diff(cuts) ** 2]).reshape(32, 700, -1).mean(axis=1)
+        np.column_stack([samples["sex"], cuts, np.diff(cuts) ** 2])
+        .reshape(32, 700, -1)
+        .mean(axis=1)
     )
     errors = np.hypot(errors, stats.sem(means))
-    assert (abs(means.mean(axis=0) - wanted) < 4 * errors).all()
+    assert (abs(means.mean(axis=0) - reference) < 4 * errors).all()
     assert errors.max() < 0.015
 
 
@@ -100,23 +102,23 @@ def test_genotypes_give_the_mode_of_their_dense_matrix():
     calls = np.random.default_rng(1).integers(3, size=(15, 30))
     means = calls.mean(axis=0)
     dense = (calls - means) @ (calls - means).T / (means * (1 - means / 2)).sum()
-    found, wanted = (
-        Model("score ~ x + (1 | G(id))", data, relations={"G": own}, family="threshold").blup(
+    fit, reference = (
+        Model("score ~ x + (1 | G(id))", data, relations={"G": relation}, family="threshold").blup(
             {"G(id)": 0.5}
         )
-        for own in (Genotypes(calls, range(1, 16)), Covariance(dense, range(1, 16)))
+        for relation in (Genotypes(calls, range(1, 16)), Covariance(dense, range(1, 16)))
     )
-    assert_allclose(found.to_frame()["estimate"], wanted.to_frame()["estimate"], atol=1e-6)
-    assert_allclose(found.pev("G(id)"), wanted.pev("G(id)"), atol=1e-6)
-    assert_allclose(found.fixed, wanted.fixed, atol=1e-6)
+    assert_allclose(fit.to_frame()["estimate"], reference.to_frame()["estimate"], atol=1e-6)
+    assert_allclose(fit.pev("G(id)"), reference.pev("G(id)"), atol=1e-6)
+    assert_allclose(fit.fixed, reference.fixed, atol=1e-6)
 
 
 def test_cut_points_mix_among_many_records():
     liability = np.random.default_rng(1).normal(size=5000)
     model = Model("y ~ 1", {"y": np.digitize(liability, [0, 0.5, 1.5])}, family="threshold")
-    found = model.gibbs(300, 30, rng=1)
-    assert found.diagnostics["ess"].min() > 150
-    assert_allclose(found.thresholds, [0, 0.5, 1.5], atol=0.06)
+    posterior = model.gibbs(300, 30, rng=1)
+    assert posterior.diagnostics["ess"].min() > 150
+    assert_allclose(posterior.thresholds, [0, 0.5, 1.5], atol=0.06)
 
 
 def test_categories_keep_their_labels_and_order():
@@ -138,8 +140,8 @@ def test_a_level_in_one_extreme_category_is_left_out(pen, score):
         model, _, _ = scored(formula, score=data["score"].mask(data["pen"] == pen, score))
     without, _, _ = scored(formula, score=data["score"].mask(data["pen"] == pen))
     assert model.records == without.records
-    assert_allclose(*(own.blup({"A(id)": 0.5}).random["A(id)"] for own in (model, without)))
-    assert_allclose(*(briefly(own, 4, 2).samples for own in (model, without)))
+    assert_allclose(*(each.blup({"A(id)": 0.5}).random["A(id)"] for each in (model, without)))
+    assert_allclose(*(briefly(each, 4, 2).samples for each in (model, without)))
 
 
 def test_separation_by_a_covariate_is_not_called_converged():

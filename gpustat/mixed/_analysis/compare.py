@@ -15,7 +15,10 @@ from gpustat.mixed._results.fit import Fit
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class LikelihoodRatio(Result):
-    """`is_mixture` tells if the reference is half chi-square(df - 1) and half chi-square(df)."""
+    """The result of `likelihood_ratio_test`.
+
+    `is_mixture` tells if the reference is half chi-square(df - 1) and half chi-square(df).
+    """
 
     statistic: float
     df: int
@@ -87,7 +90,7 @@ def _not_nested(reason: str) -> InputError:
 
 
 def _observations(fit: Fit) -> Floats:
-    """(records, traits), with 0 where a trait is missing."""
+    """The fit's responses as (records, traits), with 0 where a trait is missing."""
     solution, equations = fit._solution, fit._equations
     fitted = equations.design[:, : equations.fixed_size] @ solution.least_squares
     shape = equations.records.y.shape

@@ -60,13 +60,13 @@ def embed_variances(large: Fit, small: Fit) -> Matrices | None:
             column[:] = (_apply(fit, components[name], matrix, probes) / scales).ravel()
         return columns
 
-    wanted = products(small, list(typical.items())).sum(axis=1)
-    difference = wanted - products(large, list(large._matrices.items())).sum(axis=1)
+    target = products(small, list(typical.items())).sum(axis=1)
+    difference = target - products(large, list(large._matrices.items())).sum(axis=1)
     directions = products(large, changes)
     lengths = np.linalg.norm(directions, axis=0)
     steps = np.linalg.lstsq(directions / np.where(lengths > 0, lengths, 1), difference)[0]
     steps /= np.where(lengths > 0, lengths, 1)
-    if np.linalg.norm(difference - directions @ steps) > TOLERANCE * np.linalg.norm(wanted):
+    if np.linalg.norm(difference - directions @ steps) > TOLERANCE * np.linalg.norm(target):
         return None
     matrices = large._matrices
     for step, (name, change) in zip(steps, changes, strict=True):
@@ -79,7 +79,7 @@ def is_on_boundary(fit: Fit, matrices: Matrices) -> bool:
     typical, units = _typical_variances(fit), fit._solution.variances
 
     def rank(term: Component, matrix: Floats) -> int:
-        return int((np.linalg.eigvalsh(units.inward(term, matrix)) > TOLERANCE).sum())
+        return int((np.linalg.eigvalsh(units.to_solver_units(term, matrix)) > TOLERANCE).sum())
 
     return any(
         rank(term, matrices[term.name]) < rank(term, typical[term.name])
@@ -96,7 +96,7 @@ def _typical_variances(fit: Fit) -> Matrices:
             if name == component.name:
                 is_free |= change != 0
         noise = rng.uniform(0.1, 0.5, is_free.shape) / component.k
-        shift = units.outward(component, np.eye(component.k) + (noise + noise.T) / 2)
+        shift = units.to_user_units(component, np.eye(component.k) + (noise + noise.T) / 2)
         matrices[component.name] = matrices[component.name] + shift * is_free
     return matrices
 
@@ -104,6 +104,7 @@ def _typical_variances(fit: Fit) -> Matrices:
 def _apply(fit: Fit, component: Component, matrix: Floats, columns: Floats) -> Floats:
     """Z (K (x) G) Z' @ columns in the user's units, for the component's G = `matrix`."""
     units = fit._solution.variances
-    scales, inner = np.tile(units.scales, fit.records)[:, None], units.inward(component, matrix)
-    effects = [component.predictions(c[:, None], inner[None], CPU) for c in (scales * columns).T]
+    scales = np.tile(units.scales, fit.records)[:, None]
+    scaled = units.to_solver_units(component, matrix)
+    effects = [component.predictions(c[:, None], scaled[None], CPU) for c in (scales * columns).T]
     return scales * component.observe(np.hstack(effects))

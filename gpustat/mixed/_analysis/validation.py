@@ -18,7 +18,7 @@ from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._results.fit import Fit
 
-DRAWS = 64  # Of true values from the model. Their variance is then within a few percent.
+DRAWS = 64  # Simulated sets of true values, which give their variance to a few percent.
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -42,13 +42,13 @@ class CrossValidation(Result):
         """
         groups = self.predictions.groupby(["trait", "fold"])[["predicted", "observed"]]
         moments = groups.cov().unstack()
-        spread, covariance = moments["predicted", "predicted"], moments["predicted", "observed"]
-        ability = covariance / np.sqrt(spread * moments["observed", "observed"])
+        variance, covariance = moments["predicted", "predicted"], moments["predicted", "observed"]
+        ability = covariance / np.sqrt(variance * moments["observed", "observed"])
         columns = {
             "animals": groups.size(),
             "predictive_ability": ability,
-            "accuracy": covariance / np.sqrt(spread * self.true_variances),
-            "slope": covariance / spread,
+            "accuracy": covariance / np.sqrt(variance * self.true_variances),
+            "slope": covariance / variance,
         }
         return pd.DataFrame(columns)
 
@@ -71,7 +71,7 @@ class CrossValidation(Result):
 def cross_validate(
     equations: Equations, fit: Callable[[Any], Fit], term: RandomTerm, folds: Any, seed: int
 ) -> CrossValidation:
-    """`fit` fits the records in a mask."""
+    """Predict each fold from the others. `fit` fits the records that a mask selects."""
     records = equations.records
     animals = codes_in(term.spec, records.frame, term.levels)[0]
     fold, names = _folds(folds, animals, records, term, seed)
@@ -79,22 +79,29 @@ def cross_validate(
     with progress("folds", len(names)) as advance:
         for number in range(len(names)):
             others = fit(fold != number)
-            twin, effects = others._equations.term(term.name), others.random[term.name].to_numpy()
+            fold_term = others._equations.term(term.name)
+            effects = others.random[term.name].to_numpy()
             for trait, _ in term.parts:
                 rows = (fold == number) & records.observed[:, trait]
-                predicted[rows, trait] = twin.record_values(records.frame[rows], trait, effects)
+                predicted[rows, trait] = fold_term.record_values(
+                    records.frame[rows], trait, effects
+                )
             advance(1)
 
-    inner, frames = whole._solution.variances, {}
+    variances, frames = whole._solution.variances, {}
     noise = np.random.default_rng(seed).choice([-1.0, 1.0], (len(term.relation), term.k, DRAWS))
-    drawn = term.observe(term.draw(noise, inner.matrices[term.name])).reshape(*predicted.shape, -1)
+    drawn = term.observe(term.draw(noise, variances.matrices[term.name])).reshape(
+        *predicted.shape, -1
+    )
     for trait, _ in term.parts:
-        own, weights = records.observed[:, trait], records.weights[records.observed[:, trait]]
-        values = pd.DataFrame(drawn[own, trait] * inner.scales[trait])
+        is_recorded = records.observed[:, trait]
+        weights = records.weights[is_recorded]
+        values = pd.DataFrame(drawn[is_recorded, trait] * variances.scales[trait])
         values = values.assign(
-            predicted=predicted[own, trait], observed=_own_part(whole, term, trait)
+            predicted=predicted[is_recorded, trait], observed=_adjusted_records(whole, term, trait)
         )
-        sums = values.assign(weight=1).mul(weights, axis=0).groupby([fold[own], animals[own]]).sum()
+        weighted = values.assign(weight=1).mul(weights, axis=0)
+        sums = weighted.groupby([fold[is_recorded], animals[is_recorded]]).sum()
         numbers, levels = map(sums.index.get_level_values, range(2))
         labels = pd.MultiIndex.from_arrays(
             [names[numbers], term.levels[levels]], names=["fold", "id"]
@@ -131,7 +138,7 @@ def _folds(
     return fold, names
 
 
-def _own_part(whole: Fit, term: RandomTerm, trait: int) -> Floats:
+def _adjusted_records(whole: Fit, term: RandomTerm, trait: int) -> Floats:
     """A trait's records less the effects of all but the animal itself."""
     solution, equations = whole._solution, whole._solution.equations
     frame, fixed = equations.records.of_trait(trait), slice(equations.fixed_size)

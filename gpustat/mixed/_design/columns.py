@@ -48,7 +48,10 @@ def series_labels(data: Mapping[Any, Any]) -> list[pd.Index]:
 
 
 def require_one_order(data: Mapping[Any, Any], value: Any, name: str) -> None:
-    """Values without labels go by position, which means nothing among Series in several orders."""
+    """Refuse values without labels if the Series in `data` come in different orders.
+
+    Such values are matched by position, which is then ambiguous.
+    """
     if labels_of(value) is None and pd.api.types.is_list_like(value):
         indexes = series_labels(data)
         if not all(index.equals(indexes[0]) for index in indexes):

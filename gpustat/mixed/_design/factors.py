@@ -114,7 +114,10 @@ class Expression(Factor):
 
     @cached_property
     def _is_row_by_row(self) -> bool:
-        """False for ranks, running sums and means within groups, which leave no constant."""
+        """Whether a row's value depends on that row alone, given the fit's constants.
+
+        It does not for ranks, running sums or means within groups.
+        """
         count = len(self._fitted)
         rows = np.linspace(count - 1, 0, min(PROBED_ROWS, count // 2 + 1), dtype=int)
         whole, part = (
@@ -235,5 +238,5 @@ def read_trait(text: str) -> Factor:
 
 
 def with_labels(text: str, factors: Mapping[str, Factor]) -> str:
-    """With each factor's label for its placeholder."""
+    """The text with each placeholder replaced by its factor's label."""
     return re.sub("\0\\d+\0", lambda key: factors[key[0]].label, text)

@@ -9,7 +9,7 @@ from gpustat._backend.blas import blas_threads
 from gpustat.mixed._design.matrix import Design
 
 MAX_DENSE = 3000  # Columns, besides the largest factor's, that are factorised together.
-ALIASED = 1e-11  # A column's share of its sum of squares that the earlier ones do not explain.
+ALIASED = 1e-11  # A column is aliased if earlier ones explain all but this of its sum of squares.
 
 
 class FixedEffects:
@@ -38,27 +38,27 @@ class FixedEffects:
         in_factor = np.zeros(len(squares))
         in_factor[factor] = self.diagonal[factor]
         products = sparse.csr_array(matrix.T @ weighted[:, dense])
-        own = sparse.eye_array(len(squares), format="csc")[:, dense]
-        residuals = sparse.csc_array(own - sparse.diags_array(in_factor) @ products)
+        selection = sparse.eye_array(len(squares), format="csc")[:, dense]
+        residuals = sparse.csc_array(selection - sparse.diags_array(in_factor) @ products)
         with blas_threads():
-            kept, self.schur_inverse = invert_independent(
+            is_independent, self.schur_inverse = invert_independent(
                 (residuals.T @ products).toarray(), squares[dense]
             )
-        self.residuals = sparse.csr_array(residuals[:, kept])
+        self.residuals = sparse.csr_array(residuals[:, is_independent])
 
         self.is_aliased = squares == 0
-        self.is_aliased[dense[~kept]] = True
+        self.is_aliased[dense[~is_independent]] = True
         self._in_projection = np.isin(np.arange(len(squares)), np.append(factor, dense))
         constant_fit = self.project(np.ones((len(weights), 1))).round(9) * (len(constant) > 0)
         shift = sparse.csr_array(constant_fit) @ sparse.csr_array(self._means[None])
         # Gives the coefficients of the user's columns from those of the centred ones.
         self.uncentring = sparse.csr_array(sparse.eye_array(len(squares)) - shift)
 
-    def solve(self, sides: Floats) -> Floats:
-        """inverse(X'WX) @ sides, over the columns for which that is known exactly."""
-        sides = sides * self._in_projection[:, None]
-        dense_part = self.residuals @ (self.schur_inverse @ (self.residuals.T @ sides))
-        return self.diagonal[:, None] * sides + dense_part
+    def solve(self, rhs: Floats) -> Floats:
+        """inverse(X'WX) @ rhs, over the columns for which that is known exactly."""
+        rhs = rhs * self._in_projection[:, None]
+        dense_part = self.residuals @ (self.schur_inverse @ (self.residuals.T @ rhs))
+        return self.diagonal[:, None] * rhs + dense_part
 
     def project(self, y: Floats) -> Floats:
         """Least-squares coefficients for each column of y."""
@@ -79,7 +79,10 @@ class FixedEffects:
 
 
 def _arrange(matrix: sparse.csc_array, terms: list[slice]) -> tuple[Integers, Integers, Integers]:
-    """The columns of the largest factor, of a term that sums to 1, and of those to factorise."""
+    """Three sets of columns: the largest factor's, a constant term's, and those to factorise.
+
+    A constant term is one whose columns sum to 1 in every row.
+    """
     factor = constant = slice(0, 0)
 
     def width(term: slice) -> int:
@@ -107,10 +110,12 @@ def _arrange(matrix: sparse.csc_array, terms: list[slice]) -> tuple[Integers, In
 
 def invert_independent(schur: Floats, squares: Floats) -> tuple[np.ndarray, Floats]:
     """Which columns are independent of those before them, and the inverse of their block."""
-    lower, kept = np.zeros_like(schur), np.zeros(len(schur), bool)
+    lower, is_independent = np.zeros_like(schur), np.zeros(len(schur), bool)
     for j in range(len(schur)):
         column = schur[j:, j] - lower[j:, :j] @ lower[j, :j]
-        kept[j] = column[0] > ALIASED * squares[j]
-        if kept[j]:
+        is_independent[j] = column[0] > ALIASED * squares[j]
+        if is_independent[j]:
             lower[j:, j] = column / np.sqrt(column[0])
-    return kept, linalg.cho_solve((lower[np.ix_(kept, kept)], True), np.eye(kept.sum()))
+    return is_independent, linalg.cho_solve(
+        (lower[np.ix_(is_independent, is_independent)], True), np.eye(is_independent.sum())
+    )

@@ -102,7 +102,7 @@ def _limit_crossing(text: str) -> None:
 
 
 def _without_python(text: str) -> str:
-    """Without names in quotes and the arguments of calls, where operators mean something else."""
+    """The text less quoted names and arguments of calls, where operators mean other things."""
     return re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"|[\w.]\(.*\)|\{.*\}", "", text)
 
 

@@ -20,7 +20,7 @@ _UNKNOWN = (
 
 
 def factorize(values: Any, name: str) -> tuple[Integers, pd.Index]:
-    """Each value's place among the distinct ids, or -1 for NaN; and those ids, as first seen."""
+    """Each value's position among the distinct ids, or -1 for NaN; and those ids, as first seen."""
     values = pd.Series(values)
     if isinstance(values.dtype, np.dtype) and not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder())
@@ -75,19 +75,21 @@ def refuse_near_misses(known: pd.Index, given: pd.Index, name: str, hint: str = 
     known, given = alike(known, given)
     if given.dtype.kind != "i" and len(absent := given[known.get_indexer(given) < 0]):
         ids = known.append(absent)
-        added, twins = _twins(ids, len(known))
-        _refuse_twins(ids[added[twins < len(known)]], ids[twins[twins < len(known)]], name, hint)
+        added, originals = _near_misses(ids, len(known))
+        _refuse_pairs(
+            ids[added[originals < len(known)]], ids[originals[originals < len(known)]], name, hint
+        )
 
 
 def refuse_misspelt_additions(ids: pd.Index, listed: int, name: str, hint: str = "") -> None:
     """Refuse an id after the first `listed` that is a near miss of any other."""
     if ids.dtype.kind != "i" and len(ids) > listed:
-        added, twins = _twins(ids, listed)
-        _refuse_twins(ids[added], ids[twins], name, hint)
+        added, originals = _near_misses(ids, listed)
+        _refuse_pairs(ids[added], ids[originals], name, hint)
 
 
-def _twins(ids: pd.Index, listed: int) -> tuple[Integers, Integers]:
-    """The positions from `listed` on that nearly repeat an earlier id, and those of the first."""
+def _near_misses(ids: pd.Index, listed: int) -> tuple[Integers, Integers]:
+    """The positions, from `listed` on, of ids that nearly repeat an earlier one; and of those."""
     # The regular expression is slow, so a rougher key picks the candidates first.
     rough = pd.factorize(ids.str.lower().str.replace("0", ""))[0]
     candidates = np.flatnonzero(np.isin(rough, rough[listed:]))
@@ -98,11 +100,11 @@ def _twins(ids: pd.Index, listed: int) -> tuple[Integers, Integers]:
     return candidates[is_repeat], first[is_repeat]
 
 
-def _refuse_twins(ids: pd.Index, twins: pd.Index, name: str, hint: str) -> None:
+def _refuse_pairs(ids: pd.Index, originals: pd.Index, name: str, hint: str) -> None:
     if len(ids):
-        is_case = ids[0].lower() == twins[0].lower()
+        is_case = ids[0].lower() == originals[0].lower()
         raise InputError(
-            f"{ids[0]!r} in {name} differs from {twins[0]!r} only by "
+            f"{ids[0]!r} in {name} differs from {originals[0]!r} only by "
             f"{'letter case' if is_case else 'leading zeros'}; if they are one, spell them alike"
             f"{'' if is_case else ', and read ids as text to keep their zeros'}{hint}"
         )
@@ -153,10 +155,10 @@ def refuse_unknown_codes(ids: pd.Index, added: Integers, selfed: Any, name: str)
         )
 
 
-def place_among(known: pd.Index, codes: Integers, distinct: pd.Index) -> tuple[Integers, pd.Index]:
+def recode_among(known: pd.Index, codes: Integers, distinct: pd.Index) -> tuple[Integers, pd.Index]:
     """Recode from `distinct` to `known`, which gains at its end the ids that it lacked."""
     known, distinct = alike(known, distinct)
-    places = known.get_indexer(distinct)
-    new = places < 0
-    places[new] = len(known) + np.arange(new.sum())
-    return np.append(places, -1)[codes], known.append(distinct[new]) if new.any() else known
+    positions = known.get_indexer(distinct)
+    new = positions < 0
+    positions[new] = len(known) + np.arange(new.sum())
+    return np.append(positions, -1)[codes], known.append(distinct[new]) if new.any() else known

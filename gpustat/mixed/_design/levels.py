@@ -60,10 +60,10 @@ def refuse_other_spellings(frame: pd.DataFrame, column: str, known: pd.Index) ->
 
 
 def codes_in(spec: RandomSpec, frame: pd.DataFrame, levels: pd.Index) -> list[Integers]:
-    """For new data: each row's place among the levels, or -1, for each column that has effects."""
+    """For each column that has effects, each row's position among the levels, or -1."""
     require_columns(frame, spec.columns)
     if spec.relation is None:
         (codes,), names = group_levels(spec.columns, frame)
         return [levels.get_indexer(names)[codes]]
-    found = [factorize(frame[column], column) for column in spec.columns]
-    return [np.append(levels.get_indexer(as_text(ids)), -1)[codes] for codes, ids in found]
+    factorized = [factorize(frame[column], column) for column in spec.columns]
+    return [np.append(levels.get_indexer(as_text(ids)), -1)[codes] for codes, ids in factorized]

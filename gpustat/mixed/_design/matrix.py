@@ -32,7 +32,7 @@ def refuse_rows(frame: pd.DataFrame, bad: Any, what: str) -> None:
     if (bad := np.asarray(bad)).any():
         raise InputError(
             f"{what} in {bad.sum():,} record(s), first in {frame.index.name or 'row'} "
-            f"{frame.index[bad.argmax()]}; mend or drop them"
+            f"{frame.index[bad.argmax()]}; correct or drop them"
         )
 
 
@@ -58,7 +58,7 @@ class Design:
         self._categorical: set[str] = set()  # The columns that are factors by their type.
 
     def matrix(self, frame: pd.DataFrame) -> sparse.csc_array:
-        """The first call settles the levels and the transforms' constants."""
+        """The design of these rows. The first call fixes the levels and transforms' constants."""
         columns = self._complete_columns(frame)
         if self._spec is None:
             self._learn_columns(columns)
@@ -167,15 +167,15 @@ class Design:
 
 def _evaluate(factor: Factor, columns: pd.DataFrame, frame: pd.DataFrame) -> Any:
     value = factor(columns)
-    if isinstance(inner := unwrapped(value), pd.Series):
-        if inner.dtype.kind in "mMc" and not factor.is_categorical:
-            kind = "complex numbers" if inner.dtype.kind == "c" else "times"
+    if isinstance(raw := unwrapped(value), pd.Series):
+        if raw.dtype.kind in "mMc" and not factor.is_categorical:
+            kind = "complex numbers" if raw.dtype.kind == "c" else "times"
             raise InputError(
                 f"{factor.label} holds {kind}; write C({factor.source}), or turn them into real "
                 "numbers"
             )
-        if isinstance(factor, Expression) and (factor.is_categorical or inner.dtype.kind == "O"):
-            refuse_rows(frame, inner.isna(), f"{factor.label} is missing")
+        if isinstance(factor, Expression) and (factor.is_categorical or raw.dtype.kind == "O"):
+            refuse_rows(frame, raw.isna(), f"{factor.label} is missing")
     return value
 
 

@@ -17,7 +17,9 @@ from gpustat.mixed._design.missing import MissingCodes
 
 
 class Records:
-    """`y` and `observed` are (records, traits), and `y` is 0 where a trait is missing.
+    """The traits, weights and data of the rows that have a value of some trait.
+
+    `y` and `observed` are (records, traits), and `y` is 0 where a trait is missing.
 
     If `ordered`, a trait may be an ordered Categorical, which counts as its codes.
 
@@ -33,9 +35,9 @@ class Records:
         self._labels = frame.index if is_labelled else None
         self.categories: pd.Index | None = None
         y = np.column_stack([self._trait(frame, read_trait(trait), ordered) for trait in traits])
-        self._kept: Any = ~np.isnan(y).all(axis=1)
-        self.frame, self.observed = frame[self._kept], ~np.isnan(y[self._kept])
-        self.y = np.nan_to_num(y[self._kept])
+        self._is_record: Any = ~np.isnan(y).all(axis=1)
+        self.frame, self.observed = frame[self._is_record], ~np.isnan(y[self._is_record])
+        self.y = np.nan_to_num(y[self._is_record])
         if isinstance(data, Mapping):
             require_one_order(data, weights, "weights")
         self.weights = np.ones(len(self)) if weights is None else self._weights(weights)
@@ -43,11 +45,11 @@ class Records:
     def __len__(self) -> int:
         return len(self.frame)
 
-    def keep(self, is_kept: Any) -> None:
+    def keep(self, mask: Any) -> None:
         """Leave out the other records."""
-        self._kept[self._kept] = is_kept
-        self.frame, self.observed = self.frame[is_kept], self.observed[is_kept]
-        self.y, self.weights = self.y[is_kept], self.weights[is_kept]
+        self._is_record[self._is_record] = mask
+        self.frame, self.observed = self.frame[mask], self.observed[mask]
+        self.y, self.weights = self.y[mask], self.weights[mask]
 
     def of_trait(self, trait: int) -> pd.DataFrame:
         return self.frame[self.observed[:, trait]]
@@ -87,12 +89,12 @@ class Records:
 
     def _by_position(self, values: Any, name: str) -> Any:
         """The records' values, from those of all rows of the data or of the records alone."""
-        if len(values) not in (len(self._kept), len(self)):
+        if len(values) not in (len(self._is_record), len(self)):
             raise InputError(
-                f"{name} must have a value for each of the {len(self._kept):,} rows of the data, "
-                f"not {len(values):,}"
+                f"{name} must have a value for each of the {len(self._is_record):,} rows of the "
+                f"data, not {len(values):,}"
             )
-        return values if len(values) == len(self) else values[self._kept]
+        return values if len(values) == len(self) else values[self._is_record]
 
     def _trait_columns(self, y: pd.DataFrame) -> pd.DataFrame:
         for names in self.traits, [trait.strip("`") for trait in self.traits]:
@@ -111,7 +113,7 @@ class Records:
         return values.copy()  # Solvers cache what they make of it, so it must not be the user's.
 
     def _trait(self, frame: pd.DataFrame, trait: Factor, ordered: bool) -> Floats:
-        """NaN where it is missing."""
+        """The trait's value in each row, or NaN where it is missing."""
         names = sorted(trait.variables)
         require_columns(frame, names)
         columns, recorded = frame[names].reset_index(drop=True), np.ones(len(frame), bool)

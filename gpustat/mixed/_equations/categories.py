@@ -17,7 +17,7 @@ MAX_CATEGORIES = 30
 
 
 class Categories:
-    """The trait's values in order, each record's place among them, and cut points to `start` from.
+    """The trait's values in order, each record's code among them, and cut points to `start` from.
 
     Where the fixed effects include a constant, the first cut point is held. Solvers keep it at its
     start and eta about 0, and results are then moved so that it is 0.
@@ -44,7 +44,7 @@ class Categories:
         return int(abs(equations.response([ones]).residuals).max() < 1e-9)
 
     def origin(self, equations: Equations) -> Response:
-        """Its least squares are the fixed effects that move the first cut point to 0."""
+        """A response of 0, with the fixed effects that move the first cut point to 0."""
         shift = self.first_free(equations) * self.start[0]
         constant = equations.response([np.full((len(self.codes), 1), -shift)])
         return Response(0 * constant.residuals, constant.least_squares)
@@ -81,22 +81,22 @@ def drop_extreme_levels(records: Records, fixed_formula: str) -> None:
             levels = np.zeros(len(y), np.int64)  # 0 is the level without a column.
             levels[entries.row] = entries.col + 1
             factors.append(levels)
-    kept, count = np.ones(len(y), bool), 0
-    while count != (count := int(kept.sum())):
+    is_usable, count = np.ones(len(y), bool), 0
+    while count != (count := int(is_usable.sum())):
         for levels in factors:
-            for end in (y[kept].min(initial=np.inf), y[kept].max(initial=-np.inf)):
-                kept &= np.bincount(levels, kept & (y != end))[levels] > 0
-    if not kept.any():
+            for end in (y[is_usable].min(initial=np.inf), y[is_usable].max(initial=-np.inf)):
+                is_usable &= np.bincount(levels, is_usable & (y != end))[levels] > 0
+    if not is_usable.any():
         raise InputError(
             f"the fixed factors tell the categories of {records.traits[0]} apart perfectly, so "
             "their effects are infinite; make them random, or merge levels"
         )
-    if not kept.all():
-        first = records.frame[design.variables].iloc[[kept.argmin()]]
+    if not is_usable.all():
+        first = records.frame[design.variables].iloc[[is_usable.argmin()]]
         example = ", ".join(f"{name}={column.iloc[0]}" for name, column in first.items())
         warn(
-            f"{np.count_nonzero(~kept):,} record(s), such as one with {example}, were left out: "
-            "all records of their fixed level are in the lowest or the highest category, so its "
-            "effect is infinite; to keep them, make that factor random"
+            f"{np.count_nonzero(~is_usable):,} record(s), such as one with {example}, were left "
+            "out: all records of their fixed level are in the lowest or the highest category, so "
+            "its effect is infinite; to keep them, make that factor random"
         )
-        records.keep(kept)
+        records.keep(is_usable)

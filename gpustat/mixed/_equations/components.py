@@ -29,7 +29,7 @@ from gpustat.mixed._design.records import Records
 from gpustat.mixed._relations.animals import related_levels
 from gpustat.mixed._relations.relation import Relation
 
-MAX_EFFECTS = 100  # With one covariance matrix.
+MAX_EFFECTS = 100  # The most that may share one covariance matrix.
 
 
 @dataclass(eq=False)
@@ -142,14 +142,16 @@ class RandomTerm(Component):
         return self.record_values(frame, trait, effects)
 
     def record_values(self, frame: pd.DataFrame, trait: int, effects: Floats) -> Floats:
-        """The same for rows of the model's own data, whose ids are all spelt as they are meant."""
+        """Like `values`, without the checks of spelling, which the fitted data do not need."""
         total = np.zeros(len(frame))
         if design := dict(self.parts).get(trait):
             pairs = product(
                 codes_in(self.spec, frame, self.levels), design.matrix(frame).toarray().T
             )
-            for (codes, covariate), own in zip(pairs, effects.T[self.traits == trait], strict=True):
-                total += covariate * np.append(own, 0)[codes]
+            for (codes, covariate), by_level in zip(
+                pairs, effects.T[self.traits == trait], strict=True
+            ):
+                total += covariate * np.append(by_level, 0)[codes]
         return total
 
 
@@ -167,9 +169,11 @@ def random_term(
         codes, levels, relation = related_levels(spec, frame, relations)
 
     parts, labels, traits, bases, entries = [], list[str](), list[int](), list[Floats](), []
-    for trait, own in specs.items():
-        parts.append((trait, design := Design(own.effects, records.missing)))
-        covariates, basis = _orthonormal(design.matrix(records.of_trait(trait)).toarray(), own)
+    for trait, trait_spec in specs.items():
+        parts.append((trait, design := Design(trait_spec.effects, records.missing)))
+        covariates, basis = _orthonormal(
+            design.matrix(records.of_trait(trait)).toarray(), trait_spec
+        )
         seen = records.observed[rows, trait]
         for column, column_codes in zip(spec.columns, codes, strict=False):
             known, bases = column_codes[seen] >= 0, [*bases, basis]
@@ -185,7 +189,9 @@ def random_term(
     k = len(labels)
     _refuse_many(k, f"effects in the term {spec.name}, over all traits")
     values, observations, _ = map(np.concatenate, zip(*entries, strict=True))
-    unknowns = np.concatenate([own * k + effect for effect, (*_, own) in enumerate(entries)])
+    unknowns = np.concatenate(
+        [level_codes * k + effect for effect, (*_, level_codes) in enumerate(entries)]
+    )
     matrix = incidence(values, observations, unknowns, (records.y.size, len(levels) * k))
     basis, design_matrix = linalg.block_diag(*bases), _of_unknowns(matrix, relation, k)
     component = spec.name, pd.Index(labels), np.array(traits), basis, design_matrix, relation
@@ -213,10 +219,10 @@ def residuals(records: Records, column: str | None) -> list[Residual]:
     _refuse_many(count, "traits")
     for number, name in enumerate(names):
         members = np.flatnonzero(codes == number)
-        own = np.flatnonzero(records.observed[members])
-        observations = members[own // count] * count + own % count
+        recorded = np.flatnonzero(records.observed[members])
+        observations = members[recorded // count] * count + recorded % count
         design = incidence(
-            np.ones(len(own)), observations, own, (records.y.size, len(members) * count)
+            np.ones(len(recorded)), observations, recorded, (records.y.size, len(members) * count)
         )
         relation = Relation.independent(records.weights[members])
         effects = pd.Index(records.traits)

@@ -1,4 +1,4 @@
-"""What the mixed-model equations keep at any variances: their unknowns and their design W."""
+"""The parts of the mixed-model equations that do not depend on the variances."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -20,7 +20,10 @@ from gpustat.mixed._kernels.cholesky import Symbolic
 
 
 class Response(NamedTuple):
-    """Columns of observations as least squares leaves them, so that no mean affects the solvers."""
+    """Columns of observations, split into the fixed effects' least squares and its residuals.
+
+    The solvers get only the residuals, so that a large mean costs them no accuracy.
+    """
 
     residuals: Floats
     least_squares: Floats
@@ -62,9 +65,9 @@ class Equations:
         self._observations = [
             np.flatnonzero(records.observed[:, t]) * traits + t for t in range(traits)
         ]
-        labels = fixed[0].labels.append([own.labels for own in fixed[1:]]).unique()
+        labels = fixed[0].labels.append([effects.labels for effects in fixed[1:]]).unique()
         self.fixed_unknowns = [
-            labels.get_indexer(own.labels) * traits + t for t, own in enumerate(fixed)
+            labels.get_indexer(effects.labels) * traits + t for t, effects in enumerate(fixed)
         ]
         self.fixed_size = len(labels) * traits
 
@@ -85,10 +88,12 @@ class Equations:
         )
         self.is_unknown = np.arange(self.size) >= self.fixed_size
         self.aliased: list[str] = []
-        for trait, own, unknowns in zip(records.traits, fixed, self.fixed_unknowns, strict=True):
-            self.is_unknown[unknowns] = ~own.is_aliased
+        for trait, effects, unknowns in zip(
+            records.traits, fixed, self.fixed_unknowns, strict=True
+        ):
+            self.is_unknown[unknowns] = ~effects.is_aliased
             self.aliased += [
-                f"{trait}:" * (traits > 1) + label for label in own.labels[own.is_aliased]
+                f"{trait}:" * (traits > 1) + label for label in effects.labels[effects.is_aliased]
             ]
         if self.aliased and warns:
             shown = ", ".join(self.aliased[:10]) + ", ..." * (len(self.aliased) > 10)
@@ -96,7 +101,7 @@ class Equations:
                 f"{len(self.aliased):,} fixed effect(s) depend on others and were set to 0: {shown}"
             )
         self.is_fixed = np.arange(self.size) < self.fixed_size
-        self.ranks = np.array([np.count_nonzero(~own.is_aliased) for own in fixed])
+        self.ranks = np.array([np.count_nonzero(~effects.is_aliased) for effects in fixed])
         for number in range(traits):
             self._constrain_groups(number)
         self.resident = Resident()
@@ -107,7 +112,7 @@ class Equations:
 
     @property
     def dense_bytes(self) -> float:
-        """What the dense blocks of the `explicit` equations take on their way to a solver."""
+        """The peak memory of building the dense blocks of the `explicit` equations."""
         return 200.0 * sum(term.relation.dense_levels * term.k for term in self.terms) ** 2
 
     def explicit(self, device: Device) -> "Equations":
@@ -122,44 +127,46 @@ class Equations:
         return self.resident.get(CPU, "explicit", build) if self.implicit else self
 
     def expanded(self, x: Array, device: Device, transposed: bool = False) -> Array:
-        """Columns of unknowns with each implicit term's levels in their place, or the transpose."""
+        """Replace each implicit term's unknowns by its levels, or apply the transpose of that."""
         x = x.copy() if self.implicit else x
         for term in self.implicit:
-            own = x[self.unknowns[term.name]].reshape(len(term.relation), -1)
-            own[...] = (term.relation.gather if transposed else term.relation.expand)(own, device)
+            block = x[self.unknowns[term.name]].reshape(len(term.relation), -1)
+            block[...] = (term.relation.gather if transposed else term.relation.expand)(
+                block, device
+            )
         return x
 
     def term(self, name: str) -> RandomTerm:
-        terms = {own.name: own for own in self.terms}
+        terms = {term.name: term for term in self.terms}
         return terms[name_among(name, terms)]
 
     def related_term(self, name: str | None) -> RandomTerm:
-        """By default the first genomic term, or else the first with a relation."""
-        related = [*self.implicit, *(own for own in self.terms if own.spec.relation)]
+        """The term of this name; by default the first genomic one, or the first with a relation."""
+        related = [*self.implicit, *(term for term in self.terms if term.spec.relation)]
         return related[0] if name is None and related else self.term(str(name))
 
     def fixed_index(self) -> pd.Index:
         if self.trait_count == 1:
             return self.fixed[0].labels
         pairs = zip(self.records.traits, self.fixed, strict=True)
-        tuples = [(trait, label) for trait, own in pairs for label in own.labels]
+        tuples = [(trait, label) for trait, effects in pairs for label in effects.labels]
         return pd.MultiIndex.from_tuples(tuples, names=["trait", "effect"])
 
     def response(self, responses: list[Floats]) -> Response:
-        y = np.column_stack([own.ravel() for own in responses])
+        y = np.column_stack([column.ravel() for column in responses])
         solution = np.zeros((self.fixed_size, len(responses)))
-        for own, rows, unknowns in zip(
+        for effects, rows, unknowns in zip(
             self.fixed, self._observations, self.fixed_unknowns, strict=True
         ):
-            solution[unknowns] = own.project(y[rows])
+            solution[unknowns] = effects.project(y[rows])
         return Response(y - self._fixed_design @ solution, solution)
 
     def _spread_fixed(self) -> sparse.csr_array:
         parts = []
-        for own, rows, unknowns in zip(
+        for effects, rows, unknowns in zip(
             self.fixed, self._observations, self.fixed_unknowns, strict=True
         ):
-            entries = own.matrix.tocoo()
+            entries = effects.matrix.tocoo()
             parts.append((entries.data, rows[entries.row], unknowns[entries.col]))
         values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
         return incidence(values, rows, columns, (self.records.y.size, self.fixed_size))
@@ -170,27 +177,33 @@ class Equations:
         for term in (term for term in self.terms if len(term.relation.groups)):
             groups = term.relation.groups[::-1]
             CPU.require(32 * len(term.relation) * len(groups), "the genetic groups", "merge some")
-            own = np.zeros((len(term.relation), len(groups)))
-            own[groups, np.arange(len(groups))] = 1
-            own = term.relation.inherit(own)  # The share of each animal's genes from each group.
+            indicators = np.zeros((len(term.relation), len(groups)))
+            indicators[groups, np.arange(len(groups))] = 1
+            genes = term.relation.inherit(indicators)  # Each animal's share from each group.
             for effect in np.flatnonzero(term.traits == trait):
                 names += [
                     f"{term.name}:{term.effects[effect]}[{name}]" for name in term.levels[groups]
                 ]
                 unknowns.append(self.unknowns[term.name].start + groups * term.k + effect)
                 designs.append(term.design[self._observations[trait]][:, effect :: term.k])
-                shares.append(own)
+                shares.append(genes)
         if not names:
             return
         pairs = list(zip(designs, shares, strict=True))
-        weighted = [(design.T @ sparse.diags_array(fixed.weights), own) for design, own in pairs]
+        weighted = [
+            (design.T @ sparse.diags_array(fixed.weights), genes) for design, genes in pairs
+        ]
         with blas_threads():
             gram = np.block(
                 [[a.T @ (left @ right @ b) for right, b in pairs] for left, a in weighted]
             )
-            crossed = np.hstack([(left @ fixed.matrix).T @ own for left, own in weighted])
-            kept, _ = invert_independent(gram - crossed.T @ fixed.solve(crossed), gram.diagonal())
-        places: Integers = np.concatenate(unknowns)
-        self.is_fixed[places], self.is_unknown[places] = True, kept
-        self.ranks[trait] += kept.sum()
-        self.aliased += [name for name, is_kept in zip(names, kept, strict=True) if not is_kept]
+            crossed = np.hstack([(left @ fixed.matrix).T @ genes for left, genes in weighted])
+            is_estimable, _ = invert_independent(
+                gram - crossed.T @ fixed.solve(crossed), gram.diagonal()
+            )
+        group_unknowns: Integers = np.concatenate(unknowns)
+        self.is_fixed[group_unknowns], self.is_unknown[group_unknowns] = True, is_estimable
+        self.ranks[trait] += is_estimable.sum()
+        self.aliased += [
+            name for name, is_free in zip(names, is_estimable, strict=True) if not is_free
+        ]

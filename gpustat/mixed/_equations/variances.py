@@ -22,14 +22,14 @@ class Variances:
     matrices: dict[str, Floats]
 
     def basis(self, component: Component) -> Floats:
-        """Gives the user's effects from the solvers'."""
+        """The matrix that gives the user's effects from the solvers'."""
         return self.scales[component.traits, None] * component.basis
 
-    def outward(self, component: Component, matrices: Floats) -> Floats:
+    def to_user_units(self, component: Component, matrices: Floats) -> Floats:
         basis = self.basis(component)
         return basis @ matrices @ basis.T
 
-    def inward(self, component: Component, matrices: Floats) -> Floats:
+    def to_solver_units(self, component: Component, matrices: Floats) -> Floats:
         inverse = np.linalg.inv(component.basis) / self.scales[component.traits]
         return inverse @ matrices @ inverse.T
 
@@ -46,16 +46,16 @@ def read_variances(
     def key(name: Any) -> str:
         return str(name).replace(" ", "")
 
-    wanted = {key(component.name): component for component in equations.components}
+    by_key = {key(component.name): component for component in equations.components}
     keys = set(map(key, given)) if isinstance(given, Mapping) else {""}
-    if not (keys <= set(wanted) if partly else keys == set(wanted)):
+    if not (keys <= set(by_key) if partly else keys == set(by_key)):
         names = [component.name for component in equations.components]
-        found = list(given) if isinstance(given, Mapping) else given
+        shown = list(given) if isinstance(given, Mapping) else given
         raise InputError(
-            f"{argument} must be a dict with {'some of ' * partly}the keys {names}, not {found!r}"
+            f"{argument} must be a dict with {'some of ' * partly}the keys {names}, not {shown!r}"
         )
     return {
-        wanted[key(name)].name: _matrix(wanted[key(name)], value, f"{argument}[{name!r}]", partly)
+        by_key[key(name)].name: _matrix(by_key[key(name)], value, f"{argument}[{name!r}]", partly)
         for name, value in given.items()
     }
 
@@ -64,8 +64,8 @@ def complete_variances(equations: Equations, given: Any) -> tuple[Variances, dic
     """Variances from a value for every component, and those values as matrices."""
     matrices = read_variances(equations, given, "variances")
     units = Variances(np.sqrt(matrices[equations.classes[0].name].diagonal()), {})
-    inner = {c.name: units.inward(c, matrices[c.name]) for c in equations.components}
-    return Variances(units.scales, inner), matrices
+    scaled = {c.name: units.to_solver_units(c, matrices[c.name]) for c in equations.components}
+    return Variances(units.scales, scaled), matrices
 
 
 def in_order_of(effects: pd.Index, value: Any, name: str) -> Any:
@@ -75,7 +75,7 @@ def in_order_of(effects: pd.Index, value: Any, name: str) -> Any:
 
 
 def _positions(labels: pd.Index, effects: pd.Index, name: str) -> list[int]:
-    """Where each effect is among the labels. It is empty if those only count, or there is one."""
+    """Each effect's position among the labels; empty if they are 0, 1, ... or a single label."""
     if len(labels) == 1 or list(labels) == list(range(len(labels))):
         return []
     if len(labels) != len(effects) or set(labels) != set(effects):

@@ -21,9 +21,9 @@ from gpustat.mixed._design.levels import codes_in
 from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.sampling import sample
 from gpustat.mixed._equations.system import System
-from gpustat.mixed._inference.solution import REACH, Solution
+from gpustat.mixed._inference.solution import FACTOR_LIMITS, Solution
 from gpustat.mixed._kernels.packing import PER_WORD
-from gpustat.mixed._relations.genomic import CALLS_A_FLOP, Genomic
+from gpustat.mixed._relations.genomic import CALLS_PER_FLOP, Genomic
 from gpustat.mixed._relations.genotypes import Genotypes
 from gpustat.mixed._relations.single_step import Blended
 from gpustat.mixed._solvers.effort import solve_effort, total_effort
@@ -32,7 +32,7 @@ from gpustat.mixed._solvers.iterative import Iterative
 
 DATA_SETS_AT_ONCE = 40
 RESAMPLES = {"exact": 999, "sampled": 199}
-CONFOUNDED = 1e-6  # Of the usual variance of a score, what the fixed effects must leave a marker.
+CONFOUNDED = 1e-6  # A marker is untestable if its score has less than this of the usual variance.
 Linear = Callable[[Floats], Floats]
 
 
@@ -62,38 +62,41 @@ def score_markers(
     seed: int,
 ) -> MarkerTests:
     carriers = _carriers(solution, term, genotypes)
-    if not carriers.genotypes._spread.any():
+    if not carriers.genotypes._sums_of_squares.any():
         raise InputError("no marker varies between the animals that have records")
     animals, markers = carriers.genotypes.shape
-    is_small = animals**2 * markers / CALLS_A_FLOP <= REACH[1]
-    direct = solution.factor_for(method) if is_small or method != "auto" else None
-    method = "exact" if direct else "sampled"
+    is_small = animals**2 * markers / CALLS_PER_FLOP <= FACTOR_LIMITS[1]
+    factored = solution.factor_for(method) if is_small or method != "auto" else None
+    method = "exact" if factored else "sampled"
     has_threshold = resamples != 0
-    if resamples is None or not (has_threshold or direct):  # Sampled errors need the data sets too.
+    # Sampled errors need the simulated data sets too.
+    if resamples is None or not (has_threshold or factored):
         resamples = RESAMPLES[method]
-    CPU.require(8 * markers * resamples * (not direct), "the simulated scores", "lower n_resamples")
-    if direct:
+    CPU.require(
+        8 * markers * resamples * (not factored), "the simulated scores", "lower n_resamples"
+    )
+    if factored:
         effort = carriers.genotypes._effort(animals + resamples)
     else:
         solves = solve_effort(solution.equations, resamples)
         effort = total_effort([carriers.genotypes._effort(resamples), solves])
     # A factorisation stays on the device that made it, and hands its results to the host.
     with use(None, effort=effort) as device:
-        table, maxima = _score(solution, carriers, direct, resamples, seed, device)
+        table, maxima = _score(solution, carriers, factored, resamples, seed, device)
     return MarkerTests(table, np.sqrt(maxima if has_threshold else maxima[:0]), method, device.name)
 
 
 def _score(
     solution: Solution,
     carriers: _Carriers,
-    direct: Factored | None,
+    factored: Factored | None,
     resamples: int,
     seed: int,
     device: Device,
 ) -> tuple[pd.DataFrame, Floats]:
     """The markers with their effects and errors, and each simulated data set's top chi-square."""
     equations, centred = solution.equations, carriers.genotypes._on(device)
-    project = direct.projected if direct else _by_iteration(solution, device)
+    project = factored.projected if factored else _by_iteration(solution, device)
 
     def scores(projected: Floats) -> Floats:
         return to_host(centred.transposed_times(carriers.collect(projected)))
@@ -115,22 +118,20 @@ def _score(
             schedule="in order",
         )
 
-    squares, maxima = carriers.genotypes._spread, np.empty(resamples)
-    if direct:
+    squares, maxima = carriers.genotypes._sums_of_squares, np.empty(resamples)
+    if factored:
         variances = _exact_variances(carriers, lambda x: scores(project(x)), device)
         variances[_is_untestable(variances, squares)] = np.nan
         weights = np.nan_to_num(1 / variances)[:, None]
-        simulate(lambda rows, own: np.copyto(maxima[rows], (own * weights).max(axis=0)))
+        simulate(lambda rows, squared: np.copyto(maxima[rows], (squared * weights).max(axis=0)))
     else:
         simulated = np.empty((resamples, centred.markers), np.float32)
-        simulate(lambda rows, own: np.copyto(simulated[rows], own.T, "same_kind"))
+        simulate(lambda rows, squared: np.copyto(simulated[rows], squared.T, "same_kind"))
         variances, maxima = _sampled_variances(simulated, squares)
     system = System(equations, solution.variances)
     x = system.effects(solution.unknowns[:, None], inverse=True)
-    observed, scale = (
-        scores(system.projected(solution.y, x, device))[:, 0],
-        solution.variances.scales[0],
-    )
+    observed = scores(system.projected(solution.y, x, device))[:, 0]
+    scale = solution.variances.scales[0]
     effects, errors = scale * observed / variances, scale / np.sqrt(variances)
     return carriers.genotypes.markers.assign(effect=effects, se=errors), maxima
 
@@ -210,7 +211,9 @@ def _sampled_variances(simulated: np.ndarray, squares: Floats) -> tuple[Floats, 
     squares = np.where(_is_untestable(totals, squares), np.nan, squares)
     ratios = totals / count / squares
     noise = 2 * np.nanmean(ratios**2) / (count + 2)
-    own = 1 - noise / max(np.nanvar(ratios), noise)
-    pooled = (1 - own) * np.nanmean(ratios) * squares
-    maxima = [np.nanmax(one / (pooled + own * (totals - one) / (count - 1))) for one in simulated]
-    return pooled + own * totals / count, np.array(maxima)
+    reliability = 1 - noise / max(np.nanvar(ratios), noise)
+    pooled = (1 - reliability) * np.nanmean(ratios) * squares
+    maxima = [
+        np.nanmax(one / (pooled + reliability * (totals - one) / (count - 1))) for one in simulated
+    ]
+    return pooled + reliability * totals / count, np.array(maxima)

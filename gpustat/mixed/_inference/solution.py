@@ -29,8 +29,8 @@ from gpustat.mixed._solvers.plan import (
 )
 
 # The most unknowns besides the absorbed term's, and the most flops of one factorisation.
-REACH = 400_000, 2e12
-QUICK_REACH = 60_000, 1e11  # For what comes unasked, as `se` does with the fixed effects.
+FACTOR_LIMITS = 400_000, 2e12
+QUICK_FACTOR_LIMITS = 60_000, 1e11  # For the `se` that comes with the fixed effects.
 
 
 def term_frame(
@@ -54,59 +54,59 @@ class Solution:
     sampled: dict[tuple[int, int], dict[str, Floats]] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "direct"}
+        return {name: value for name, value in vars(self).items() if name != "factored"}
 
     @cached_property
-    def direct(self) -> Factored | None:
-        """None if the equations are singular."""
+    def factored(self) -> Factored | None:
+        """The factorisation at these variances, or None if the equations are singular."""
         try:
             with factorising_device(self.equations) as device:
                 return factorise(self.equations, self.variances, self.restricted, device)
         except NotPositiveDefinite:
             return None
 
-    def factor(self, reach: tuple[float, float] = REACH) -> Factored | None:
+    def factor(self, reach: tuple[float, float] = FACTOR_LIMITS) -> Factored | None:
         return (
-            self.direct
-            if vars(self).get("direct") or within_reach(self.equations, *reach)
+            self.factored
+            if vars(self).get("factored") or within_reach(self.equations, *reach)
             else None
         )
 
     def factor_for(self, method: str) -> Factored | None:
-        """None if the method is "sampled", or is "auto" beyond a factorisation's reach."""
-        if method == "exact" and not self.direct:
+        """The factorisation, or None if the method is "sampled", or "auto" beyond its limits."""
+        if method == "exact" and not self.factored:
             raise InputError("the equations are singular, so this needs method='sampled'")
         return None if method == "sampled" else self.factor()
 
     def fixed(self) -> list[Floats]:
         """Each trait's estimates."""
         return [
-            own.uncentring @ (self.least_squares[unknowns] + scale * self.unknowns[unknowns])
-            for own, unknowns, scale in self._by_trait()
+            effects.uncentring @ (self.least_squares[unknowns] + scale * self.unknowns[unknowns])
+            for effects, unknowns, scale in self._by_trait()
         ]
 
     def fixed_errors(self) -> Floats:
-        direct, errors = self.factor(QUICK_REACH), []
+        factored, errors = self.factor(QUICK_FACTOR_LIMITS), []
         identity = sparse.eye_array(self.equations.fixed_size, format="csr")
-        for own, unknowns, scale in self._by_trait():
+        for effects, unknowns, scale in self._by_trait():
             variances = np.full(len(unknowns), np.nan)
-            if direct:
-                found = direct.fixed_variances(own.uncentring @ identity[unknowns])
-                variances = np.where(own.is_aliased, np.nan, found)
+            if factored:
+                computed = factored.fixed_variances(effects.uncentring @ identity[unknowns])
+                variances = np.where(effects.is_aliased, np.nan, computed)
             errors.append(scale * np.sqrt(variances))
         return np.concatenate(errors)
 
     def loglik(self) -> float:
-        direct = self.factor()
-        return direct.loglik(self.y, direct.projected(self.y)) if direct else np.nan
+        factored = self.factor()
+        return factored.loglik(self.y, factored.projected(self.y)) if factored else np.nan
 
     def prior_variances(self, term: RandomTerm) -> Floats:
-        """Of each level's effects."""
-        own = self.variances.outward(term, self.variances.matrices[term.name]).diagonal()
-        return np.outer(term.relation.variances, own.clip(0))
+        """The prior variance of each level's effects, in the user's units."""
+        diagonal = self.variances.to_user_units(term, self.variances.matrices[term.name]).diagonal()
+        return np.outer(term.relation.variances, diagonal.clip(0))
 
-    def exact_pev(self, term: RandomTerm, direct: Factored) -> Floats:
-        return direct.pev(term)
+    def exact_pev(self, term: RandomTerm, factored: Factored) -> Floats:
+        return factored.pev(term)
 
     def sampled_pev(self, term: RandomTerm, samples: int, seed: int) -> Floats:
         if (samples, seed) not in self.sampled:
@@ -114,7 +114,7 @@ class Solution:
         return self.sampled[samples, seed][term.name]
 
     def _sample_pev(self, samples: int, seed: int) -> dict[str, Floats]:
-        """From the errors of predictions on simulated data, for all terms at once.
+        """Estimate the PEV of all terms from the errors of predictions on simulated data.
 
         The variances of error and prediction must sum to the prior's. Scaling to that sum takes
         most of the noise out of low reliabilities (Hickey et al. 2009), but fails with groups.
@@ -124,7 +124,7 @@ class Solution:
         squares = {term.name: np.zeros((2, len(term.levels), term.k)) for term in equations.terms}
 
         def add_batch(chunk: Chunk) -> None:
-            y, truth = sample(equations, self.variances, WIDTH, [seed, chunk.start], True, place)
+            y, truth = sample(equations, self.variances, WIDTH, [seed, chunk.start], True, device)
             x, outcomes = solver.solve(y, 1e-3, 10_000)
             if not all(outcome.converged for outcome in outcomes):
                 warn("conjugate gradients did not converge in sampling PEV", ConvergenceWarning)
@@ -134,10 +134,10 @@ class Solution:
                 for total, values in zip(
                     squares[term.name], (truth[term.name] - predicted, predicted), strict=True
                 ):
-                    total += (term.by_level(values, place) ** 2).sum(axis=2)
+                    total += (term.by_level(values, device) ** 2).sum(axis=2)
 
-        with use(None, effort=solve_effort(equations, samples)) as place:
-            solver = Iterative(system, place)
+        with use(None, effort=solve_effort(equations, samples)) as device:
+            solver = Iterative(system, device)
             batch.run(
                 add_batch,
                 batches,

@@ -30,7 +30,10 @@ MIN_WEIGHT = 1e-12
 
 
 class _Point(NamedTuple):
-    """The prior's precision times x is W' dual, so that its quadratic form is eta' dual."""
+    """The effects x, the linear predictor eta, and the cut points.
+
+    The prior's precision times x is W' dual, so its quadratic form in x is eta' dual.
+    """
 
     x: Floats
     eta: Floats
@@ -38,14 +41,14 @@ class _Point(NamedTuple):
     cuts: Floats
 
 
-class _Slopes(NamedTuple):
+class _Derivatives(NamedTuple):
     """The derivatives of each record's log-likelihood, in eta and the cut points.
 
     The second derivatives are negated, and those within the cut points are summed.
     """
 
-    in_eta: Floats
-    in_cuts: Floats
+    eta_gradient: Floats
+    cut_gradient: Floats
     weights: Floats
     border: Floats
     corner: Floats
@@ -53,25 +56,30 @@ class _Slopes(NamedTuple):
 
 @dataclass(eq=False)
 class _ModeSolution(Solution):
-    """Of the last linear model. The cut points add `spread` @ `spread`' to its error variances."""
+    """The solution of the last Newton step's weighted linear model.
 
-    spread: Floats = field(kw_only=True)
+    The uncertainty of the cut points adds L L' to its error variances, for L = `cut_loadings`.
+    """
+
+    cut_loadings: Floats = field(kw_only=True)
 
     def loglik(self) -> float:
         return np.nan
 
     def fixed_errors(self) -> Floats:
-        spread = self.equations.fixed[0].uncentring @ self.spread[self.equations.fixed_unknowns[0]]
-        return np.sqrt(super().fixed_errors() ** 2 + (spread**2).sum(axis=1))
+        cut_loadings = (
+            self.equations.fixed[0].uncentring @ self.cut_loadings[self.equations.fixed_unknowns[0]]
+        )
+        return np.sqrt(super().fixed_errors() ** 2 + (cut_loadings**2).sum(axis=1))
 
-    def exact_pev(self, term: RandomTerm, direct: Factored) -> Floats:
-        return super().exact_pev(term, direct) + self._added(term)
+    def exact_pev(self, term: RandomTerm, factored: Factored) -> Floats:
+        return super().exact_pev(term, factored) + self._added(term)
 
     def sampled_pev(self, term: RandomTerm, samples: int, seed: int) -> Floats:
         return super().sampled_pev(term, samples, seed) + self._added(term)
 
     def _added(self, term: RandomTerm) -> Any:
-        columns = self.spread[self.equations.unknowns[term.name]].T
+        columns = self.cut_loadings[self.equations.unknowns[term.name]].T
         return sum(term.by_level(column) ** 2 for column in columns)
 
 
@@ -95,14 +103,14 @@ class ModeFinder:
         device: Device,
     ) -> None:
         self._equations, self._categories, self._device = equations, categories, device
-        self._inner = variances
+        self._variances = variances
         self._tol, self._max_iter, self._iterations, self._is_solved = tol, max_iter, 0, True
         self._free = slice(categories.first_free(equations), len(categories.start))
         self._guess = np.zeros((equations.size, 1 + self._free.stop - self._free.start))
 
     def find(self) -> Mode:
         equations, categories = self._equations, self._categories
-        point, converged = self._climb()
+        point, converged = self._maximize()
         if not converged:
             warn(
                 "the posterior mode was not reached; if fixed effects tell some categories apart "
@@ -111,44 +119,57 @@ class ModeFinder:
             )
         weighted, x, _, _, information = self._solve(point, _expected(point))
         variances, axes = np.linalg.eigh(information)
-        spread = x[:, 1:] @ axes / np.sqrt(variances.clip(MIN_WEIGHT))
+        cut_loadings = x[:, 1:] @ axes / np.sqrt(variances.clip(MIN_WEIGHT))
         origin = categories.origin(equations).least_squares[:, 0]
         solution = _ModeSolution(
-            weighted, self._inner, point.eta[:, None], origin, point.x, spread=spread
+            weighted,
+            self._variances,
+            point.eta[:, None],
+            origin,
+            point.x,
+            cut_loadings=cut_loadings,
         )
         thresholds = categories.labelled(point.cuts - self._free.start * categories.start[0])
         return Mode(solution, thresholds, converged, self._iterations)
 
-    def _climb(self) -> tuple[_Point, bool]:
+    def _maximize(self) -> tuple[_Point, bool]:
         codes, zeros = self._categories.codes, np.zeros(len(self._categories.codes))
         point = _Point(np.zeros(self._equations.size), zeros, zeros, self._categories.start)
         for step in range(MAX_STEPS):
-            goal = self._newton(point, _slopes(codes, point))
-            change = max(abs(goal.eta - point.eta).max(), abs(goal.cuts - point.cuts).max())
-            if change < np.sqrt(self._tol) / 10:  # What is left is about its square.
-                return goal, self._is_solved
-            height = self._height(point)
+            candidate = self._newton(point, _derivatives(codes, point))
+            change = max(
+                abs(candidate.eta - point.eta).max(), abs(candidate.cuts - point.cuts).max()
+            )
+            if change < np.sqrt(self._tol) / 10:  # The error that remains is about its square.
+                return candidate, self._is_solved
+            log_posterior = self._log_posterior(point)
             for _ in range(50):
-                if self._height(goal) >= height - 1e-6 * abs(height):
+                if self._log_posterior(candidate) >= log_posterior - 1e-6 * abs(log_posterior):
                     break
-                goal = _Point._make((old + new) / 2 for old, new in zip(point, goal, strict=True))
-            # Long steps that gain nothing lead to infinity, until the tolerance hides them.
-            if step >= USUAL_STEPS and change > 0.1 and self._height(goal) - height < 0.01:
+                candidate = _Point._make(
+                    (old + new) / 2 for old, new in zip(point, candidate, strict=True)
+                )
+            # Long steps that gain almost nothing mean that some effect is going to infinity.
+            if (
+                step >= USUAL_STEPS
+                and change > 0.1
+                and self._log_posterior(candidate) - log_posterior < 0.01
+            ):
                 break
-            point = goal
+            point = candidate
         return point, False
 
-    def _height(self, point: _Point) -> float:
+    def _log_posterior(self, point: _Point) -> float:
         if (np.diff(point.cuts) <= 0).any():
             return -np.inf
         logs = _log_between(*_bounds(self._categories.codes, point))
         return float(logs.sum() - point.eta @ point.dual / 2)
 
-    def _newton(self, point: _Point, slopes: _Slopes) -> _Point:
-        _, x, eta, dual, information = self._solve(point, slopes)
-        pull = slopes.in_cuts - slopes.border.T @ (eta[:, 0] - point.eta)
+    def _newton(self, point: _Point, derivatives: _Derivatives) -> _Point:
+        _, x, eta, dual, information = self._solve(point, derivatives)
+        gradient = derivatives.cut_gradient - derivatives.border.T @ (eta[:, 0] - point.eta)
         try:
-            step = np.linalg.solve(information, pull[self._free])
+            step = np.linalg.solve(information, gradient[self._free])
         except np.linalg.LinAlgError:
             raise InputError(
                 "the effects leave the cut points undetermined; add an intercept"
@@ -158,15 +179,18 @@ class ModeFinder:
         return _Point(x @ mix, eta @ mix, dual @ mix, cuts)
 
     def _solve(
-        self, point: _Point, slopes: _Slopes
+        self, point: _Point, derivatives: _Derivatives
     ) -> tuple[Equations, Floats, Floats, Floats, Floats]:
         """The weighted model; its x, eta and dual; and the information that is left on the cuts.
 
         The first column is for the present cut points, and the others are changes with each.
         """
-        weights, border = slopes.weights.clip(MIN_WEIGHT)[:, None], slopes.border[:, self._free]
-        y = np.column_stack([point.eta + slopes.in_eta / weights[:, 0], -border / weights])
-        system = System(weighted := _weighted(self._equations, weights[:, 0]), self._inner)
+        weights = derivatives.weights.clip(MIN_WEIGHT)[:, None]
+        border = derivatives.border[:, self._free]
+        y = np.column_stack(
+            [point.eta + derivatives.eta_gradient / weights[:, 0], -border / weights]
+        )
+        system = System(weighted := _weighted(self._equations, weights[:, 0]), self._variances)
         x, outcomes = Iterative(system, self._device).solve(
             y, self._tol, self._max_iter, self._guess
         )
@@ -174,21 +198,21 @@ class ModeFinder:
         self._is_solved = all(outcome.converged for outcome in outcomes)
         dual, self._guess = system.projected(y, x, self._device), system.effects(x)
         eta = y - dual / weights
-        information = slopes.corner[self._free, self._free] + border.T @ eta[:, 1:]
+        information = derivatives.corner[self._free, self._free] + border.T @ eta[:, 1:]
         return weighted, self._guess, eta, dual, information
 
 
 def _weighted(equations: Equations, weights: Floats) -> Equations:
-    twin = copy.copy(equations)
-    twin.records, twin.resident = copy.copy(equations.records), Resident()
-    twin.records.weights = weights
-    twin.classes = residuals(twin.records, None)
-    twin.components = [*twin.terms, *twin.classes]
-    return twin
+    weighted = copy.copy(equations)
+    weighted.records, weighted.resident = copy.copy(equations.records), Resident()
+    weighted.records.weights = weights
+    weighted.classes = residuals(weighted.records, None)
+    weighted.components = [*weighted.terms, *weighted.classes]
+    return weighted
 
 
 def _bounds(codes: Integers, point: _Point) -> tuple[Floats, Floats]:
-    """Of each record's residual."""
+    """The interval in which each record's residual must lie, given its category."""
     cuts = np.concatenate([[-np.inf], point.cuts, [np.inf]])
     return cuts[codes] - point.eta, cuts[codes + 1] - point.eta
 
@@ -199,12 +223,12 @@ def _log_between(low: Floats, high: Floats) -> Floats:
     return near + np.log(-np.expm1(far - near))
 
 
-def _slopes(codes: Integers, point: _Point, by_chance: bool = False) -> _Slopes:
-    """If `by_chance`, each record counts by the probability of its category."""
+def _derivatives(codes: Integers, point: _Point, by_probability: bool = False) -> _Derivatives:
+    """The derivatives. If `by_probability`, each record is weighted by that of its category."""
     low, high = _bounds(codes, point)
     loglik, count, rows = _log_between(low, high), len(point.cuts) + 2, np.arange(len(codes))
     below, above = (np.exp(-(z**2) / 2 - loglik) / np.sqrt(2 * np.pi) for z in (low, high))
-    share = np.exp(loglik) if by_chance else 1
+    share = np.exp(loglik) if by_probability else 1
     at_low = share * below * (below - np.nan_to_num(low, neginf=0))
     at_high = share * above * (above + np.nan_to_num(high, posinf=0))
     between = -share * below * above
@@ -214,17 +238,19 @@ def _slopes(codes: Integers, point: _Point, by_chance: bool = False) -> _Slopes:
     def by_cut(of_low: Floats, of_high: Floats) -> Any:
         return np.bincount(codes, of_low, count) + np.bincount(codes + 1, of_high, count)
 
-    beside = np.diag(np.bincount(codes, between, count - 1), 1)
-    corner = np.diag(by_cut(at_low, at_high)) + beside + beside.T
-    in_eta, in_cuts = share * (below - above), by_cut(-share * below, share * above)
+    off_diagonal = np.diag(np.bincount(codes, between, count - 1), 1)
+    corner = np.diag(by_cut(at_low, at_high)) + off_diagonal + off_diagonal.T
+    eta_gradient, cut_gradient = share * (below - above), by_cut(-share * below, share * above)
     weights = -border.sum(axis=1)
-    return _Slopes(in_eta, in_cuts[1:-1], weights, border[:, 1:-1], corner[1:-1, 1:-1])
+    return _Derivatives(
+        eta_gradient, cut_gradient[1:-1], weights, border[:, 1:-1], corner[1:-1, 1:-1]
+    )
 
 
-def _expected(point: _Point) -> _Slopes:
+def _expected(point: _Point) -> _Derivatives:
     """The expectation over the categories, whose second derivatives are Fisher's information."""
-    total = _slopes(np.zeros(len(point.eta), np.int64), point, by_chance=True)
+    total = _derivatives(np.zeros(len(point.eta), np.int64), point, by_probability=True)
     for category in range(1, len(point.cuts) + 1):
-        own = _slopes(np.full(len(point.eta), category), point, by_chance=True)
-        total = _Slopes._make(map(np.add, total, own))
+        part = _derivatives(np.full(len(point.eta), category), point, by_probability=True)
+        total = _Derivatives._make(map(np.add, total, part))
     return total

@@ -21,8 +21,8 @@ def whiten(blocks: Floats) -> tuple[Floats, Floats]:
 
 def block_diagonal(blocks: Floats) -> sparse.csr_array:
     count, k, _ = blocks.shape
-    places = np.arange(count + 1, dtype=sparse.get_index_dtype(maxval=blocks.size))
-    matrix = sparse.bsr_array((blocks, places[:-1], places), (count * k, count * k)).tocsr()
+    starts = np.arange(count + 1, dtype=sparse.get_index_dtype(maxval=blocks.size))
+    matrix = sparse.bsr_array((blocks, starts[:-1], starts), (count * k, count * k)).tocsr()
     matrix.eliminate_zeros()
     return matrix
 
@@ -60,13 +60,13 @@ def _gram_blocks(
     k, flat = blocks.shape[1], blocks.reshape(-1)
     for row in range(len(weights)):
         for entry in range(starts[row], starts[row + 1]):
-            own, term = columns[entry] - first, weights[row] * values[entry]
-            if not 0 <= own < len(blocks) * k:
+            column, term = columns[entry] - first, weights[row] * values[entry]
+            if not 0 <= column < len(blocks) * k:
                 continue
-            a, other = own % k if k > 1 else 0, entry - 1
-            flat[own * k + a] += term * values[entry]
+            a, other = column % k if k > 1 else 0, entry - 1
+            flat[column * k + a] += term * values[entry]
             while a and other >= starts[row] and columns[entry] - columns[other] <= a:
                 apart = columns[entry] - columns[other]
-                flat[own * k + a - apart] += term * values[other]
-                flat[(own - apart) * k + a] += term * values[other]
+                flat[column * k + a - apart] += term * values[other]
+                flat[(column - apart) * k + a] += term * values[other]
                 other -= 1

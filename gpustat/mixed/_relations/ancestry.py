@@ -35,7 +35,10 @@ def parents_first(parents: Integers) -> tuple[Integers, bool]:
 
 
 def inbreeding(parents: Integers, order: Integers) -> Floats:
-    """By Colleau's (2002) indirect method: one pass per sire, over the ancestors that matter."""
+    """Each animal's inbreeding coefficient, by Colleau's (2002) indirect method.
+
+    It takes one pass for each sire, over the ancestors of that sire and of his mates.
+    """
     rank = np.empty_like(order)
     rank[order] = np.arange(len(order))
     parents = rank[parents[order]]
@@ -77,7 +80,7 @@ def _inbreed(
     related: Floats,
     marks: Integers,
 ) -> int:
-    """Go on with whole families, and return how many calves are done.
+    """Compute inbreeding for some more sires' families, and return how many calves are done.
 
     `related` becomes the sire's column of A = L D L': up through L', times D, and down through L.
     """

@@ -13,7 +13,7 @@ from gpustat.mixed._design.ids import (
     as_text,
     factorize,
     known_animals,
-    place_among,
+    recode_among,
     refuse_misspelt_additions,
     refuse_unknown_codes,
 )
@@ -41,11 +41,11 @@ def related_levels(
     require_columns(frame, spec.columns)
     codes, ids, listed = list[Integers](), source._ids, len(source._ids)
     for column in spec.columns:
-        positions, ids = place_among(ids, *_animals_in(frame[column], column, source, not codes))
+        positions, ids = recode_among(ids, *_animals_in(frame[column], column, source, not codes))
         if not codes:
             refuse_rows(frame, positions < 0, f"{column} is missing or unknown")
         if (positions >= listed).any():
-            _judge_additions(source, ids, positions, frame, column, str(spec.relation))
+            _check_added_ids(source, ids, positions, frame, column, str(spec.relation))
         codes.append(positions)
     relation = _relation_of(source, len(ids) - listed)
     refuse_rows(frame, np.isin(codes[0], relation.groups), f"{spec.columns[0]} is a genetic group")
@@ -73,7 +73,7 @@ def _animals_in(
     return known_animals(values, column)
 
 
-def _judge_additions(
+def _check_added_ids(
     source: Source, ids: pd.Index, positions: Integers, frame: pd.DataFrame, column: str, name: str
 ) -> None:
     """Refuse the records' ids that `source` lacks, unless they can be unrelated founders."""

@@ -48,7 +48,7 @@ class Centred:
         return (total - self._centres * called) * self._varies
 
     def by_animal(self, kind: int, effects: Array, first: int = 0) -> Array:
-        """Each animal's sum of the effects, weighted by that kind of reading of its calls."""
+        """Each animal's sum of the effects times its calls, which are read as `kind` says."""
         sums = self._kernels.over_markers(self._words, effects, kind, first // PER_WORD)
         return sums[: self.animals - first]
 
@@ -59,7 +59,7 @@ class Centred:
         return to_host(products - self.times(centres))[:, 0]
 
     def rows(self, animals: slice) -> Array:
-        """Z[animals]', for a run that starts a word."""
+        """Z[animals]', for a slice that starts at a multiple of 32."""
         words = self._words[:, animals.start // PER_WORD : -(-animals.stop // PER_WORD)]
         codes = packing.unpack(words, self.device.xp)[:, : animals.stop - animals.start]
         calls = self.device.put([0.0, 1, 0, -1])[codes]

@@ -12,7 +12,7 @@ from gpustat.mixed._relations.genotypes import Genotypes
 from gpustat.mixed._relations.matrices import from_covariance
 from gpustat.mixed._relations.relation import Relation
 
-CALLS_A_FLOP = 4  # Of products with eight vectors, beside a factorisation.
+CALLS_PER_FLOP = 4  # Calls in a product with eight vectors that take as long as one flop.
 POWER_STEPS, SECOND_LEVEL = 2, 0.3
 
 
@@ -21,7 +21,7 @@ class Genomic(Relation):
     """The unknowns are one for each level, and at the end one for each marker.
 
     The genotyped levels come first. Each is its calls times the markers' unknowns times `weight`,
-    and its own unknown is idle. Any further levels are unrelated founders.
+    and the level's unknown is unused. Any further levels are unrelated founders.
     """
 
     genotypes: Genotypes
@@ -42,8 +42,8 @@ class Genomic(Relation):
     @cached_property
     def variances(self) -> Floats:
         with use(None, effort=self.genotypes._effort(products=3)) as device:
-            own = self.genotypes._on(device).squares() * self.weight**2
-        return np.append(own, self.known_variances[len(own) :])
+            genotyped = self.genotypes._on(device).squares() * self.weight**2
+        return np.append(genotyped, self.known_variances[len(genotyped) :])
 
     @property
     def dense_levels(self) -> int:
@@ -67,9 +67,11 @@ class Genomic(Relation):
         return unknowns
 
     def information(self, blocks: Floats, device: Device) -> Floats:
-        """Families give the markers' block some eigenvalues far above its diagonal. So all markers
-        get one block, which brings the largest down to those of the other unknowns: the
-        second-level preconditioner of Vandenplas et al. (2019), set by the power method.
+        """Give all markers one diagonal block, for the preconditioner.
+
+        Families give the markers' equations some eigenvalues far above their diagonal. This block
+        brings the largest down to those of the other unknowns. It is the second-level
+        preconditioner of Vandenplas et al. (2019), with its size set by the power method.
         """
         direction, weights = np.zeros((len(self), 1)), np.trace(blocks, axis1=1, axis2=2)[:, None]
         sums = np.random.default_rng(0).normal(size=(self.genotypes.shape[1], 1))
@@ -82,7 +84,7 @@ class Genomic(Relation):
         return blocks
 
     def offset(self, unknowns: Floats) -> Floats:
-        """What every genotyped level gets beside its markers' effects."""
+        """The constant that is added to each genotyped level's sum of marker effects."""
         return np.zeros(unknowns.shape[1:])
 
     def covariances(self, rows: Integers, columns: Integers, device: Device) -> Floats:
@@ -96,4 +98,4 @@ class Genomic(Relation):
         return whole
 
     def flops_for(self, rows: int, columns: int) -> float:
-        return rows * columns * self.genotypes.shape[1] / CALLS_A_FLOP / (1 + (rows == columns))
+        return rows * columns * self.genotypes.shape[1] / CALLS_PER_FLOP / (1 + (rows == columns))

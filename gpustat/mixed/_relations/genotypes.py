@@ -67,25 +67,25 @@ class Genotypes:
             )
         words = np.empty((calls.shape[1], packing.words_for(len(calls))), np.uint64)
         for piece in packing.pieces(len(words), len(calls)):
-            own = to_host(real_array(calls[:, piece], "calls")).T
-            if (bad := ~np.isin(own, (0, 1, 2)) & ~np.isnan(own)).any():
+            block = to_host(real_array(calls[:, piece], "calls")).T
+            if (bad := ~np.isin(block, (0, 1, 2)) & ~np.isnan(block)).any():
                 marker, animal = np.argwhere(bad)[0].tolist()
                 raise InputError(
-                    f"calls[{animal}, {piece.start + marker}] is {own[marker, animal]:g}, but a "
+                    f"calls[{animal}, {piece.start + marker}] is {block[marker, animal]:g}, but a "
                     "call must be 0, 1, 2 or NaN"
                 )
-            words[piece] = packing.pack(np.nan_to_num(own, nan=NO_CALL).astype(np.uint8))
-        self._hold(words, ids, markers, ungenotyped)
+            words[piece] = packing.pack(np.nan_to_num(block, nan=NO_CALL).astype(np.uint8))
+        self._initialise(words, ids, markers, ungenotyped)
 
     @classmethod
     def _packed(
         cls, words: Words, ids: Any, markers: Any = None, ungenotyped: str = "refuse"
     ) -> "Genotypes":
         genotypes = cls.__new__(cls)
-        genotypes._hold(words, ids, markers, ungenotyped)
+        genotypes._initialise(words, ids, markers, ungenotyped)
         return genotypes
 
-    def _hold(self, words: Words, ids: Any, markers: Any, ungenotyped: str) -> None:
+    def _initialise(self, words: Words, ids: Any, markers: Any, ungenotyped: str) -> None:
         self.ungenotyped = choice(ungenotyped, "ungenotyped", ("refuse", "unrelated"))
         codes, self._ids = factorize(ids, "ids")
         if (odd := codes != np.arange(len(codes))).any():
@@ -173,7 +173,7 @@ class Genotypes:
         if ids is not None and np.asarray(ids).dtype != bool:
             ids = as_ids(ids, "ids")
         return self._take(
-            _places(self.ids, ids, "ids"), _places(self._map.index, markers, "markers")
+            _positions(self.ids, ids, "ids"), _positions(self._map.index, markers, "markers")
         )
 
     def filter(
@@ -186,42 +186,46 @@ class Genotypes:
     ) -> "Genotypes":
         """Drop the animals under their limit, and then the markers under theirs among the rest."""
         maf, call_rate = proportion(maf, "maf", 0.5), proportion(call_rate, "call_rate")
-        rounding, kept = 1e-12, self
+        rounding, remaining = 1e-12, self
         if proportion(animal_call_rate, "animal_call_rate"):
             is_low = self.call_rate.to_numpy() < animal_call_rate - rounding
-            kept = kept._without("animal", is_low, f"call rate under {animal_call_rate:g}")
-        is_low = kept.markers["call_rate"].to_numpy() < call_rate - rounding
+            remaining = remaining._without(
+                "animal", is_low, f"call rate under {animal_call_rate:g}"
+            )
+        is_low = remaining.markers["call_rate"].to_numpy() < call_rate - rounding
         reasons = {
             f"call rate under {call_rate:g}": is_low,
-            "monomorphic": ~(kept._minor > 0) & (drop_monomorphic or maf > 0),
-            f"minor allele frequency under {maf:g}": kept._minor < maf - rounding,
+            "monomorphic": ~(remaining._minor > 0) & (drop_monomorphic or maf > 0),
+            f"minor allele frequency under {maf:g}": remaining._minor < maf - rounding,
         }
         reason = np.select(list(reasons.values()), list(reasons), "")
-        return kept._without("marker", reason != "", reason[reason != ""])
+        return remaining._without("marker", reason != "", reason[reason != ""])
 
     def matvec(self, effects: Any, *, device: str | None = None) -> Any:
         """Z @ effects, for a vector or matrix with a row per marker, by label or in order."""
-        with use(device, effects, effort=self._effort(_column_count(effects))) as place:
-            own = _columns(effects, self._map.index, "effects", "marker")
-            return place.deliver(self._on(place).times(own).reshape(-1, *np.shape(effects)[1:]))
+        with use(device, effects, effort=self._effort(_column_count(effects))) as chosen:
+            columns = _columns(effects, self._map.index, "effects", "marker")
+            return chosen.deliver(
+                self._on(chosen).times(columns).reshape(-1, *np.shape(effects)[1:])
+            )
 
     def rmatvec(self, values: Any, *, device: str | None = None) -> Any:
         """Z' @ values, for a vector or matrix with a row per animal, by label or in order."""
-        with use(device, values, effort=self._effort(_column_count(values))) as place:
-            sums = self._on(place).transposed_times(_columns(values, self.ids, "values", "animal"))
-            return place.deliver(sums.reshape(-1, *np.shape(values)[1:]))
+        with use(device, values, effort=self._effort(_column_count(values))) as chosen:
+            sums = self._on(chosen).transposed_times(_columns(values, self.ids, "values", "animal"))
+            return chosen.deliver(sums.reshape(-1, *np.shape(values)[1:]))
 
     def relationships(self, *, device: str | None = None) -> pd.DataFrame:
-        """G."""
+        """The genomic relationship matrix G, labelled by id."""
         CPU.require(16 * len(self) ** 2, "G", "select fewer animals; models do not need it")
-        with use(device, effort=self._effort(len(self))) as place:
-            products = self._products(np.arange(len(self)), np.arange(len(self)), place)
+        with use(device, effort=self._effort(len(self))) as chosen:
+            products = self._products(np.arange(len(self)), np.arange(len(self)), chosen)
         products /= self._scale
         return pd.DataFrame(products, self.ids, self.ids, copy=False)
 
     @cached_property
     def _frequencies(self) -> Floats:
-        """NaN for a marker without any call."""
+        """Each marker's frequency of the counted allele, or NaN if it has no call."""
         called = self._counts[:, :NO_CALL].sum(axis=1)
         return (self._counts[:, :NO_CALL] @ [0, 0.5, 1]) / np.where(called, called, np.nan)
 
@@ -231,22 +235,25 @@ class Genotypes:
 
     @cached_property
     def _scale(self) -> float:
-        if not self._spread.any():
+        if not self._sums_of_squares.any():
             raise InputError("no marker varies between the genotyped animals, so there is no G")
         return float(np.nansum(2 * self._frequencies * (1 - self._frequencies)))
 
     @property
-    def _spread(self) -> Floats:
+    def _sums_of_squares(self) -> Floats:
         """The diagonal of Z' Z."""
         deviations = np.arange(NO_CALL) - 2 * np.nan_to_num(self._frequencies)[:, None]
         return (self._counts[:, :NO_CALL] * deviations**2).sum(axis=1)
 
     @property
     def _mean_diagonal(self) -> float:
-        return self._spread.sum() / len(self) / self._scale
+        return self._sums_of_squares.sum() / len(self) / self._scale
 
     def _require_all(self, fact: str, column: str) -> None:
-        """Refuse records of animals without genotypes, of which `fact` tells, unless allowed."""
+        """Refuse records of animals without genotypes, unless they are allowed.
+
+        `fact` opens the message, and says how many there are.
+        """
         if self.ungenotyped == "refuse":
             filtered = (self.dropped["kind"] == "animal").any()
             raise InputError(
@@ -266,7 +273,7 @@ class Genotypes:
         return self._resident.get(device, "calls", lambda: self._centred(device, self._frequencies))
 
     def _effort(self, columns: int = 1, products: int = 1) -> Effort:
-        """Of products of Z or Z' with so many columns. The calls are resident, so do not travel."""
+        """The cost of products with Z or Z'. The calls stay on a GPU, so they are no traffic."""
         calls, groups = len(self) * self.shape[1], -(-columns // 8)
         return Effort(
             products * calls * min(CALL_COST * columns, WIDE_CALL_COST * groups),
@@ -310,30 +317,31 @@ class Genotypes:
             return self
         if is_dropped.all():
             raise InputError(f"the filter leaves no {kind}; lower its limits")
-        names, kept = self.ids if kind == "animal" else self._map.index, np.flatnonzero(~is_dropped)
-        taken = self._take(kept, None) if kind == "animal" else self._take(None, kept)
+        names = self.ids if kind == "animal" else self._map.index
+        remaining = np.flatnonzero(~is_dropped)
+        taken = self._take(remaining, None) if kind == "animal" else self._take(None, remaining)
         more = pd.DataFrame({"kind": kind, "name": names[is_dropped], "reason": reason})
         taken.dropped = pd.concat([self.dropped, more], ignore_index=True)
         return taken
 
 
-def _places(names: pd.Index, wanted: Any, argument: str) -> Integers | None:
-    if wanted is None:
+def _positions(names: pd.Index, selection: Any, argument: str) -> Integers | None:
+    if selection is None:
         return None
-    if np.asarray(wanted).dtype == bool:
-        wanted = rows_by_id(wanted, names, argument, "the genotypes")
-    wanted = np.asarray(wanted)
-    if wanted.dtype == bool and wanted.shape == names.shape:
-        places = np.flatnonzero(wanted)
+    if np.asarray(selection).dtype == bool:
+        selection = rows_by_id(selection, names, argument, "the genotypes")
+    selection = np.asarray(selection)
+    if selection.dtype == bool and selection.shape == names.shape:
+        positions = np.flatnonzero(selection)
     else:
-        places, absent = names.get_indexer_non_unique(pd.Index(wanted.ravel()).astype(str))
+        positions, absent = names.get_indexer_non_unique(pd.Index(selection.ravel()).astype(str))
         if len(absent):
             raise InputError(
-                f"{argument} has {str(wanted.flat[absent[0]])!r}, which the genotypes lack"
+                f"{argument} has {str(selection.flat[absent[0]])!r}, which the genotypes lack"
             )
-    if not len(places):
+    if not len(positions):
         raise InputError(f"{argument} selects nothing")
-    return places
+    return positions
 
 
 def _column_count(values: Any) -> int:

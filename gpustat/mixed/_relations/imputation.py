@@ -11,8 +11,11 @@ from gpustat.mixed._relations.relation import Relation
 
 
 class Imputation:
-    """Only the ancestors of the genotyped need a solve, with their block of the sparse inverse of
-    A. All other animals get the mean of their parents. `pedigree` may gain founders at its end.
+    """Imputes a value for each animal of a pedigree from those of the genotyped animals.
+
+    Only the ancestors of the genotyped animals need a solve, with their block of the sparse inverse
+    of A. All other animals get the mean of their parents. A pedigree that is passed later may have
+    further founders at its end.
     """
 
     def __init__(self, pedigree: Relation, genotyped: Integers) -> None:
@@ -23,19 +26,19 @@ class Imputation:
         self._contrasts = pedigree.rows[self._animals][:, self._animals]
         weights = sparse.diags_array(pedigree.precisions[self._animals], format="csr")
         precision = (self._contrasts.T.tocsr() @ (weights @ self._contrasts))[: len(hidden)]
-        own, self._links = precision[:, : len(hidden)], precision[:, len(hidden) :]
-        if (symbolic := analyse(own, CPU.budget() / 20)) is None:
+        hidden_block, self._links = precision[:, : len(hidden)], precision[:, len(hidden) :]
+        if (symbolic := analyse(hidden_block, CPU.budget() / 20)) is None:
             raise InputError(
                 f"the factor for the {len(hidden):,} ancestors of the genotyped animals would not "
                 "fit the memory budget; trace the pedigree back fewer generations"
             )
-        self._factor = Factor(symbolic, own)
+        self._factor = Factor(symbolic, hidden_block)
 
     def spread(self, pedigree: Relation, values: Floats) -> Floats:
         known = np.vstack([-self._factor.solve(self._links @ values), values])
-        own = np.zeros((len(pedigree), values.shape[1]))
-        own[self._animals] = self._contrasts @ known
-        return pedigree.inherit(own)
+        mendelian = np.zeros((len(pedigree), values.shape[1]))
+        mendelian[self._animals] = self._contrasts @ known
+        return pedigree.inherit(mendelian)
 
     def collect(self, pedigree: Relation, values: Floats) -> Floats:
         """The transpose of `spread`."""

@@ -16,7 +16,7 @@ from gpustat.mixed._design.labelled import has_labels
 from gpustat.mixed._kernels.cholesky import Factor, NotPositiveDefinite, analyse
 from gpustat.mixed._relations.relation import Relation
 
-RANK_TOLERANCE = 1e-9  # A level with no more of its variance to itself is a combination of others.
+RANK_TOLERANCE = 1e-9  # A level is redundant if the others explain all but this of its variance.
 ROUNDING = 1e-6  # Allowed in symmetry and semidefiniteness, on the scale of correlations.
 
 
@@ -125,12 +125,12 @@ def from_precision(matrix: sparse.csr_array) -> Relation:
         factor = Factor(symbolic, matrix)
     except NotPositiveDefinite:
         raise InputError("the precision matrix is not positive definite") from None
-    lower, places = factor.triangle()
-    upper, levels = lower.T.tocsr()[places], np.arange(len(places))
+    lower, positions = factor.triangle()
+    upper, levels = lower.T.tocsr()[positions], np.arange(len(positions))
     return Relation(
         precisions=upper.diagonal() ** 2,
         known_variances=factor.selected_inverse().entries(levels, levels),
         contrasts=sparse.diags_array(1 / upper.diagonal(), format="csr") @ upper,
-        order=np.argsort(-places),
+        order=np.argsort(-positions),
         known_precision=matrix,
     )

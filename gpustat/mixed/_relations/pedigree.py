@@ -14,7 +14,7 @@ from gpustat._errors import InputError
 from gpustat.mixed._design.ids import (
     as_text,
     known_animals,
-    place_among,
+    recode_among,
     refuse_misspelt_additions,
     refuse_unknown_codes,
 )
@@ -61,15 +61,15 @@ class Pedigree:
         listed, parents = len(self._ids), np.empty((len(ids), 2), np.int32)
         for side, (name, column) in enumerate(_matched_parents(ids, sires, dams).items()):
             known = known_animals(column, name, self._unknown)
-            parents[:, side], self._ids = place_among(self._ids, *known)
+            parents[:, side], self._ids = recode_among(self._ids, *known)
         groups = self._find_groups(groups, animals[(parents >= 0).any(axis=1)])
         is_group = np.isin(np.arange(len(self._ids)), groups)
         self._refuse_doubtful_parents(parents, listed, groups)
         self._is_group = np.sort(is_group)
         if is_group.any():
             order = np.append(np.flatnonzero(~is_group), groups)
-            places = np.append(np.argsort(order), -1)
-            self._ids, animals, parents = self._ids[order], places[animals], places[parents]
+            positions = np.append(np.argsort(order), -1)
+            self._ids, animals, parents = self._ids[order], positions[animals], positions[parents]
 
         # Numbered from 1, with 0 for an unknown parent.
         self._parents = np.zeros((len(self._ids) + 1, 2), np.int32)
@@ -112,7 +112,7 @@ class Pedigree:
 
     @property
     def _animal_parents(self) -> Integers:
-        """With groups as unknown parents."""
+        """The parents, with each genetic group replaced by an unknown parent."""
         return np.where(np.append(False, self._is_group)[self._parents], 0, self._parents)
 
     @cached_property
@@ -149,11 +149,11 @@ class Pedigree:
         names = [groups] if isinstance(groups, str) else list(groups)
         if not names:
             return np.empty(0, np.int64)
-        places = place_among(self._ids, *known_animals(names, "groups"))[0]
-        for name, place in zip(names, places, strict=True):
-            if not 0 <= place < len(self._ids) or place in with_parents:
+        positions = recode_among(self._ids, *known_animals(names, "groups"))[0]
+        for name, position in zip(names, positions, strict=True):
+            if not 0 <= position < len(self._ids) or position in with_parents:
                 raise InputError(f"the group {name!r} must occur as a parent, and have no parents")
-        return pd.unique(places)
+        return pd.unique(positions)
 
     def _refuse_doubtful_parents(self, parents: Integers, listed: int, groups: Integers) -> None:
         """A parent without a row may be a misspelling of another animal, or no animal at all."""

@@ -66,7 +66,7 @@ class Relation:
 
     @property
     def dense_levels(self) -> int:
-        """Those that the `explicit` inverse links all with all."""
+        """The number of levels in the dense block of the `explicit` inverse."""
         return 0 if self.known_covariance is None else len(self.known_covariance)
 
     def explicit(self, device: Device) -> "Relation":
@@ -74,7 +74,11 @@ class Relation:
         return self
 
     def expand(self, unknowns: Array, device: Device) -> Array:
-        """An implicit relation's levels, in as many rows as the unknowns, and where those lie."""
+        """Map an implicit relation's unknowns to its levels.
+
+        The result has the shape of `unknowns` and is on their device. The levels are its first
+        rows.
+        """
         return unknowns
 
     def gather(self, values: Array, device: Device) -> Array:
@@ -82,7 +86,7 @@ class Relation:
         return values
 
     def information(self, blocks: Floats, device: Device) -> Floats:
-        """Roughly the equations' diagonal block for each unknown, from that for each level."""
+        """Approximate each unknown's diagonal block of the equations, given each level's."""
         return blocks
 
     def covariances(self, rows: Integers, columns: Integers, device: Device) -> Floats:
@@ -104,7 +108,7 @@ class Relation:
         return block
 
     def flops_for(self, rows: int, columns: int) -> float:
-        """The flops of a factorisation that takes as long as that block of `covariances`."""
+        """The time that such a block of `covariances` takes, in flops of a factorisation."""
         return columns * (rows if self.known_covariance is not None else 100.0 * len(self))
 
     @cached_property
@@ -123,9 +127,9 @@ class Relation:
             return self.known_precision
         return self.rows.T.tocsr() @ (sparse.diags_array(self.precisions, format="csr") @ self.rows)
 
-    def inherit(self, own: Floats, backwards: bool = False) -> Floats:
-        """inverse(M) @ own along the first axis, or its transpose if `backwards`."""
-        values = np.array(own, np.float64, order="C")
+    def inherit(self, deviations: Floats, backwards: bool = False) -> Floats:
+        """inverse(M) @ deviations along the first axis, or its transpose if `backwards`."""
+        values = np.array(deviations, np.float64, order="C")
         if self.contrasts is not None:
             rows = self.contrasts.indptr, self.contrasts.indices, self.contrasts.data
             (_pass_up if backwards else _pass_down)(rows, self.order, values.reshape(len(self), -1))
@@ -155,8 +159,8 @@ def _pass_down(rows: tuple[Integers, Integers, Floats], order: Integers, values:
     starts, columns, entries = rows
     for i in order:
         for k in range(starts[i], starts[i + 1]):
-            for side in range(values.shape[1] * (columns[k] != i)):
-                values[i, side] -= entries[k] * values[columns[k], side]
+            for j in range(values.shape[1] * (columns[k] != i)):
+                values[i, j] -= entries[k] * values[columns[k], j]
 
 
 @kernel
@@ -164,5 +168,5 @@ def _pass_up(rows: tuple[Integers, Integers, Floats], order: Integers, values: F
     starts, columns, entries = rows
     for i in order[::-1]:
         for k in range(starts[i], starts[i + 1]):
-            for side in range(values.shape[1] * (columns[k] != i)):
-                values[columns[k], side] -= entries[k] * values[i, side]
+            for j in range(values.shape[1] * (columns[k] != i)):
+                values[columns[k], j] -= entries[k] * values[i, j]

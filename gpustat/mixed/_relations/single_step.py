@@ -14,8 +14,8 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
 from gpustat._core.checks import proportion
 from gpustat._errors import InputError, warn
-from gpustat.mixed._design.ids import as_text, place_among, refuse_near_misses
-from gpustat.mixed._relations.genomic import CALLS_A_FLOP, SECOND_LEVEL, Genomic
+from gpustat.mixed._design.ids import as_text, recode_among, refuse_near_misses
+from gpustat.mixed._relations.genomic import CALLS_PER_FLOP, SECOND_LEVEL, Genomic
 from gpustat.mixed._relations.genotypes import Genotypes
 from gpustat.mixed._relations.imputation import Imputation
 from gpustat.mixed._relations.matrices import from_covariance, from_precision
@@ -48,8 +48,8 @@ class SingleStep:
             raise InputError("single-step needs the pedigree's inbreeding; do not turn it off")
         self.pedigree, self.genotypes, self.blend = pedigree, genotypes, proportion(blend, "blend")
         everyone = np.arange(len(genotypes))
-        self._genotyped, self._ids = place_among(pedigree._ids, everyone, genotypes._ids)
-        self._report_strangers()
+        self._genotyped, self._ids = recode_among(pedigree._ids, everyone, genotypes._ids)
+        self._report_unlisted()
         self._imputation = Imputation(related := self._pedigree_with(0), self._genotyped)
         self.tuning = self._tune(related) if tune else (0.0, 1.0)
 
@@ -71,7 +71,7 @@ class SingleStep:
     def _relation_with(self, founders: int) -> Relation:
         """H, with further unrelated animals at the end."""
         (a, b), pedigree = self.tuning, self._pedigree_with(founders)
-        # To the solvers, the mean and the markers are so many more founders.
+        # To the solvers, the mean and the markers are further founders.
         whole = self._pedigree_with(founders + 1 + self.genotypes.shape[1])
         return Blended(
             whole.precisions,
@@ -88,7 +88,7 @@ class SingleStep:
             shared=np.sqrt(a),
         )
 
-    def _report_strangers(self) -> None:
+    def _report_unlisted(self) -> None:
         if not (added := len(self._ids) - len(self.pedigree)):
             return
         example, hint = self.ids[-1], "; if they are two, the pedigree must have both"
@@ -104,7 +104,7 @@ class SingleStep:
         )
 
     def _tune(self, pedigree: Relation) -> tuple[float, float]:
-        """The mean of G is 0, as its frequencies are those observed. So a is never negative."""
+        """Choose a and b. With the observed frequencies G has mean 0, so a is never negative."""
         shares = np.zeros(len(pedigree))
         shares[self._genotyped] = 1 / len(self._genotyped)
         mean = (pedigree.root_transposed(shares) ** 2).sum()
@@ -129,7 +129,7 @@ class Blended(Genomic):
 
     @cached_property
     def variances(self) -> Floats:
-        """Where it would take too long, the ungenotyped keep those of A."""
+        """The diagonal of H. If that would take too long, the ungenotyped keep that of A."""
         count, variances = len(self.genotyped), self.known_variances.copy()
         if self.flops_for(count, count) > MAX_FLOPS_FOR_VARIANCES:
             return self._rough_variances
@@ -169,8 +169,8 @@ class Blended(Genomic):
         with blas_threads():
             blocks = self._genotyped_blocks(np.arange(count), device)
             change = np.subtract(*(linalg.inv(block) for block in blocks))
-        places = sparse.eye_array(len(self.pedigree), format="csr")[self.genotyped]
-        dense = places.T @ sparse.csr_array((change + change.T) / 2) @ places
+        selection = sparse.eye_array(len(self.pedigree), format="csr")[self.genotyped]
+        dense = selection.T @ sparse.csr_array((change + change.T) / 2) @ selection
         return from_precision(sparse.csr_array(self.pedigree.precision + dense))
 
     def expand(self, unknowns: Floats, device: Device) -> Floats:
@@ -206,7 +206,7 @@ class Blended(Genomic):
 
     def flops_for(self, rows: int, columns: int) -> float:
         return columns * (
-            1000.0 * len(self.pedigree) + 2 * np.prod(self.genotypes.shape) / CALLS_A_FLOP
+            1000.0 * len(self.pedigree) + 2 * np.prod(self.genotypes.shape) / CALLS_PER_FLOP
         )
 
     @property

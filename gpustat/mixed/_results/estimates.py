@@ -54,11 +54,11 @@ class Estimates(Result):
     @property
     @abstractmethod
     def _estimates(self) -> pd.Series:
-        """Of the fixed effects."""
+        """The estimates of the fixed effects."""
 
     @abstractmethod
     def _estimate_of(self, function: Callable[[Matrices], Floats]) -> Floats:
-        """Of a function of the variances."""
+        """The estimate of a function of the variances."""
 
     @abstractmethod
     def _error_of(self, function: Callable[[Matrices], Floats]) -> Floats: ...
@@ -70,7 +70,9 @@ class Estimates(Result):
 
     def correlation_se(self, term: str) -> pd.DataFrame:
         name = name_among(term, self.variances)
-        return self._like(name, self._error_of(lambda own: summaries.correlations(own[name])))
+        return self._like(
+            name, self._error_of(lambda matrices: summaries.correlations(matrices[name]))
+        )
 
     def heritability(
         self, term: str, *, at: Any = None, column: str | None = None, parent: bool | None = None
@@ -95,8 +97,10 @@ class Estimates(Result):
 
     def reliability(self, term: str, **options: Any) -> pd.DataFrame:
         """1 - PEV / (K_ii variance), with the options of `pev`. It is 0 without any variance."""
-        pev, own = self.pev(term, **options), self._equations.term(term)
-        prior = np.outer(own.relation.variances, np.diag(self.variances[own.name]).clip(0))
+        pev, selected = self.pev(term, **options), self._equations.term(term)
+        prior = np.outer(
+            selected.relation.variances, np.diag(self.variances[selected.name]).clip(0)
+        )
         return ((prior - pev) / np.where(prior == 0, 1, prior)).clip(0, 1)
 
     def predict(self, data: Any) -> Any:
@@ -113,7 +117,7 @@ class Estimates(Result):
         return predictions if len(traits) > 1 else predictions.iloc[:, 0]
 
     def probabilities(self, data: Any) -> pd.DataFrame:
-        """Of each category of a threshold trait, for rows of data, at the effects of `predict`."""
+        """The probability of each category of a threshold trait, at the effects of `predict`."""
         if self.thresholds is None:
             raise InputError("probabilities need a model with family='threshold'")
         eta = self.predict(data)

@@ -16,7 +16,7 @@ from gpustat._core.streams import seed_and_key
 from gpustat._errors import InputError
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._inference.association import score_markers
-from gpustat.mixed._inference.solution import REACH, Solution
+from gpustat.mixed._inference.solution import FACTOR_LIMITS, Solution
 from gpustat.mixed._relations.genotypes import Genotypes
 from gpustat.mixed._results import markers
 from gpustat.mixed._results.estimates import Estimates
@@ -47,12 +47,15 @@ class Fit(Estimates):
 
     @cached_property
     def loglik(self) -> float:
-        """Restricted unless the method is "ML", with lme4's constant. NaN if out of reach."""
+        """The log-likelihood, with lme4's constant; restricted unless the method is "ML".
+
+        It is NaN if the model is too large to factorise.
+        """
         return self._solution.loglik()
 
     @property
     def n_parameters(self) -> int:
-        """The fixed effects and the variance components that were estimated."""
+        """The number of fixed effects and variance components that were estimated."""
         return int(self._solution.equations.ranks.sum()) + len(self._sampling.changes)
 
     @property
@@ -61,7 +64,7 @@ class Fit(Estimates):
 
     @property
     def variance_se(self) -> dict[str, pd.DataFrame]:
-        """From the average information. NaN for what was held, or lies on a boundary."""
+        """Standard errors from the average information; NaN if held or on a boundary."""
         return self._errors_of_variances(self._sampling)
 
     @property
@@ -84,21 +87,26 @@ class Fit(Estimates):
             method: "exact", "sampled" from simulated data, or "auto", which is exact where a
                 factorisation is within reach. The frame's `attrs["method"]` says which it was.
         """
-        own, solution = self._equations.term(term), self._solution
+        selected, solution = self._equations.term(term), self._solution
         method = choice(method, "method", _METHODS)
         samples = whole_number(n_resamples, "n_resamples", 8, 10**6)
         with config(device=device):
-            direct = solution.factor_for(method)
-            if direct and (method == "exact" or direct.pev_flops(own) <= REACH[1]):
-                method, values = "exact", solution.exact_pev(own, direct)
+            factored = solution.factor_for(method)
+            is_quick = factored and factored.pev_flops(selected) <= FACTOR_LIMITS[1]
+            if factored and (method == "exact" or is_quick):
+                method, values = "exact", solution.exact_pev(selected, factored)
             else:
-                method, values = "sampled", solution.sampled_pev(own, samples, seed_and_key(rng)[1])
-        frame = pd.DataFrame(values, own.levels, own.effects, copy=True)
+                key = seed_and_key(rng)[1]
+                method, values = "sampled", solution.sampled_pev(selected, samples, key)
+        frame = pd.DataFrame(values, selected.levels, selected.effects, copy=True)
         frame.attrs["method"] = method
         return frame
 
     def marker_effects(self, term: str | None = None) -> pd.DataFrame:
-        """Of one more copy of each marker's counted allele, in the first genomic term or this."""
+        """The effect of one more copy of each marker's counted allele.
+
+        The default `term` is the first genomic one.
+        """
         return markers.marker_effects(self._solution, self._equations.related_term(term))
 
     def predict_genotypes(
@@ -114,8 +122,8 @@ class Fit(Estimates):
         Args:
             min_overlap: The least share of the fit's markers that the new genotypes must have.
         """
-        own = self._equations.related_term(term)
-        return markers.predict(self._solution, own, genotypes, device, min_overlap)
+        selected = self._equations.related_term(term)
+        return markers.predict(self._solution, selected, genotypes, device, min_overlap)
 
     def scan(
         self,
@@ -138,11 +146,11 @@ class Fit(Estimates):
         """
         if self.thresholds is not None or len(self._equations.records.traits) > 1:
             raise InputError("a scan takes the fit of a linear model for one trait")
-        own, method = self._equations.related_term(term), choice(method, "method", _METHODS)
+        selected, method = self._equations.related_term(term), choice(method, "method", _METHODS)
         count = n_resamples and whole_number(n_resamples, "n_resamples", 8, 10**6)
         seed, (trait,) = seed_and_key(rng)[0], self._equations.records.traits
         with config(device=device):
-            tests = score_markers(self._solution, own, genotypes, method, count, seed)
+            tests = score_markers(self._solution, selected, genotypes, method, count, seed)
         return Scan(trait=trait, seed=seed, **tests._asdict())
 
     def variance_table(self) -> pd.DataFrame:

@@ -38,15 +38,15 @@ class Fitter:
         self, variances: Any, tol: float, max_iter: int, start: Fit | None, device: Device
     ) -> list[Fit]:
         """A fit for each column of the response."""
-        inner, matrices = complete_variances(self.equations, variances)
-        system, y = System(self.equations, inner), inner.standardise(self.response.residuals)
-        guess = None if start is None else self._unknowns_of(start, inner)
+        scaled, matrices = complete_variances(self.equations, variances)
+        system, y = System(self.equations, scaled), scaled.standardise(self.response.residuals)
+        guess = None if start is None else self._unknowns_of(start, scaled)
         x, outcomes = Iterative(system, device).solve(y, tol, max_iter, guess)
         _warn_if_short(outcomes, tol, max_iter)
         x, fits = system.effects(x), []
         for j, (converged, iterations, _) in enumerate(outcomes):
             least_squares = self.response.least_squares[:, j]
-            solution = Solution(self.equations, inner, y[:, [j]], least_squares, x[:, j])
+            solution = Solution(self.equations, scaled, y[:, [j]], least_squares, x[:, j])
             ending: dict[str, Any] = {"converged": converged, "iterations": iterations}
             fits.append(self._fit("BLUP", solution, matrices, device, **ending))
         return fits
@@ -54,9 +54,9 @@ class Fitter:
     def posterior_mode(
         self, categories: Categories, variances: Any, tol: float, max_iter: int, device: Device
     ) -> Fit:
-        """Of a threshold model."""
-        inner, matrices = complete_variances(self.equations, categories.with_residual(variances))
-        mode = ModeFinder(self.equations, categories, inner, tol, max_iter, device).find()
+        """The joint mode of a threshold model's effects and cut points."""
+        scaled, matrices = complete_variances(self.equations, categories.with_residual(variances))
+        mode = ModeFinder(self.equations, categories, scaled, tol, max_iter, device).find()
         fields = mode._asdict()
         return self._fit(
             "Posterior mode",
@@ -68,17 +68,17 @@ class Fitter:
         )
 
     def exact(self, method: str, fixed: Any, start: Any, max_iter: int, device: Device) -> Fit:
-        """By "REML" or "ML"."""
+        """The fit by a factorisation, for the method "REML" or "ML"."""
         parameters = reml.Parameters(self.equations, self.response, fixed, start)
         y, restricted = parameters.start.standardise(self.response.residuals), method == "REML"
         with blas_threads():
             likelihood = reml.Exact(self.equations, y, parameters, restricted, device)
-            estimate = reml.maximise(likelihood, parameters, max_iter)
+            estimate = reml.maximize(likelihood, parameters, max_iter)
             del likelihood
             factored = factorise(self.equations, estimate.variances, restricted, device)
         x, used = factored.unknowns(y), factored.device
         fit = self._estimated(method, parameters, estimate, y, x, used)
-        fit._solution.direct = factored
+        fit._solution.factored = factored
         return fit
 
     def stochastic(self, fixed: Any, start: Any, max_iter: int, seed: int, device: Device) -> Fit:
@@ -86,7 +86,7 @@ class Fitter:
         y = parameters.start.standardise(self.response.residuals)
         with blas_threads():
             likelihood = reml.Stochastic(self.equations, y, parameters, seed, device)
-            estimate = reml.maximise(likelihood, parameters, max_iter)
+            estimate = reml.maximize(likelihood, parameters, max_iter)
         system = System(self.equations, estimate.variances)
         x, outcomes = Iterative(system, device).solve(y, TOL, MAX_ITER, likelihood.solution)
         _warn_if_short(outcomes, TOL, MAX_ITER)
@@ -104,17 +104,20 @@ class Fitter:
         device: Device,
         **fields: Any,
     ) -> Fit:
-        inner, covariance, noise, boundary, converged, iterations = estimate
+        scaled, covariance, noise, boundary, converged, iterations = estimate
         if not converged:
             warn(f"{method} stopped short after {iterations} iterations", ConvergenceWarning)
         matrices, changes = {}, []
-        for own in self.equations.components:
-            held, found = parameters.held[own.name], inner.outward(own, inner.matrices[own.name])
-            matrices[own.name] = np.where(np.isnan(held), found, held)
-            for direction in parameters.directions.get(own.name, ()):
-                changes.append((own.name, inner.outward(own, direction) * np.isnan(held)))
+        for component in self.equations.components:
+            held = parameters.held[component.name]
+            estimated = scaled.to_user_units(component, scaled.matrices[component.name])
+            matrices[component.name] = np.where(np.isnan(held), estimated, held)
+            for direction in parameters.directions.get(component.name, ()):
+                changes.append(
+                    (component.name, scaled.to_user_units(component, direction) * np.isnan(held))
+                )
         least_squares = self.response.least_squares[:, 0]
-        solution = Solution(self.equations, inner, y, least_squares, x[:, 0], method != "ML")
+        solution = Solution(self.equations, scaled, y, least_squares, x[:, 0], method != "ML")
         errors = Uncertainty(changes, covariance), Uncertainty(changes, noise)
         fields |= {"converged": converged, "iterations": iterations, "boundary": boundary}
         return self._fit(method, solution, matrices, device, *errors, **fields)
@@ -130,8 +133,10 @@ class Fitter:
         **fields: Any,
     ) -> Fit:
         equations, variances, random = self.equations, {}, {}
-        for own in equations.components:
-            variances[own.name] = pd.DataFrame(matrices[own.name].copy(), own.effects, own.effects)
+        for component in equations.components:
+            variances[component.name] = pd.DataFrame(
+                matrices[component.name].copy(), component.effects, component.effects
+            )
         for term in equations.terms:
             unknowns = solution.unknowns[equations.unknowns[term.name]]
             random[term.name] = term_frame(term, solution.variances, unknowns, device)
@@ -149,7 +154,7 @@ class Fitter:
             **fields,
         )
 
-    def _unknowns_of(self, fit: Fit, inner: Variances) -> Floats:
+    def _unknowns_of(self, fit: Fit, scaled: Variances) -> Floats:
         """Another fit's solution, as far as this model has its effects."""
         if not isinstance(fit, Fit):
             raise InputError(f"start must be an earlier fit, not {type(fit).__name__}")
@@ -161,25 +166,25 @@ class Fitter:
                 effects = markers.carried_over(fit._solution, fit._equations.term(term.name), term)
             else:
                 effects = fit.random[term.name].reindex(index=term.levels, columns=term.effects)
-            standardised = np.linalg.solve(inner.basis(term), np.nan_to_num(effects).T)
+            standardised = np.linalg.solve(scaled.basis(term), np.nan_to_num(effects).T)
             x[equations.unknowns[term.name]] = standardised.T.ravel()
         estimates = fit._estimates.reindex(equations.fixed_index()).to_numpy()
-        for trait, own in enumerate(equations.fixed):
-            values, estimates = np.split(estimates, [len(own.labels)])
-            centred = 2 * values - own.uncentring @ values  # Undoes the uncentring.
+        for trait, trait_effects in enumerate(equations.fixed):
+            values, estimates = np.split(estimates, [len(trait_effects.labels)])
+            centred = 2 * values - trait_effects.uncentring @ values  # Undoes the uncentring.
             unknowns = equations.fixed_unknowns[trait]
             beyond = centred - self.response.least_squares[unknowns, 0]
-            x[unknowns] = np.nan_to_num(beyond) / inner.scales[trait]
+            x[unknowns] = np.nan_to_num(beyond) / scaled.scales[trait]
         return x[:, None]
 
 
 def _warn_if_short(outcomes: list[Outcome], tol: float, max_iter: int) -> None:
     if short := [outcome for outcome in outcomes if not outcome.converged]:
         worst = max(short, key=lambda outcome: outcome.residual)
-        mend = "raise max_iter" if worst.iterations >= max_iter else "rounding allows no less"
+        hint = "raise max_iter" if worst.iterations >= max_iter else "rounding allows no less"
         which = f"for {len(short)} of {len(outcomes)} responses, " * (len(outcomes) > 1)
         warn(
             f"{which}conjugate gradients stopped after {worst.iterations} iterations at a relative "
-            f"residual of {worst.residual:.1e}, above tol={tol:g}; {mend}",
+            f"residual of {worst.residual:.1e}, above tol={tol:g}; {hint}",
             ConvergenceWarning,
         )

@@ -15,23 +15,24 @@ from gpustat.mixed._results.summaries import Matrices
 
 
 def posterior_of(run: Run, formula: str, model: Equations) -> Posterior:
-    """The `model` is the user's, in which a relation may be implicit."""
+    """The posterior of a finished run. `model` is the user's, whose relations may be implicit."""
     target, equations = run.target, run.target.equations
-    ends = np.cumsum([*(own.k**2 for own in equations.components), len(target.cuts)])
+    ends = np.cumsum([*(component.k**2 for component in equations.components), len(target.cuts)])
     *precisions, cuts, traced = np.split(run.trace.swapaxes(0, 1), ends, axis=2)
     draws, variances = _variances(target, precisions)
 
-    (means, spreads), (origins, scales) = run.moments(), _origins_and_scales(target)
-    means, spreads = origins + scales * means, scales**2 * spreads
+    (means, effect_variances), (origins, scales) = run.moments(), _origins_and_scales(target)
+    means, effect_variances = origins + scales * means, scales**2 * effect_variances
     traced = origins[run.traced] + scales[run.traced] * traced
     index = equations.fixed_index()
-    is_aliased, start = np.concatenate([own.is_aliased for own in equations.fixed]), len(index)
-    errors = np.where(is_aliased, np.nan, np.sqrt(spreads[:start]))
+    is_aliased = np.concatenate([effects.is_aliased for effects in equations.fixed])
+    start = len(index)
+    errors = np.where(is_aliased, np.nan, np.sqrt(effect_variances[:start]))
     names = [f"fixed[{':'.join(np.atleast_1d(index[i]))}]" for i in run.traced[run.traced < start]]
     random, pev = dict[str, pd.DataFrame](), dict[str, pd.DataFrame]()
     for term in equations.terms:
         span = slice(start, start := start + len(term.levels) * term.k)
-        for frames, values in ((random, means), (pev, spreads)):
+        for frames, values in ((random, means), (pev, effect_variances)):
             frames[term.name] = pd.DataFrame(
                 values[span].reshape(-1, term.k), term.levels, term.effects
             )
@@ -76,15 +77,15 @@ def _variances(
 ) -> tuple[Matrices, dict[str, pd.DataFrame]]:
     """Each component's draws, and their mean."""
     draws, variances = {}, {}
-    for own, flat in zip(target.equations.components, precisions, strict=True):
-        shape = *flat.shape[:2], own.k, own.k
-        if (mean := target.held.get(own.name)) is None:
-            inner: Any = np.linalg.inv(flat.reshape(shape))
-            matrices = target.units.outward(own, inner)
-            draws[own.name], mean = matrices, matrices.mean(axis=(0, 1))
+    for component, flat in zip(target.equations.components, precisions, strict=True):
+        shape = *flat.shape[:2], component.k, component.k
+        if (mean := target.held.get(component.name)) is None:
+            scaled: Any = np.linalg.inv(flat.reshape(shape))
+            matrices = target.units.to_user_units(component, scaled)
+            draws[component.name], mean = matrices, matrices.mean(axis=(0, 1))
         else:
-            draws[own.name] = np.broadcast_to(mean, shape)
-        variances[own.name] = pd.DataFrame(mean, own.effects, own.effects)
+            draws[component.name] = np.broadcast_to(mean, shape)
+        variances[component.name] = pd.DataFrame(mean, component.effects, component.effects)
     return draws, variances
 
 
@@ -101,14 +102,19 @@ def _warn_if_unconverged(posterior: Posterior) -> None:
 
 
 def _origins_and_scales(target: Target) -> tuple[Floats, Floats]:
-    """Of each reported effect. A variance that is held at 0 leaves its effects at exactly 0."""
+    """The origin and scale that put each reported effect in the user's units.
+
+    A variance that is held at 0 leaves its effects at exactly 0.
+    """
     equations, units, origins, scales = target.equations, target.units.scales, [], []
-    for own, unknowns, unit in zip(equations.fixed, equations.fixed_unknowns, units, strict=True):
-        origins.append(own.uncentring @ target.response.least_squares[unknowns, 0])
+    for effects, unknowns, unit in zip(
+        equations.fixed, equations.fixed_unknowns, units, strict=True
+    ):
+        origins.append(effects.uncentring @ target.response.least_squares[unknowns, 0])
         scales.append(np.full(len(unknowns), unit))
     for term in equations.terms:
         varies = target.held.get(term.name, np.eye(term.k)).diagonal() > 0
-        own_scales = units[term.traits] * (varies | bool(len(term.relation.groups)))
-        scales.append(np.tile(own_scales, len(term.levels)))
+        effect_scales = units[term.traits] * (varies | bool(len(term.relation.groups)))
+        scales.append(np.tile(effect_scales, len(term.levels)))
         origins.append(0 * scales[-1])
     return np.concatenate(origins), np.concatenate(scales)

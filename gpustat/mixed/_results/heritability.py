@@ -34,18 +34,18 @@ def heritability(
     columns = term.spec.columns if term.spec.relation else term.spec.columns[:1]
     if column not in (None, *columns):
         raise InputError(f"column must be one of {list(columns)}, not {column!r}")
-    place = columns.index(column or columns[0])
+    position = columns.index(column or columns[0])
     # The covariance of a sire's effect with a dam's adds nothing, as mates are unrelated.
     shared = {t.name: 0 if _is_named(t.spec.columns[0], _SIRE) else 0.5 for t in equations.terms}
     traits, count = range(equations.trait_count), len(equations.records)
     shares = [{t.name: _loadings(t, trait, at) for t in equations.terms} for trait in traits]
     if parent is None:
-        parent = _is_parent(equations, term, columns[place])
+        parent = _is_parent(equations, term, columns[position])
 
     def function(matrices: Matrices) -> Floats:
         ratios = []
         for trait, loadings in zip(traits, shares, strict=True):
-            parts = {name: own @ matrices[name] @ own.T for name, own in loadings.items()}
+            parts = {name: rows @ matrices[name] @ rows.T for name, rows in loadings.items()}
             total = sum(
                 shared[name] * part.sum(axis=(-2, -1)) + (1 - shared[name]) * part.trace(0, -2, -1)
                 for name, part in parts.items()
@@ -54,7 +54,7 @@ def heritability(
                 len(c.members) / count * matrices[c.name][..., trait, trait]
                 for c in equations.classes
             )
-            ratios.append(parts[term.name][..., place, place] / total)
+            ratios.append(parts[term.name][..., position, position] / total)
         return np.stack(ratios, axis=-1) * (4 if parent else 1)
 
     return function

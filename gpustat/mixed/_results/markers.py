@@ -17,7 +17,7 @@ MIN_OVERLAP = 0.8  # The share of a fit's markers that new genotypes must have.
 
 
 def marker_effects(solution: Solution, term: RandomTerm) -> pd.DataFrame:
-    """Of one more copy of each marker's counted allele."""
+    """The effect of one more copy of each marker's counted allele."""
     relation, unknowns = _in_users_units(solution, term)
     effects = relation.weight * unknowns[relation.markers]
     return pd.DataFrame(effects, relation.genotypes._map.index, term.effects)
@@ -30,14 +30,16 @@ def predict(
     device: str | None,
     min_overlap: float,
 ) -> pd.DataFrame:
-    """New calls are centred on the frequencies of the fit, so the values are on its scale."""
+    """Predict from new calls, centred on the fit's frequencies so that the scale is the fit's."""
     if not isinstance(new, Genotypes):
         raise InputError(f"genotypes must be Genotypes, not {type(new).__name__}")
     relation, unknowns = _in_users_units(solution, term)
-    places, signs = _match(relation.genotypes, new)
-    _require_overlap(relation.genotypes, new, places, signs, proportion(min_overlap, "min_overlap"))
-    effects = relation.weight * unknowns[relation.markers][places] * signs[:, None]
-    frequencies = 0.5 + signs * (relation.genotypes._frequencies[places] - 0.5)
+    positions, signs = _match(relation.genotypes, new)
+    _require_overlap(
+        relation.genotypes, new, positions, signs, proportion(min_overlap, "min_overlap")
+    )
+    effects = relation.weight * unknowns[relation.markers][positions] * signs[:, None]
+    frequencies = 0.5 + signs * (relation.genotypes._frequencies[positions] - 0.5)
     # These frequencies serve one product, so the calls travel for it alone.
     with use(device, effort=new._effort(term.k)._replace(traffic=new.nbytes)) as chosen:
         values = to_host(new._centred(chosen, frequencies).times(effects))
@@ -125,13 +127,13 @@ def _alleles(markers: pd.DataFrame) -> np.ndarray:
 
 
 def _require_overlap(
-    fitted: Genotypes, new: Genotypes, positions: Integers, signs: Floats, least: float
+    fitted: Genotypes, new: Genotypes, positions: Integers, signs: Floats, min_overlap: float
 ) -> None:
-    """Only the markers that vary in the fit matter to a prediction."""
+    """Refuse new genotypes that lack too many of the markers that vary in the fit."""
     varies = fitted._minor > 0
     is_matched = varies[positions] & (signs != 0)
     total, called = varies.sum(), np.count_nonzero(is_matched & ~np.isnan(new._frequencies))
-    if called and called >= least * total:
+    if called and called >= min_overlap * total:
         if absent := total - is_matched.sum():
             warn(
                 f"{absent:,} of the fit's {total:,} markers are absent or have other alleles; "

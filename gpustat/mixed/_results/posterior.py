@@ -1,4 +1,4 @@
-"""What a Gibbs run found."""
+"""The posterior that a Gibbs run sampled."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -46,7 +46,7 @@ class Posterior(Estimates):
     def samples(self) -> pd.DataFrame:
         """By chain and draw: variances, heritabilities, cut points and the traced effects."""
         columns = self._parameters | self._effects
-        return pd.DataFrame({name: own.ravel() for name, own in columns.items()}, self._index)
+        return pd.DataFrame({name: draws.ravel() for name, draws in columns.items()}, self._index)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """For each column of `samples`: mean, sd, a central interval, and the diagnostics."""
@@ -62,13 +62,13 @@ class Posterior(Estimates):
         """
         rows = {
             name: (
-                diagnostics.rhat(own),
-                diagnostics.bulk_ess(own),
-                diagnostics.monte_carlo_error(own),
+                diagnostics.rhat(draws),
+                diagnostics.bulk_ess(draws),
+                diagnostics.monte_carlo_error(draws),
             )
-            if np.ptp(own)
+            if np.ptp(draws)
             else (np.nan, np.nan, 0.0)
-            for name, own in (self._parameters | self._effects).items()
+            for name, draws in (self._parameters | self._effects).items()
         }
         return pd.DataFrame(rows.values(), list(rows), ["rhat", "ess", "monte_carlo_error"])
 
@@ -84,11 +84,11 @@ class Posterior(Estimates):
 
     @property
     def variance_se(self) -> dict[str, pd.DataFrame]:
-        return {name: self._like(name, _deviation(own)) for name, own in self._draws.items()}
+        return {name: self._like(name, _deviation(draws)) for name, draws in self._draws.items()}
 
     @property
     def monte_carlo_error(self) -> dict[str, pd.DataFrame]:
-        """Of the `variances`."""
+        """The Monte Carlo errors of the `variances`."""
         error = np.vectorize(diagnostics.monte_carlo_error, signature="(c,d)->()")
         return {k: self._like(k, error(v.transpose(2, 3, 0, 1))) for k, v in self._draws.items()}
 
@@ -141,8 +141,8 @@ class Posterior(Estimates):
             path.plot(draws.index, draws.to_numpy(), linewidth=0.4, alpha=0.8)
             title = f"{name}: R-hat {rhat:.3f}, {ess:,.0f} effective samples"
             path.set_title(title, loc="left", fontsize="medium", parse_math=False)
-            for _, own in draws.items():
-                histogram.hist(own, 30, histtype="step", orientation="horizontal")
+            for _, chain in draws.items():
+                histogram.hist(chain, 30, histtype="step", orientation="horizontal")
             histogram.set_xticks([])
         axes[-1, 0].set_xlabel("draw")
         return figure

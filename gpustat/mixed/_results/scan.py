@@ -64,7 +64,7 @@ class Scan(Result):
 
     def to_frame(self) -> pd.DataFrame:
         tests = self.statistic, self.pvalue, self.pvalue_genomewide
-        return self.markers.assign(**{own.name: own.to_numpy() for own in tests})
+        return self.markers.assign(**{column.name: column.to_numpy() for column in tests})
 
     def plot(self, alpha: float = 0.05, ax: Any = None) -> Any:
         """Draw a Manhattan plot, with the genome-wide threshold. Returns the axes."""
@@ -73,10 +73,10 @@ class Scan(Result):
         chromosomes = frame.sort_values("is_unplaced", kind="stable").groupby("block", sort=False)
         lengths = chromosomes["position"].max() - chromosomes["position"].min()
         starts = (lengths + lengths.sum() / 200 + 1).cumsum().shift(fill_value=1)
-        for number, (name, own) in enumerate(chromosomes):
-            x = starts[name] + own["position"] - own["position"].min()
+        for number, (name, block) in enumerate(chromosomes):
+            x = starts[name] + block["position"] - block["position"].min()
             colour = ("C0", "0.55")[number % 2]
-            ax.plot(x, own["height"], ".", markersize=3, color=colour, rasterized=True)
+            ax.plot(x, block["height"], ".", markersize=3, color=colour, rasterized=True)
         if not np.isnan(line := _height(self.threshold(alpha))):
             ax.axhline(line, color="C3", linewidth=1, label=f"genome-wide {alpha:g}")
             ax.legend(loc="upper right")

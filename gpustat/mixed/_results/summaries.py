@@ -21,11 +21,11 @@ class Uncertainty:
     def errors(self, function: Callable[[Matrices], Floats], at: Matrices) -> Floats:
         """Standard errors of a smooth function. A complex step gives its derivatives exactly."""
         shape, step = np.shape(function(at)), 1e-30
-        slopes = [
+        gradients = [
             function(at | {name: at[name] + step * 1j * change}).imag / step
             for name, change in self.changes
         ]
-        flat = np.reshape(slopes, (len(slopes), int(np.prod(shape))))
+        flat = np.reshape(gradients, (len(gradients), int(np.prod(shape))))
         variances = np.einsum("pi,pq,qi->i", flat, np.nan_to_num(self.covariance), flat)
         is_unknown = (flat[np.isnan(self.covariance.diagonal())] != 0).any(axis=0) | ~flat.any(
             axis=0

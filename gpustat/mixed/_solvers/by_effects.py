@@ -1,4 +1,4 @@
-"""By a sparse factor of the mixed-model equations, in which G or H has a dense block."""
+"""Factorises the sparse mixed-model equations, in which G or H is a dense block."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,9 @@ from gpustat.mixed._solvers.factored import Factored
 class ByEffects(Factored):
     def __post_init__(self) -> None:
         self._explicit, self.device = self.equations.explicit(self.device), CPU
-        self._twins = {own.name: own for own in self._explicit.components}
+        self._explicit_components = {
+            component.name: component for component in self._explicit.components
+        }
         self._direct = Direct(System(self._explicit, self.variances))
 
     @cached_property
@@ -31,26 +33,26 @@ class ByEffects(Factored):
         return self._direct.system.projected(y, self._direct.solve(y))
 
     def unknowns(self, y: Floats) -> Floats:
-        equations, found = self.equations, self._direct.system.effects(self._direct.solve(y))
+        equations, solution = self.equations, self._direct.system.effects(self._direct.solve(y))
         parts = [
             self._predictions(term, self.projected(y))
             if term in equations.implicit
-            else found[self._explicit.unknowns[term.name]]
+            else solution[self._explicit.unknowns[term.name]]
             for term in equations.in_order
         ]
-        return np.vstack([found[: equations.fixed_size], *parts])
+        return np.vstack([solution[: equations.fixed_size], *parts])
 
     def log_determinant(self) -> float:
         return self._of_likelihood.log_determinant()
 
     def traces(self, component: Component) -> Floats:
-        return self._of_likelihood.traces(self._twins[component.name])
+        return self._of_likelihood.traces(self._explicit_components[component.name])
 
     def fixed_variances(self, contrasts: sparse.csr_array) -> Floats:
         return self._error_variances(contrasts, 0)
 
     def pev(self, term: RandomTerm) -> Floats:
-        relation = self._twins[term.name].relation
+        relation = self._explicit_components[term.name].relation
         levels = (
             sparse.eye_array(len(relation)) if relation.expansion is None else relation.expansion
         )
@@ -59,6 +61,6 @@ class ByEffects(Factored):
         return self._error_variances(contrasts, first).reshape(-1, term.k).clip(0)
 
     def _error_variances(self, contrasts: sparse.csr_array, first: int) -> Floats:
-        """Of combinations of the unknowns from `first` on."""
-        own = sparse.eye_array(contrasts.shape[1], self._explicit.size, k=first, format="csr")
-        return self._direct.error_variances(contrasts @ own)
+        """The error variances of linear combinations of the unknowns from `first` on."""
+        selection = sparse.eye_array(contrasts.shape[1], self._explicit.size, k=first, format="csr")
+        return self._direct.error_variances(contrasts @ selection)

@@ -1,4 +1,4 @@
-"""By the inverse of the observations' dense covariance V, on either device. K needs no inverse."""
+"""Inverts the observations' dense covariance V, on either device, so that K needs no inverse."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -23,11 +23,11 @@ LEVELS_AT_ONCE = 1024
 
 
 class _Block(NamedTuple):
-    """What a unit of G[a, b] adds to V[place]. The mirrored place gets that of G[b, a]."""
+    """The derivative of V[region] by G[a, b]. Its transpose is the derivative by G[b, a]."""
 
     a: int
     b: int
-    place: tuple[Any, Any]
+    region: tuple[Any, Any]
     values: Array
 
 
@@ -41,7 +41,9 @@ class _Layout:
         self.of_trait = list(map(slice, ends, ends[1:]))
         self.fixed = np.flatnonzero(equations.is_unknown[: equations.fixed_size])
         self.design = device.put(equations.design[self.observations][:, self.fixed].toarray())
-        self.blocks = {own.name: self._blocks(own, device) for own in equations.components}
+        self.blocks = {
+            component.name: self._blocks(component, device) for component in equations.components
+        }
 
     def loadings(self, component: Component) -> tuple[Integers, list[sparse.csr_array]]:
         """The recorded levels, and each effect's design for them in its trait's observations."""
@@ -58,12 +60,13 @@ class _Layout:
             related = relation.covariances(levels, levels, device)
         for a, b in combinations_with_replacement(range(component.k), 2):
             values = designs[a] @ (designs[b] @ related).T
-            place: Any = self.of_trait[component.traits[a]], self.of_trait[component.traits[b]]
+            region: Any = self.of_trait[component.traits[a]], self.of_trait[component.traits[b]]
             if relation.is_independent:
                 entries = values.tocoo()
-                pairs = zip(entries.coords, place, strict=True)
-                place, values = tuple(device.put(i + own.start) for i, own in pairs), entries.data
-            blocks.append(_Block(a, b, place, device.put(values)))
+                pairs = zip(entries.coords, region, strict=True)
+                region = tuple(device.put(i + span.start) for i, span in pairs)
+                values = entries.data
+            blocks.append(_Block(a, b, region, device.put(values)))
         return blocks
 
 
@@ -103,13 +106,13 @@ class ByRecords(Factored):
 
     def traces(self, component: Component) -> Floats:
         traces = np.empty((component.k, component.k))
-        for a, b, place, values in self._layout.blocks[component.name]:
-            traces[a, b] = traces[b, a] = float((self._traced[place] * values).sum())
+        for a, b, region, values in self._layout.blocks[component.name]:
+            traces[a, b] = traces[b, a] = float((self._traced[region] * values).sum())
         return traces
 
     def fixed_variances(self, contrasts: sparse.csr_array) -> Floats:
-        own = contrasts[:, self._layout.fixed]
-        return own.multiply(own @ self._fixed_covariance).sum(axis=1)
+        estimable = contrasts[:, self._layout.fixed]
+        return estimable.multiply(estimable @ self._fixed_covariance).sum(axis=1)
 
     def pev(self, term: RandomTerm) -> Floats:
         """The prior variance less c' P c, where c is the effect's covariance with the records."""
@@ -125,8 +128,10 @@ class ByRecords(Factored):
                     designs, term.traits, shared[:, effect], strict=True
                 ):
                     covariances[self._layout.of_trait[trait]] += (weight * design) @ related
-                own = device.put(covariances)
-                pev[chunk.rows, effect] -= to_host((own * (self._projector @ own)).sum(axis=0))
+                on_device = device.put(covariances)
+                pev[chunk.rows, effect] -= to_host(
+                    (on_device * (self._projector @ on_device)).sum(axis=0)
+                )
 
         with use(self.device.name) as device, blas_threads():
             batch.run(
@@ -141,11 +146,11 @@ class ByRecords(Factored):
     def _dense(self) -> Array:
         covariance = self.device.xp.zeros((len(self._layout.observations),) * 2)
         for name, blocks in self._layout.blocks.items():
-            for a, b, place, values in blocks:
+            for a, b, region, values in blocks:
                 added = float(self.variances.matrices[name][a, b]) * values
-                covariance[place] += added
+                covariance[region] += added
                 if a != b:
-                    covariance[place[::-1]] += added.T
+                    covariance[region[::-1]] += added.T
         return covariance
 
     def _apply(self, matrix: Array, y: Floats) -> Floats:

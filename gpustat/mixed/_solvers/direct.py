@@ -16,38 +16,41 @@ from gpustat.mixed._kernels.blocks import block_diagonal
 from gpustat.mixed._kernels.cholesky import Factor, SelectedInverse, Symbolic, analyse
 from gpustat.mixed._kernels.cholesky.symbolic import flops
 
-BYTES_PER_ENTRY = 40  # Of L: two factors and an inverse, with their padding.
-LONGEST_FORM = 40  # A longer contrast costs less by a solve than by its pairs of entries.
-SIDES_PER_SOLVE = 256
-LONGEST_ROW = 100
+BYTES_PER_ENTRY = 40  # For each entry of L: two factors and an inverse, with their padding.
+MAX_FORM_LENGTH = 40  # A longer contrast costs less by a solve than by its pairs of entries.
+COLUMNS_PER_SOLVE = 256
+MAX_SPARSE_ROW = 100
 
 
 def structure(equations: Equations) -> Symbolic | None:
     """The structure of the factor at any variances, or None if it would not fit in memory."""
-    most_entries = CPU.budget() / BYTES_PER_ENTRY
+    max_entries = CPU.budget() / BYTES_PER_ENTRY
     symbolic, tried = equations.analysis or (None, 0)
-    if symbolic is None and tried < most_entries:
-        symbolic = analyse(_pattern(equations), most_entries)
-        equations.analysis = symbolic, most_entries
-    return symbolic if symbolic and symbolic.panel_starts[-1] <= 1.5 * most_entries else None
+    if symbolic is None and tried < max_entries:
+        symbolic = analyse(_pattern(equations), max_entries)
+        equations.analysis = symbolic, max_entries
+    return symbolic if symbolic and symbolic.panel_starts[-1] <= 1.5 * max_entries else None
 
 
-def within_reach(equations: Equations, most_unknowns: float, most_flops: float) -> bool:
-    """Whether one factorisation takes no more. Large systems are not even ordered to find out."""
-    if equations.iterated > most_unknowns and not equations.analysis:
+def within_reach(equations: Equations, max_unknowns: float, max_flops: float) -> bool:
+    """Whether a factorisation stays within these limits.
+
+    A system with more unknowns is not analysed to find out, since the ordering itself is slow.
+    """
+    if equations.iterated > max_unknowns and not equations.analysis:
         return False
     symbolic = structure(equations)
-    return symbolic is not None and flops(symbolic).sum() <= most_flops
+    return symbolic is not None and flops(symbolic).sum() <= max_flops
 
 
 def _crossed(left: sparse.csr_array, right: sparse.csr_array) -> sparse.csr_array:
     """left' right. The long rows that a singular covariance makes go through BLAS."""
-    is_long = np.diff(left.indptr) > LONGEST_ROW
-    if is_long.sum() <= LONGEST_ROW:
+    is_long = np.diff(left.indptr) > MAX_SPARSE_ROW
+    if is_long.sum() <= MAX_SPARSE_ROW:
         return left.T.tocsr() @ right
     long = left[is_long], right[is_long]
-    used = [np.flatnonzero(np.bincount(own.indices)) for own in long]
-    first, second = (own[:, at].toarray() * 1.0 for own, at in zip(long, used, strict=True))
+    used = [np.flatnonzero(np.bincount(rows.indices)) for rows in long]
+    first, second = (rows[:, at].toarray() * 1.0 for rows, at in zip(long, used, strict=True))
     dense = sparse.coo_array(first.T @ second)
     entries = dense.data.astype(left.dtype), (used[0][dense.row], used[1][dense.col])
     short = left[~is_long].T.tocsr() @ right[~is_long]
@@ -79,7 +82,7 @@ def _pattern(equations: Equations) -> sparse.csr_array:
 
 
 class Direct:
-    """Raises NotPositiveDefinite if the equations are singular."""
+    """A factor of the equations. Making one raises NotPositiveDefinite if they are singular."""
 
     def __init__(self, system: System) -> None:
         self.system, equations = system, system.equations
@@ -103,7 +106,7 @@ class Direct:
 
     def solve(self, y: Floats) -> Floats:
         """The solution for each column of observations."""
-        return self._factor.solve(self.system.sides(y))
+        return self._factor.solve(self.system.right_hand_sides(y))
 
     @cached_property
     def _inverse(self) -> SelectedInverse:
@@ -114,10 +117,11 @@ class Direct:
         system, equations = self.system, self.system.equations
         total = self._factor.log_determinant - np.log(system.weights[system.weights > 0]).sum()
         for term in equations.terms:
-            spreads, precisions = system.spreads[term.name], term.relation.precisions
-            spreads, precisions = spreads[spreads > 0], precisions[precisions > 0]
+            eigenvalues, precisions = system.eigenvalues[term.name], term.relation.precisions
+            eigenvalues, precisions = eigenvalues[eigenvalues > 0], precisions[precisions > 0]
             total += (
-                len(precisions) * np.log(spreads).sum() - len(spreads) * np.log(precisions).sum()
+                len(precisions) * np.log(eigenvalues).sum()
+                - len(eigenvalues) * np.log(precisions).sum()
             )
         freedom = equations.records.observed.sum() - np.count_nonzero(
             system.is_active & equations.is_fixed
@@ -129,36 +133,40 @@ class Direct:
         if isinstance(component, Residual):
             return self._residual_traces(component) / self.system.unit
         assert isinstance(component, RandomTerm)
-        spreads, axes = self.system.spreads[component.name], self.system.axes[component.name]
+        eigenvalues = self.system.eigenvalues[component.name]
+        axes = self.system.axes[component.name]
         rows = [self._on_axes[component.name][axis :: component.k] for axis in range(component.k)]
         errors = self._contract(rows, component.relation.precision)
         levels = len(component.relation) - len(component.relation.groups)
-        explained = (levels * np.diag(spreads) - errors) / np.outer(spreads, spreads)
+        explained = (levels * np.diag(eigenvalues) - errors) / np.outer(eigenvalues, eigenvalues)
         return axes @ explained @ axes.T / self.system.unit
 
     def error_variances(self, contrasts: sparse.csr_array) -> Floats:
-        """Of combinations of the equations' own unknowns, one a row."""
-        turned = sparse.csr_array(self.system.effects(contrasts.T, inverse=True).T)
-        turned = turned @ sparse.diags_array(self.system.is_active * 1.0, format="csr")
-        is_long, variances = np.diff(turned.indptr) > LONGEST_FORM, np.empty(turned.shape[0])
-        variances[~is_long] = self._inverse.forms(turned[~is_long])
+        """The error variance of each linear combination of the unknowns, given one a row."""
+        rotated = sparse.csr_array(self.system.effects(contrasts.T, inverse=True).T)
+        rotated = rotated @ sparse.diags_array(self.system.is_active * 1.0, format="csr")
+        is_long, variances = np.diff(rotated.indptr) > MAX_FORM_LENGTH, np.empty(rotated.shape[0])
+        variances[~is_long] = self._inverse.forms(rotated[~is_long])
         long = np.flatnonzero(is_long)
-        for start in range(0, len(long), SIDES_PER_SOLVE):
-            sides = turned[rows := long[start : start + SIDES_PER_SOLVE]].toarray().T
-            variances[rows] = (sides * self._factor.solve(sides)).sum(axis=0)
+        for start in range(0, len(long), COLUMNS_PER_SOLVE):
+            rhs = rotated[rows := long[start : start + COLUMNS_PER_SOLVE]].toarray().T
+            variances[rows] = (rhs * self._factor.solve(rhs)).sum(axis=0)
         return self.system.unit * variances
 
-    def _residual_traces(self, own: Residual) -> Floats:
+    def _residual_traces(self, residual: Residual) -> Floats:
         """P = inverse(R) - inverse(R) W inverse(C) W' inverse(R), summed over the class."""
-        system, count = self.system, own.k
+        system, count = self.system, residual.k
         weights = sparse.diags_array(system.weights, format="csr")
-        observations = own.members[None, :] * count + np.arange(count)[:, None]
+        observations = residual.members[None, :] * count + np.arange(count)[:, None]
         loadings = sparse.csr_array(system.whitened(weights @ self._rows, transposed=True))
-        variances = sparse.diags_array(own.relation.variances, format="csr")
+        variances = sparse.diags_array(residual.relation.variances, format="csr")
         explained = self._contract([loadings[rows] for rows in observations], variances)
         by_trait = np.tile(np.eye(count), (len(system.equations.records), 1))
         precisions = system.whitened(weights @ system.whitened(by_trait), transposed=True)
-        return np.einsum("i,aib->ab", own.relation.variances, precisions[observations]) - explained
+        return (
+            np.einsum("i,aib->ab", residual.relation.variances, precisions[observations])
+            - explained
+        )
 
     def _contract(self, rows: list[sparse.csr_array], middle: sparse.csr_array) -> Floats:
         """trace(rows[a]' middle rows[b] inverse(C)), for all a and b."""

@@ -13,11 +13,11 @@ from gpustat.mixed._solvers.iterative import WIDTH, iterates_on_host
 
 USUAL_ITERATIONS, LAUNCHES_PER_ITERATION = 80, 12
 ENTRY_COST, ENTRY_BYTES = 3.3, 20  # For each entry of W and each trait. The cost is an iteration's.
-WIDE_COST = 2.5  # Of `WIDTH` right-hand sides, as a multiple of one.
+WIDE_COST = 2.5  # The cost of `WIDTH` right-hand sides, as a multiple of one's.
 
 
 def solve_effort(equations: Equations, columns: int = 1) -> Effort:
-    """Of conjugate gradients for so many right-hand sides."""
+    """The cost of conjugate gradients for so many right-hand sides."""
     parts = [
         term.relation.genotypes._effort(columns, products=2 * USUAL_ITERATIONS)
         for term in equations.terms
@@ -32,7 +32,7 @@ def solve_effort(equations: Equations, columns: int = 1) -> Effort:
 
 
 def total_effort(parts: Iterable[Effort]) -> Effort:
-    """Of several steps in turn. They run in parallel as well as the longest of them does."""
+    """The cost of several steps in turn, which are taken to scale as the longest of them does."""
     parts = [Effort(0, 0, launches=0), *parts]
     cost, _, traffic, launches, _ = map(sum, zip(*parts, strict=True))
     longest = max(parts, key=lambda part: part.cost)

@@ -43,18 +43,18 @@ class Factored(ABC):
 
     @abstractmethod
     def fixed_variances(self, contrasts: sparse.csr_array) -> Floats:
-        """Of combinations of the standardised fixed effects, one a row."""
+        """The variance of each linear combination of the standardised fixed effects, one a row."""
 
     @abstractmethod
     def pev(self, term: RandomTerm) -> Floats:
-        """Of each level's effects, in the user's units."""
+        """The prediction error variance of each level's effects, in the user's units."""
 
     def pev_flops(self, term: RandomTerm) -> float:
-        """What `pev` takes, where that is more than the factorisation did."""
+        """The flops of `pev`, or 0 if they are no more than the factorisation's."""
         return 0
 
     def loglik(self, y: Floats, projected: Floats) -> float:
-        """With lme4's constant."""
+        """The log-likelihood, with the same constant as lme4."""
         equations = self.equations
         freedom = equations.records.observed.sum(axis=0) - self.restricted * equations.ranks
         constant = freedom @ np.log(2 * np.pi * self.variances.scales**2)

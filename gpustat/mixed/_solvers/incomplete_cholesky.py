@@ -22,7 +22,7 @@ from gpustat.mixed._relations.relation import Relation
 PASSED_ON = 0.375
 
 
-def sweeper(
+def pedigree_preconditioner(
     relation: Relation, data: Floats, precisions: Floats, axes: Floats, is_active: Any
 ) -> Callable[[Floats], None]:
     """A function that applies the preconditioner in place to the term's unknowns.
@@ -33,16 +33,16 @@ def sweeper(
     """
     k, groups = len(precisions), relation.groups
     links = relation.parents, relation.order, relation.precisions, precisions
-    # Groups are not stored along the axes. Those held at 0 get a prior that all but holds them.
-    turns = axes.T * is_active[groups, None, :]
+    # Groups are not stored along the axes. Those constrained to 0 get a very strong prior.
+    rotations = axes.T * is_active[groups, None, :]
     data[groups] += 1e3 * precisions.max() * (axes.T * ~is_active[groups, None, :]) @ axes
     _factorise(links, data)
 
     def apply(values: Floats) -> None:
         by_level = values.reshape(len(relation), k, -1)
-        by_level[groups] = turns @ by_level[groups]
+        by_level[groups] = rotations @ by_level[groups]
         _sweep(k, values.shape[1])(links, data, values)
-        by_level[groups] = turns.mT @ by_level[groups]
+        by_level[groups] = rotations.mT @ by_level[groups]
 
     return apply
 
@@ -50,10 +50,10 @@ def sweeper(
 @kernel
 def _factorise(links: Any, blocks: Floats) -> None:
     """Replace each block by the inverse of its pivot S, the block plus the prior's P."""
-    parents, order, own_precisions, precisions = links
+    parents, order, mendelian_precisions, precisions = links
     k = len(precisions)
     for i in order[::-1]:
-        weight = own_precisions[i]
+        weight = mendelian_precisions[i]
         for a in range(k):
             blocks[i, a, a] += weight * precisions[a]
         for j in range(k):  # Gauss-Jordan, which skips an axis without unknowns.
@@ -78,37 +78,37 @@ def _factorise(links: Any, blocks: Floats) -> None:
 def _sweep(k: int, width: int) -> Any:
     @kernel
     def sweep(links: Any, inverses: Floats, values: Floats) -> None:
-        parents, order, own_precisions, precisions = links
+        parents, order, mendelian_precisions, precisions = links
         zero = splat(0.0, width)
-        own, pulled = stack(zero, k), stack(zero, k)
-        for place in range(len(order) - 1, -1, -1):
-            i = np.uint64(order[place])
+        rhs, from_parents = stack(zero, k), stack(zero, k)
+        for position in range(len(order) - 1, -1, -1):
+            i = np.uint64(order[position])
             sire, dam, first = parents[i, 0], parents[i, 1], np.int64(i) * k
             for a in range(k):
-                own[a] = load(values, (first + a) * width, width)
+                rhs[a] = load(values, (first + a) * width, width)
             for a in range(k):
                 total = zero
                 for b in range(k):
-                    total = fma(own[b], inverses[i, a, b], total)
+                    total = fma(rhs[b], inverses[i, a, b], total)
                 store(values, (first + a) * width, total)
-                total *= 0.5 * own_precisions[i] * precisions[a]
+                total *= 0.5 * mendelian_precisions[i] * precisions[a]
                 for parent in (sire, dam):
                     if parent >= 0:
                         at = (parent * k + a) * width
                         store(values, at, load(values, at, width) + total)
-        for place in range(len(order)):
-            i = np.uint64(order[place])
+        for position in range(len(order)):
+            i = np.uint64(order[position])
             sire, dam, first = parents[i, 0], parents[i, 1], np.int64(i) * k
             for a in range(k):
                 total = zero
                 for parent in (sire, dam):
                     if parent >= 0:
                         total += load(values, (parent * k + a) * width, width)
-                pulled[a] = total * (0.5 * own_precisions[i] * precisions[a])
+                from_parents[a] = total * (0.5 * mendelian_precisions[i] * precisions[a])
             for a in range(k):
                 total = load(values, (first + a) * width, width)
                 for b in range(k):
-                    total = fma(pulled[b], inverses[i, a, b], total)
+                    total = fma(from_parents[b], inverses[i, a, b], total)
                 store(values, (first + a) * width, total)
 
     return sweep

@@ -1,9 +1,9 @@
 """The equations solved by conjugate gradients, as B' diag(w) B x = b. They are never assembled.
 
 B stacks three kinds of short row: the records', the priors', and with negative weights the rows
-of Z' inverse(R) W for the absorbed term. Its unknowns leave the iteration, and follow from the
-others at the end. With implicit terms, the records' rows act on the expanded unknowns and the
-priors' on the unknowns themselves, so B is in two parts.
+of Z' inverse(R) W for the absorbed term. This eliminates that term by its Schur complement, and
+its unknowns are back-substituted afterwards. With implicit terms, the records' rows act on the
+expanded unknowns and the priors' on the unknowns themselves, so B is in two parts.
 """
 
 from collections.abc import Callable
@@ -70,34 +70,36 @@ class Iterative:
     ) -> tuple[Floats, list[Outcome]]:
         """The solution for each column of observations, and how each iteration ended.
 
-        The solution is along the system's axes, but `start` is in the equations' own unknowns.
+        The solution is along the system's axes, but `start` is in terms of the effects.
         """
         start = None if start is None else self.system.effects(start, inverse=True)
         system, iterated = self.system, self.system.equations.iterated
         x, outcomes = np.empty((system.equations.size, y.shape[1])), []
         for first in range(0, y.shape[1], WIDTH):
             columns = slice(first, first + WIDTH)
-            sides = system.sides(y[:, columns])
-            own = sides[iterated:] if self._whitener is None else self._whitener @ sides[iterated:]
-            sides = sides[:iterated] - self._rows.coupling.T @ (self._shrinkage[:, None] * own)
-            sides = system.equations.expanded(sides, self._genotype_device, transposed=True)
+            rhs = system.right_hand_sides(y[:, columns])
+            absorbed = rhs[iterated:] if self._whitener is None else self._whitener @ rhs[iterated:]
+            rhs = rhs[:iterated] - self._rows.coupling.T @ (self._shrinkage[:, None] * absorbed)
+            rhs = system.equations.expanded(rhs, self._genotype_device, transposed=True)
             guess = (
-                0 * sides
+                0 * rhs
                 if start is None
                 else start[:iterated, columns] * system.is_active[:iterated, None]
             )
-            count = sides.shape[1]
+            count = rhs.shape[1]
             padding = (0, 0), (0, 0 if count == 1 else WIDTH - count)
-            found = self._device.put(np.pad(guess, padding), np.float64)
+            solution = self._device.put(np.pad(guess, padding), np.float64)
             ends = solve(
-                self._problem, self._device.put(np.pad(sides, padding)), found, tol, max_iter
+                self._problem, self._device.put(np.pad(rhs, padding)), solution, tol, max_iter
             )
             outcomes += ends[:count]
-            x[:iterated, columns] = found = to_host(found)[:, :count]
-            if len(own):
-                found = system.equations.expanded(found, self._genotype_device)
-                own = self._shrinkage[:, None] * (own - self._rows.coupling @ found)
-            x[iterated:, columns] = own if self._whitener is None else self._whitener.T @ own
+            x[:iterated, columns] = solution = to_host(solution)[:, :count]
+            if len(absorbed):
+                solution = system.equations.expanded(solution, self._genotype_device)
+                absorbed = self._shrinkage[:, None] * (absorbed - self._rows.coupling @ solution)
+            x[iterated:, columns] = (
+                absorbed if self._whitener is None else self._whitener.T @ absorbed
+            )
         return x, outcomes
 
     def _cached(self, name: str, build: Callable[[], Value]) -> Value:
@@ -124,7 +126,7 @@ class Iterative:
         return multiply
 
     def _absorbed_inverse(self, design: sparse.csr_array) -> tuple[Floats, Floats]:
-        """The inverse of the absorbed term's own blocks, as triangles and weights."""
+        """The inverse of the absorbed term's diagonal blocks, as triangles and weights."""
         if (term := self.system.equations.absorbed) is None:
             return np.empty((0, 1, 1)), np.empty(0)
         precisions = self.system.prior_weights(term)

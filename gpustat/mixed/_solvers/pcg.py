@@ -13,7 +13,7 @@ from gpustat._backend.device import Device
 from gpustat._backend.progress import progress
 from gpustat.mixed._kernels.sparse.twins import SparseKernels
 
-# Iterations between the host's looks at the residual. Those past convergence change nothing.
+# Iterations on a GPU between checks of the residual. Any after convergence change nothing.
 GPU_ROUND = 16
 
 
@@ -33,20 +33,20 @@ class Outcome(NamedTuple):
     residual: float
 
 
-def solve(problem: Problem, sides: Array, x: Array, tol: float, max_iter: int) -> list[Outcome]:
-    """Improve x in place until the residual is `tol` times the side, both in the norm sqrt(r' M r).
+def solve(problem: Problem, rhs: Array, x: Array, tol: float, max_iter: int) -> list[Outcome]:
+    """Improve x in place until the residual is `tol` times `rhs`, both in the norm sqrt(r' M r).
 
     That norm does not depend on the units of the unknowns. Rounding lets the iteration's own
     residual drift, so convergence is judged on the true one, with a restart while that helps.
     """
     xp = problem.device.xp
-    residual, scaled = sides.copy(), xp.empty(sides.shape)
+    residual, scaled = rhs.copy(), xp.empty(rhs.shape)
     norm = first = _precondition(problem, residual, scaled)
     goal, iterations, previous = tol**2 * first, np.zeros(len(first), int), np.inf + first
 
     def true_norm() -> Floats:
         problem.multiply(x, residual)
-        xp.subtract(sides, residual, out=residual)
+        xp.subtract(rhs, residual, out=residual)
         return _precondition(problem, residual, scaled)
 
     if bool(x.any()):
@@ -74,23 +74,23 @@ def _iterate(
     residual: Array,
     scaled: Array,
     goal: Floats,
-    most: int,
+    max_iter: int,
     advance: Callable[[int], Any],
 ) -> Integers:
     """Iterate until the running norms meet their goals. Returns the iterations that each took."""
     multiply, jacobi, correct, kernels, device = problem
-    direction, image, goals = scaled.copy(), device.xp.empty(x.shape), device.put(goal)
+    direction, product, goals = scaled.copy(), device.xp.empty(x.shape), device.put(goal)
     norm, taken, done = kernels.dot(residual, scaled), np.zeros(len(goal), int), 0
-    while done < most:
+    while done < max_iter:
         norms = [norm]
-        for _ in range(min(GPU_ROUND if device.is_gpu else 1, most - done)):
-            multiply(direction, image)
+        for _ in range(min(GPU_ROUND if device.is_gpu else 1, max_iter - done)):
+            multiply(direction, product)
             kernels.step(
                 norm,
-                kernels.dot(direction, image),
+                kernels.dot(direction, product),
                 goals,
                 direction,
-                image,
+                product,
                 jacobi,
                 x,
                 residual,

@@ -17,7 +17,7 @@ from gpustat.mixed._solvers.effort import total_effort
 from gpustat.mixed._solvers.factored import Factored
 
 # What an entry of a dense block costs on its way through sparse matrices.
-_FLOPS_AN_ENTRY = 3000
+_FLOPS_PER_ENTRY = 3000
 _FLOP_COST = 0.1  # Nanoseconds of a dense factorisation, with the inverse that follows it.
 _HINT = "use method='stochastic'"
 
@@ -26,8 +26,8 @@ class _Cost(NamedTuple):
     flops: float
     size: float
 
-    def is_within(self, most_flops: float, device: Device) -> bool:
-        return self.flops <= most_flops and self.size <= device.budget()
+    def is_within(self, max_flops: float, device: Device) -> bool:
+        return self.flops <= max_flops and self.size <= device.budget()
 
 
 def factorise(
@@ -40,15 +40,15 @@ def factorise(
     return ByEffects(equations, variances, restricted, device)
 
 
-def within_reach(equations: Equations, most_unknowns: float, most_flops: float) -> bool:
-    """Whether one factorisation takes no more, and fits the memory budget."""
+def within_reach(equations: Equations, max_unknowns: float, max_flops: float) -> bool:
+    """Whether a factorisation stays within these limits and the memory budget."""
     with factorising_device(equations) as device:
         if _is_by_records(equations):
-            return _by_records(equations).is_within(most_flops, device)
+            return _by_records(equations).is_within(max_flops, device)
         levels = sum(len(term.levels) * term.k for term in equations.implicit)
-        if levels > most_unknowns or not _dense_blocks(equations).is_within(most_flops, CPU):
+        if levels > max_unknowns or not _dense_blocks(equations).is_within(max_flops, CPU):
             return False
-        return direct.within_reach(equations.explicit(device), most_unknowns, most_flops)
+        return direct.within_reach(equations.explicit(device), max_unknowns, max_flops)
 
 
 def factorising_device(equations: Equations) -> AbstractContextManager[Device]:
@@ -85,10 +85,10 @@ def _by_records(equations: Equations) -> _Cost:
 
 
 def _dense_blocks(equations: Equations) -> _Cost:
-    """What they add to a sparse factorisation."""
+    """The cost that the dense relations add to a sparse factorisation."""
     size, flops = 0.0, 0.0
     for term in equations.terms:
         if levels := term.relation.dense_levels:
             size += levels * term.k
             flops += term.relation.flops_for(levels, levels)
-    return _Cost(flops + size**3 / 3 + _FLOPS_AN_ENTRY * size**2, equations.dense_bytes)
+    return _Cost(flops + size**3 / 3 + _FLOPS_PER_ENTRY * size**2, equations.dense_bytes)

@@ -11,7 +11,7 @@ from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.system import System
 from gpustat.mixed._kernels.blocks import block_diagonal, gram_blocks, whiten
 from gpustat.mixed._kernels.sparse.twins import KERNELS, SparseKernels
-from gpustat.mixed._solvers.incomplete_cholesky import sweeper
+from gpustat.mixed._solvers.incomplete_cholesky import pedigree_preconditioner
 
 Weighted = tuple[sparse.csr_array, Floats]  # Rows B and weights w, which stand for B' diag(w) B.
 
@@ -23,7 +23,7 @@ def preconditioner(
     device: Device,
     genotype_device: Device,
 ) -> tuple[Floats, Callable[[Array, Array], None]]:
-    """A diagonal, and a function that completes its result in place."""
+    """The Jacobi diagonal, and a function that applies the rest of the preconditioner in place."""
     equations, kernels = system.equations, KERNELS.on(device)
     in_blocks = system.is_active.copy()
     for fixed, unknowns in zip(equations.fixed, equations.fixed_unknowns, strict=True):
@@ -31,30 +31,30 @@ def preconditioner(
 
     jacobi, additions, sweeps = np.zeros(equations.iterated), [], []
     for term in [None, *priors]:
-        own = equations.unknowns[term.name] if term else slice(0, equations.fixed_size)
+        span = equations.unknowns[term.name] if term else slice(0, equations.fixed_size)
         k = term.k if term else equations.trait_count
-        blocks, used = gram_blocks(data, own, k), in_blocks[own].reshape(-1, k)
+        blocks, used = gram_blocks(data, span, k), in_blocks[span].reshape(-1, k)
         blocks = term.relation.information(blocks, genotype_device) if term else blocks
         if term and term.relation.parents is not None and not device.is_gpu:
-            prior, jacobi[own] = (system.prior_weights(term), system.axes[term.name]), used.ravel()
-            sweeps.append((own, sweeper(term.relation, blocks, *prior, used)))
+            prior, jacobi[span] = (system.prior_weights(term), system.axes[term.name]), used.ravel()
+            sweeps.append((span, pedigree_preconditioner(term.relation, blocks, *prior, used)))
             continue
         if term:
-            blocks += gram_blocks([priors[term]], own, k)
+            blocks += gram_blocks([priors[term]], span, k)
         triangles, inverses = whiten(blocks * (used[:, :, None] & used[:, None, :]))
         if k == 1:
-            jacobi[own] = inverses[:, 0]
+            jacobi[span] = inverses[:, 0]
         else:
             matrix = block_diagonal((triangles.mT * inverses[:, None, :]) @ triangles)
-            additions.append((own, kernels.multiplier(matrix)))
+            additions.append((span, kernels.multiplier(matrix)))
     if any(fixed.residuals.shape[1] for fixed in equations.fixed):
         additions.append((slice(0, equations.fixed_size), _beyond_the_diagonal(system, kernels)))
 
     def complete(residual: Array, out: Array) -> None:
-        for own, multiply in additions:
-            out[own] += multiply(residual[own])
-        for own, sweep in sweeps:
-            sweep(out[own])
+        for span, multiply in additions:
+            out[span] += multiply(residual[span])
+        for span, sweep in sweeps:
+            sweep(out[span])
 
     return jacobi, complete
 

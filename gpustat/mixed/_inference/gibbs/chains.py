@@ -13,7 +13,7 @@ DISPERSION = 0.5  # The standard deviation of the log of the starting variances,
 
 
 def lanes_for(chains: int) -> int:
-    """Chains that fill the CPU's vectors. A GPU runs the spare ones too, to draw the same."""
+    """The chains rounded up to fill SIMD vectors. A GPU runs as many, so that its draws agree."""
     return 1 if chains == 1 else -(-chains // WIDTH) * WIDTH
 
 
@@ -40,10 +40,10 @@ class Chains:
         offsets = [np.empty((layout.stages[0].sites.is_free.size, 0))]
         offsets += [layout.offsets[term.name] for term in terms]
         self._offsets = device.put(np.hstack(offsets))
-        self._lifts = np.concatenate([[], *map(target.lifts, terms)])
+        self._cut_shifts = np.concatenate([[], *map(target.cut_shifts, terms)])
         self._shifted = {
-            name: np.flatnonzero(layout.offsets[name].any(axis=0) | (self._lifts[own] != 0))
-            for name, own in self._effects.items()
+            name: np.flatnonzero(layout.offsets[name].any(axis=0) | (self._cut_shifts[span] != 0))
+            for name, span in self._effects.items()
         }
         self._weights = {term.name: float(len(term.relation)) for term in terms}
         self._weights |= {next(iter(s.terms)): s.sites.row_sums.sum() for s in layout.stages[1:]}
@@ -55,7 +55,7 @@ class Chains:
         }
 
     def state(self) -> dict[str, Floats]:
-        precisions = {f"precision_{i}": own for i, own in enumerate(self.precisions.values())}
+        precisions = {f"precision_{i}": matrix for i, matrix in enumerate(self.precisions.values())}
         effects = to_host(self.passes.x)[self._target.layout.slot_of]
         return {"effects": effects, "cuts": self.cuts, **precisions}
 
@@ -66,7 +66,7 @@ class Chains:
         self.precisions = {name: state[f"precision_{i}"] for i, name in enumerate(self.precisions)}
 
     def sweep(self, number: int, with_variances: bool) -> None:
-        """Sweep `number`, from 1. The first few keep the variances, while the effects spread."""
+        """Take sweep `number`, counted from 1. The variances are drawn only `with_variances`."""
         target, rng = self._target, np.random.default_rng([self._key, number])
         squares, totals = self._draw_effects(number)
         factors = np.ones(totals.shape)
@@ -79,10 +79,10 @@ class Chains:
         self._move(factors, self._shift(totals * factors, rng))
 
     def _of_classes(self) -> list[Floats]:
-        return [self.precisions[own.name] for own in self._target.equations.classes]
+        return [self.precisions[residual.name] for residual in self._target.equations.classes]
 
     def _draw_effects(self, number: int) -> tuple[dict[str, Floats], Floats]:
-        """Returns each term's U'QU, and 1'QU for all effects."""
+        """Draw all effects U. Returns each term's U'QU and each effect's 1'QU; Q is inverse(K)."""
         target, lanes = self._target, len(self.cuts)
         self.passes.refresh()
         if len(target.cuts):
@@ -95,13 +95,13 @@ class Chains:
             if not len(stage.work):
                 continue
             prior = np.zeros((len(stage.sites.traits),) * 2 + (lanes,))
-            for name, own in stage.terms.items():
-                prior[own, own] = self.precisions[name].T
+            for name, span in stage.terms.items():
+                prior[span, span] = self.precisions[name].T
             key = (self._key + 1 + index) % 2**63
             sums = self.passes.draw_stage(index, residual, prior, key, number).T
-            for name, own in stage.terms.items():
-                squares[name] = (sums[:, own, own] + sums[:, own, own].mT) / 2
-                totals[:, self._effects[name]] = sums[:, own, -1]
+            for name, span in stage.terms.items():
+                squares[name] = (sums[:, span, span] + sums[:, span, span].mT) / 2
+                totals[:, self._effects[name]] = sums[:, span, -1]
         return squares, totals
 
     def _draw_variances(
@@ -116,8 +116,8 @@ class Chains:
         errors = target.patterns.completed(
             products[..., -traits:, -traits:], self._of_classes(), rng
         )
-        for number, own in enumerate(target.equations.classes):
-            if prior := target.priors.get(name := own.name):
+        for number, residual in enumerate(target.equations.classes):
+            if prior := target.priors.get(name := residual.name):
                 precisions[name] = target.patterns.draw(
                     number, errors, precisions[name], prior, rng
                 )
@@ -127,42 +127,42 @@ class Chains:
         target, traits, count = self._target, self._traits, len(self._traits)
         weights = target.patterns.precisions(self._of_classes())[:, :, traits]
         gram = (products[..., :count, :count] * weights[..., traits]).sum(axis=0)
-        slopes = (products[..., :count, -weights.shape[-1] :] * weights).sum(axis=(0, 3))
-        factors = np.ones(slopes.shape)
-        for name, own in self._effects.items():
-            for effect, j in enumerate(range(own.start, own.stop)):
+        gradients = (products[..., :count, -weights.shape[-1] :] * weights).sum(axis=(0, 3))
+        factors = np.ones(gradients.shape)
+        for name, span in self._effects.items():
+            for effect, j in enumerate(range(span.start, span.stop)):
                 if name in target.priors and gram[:, j, j].all():
-                    given = effect, self._groups[name][effect], slopes[:, j], gram[:, j, j]
+                    given = effect, self._groups[name][effect], gradients[:, j], gram[:, j, j]
                     factors[:, j], self.precisions[name] = moves.rescale(
                         self.precisions[name], target.priors[name], *given, rng
                     )
-                    slopes -= gram[:, j] * (factors[:, j, None] - 1)
+                    gradients -= gram[:, j] * (factors[:, j, None] - 1)
         return factors
 
     def _draw_cuts(self, products: Floats, factors: Floats, rng: np.random.Generator) -> None:
-        """The products are of the effects, the linear predictor, 1 and the residual."""
-        wanted = np.zeros((len(factors), 3, products.shape[-1]))
-        wanted[:, :, -3:] = [0, 1, 0], [1, 0, 1], [0, 0, 1]
-        wanted[:, 2, :-3] = 1 - factors
-        sums = (wanted @ products @ wanted.mT).swapaxes(0, 1)
-        self.cuts = moves.stretch(self.cuts, self._target.first_free_cut, sums, rng)
+        """Draw the cut points from products of the effects, the predictor, 1 and residuals."""
+        combinations = np.zeros((len(factors), 3, products.shape[-1]))
+        combinations[:, :, -3:] = [0, 1, 0], [1, 0, 1], [0, 0, 1]
+        combinations[:, 2, :-3] = 1 - factors
+        sums = (combinations @ products @ combinations.mT).swapaxes(0, 1)
+        self.cuts = moves.draw_cuts(self.cuts, self._target.first_free_cut, sums, rng)
 
     def _shift(self, totals: Floats, rng: np.random.Generator) -> Floats:
         shifts = np.zeros(totals.shape)
-        for name, own in self._effects.items():
+        for name, span in self._effects.items():
             if len(effects := self._shifted[name]):
-                given = self.precisions[name], totals[:, own], self._weights[name], effects
-                shifts[:, own.start + effects] = moves.shift(*given, rng)
+                given = self.precisions[name], totals[:, span], self._weights[name], effects
+                shifts[:, span.start + effects] = moves.shift(*given, rng)
         return shifts
 
     def _move(self, factors: Floats, shifts: Floats) -> None:
         fixed, *stages = self._target.layout.stages
         for index, stage in enumerate(stages, 1):
-            own = [
+            changes = [
                 np.concatenate([values.T[self._effects[name]] for name in stage.terms])
                 for values in (factors, shifts)
             ]
-            self.passes.move(index, *map(np.ascontiguousarray, own))
+            self.passes.move(index, *map(np.ascontiguousarray, changes))
         if shifts.any():
             self.passes.x[fixed.slots] -= self._offsets @ self._device.put(shifts.T)
-            self.cuts = self.cuts + (shifts @ self._lifts)[:, None]
+            self.cuts = self.cuts + (shifts @ self._cut_shifts)[:, None]

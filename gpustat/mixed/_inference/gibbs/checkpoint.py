@@ -25,14 +25,14 @@ class Checkpoint:
 
     def require_same(self, identity: dict[str, Any]) -> None:
         for name, value in identity.items():
-            found, value = self.stored[_RUN + name], np.asarray(value)
-            is_same = found.shape == value.shape and (
-                np.allclose(found, value, rtol=1e-9, atol=1e-7)
+            stored, value = self.stored[_RUN + name], np.asarray(value)
+            is_same = stored.shape == value.shape and (
+                np.allclose(stored, value, rtol=1e-9, atol=1e-7)
                 if value.dtype.kind == "f"
-                else (found == value).all()
+                else (stored == value).all()
             )
             if not is_same:
-                was = f" ({found})" if found.ndim == 0 else ""
+                was = f" ({stored})" if stored.ndim == 0 else ""
                 raise InputError(
                     f"{self.path} is from a run that differed in its {name}{was}; repeat "
                     "that run's arguments, or name another checkpoint"

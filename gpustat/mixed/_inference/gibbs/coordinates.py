@@ -1,6 +1,6 @@
 """The unknowns in coordinates z that depend little on each other, so that sweeps mix quickly.
 
-Fixed effects have a flat prior, so any change of them is free. A dense relation is turned onto
+Fixed effects have a flat prior, so any change of them is free. A dense relation is rotated onto
 axes that are independent in the prior, and nearly so in the data.
 """
 
@@ -46,28 +46,29 @@ def is_dense(term: RandomTerm) -> bool:
 def choose(equations: Equations) -> Coordinates:
     with blas_threads():
         fixed = sparse.eye_array(equations.fixed_size, format="csr")
-        for trait, own in enumerate(equations.fixed):
-            spread = _spread(equations, trait)
-            fixed += spread @ (_orthogonalising(own) - sparse.eye_array(len(own.labels))) @ spread.T
+        for trait, effects in enumerate(equations.fixed):
+            selection = _trait_selection(equations, trait)
+            change = _orthogonalising(effects) - sparse.eye_array(len(effects.labels))
+            fixed += selection @ change @ selection.T
         blocks, above, precisions, offsets = [], [], {}, {}
         for term in equations.in_order:
             offsets[term.name] = np.zeros((equations.fixed_size, term.k))
             if is_dense(term):
-                turn, explained = _axes(equations, term)
+                rotation, explained = _axes(equations, term)
                 precisions[term.name] = sparse.eye_array(len(term.relation), format="csr")
             else:
-                turn = sparse.eye_array(term.size, format="csr")
+                rotation = sparse.eye_array(term.size, format="csr")
                 explained = sparse.csr_array((equations.fixed_size, term.size))
                 precisions[term.name] = term.relation.precision
                 if equations.fixed_size and not len(term.relation.groups):
-                    found = spsolve(fixed.tocsc(), _offsets(equations, term))
-                    offsets[term.name] = found.reshape(-1, term.k)
-            blocks.append(turn)
+                    solved = spsolve(fixed.tocsc(), _offsets(equations, term))
+                    offsets[term.name] = solved.reshape(-1, term.k)
+            blocks.append(rotation)
             above.append(-explained)
     rows = [sparse.hstack([fixed, *above], "csr")]
     if blocks:
-        beside = sparse.csr_array((equations.size - equations.fixed_size, equations.fixed_size))
-        rows.append(sparse.hstack([beside, sparse.block_diag(blocks, "csr")], "csr"))
+        zeros = sparse.csr_array((equations.size - equations.fixed_size, equations.fixed_size))
+        rows.append(sparse.hstack([zeros, sparse.block_diag(blocks, "csr")], "csr"))
     transform = sparse.vstack(rows, "csr")
     roots = np.repeat(np.sqrt(equations.records.weights), equations.trait_count)
     design = sparse.diags_array(roots, format="csr") @ equations.design @ transform
@@ -78,31 +79,31 @@ def choose(equations: Equations) -> Coordinates:
     return Coordinates(transform, design, precisions, offsets)
 
 
-def _spread(equations: Equations, trait: int) -> sparse.csr_array:
-    """Puts one trait's fixed effects among those of all."""
+def _trait_selection(equations: Equations, trait: int) -> sparse.csr_array:
+    """The matrix that puts one trait's fixed effects among those of all traits."""
     identity = sparse.eye_array(equations.fixed_size, format="csr")
     return identity[:, equations.fixed_unknowns[trait]]
 
 
 def _design_of(equations: Equations, term: RandomTerm, effect: int) -> sparse.csr_array:
-    """For the records that have the effect's trait."""
+    """One effect's design, for the records that have its trait."""
     trait = term.traits[effect]
     rows = np.flatnonzero(equations.records.observed[:, trait]) * equations.trait_count + trait
     return term.design[rows][:, effect :: term.k]
 
 
 def _orthogonalising(fixed: FixedEffects) -> sparse.csr_array:
-    """Makes columns orthogonal to each other and to the largest factor, as far as that is cheap."""
+    """A transform that makes columns orthogonal to each other and the largest factor, if cheap."""
     count, records = len(fixed.labels), len(fixed.weights)
     identity = sparse.eye_array(count, format="csr")
     entries = fixed.residuals.tocoo()
-    is_own = (fixed.diagonal[entries.row] == 0) & (entries.data != 0)
-    columns, places = entries.row[is_own], entries.col[is_own]
+    is_dense_column = (fixed.diagonal[entries.row] == 0) & (entries.data != 0)
+    columns, positions = entries.row[is_dense_column], entries.col[is_dense_column]
     is_full = np.diff(fixed.matrix.indptr)[columns] > records / 2
     is_chosen = is_full | (records * len(columns) <= MAX_FILLED)
     if not is_chosen.any():
         return identity
-    residuals, chosen = fixed.residuals[:, places[is_chosen]], identity[columns[is_chosen]]
+    residuals, chosen = fixed.residuals[:, positions[is_chosen]], identity[columns[is_chosen]]
     left = (fixed.matrix @ residuals).toarray() * np.sqrt(fixed.weights)[:, None]
     upper = linalg.qr(left, mode="r")[0][: left.shape[1]]
     whitener = linalg.solve_triangular(upper, np.diag(np.sign(upper.diagonal())))
@@ -119,16 +120,16 @@ def _axes(equations: Equations, term: RandomTerm) -> tuple[sparse.csr_array, spa
         coefficients = fixed.project(design)
         design -= fixed.matrix @ coefficients
         gram += design.T @ (fixed.weights[:, None] * design)
-        explained.append(_spread(equations, trait) @ coefficients)
+        explained.append(_trait_selection(equations, trait) @ coefficients)
     # Rounding must not choose the axes: a slight ramp parts equal eigenvalues, and signs are fixed.
     # Both go by the levels, since rounding may have chosen the root's pivots.
     levels = root if term.relation.expansion is None else term.relation.expansion @ root
     ramp = np.linspace(1e-4, 1e-3, len(levels)) * equations.records.weights.mean()
     axes = np.linalg.eigh(gram + levels.T @ (ramp[:, None] * levels))[1]
     axes *= np.sign(np.cos(np.arange(len(levels))) @ levels @ axes)
-    by_level = np.stack([own @ axes for own in explained], axis=2)
-    turn = sparse.kron(sparse.csr_array(root @ axes), sparse.eye_array(term.k), "csr")
-    return turn, sparse.csr_array(by_level.reshape(equations.fixed_size, term.size))
+    by_level = np.stack([part @ axes for part in explained], axis=2)
+    rotation = sparse.kron(sparse.csr_array(root @ axes), sparse.eye_array(term.k), "csr")
+    return rotation, sparse.csr_array(by_level.reshape(equations.fixed_size, term.size))
 
 
 def _offsets(equations: Equations, term: RandomTerm) -> Floats:

@@ -20,7 +20,7 @@ def bulk_ess(draws: Floats) -> float:
 
 
 def monte_carlo_error(draws: Floats) -> float:
-    """Of the mean. It is 0 for a quantity that is held."""
+    """The Monte Carlo error of the mean. It is 0 for a quantity that is held."""
     return float(draws.std(ddof=1) / np.sqrt(_effective(_halves(draws)))) if np.ptp(draws) else 0.0
 
 
@@ -30,13 +30,13 @@ def _halves(draws: Floats) -> Floats:
 
 
 def _normal_scores(draws: Floats) -> Floats:
-    _, places, counts = np.unique(draws, return_inverse=True, return_counts=True)
-    ranks = (np.cumsum(counts) - (counts - 1) / 2)[places]
+    _, inverse, counts = np.unique(draws, return_inverse=True, return_counts=True)
+    ranks = (np.cumsum(counts) - (counts - 1) / 2)[inverse]
     return special.ndtri((ranks - 3 / 8) / (draws.size + 1 / 4))
 
 
 def _variances(draws: Floats) -> tuple[float, float]:
-    """Within the chains, and of the posterior by all of them."""
+    """The variance within chains, and the estimate of the posterior variance from all of them."""
     within, count = draws.var(axis=1, ddof=1).mean(), draws.shape[1]
     return within, within * (count - 1) / count + draws.mean(axis=1).var(ddof=1)
 

@@ -20,7 +20,7 @@ from gpustat.mixed._kernels.gibbs.stages import WORK_CLASSES, Sites, Stage
 SHARED_COLOURS = 63  # A site that can have none of these gets a colour to itself.
 
 
-class _Draft(NamedTuple):
+class _OrderedSites(NamedTuple):
     """A stage's sites in their order, with the unknown of each effect, or -1 for none."""
 
     terms: list[RandomTerm]
@@ -38,8 +38,8 @@ class Layout:
         with_predictor: Whether the `regressors` end in the linear predictor and the constant.
 
     Attributes:
-        order: Of the records, which go pattern by pattern. `pattern_starts` are their bounds.
-        slot_of: Each unknown's.
+        order: The records' order, pattern by pattern. `pattern_starts` are the patterns' bounds.
+        slot_of: The slot of each unknown.
         regressors: Gives, record by record, what each effect of each term adds to it.
         report: Gives the fixed effects and then each term's, for standardised traits. Its rows
             follow the slots, and are the effects numbered in `reported`.
@@ -51,48 +51,52 @@ class Layout:
         traits = equations.trait_count
         empty = sparse.csr_array((1, len(patterns) * equations.trait_count))
         self._columns = sparse.vstack([chosen.design.T.tocsr(), empty], "csr")
-        drafts = [self._draft(terms, chosen.precisions) for terms in [[], *_pairs(equations)]]
+        ordered = [
+            self._order_sites(terms, chosen.precisions) for terms in [[], *_pairs(equations)]
+        ]
 
         # The records follow the largest stage, which then reads memory from front to back.
-        largest = max(drafts, key=lambda draft: len(draft.unknowns))
+        largest = max(ordered, key=lambda stage: len(stage.unknowns))
         visited = self._columns[largest.unknowns.ravel()].indices // traits
         last_visit = np.zeros(len(patterns), np.int64)
         np.maximum.at(last_visit, visited, np.arange(len(visited)))
         self.order = np.lexsort((last_visit, patterns))
         self.pattern_starts = np.append(0, np.cumsum(np.bincount(patterns)))
 
-        places, self.stages, self.size = _inverse(self.order), list[Stage](), 1
-        for draft in drafts:
-            slots = slice(self.size - 1, self.size - 1 + draft.unknowns.size)
-            sites = self._sites(draft, places, patterns[self.order])
+        positions, self.stages, self.size = _inverse(self.order), list[Stage](), 1
+        for stage in ordered:
+            slots = slice(self.size - 1, self.size - 1 + stage.unknowns.size)
+            sites = self._sites(stage, positions, patterns[self.order])
             spans = slice(0, sites.related), slice(sites.related, len(sites.traits))
-            effects = {term.name: span for term, span in zip(draft.terms, spans, strict=False)}
-            self.stages.append(Stage(effects, sites, slots, draft.colours, draft.work))
-            self.size += draft.unknowns.size
-        unknowns = np.concatenate([draft.unknowns.ravel() for draft in drafts])
+            effects = {term.name: span for term, span in zip(stage.terms, spans, strict=False)}
+            self.stages.append(Stage(effects, sites, slots, stage.colours, stage.work))
+            self.size += stage.unknowns.size
+        unknowns = np.concatenate([stage.unknowns.ravel() for stage in ordered])
         self.slot_of = np.empty(equations.size, np.int64)
         self.slot_of[unknowns[unknowns >= 0]] = np.flatnonzero(unknowns >= 0)
 
         observations = (self.order[:, None] * traits + np.arange(traits)).ravel()
         design = chosen.design[observations]
         self.design, self.regressors = self._on_slots(design), self._split(design, with_predictor)
-        report = self._on_slots(_outward(equations) @ chosen.transform)
+        report = self._on_slots(_user_effects(equations) @ chosen.transform)
         self.reported = np.argsort(report.indices[report.indptr[1:] - 1], kind="stable")
         self.report = report[self.reported]
-        self.offsets = {k: v[drafts[0].unknowns.ravel()] for k, v in chosen.offsets.items()}
+        self.offsets = {k: v[ordered[0].unknowns.ravel()] for k, v in chosen.offsets.items()}
         del self._columns, self._equations
 
-    def _visits(self, unknowns: Integers, places: Integers) -> sparse.bsr_array:
-        """A block for each site and record, with the records numbered by their `places`."""
+    def _visits(self, unknowns: Integers, positions: Integers) -> sparse.bsr_array:
+        """A block of covariates for each site and record. Records are numbered by `positions`."""
         (count, effects), rows = unknowns.shape, self._columns[unknowns.ravel()]
         effect = np.repeat(np.tile(np.arange(effects), count), np.diff(rows.indptr))
-        columns = places[rows.indices // self._equations.trait_count] * effects + effect
+        columns = positions[rows.indices // self._equations.trait_count] * effects + effect
         entries = rows.data, columns, rows.indptr[::effects].copy()
-        matrix = sparse.csr_array(entries, (count, len(places) * effects))
+        matrix = sparse.csr_array(entries, (count, len(positions) * effects))
         matrix.sort_indices()
         return matrix.tobsr((1, effects))
 
-    def _draft(self, terms: list[RandomTerm], precisions: dict[str, sparse.csr_array]) -> _Draft:
+    def _order_sites(
+        self, terms: list[RandomTerm], precisions: dict[str, sparse.csr_array]
+    ) -> _OrderedSites:
         equations, tables = self._equations, []
         for term in terms:
             span = equations.unknowns[term.name]
@@ -112,16 +116,16 @@ class Layout:
         # Sites with the same counts come together, so that the branches of loops are regular.
         order = np.lexsort((linked, seen, np.searchsorted(WORK_CLASSES, seen + linked), colours))
         bounds = np.flatnonzero(np.diff(colours[order], prepend=-1, append=-2))
-        return _Draft(
+        return _OrderedSites(
             terms, unknowns[order], precision[order][:, order], bounds, (seen + linked)[order]
         )
 
-    def _sites(self, draft: _Draft, places: Integers, patterns: Integers) -> Sites:
-        visits, diagonal = self._visits(draft.unknowns, places), draft.precision.diagonal()
-        links = sparse.csr_array(draft.precision - sparse.diags_array(diagonal))
+    def _sites(self, stage: _OrderedSites, positions: Integers, patterns: Integers) -> Sites:
+        visits, diagonal = self._visits(stage.unknowns, positions), stage.precision.diagonal()
+        links = sparse.csr_array(stage.precision - sparse.diags_array(diagonal))
         links.sort_indices()
         middles = links.indptr[:-1] + np.diff(sparse.tril(links, format="csr").indptr)
-        traits = [term.traits for term in draft.terms] or [np.arange(self._equations.trait_count)]
+        traits = [term.traits for term in stage.terms] or [np.arange(self._equations.trait_count)]
         return Sites(
             visit_starts=visits.indptr.astype(np.uint32),
             records=visits.indices.astype(np.uint32),
@@ -133,8 +137,8 @@ class Layout:
             neighbours=links.indices.astype(np.uint32),
             links=links.data,
             diagonal=diagonal,
-            row_sums=draft.precision.sum(axis=1),
-            is_free=np.append(self._equations.is_unknown, False)[draft.unknowns],
+            row_sums=stage.precision.sum(axis=1),
+            is_free=np.append(self._equations.is_unknown, False)[stage.unknowns],
             traits=np.concatenate(traits).astype(np.uint32),
             related=len(traits[0]),
         )
@@ -162,9 +166,9 @@ class Layout:
 
 
 def _inverse(order: Integers) -> Integers:
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return places
+    positions = np.empty_like(order)
+    positions[order] = np.arange(len(order))
+    return positions
 
 
 def _pairs(equations: Equations) -> list[list[RandomTerm]]:
@@ -184,7 +188,7 @@ def _pairs(equations: Equations) -> list[list[RandomTerm]]:
     return [*([term] for term in alone), *stages]
 
 
-def _outward(equations: Equations) -> sparse.csr_array:
+def _user_effects(equations: Equations) -> sparse.csr_array:
     """The user's effects, as `Layout.report` lists them, from the equations' unknowns."""
     identity = sparse.eye_array(equations.size, format="csr")
     rows = [
@@ -194,8 +198,8 @@ def _outward(equations: Equations) -> sparse.csr_array:
     for term in equations.terms:
         levels = term.relation.expansion
         levels = sparse.eye_array(len(term.relation)) if levels is None else levels
-        own = identity[equations.unknowns[term.name]]
-        rows.append(sparse.kron(levels, sparse.csr_array(term.basis), "csr") @ own)
+        selection = identity[equations.unknowns[term.name]]
+        rows.append(sparse.kron(levels, sparse.csr_array(term.basis), "csr") @ selection)
     return sparse.vstack(rows, "csr")
 
 

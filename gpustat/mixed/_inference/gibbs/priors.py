@@ -113,28 +113,34 @@ def complete(
         )
     given = {_key(name): prior for name, prior in given.items()}
     priors, conjugates = dict[str, HalfT | InverseWishart](), dict[str, Conjugate]()
-    for own in free:
-        scales, argument = units.scales[own.traits], f"priors[{own.name!r}]"
-        prior = priors[own.name] = given.get(_key(own.name), HalfT(scales / typical(own) ** 0.5))
+    for component in free:
+        scales, argument = units.scales[component.traits], f"priors[{component.name!r}]"
+        prior = priors[component.name] = given.get(
+            _key(component.name), HalfT(scales / typical(component) ** 0.5)
+        )
         if not isinstance(prior, HalfT | InverseWishart):
             raise InputError(f"{argument} must be a mixed.HalfT or a mixed.InverseWishart")
-        least = 0 if isinstance(prior, HalfT) else own.k - 1
-        if not (isinstance(prior.df, numbers.Real) and least < float(prior.df) < np.inf):
-            raise InputError(f"the df of {argument} must be above {least}, or it is not proper")
+        min_df = 0 if isinstance(prior, HalfT) else component.k - 1
+        if not (isinstance(prior.df, numbers.Real) and min_df < float(prior.df) < np.inf):
+            raise InputError(f"the df of {argument} must be above {min_df}, or it is not proper")
         if isinstance(prior, HalfT):
-            scale = finite_array(in_order_of(own.effects, prior.scale, argument), argument).ravel()
-            if len(scale) not in (1, own.k) or scale.min() <= 0:
-                raise InputError(f"the scale of {argument} must be 1 or {own.k} number(s) above 0")
+            scale = finite_array(
+                in_order_of(component.effects, prior.scale, argument), argument
+            ).ravel()
+            if len(scale) not in (1, component.k) or scale.min() <= 0:
+                raise InputError(
+                    f"the scale of {argument} must be 1 or {component.k} number(s) above 0"
+                )
             rates = (scales / scale) ** 2 / (2 * prior.df)
-            conjugates[own.name] = Conjugate(prior.df + own.k - 1, rates=rates)
+            conjugates[component.name] = Conjugate(prior.df + component.k - 1, rates=rates)
         else:
-            matrix = read_variances(equations, {own.name: prior.scale}, "priors", partly=True)[
-                own.name
-            ]
-            matrix = units.inward(own, np.nan_to_num(matrix))
+            matrix = read_variances(
+                equations, {component.name: prior.scale}, "priors", partly=True
+            )[component.name]
+            matrix = units.to_solver_units(component, np.nan_to_num(matrix))
             if np.linalg.eigvalsh(matrix)[0] <= 1e-12 * matrix.trace():
                 raise InputError(f"the scale of {argument} must be positive definite")
-            conjugates[own.name] = Conjugate(prior.df, squares=prior.df * matrix)
+            conjugates[component.name] = Conjugate(prior.df, squares=prior.df * matrix)
     return priors, conjugates
 
 

@@ -23,8 +23,8 @@ class Patterns:
 
     def __init__(self, equations: Equations, categories: Integers | None) -> None:
         observed, classes = equations.records.observed, np.zeros(len(equations.records), np.int64)
-        for number, own in enumerate(equations.classes):
-            classes[own.members] = number
+        for number, residual in enumerate(equations.classes):
+            classes[residual.members] = number
         codes = classes if categories is None else categories
         for seen in observed.T:
             _, firsts, codes = np.unique(2 * codes + seen, return_index=True, return_inverse=True)
@@ -37,7 +37,7 @@ class Patterns:
         self._blocks = [_linked(seen[self.classes == c]) for c in range(len(equations.classes))]
 
     def precisions(self, of_classes: list[Floats]) -> Floats:
-        """Of the observed traits, with 0 for the others, from each class's whole precision."""
+        """Each pattern's precision of its observed traits, with 0 for the others."""
         if self.is_complete:
             return np.array(of_classes)[self.classes]
         whitener = np.linalg.inv(self._roots(of_classes)) * self._is_seen @ self._seen_first
@@ -73,18 +73,18 @@ class Patterns:
         rng: np.random.Generator,
     ) -> Floats:
         """A class's next precision. Traits that no records link stay independent."""
-        is_own, blocks = self.classes == number, self._blocks[number]
-        total, count = squares[is_own].sum(axis=0), int(self.counts[is_own].sum())
+        in_class, blocks = self.classes == number, self._blocks[number]
+        total, count = squares[in_class].sum(axis=0), int(self.counts[in_class].sum())
         if len(blocks) == 1:
             return prior.draw(total, count, precision, rng)
         drawn = np.zeros_like(total)
         for traits in blocks:
-            own, marginal = np.s_[:, traits[:, None], traits], prior.among(traits, total.shape[1])
-            drawn[own] = marginal.draw(total[own], count, precision[own], rng)
+            block, marginal = np.s_[:, traits[:, None], traits], prior.among(traits, total.shape[1])
+            drawn[block] = marginal.draw(total[block], count, precision[block], rng)
         return drawn
 
     def _roots(self, of_classes: list[Floats]) -> Any:
-        """Of the covariances, with the observed traits first."""
+        """The Cholesky factor of each pattern's covariance, with the observed traits first."""
         covariances = np.linalg.inv(np.array(of_classes))[self.classes]
         return np.linalg.cholesky(self._seen_first @ covariances @ self._seen_first.mT)
 

@@ -46,16 +46,14 @@ class Schedule(NamedTuple):
     def sweeps(self) -> int:
         return self.burn_in + self.n_samples * self.thin
 
-    def kept_by(self, sweep: int) -> int:
+    def draws_by(self, sweep: int) -> int:
         return max(sweep - self.burn_in, 0) // self.thin
 
     def effort(self, equations: Equations) -> Effort:
-        """Of all the sweeps. A dense relation links each record to each of its levels."""
+        """The cost of all sweeps. A dense relation links each record to each of its levels."""
         dense = sum(term.relation.dense_levels * term.k for term in equations.terms)
-        entries, lanes = (
-            equations.design.nnz + dense * len(equations.records),
-            lanes_for(self.chains),
-        )
+        entries = equations.design.nnz + dense * len(equations.records)
+        lanes = lanes_for(self.chains)
         return Effort(
             self.sweeps * entries * (ENTRY_COST + CHAIN_COST * lanes),
             problems=len(equations.records) * lanes,
@@ -66,7 +64,7 @@ class Schedule(NamedTuple):
 
 
 class Run:
-    """Of the effects, only sums are kept, and the draws of a few: those numbered in `traced`.
+    """A run of the chains. It stores sums of all effects, and the draws of those in `traced`.
 
     Attributes:
         trace: (draws, chains, values): the precision matrices, cut points and traced effects.
@@ -84,7 +82,9 @@ class Run:
 
         self.traced = _traced(target)
         values = (
-            sum(own.size for own in target.start.values()) + len(target.cuts) + len(self.traced)
+            sum(matrix.size for matrix in target.start.values())
+            + len(target.cuts)
+            + len(self.traced)
         )
         shape = schedule.n_samples, schedule.chains, values
         target.require_memory(
@@ -109,8 +109,8 @@ class Run:
         with progress("Gibbs sweeps", schedule.sweeps - self.done) as advance:
             for sweep in range(self.done + 1, schedule.sweeps + 1):
                 self._chains.sweep(sweep, with_variances=sweep > settling)
-                if (kept := schedule.kept_by(sweep)) > schedule.kept_by(sweep - 1):
-                    self._keep(self.trace[kept - 1])
+                if (draws := schedule.draws_by(sweep)) > schedule.draws_by(sweep - 1):
+                    self._store_draw(self.trace[draws - 1])
                 self.done = sweep
                 if sweep == schedule.sweeps or time.monotonic() - saved >= float(seconds):
                     saved = self._save()
@@ -122,11 +122,11 @@ class Run:
         means, squares = to_host(self._moments)[self._rows].T / count
         return means, (squares - means**2).clip(0) * count / (count - 1)
 
-    def _keep(self, row: Floats) -> None:
+    def _store_draw(self, row: Floats) -> None:
         chains, count = self._chains, len(row)
         chains.passes.add_moments(count, self._moments)
         effects = self._traced_rows @ to_host(chains.passes.x[self._traced_slots])
-        matrices = [own.reshape(len(own), -1) for own in chains.precisions.values()]
+        matrices = [matrix.reshape(len(matrix), -1) for matrix in chains.precisions.values()]
         row[:] = np.concatenate([*matrices, chains.cuts, effects.T], axis=1)[:count]
 
     def _identify(self) -> dict[str, Any]:
@@ -145,7 +145,7 @@ class Run:
 
     def _save(self) -> float:
         if self._file:
-            trace = self.trace[: self.schedule.kept_by(self.done)]
+            trace = self.trace[: self.schedule.draws_by(self.done)]
             sums = {
                 "sweeps": self.done,
                 "trace": trace,
@@ -168,10 +168,10 @@ class Run:
 def _traced(target: Target) -> Integers:
     """The fixed effects, or some of many, and evenly spaced levels of each term."""
 
-    def spaced(count: int, most: int) -> Integers:
-        return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+    def spaced(count: int, max_count: int) -> Integers:
+        return np.linspace(0, count - 1, min(count, max_count)).round().astype(np.int64)
 
-    start = sum(len(own.labels) for own in target.equations.fixed)
+    start = sum(len(effects.labels) for effects in target.equations.fixed)
     numbers = [spaced(start, MAX_TRACED_FIXED if start <= MAX_TRACED_FIXED else TRACED_LEVELS)]
     for term in target.equations.terms:
         levels = spaced(len(term.levels), TRACED_LEVELS)

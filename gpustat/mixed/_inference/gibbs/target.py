@@ -51,11 +51,12 @@ class Target:
             self.response, self.units = response, Variances(scales, {})
             self.cuts, self.first_free_cut = np.empty(0), 0
         self.held = _whole(equations, fixed, "fixed")
-        free = [own for own in equations.components if own.name not in self.held]
+        free = [component for component in equations.components if component.name not in self.held]
         self.stated, self.priors = prior_kinds.complete(equations, priors, free, self.units)
         given = _whole(equations, {} if start is None else start, "start") | self.held
         self.start = {
-            own.name: self._start(own, given.get(own.name)) for own in equations.components
+            component.name: self._start(component, given.get(component.name))
+            for component in equations.components
         }
         self.dispersed = self.start.keys() - given.keys()
         self.patterns = Patterns(equations, categories.codes if categories else None)
@@ -72,8 +73,8 @@ class Target:
         y = self.units.standardise(self.response.residuals).reshape(records.y.shape)
         return (y * np.sqrt(records.weights)[:, None])[self.layout.order]
 
-    def lifts(self, term: RandomTerm) -> Floats:
-        """For each effect, the rise of free cut points that undoes an effect of 1 in all levels."""
+    def cut_shifts(self, term: RandomTerm) -> Floats:
+        """For each effect, the shift of free cut points that offsets 1 added to all levels."""
         all_cuts_are_free = self.categories and not self.first_free_cut
         if not all_cuts_are_free or is_dense(term) or len(term.relation.groups):
             return np.zeros(term.k)
@@ -81,7 +82,7 @@ class Target:
         return np.where(np.ptp(added, axis=0) < 1e-9, added[0], 0)
 
     def require_memory(self, lanes: int, traced: float, device: Device) -> None:
-        """Refuse the run before its layout is built. `traced` is the bytes of the kept draws."""
+        """Refuse the run before its layout is built. `traced` is the bytes of the stored draws."""
         equations, records = self.equations, len(self.equations.records)
         entries, effects = equations.design.nnz, sum(term.k for term in equations.terms)
         for term in equations.terms:
@@ -94,26 +95,30 @@ class Target:
                 f"the sampler would have {entries:,} entries; the limit is {MAX_ENTRIES:,}"
             )
         state = 8 * lanes * (3 * equations.size + equations.records.y.size)
-        mend = "use fewer chains or samples, or a smaller model"
-        CPU.require(160 * entries + state + traced, "this Gibbs run", mend)
+        hint = "use fewer chains or samples, or a smaller model"
+        CPU.require(160 * entries + state + traced, "this Gibbs run", hint)
         if device.is_gpu:
             scratch = 8 * lanes * (4 * equations.size + 2 * records * (effects + 3))
-            device.require(60 * entries + state + scratch, "this Gibbs run", mend)
+            device.require(60 * entries + state + scratch, "this Gibbs run", hint)
 
     def fingerprint(self) -> dict[str, Floats]:
         """Numbers that change with the model, the data and the priors, but hardly with rounding."""
         equations, records = self.equations, self.equations.records
-        probe, relations = _ramp(equations.size), []
+        probe, relations = _test_vector(equations.size), []
         for term in equations.terms:
-            relation, own = term.relation, _ramp(len(term.relation))
+            relation, vector = term.relation, _test_vector(len(term.relation))
             if relation.expansion is None:
-                relations.append(own @ (relation.precision @ own[::-1]))
+                relations.append(vector @ (relation.precision @ vector[::-1]))
             else:  # Which levels are the unknowns is up to rounding, so probe K itself.
-                own = relation.root_transposed(relation.expansion.T @ _ramp(len(term.levels)))
-                probe[equations.unknowns[term.name]] = np.kron(relation.root(own), _ramp(term.k))
-                relations.append(own @ own)
-            relations.append(_mark(term.basis))
-        # Each mark is free of units, so that none can hide another's change.
+                vector = relation.root_transposed(
+                    relation.expansion.T @ _test_vector(len(term.levels))
+                )
+                probe[equations.unknowns[term.name]] = np.kron(
+                    relation.root(vector), _test_vector(term.k)
+                )
+                relations.append(vector @ vector)
+            relations.append(_checksum(term.basis))
+        # Each checksum is free of units, so that none can hide another's change.
         fixed = slice(0, equations.fixed_size)
         sizes = np.sqrt(equations.design[:, fixed].power(2).mean(axis=0))
         probe[fixed] /= np.where(sizes > 0, sizes, 1)
@@ -125,24 +130,26 @@ class Target:
             np.log(records.weights),
         ]
         priors: list[Any] = [self.start[name] for name in self.start if name in self.held]
-        priors += [part for own in self.priors.values() for part in own if part is not None]
-        marks = {
-            "model": [_mark(equations.design @ probe), *relations],
-            "data": [*map(_mark, data), _mark(self.patterns.codes)],
+        priors += [part for prior in self.priors.values() for part in prior if part is not None]
+        checksums = {
+            "model": [_checksum(equations.design @ probe), *relations],
+            "data": [*map(_checksum, data), _checksum(self.patterns.codes)],
             "priors or held variances": [
-                *map(_mark, priors),
+                *map(_checksum, priors),
                 *(name in self.held for name in self.start),
             ],
-            "start": list(map(_mark, self.start.values())),
+            "start": list(map(_checksum, self.start.values())),
         }
-        return {name: np.array(values, float) for name, values in marks.items()}
+        return {name: np.array(values, float) for name, values in checksums.items()}
 
-    def _start(self, own: Component, given: Floats | None) -> Floats:
+    def _start(self, component: Component, given: Floats | None) -> Floats:
         if given is None:
-            shares = np.bincount(own.traits)[own.traits] * len(self.equations.components)
-            return np.diag(1 / shares) / prior_kinds.typical(own)
-        matrix = self.units.inward(own, given)
-        if own.name not in self.held:  # A chain could hardly leave a boundary.
+            shares = np.bincount(component.traits)[component.traits] * len(
+                self.equations.components
+            )
+            return np.diag(1 / shares) / prior_kinds.typical(component)
+        matrix = self.units.to_solver_units(component, given)
+        if component.name not in self.held:  # A chain could hardly leave a boundary.
             return matrix + 1e-4 * np.diag(matrix.diagonal() + 1e-2)
         variances, axes = np.linalg.eigh(matrix)
         return axes * variances.clip(MIN_VARIANCE * max(variances[-1], 1)) @ axes.T
@@ -156,10 +163,10 @@ def _whole(equations: Equations, given: Any, argument: str) -> dict[str, Floats]
     return matrices
 
 
-def _ramp(count: int) -> Floats:
+def _test_vector(count: int) -> Floats:
     return np.cos(np.arange(count) ** 2 % 1_000_003)
 
 
-def _mark(values: Any) -> float:
+def _checksum(values: Any) -> float:
     flat = np.ravel(values)
-    return float(_ramp(len(flat)) @ flat)
+    return float(_test_vector(len(flat)) @ flat)

@@ -7,7 +7,7 @@ from gpustat._backend.device import Device
 from gpustat._errors import InputError
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._equations.variances import Variances
-from gpustat.mixed._inference.reml.newton import Likelihood, Slope
+from gpustat.mixed._inference.reml.newton import Derivatives, Likelihood
 from gpustat.mixed._inference.reml.parameters import Parameters
 from gpustat.mixed._kernels.cholesky import NotPositiveDefinite
 from gpustat.mixed._solvers.plan import factorise
@@ -16,7 +16,7 @@ SINGULAR = "the equations are singular: two large fixed factors are confounded, 
 
 
 class Exact(Likelihood):
-    """For one column y of standardised observations. It is ML's if not `restricted`."""
+    """The likelihood of one column y of standardised observations: REML's if `restricted`."""
 
     tolerance = 1e-6
 
@@ -31,7 +31,7 @@ class Exact(Likelihood):
         self._equations, self._y, self._parameters = equations, y, parameters
         self._restricted, self._device, self._loglik = restricted, device, -np.inf
 
-    def move_to(self, variances: Variances, only_uphill: bool) -> bool:
+    def move_to(self, variances: Variances, must_increase: bool) -> bool:
         try:
             factored = factorise(self._equations, variances, self._restricted, self._device)
             projected = factored.projected(self._y)
@@ -40,16 +40,18 @@ class Exact(Likelihood):
             if self._loglik == -np.inf:
                 raise InputError(SINGULAR) from None
             return False
-        if only_uphill and value < self._loglik:
+        if must_increase and value < self._loglik:
             return False
-        self._loglik, self._place = value, (factored, projected)
+        self._loglik, self._state = value, (factored, projected)
         return True
 
-    def slope(self) -> Slope:
-        (factored, projected), device = self._place, self._device
+    def derivatives(self) -> Derivatives:
+        (factored, projected), device = self._state, self._device
         score = self._parameters.along(
-            lambda own: own.quadratics(projected, device)[0] - factored.traces(own)
+            lambda component: (
+                component.quadratics(projected, device)[0] - factored.traces(component)
+            )
         )
         variates = self._parameters.variates(projected, device)
         information = variates.T @ factored.projected(variates) / 2
-        return Slope(score, (information + information.T) / 2, np.zeros(information.shape))
+        return Derivatives(score, (information + information.T) / 2, np.zeros(information.shape))

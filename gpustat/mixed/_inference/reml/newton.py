@@ -11,18 +11,18 @@ from gpustat._backend.progress import progress
 from gpustat._errors import warn
 from gpustat.mixed._equations.components import Component, Residual
 from gpustat.mixed._equations.variances import Variances
-from gpustat.mixed._inference.reml.cone import Room, best_step
+from gpustat.mixed._inference.reml.cone import Constraint, best_step
 from gpustat.mixed._inference.reml.parameters import Parameters
 
 CAUTIOUS_STEPS = 2  # Far from the optimum AI overshoots, so no variance may yet fall below a tenth.
 # Steps in standard errors. At extreme variance ratios rounding can swamp the gain in likelihood
 # from a short step, and can keep the steps from shrinking below a negligible one.
 SHORT_STEP, NEGLIGIBLE_STEP = 0.1, 1e-3
-NEAR, SECANTS = 0.5, 3  # After steps this short, so many of them correct the information.
+NEAR, SECANTS = 0.5, 3  # Once steps are shorter than NEAR, the last SECANTS give BFGS updates.
 UNIDENTIFIED = 1e-8  # An eigenvalue of the information, scaled to a unit diagonal.
 
 
-class Slope(NamedTuple):
+class Derivatives(NamedTuple):
     """The score and average information, and the Monte Carlo covariance of that score."""
 
     score: Floats
@@ -31,20 +31,27 @@ class Slope(NamedTuple):
 
 
 class Likelihood(ABC):
-    """`tolerance` is the step, in standard errors, below which the optimum counts as reached."""
+    """What `maximize` needs. A step below `tolerance` standard errors counts as converged."""
 
     tolerance: float
 
     @abstractmethod
-    def move_to(self, variances: Variances, only_uphill: bool) -> bool:
-        """Go there and return True, unless that is impossible, or known to be downhill."""
+    def move_to(self, variances: Variances, must_increase: bool) -> bool:
+        """Move to these variances and return True.
+
+        It stays and returns False if they are singular, or if the likelihood `must_increase` and is
+        known not to.
+        """
 
     @abstractmethod
-    def slope(self) -> Slope:
-        """At the present place."""
+    def derivatives(self) -> Derivatives:
+        """The derivatives at the present variances."""
 
-    def sharpen(self, errors: Floats, size: float) -> bool:
-        """Whether it takes more samples, given Monte Carlo errors and step in standard errors."""
+    def add_samples(self, errors: Floats, size: float) -> bool:
+        """Take more samples if the Monte Carlo `errors` call for them, and tell whether it did.
+
+        Those errors and the step's `size` are in standard errors.
+        """
         return False
 
 
@@ -59,74 +66,75 @@ class Estimate(NamedTuple):
     iterations: int
 
 
-def maximise(likelihood: Likelihood, parameters: Parameters, max_iter: int) -> Estimate:
+def maximize(likelihood: Likelihood, parameters: Parameters, max_iter: int) -> Estimate:
     variances, last_step, last_size = parameters.start, np.zeros(parameters.count), np.inf
-    likelihood.move_to(variances, only_uphill=False)
+    likelihood.move_to(variances, must_increase=False)
     if not parameters.count:
         return Estimate(variances, np.empty((0, 0)), np.empty((0, 0)), (), True, 0)
     floors = {
-        name: 1e-3 * np.linalg.eigvalsh(variances.matrices[name])[0] for name in parameters.places
+        name: 1e-3 * np.linalg.eigvalsh(variances.matrices[name])[0] for name in parameters.spans
     }
-    converged, iteration, trail = False, 0, list[tuple[Floats, Floats]]()
+    converged, iteration, history = False, 0, list[tuple[Floats, Floats]]()
     with progress("REML iterations", None) as advance:
         while iteration < max_iter and not converged:
-            slope, iteration = likelihood.slope(), iteration + 1
-            information = slope.information + np.diag(1e-10 * slope.information.diagonal() + 1e-12)
-            is_early = iteration <= CAUTIOUS_STEPS
-            rooms = _rooms(parameters, variances, information, floors, is_early)
-            is_near = last_size < NEAR and not slope.noise.any()
-            trail = (
-                [*trail[-SECANTS:], (last_step, slope.score)]
-                if is_near
-                else [(last_step, slope.score)]
+            derivatives, iteration = likelihood.derivatives(), iteration + 1
+            information = derivatives.information + np.diag(
+                1e-10 * derivatives.information.diagonal() + 1e-12
             )
-            step = best_step(slope.score, _with_secants(information, trail), rooms)
-            size = float(abs(step @ slope.information @ step)) ** 0.5
-            sharpened = likelihood.sharpen(_relative_noise(information, slope.noise), size)
+            is_early = iteration <= CAUTIOUS_STEPS
+            constraints = _constraints(parameters, variances, information, floors, is_early)
+            is_near = last_size < NEAR and not derivatives.noise.any()
+            history = [*(history[-SECANTS:] if is_near else []), (last_step, derivatives.score)]
+            step = best_step(derivatives.score, _with_secants(information, history), constraints)
+            size = float(abs(step @ derivatives.information @ step)) ** 0.5
+            has_more_samples = likelihood.add_samples(
+                _relative_noise(information, derivatives.noise), size
+            )
             is_small = size < likelihood.tolerance or last_size <= size < NEGLIGIBLE_STEP
-            converged = bool(is_small and not is_early and not sharpened)
+            converged = bool(is_small and not is_early and not has_more_samples)
             if step @ information @ last_step < -0.5 * last_step @ information @ last_step:
-                step /= 2  # It swings about the optimum.
+                step /= 2  # The steps oscillate about the optimum.
             for _ in range(30):
                 moved = parameters.moved(variances, step)
-                if converged or likelihood.move_to(moved, only_uphill=size > SHORT_STEP):
+                if converged or likelihood.move_to(moved, must_increase=size > SHORT_STEP):
                     break
                 step /= 2
             else:
                 break
-            variances, last_step, last_size = moved, step * (not sharpened), size
+            variances, last_step, last_size = moved, step * (not has_more_samples), size
             advance(1)
-    return _conclude(parameters, variances, floors, slope, converged, iteration)
+    return _conclude(parameters, variances, floors, derivatives, converged, iteration)
 
 
-def _with_secants(information: Floats, trail: list[tuple[Floats, Floats]]) -> Floats:
-    """AI is not quite the curvature, so its steps shrink only by a factor each time. BFGS updates
-    put in what the last steps, and the scores that they led to, have shown.
+def _with_secants(information: Floats, history: list[tuple[Floats, Floats]]) -> Floats:
+    """Correct the average information by BFGS updates from the last steps and their scores.
+
+    It only approximates the Hessian, so on its own it converges linearly.
     """
-    for (_, before), (step, after) in pairwise(trail):
-        expected, found = information @ step, before - after
-        if 0.1 * step @ expected < step @ found < 10 * step @ expected:
-            information = information + np.outer(found, found) / (step @ found)
+    for (_, before), (step, after) in pairwise(history):
+        expected, observed = information @ step, before - after
+        if 0.1 * step @ expected < step @ observed < 10 * step @ expected:
+            information = information + np.outer(observed, observed) / (step @ observed)
             information -= np.outer(expected, expected) / (step @ expected)
     return information
 
 
-def _rooms(
+def _constraints(
     parameters: Parameters,
     variances: Variances,
     information: Floats,
     floors: dict[str, float],
     is_early: bool,
-) -> list[Room]:
-    """How far each matrix may fall. Its floor is lowered first, if the information allows."""
-    rooms = []
+) -> list[Constraint]:
+    """Keep each matrix above its floor, which is first lowered if the information allows."""
+    constraints = []
     for component in parameters.components:
-        name, places = component.name, parameters.places[component.name]
-        floors[name] = min(floors[name], _floor(component, information.diagonal()[places]))
+        name, span = component.name, parameters.spans[component.name]
+        floors[name] = min(floors[name], _floor(component, information.diagonal()[span]))
         slack = variances.matrices[name] - floors[name] * np.eye(component.k)
         share = 0.9 if is_early or isinstance(component, Residual) else 1
-        rooms.append(Room(share * slack, parameters.directions[name], places))
-    return rooms
+        constraints.append(Constraint(share * slack, parameters.directions[name], span))
+    return constraints
 
 
 def _relative_noise(information: Floats, noise: Floats) -> Floats:
@@ -147,33 +155,33 @@ def _conclude(
     parameters: Parameters,
     variances: Variances,
     floors: dict[str, float],
-    slope: Slope,
+    derivatives: Derivatives,
     converged: bool,
     iterations: int,
 ) -> Estimate:
-    """Put what rests on a floor at 0. The others' errors are those with it held there."""
+    """Set eigenvalues at their floor to 0, and compute the other errors with those held."""
     matrices, boundary, inside = dict(variances.matrices), [], np.ones(parameters.count, bool)
     for component in parameters.components:
-        spreads, axes = np.linalg.eigh(matrices[component.name])
+        eigenvalues, axes = np.linalg.eigh(matrices[component.name])
         is_residual = isinstance(component, Residual)
-        if (is_zero := spreads < (100 if is_residual else 2) * floors[component.name]).any():
+        if (is_zero := eigenvalues < (100 if is_residual else 2) * floors[component.name]).any():
             boundary.append(component.name)
-            inside[parameters.places[component.name]] = False
+            inside[parameters.spans[component.name]] = False
             if not is_residual:  # The equations need the inverse of R.
-                matrices[component.name] = axes * np.where(is_zero, 0, spreads) @ axes.T
+                matrices[component.name] = axes * np.where(is_zero, 0, eigenvalues) @ axes.T
 
-    information = slope.information[np.ix_(inside, inside)]
+    information = derivatives.information[np.ix_(inside, inside)]
     scale = np.sqrt(information.diagonal().clip(1e-300))
-    spreads, axes = np.linalg.eigh(information / np.outer(scale, scale))
-    is_flat, loadings = spreads < UNIDENTIFIED, axes / scale[:, None]
+    eigenvalues, axes = np.linalg.eigh(information / np.outer(scale, scale))
+    is_flat, loadings = eigenvalues < UNIDENTIFIED, axes / scale[:, None]
     inverse = np.zeros((parameters.count,) * 2)
     inverse[np.ix_(inside, inside)] = (
-        loadings[:, ~is_flat] / spreads[~is_flat] @ loadings[:, ~is_flat].T
+        loadings[:, ~is_flat] / eigenvalues[~is_flat] @ loadings[:, ~is_flat].T
     )
-    noise, unknown = inverse @ slope.noise @ inverse, ~inside
+    noise, unknown = inverse @ derivatives.noise @ inverse, ~inside
     unknown[inside] = (np.abs(axes[:, is_flat]) > 1e-3).any(axis=1)
     if confounded := [
-        name for name, own in parameters.places.items() if (unknown & inside)[own].any()
+        name for name, span in parameters.spans.items() if (unknown & inside)[span].any()
     ]:
         warn(
             f"the data cannot tell apart the variances of {', '.join(confounded)}; "

@@ -1,4 +1,4 @@
-"""Which variances are free, where they start, and the likelihood's slope along them."""
+"""Which variances are free, where they start, and the likelihood's derivatives along them."""
 
 from collections.abc import Callable
 from itertools import pairwise, starmap
@@ -22,7 +22,7 @@ class Parameters:
     """
 
     def __init__(self, equations: Equations, response: Response, fixed: Any, start: Any) -> None:
-        count = sum(own.k * (own.k + 1) // 2 for own in equations.components)
+        count = sum(component.k * (component.k + 1) // 2 for component in equations.components)
         size = 32.0 * count * (count + equations.records.y.size + equations.size)
         CPU.require(size, f"the derivatives for {count:,} variances", "fit fewer traits or effects")
         units = Variances(trait_scales(equations, response), {})
@@ -33,7 +33,7 @@ class Parameters:
             blank = np.full((component.k,) * 2, np.nan)
             held = self.held[component.name] = given.get(component.name, blank).copy()
             share = np.bincount(component.traits)[component.traits] * (len(equations.terms) + 1)
-            guess = units.outward(component, np.diag(1 / share))
+            guess = units.to_user_units(component, np.diag(1 / share))
             if isinstance(
                 component, Residual
             ):  # No record informs a pair that is never seen together.
@@ -48,13 +48,13 @@ class Parameters:
         self.start = Variances(units.scales, matrices)
         self.components = [c for c in equations.components if c.name in self.directions]
         ends = np.cumsum([0, *map(len, self.directions.values())]).tolist()
-        self.places = dict(zip(self.directions, starmap(slice, pairwise(ends)), strict=True))
+        self.spans = dict(zip(self.directions, starmap(slice, pairwise(ends)), strict=True))
         self.count = ends[-1]
 
     def moved(self, variances: Variances, step: Floats) -> Variances:
         changes = {
-            name: np.tensordot(step[own], self.directions[name], 1)
-            for name, own in self.places.items()
+            name: np.tensordot(step[span], self.directions[name], 1)
+            for name, span in self.spans.items()
         }
         return Variances(
             variances.scales, {k: v + changes.get(k, 0) for k, v in variances.matrices.items()}
@@ -85,10 +85,8 @@ def trait_scales(equations: Equations, response: Response) -> Floats:
     squares = (response.residuals.reshape(records.y.shape) ** 2).sum(axis=0)
     fitted = equations.design[:, : equations.fixed_size] @ response.least_squares
     roundings = 1e-30 * (fitted.reshape(records.y.shape) ** 2).sum(axis=0)
-    for trait, own, total, rounding in zip(
-        records.traits, freedom, squares, roundings, strict=True
-    ):
-        if own < 1 or total <= rounding:
+    for trait, df, total, rounding in zip(records.traits, freedom, squares, roundings, strict=True):
+        if df < 1 or total <= rounding:
             raise InputError(
                 f"the fixed effects leave no variation in {trait}, so it has no variance"
             )
@@ -99,10 +97,10 @@ def _starting_matrix(component: Component, units: Variances, held: Floats, guess
     """The guess with the held entries, and its free variances raised until it is definite."""
     is_free = np.isnan(held)
     if not is_free.any():
-        return units.inward(component, held)
+        return units.to_solver_units(component, held)
     for attempt in range(60):
         adjusted = guess * np.where(np.eye(component.k), 2.0**attempt, 2.0**-attempt)
-        matrix = units.inward(component, np.where(is_free, adjusted, held))
+        matrix = units.to_solver_units(component, np.where(is_free, adjusted, held))
         if np.linalg.eigvalsh(matrix)[0] > 1e-12 * matrix.trace():
             return matrix
     raise InputError(
@@ -117,6 +115,6 @@ def _free_directions(component: Component, units: Variances, held: Floats) -> Fl
     directions = np.zeros((len(free), component.k, component.k))
     directions[np.arange(len(free)), *free.T] = directions[np.arange(len(free)), *free.T[::-1]] = 1
     if not np.isnan(held).all():
-        directions = units.inward(component, directions)
+        directions = units.to_solver_units(component, directions)
     basis = np.linalg.qr(directions.reshape(len(free), -1).T)[0].T.reshape(directions.shape)
     return (basis + basis.mT) / 2

@@ -15,17 +15,20 @@ from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._equations.sampling import sample
 from gpustat.mixed._equations.system import System
 from gpustat.mixed._equations.variances import Variances
-from gpustat.mixed._inference.reml.newton import Likelihood, Slope
+from gpustat.mixed._inference.reml.newton import Derivatives, Likelihood
 from gpustat.mixed._inference.reml.parameters import Parameters
 from gpustat.mixed._solvers.iterative import WIDTH, Iterative
 
-LARGEST_ERROR = 0.25  # Of a Monte Carlo error over its standard error.
-FEWEST_BATCHES, MAX_BATCHES = 4, 64  # The first steps need only one.
+MAX_ERROR = 0.25  # The largest Monte Carlo error allowed, in standard errors.
+MIN_BATCHES, MAX_BATCHES = 4, 64  # The first steps need only one.
 MAX_ITERATIONS = 10_000
 
 
 class Stochastic(Likelihood):
-    """For one column y of standardised observations, which takes the first batch's first column."""
+    """The likelihood of one column y of standardised observations.
+
+    The data are solved with the simulated ones, as the first column of the first batch.
+    """
 
     tolerance = 0.05
 
@@ -34,7 +37,7 @@ class Stochastic(Likelihood):
     ) -> None:
         self._equations, self._y, self._parameters = equations, y, parameters
         self._seed, self._device, self._batches = seed, device, 1
-        self._solutions: dict[int | str, Floats] = {}  # The last ones, to start from.
+        self._solutions: dict[int | str, Floats] = {}  # The last solutions, as warm starts.
         # A standard error is about 1 / sqrt(observations) of a variance, and this lies well below.
         self._tol = min(0.02 / np.sqrt(y.size), 1e-4)
 
@@ -42,11 +45,11 @@ class Stochastic(Likelihood):
     def solution(self) -> Floats | None:
         return self._solutions[0][:, :1] if self._solutions else None
 
-    def move_to(self, variances: Variances, only_uphill: bool) -> bool:
+    def move_to(self, variances: Variances, must_increase: bool) -> bool:
         self._variances = variances
         return True
 
-    def slope(self) -> Slope:
+    def derivatives(self) -> Derivatives:
         device = self._device
         solver, quadratics = Iterative(System(self._equations, self._variances), device), []
         for batch in range(self._batches):
@@ -62,16 +65,16 @@ class Stochastic(Likelihood):
         observed, *simulated = np.vstack(quadratics)
         information = variates.T @ self._project(solver, variates, "variates", 1e-3) / 2
         noise = np.atleast_2d(np.cov(simulated, rowvar=False)) / len(simulated)
-        return Slope(
+        return Derivatives(
             observed - np.mean(simulated, axis=0), (information + information.T) / 2, noise
         )
 
-    def sharpen(self, errors: Floats, size: float) -> bool:
+    def add_samples(self, errors: Floats, size: float) -> bool:
         before = self._batches
-        if before < FEWEST_BATCHES:
-            self._batches = FEWEST_BATCHES if size < 10 else before
-        elif size < 1 and errors.max() > 0.95 * LARGEST_ERROR:
-            needed = int(np.ceil(before * (errors.max() / (0.85 * LARGEST_ERROR)) ** 2))
+        if before < MIN_BATCHES:
+            self._batches = MIN_BATCHES if size < 10 else before
+        elif size < 1 and errors.max() > 0.95 * MAX_ERROR:
+            needed = int(np.ceil(before * (errors.max() / (0.85 * MAX_ERROR)) ** 2))
             self._batches = min(needed, 2 * before, MAX_BATCHES)
             if before == MAX_BATCHES and size < self.tolerance:
                 warn(

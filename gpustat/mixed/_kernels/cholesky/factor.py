@@ -11,7 +11,7 @@ from gpustat._backend.blas import blas_threads
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU
 from gpustat.mixed._kernels.cholesky import panels
-from gpustat.mixed._kernels.cholesky.symbolic import WIDEST, Symbolic, flops
+from gpustat.mixed._kernels.cholesky.symbolic import MAX_WIDTH, Symbolic, flops
 
 MAX_PAIRS = 4_000_000  # Entries of the inverse that are looked up at once.
 
@@ -32,7 +32,7 @@ class Factor:
         scaled = lower.data * self._scales[lower.row] * self._scales[lower.col]
         self._values[_locate(symbolic, lower.row, lower.col)] = scaled
         self.log_determinant = float(np.log(diagonal).sum())
-        scratch = self._scratch(1, WIDEST)[0]
+        scratch = self._scratch(1, MAX_WIDTH)[0]
 
         def work(chunk: Chunk) -> None:
             self.log_determinant += panels.factorise(symbolic, self._values, *chunk[:2], scratch)
@@ -41,16 +41,16 @@ class Factor:
 
         _sweep(work, flops(symbolic), "factorising")
 
-    def solve(self, sides: Floats) -> Floats:
-        """inverse(C) @ sides, for sides in columns."""
-        x = np.empty(sides.shape)
-        x[self._symbolic.places] = sides * self._scales[:, None]
+    def solve(self, rhs: Floats) -> Floats:
+        """inverse(C) @ rhs, for rhs in columns."""
+        x = np.empty(rhs.shape)
+        x[self._symbolic.positions] = rhs * self._scales[:, None]
         with blas_threads():
-            panels.solve(self._symbolic, self._values, x, self._scratch(2, sides.shape[1]))
-        return x[self._symbolic.places] * self._scales[:, None]
+            panels.solve(self._symbolic, self._values, x, self._scratch(2, rhs.shape[1]))
+        return x[self._symbolic.positions] * self._scales[:, None]
 
     def selected_inverse(self) -> "SelectedInverse":
-        values, scratch = self._values.copy(), self._scratch(3, WIDEST)
+        values, scratch = self._values.copy(), self._scratch(3, MAX_WIDTH)
         _sweep(
             lambda chunk: panels.invert(self._symbolic, values, *chunk[:2], scratch),
             2 * flops(self._symbolic)[::-1],
@@ -60,7 +60,7 @@ class Factor:
 
     def triangle(self) -> tuple[sparse.csr_array, Integers]:
         """L with its rows in C's order, and the column that ends each row."""
-        places, _, firsts, row_starts, rows, panel_starts = self._symbolic
+        positions, _, firsts, row_starts, rows, panel_starts = self._symbolic
         widths, values = np.diff(firsts), self._values.copy()
         for width in np.unique(widths).tolist():  # The panels hold their tops inverted.
             tops = panel_starts[:-1][widths == width, None] + np.arange(width * width)
@@ -72,8 +72,10 @@ class Factor:
         panel_rows = np.repeat(np.arange(len(rows)), widths[nodes])[entries]
         nodes = nodes[panel_rows]
         columns = firsts[nodes] + (entries - panel_starts[nodes]) % widths[nodes]
-        lower = sparse.csr_array((values[entries], (rows[panel_rows], columns)), (len(places),) * 2)
-        return sparse.diags_array(1 / self._scales) @ lower[places], places
+        lower = sparse.csr_array(
+            (values[entries], (rows[panel_rows], columns)), (len(positions),) * 2
+        )
+        return sparse.diags_array(1 / self._scales) @ lower[positions], positions
 
     def _scratch(self, count: int, columns: int) -> Floats:
         return np.empty((count, np.diff(self._symbolic.row_starts).max(initial=0) * columns))
@@ -86,8 +88,8 @@ class SelectedInverse:
         self._symbolic, self._values, self._scales = symbolic, values, scales
 
     def entries(self, rows: Integers, columns: Integers) -> Floats:
-        found = self._values[_locate(self._symbolic, rows, columns)]
-        return found * self._scales[rows] * self._scales[columns]
+        scaled = self._values[_locate(self._symbolic, rows, columns)]
+        return scaled * self._scales[rows] * self._scales[columns]
 
     def trace_with(self, matrix: sparse.sparray) -> float:
         """trace(matrix @ inverse(C))."""
@@ -109,10 +111,10 @@ class SelectedInverse:
 
 
 def _locate(symbolic: Symbolic, rows: Integers, columns: Integers) -> Integers:
-    found = panels.locate(symbolic, rows.astype(np.int64), columns.astype(np.int64))
-    if (found < 0).any():
+    offsets = panels.locate(symbolic, rows.astype(np.int64), columns.astype(np.int64))
+    if (offsets < 0).any():
         raise LookupError("an entry lies outside the analysed pattern")
-    return found
+    return offsets
 
 
 def _sweep(work: Callable[[Chunk], None], work_in_flops: Floats, label: str) -> None:

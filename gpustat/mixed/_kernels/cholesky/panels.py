@@ -13,8 +13,8 @@ from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.jit import inline, kernel
 from gpustat.mixed._kernels.cholesky.symbolic import Symbolic
 
-SMALLEST_PIVOT = 1e-12  # For a matrix with a unit diagonal.
-FEWEST_FOR_BLAS = 400  # Multiplications. A call costs more than a loop over fewer.
+MIN_PIVOT = 1e-12  # For a matrix with a unit diagonal.
+MIN_FOR_BLAS = 400  # Multiplications. A call costs more than a loop over fewer.
 
 
 @inline
@@ -28,7 +28,7 @@ def _panel(symbolic: Symbolic, values: Floats, node: int) -> tuple[Floats, Integ
 
 @inline
 def _search(rows: Integers, row: int, low: int) -> int:
-    """The place of `row`, from `low` on. It is often right there."""
+    """The position of `row` in `rows`, searching from `low`, where it often is."""
     high = len(rows) - 1
     while rows[low] < row and low < high:
         middle = (low + 1 + high) >> 1
@@ -38,18 +38,18 @@ def _search(rows: Integers, row: int, low: int) -> int:
 
 @inline
 def _target(
-    symbolic: Symbolic, values: Floats, rows: Integers, first: int, places: Integers
+    symbolic: Symbolic, values: Floats, rows: Integers, first: int, positions: Integers
 ) -> Any:
-    """The panel that owns the column rows[first], and where its run of `rows` ends.
+    """The panel that holds the column rows[first], and the end of the `rows` among its columns.
 
-    `places` gets the place in that panel of each of rows[first:].
+    `positions` gets the position in that panel of each of rows[first:].
     """
     node = symbolic.supernode_of[rows[first]]
-    panel, own_rows, width = _panel(symbolic, values, node)
-    last, place = first, -1
+    panel, panel_rows, width = _panel(symbolic, values, node)
+    last, position = first, -1
     for i in range(first, len(rows)):
-        places[i] = place = _search(own_rows, rows[i], place + 1)
-        last += place < width
+        positions[i] = position = _search(panel_rows, rows[i], position + 1)
+        last += position < width
     return panel, last
 
 
@@ -57,7 +57,7 @@ def _target(
 def _multiply(a: Floats, b: Floats, scratch: Floats) -> Floats:
     """a @ b, in the scratch array."""
     product = scratch[: a.shape[0] * b.shape[1]].reshape(a.shape[0], b.shape[1])
-    if a.size * b.shape[1] >= FEWEST_FOR_BLAS:
+    if a.size * b.shape[1] >= MIN_FOR_BLAS:
         return np.dot(a, b, product)
     for i in range(a.shape[0]):
         for j in range(b.shape[1]):
@@ -73,7 +73,7 @@ def _invert_root(block: Floats) -> float:
     """Replace a lower triangle by the inverse of its Cholesky factor, and return its log det."""
     size, log_determinant = len(block), 0.0
     for j in range(size):
-        if not block[j, j] > SMALLEST_PIVOT:
+        if not block[j, j] > MIN_PIVOT:
             return np.nan
         log_determinant += math.log(block[j, j])
         scale = 1 / math.sqrt(block[j, j])
@@ -92,7 +92,7 @@ def _invert_root(block: Floats) -> float:
 @kernel
 def factorise(symbolic: Symbolic, values: Floats, start: int, stop: int, scratch: Floats) -> float:
     """Factorise these supernodes and update the later ones. Returns their log det, or NaN."""
-    places, log_determinant = np.empty(len(symbolic.places), np.int64), 0.0
+    positions, log_determinant = np.empty(len(symbolic.positions), np.int64), 0.0
     for node in range(start, stop):
         panel, rows, width = _panel(symbolic, values, node)
         log_determinant += _invert_root(panel[:width])
@@ -101,11 +101,11 @@ def factorise(symbolic: Symbolic, values: Floats, start: int, stop: int, scratch
         _copy(panel[width:], _multiply(panel[width:], panel[:width].T, scratch))
         first = width
         while first < len(rows):
-            target, last = _target(symbolic, values, rows, first, places)
+            target, last = _target(symbolic, values, rows, first, positions)
             update = _multiply(panel[first:], panel[first:last].T, scratch)
             for i in range(first, len(rows)):
                 for j in range(first, last):
-                    target[np.uint64(places[i]), np.uint64(places[j])] -= update[
+                    target[np.uint64(positions[i]), np.uint64(positions[j])] -= update[
                         i - first, j - first
                     ]
             first = last
@@ -132,7 +132,7 @@ def invert(symbolic: Symbolic, values: Floats, start: int, stop: int, scratch: F
 
     With Y = L21 inverse(L11): Z21 = -Z22 Y, and Z11 = inverse(L11 L11') - Y' Z21.
     """
-    places, last_node = np.empty(len(symbolic.places), np.int64), len(symbolic.firsts) - 2
+    positions, last_node = np.empty(len(symbolic.positions), np.int64), len(symbolic.firsts) - 2
     for node in range(last_node - start, last_node - stop, -1):
         panel, rows, width = _panel(symbolic, values, node)
         root, below, rows = panel[:width], panel[width:], rows[width:]
@@ -140,11 +140,13 @@ def invert(symbolic: Symbolic, values: Floats, start: int, stop: int, scratch: F
         below[:] = 0
         first = 0
         while first < len(rows):
-            source, last = _target(symbolic, values, rows, first, places)
+            source, last = _target(symbolic, values, rows, first, positions)
             known = scratch[1, : (len(rows) - first) * (last - first)].reshape(-1, last - first)
             for i in range(first, len(rows)):
                 for j in range(first, last):
-                    known[i - first, j - first] = source[np.uint64(places[i]), np.uint64(places[j])]
+                    known[i - first, j - first] = source[
+                        np.uint64(positions[i]), np.uint64(positions[j])
+                    ]
             _subtract(below[first:], _multiply(known, scaled[first:last], scratch[2]))
             _subtract(below[first:], _multiply(known[last - first :].T, scaled[last:], scratch[2]))
             first = last
@@ -158,36 +160,36 @@ def solve(symbolic: Symbolic, values: Floats, x: Floats, scratch: Floats) -> Non
     nodes = len(symbolic.firsts) - 1
     for node in range(nodes):
         panel, rows, width = _panel(symbolic, values, node)
-        own = x[rows[0] : rows[0] + width]
-        _copy(own, _multiply(panel[:width], own, scratch[0]))
-        update = _multiply(panel[width:], own, scratch[0])
+        block = x[rows[0] : rows[0] + width]
+        _copy(block, _multiply(panel[:width], block, scratch[0]))
+        update = _multiply(panel[width:], block, scratch[0])
         for i in range(width, len(rows)):
-            for side in range(x.shape[1]):
-                x[rows[i], side] -= update[i - width, side]
+            for column in range(x.shape[1]):
+                x[rows[i], column] -= update[i - width, column]
     for node in range(nodes - 1, -1, -1):
         panel, rows, width = _panel(symbolic, values, node)
-        own = x[rows[0] : rows[0] + width]
+        block = x[rows[0] : rows[0] + width]
         later = scratch[1, : (len(rows) - width) * x.shape[1]].reshape(
             len(rows) - width, x.shape[1]
         )
         for i in range(width, len(rows)):
-            for side in range(x.shape[1]):
-                later[i - width, side] = x[rows[i], side]
-        _subtract(own, _multiply(panel[width:].T, later, scratch[0]))
-        _copy(own, _multiply(panel[:width].T, own, scratch[0]))
+            for column in range(x.shape[1]):
+                later[i - width, column] = x[rows[i], column]
+        _subtract(block, _multiply(panel[width:].T, later, scratch[0]))
+        _copy(block, _multiply(panel[:width].T, block, scratch[0]))
 
 
 @kernel
 def locate(symbolic: Symbolic, rows: Integers, columns: Integers) -> Integers:
     """Where these entries of the original matrix are stored; -1 if outside the pattern."""
-    found = np.empty(len(rows), np.int64)
+    offsets = np.empty(len(rows), np.int64)
     for k in range(len(rows)):
-        i, j = symbolic.places[rows[k]], symbolic.places[columns[k]]
+        i, j = symbolic.positions[rows[k]], symbolic.positions[columns[k]]
         row, column = max(i, j), min(i, j)
         node = symbolic.supernode_of[column]
         first, width = symbolic.firsts[node], symbolic.firsts[node + 1] - symbolic.firsts[node]
-        own_rows = symbolic.rows[symbolic.row_starts[node] : symbolic.row_starts[node + 1]]
-        place = _search(own_rows, row, 0)
-        at = symbolic.panel_starts[node] + place * width + column - first
-        found[k] = at if own_rows[place] == row else -1
-    return found
+        panel_rows = symbolic.rows[symbolic.row_starts[node] : symbolic.row_starts[node + 1]]
+        position = _search(panel_rows, row, 0)
+        at = symbolic.panel_starts[node] + position * width + column - first
+        offsets[k] = at if panel_rows[position] == row else -1
+    return offsets

@@ -8,7 +8,7 @@ from scipy import sparse
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.jit import kernel
 
-WIDEST = 128  # Columns of a supernode: enough for BLAS, few enough to invert by plain loops.
+MAX_WIDTH = 128  # Columns of a supernode: enough for BLAS, few enough to invert by plain loops.
 PADDING = 0.15  # The share of a supernode that may be explicit zeros.
 DISSECT_FROM = 2000  # Below this many rows, even a dense factor takes no time.
 
@@ -20,7 +20,7 @@ class Symbolic(NamedTuple):
     columns, start at `rows[row_starts[s]]`, and its row-major panel at `panel_starts[s]`.
     """
 
-    places: Integers  # Each original row's place in the factor.
+    positions: Integers  # Each original row's position in the factor.
     supernode_of: Integers
     firsts: Integers
     row_starts: Integers
@@ -29,12 +29,12 @@ class Symbolic(NamedTuple):
 
 
 def flops(symbolic: Symbolic) -> Floats:
-    """Of factorising each supernode."""
+    """The flops of factorising each supernode."""
     width, height = np.diff(symbolic.firsts), np.diff(symbolic.row_starts).astype(float)
     return width * height * height
 
 
-def analyse(pattern: sparse.csr_array, most_entries: float) -> Symbolic | None:
+def analyse(pattern: sparse.csr_array, max_entries: float) -> Symbolic | None:
     """The structure for a pattern with both triangles, or None if L would have more entries."""
 
     def permuted(order: Integers) -> tuple[Integers, Integers]:
@@ -45,8 +45,8 @@ def analyse(pattern: sparse.csr_array, most_entries: float) -> Symbolic | None:
     order = order[_postorder(_elimination_tree(*permuted(order)))]
     lower = permuted(order)
     parents = _elimination_tree(*lower)
-    heights = _column_heights(*lower, parents, float(most_entries))
-    if heights.sum() > most_entries:
+    heights = _column_heights(*lower, parents, float(max_entries))
+    if heights.sum() > max_entries:
         return None
     firsts = _supernodes(parents, heights)
     widths = np.diff(firsts)
@@ -106,9 +106,9 @@ def _postorder(parents: Integers) -> Integers:
 
 @kernel
 def _column_heights(
-    starts: Integers, columns: Integers, parents: Integers, most: float
+    starts: Integers, columns: Integers, parents: Integers, max_entries: float
 ) -> Integers:
-    """The entries in each column of L. Counting stops soon after there are `most` in all."""
+    """The entries in each column of L. Counting stops soon after there are `max_entries`."""
     size = total = len(parents)
     heights, seen_in = np.ones(size, np.int64), np.arange(size)
     for row in range(size):
@@ -117,7 +117,7 @@ def _column_heights(
                 seen_in[node], total = row, total + 1
                 heights[node] += 1
                 node = parents[node]
-        if total > most:
+        if total > max_entries:
             break
     return heights
 
@@ -128,7 +128,7 @@ def _supernodes(parents: Integers, heights: Integers) -> Integers:
     for column in range(len(parents)):
         width, entries = column + 1 - firsts[count], entries + heights[column]
         stored = width * (width - 1) // 2 + width * heights[column]
-        fits = width <= WIDEST and stored - entries <= 4 + PADDING * stored
+        fits = width <= MAX_WIDTH and stored - entries <= 4 + PADDING * stored
         if column and not (fits and parents[column - 1] == column):
             count, entries = count + 1, heights[column]
             firsts[count] = column

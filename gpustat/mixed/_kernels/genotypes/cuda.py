@@ -10,20 +10,20 @@ from gpustat.mixed._kernels.packing import LINE, PER_WORD
 WIDTH = 8
 THREADS = 128
 BUSY_BLOCKS = 2048  # Enough to fill a large GPU.
-MARKERS_A_THREAD = 2
-FEWEST_MARKERS_A_SLICE = 256
+MARKERS_PER_THREAD = 2
+MIN_MARKERS_PER_SLICE = 256
 _FILE = "mixed/genotypes.cu"
 
 
 def over_animals(words: Array, values: Array, kind: int) -> Array:
     xp, (markers, length) = gpu.cupy(), words.shape
-    blocks = blocks_for(markers, THREADS * MARKERS_A_THREAD)
+    blocks = blocks_for(markers, THREADS * MARKERS_PER_THREAD)
     slices = min(blocks_for(BUSY_BLOCKS, blocks), length // LINE)
     out = xp.empty((markers, values.shape[1]))
-    for columns, own in _groups(values, length * PER_WORD):
-        sums = xp.empty((slices, markers, own.shape[1]))
-        kernel = Kernel(_FILE, "over_animals", (own.shape[1], MARKERS_A_THREAD))
-        kernel.launch(blocks * slices, THREADS, words, markers, length, own, kind, slices, sums)
+    for columns, padded in _groups(values, length * PER_WORD):
+        sums = xp.empty((slices, markers, padded.shape[1]))
+        kernel = Kernel(_FILE, "over_animals", (padded.shape[1], MARKERS_PER_THREAD))
+        kernel.launch(blocks * slices, THREADS, words, markers, length, padded, kind, slices, sums)
         out[:, columns] = sums.sum(axis=0)[:, : columns.stop - columns.start]
     return out
 
@@ -32,13 +32,13 @@ def over_markers(words: Array, values: Array, kind: int, first_word: int = 0) ->
     xp, (markers, length) = gpu.cupy(), words.shape
     animals = (length - first_word) * PER_WORD
     out = xp.empty((animals, values.shape[1]))
-    for columns, own in _groups(values, markers):
-        animals_a_thread = 16 if own.shape[1] == 1 else 4
-        blocks = blocks_for(animals, THREADS * animals_a_thread)
-        slices = min(blocks_for(BUSY_BLOCKS, blocks), blocks_for(markers, FEWEST_MARKERS_A_SLICE))
-        sums = xp.empty((slices, animals, own.shape[1]))
-        kernel = Kernel(_FILE, "over_markers", (own.shape[1], animals_a_thread))
-        args = words, markers, length, first_word, own, kind, slices, sums
+    for columns, padded in _groups(values, markers):
+        animals_per_thread = 16 if padded.shape[1] == 1 else 4
+        blocks = blocks_for(animals, THREADS * animals_per_thread)
+        slices = min(blocks_for(BUSY_BLOCKS, blocks), blocks_for(markers, MIN_MARKERS_PER_SLICE))
+        sums = xp.empty((slices, animals, padded.shape[1]))
+        kernel = Kernel(_FILE, "over_markers", (padded.shape[1], animals_per_thread))
+        args = words, markers, length, first_word, padded, kind, slices, sums
         kernel.launch(blocks * slices, THREADS, *args)
         out[:, columns] = sums.sum(axis=0)[:, : columns.stop - columns.start]
     return out

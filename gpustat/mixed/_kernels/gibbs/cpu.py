@@ -22,7 +22,7 @@ from gpustat._backend.simd import (
     store,
 )
 from gpustat._core.streams import philox
-from gpustat.mixed._kernels.gibbs.cpu_sites import TILE, WIDE, WIDTH, drawer
+from gpustat.mixed._kernels.gibbs.cpu_sites import TILE, WIDE, WIDTH, sites_kernel
 from gpustat.mixed._kernels.gibbs.stages import Sweep, cut
 
 ENTRY_COST = 5.0
@@ -47,12 +47,12 @@ class Passes:
     def refresh(self) -> None:
         """Set the residuals to y - W x."""
         args = self._design, self._y.reshape(-1), self.x, self._errors
-        _share(_subtractor(self._width), self._y.size, self._layout.design.nnz, *args)
+        _run_range(_residual_kernel(self._width), self._y.size, self._layout.design.nnz, *args)
 
     def draw_liabilities(self, cuts: Floats, key: int, sweep: int) -> None:
         """Replace residuals from 0 by those of liabilities between each pattern's `cuts`."""
         args = self._layout.pattern_starts, cuts, key, sweep, self._errors
-        _share(_draw_liabilities, len(self._y), 20 * self._errors.size, *args)
+        _run_range(_draw_liabilities, len(self._y), 20 * self._errors.size, *args)
 
     def draw_stage(
         self, number: int, precisions: Floats, prior: Floats, key: int, sweep: int
@@ -65,40 +65,40 @@ class Passes:
         state = precisions, prior, key, sweep, stage.of(self.x), self._errors
 
         def draw(start: int, stop: int, first: int) -> None:
-            own, room = slice(first + start, first + stop), arena(100 * (effects + 2) ** 2)
-            bounds = tiles[own.start : own.stop + 1]
-            drawer(self._width, *sizes)(stage.sites, bounds, *state, sums[own], room)
+            span, scratch = slice(first + start, first + stop), arena(100 * (effects + 2) ** 2)
+            bounds = tiles[span.start : span.stop + 1]
+            sites_kernel(self._width, *sizes)(stage.sites, bounds, *state, sums[span], scratch)
 
         for first, last, entries in self._rounds[number]:
-            _share(draw, last - first, entries, first)
+            _run_range(draw, last - first, entries, first)
         return sums.sum(axis=0)
 
     def cross_products(self) -> Floats:
-        """Of the regressors and then the residuals, summed over each pattern's records."""
+        """Cross-products of the regressors and then the residuals, summed within each pattern."""
         (records, traits), tiles, layout = self._y.shape, self._record_tiles, self._layout
         size = layout.regressors.shape[0] // records + traits
         sums = np.empty((len(tiles) - 1, size, size, self.x.shape[1]))
         args = tiles, self._regressors, self.x, self._errors, sums
-        _share(_crosser(self._width), len(sums), layout.regressors.nnz, *args)
+        _run_range(_cross_kernel(self._width), len(sums), layout.regressors.nnz, *args)
         return np.add.reduceat(sums, np.searchsorted(tiles, layout.pattern_starts[:-1]))
 
     def move(self, number: int, factors: Floats, shifts: Floats) -> None:
         """Scale and shift each effect of a stage."""
         stage = self._layout.stages[number]
         args = stage.sites.is_free, factors, shifts, stage.of(self.x)
-        _share(_mover(self._width), len(stage.work), stage.sites.is_free.size, *args)
+        _run_range(_move_kernel(self._width), len(stage.work), stage.sites.is_free.size, *args)
 
     def add_moments(self, chains: int, moments: Floats) -> None:
         """Add each reported effect and its square, over the first `chains`."""
         args = self._report, self.x, chains, moments
-        _share(_summer(self._width), len(moments), self._layout.report.nnz, *args)
+        _run_range(_moments_kernel(self._width), len(moments), self._layout.report.nnz, *args)
 
 
 def _rows(matrix: sparse.csr_array) -> tuple[Integers, Integers, Floats]:
     return matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data
 
 
-def _share(work: Callable[..., None], count: int, entries: int, *args: Any) -> None:
+def _run_range(work: Callable[..., None], count: int, entries: int, *args: Any) -> None:
     """Call work(start, stop, *args) to cover `count`; in one call if the entries are few."""
     cost = ENTRY_COST * entries
     if cost < MIN_SHARED_COST:
@@ -108,7 +108,11 @@ def _share(work: Callable[..., None], count: int, entries: int, *args: Any) -> N
 
 
 def _rounds(tiles: Integers, colours: Integers, work: Integers) -> list[tuple[int, int, int]]:
-    """Stretches of tiles: a large colour with its entries, or small ones in a row with 0."""
+    """Ranges of tiles to draw in turn, each with its number of entries.
+
+    A large colour is one range, which threads share. Small ones in a row are joined and given 0
+    entries, so that one thread draws them in order.
+    """
     rounds: list[tuple[int, int, int]] = []
     for start, stop in pairwise(colours):
         first, last = np.searchsorted(tiles, [start, stop]).tolist()
@@ -130,7 +134,7 @@ def _row_times(rows: Any, row: int, x: Floats, lane: int, width: int) -> Any:
 
 
 @cache
-def _subtractor(width: int) -> Any:
+def _residual_kernel(width: int) -> Any:
     @kernel
     def subtract(start: int, stop: int, rows: Any, y: Floats, x: Floats, errors: Floats) -> None:
         for lane in range(0, x.shape[1], width):
@@ -142,7 +146,7 @@ def _subtractor(width: int) -> Any:
 
 
 @cache
-def _summer(width: int) -> Any:
+def _moments_kernel(width: int) -> Any:
     @kernel
     def add_moments(start: int, stop: int, rows: Any, x: Floats, chains: int, out: Floats) -> None:
         values = np.empty((TILE, width))
@@ -163,7 +167,7 @@ def _summer(width: int) -> Any:
 
 
 @cache
-def _mover(width: int) -> Any:
+def _move_kernel(width: int) -> Any:
     @kernel
     def move(
         start: int, stop: int, is_free: Any, factors: Floats, shifts: Floats, x: Floats
@@ -175,14 +179,14 @@ def _mover(width: int) -> Any:
                     factor, shift = load(factors, at, width), load(shifts, at, width)
                     for site in range(first, min(first + TILE, stop)):
                         if is_free[site, effect]:
-                            own = site * effects * lanes + at
-                            store(x, own, fma(load(x, own, width), factor, shift))
+                            offset = site * effects * lanes + at
+                            store(x, offset, fma(load(x, offset, width), factor, shift))
 
     return move
 
 
 @cache
-def _crosser(width: int) -> Any:
+def _cross_kernel(width: int) -> Any:
     @kernel
     def cross(
         start: int, stop: int, tiles: Integers, rows: Any, x: Floats, errors: Floats, sums: Floats

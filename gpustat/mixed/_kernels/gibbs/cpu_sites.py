@@ -1,7 +1,7 @@
 """Draws a stage's sites on the CPU, each given all others: a chain to a lane.
 
 A site's effects have a precision, of which `lower` is the lower triangle, and the log density has a
-`slope` in them. Offsets into the state count from `lane`, the first chain of the vector.
+`gradient` in them. Offsets into the state count from `lane`, the first chain of the vector.
 """
 
 from functools import cache
@@ -25,7 +25,7 @@ AHEAD = 24  # Entries by which reading runs ahead, since cache misses are the li
 def _fill(
     noise: Floats, first: int, stop: int, sweep: int, key: int, lane: int, width: int
 ) -> None:
-    """Pairs of normal draws `first` to `stop`, in two rows."""
+    """Write the pairs of normal draws numbered `first` to `stop` into the two rows of `noise`."""
     for at in range(0, (stop - first) * width, WIDE):
         pair = (iota(WIDE) + at >> (2 if width == WIDTH else 0)) + first
         even, odd = normal_pair(pair, (iota(WIDE) & width - 1) + lane, sweep, key)
@@ -34,14 +34,16 @@ def _fill(
 
 
 @inline
-def _add_neighbours(sites: Sites, side: int, x: Floats, pull: Any, lane: int, width: int) -> None:
-    effects, lanes, last = len(pull), x.shape[2], np.uint64(len(sites.links) - 1)
+def _add_neighbours(
+    sites: Sites, side: int, x: Floats, prior_sum: Any, lane: int, width: int
+) -> None:
+    effects, lanes, last = len(prior_sum), x.shape[2], np.uint64(len(sites.links) - 1)
     for link in range(sites.link_starts[side], sites.link_starts[side + 1]):
         prefetch(x, sites.neighbours[min(link + np.uint64(AHEAD), last)] * effects * lanes + lane)
         for a in range(effects):
             if a < sites.related:
                 other = load(x, (sites.neighbours[link] * effects + a) * lanes + lane, width)
-                pull[a] = fma(other, sites.links[link], pull[a])
+                prior_sum[a] = fma(other, sites.links[link], prior_sum[a])
 
 
 @inline
@@ -51,7 +53,7 @@ def _add_records(
     precisions: Floats,
     errors: Floats,
     traits: int,
-    slope: Any,
+    gradient: Any,
     lower: Any,
     lane: int,
     width: int,
@@ -60,12 +62,12 @@ def _add_records(
     for visit in range(sites.visit_starts[site], sites.visit_starts[site + 1]):
         prefetch(errors, sites.records[min(visit + np.uint64(AHEAD), last)] * traits * lanes + lane)
         record = sites.records[visit] * traits * lanes + lane
-        for a in range(len(slope)):
+        for a in range(len(gradient)):
             trait, covariate = sites.traits[a] if traits > 1 else 0, sites.covariates[visit, a]
             row = (sites.patterns[visit] * traits + trait) * traits * lanes + lane
             for other in range(traits):
                 weight = load(precisions, row + other * lanes, width) * covariate
-                slope[a] = fma(weight, load(errors, record + other * lanes, width), slope[a])
+                gradient[a] = fma(weight, load(errors, record + other * lanes, width), gradient[a])
             for b in range(a + 1):
                 other = sites.traits[b] if traits > 1 else 0
                 weight = load(precisions, row + other * lanes, width) * covariate
@@ -74,9 +76,9 @@ def _add_records(
 
 @inline
 def _solve(lower: Any, step: Any, draws: Any, is_free: Any, site: int) -> None:
-    """Turn the slope into the step inverse(L') (inverse(L) slope + draws), for a precision L L'.
+    """Replace the gradient in `step` by inverse(L') (inverse(L) gradient + draws).
 
-    L's diagonal is kept inverted, and as 0 where an effect is held.
+    The precision is L L'. L's diagonal is stored inverted, and as 0 where an effect is held.
     """
     for a in range(len(step)):
         for b in range(a + 1):
@@ -98,7 +100,7 @@ def _solve(lower: Any, step: Any, draws: Any, is_free: Any, site: int) -> None:
 
 
 @cache
-def drawer(width: int, known_effects: int | None, known_traits: int | None) -> Any:
+def sites_kernel(width: int, known_effects: int | None, known_traits: int | None) -> Any:
     @kernel
     def draw_sites(
         sites: Sites,
@@ -110,18 +112,19 @@ def drawer(width: int, known_effects: int | None, known_traits: int | None) -> A
         x: Floats,
         errors: Floats,
         sums: Floats,
-        room: Integers,
+        scratch: Integers,
     ) -> None:
         effects, lanes = constant_or(known_effects, x.shape[1]), x.shape[2]
         traits, zero = constant_or(known_traits, errors.shape[1]), splat(0.0, width)
-        lower, squares = carve(room, zero, effects, effects), carve(room, zero, effects, effects)
-        step, pull = carve(room, zero, effects), carve(room, zero, effects)
-        earlier, totals = carve(room, zero, effects), carve(room, zero, effects)
-        draws = carve(room, zero, effects)
+        lower = carve(scratch, zero, effects, effects)
+        squares = carve(scratch, zero, effects, effects)
+        step, prior_sum = carve(scratch, zero, effects), carve(scratch, zero, effects)
+        earlier, totals = carve(scratch, zero, effects), carve(scratch, zero, effects)
+        draws = carve(scratch, zero, effects)
         noise = np.empty((2, (TILE * effects // 2 + 2) * width + WIDE))
 
-        for job in range((len(tiles) - 1) * (lanes // width)):
-            tile, lane = job // (lanes // width), job % (lanes // width) * width
+        for task in range((len(tiles) - 1) * (lanes // width)):
+            tile, lane = task // (lanes // width), task % (lanes // width) * width
             first_pair = tiles[tile] * effects // 2
             _fill(noise, first_pair, (tiles[tile + 1] * effects + 1) // 2, sweep, key, lane, width)
             for a in range(effects):
@@ -130,19 +133,19 @@ def drawer(width: int, known_effects: int | None, known_traits: int | None) -> A
                     squares[a, b] = zero
 
             for site in range(np.uint32(tiles[tile]), np.uint32(tiles[tile + 1])):
-                own, diagonal = site * effects * lanes + lane, sites.diagonal[site]
+                offset, diagonal = site * effects * lanes + lane, sites.diagonal[site]
                 for a in range(effects):
                     earlier[a] = zero
                 _add_neighbours(sites, 2 * site, x, earlier, lane, width)
                 for a in range(effects):
                     weight = diagonal if a < sites.related else 1.0
-                    pull[a] = fma(load(x, own + a * lanes, width), weight, earlier[a])
-                _add_neighbours(sites, 2 * site + 1, x, pull, lane, width)
+                    prior_sum[a] = fma(load(x, offset + a * lanes, width), weight, earlier[a])
+                _add_neighbours(sites, 2 * site + 1, x, prior_sum, lane, width)
                 for a in range(effects):
                     step[a], weight = zero, diagonal if a < sites.related else 1.0
                     for b in range(effects):
                         entry = load(prior, (a * effects + b) * lanes + lane, width)
-                        step[a], lower[a, b] = step[a] - entry * pull[b], entry * weight
+                        step[a], lower[a, b] = step[a] - entry * prior_sum[b], entry * weight
                     draw = site * effects + a - 2 * first_pair
                     draws[a] = load(noise, (draw & 1) * noise.shape[1] + (draw >> 1) * width, width)
                 _add_records(sites, site, precisions, errors, traits, step, lower, lane, width)
@@ -156,8 +159,8 @@ def drawer(width: int, known_effects: int | None, known_traits: int | None) -> A
                         store(errors, at, load(errors, at, width) - change)
                 # Earlier neighbours are final, so U'QU needs no pass of its own.
                 for a in range(effects):
-                    step[a] += load(x, own + a * lanes, width)
-                    store(x, own + a * lanes, step[a])
+                    step[a] += load(x, offset + a * lanes, width)
+                    store(x, offset + a * lanes, step[a])
                     weight = sites.row_sums[site] if a < sites.related else 1.0
                     totals[a] = fma(step[a], weight, totals[a])
                 for b in range(effects):

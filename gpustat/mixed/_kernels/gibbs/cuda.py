@@ -14,7 +14,7 @@ from gpustat.mixed._kernels.sparse.cuda import multiplier
 
 THREADS = 256
 TEAMS = 1, WARP, THREADS  # Threads for one site of one chain, by its class of work.
-FEW = 2  # A block draws this many sites in turn sooner than another launch starts.
+FEW = 2  # Up to this many sites are drawn one after another, which beats another launch.
 TILE = 1024  # Rows that one thread sums.
 
 _FILE = "mixed/gibbs.cu"
@@ -61,16 +61,18 @@ class Passes:
     ) -> Floats:
         xp, x = self._xp, self._layout.stages[number].of(self.x)
         (count, effects, lanes), traits = x.shape, self._errors.shape[1]
-        pulls, totals = xp.empty(x.shape), xp.empty(x.shape)
+        prior_sums, totals = xp.empty(x.shape), xp.empty(x.shape)
         given = *_upload_all(precisions, prior), key, sweep
-        state = *given, x, self._errors, pulls, totals
+        state = *given, x, self._errors, prior_sums, totals
         for start, stop, team, in_turn in self._launches[number]:
             teams, turns = (1, stop - start) if in_turn else (stop - start, 1)
             args = start, teams, turns, traits, lanes, *self._sites[number], *state
             blocks = blocks_for(teams * lanes * team, THREADS)
             Kernel(_FILE, "draw_sites", (effects, team)).launch(blocks, THREADS, *args)
         left = xp.concatenate([x, xp.ones((count, 1, lanes))], axis=1)
-        sums = self._products(self._tiles[number], left, xp.concatenate([pulls, totals], axis=1))
+        sums = self._products(
+            self._tiles[number], left, xp.concatenate([prior_sums, totals], axis=1)
+        )
         sums = to_host(sums.sum(axis=0))
         return np.concatenate([sums[:-1, :effects], sums[-1:, effects:]])
 

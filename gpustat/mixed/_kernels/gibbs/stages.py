@@ -70,5 +70,5 @@ class Sweep(Protocol):
 
 
 def cut(bounds: Integers, longest: int) -> Integers:
-    """The bounds, with more of them wherever a stretch is too long."""
+    """The bounds, with more added so that no segment is longer than `longest`."""
     return np.union1d(bounds, np.arange(0, bounds[-1], longest))

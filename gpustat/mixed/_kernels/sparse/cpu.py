@@ -15,7 +15,7 @@ from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import fma, load, select, splat, store
 
 TILE = 2048  # Columns. All the rows that end in one tile are done while it is in the cache.
-LONGEST_RUN = 8192
+MAX_RUN_ROWS = 8192
 ENTRIES_PER_PART = 500_000
 SUMS = 16  # Partial sums of a dot product, so that its additions overlap.
 
@@ -28,10 +28,10 @@ class Rows:
         tiles = np.concatenate([_last_columns(b.indptr, b.indices) for b in blocks]) // TILE
         keys = np.where(lengths, tiles * (lengths.max(initial=0) + 1) + lengths, -1)
         order = np.argsort(keys, kind="stable")[np.count_nonzero(lengths == 0) :]
-        starts, places = np.append(0, np.cumsum(lengths[order])), np.zeros(len(keys), np.int64)
-        places[order] = starts[:-1]
+        starts, offsets = np.append(0, np.cumsum(lengths[order])), np.zeros(len(keys), np.int64)
+        offsets[order] = starts[:-1]
         changes = np.flatnonzero(np.diff(keys[order], prepend=-1))
-        self._run_rows = np.union1d(changes, [*range(0, len(order), LONGEST_RUN), len(order)])
+        self._run_rows = np.union1d(changes, [*range(0, len(order), MAX_RUN_ROWS), len(order)])
         self._run_entries = starts[self._run_rows]
         self._order, self._height = order.astype(np.int32), blocks[0].shape[1]
         # Counts and halves are exact in half the bytes, and bandwidth is the limit.
@@ -39,8 +39,10 @@ class Rows:
         self._columns = np.empty(starts[-1], np.uint32)
         self._values = np.empty(starts[-1], np.float32 if is_narrow else np.float64)
         ends = np.cumsum([block.shape[0] for block in blocks])
-        for block, own in zip(blocks, np.split(places, ends), strict=False):
-            _move_rows(block.indptr, block.indices, block.data, own, self._columns, self._values)
+        for block, block_offsets in zip(blocks, np.split(offsets, ends), strict=False):
+            _move_rows(
+                block.indptr, block.indices, block.data, block_offsets, self._columns, self._values
+            )
 
     def normal_product(self, weights: Floats) -> Callable[[Floats, Floats], None]:
         """A function that writes B' diag(weights) B x, in one pass over B."""
@@ -74,7 +76,7 @@ def multiplier(matrix: sparse.csr_array) -> Callable[[Floats], Floats]:
 
 
 def dot(a: Floats, b: Floats) -> Floats:
-    """Of each column of a with the same column of b."""
+    """The dot product of each column of a with the same column of b."""
     return _partial_dots(a.reshape(-1), b.reshape(-1)).reshape(-1, a.shape[1]).sum(axis=0)
 
 
@@ -110,14 +112,14 @@ def _move_rows(
     starts: Integers,
     columns: Integers,
     values: Floats,
-    places: Integers,
+    offsets: Integers,
     new_columns: Integers,
     new_values: Any,
 ) -> None:
-    for row, place in enumerate(places):
+    for row, offset in enumerate(offsets):
         for k in range(starts[row + 1] - starts[row]):
-            new_columns[place + k] = columns[starts[row] + k]
-            new_values[place + k] = values[starts[row] + k]
+            new_columns[offset + k] = columns[starts[row] + k]
+            new_values[offset + k] = values[starts[row] + k]
 
 
 @inline
@@ -182,7 +184,7 @@ def _step(width: int) -> Any:
         curvatures: Floats,
         goals: Floats,
         direction: Floats,
-        image: Floats,
+        product: Floats,
         jacobi: Floats,
         x: Floats,
         residual: Floats,
@@ -193,7 +195,7 @@ def _step(width: int) -> Any:
         for i in range(len(jacobi)):
             at = i * width
             store(x, at, fma(length, load(direction, at, width), load(x, at, width)))
-            remaining = load(residual, at, width) - length * load(image, at, width)
+            remaining = load(residual, at, width) - length * load(product, at, width)
             store(residual, at, remaining)
             store(scaled, at, remaining * jacobi[i])
 

@@ -14,7 +14,7 @@ from gpustat._errors import InputError
 THREADS = 256
 MAX_DOT_BLOCKS = 1024
 MAX_ENTRIES = 2**31 - 1  # The kernel's offsets have 32 bits.
-LONGEST_FOR_TEAM = {1: 4, 8: 64, 32: 2048}  # A longer row is cut into pieces, summed afterwards.
+MAX_ROW_FOR_TEAM = {1: 4, 8: 64, 32: 2048}  # A longer row is cut into pieces, summed afterwards.
 
 _FILE = "mixed/conjugate_gradients.cu"
 
@@ -28,7 +28,7 @@ class _Matrix:
                 f"the equations have {entries:,} entries, but the limit on a GPU is "
                 f"{MAX_ENTRIES:,}; fit a smaller model"
             )
-        longest = max(LONGEST_FOR_TEAM.values())
+        longest = max(MAX_ROW_FOR_TEAM.values())
         starts, self._joiner = matrix.indptr, None
         pieces = np.maximum(-(-np.diff(starts) // longest), 1)
         if pieces.max(initial=0) > 1:
@@ -37,10 +37,10 @@ class _Matrix:
             self._joiner = _Matrix(sparse.csr_array((np.ones(len(numbers)), numbers, firsts)))
             within = (numbers - np.repeat(firsts[:-1], pieces)) * longest
             starts = np.append(np.repeat(starts[:-1], pieces) + within, starts[-1])
-        classes = np.searchsorted(list(LONGEST_FOR_TEAM.values()), np.diff(starts))
+        classes = np.searchsorted(list(MAX_ROW_FOR_TEAM.values()), np.diff(starts))
         rows_by_team = {
             team: rows
-            for number, team in enumerate(LONGEST_FOR_TEAM)
+            for number, team in enumerate(MAX_ROW_FOR_TEAM)
             if len(rows := np.flatnonzero(classes == number))
         }
         indices = [*rows_by_team.values(), starts, matrix.indices]
