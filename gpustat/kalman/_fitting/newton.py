@@ -84,11 +84,9 @@ def maximize(
     active = np.flatnonzero(np.isfinite(value) & ~converged)
 
     while len(active):
-        directions, centre = basis[active], point[active]
-        increments = (
-            objective(problems[active], centre[:, None] + offsets @ directions.mT)
-            - value[active, None]
-        )
+        directions = basis[active]
+        trials = point[active, None] + offsets @ directions.mT
+        increments = objective(problems[active], trials) - value[active, None]
         is_undefined = ~np.isfinite(increments)
         lacks_values: Any = is_undefined.any(axis=1)
         gradient, information = differences(np.where(lacks_values[:, None], 0, increments), size)
@@ -96,6 +94,7 @@ def maximize(
         gradient, directions = (gradient[:, None] @ eigenvectors)[:, 0], directions @ eigenvectors
         length = (np.abs(directions) / max_steps).max(axis=1)  # As fractions of max_steps.
 
+        # Newton's step along each eigenvector, turned uphill and lengthened at a saddle.
         curvature = np.maximum(np.abs(eigenvalues), FLAT)
         step, is_saddle = gradient / curvature, eigenvalues < -FLAT
         gain = (gradient * step).sum(axis=1) / 2
@@ -108,15 +107,13 @@ def maximize(
         rounds = np.where(lacks_values, 0, np.where(is_done, 1, len(_STEP_FRACTIONS)))
         moved = _line_search(objective, problems, active, point, value, step, rounds)
         point[active] = canonical(point[active])
-        is_done |= is_well_scaled & ~moved & (gain < _STALLED_TOLERANCE)
+        is_stalled = is_well_scaled & ~moved
+        is_done |= is_stalled & (gain < _STALLED_TOLERANCE)
 
-        rescaling = np.sqrt(_CURVATURE / np.maximum(curvature, _CURVATURE * gradient**2)).clip(
-            1e-3, 1e3
-        )
-        radius[active[is_well_scaled & ~moved]] = (
-            length[is_well_scaled & ~moved].max(axis=1, keepdims=True) / 4
-        )
-        rescaling = np.minimum(rescaling, radius[active] / length)
+        # Rescale the basis, so that the next second differences are near _CURVATURE.
+        rescaling = np.sqrt(_CURVATURE / np.maximum(curvature, _CURVATURE * gradient**2))
+        radius[active[is_stalled]] = length[is_stalled].max(axis=1, keepdims=True) / 4
+        rescaling = np.minimum(rescaling.clip(1e-3, 1e3), radius[active] / length)
         rescaling[lacks_values] = _shrink_factors(is_undefined[lacks_values], size)
         basis[active], converged[active] = directions * rescaling[:, None], is_done
         iterations[active] += 1
