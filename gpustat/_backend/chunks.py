@@ -1,12 +1,11 @@
 """Chunks: the runs of a batch's problems that one kernel call takes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Floats
-from gpustat._backend.device import Device
 from gpustat._backend.prediction import HANDOVER
 
 # Costs are rough nanoseconds on one CPU core. They shape the chunks, never the results.
@@ -65,24 +64,3 @@ def cut(
 def size_on_one_thread(cost: float, max_size: int, grain: int = 1) -> int:
     """The size of `cut`'s chunks. A cluster that keeps to it rounds as one machine does."""
     return max(min(int(LONGEST_CHUNK // max(cost, 1e-9)), max_size) // grain, 1) * grain
-
-
-def run(
-    work: Any,
-    count: int,
-    device: Device,
-    most: int | None = None,
-    in_order: bool = False,
-    **options: Any,
-) -> None:
-    """The earlier form of `batch.run`, until its callers move."""
-    from gpustat._backend import batch
-
-    batch.run(
-        work,
-        count,
-        device,
-        max_size=most,
-        schedule="in order" if in_order else "threads",
-        **options,
-    )

@@ -13,7 +13,7 @@ import threadpoolctl
 
 import gpustat
 from gpustat import align, datasets, kalman, mixed, resample, study
-from gpustat._backend import chunks, settings
+from gpustat._backend import batch, settings
 from gpustat._backend.dask import cluster, payloads, pieces, worker
 from gpustat._backend.device import CPU, use
 from gpustat._cli import main
@@ -106,13 +106,17 @@ def assert_same(found, expected):
             assert_same(getattr(found, field.name), array)
 
 
-def on_each(work, count, client, **options):
-    found = []
+def spread(work, count, collect):
+    """A problem to a piece."""
+    options = {"schedule": "whole", "distribute": True, "max_size": 1}
+    batch.run(work, count, CPU, cost=1e9, label="test", collect=collect, **options)
+
+
+def on_each(work, count, client):
+    yielded = []
     with gpustat.config(cluster=client):
-        pieces.spread(
-            work, count, CPU, cost=1e9, label="test", keep=found.append, most=1, **options
-        )
-    return found
+        spread(work, count, yielded.append)
+    return yielded
 
 
 def wait_until(condition):
@@ -257,15 +261,7 @@ def test_every_worker_is_used_after_dask_has_dropped_spare_copies(client):
 def test_few_pieces_are_in_flight(client, sent):
     ahead = []
     with gpustat.config(cluster=client):
-        pieces.spread(
-            lambda rows: [rows],
-            30,
-            CPU,
-            cost=1e9,
-            label=None,
-            keep=lambda _: ahead.append(len(sent) - len(ahead)),
-            most=1,
-        )
+        spread(lambda chunk: [chunk.start], 30, lambda _: ahead.append(len(sent) - len(ahead)))
     assert (len(ahead), max(ahead)) == (30, 4)
 
 
@@ -299,7 +295,7 @@ def test_ctrl_c_cancels_the_pieces_even_those_that_run(client, tmp_path):
     def work(rows):
         (tmp_path / f"started {rows.start}").touch()
         try:
-            chunks.run(lambda _: time.sleep(0.01), 10**5, CPU, cost=1e8, label=None)
+            batch.run(lambda _: time.sleep(0.01), 10**5, CPU, cost=1e8, label=None)
         finally:
             (tmp_path / f"stopped {rows.start}").touch()
 
@@ -373,7 +369,7 @@ def test_the_work_of_killed_workers_is_redone_even_if_the_data_died_too(client, 
 
     found, killed = [], set()
     with gpustat.config(cluster=client):
-        pieces.spread(work, 40, CPU, cost=1e9, label=None, keep=keep, most=1)
+        spread(work, 40, keep)
     values, processes = zip(*found, strict=True)
     assert sorted(values) == list(range(40))
     assert processes[-1] not in killed

@@ -112,19 +112,3 @@ class _Pace:
 
     def _before(self, number: int) -> float:
         return float(np.interp(number, self._numbers, self._spent))
-
-
-def spread(work: Callable[..., Any], count: int, device: Device, **options: Any) -> None:
-    """The earlier form of `batch.run(schedule="whole", distribute=True)`."""
-    from gpustat._backend import batch
-
-    names = {"reads": "inputs", "writes": "outputs", "keep": "collect", "most": "max_size"}
-    options = {names.get(name, name): value for name, value in options.items()}
-    batch.run(
-        lambda chunk, *arrays: work(chunk.rows, *arrays),
-        count,
-        device,
-        schedule="whole",
-        distribute=True,
-        **options,
-    )
