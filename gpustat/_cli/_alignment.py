@@ -10,7 +10,7 @@ import click
 
 import gpustat
 from gpustat._cli import _options, _outputs
-from gpustat.io._alignments import FORMAT_OF_ENDING, format_for
+from gpustat.io._sequences.alignments import FORMAT_OF_ENDING, format_for
 
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 

@@ -4,7 +4,7 @@ import click
 
 import gpustat
 from gpustat._cli import _alignment
-from gpustat.io._alignments import MAPPED_EVALUE
+from gpustat.io._sequences.alignments import MAPPED_EVALUE
 
 
 @click.command()

@@ -1,8 +1,8 @@
 """Files to objects, and back."""
 
-from gpustat.io._alignments import format_alignments, write_alignments
 from gpustat.io._genetics.genotypes import read_genotypes
 from gpustat.io._genetics.pedigree import read_pedigree
+from gpustat.io._sequences.alignments import format_alignments, write_alignments
 from gpustat.io._sequences.fasta import read_sequences, stream_sequences
 from gpustat.io._sequences.hmm import read_hmm, read_hmms
 from gpustat.io._sequences.matrix import read_matrix

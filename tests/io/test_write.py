@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from gpustat.io import read_table
-from gpustat.io._alignments import _safe
 from gpustat.io._files.write import Drafts, draft, write_table, write_text
+from gpustat.io._sequences.alignments import _safe
 
 
 def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path):
