@@ -1,14 +1,15 @@
 """`python -m benchmarks.publish` writes the stored results into the README and the manual.
 
 It fills what lies between `<!-- generated: NAME -->` and `<!-- end -->`. NAME is `runs`,
-`headline`, `chart`, a benchmark file (`kalman` for test_kalman.py), or `others` for the files that
-have no block of their own.
+`headline`, `chart`, `gpu`, a benchmark file (`kalman` for test_kalman.py), or `others` for the files
+that have no block of their own.
 """
 
 import re
 from dataclasses import replace
 
 from benchmarks import chart, store
+from gpustat import bench
 from gpustat.bench._formatting import digits, duration
 from gpustat.io._files.write import write_text
 
@@ -128,6 +129,23 @@ class Blocks:
         return rows and chart.svg(rows, f"{self._source()}. Each pair has its own scale.")
 
 
+def gpu_table(folder):
+    """From the newest record of `gpustat-engine bench` there. Its name ends in its commit."""
+    records = {path: bench.load(path) for path in folder.glob("*.json")}
+    if not records:
+        return ""
+    path, record = max(records.items(), key=lambda item: item[1].created)
+    (card,) = {record.devices[row.device].model for row in record.measurements}
+    rows = [
+        [f"`{row.name}`", _text(row.description), duration(row.median)]
+        for row in record.measurements
+        if not row.problem
+    ]
+    commit = path.stem.rpartition("-")[2]
+    source = f"One {card}, at commit {commit}, with CuPy {record.software['cupy']}."
+    return f"{_text(source)}\n\n{_table(['Workload', 'Job', 'Time'], rows)}"
+
+
 def generate(root):
     """By path, the text that the results under `root` give."""
     if not (results := store.read_all(root / "benchmarks/results")):
@@ -140,6 +158,7 @@ def generate(root):
         "others": blocks.others(placed),
         "headline": blocks.headline(),
         "chart": blocks.chart(),
+        "gpu": gpu_table(root / "benchmarks/results/gpu"),
     }
 
     def fill(match):

@@ -81,7 +81,7 @@ def test_likelihood(race, shape, target):
 
 
 @pytest.mark.parametrize(
-    ("shape", "target"), [("2x1", 30), ("4x2", 30), ("13x1", 30), ("short", None), ("long", None)]
+    ("shape", "target"), [("2x1", 30), ("4x2", 30), ("13x1", 50), ("short", None), ("long", None)]
 )
 def test_smoother(race, shape, target):
     def moments(peer):
