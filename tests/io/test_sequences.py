@@ -205,6 +205,7 @@ def test_hmms(saved):
         (io.read_msa, "CLUSTAL\n\nx AC\nx AG\n\nx T\nx T\n", "line 4: x occurs twice"),
         (io.read_msa, "# STOCKHOLM 1.0\nx AC\n#=GR x SS ..\nx AG\n//\n", "x occurs twice"),
         (io.read_msa, "CLUSTAL\n\nx AC\ny AG\n\nx T\n", "x has 3 columns, but y has 2"),
+        (io.read_msa, "CLUSTAL\n\nx   ACG  TTA\n", "line 3: expected a name and its letters"),
         (io.read_msa, "CLUSTAL\n\nx   ACG TTA\n", "line 3: expected a name and its letters"),
     ],
 )

@@ -17,8 +17,8 @@ _MIN_LETTERS = 4
 _PSIBLAST_TITLE = ["Last", "position-specific"]
 # Each aligner that writes Clustal's layout has a title of its own.
 _CLUSTAL_TITLE = re.compile(r"[^>@;#]*?(clustal|muscle|kalign|alignment)", re.IGNORECASE)
-# Kalign writes a description after the name, and pads it. Clustal can count the letters so far.
-_ROW = re.compile(r"(?P<name>\S+)(\s|\s\s|\s.*(\s\s|\t))(?P<letters>[^\s\d]+)(\s+\d+)?")
+# Kalign writes a description one space after the name, and pads it. Clustal can count the letters.
+_ROW = re.compile(r"(?P<name>\S+)(\s+| \S.*(\s\s|\t))(?P<letters>[^\s\d]+)(\s+\d+)?")
 
 
 def read_pssm(path: File) -> "Profile":
