@@ -242,3 +242,9 @@ def test_random_damage_gives_calls_or_a_clear_error(tmp_path, text):
         except InputError as error:
             outcomes.add("refused" if "damaged" in str(error) else str(error))
     assert outcomes == {True, "refused"}
+
+
+@pytest.mark.parametrize(("header", "row"), [("#IID PAT MAT", "a 0 0"), ("FID IID SID", "F a 1")])
+def test_a_raw_files_markers_follow_the_phenotype(tmp_path, header, row):
+    genotypes = read(tmp_path, f"{header} SEX PHENOTYPE rs1_A rs2_C\n{row} 1 -9 0 2\n", "a.raw")
+    assert genotypes.to_frame().to_dict("index") == {"a": {"rs1": 0, "rs2": 2}}

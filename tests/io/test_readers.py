@@ -66,6 +66,8 @@ def test_gzip_and_chosen_columns(saved):
         (ROWS + '1000,0,0\n6,"1,000",0\n', "line 7 has the id 1,000"),
         (ROWS + "6,5,#REF!\n", "line 6: a spreadsheet"),
         ("Fido,Rex,Bella\nLuna,Max,Daisy\n", "cannot tell what line 1 is"),
+        ("animal,sire,year\n1,0,2010\n2,1,2012\n", "pass columns="),
+        ("FID,IID,PAT\nF1,1,0\nF1,2,1\n", "pass columns="),
         ("herd,tag,sire,dam\n1,1,0,0\n", "pass columns="),
         ("id,sire,dam\nZoë,0,0\n".encode("cp1252"), "UTF-8"),
     ],

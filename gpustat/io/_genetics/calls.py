@@ -23,7 +23,6 @@ _COPIES = copies_by_byte(b"59")
 _SPELLINGS = {f"{digit}{end}": digit for digit in "01259" for end in ("", ".0", ",0", ".00", ",00")}
 _SPELLINGS |= dict.fromkeys([*MISSING, "-9"], "9")
 _ID_AND_DIGITS = re.compile(r'"?([^\s,;"]+)"?[\s,;]+"?([0-9]{2,})"?[,;]*')
-_PLINK_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]  # Of a .raw file.
 # rs1_G counts G, and with include-alt it is rs1_G(/A). A name may hold _, and so may <INS_ME>.
 _PLINK_MARKER = r"^(?P<marker>.*?)(?:_(?P<allele><[^<>]*>|[^_(]*)(?:\(/(?P<other>.*)\))?)?$"
 _Animal = tuple[int, list[str], Calls]  # Its line, its id after any family, and its calls.
@@ -80,10 +79,10 @@ def _table(path: File) -> tuple[Any, Iterator[_Animal]]:
     if not sample or width < 2:
         raise InputError(f"{path} must have a row per animal: its id, and then its calls")
     header = sample[0][1]
-    start = [name.upper().lstrip("#") for name in header[:6]]
-    if start == _PLINK_COLUMNS:
-        markers, columns = _plink_markers(path, header)
-        return markers, _cells(path, islice(rows, 1, None), header, 2, columns)
+    start = [name.upper().lstrip("#") for name in header[:7]]
+    if "IID" in start[:2] and "PHENOTYPE" in start:  # PLINK's .raw, whose markers follow that.
+        markers, columns = _plink_markers(path, header, start.index("PHENOTYPE") + 1)
+        return markers, _cells(path, islice(rows, 1, None), header, start.index("IID") + 1, columns)
     if start[:3] == ["CHR", "SNP", "(C)M"]:
         raise InputError(f"{path} is PLINK's .traw, with a row per marker; use --make-bed instead")
     is_call = [cell.lower() in _SPELLINGS for cell in header[1:]]
@@ -99,16 +98,16 @@ def _table(path: File) -> tuple[Any, Iterator[_Animal]]:
     return markers, _cells(path, islice(rows, skip, None), header, 1, range(1, len(markers) + 1))
 
 
-def _plink_markers(path: File, header: list[str]) -> tuple[Any, range]:
+def _plink_markers(path: File, header: list[str], first: int) -> tuple[Any, range]:
     """The markers of a .raw file, and their columns. --recode AD follows each with a _HET one."""
-    names = pd.Series(header[6:], dtype=str)
+    names = pd.Series(header[first:], dtype=str)
     names = names[names != ""]
     is_dominance = names.str.upper().str.endswith("_HET")
     step = 1 + bool(is_dominance.any())
     if (is_dominance != (names.index % step == 1)).any():
         raise InputError(f"{path} must have a _HET column after every marker, or after none")
     markers = names[~is_dominance].str.extract(_PLINK_MARKER).set_index("marker")
-    return markers.dropna(axis=1, how="all"), range(6, 6 + len(names), step)
+    return markers.dropna(axis=1, how="all"), range(first, first + len(names), step)
 
 
 def _cells(

@@ -23,3 +23,12 @@ def needs_families(families: pd.Series, ids: pd.Series, family_ids: bool | None)
 def with_family(families: pd.Series, ids: pd.Series) -> pd.Series:
     """FID_IID, as PLINK writes the two in one."""
     return families.astype(str) + "_" + ids.astype(str)
+
+
+def require_joined(ids: pd.Series) -> None:
+    """FID_IID was asked of a file without families, so its ids must have that form already."""
+    if not ids.astype(str).str.contains("_").all():
+        raise InputError(
+            "family_ids=True (--family-ids) needs a column of families or ids of the form FID_IID, "
+            "but there is neither; name that column FID, or leave the option out"
+        )

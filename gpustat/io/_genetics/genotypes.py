@@ -35,7 +35,7 @@ def read_genotypes(
     """
     import pandas as pd
 
-    from gpustat.io._genetics.families import needs_families, with_family
+    from gpustat.io._genetics.families import needs_families, require_joined, with_family
     from gpustat.mixed import Genotypes
 
     read = _read(path)
@@ -44,6 +44,8 @@ def read_genotypes(
         families = pd.Series(read.families, dtype=str)
         if read.families and needs_families(families, ids, family_ids):
             ids = with_family(families, ids)
+        elif family_ids:
+            require_joined(ids)
         genotypes = Genotypes._packed(read.words, ids, read.markers, ungenotyped)
     return genotypes.filter(
         maf=maf,

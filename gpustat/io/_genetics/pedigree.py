@@ -18,7 +18,7 @@ _NAMES = (
     ("sire", "father", "pat", "parent1", "maleparent", "pollenparent"),
     ("dam", "mother", "mat", "parent2", "femaleparent", "seedparent"),
 )
-_FAMILY = re.compile(r"#?fid|(fam|family|ped)[ _.]?(id)?", re.IGNORECASE)
+_FAMILY = re.compile(r"#?fid|(fam|family|ped|pedigree|kindred)[ _.]?(id)?", re.IGNORECASE)
 
 
 def read_pedigree(
@@ -50,6 +50,7 @@ def read_pedigree(
     from gpustat.io._cells.block import usual_width
     from gpustat.io._cells.rows import Rows
     from gpustat.io._cells.table import describes_columns
+    from gpustat.io._genetics.families import require_joined
     from gpustat.mixed import Pedigree
 
     if columns is not None and len(set(columns)) != 3:
@@ -58,7 +59,7 @@ def read_pedigree(
         rows = Rows(path, sheet)
         sample = [cells for _, cells in rows.sample]
         width = usual_width(rows.sample)[0]
-        is_plink = _is_plink(path, sample)
+        is_plink = _is_plink(path, sample) and 0 not in (columns or ())
         skip, positions = _layout(rows.sample, width, columns or ((1, 2, 3) if is_plink else None))
         skip = max(skip, rows.has_names)
         header = sample[skip - 1] if skip and sample else []
@@ -72,10 +73,12 @@ def read_pedigree(
         lines, texts = rows.columns([[position] for position in positions], skip, header, widths)
         if not len(lines):
             raise InputError("there are no animals")
-        animals = [_ids(path, column, texts, lines) for column in texts[:3]]
         groups = [groups] if isinstance(groups, str) else list(groups)
+        animals = [_ids(path, column, texts, lines, groups) for column in texts[:3]]
         if len(texts) > 3:
             animals = _within_families(texts[3].to_pandas(), animals, family_ids, groups, unknown)
+        elif family_ids:
+            require_joined(pd.Series(animals[0]))
         del texts
         pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow keeps.
         ids = pd.Series(animals[0], pd.Index(lines, name="line"), copy=False)
@@ -89,11 +92,19 @@ def _is_plink(path: File, sample: list[list[str]]) -> bool:
     suffixes = {suffix.lower() for suffix in Path(path).suffixes[-2:]}
     if not sample or min(map(len, sample)) < 5 or _plain(sample[0][1]) in _NAMES[0]:
         return False
-    has_plinks_columns = all(
-        len(cells) >= 6 and not means_unknown(cells[1]) and cells[4] in ("0", "1", "2", "-9")
-        for cells in sample
-    )
-    return bool(suffixes & {".fam", ".tfam"}) or (".ped" in suffixes and has_plinks_columns)
+    if ".ped" not in suffixes or min(map(len, sample)) < 6:
+        return bool(suffixes & {".fam", ".tfam"})
+    families, ids, sires, dams, sexes = zip(*(cells[:5] for cells in sample), strict=True)
+    if any(map(means_unknown, ids)) or not all(
+        len(sex) == 1 or sex == "-9" or means_unknown(sex) for sex in sexes
+    ):
+        return False
+    # If the first two columns were an animal and its sire, it would have one, and not itself.
+    pairs = set(zip(families, ids, strict=True))
+    if len(pairs) > len(set(families)) or families == ids:
+        return True
+    parents = {parent for parent in sires + dams if not means_unknown(parent)}
+    return 2 * len(parents & set(ids)) >= len(parents)
 
 
 def _family_columns(header: list[str], width: int) -> list[int]:
@@ -126,13 +137,14 @@ def _within_families(
     ]
 
 
-def _ids(path: File, texts: "Texts", columns: "list[Texts]", lines: Any) -> Any:
+def _ids(path: File, texts: "Texts", columns: "list[Texts]", lines: Any, groups: list[Any]) -> Any:
     """Integers if all the known ones are, which is much faster."""
     from gpustat.io._cells.values import integers, refuse_grouped_twins, refuse_mangled_ids
     from gpustat.mixed._design.ids import means_unknown
 
     numbers, others = integers(texts)
-    if all(means_unknown(text.as_py()) for chunk in others.chunks for text in chunk.unique()):
+    words = (text.as_py() for chunk in others.chunks for text in chunk.unique())
+    if all(means_unknown(word) and word not in groups for word in words):
         return numbers
     refuse_mangled_ids(path, texts, lines)
     refuse_grouped_twins(texts, columns, lines)
@@ -174,10 +186,14 @@ def _find(cells: list[str], wanted: Sequence[Sequence[str]], may_guess: bool) ->
         next((names.index(name) for name in known if name in names), -1) for known in wanted
     ]
     others = [position for position, name in enumerate(names) if name and position not in positions]
-    if may_guess and positions.count(-1) == len(others) == 1:
-        positions[positions.index(-1)] = others[0]
+    # Every pedigree has its animals, but one may lack a parent and have a year or a sex instead.
+    if may_guess and positions[0] < 0 and positions.count(-1) == len(others) == 1:
+        positions[0] = others[0]
     if may_guess and positions.count(-1) == 1:
-        raise InputError(f"cannot tell the animal, sire and dam among {cells}; pass columns=")
+        raise InputError(
+            f"cannot tell the animal, sire and dam among {cells}; pass columns= "
+            "(--pedigree-columns), and add a column of 0 for a parent that the file lacks"
+        )
     for position in positions if -1 not in positions else ():
         if names.count(names[position]) > 1:
             raise InputError(f"the header has the column {cells[position]!r} twice; rename one")
