@@ -28,7 +28,10 @@ _BETWEEN_FORMULAS = re.compile(r";(?=[^`]*(?:`[^`]*`[^`]*)*$)")  # A semicolon o
 @click.option("--weights", metavar="COLUMN", help="Divides each record's residual variance.")
 @click.option("--residual-by", metavar="COLUMN", help="Its values each get a residual variance.")
 @click.option(
-    "--missing", type=float, multiple=True, help="A code for a missing trait; nan if there is none."
+    "--missing",
+    type=float,
+    multiple=True,
+    help="A code for a missing trait; nan if all else is real.",
 )
 @click.option("--family", type=click.Choice(["gaussian", "threshold"]), default="gaussian")
 @click.option(

@@ -55,8 +55,9 @@ class Model:
         weights: A column's name, a Series, which is matched by label, or an array. A record's
             residual variance is divided by it.
         residual_by: A column whose values each get a residual variance, named "residual[value]".
-        missing: A number, or several, that stands for a missing trait. Without it, a usual code
-            such as -999 that lies far from the other values is refused; `[]` accepts all numbers.
+        missing: A number, or several, that stands for a missing trait. Any other usual code
+            such as -999 that lies far from the other values is refused; `[]`, or NaN among
+            the codes, accepts all other numbers.
         family: "gaussian", or "threshold" for one binary or ordered trait.
 
     Attributes:
@@ -98,14 +99,15 @@ class Model:
             )
             for spec in parsed.random:
                 specs.setdefault(spec.name, {})[number] = spec
-        terms = [random_term(by_number, records, relations or {}) for by_number in specs.values()]
+        related = [spec for _, parsed in by_trait for spec in parsed.random if spec.relation]
+        terms = [random_term(forms, records, relations or {}, related) for forms in specs.values()]
         self._equations = Equations(records, fixed, terms, residuals(records, residual_by))
         self._y, self._response = records.y, self._equations.response([records.y])
         self._arguments: dict[str, Any] = {
             "formula": formula,
             "relations": dict(relations or {}),
             "residual_by": residual_by,
-            "missing": records.missing.declared,
+            "missing": np.append(records.missing.declared, np.nan),
         }
         self.formula = formula if isinstance(formula, str) else "; ".join(formula)
         self.traits, self.records, self.terms = tuple(records.traits), len(records), tuple(specs)

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import itertools
 import keyword
 import pickle
 
@@ -54,6 +55,9 @@ def by_algebra(data, *covariates, y=None):
         ("sqrt(x) + exp(old)", lambda d: [d.x**0.5, np.where(d.old, np.e, 1)]),
         ("I(old + (x > 5))", lambda d: [1 * d.old + 1 * (d.x > 5)]),
         ("I((~old & (x > 5)).astype(int))", lambda d: [~d.old & (d.x > 5)]),
+        ("I(g % 2 & age > 50)", lambda d: [(d.g % 2 == 1) & (d.age > 50)]),
+        ("I(g == 1 | old & x < 5)", lambda d: [(d.g == 1) | (d.old & (d.x < 5))]),
+        ("I((age & 4) > 0)", lambda d: [d.age // 4 % 2]),
         ("I(x if 1 in [1] else age)", lambda d: [d.x]),
         ("(x + age)^2", lambda d: [d.x, d.age, d.x * d.age]),
     ],
@@ -201,6 +205,27 @@ def test_combined_levels_are_tuples(herds):
     assert_allclose(earlier.predict(data[50:]), earlier.fixed["estimate"].item())
 
 
+def test_no_two_tuples_share_a_level():
+    parts = ["", ":", '"', '""', '":"', ':"', "a", '"a"', "a:", 'a":"a', 1, "1:1", 1.5, (1, 1)]
+    data = pd.DataFrame(itertools.product(parts, repeat=3), columns=[*"abc"])
+    data["y"] = np.sin(np.arange(len(data)))
+    fit = blup("y ~ 0 + (1 | a:b:c)", data[::2])
+    assert_allclose(fit.predict(data[::-1])[::-1], data["y"] / 2 * (data.index % 2 == 0), atol=1e-9)
+
+
+@pytest.mark.parametrize(("column", "word"), [("age", "."), ("x", "<1")])
+def test_a_covariate_that_was_read_as_text_is_refused(herds, column, word):
+    with pytest.raises(InputError, match="both numbers and text"):
+        Model(f"y ~ {column}", herds.assign(**{column: [word, *herds[column][1:].astype(str)]}))
+
+
+@pytest.mark.parametrize(
+    "levels", [["1", "2", "3+"], ["0.5", "1.0", "control"], ["none", "1", "2"]]
+)
+def test_text_levels_may_look_like_numbers(herds, levels):
+    assert Model("y ~ dose", herds.assign(dose=levels * 20)).n_equations == 3
+
+
 @pytest.mark.parametrize("group", ["g", "sex:g"])
 def test_predict_refuses_ids_that_are_spelt_otherwise(herds, group):
     padded = herds.assign(g=herds["g"].map("{:03}".format))
@@ -209,7 +234,17 @@ def test_predict_refuses_ids_that_are_spelt_otherwise(herds, group):
             blup(f"y ~ (1 | {group})", fitted).predict(new)
 
 
+def test_a_level_is_the_same_in_single_precision(herds):
+    single = herds.assign(g=np.float32(herds["g"] / 10))
+    fit = blup("y ~ (1 | g)", single)
+    for new in herds.assign(g=herds["g"] / 10), single.astype({"g": float}):
+        assert_allclose(fit.predict(new), by_algebra(herds)[1])
+
+
 def test_predict_refuses_dates_of_another_type(herds):
+    days = herds.assign(g=pd.to_datetime(herds["g"], unit="D"))
+    with pytest.raises(InputError, match="time zone"):
+        blup("y ~ (1 | g)", days).predict(days.assign(g=days["g"].dt.tz_localize("UTC")))
     texts = herds.assign(g=herds["g"].map("2020-01-0{}".format))
     with pytest.raises(InputError, match="dates of another type"):
         blup("y ~ (1 | g)", texts.assign(g=pd.to_datetime(texts["g"]))).predict(texts)
@@ -239,6 +274,8 @@ def test_hashed_ids_are_a_factor(herds):
         ("y ~ mixed", r"both numbers and text, such as '\.'"),
         ("y ~ C(g.map({1: 'a', 2: 'b'}))", "is missing in 40 record"),
         ("y ~ C(g, levels=[1, 2])", "levels that the model lacks"),
+        ("y ~ I(age & g)", "join conditions"),
+        ("y ~ I(age & 4 > 0)", "join conditions"),
         ("y ~ Intercept", "two effects would be called 'Intercept'"),
         ("y ~ I(x.mean())", "cannot evaluate"),
         ("y ~ I(x +)", "cannot read"),

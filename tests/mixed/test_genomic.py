@@ -245,6 +245,27 @@ def test_a_marker_counts_only_if_its_allele_is_certain(three_markers, alleles, c
         assert_allclose(fit.predict_genotypes(new), predicted(np.array([copies, 1, 2])))
 
 
+@pytest.mark.parametrize("allele", ["G", "T", "1", "B"])
+def test_another_counted_allele_is_the_other_one_only_in_the_same_coding(allele):
+    herd, names = Herd(None), range(24)
+    genotypes = Genotypes(herd.calls, range(1, 46), pd.DataFrame({"allele": "C"}, names))
+    fit = herd.model(relation=genotypes).blup(herd.variances)
+    new = Genotypes(2 - herd.calls, range(1, 46), pd.DataFrame({"allele": allele}, names))
+    if allele == "T":
+        assert_close(fit.predict_genotypes(new), fit.random["K(id)"])
+    else:
+        with pytest.raises(InputError, match="may be either of the fit's"):
+            fit.predict_genotypes(new)
+
+
+def test_each_animal_needs_enough_calls(three_markers):
+    fit, predicted = three_markers
+    new = Genotypes([[0, 1, 2], [np.nan, 1, 2]], ["x", "y"], ["m1", "m2", "m3"])
+    with pytest.raises(InputError, match="'y' with 2 of the fit's 3 markers"):
+        fit.predict_genotypes(new)
+    assert_allclose(fit.predict_genotypes(new, min_overlap=0.6).loc["x"], predicted(np.arange(3)))
+
+
 def test_markers_without_names_keep_their_numbers_in_a_selection():
     herd = Herd(None)
     fit = herd.model(relation=herd.genotypes.select(markers=range(2, 25))).blup(herd.variances)

@@ -48,16 +48,20 @@ def test_a_pedigree_keeps_its_base_population_unless_it_is_of_lines():
         ("(1 | K(sire, dam))", [[[1, 0.5], [0.5, 2]], 7], "K(sire, dam)", 0.4),
         ("(1 | K(id)) + (1 | K(sire))", [2, 1, 7], "K(sire)", 0.1),
         ("(1 | K(id)) + (1 | K(dam))", [2, 1, 7], "K(dam)", 0.1),
+        ("(1 | K(sire1))", [1, 9], "K(sire1)", 0.4),
+        ("(1 | herd/sire)", [1, 1, 8], "herd:sire", 0.4),
+        ("(1 | sire/dam)", [1, 1, 8], "sire:dam", 0.1),
         ("(1 | K(bull))", [1, 9], "K(bull)", 0.1),
     ],
 )
 def test_a_sire_passes_on_a_quarter(terms, variances, term, expected):
     sires = LINES % 3 + 1
     columns = {"id": LINES, "bull": LINES, "sire": sires, "Father_ID": sires, "dam": LINES % 5 + 4}
+    columns |= {"sire1": sires, "herd": sires % 2}
     assert blup(terms, FOUNDERS, variances, **columns).heritability(term) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("column", ["bull", "dam"])
+@pytest.mark.parametrize("column", ["bull", "dam", "PAT", "ServiceSire", "sire_of_cow"])
 def test_a_column_that_may_hold_parents_must_be_explained(column):
     fit = blup(f"(1 | K({column}))", FOUNDERS, [1, 9], **{column: LINES % 3 + 1})
     with pytest.raises(InputError, match="parent=True"):

@@ -93,7 +93,9 @@ def test_usual_codes_for_an_unknown_parent(read, code):
     assert read(with_code(code)).inbreeding.to_dict() == dict.fromkeys("12345", 0)
 
 
-@pytest.mark.parametrize("code", ["9999", "99", "88888", "-1", "XXX", "fehlt"])
+@pytest.mark.parametrize(
+    "code", ["9999", "99", "88888", "-1", "XXX", "fehlt", "NL000000000", "00-0000"]
+)
 def test_other_codes_must_be_named(read, code):
     with pytest.raises(InputError, match=f"unknown='{code}'"):
         read(with_code(code))
@@ -160,8 +162,57 @@ def test_codes_and_groups_belong_to_no_family(read):
     assert read(text, unknown=9999, **options).ids.tolist() == ["A_1", "B_1", "G"]
 
 
-def test_a_ped_file_of_another_program_starts_with_the_animal(read):
-    assert read("1 0 0 7 1 5\n2 1 1 7 2 5\n", "a.ped").inbreeding.tolist() == [0, 0.5]
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        ("1 0 0 7 1 5\n2 1 1 7 2 5\n", "1 2"),
+        ("1 3 4 1 0 2 1 0 0 A1\n2 3 5 1 0 2 1 0 0 A2\n", "1 2 3 4 5"),  # RENUMF90's
+        ("C1 S1 D1 2019 1 HOL\nC2 S2 D1 2019 2 HOL\n", "C1 C2 S1 S2 D1"),
+        ("1 101 0 0 1 -9\n2 102 0 0 NA -9\n3 103 101 102 1 2.3\n", "101 102 103"),
+        ("a a s d 1 -9 A C\nb b s d 2 -9 A A\n", "a b s d"),
+        ("F a s d M -9\nF b s d F -9\n", "a b s d"),
+    ],
+)
+def test_a_ped_file_starts_with_the_animal_or_with_the_family(read, text, ids):
+    assert read(text, "a.ped").ids.tolist() == ids.split()
+
+
+def test_family_ids_need_families(read):
+    rows = "A,1,0,0\nB,1,0,0\n"
+    assert read("Pedigree,id,sire,dam\n" + rows, family_ids=True).ids.tolist() == ["A_1", "B_1"]
+    assert read("A_1,0,0\nB_1,0,0\n", family_ids=True).ids.tolist() == ["A_1", "B_1"]
+    with pytest.raises(InputError, match="name that column FID"):
+        read("clan,id,sire,dam\n" + rows, family_ids=True)
+
+
+@pytest.mark.parametrize(
+    ("code", "unknown"), [("xxx", "XXX"), ("0099", 99), (99, "099"), (0, None)]
+)
+def test_a_declared_code_holds_in_any_case_and_padding(code, unknown):
+    assert len(mixed.Pedigree([1, 2], [code] * 2, [0, 0], unknown=unknown)) == 2
+
+
+@pytest.mark.parametrize("groups", [["unknown_sire", "unknown_dam"], ["001", "002"]])
+def test_a_declared_group_may_have_any_name(read, groups):
+    pedigree = read("1,{0},{1}\n2,{0},{1}\n3,1,2\n".format(*groups), groups=groups)
+    assert pedigree.ids.tolist() == ["1", "2", "3", *groups]
+    assert pedigree.inverse().toarray()[3].tolist() == [-0.5, -0.5, 0, 0.5, 0.5]
+
+
+@pytest.mark.parametrize("genetic", ["A(id, dam)", "A(id)"])
+@pytest.mark.parametrize("code", [0, "unknown", np.nan, 9999])
+def test_unknown_dams_share_no_environment(genetic, code):
+    dams, y = [code] * 6 + [1, 1, 2, 2, 3, 3], np.sin(np.arange(12))
+    data = pd.DataFrame({"id": range(1, 13), "dam": dams, "herd": [0, 1] * 6, "y": y})
+    relations = {"A": mixed.Pedigree(data["id"], [0] * 12, dams, unknown=9999)}
+    formula = f"y ~ 0 + (1 | {genetic}) + (1 | dam) + (1 | herd)"
+    negligible = {genetic: 1e-9 * np.eye(1 + ("dam" in genetic)), "herd": 1e-9}
+    model = mixed.Model(formula, data, relations=relations)
+    fit = model.blup(negligible | {"dam": 1, "residual": 1}, tol=1e-12)
+    shrunk = y[6:].reshape(3, 2).sum(axis=1) / 3
+    assert fit.random["dam"].index.tolist() == ["1", "2", "3"]
+    assert fit.random["herd"].index.tolist() == ["0", "1"]
+    assert_allclose(fit.predict(data), [0] * 6 + [*shrunk.repeat(2)], atol=1e-6)
 
 
 def test_the_columns_of_a_pedigree_are_matched_by_label():
@@ -186,6 +237,10 @@ def test_genotypes_are_matched_by_label():
     assert (mixed.Genotypes(rows, pd.Series(IDS)).to_frame() == CALLS).all(axis=None)
     with pytest.raises(InputError, match="calls lacks 1 of the labels of ids"):
         mixed.Genotypes(frame, ["002", "001", "Cow", "Bull"])
+    with pytest.raises(InputError, match="calls lacks 1 of the labels of ids"):
+        mixed.Genotypes(frame.set_axis([53, 51, 54, 52]), [51, 52, 53, 59])
+    filtered = mixed.Genotypes(frame.set_axis([0, 2, 3, 7]), [1, 2, 3, 4])
+    assert (filtered.to_frame() == CALLS).all(axis=None)
 
     z = CALLS - CALLS.mean(axis=0)
     assert_allclose(genotypes.matvec(pd.Series({"z": 3, "x": 1, "y": 2})), z @ [1, 2, 3])

@@ -99,7 +99,7 @@ TRAITS = {
 }
 
 
-@pytest.mark.parametrize("code", [-999, -99.9, -9, 9999])
+@pytest.mark.parametrize("code", [-999, -99.9, -9, 9999, 999.9, -9999999])
 @pytest.mark.parametrize("trait", TRAITS.values(), ids=TRAITS)
 def test_a_code_in_a_trait_is_refused_until_it_is_settled(cows, trait, code):
     data = with_code(cows.assign(y=trait), "y", code)
@@ -114,6 +114,33 @@ def test_a_code_is_found_by_its_sign_and_beside_another_code(cows):
         Model(FORMULA, with_code(cows.assign(y=np.exp(9 + cows["z"])), "y", -999, 1))
     with pytest.raises(InputError, match=r"missing=\[-999, -99\]"):
         Model(FORMULA, with_code(with_code(cows, "y", -99, 6), "y", -999), missing=-999)
+
+
+def test_declaring_one_code_leaves_the_others_checked(cows):
+    for name in "yxw":
+        with pytest.raises(InputError, match="is 9999 in 3 record"):
+            Model(FORMULA, with_code(cows, name, 9999), weights="w", missing=0)
+    data = with_code(with_code(cows, "y", 9999, 6), "y", 0)
+    assert_fits(Model(FORMULA, data, missing=[0, np.nan]), data[3:])
+    with pytest.raises(InputError, match="y is -9 in 1 record"):
+        Model(FORMULA, with_code(cows.assign(y=250 + 60 * cows["z"]), "y", -9, 1))
+
+
+def test_predict_refuses_a_code_but_not_a_grid_that_passes_it(cows):
+    fit = Model(FORMULA, cows).blup(ONES)
+    with pytest.raises(InputError, match="x is 9999 in 1 record"):
+        fit.predict({"x": [9999], "g": [1]})
+    line = fit.predict({"x": range(-99, 1000), "g": 1})
+    assert_allclose(np.diff(line), fit.fixed["estimate"]["x"])
+
+
+def test_a_response_named_for_a_transformed_column_is_refused(cows):
+    model = Model("log(y) ~ (1 | g)", cows)
+    for y in cows["y"], cows[["y"]]:
+        with pytest.raises(InputError, match=r"the trait is log\(y\)"):
+            model.with_response(y)
+    logged = model.with_response(np.log(cows["y"]).rename("log(y)"))
+    assert_allclose(logged.describe(), model.describe())
 
 
 def test_a_code_among_ordered_categories(cows):

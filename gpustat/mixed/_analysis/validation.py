@@ -13,6 +13,7 @@ from gpustat._core.checks import whole_number
 from gpustat._core.result import Result
 from gpustat._errors import InputError
 from gpustat.mixed._design.levels import codes_in, group_levels
+from gpustat.mixed._design.matrix import refuse_rows
 from gpustat.mixed._design.records import Records
 from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.equations import Equations
@@ -74,6 +75,7 @@ def cross_validate(
     """Predict each fold from the others. `fit` fits the records that a mask selects."""
     records = equations.records
     animals = codes_in(term.spec, records.frame, term.levels)[0]
+    refuse_rows(records.frame, animals < 0, f"{term.name} is unknown")
     fold, names = _folds(folds, animals, records, term, seed)
     whole, predicted = fit(fold >= 0), np.zeros(records.y.shape)
     with progress("folds", len(names)) as advance:

@@ -7,8 +7,8 @@ what the fit derived from whole columns is used again for new data.
 
 import ast
 import re
-from collections.abc import Mapping
-from functools import cached_property, partial
+from collections.abc import Iterable, Mapping
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import formulaic
@@ -45,9 +45,11 @@ _NAME = r"[^\W\d][\w.]*"
 _TOKEN = re.compile(
     rf"""`(?P<ticked>[^`]+)` | \bQ\(\s*(["'])(?P<quoted>.+?)\2\s*\) | "[^"]*" | '[^']*'
     | \b(?:np|contr)\.[\w.]+ | (?:\.astype\(\s*|\.|\b(?=\d))[\w.]+
-    | (?P<object>{_NAME})(?=\.\w+\s*\() | \w+\s*(?:\(|=(?!=)) | (?P<name>{_NAME}) | \^""",
+    | (?P<object>{_NAME})(?=\.\w+\s*\() | \w+\s*(?:\(|=(?!=)) | (?P<name>{_NAME}) | [&|^]""",
     re.VERBOSE,
 )
+# As in R, ^ is a power, and & and | bind less tightly than comparisons.
+_AS_IN_R = {"^": "**", "&": " and ", "|": " or "}
 _CONSTANTS = {"True", "False", "None"}
 _OPERATORS = {"and", "or", "not", "in", "is", "if", "else"}
 _CONTRASTS = {"Treatment", "Sum", "Poly", "Helmert", "Diff"}
@@ -72,7 +74,7 @@ class Factor:
 
 
 class Expression(Factor):
-    """Python code in which `^` is a power. The first call settles its constants."""
+    """Python code with R's `^`, `&` and `|`. The first call settles its constants."""
 
     def __init__(self, code: str) -> None:
         try:
@@ -83,7 +85,8 @@ class Expression(Factor):
         self.is_categorical = function in ("C", "hashed")
         if self.is_categorical:
             _restore_contrasts(tree, aliases)
-        text = ast.unparse(tree)
+        text = ast.unparse(_Elementwise().visit(tree))
+        tree = ast.parse(text, mode="eval").body
         self.label = re.sub(r"\b_column\d+\b", lambda alias: aliases[alias[0]][1], text)
         self.source = self.label if function.isidentifier() else f"{{{self.label}}}"
         self._columns = {alias: name for alias, (name, _) in aliases.items()}
@@ -137,10 +140,8 @@ def _parse(code: str, reserved: set[str]) -> tuple[ast.expr, dict[str, tuple[str
     aliases: dict[str, tuple[str, str]] = {}
 
     def replace(token: re.Match[str]) -> str:
-        if token[0] == "^":
-            return "**"
         if not token.lastgroup or token[0] in reserved:
-            return token[0]
+            return _AS_IN_R.get(token[0], token[0])
         name, alias = token[token.lastgroup], f"_column{len(aliases)}"
         aliases[alias] = name, f"Q({name!r})" if token.lastgroup == "quoted" else token[0]
         return f" {alias} "
@@ -155,6 +156,24 @@ def _restore_contrasts(call: Any, aliases: dict[str, tuple[str, str]]) -> None:
             node.id = aliases.pop(node.id)[0]
 
 
+class _Elementwise(ast.NodeTransformer):
+    """Turns `and` and `or` into `&` and `|`, with parentheses that R and Python read alike."""
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        operator = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
+        operands: Iterable[ast.expr] = map(self.visit, node.values)
+        return reduce(lambda left, right: ast.BinOp(left, operator, right), operands)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        node.left, *node.comparators = (
+            ast.Name(f"({ast.unparse(self.visit(side))})")
+            if isinstance(side, ast.BoolOp)
+            else self.visit(side)
+            for side in (node.left, *node.comparators)
+        )
+        return node
+
+
 class _Step(ast.NodeTransformer):
     """One operation of an expression, as code over its operands `_0`, `_1` and so on.
 
@@ -164,6 +183,7 @@ class _Step(ast.NodeTransformer):
     def __init__(self, node: ast.expr, exact: bool) -> None:
         operator = getattr(node, "op", None)
         is_logic = isinstance(operator, ast.BitAnd | ast.BitOr | ast.Invert | ast.Not)
+        self._is_joining = isinstance(operator, ast.BitAnd | ast.BitOr)
         self._is_arithmetic = operator is not None and not is_logic
         self._exact, self._exact_operands = exact, is_logic or exact
         self._operands: dict[str, _Step] = {}
@@ -187,6 +207,8 @@ class _Step(ast.NodeTransformer):
             # NumPy takes True + True for True, and exp(True) in half precision.
             number = np.int64 if self._exact else np.float64
             operands = {name: _cast(value, "b", number) for name, value in operands.items()}
+        if self._is_joining and int not in map(type, operands.values()):  # Else it masks bits.
+            operands = {name: _as_condition(value) for name, value in operands.items()}
         value = stateful_eval(self._code, operands or scope, None, self._state, None)
         if self._is_first and _is_aggregate(unwrapped(value), rows):
             self._constant = value
@@ -202,6 +224,12 @@ def unwrapped(value: Any) -> Any:
 def _cast(value: Any, kinds: str, dtype: type) -> Any:
     is_column = type(value) in (pd.Series, np.ndarray) and value.dtype.kind in kinds
     return value.astype(dtype) if is_column else value
+
+
+def _as_condition(value: Any) -> Any:
+    if not np.isin(value, (0, 1)).all():
+        raise InputError("& and | join conditions, or columns of 0 and 1; write one such as x > 0")
+    return _cast(value, "iuf", bool)
 
 
 def _is_aggregate(value: Any, rows: int) -> bool:

@@ -20,13 +20,14 @@ class RandomSpec:
     """`(effects | columns)`, or `(effects | relation(columns))`.
 
     Without a relation, the columns' combinations are the levels. With one, each column holds ids
-    and has effects of its own.
+    and has effects of its own. In the columns that are `parents`, an animal may be unknown.
     """
 
     name: str
     effects: str
     columns: tuple[str, ...]
     relation: str | None = None
+    parents: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

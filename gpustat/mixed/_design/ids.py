@@ -1,12 +1,13 @@
 """Ids are text. While they are all integers they are kept as integers, which is much faster."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpustat._backend.arrays import Integers
+from gpustat._backend.arrays import Floats, Integers
 from gpustat._core.text import one_spelling
 from gpustat._errors import InputError
 
@@ -33,6 +34,8 @@ def factorize(values: Any, name: str) -> tuple[Integers, pd.Index]:
             raise InputError(f"{name} holds ids too long for floating point; read them as text")
         if (np.abs(numbers) < 2.0**63).all() and (numbers % 1 == 0).all():
             return codes, pd.Index(numbers.astype(np.int64))
+        if numbers.dtype.kind == "f":
+            distinct = pd.Index(_as_typed(numbers.astype(np.float64)))
     if distinct.dtype != "str":
         merged, distinct = pd.factorize(pd.Index(list(map(str, distinct.tolist())), dtype=str))
         codes = np.append(merged, -1)[codes]
@@ -44,6 +47,14 @@ def factorize(values: Any, name: str) -> tuple[Integers, pd.Index]:
     texts[unusual] = list(map(_plain, texts[unusual]))
     merged, distinct = pd.factorize(pd.Index(texts, dtype=str))
     return np.append(merged, -1)[codes], distinct
+
+
+def _as_typed(numbers: Floats) -> Floats:
+    """0.1 is one id, also where single precision has made it 0.10000000149."""
+    singles = numbers.astype(np.float32)
+    is_rounded = (singles == numbers) & (numbers.round(6) != numbers)
+    numbers[is_rounded] = singles[is_rounded].astype(str).astype(np.float64)
+    return numbers
 
 
 def _plain(text: str) -> str:
@@ -93,11 +104,17 @@ def _near_misses(ids: pd.Index, listed: int) -> tuple[Integers, Integers]:
     # The regular expression is slow, so a rougher key picks the candidates first.
     rough = pd.factorize(ids.str.lower().str.replace("0", ""))[0]
     candidates = np.flatnonzero(np.isin(rough, rough[listed:]))
-    unpadded = ids[candidates].str.lower().str.replace(r"(^|[^0-9.])0+([0-9])", r"\1\2", regex=True)
-    keys = pd.factorize(unpadded)[0]
+    keys = pd.factorize(_unpadded(ids[candidates]))[0]
     first = candidates[np.unique(keys, return_index=True)[1][keys]]
     is_repeat = (candidates >= listed) & (first != candidates)
     return candidates[is_repeat], first[is_repeat]
+
+
+def _unpadded(ids: pd.Index) -> pd.Index:
+    """In lower case, and without the zeros that pad a number."""
+    if ids.dtype.kind == "i":
+        return ids
+    return ids.str.lower().str.replace(r"(^|[^0-9.])0+([0-9])", r"\1\2", regex=True)
 
 
 def _refuse_pairs(ids: pd.Index, originals: pd.Index, name: str, hint: str) -> None:
@@ -114,15 +131,21 @@ def means_unknown(text: str) -> bool:
     return bool(re.fullmatch(_UNKNOWN, _plain(text).lower()))
 
 
-def known_animals(values: Any, name: str, unknown: Any = ()) -> tuple[Integers, pd.Index]:
-    """Like `factorize`, with -1 also for `unknown` and the usual spellings of an unknown animal."""
+def known_animals(
+    values: Any, name: str, unknown: Any = (), groups: Sequence[Any] = ()
+) -> tuple[Integers, pd.Index]:
+    """Like `factorize`, with -1 also for `unknown` and the usual spellings of an unknown animal.
+
+    Genetic `groups` are known, even if they have a name such as unknown_sire.
+    """
     codes, distinct = factorize(values, name)
     if distinct.dtype.kind == "i":
         known = np.asarray(distinct != 0)
     else:
         known = ~distinct.str.lower().str.fullmatch(_UNKNOWN)
-    if unknown := [unknown] if np.isscalar(unknown) else list(unknown):
-        known &= ~pd.Index.isin(*alike(distinct, factorize(unknown, "unknown")[1]))
+        known |= distinct.isin(as_ids(groups, "groups"))
+    if unknown := list(unknown) if pd.api.types.is_list_like(unknown) else [unknown]:
+        known &= ~pd.Index.isin(*map(_unpadded, alike(distinct, factorize(unknown, "unknown")[1])))
     return np.append(np.where(known, np.cumsum(known) - 1, -1), -1)[codes], distinct[known]
 
 
@@ -130,7 +153,7 @@ def refuse_unknown_codes(ids: pd.Index, added: Integers, selfed: Any, name: str)
     """Refuse an id that has no row in a pedigree, and looks like a code for an unknown animal.
 
     Such a code is a negative number, a run of nines, or both parents of several animals. A number
-    next to another id, and a mix of letters and digits such as F1, are taken for animals.
+    next to another id, and a name such as F1 but not NL0000, are taken for animals.
 
     Args:
         added: The positions among `ids` of those without a row.
@@ -139,7 +162,7 @@ def refuse_unknown_codes(ids: pd.Index, added: Integers, selfed: Any, name: str)
     texts = as_text(ids[added])
     is_negative = texts.str.fullmatch("-[0-9]+")
     is_odd = texts.str.fullmatch("0*9{3,}") | (
-        np.isin(added, selfed) & texts.str.fullmatch("[0-9]{1,18}|[^0-9]+")
+        np.isin(added, selfed) & texts.str.fullmatch("[0-9]{1,18}|[^0-9]+|[^1-8]*[09]{3}[^1-8]*")
     )
     if (is_number := is_odd & texts.str.fullmatch("[0-9]{1,18}")).any():
         numbers = texts[is_number].astype(np.int64)

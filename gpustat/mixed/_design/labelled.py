@@ -32,11 +32,12 @@ def rows_named(frame: Any, ids: Any, name: str, owner: str) -> Any:
         return frame
     labels, texts = as_ids(frame.index, name), as_ids(ids, owner)
     is_label = texts.isin(labels)
-    # Some numbers of rows equal some ids by chance, which text does not.
-    is_moved = is_label & (texts != labels) & (frame.index.dtype.kind not in "iuf")
-    if has_labels(frame) and (is_label.all() or is_moved.any()):
-        return rows_by_id(frame, ids, name, owner)
     # A column of ids and a frame that come from one table share its labels, in any order.
     rows = labels_of(ids)
     is_same_table = rows is not None and rows.isin(frame.index).all()
+    # The numbers of rows, which start at 0, equal some ids by chance.
+    is_numbered = frame.index.dtype.kind in "iuf" and (is_same_table or 0 in frame.index)
+    is_moved = (is_label & (texts != labels)).any() and not is_numbered
+    if has_labels(frame) and (is_label.all() or is_moved):
+        return rows_by_id(frame, ids, name, owner)
     return match_labels(frame, rows, name, owner) if is_same_table else frame

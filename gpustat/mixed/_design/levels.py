@@ -10,6 +10,7 @@ from gpustat.mixed._design.ids import as_ids, as_text, factorize, refuse_near_mi
 from gpustat.mixed._design.matrix import refuse_rows, require_columns
 
 _DIGITS = {"False": "0", "True": "1"}
+_MIDNIGHT_OR_ZONE = r"[ T]00:00:00|[+-]\d\d:\d\d$"
 
 
 def group_levels(columns: tuple[str, ...], frame: pd.DataFrame) -> tuple[list[Integers], pd.Index]:
@@ -26,6 +27,17 @@ def group_levels(columns: tuple[str, ...], frame: pd.DataFrame) -> tuple[list[In
         last = (_quoted(parts) if len(columns) > 1 else parts)[pairs % len(order)]
         labels = last if labels is None else labels[pairs // len(order)] + ":" + last
     return [codes], pd.Index(labels, name=":".join(columns))
+
+
+def known_levels(
+    columns: tuple[str, ...], frame: pd.DataFrame, is_known: np.ndarray
+) -> tuple[list[Integers], pd.Index]:
+    """Like `group_levels`, with -1 for the rows whose level is not known."""
+    if is_known.all():
+        return group_levels(columns, frame)
+    codes = np.full(len(frame), -1)
+    (codes[is_known],), labels = group_levels(columns, frame[is_known])
+    return [codes], labels
 
 
 def _quoted(parts: pd.Index) -> pd.Index:
@@ -52,10 +64,13 @@ def refuse_other_spellings(frame: pd.DataFrame, column: str, known: pd.Index) ->
     hint = "; if it is a new level, give it a name that is unlike the others"
     refuse_near_misses(known, given, column, hint)
     if "i" not in (known.dtype.kind, given.dtype.kind) and (known.get_indexer(given) < 0).all():
-        known_days, days = (ids.str.removesuffix(" 00:00:00") for ids in (known, given))
+        known_days, days = (
+            ids.str.replace(_MIDNIGHT_OR_ZONE, "", regex=True) for ids in (known, given)
+        )
         if days.isin(known_days).any():
             raise InputError(
-                f"{column} holds dates of another type than in the fit; see pandas.to_datetime"
+                f"{column} holds dates of another type or time zone than in the fit; see "
+                "pandas.to_datetime"
             )
 
 
@@ -63,7 +78,8 @@ def codes_in(spec: RandomSpec, frame: pd.DataFrame, levels: pd.Index) -> list[In
     """For each column that has effects, each row's position among the levels, or -1."""
     require_columns(frame, spec.columns)
     if spec.relation is None:
-        (codes,), names = group_levels(spec.columns, frame)
-        return [levels.get_indexer(names)[codes]]
+        is_known = frame[list(spec.parents)].notna().all(axis=1).to_numpy()
+        (codes,), names = known_levels(spec.columns, frame, is_known)
+        return [np.append(levels.get_indexer(names), -1)[codes]]
     factorized = [factorize(frame[column], column) for column in spec.columns]
     return [np.append(levels.get_indexer(as_text(ids)), -1)[codes] for codes, ids in factorized]

@@ -14,9 +14,11 @@ from scipy import sparse
 from gpustat._errors import InputError
 from gpustat.mixed._design.columns import plain
 from gpustat.mixed._design.factors import Expression, Factor, read_formula, unwrapped, with_labels
+from gpustat.mixed._design.ids import means_unknown
 from gpustat.mixed._design.missing import MissingCodes
 
 WIDE = 50  # Levels of a factor. Formulaic spends 0.1 ms on each column, so wider ones bypass it.
+MAX_DOSES = 10  # Fractions that, beside a word such as "control", may be the levels of a factor.
 
 
 def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
@@ -119,7 +121,8 @@ class Design:
                 self._missing.check_required(column.to_numpy(), name)
                 self._ranges[name] = column.min(), column.max()
             elif column.dtype.kind == "O":
-                _refuse_numbers_among_text(column)
+                if any(f.level_column == name and not f.is_categorical for f in factors):
+                    _refuse_numbers_among_text(column)
                 self._categorical.add(name)
         mentions = Counter(factor.expr for term in self._formula for factor in term.factors)
         for key in map(str, self._formula):
@@ -132,12 +135,12 @@ class Design:
 
     def _conform_columns(self, columns: pd.DataFrame) -> None:
         """Make each column of new data a covariate or a factor, as it was in the fit."""
-        for name, (low, high) in self._ranges.items():
+        for name, fitted in self._ranges.items():
             if columns[name].dtype.kind == "O":
                 columns[name] = plain(columns[name].astype(object))
             if columns[name].dtype.kind not in "biuf":
                 raise InputError(f"{name} held numbers in the fit, so it must here too")
-            self._missing.check_new(columns[name].to_numpy(), name, low, high)
+            self._missing.check_required(columns[name].to_numpy(), name, fitted)
         for name in self._categorical:
             if columns[name].dtype.kind != "O":
                 columns[name] = columns[name].astype("category")
@@ -181,11 +184,15 @@ def _evaluate(factor: Factor, columns: pd.DataFrame, frame: pd.DataFrame) -> Any
 
 def _refuse_numbers_among_text(column: pd.Series) -> None:
     """A covariate with a stray word in it would otherwise get a level for each of its values."""
-    if column.dtype == object and pd.api.types.infer_dtype(column).startswith("mixed"):
-        distinct = column.unique()
-        words = [value for value in distinct if isinstance(value, str)]
-        if words and any(isinstance(value, float) for value in distinct):
-            raise InputError(
-                f"{column.name} holds both numbers and text, such as {words[0]!r}; for a covariate "
-                f"see pandas.to_numeric, and for a factor write C({column.name})"
-            )
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return
+    texts = pd.Series(column.unique()).astype(str)
+    numbers = pd.to_numeric(texts, errors="coerce")
+    words = texts[numbers.isna()]
+    # Beside doses, "none" is one more.
+    are_gaps = all(means_unknown(word) and word.lower() != "none" for word in words)
+    if 0 < len(words) < len(texts) - 1 and (are_gaps or (numbers % 1 > 0).sum() > MAX_DOSES):
+        raise InputError(
+            f"{column.name} holds both numbers and text, such as {words.iloc[0]!r}; for a "
+            f"covariate see pandas.to_numeric, and for a factor write C({column.name})"
+        )

@@ -1,5 +1,6 @@
 """Numbers such as -999 that stand for a missing value."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -8,23 +9,28 @@ from gpustat._backend.arrays import Floats, to_host
 from gpustat._core.checks import real_array
 from gpustat._errors import InputError, warn
 
-# Codes that are hardly ever measurements, codes that can be, and codes that usually are.
-_BLATANT = -99, -999, -9999, -99999, -99.9, -999.9, -9999.9, -99.99, -999.99
-_NINES = *_BLATANT, -9, 99, 999, 9999, 99999
-_SMALL = 0, -1
-_IF_REAL = "if all numbers are real values, pass missing=[] (--missing nan)"
+# Runs of nines such as 99, -999 and 9999.99, and -9. Those of _BLATANT are hardly ever measured.
+_RUNS = [
+    round(10.0**digits - 0.1**places, places) for digits in range(2, 10) for places in range(4)
+]
+_BLATANT = *(-run for run in _RUNS), *(run for run in _RUNS if run >= 999)
+_NINES = *_BLATANT, -9, 99, 99.9, 99.99
+_SMALL = 0, -1  # Codes that are usually measurements.
+_IF_REAL = "if it is a real value, add NaN to missing= (--missing nan)"
 
 
 class MissingCodes:
-    """The codes that the user `declared`, and the usual ones that must not be fitted by mistake."""
+    """The codes that the user `declared`, and the usual ones that must not be fitted by mistake.
+
+    An empty list, or one with NaN in it, says that all other numbers are real values.
+    """
 
     def __init__(self, missing: Any) -> None:
         codes = to_host(real_array([] if missing is None else missing, "missing")).ravel()
         self.declared = codes[~np.isnan(codes)]
-        self._nines: tuple[float, ...] = (
-            _NINES if missing is None else _BLATANT * bool(len(self.declared))
-        )
-        self._small = _SMALL if missing is None else ()
+        is_checked = missing is None or 0 < len(self.declared) == len(codes)
+        self._nines = _NINES if is_checked else ()
+        self._small = _SMALL if is_checked else ()
 
     def is_declared(self, values: Any) -> Any:
         return _is_among(values, self.declared)
@@ -32,43 +38,44 @@ class MissingCodes:
     def check_trait(self, values: Any, name: str) -> None:
         """Refuse a usual code that was not declared."""
         for code, count, is_clear in _outlying(values, (*self._nines, *self._small)):
-            codes = [f"{each:g}" for each in (*self.declared, code)]
+            codes = [f"{each:.12g}" for each in (*self.declared, code)]
             argument = f"[{', '.join(codes)}]" if len(codes) > 1 else codes[0]
             message = (
-                f"{name} is {code:g} in {count:,} record(s), far from its other values; if that "
-                f"means missing, pass missing={argument} (--missing {code:g}); {_IF_REAL}"
+                f"{name} is {codes[-1]} in {count:,} record(s), far from its other values; if that "
+                f"means missing, pass missing={argument} (--missing {codes[-1]}); {_IF_REAL}"
             )
             if is_clear:
                 raise InputError(message)
             warn(message)
 
-    def check_required(self, values: Any, name: str) -> None:
+    def check_required(self, values: Any, name: str, fitted: tuple[float, ...] = ()) -> None:
         """Refuse a code where no value may be missing, as in a covariate.
 
         A declared code such as 0 is meant for the traits, and is often a real value elsewhere.
+
+        Args:
+            fitted: For new data, the least and greatest value in the fit, which are real.
         """
-        for code, _, is_clear in _outlying(values, (*self.declared, *self._nines)):
+        codes = *self.declared, *self._nines
+        if fitted:
+            codes = tuple(code for code in codes if not fitted[0] <= code <= fitted[1])
+            values = np.append(values, _like(values, fitted))
+        for code, count, is_clear in _outlying(values, codes):
             if is_clear or (code in self.declared and abs(code) >= 999):
-                _refuse(values, code, name)
-
-    def check_new(self, values: Any, name: str, low: float, high: float) -> None:
-        """Refuse a code in a covariate to predict from, which in the fit ran from low to high."""
-        for code in (*self.declared, *(code for code in self._nines if code in _BLATANT)):
-            if abs(code) >= 99 and not low <= code <= high and _is_among(values, [code]).any():
-                _refuse(values, code, name)
+                raise InputError(
+                    f"{name} is {code:.12g} in {count:,} record(s), which looks like a code for "
+                    f"missing, but {name} must not be missing; correct or drop those records; "
+                    f"{_IF_REAL}, and do not list it there"
+                )
 
 
-def _refuse(values: Any, code: float, name: str) -> None:
-    raise InputError(
-        f"{name} is {code:g} in {_is_among(values, [code]).sum():,} record(s), which looks like a "
-        f"code for missing, but {name} must not be missing; correct or drop those records; "
-        f"{_IF_REAL} and give missing traits as NaN"
-    )
+def _like(values: Any, numbers: Any) -> Any:
+    """The numbers in the values' precision, since -99.9 is another number in float32."""
+    return np.asarray(numbers, np.result_type(values, 1.0))
 
 
 def _is_among(values: Any, codes: Any) -> Any:
-    """Compared in the values' precision, since -99.9 is another number in float32."""
-    return np.isin(values, np.asarray(codes, values.dtype if values.dtype.kind == "f" else float))
+    return np.isin(values, _like(values, codes))
 
 
 def _outlying(values: Any, codes: tuple[float, ...]) -> list[tuple[float, int, bool]]:
@@ -76,11 +83,12 @@ def _outlying(values: Any, codes: tuple[float, ...]) -> list[tuple[float, int, b
     if not len(values):
         return []
     ends = np.array([values.min(), values.max()])
-    present = [code for code in dict.fromkeys(codes) if _is_among(ends, [code]).any()]
+    is_end = np.isin(_like(ends, codes), ends)
+    present = list(dict.fromkeys(compress(codes, is_end)))
     if not present:
         return []
     # One code must not hide another by passing for an ordinary value.
-    ordinary = values[np.isfinite(values) & ~_is_among(values, _BLATANT + _NINES[-3:])]
+    ordinary = values[np.isfinite(values) & ~_is_among(values, _BLATANT)]
     outliers = []
     for code in present:
         others = ordinary[~_is_among(ordinary, [code])].astype(np.float64)
@@ -93,12 +101,12 @@ def _outlying(values: Any, codes: tuple[float, ...]) -> list[tuple[float, int, b
 def _is_clear_code(code: float, count: int, others: Floats) -> bool | None:
     """True for a code apart from the others, False for a spike in their tail, and else None."""
     low, high, deviation = others.min(), others.max(), others.std()
-    if low >= 0 and (code in _BLATANT or (code == -9 and count > 1 and low < high)):
+    gap = max(low - code, code - high)
+    if low >= 0 and (code <= -99 or (code == -9 and low < high and (count > 1 or gap > deviation))):
         return True
     # Beside a few values, 0 and -1 are one more: a dummy, or a contrast.
     if len(np.unique(others[:10_000])) < (5 if abs(code) < 9 else 2):
         return None
-    gap = max(low - code, code - high)
     is_spike = count > 1 and abs(code - others.mean()) > 4 * deviation
     if gap > high - low or (is_spike and gap > 2 * deviation):
         return True

@@ -68,8 +68,8 @@ class Records:
 
     def other_response(self, y: Any) -> Floats:
         """New values of the traits, for the rows of the data or for the records among them."""
-        if isinstance(y, pd.DataFrame):
-            y = self._trait_columns(y)
+        if isinstance(y, pd.Series | pd.DataFrame):
+            y = self._trait_columns(pd.DataFrame(y))
         if labels_of(y) is not None:
             y = self._by_label(y, "y")
         values = self._by_position(np.atleast_1d(to_host(real_array(y, "y"))), "y")
@@ -105,11 +105,17 @@ class Records:
                 f"y must have the columns {self.traits}, not {list(y.columns)[:30]}; rename them, "
                 "or pass y.to_numpy() to match them by position"
             )
+        if len(y.columns) == 1 and y.columns[0] in read_trait(self.traits[0]).variables:
+            raise InputError(
+                f"y is labelled {y.columns[0]!r}, but the trait is {self.traits[0]}; pass the "
+                f"values of {self.traits[0]}, under that name or as an array"
+            )
         return y
 
     def _weights(self, weights: Any) -> Floats:
         values = to_host(real_array(self.column(weights, "weights"), "weights"))
         refuse_rows(self.frame, ~(np.isfinite(values) & (values > 0)), "the weight is not above 0")
+        self.missing.check_required(values, "the weight")
         return values.copy()  # Solvers cache what they make of it, so it must not be the user's.
 
     def _trait(self, frame: pd.DataFrame, trait: Factor, ordered: bool) -> Floats:

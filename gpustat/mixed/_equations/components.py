@@ -21,12 +21,13 @@ from gpustat.mixed._design.ids import factorize
 from gpustat.mixed._design.levels import (
     codes_in,
     group_levels,
+    known_levels,
     refuse_other_spellings,
     respell_booleans,
 )
 from gpustat.mixed._design.matrix import Design
 from gpustat.mixed._design.records import Records
-from gpustat.mixed._relations.animals import related_levels
+from gpustat.mixed._relations.animals import known_parents, related_levels
 from gpustat.mixed._relations.relation import Relation
 
 MAX_EFFECTS = 100  # The most that may share one covariance matrix.
@@ -156,14 +157,27 @@ class RandomTerm(Component):
 
 
 def random_term(
-    specs: dict[int, RandomSpec], records: Records, relations: Mapping[str, Any]
+    specs: dict[int, RandomSpec],
+    records: Records,
+    relations: Mapping[str, Any],
+    related: list[RandomSpec],
 ) -> RandomTerm:
-    """The term of one name, from its form in the formula of each trait that has it."""
+    """The term of one name, from its form in the formula of each trait that has it.
+
+    The `related` terms tell which columns hold parents. An unknown parent has no effect.
+    """
     spec, trait_count = next(iter(specs.values())), len(records.traits)
     rows = np.flatnonzero(records.observed[:, list(specs)].any(axis=1))
     frame = records.frame.iloc[rows] if len(rows) < len(records) else records.frame
     if spec.relation is None:
-        codes, levels = group_levels(spec.columns, frame)
+        is_known = np.ones(len(frame), bool)
+        for column in spec.columns:
+            if (has_parent := known_parents(frame, column, related, relations)) is not None:
+                if not has_parent.any():
+                    raise InputError(f"no record has a known {column}; drop the term {spec.name}")
+                is_known &= has_parent
+                spec = replace(spec, parents=(*spec.parents, column))
+        codes, levels = known_levels(spec.columns, frame, is_known)
         relation = Relation.independent(np.ones(len(levels)))
     else:
         codes, levels, relation = related_levels(spec, frame, relations)

@@ -53,6 +53,38 @@ def related_levels(
     return codes, source.ids.append(as_text(ids[listed:])).rename(spec.columns[0]), relation
 
 
+def known_parents(
+    frame: pd.DataFrame, column: str, related: list[RandomSpec], relations: Mapping[str, Any]
+) -> np.ndarray | None:
+    """Which rows have a known parent in the column, or None if it is not a column of parents.
+
+    It is one if a term such as `A(id, dam)` has it, or if it repeats a pedigree's sires or dams.
+    """
+    require_columns(frame, [column])
+    for spec in related:
+        source, is_maternal = relations.get(str(spec.relation)), column in spec.columns[1:]
+        source = source.pedigree if isinstance(source, SingleStep) else source
+        if not isinstance(source, Source if is_maternal else Pedigree):
+            continue
+        codes, ids = _animals_in(frame[column], column, source, False)
+        if not isinstance(source, Pedigree):
+            return codes >= 0
+        if is_maternal or (codes < 0).any():
+            parents = recode_among(source._ids, codes, ids)[0]
+            if is_maternal or _repeats_pedigree(parents, frame, spec.columns[0], source):
+                return (parents >= 0) & ~np.isin(parents, np.flatnonzero(source._is_group))
+    return None
+
+
+def _repeats_pedigree(parents: Integers, frame: pd.DataFrame, own: str, source: Pedigree) -> bool:
+    """Whether the known `parents` are the sires, or the dams, of the animals in `own`."""
+    require_columns(frame, [own])
+    animals = recode_among(source._ids, *factorize(frame[own], own))[0]
+    rows = (parents >= 0) & (animals < len(source))
+    is_equal = source._parents[animals[rows] + 1] == parents[rows, None] + 1
+    return bool(rows.any() and is_equal.all(axis=0).any())
+
+
 def _relation_of(source: Source, founders: int) -> Relation:
     if isinstance(source, UserMatrix):
         return source._relation

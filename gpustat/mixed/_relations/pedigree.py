@@ -13,6 +13,7 @@ from gpustat._core.labels import labels_of, match_labels
 from gpustat._errors import InputError
 from gpustat.mixed._design.ids import (
     as_text,
+    factorize,
     known_animals,
     recode_among,
     refuse_misspelt_additions,
@@ -55,14 +56,15 @@ class Pedigree:
             )
         rows = ids.index if isinstance(ids, pd.Series) else pd.RangeIndex(len(ids))
         self._unknown = unknown
-        animals, self._ids = known_animals(ids, "ids", self._unknown)
+        names = [groups] if isinstance(groups, str) else list(groups)
+        animals, self._ids = known_animals(ids, "ids", unknown, names)
         if (animals < 0).any():
             raise InputError(f"{_name(rows, int(animals.argmin()))} of the pedigree has no id")
         listed, parents = len(self._ids), np.empty((len(ids), 2), np.int32)
         for side, (name, column) in enumerate(_matched_parents(ids, sires, dams).items()):
-            known = known_animals(column, name, self._unknown)
+            known = known_animals(column, name, unknown, names)
             parents[:, side], self._ids = recode_among(self._ids, *known)
-        groups = self._find_groups(groups, animals[(parents >= 0).any(axis=1)])
+        groups = self._find_groups(names, animals[(parents >= 0).any(axis=1)])
         is_group = np.isin(np.arange(len(self._ids)), groups)
         self._refuse_doubtful_parents(parents, listed, groups)
         self._is_group = np.sort(is_group)
@@ -145,11 +147,10 @@ class Pedigree:
             parents=columns[:, :2].copy(),
         )
 
-    def _find_groups(self, groups: Iterable[Any], with_parents: Integers) -> Integers:
-        names = [groups] if isinstance(groups, str) else list(groups)
+    def _find_groups(self, names: list[Any], with_parents: Integers) -> Integers:
         if not names:
             return np.empty(0, np.int64)
-        positions = recode_among(self._ids, *known_animals(names, "groups"))[0]
+        positions = recode_among(self._ids, *factorize(names, "groups"))[0]
         for name, position in zip(names, positions, strict=True):
             if not 0 <= position < len(self._ids) or position in with_parents:
                 raise InputError(f"the group {name!r} must occur as a parent, and have no parents")
@@ -162,7 +163,8 @@ class Pedigree:
         selfed = np.flatnonzero(np.bincount(parents[is_selfing, 0]) > 1)
         refuse_unknown_codes(self._ids, added, selfed, "the parents")
         hint = "; if they are two, give each a row"
-        refuse_misspelt_additions(self._ids, listed, "the parents", hint)
+        declared_first = self._ids.delete(added).append(self._ids[added])
+        refuse_misspelt_additions(declared_first, len(self) - len(added), "the parents", hint)
 
     def _refuse_conflicts(self, animals: Integers, parents: Integers, rows: pd.Index) -> None:
         differs = (self._parents[animals + 1] != parents + 1).any(axis=1)

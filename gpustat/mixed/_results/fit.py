@@ -120,7 +120,7 @@ class Fit(Estimates):
         """Breeding values of other animals, from their markers, which are matched by name.
 
         Args:
-            min_overlap: The least share of the fit's markers that the new genotypes must have.
+            min_overlap: The least share of the fit's markers at which each animal must have a call.
         """
         selected = self._equations.related_term(term)
         return markers.predict(self._solution, selected, genotypes, device, min_overlap)

@@ -15,7 +15,10 @@ from gpustat.mixed._results.summaries import Matrices
 
 # Names of columns that hold the records' sires, other ancestors, and males that may be sires.
 _SIRE = r"sires?|father|vater|p[eè]re|padre|(male|pollen)parent"
-_PARENT = r"dams?|mother|mutter|m[eè]re|madre|(female|seed|grand)?parent|mgs|(maternal)?grandsire"
+_PARENT = (
+    r"dams?|mother|mutter|m[eè]re|madre|(female|seed|grand)?parent|[pm]at|mgs"
+    r"|(maternal)?grandsire"
+)
 _MALE = r"bull|ram|boar|buck|stallion|male|stier|toro|taureau"
 
 
@@ -36,7 +39,7 @@ def heritability(
         raise InputError(f"column must be one of {list(columns)}, not {column!r}")
     position = columns.index(column or columns[0])
     # The covariance of a sire's effect with a dam's adds nothing, as mates are unrelated.
-    shared = {t.name: 0 if _is_named(t.spec.columns[0], _SIRE) else 0.5 for t in equations.terms}
+    shared = {t.name: 0 if _mentions(t.spec.columns[0], _SIRE) else 0.5 for t in equations.terms}
     traits, count = range(equations.trait_count), len(equations.records)
     shares = [{t.name: _loadings(t, trait, at) for t in equations.terms} for trait in traits]
     if parent is None:
@@ -63,13 +66,17 @@ def heritability(
 def _is_parent(equations: Equations, term: RandomTerm, column: str) -> bool:
     """Whether the column's animals stand in for their offspring, as in a sire model."""
     related = [other.spec.columns[0] for other in equations.terms if other.spec.relation]
-    if not all(_is_named(name, f"{_SIRE}|{_PARENT}|{_MALE}") for name in related):
+    if not all(_mentions(name, f"{_SIRE}|{_PARENT}|{_MALE}") for name in related):
         return False  # Beside an animal's own genes, a parent's effect is maternal or paternal.
-    if not term.spec.relation:
-        return len(term.spec.columns) == 1 and _is_named(column, _SIRE)
+    frame = equations.records.frame
+    if not term.spec.relation:  # Its levels are the sires in `sire`, and in `herd/sire` too.
+        sires = [name for name in term.spec.columns if _mentions(name, _SIRE)]
+        if not sires or len(term.levels) > frame[sires[0]].nunique():
+            return False
+        column = sires[0]
     if _is_named(column, _SIRE):
         return True
-    if _is_named(column, _MALE) and equations.records.frame[column].is_unique:
+    if _is_named(column, _MALE) and frame[column].is_unique:
         return False
     raise UnknownRole(
         f"the heritability depends on what {column} is: pass parent=True if those animals pass "
@@ -79,8 +86,16 @@ def _is_parent(equations: Equations, term: RandomTerm, column: str) -> bool:
 
 
 def _is_named(column: str, names: str) -> bool:
-    letters = re.sub(r"[\W_]", "", column.lower())
-    return bool(re.fullmatch(f"(id)?({names})(id|no|nr|num|number|code|name|tag)?", letters))
+    letters = re.sub(r"[\W\d_]", "", column.lower())
+    return bool(
+        re.fullmatch(f"(id)?({names})(id|no|nr|num|number|code|name|tag|key|reg)?", letters)
+    )
+
+
+def _mentions(column: str, names: str) -> bool:
+    """Whether one of the names is the column's, or a word in it, as in sire_line or ServiceSire."""
+    words = re.split(r"[\W\d_]|(?<=[a-z])(?=[A-Z])", column)
+    return any(_is_named(word, names) for word in (column, *words))
 
 
 def _loadings(term: RandomTerm, trait: int, at: Any) -> Floats:

@@ -4,16 +4,19 @@ import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Floats, Integers, to_host
-from gpustat._backend.device import use
+from gpustat._backend.device import CPU, use
 from gpustat._core.checks import proportion
 from gpustat._errors import InputError, warn
 from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._inference.solution import Solution
+from gpustat.mixed._kernels.packing import MISSING
 from gpustat.mixed._relations.genomic import Genomic
 from gpustat.mixed._relations.genotypes import Genotypes
 
 _NO_ALLELE = ("0", ".")  # As PLINK and VCF write one that was never seen.
-MIN_OVERLAP = 0.8  # The share of a fit's markers that new genotypes must have.
+_ONE_CODING = r"[AB]+|[^B0-9]+|[0-9]+"  # Illumina's A and B, bases, or PLINK's 1 and 2.
+_COMPLEMENTS = ("AT", "TA", "CG", "GC")
+MIN_OVERLAP = 0.8  # The share of a fit's markers that each new animal must have.
 
 
 def marker_effects(solution: Solution, term: RandomTerm) -> pd.DataFrame:
@@ -111,10 +114,13 @@ def _orientation(fitted: pd.DataFrame, new: pd.DataFrame) -> Floats:
     # PLINK's rs1_0 counts an allele that nobody has, and does not say which one they all have.
     is_unseen = (theirs[0] == "") & (ours[0] != "") & (new["frequency"].to_numpy() == 0)
     is_unseen &= "allele" in new
+    # If each side names one allele, two that differ may be one, in another coding or strand.
+    named = pd.Index(ours.sum(axis=0) + theirs.sum(axis=0), dtype=str)
+    are_two = named.str.fullmatch(_ONE_CODING) & ~named.isin(_COMPLEMENTS)
     cases = [
-        may_be_same & (is_same | ~may_be_swapped),
-        may_be_swapped & (is_swapped | ~may_be_same),
-        may_be_same & ~is_unseen,
+        may_be_same & (is_same | (are_two & ~may_be_swapped)),
+        may_be_swapped & (is_swapped | (are_two & ~may_be_same)),
+        may_be_same & may_be_swapped & ~is_unseen,
     ]
     return np.select(cases, [1.0, -1.0, 1.0])
 
@@ -134,6 +140,7 @@ def _require_overlap(
     is_matched = varies[positions] & (signs != 0)
     total, called = varies.sum(), np.count_nonzero(is_matched & ~np.isnan(new._frequencies))
     if called and called >= min_overlap * total:
+        _require_calls(new, is_matched, total, min_overlap)
         if absent := total - is_matched.sum():
             warn(
                 f"{absent:,} of the fit's {total:,} markers are absent or have other alleles; "
@@ -143,8 +150,8 @@ def _require_overlap(
     varies[positions[is_matched & ~np.isnan(new._frequencies)]] = False
     name = fitted._map.index[varies.argmax()]
     cause = (
-        f"{name!r} has no calls, other alleles, or an allele of 0 (write a .raw file with PLINK's "
-        "include-alt)"
+        f"{name!r} has no calls, other alleles, or an allele that may be either of the fit's (code "
+        "both alike, and write a .raw file with PLINK's include-alt)"
         if name in new._map.index
         else f"the fit has names like {name!r}, and the new genotypes like {new._map.index[-1]!r}"
     )
@@ -155,3 +162,15 @@ def _require_overlap(
         "the others, fit again with the shared markers, or lower min_overlap= (--min-overlap) to "
         "count the others as missing calls"
     )
+
+
+def _require_calls(new: Genotypes, is_matched: np.ndarray, total: int, min_overlap: float) -> None:
+    """Where files from several chips were merged, some animals have few of the markers."""
+    called = is_matched.sum() - new._on(CPU).by_animal(MISSING, 1.0 * is_matched[:, None])[:, 0]
+    if (is_sparse := called < min_overlap * total).any():
+        raise InputError(
+            f"{is_sparse.sum():,} animal(s) have too few calls, such as "
+            f"{new.ids[called.argmin()]!r} with {called.min():,.0f} of the fit's {total:,} "
+            "markers. Impute the others, leave those animals out, or lower min_overlap= "
+            "(--min-overlap)"
+        )
