@@ -1,5 +1,6 @@
 """Inputs that belong together are matched by their pandas labels, never by position."""
 
+from collections import Counter
 from typing import Any
 
 from gpustat._errors import InputError
@@ -16,7 +17,11 @@ def match_labels(value: Any, labels: Any, name: str, owner: str) -> Any:
     Rows with other labels are left out. If either side has no labels, `value` is returned as it is.
     """
     index = labels_of(value)
-    if index is None or labels is None or index.equals(labels):
+    if index is None or labels is None:
+        return value
+    if index.names != labels.names and Counter(index.names) == Counter(labels.names):
+        index = index.reorder_levels(labels.names)
+    if index.equals(labels):
         return value
     hint = f"give both the same index, or pass {name}.to_numpy() to match them by position"
     for side, side_name in (index, name), (labels, owner):

@@ -187,3 +187,50 @@ def test_a_resample_that_misses_a_sample_is_left_out(statistic, options):
     scheme = Clusters([0, 1, 2, 3, 4, 0, 1])
     result = bootstrap(np.split(TRIAL[0][:7], [5]), statistic, scheme=scheme, **SEEDED, **options)
     assert result.status == "partial"
+
+
+@pytest.mark.parametrize(
+    "herds",
+    [
+        COWS.herd.astype("category"),
+        pd.cut(COWS.herd, 8),
+        pd.Series(pd.period_range("2020", periods=8, freq="M").repeat(3), COWS.index),
+    ],
+    ids=["categories", "intervals", "periods"],
+)
+def test_labels_of_any_pandas_type(herds):
+    wanted = jackknife((COWS.y,), "mean", scheme=Clusters(COWS.herd)).standard_error
+    assert jackknife((COWS.y,), "mean", scheme=Clusters(herds)).standard_error == wanted
+
+
+def test_labels_for_each_sample_apart_are_refused():
+    with pytest.raises(InputError, match="labels run over all of them"):
+        jackknife(
+            (COWS.y[:9], COWS.y[9:]),
+            "mean_difference",
+            scheme=Clusters((COWS.herd[:9], COWS.herd[9:])),
+        )
+
+
+def test_levels_of_an_index_are_matched_by_name():
+    x = pd.Series(np.arange(16.0) ** 2, pd.MultiIndex.from_product([range(4)] * 2, names=[*"ab"]))
+    assert_allclose(jackknife((x, x.swaplevel().sort_index()), "pearson", paired=True).estimate, 1)
+
+
+def test_lists_of_series_are_paired_only_if_labelled_alike():
+    halves, options = (COWS[:12], COWS[12:]), {"paired": True, "axis": 1}
+    result = jackknife(([h.x for h in halves], [h.y for h in halves]), "pearson", **options)
+    assert_allclose(result.estimate, [h.x.corr(h.y) for h in halves])
+    with pytest.raises(InputError, match=r"DataFrame\(data\[1\]\)"):
+        jackknife(([COWS.x, COWS.y], [SHUFFLED.y, SHUFFLED.x]), "pearson", **options)
+
+
+@pytest.mark.parametrize(
+    "index", [range(1990, 2014), pd.date_range("2020", periods=24, freq="MS").strftime("%b %Y")]
+)
+def test_blocks_know_years_and_dates_as_text(index):
+    y, options = COWS.y.set_axis(index), {"scheme": Blocks(4), **SEEDED}
+    wanted = bootstrap((y.to_numpy(),), "mean", **options).standard_error
+    assert bootstrap((y,), "mean", **options).standard_error == wanted
+    with pytest.raises(InputError, match="out of order"):
+        bootstrap((y.sample(frac=1, random_state=1),), "mean", **options)

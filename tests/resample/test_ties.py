@@ -120,3 +120,11 @@ def test_continuous_float32_data_gain_no_ties(statistic):
         for data in (values, values.astype(float))
     )
     assert narrow == wide
+
+
+def test_max_t_keeps_the_ties_of_differences_in_float64():
+    gains = WHOLE[:10] - 26
+    before = np.random.default_rng(0).integers(1000, 2000, 10)
+    exact = (np.array(list(product([1, -1], repeat=10))) @ gains >= gains.sum()).mean()
+    changes = (before + gains) / 10 - before / 10
+    assert_allclose(resample.max_t(changes, None, alternative="greater").pvalue, exact)

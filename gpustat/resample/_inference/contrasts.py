@@ -11,7 +11,13 @@ from gpustat._backend.device import Device
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
 from gpustat.resample._kernels.arguments import MIN_DIVISOR, Score
-from gpustat.resample._samples.ties import AVERAGED_GAIN, EPS, precision_of, storage_error
+from gpustat.resample._samples.ties import (
+    AVERAGED_GAIN,
+    EPS,
+    MIN_TOLERANCE,
+    precision_of,
+    storage_error,
+)
 from gpustat.resample._samples.units import Units
 from gpustat.resample._schemes.arrangements import Arrangements, Shuffles, SignFlips
 
@@ -81,7 +87,9 @@ class Contrast(Rebuilt):
         """
         xp, size = self.device.xp, values.shape[1]
         lowest, highest = values.min(axis=1), values.max(axis=1)
-        arithmetic = EPS * (xp.maximum(highest, -lowest) / spread + size)
+        arithmetic = (
+            EPS * (xp.maximum(highest, -lowest) / spread + size) + MIN_TOLERANCE / size**0.5
+        )
         storage = storage_error(values, spread, precision, xp)
         rounding = arithmetic + AVERAGED_GAIN * (storage + self._predictor_error) / size**0.5
         return xp.where((lowest < highest) & (arithmetic < 0.01) & (storage < 1), rounding, np.inf)

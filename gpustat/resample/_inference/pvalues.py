@@ -4,7 +4,7 @@ import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, Integers, fill, to_host
 from gpustat._backend.progress import progress
-from gpustat.resample._samples.ties import EPS
+from gpustat.resample._samples.ties import EPS, MIN_TOLERANCE
 from gpustat.resample._statistics.replicates import Replicates
 
 ALTERNATIVES = "two-sided", "less", "greater", "absolute"
@@ -70,4 +70,5 @@ def _tie_width(observed: Floats, pilot: Floats, rounding: Floats | float) -> Flo
     # The median fails where most replicates are ties, and the maximum where some are enormous.
     scale = np.maximum(np.median(distances, axis=1), np.minimum(distances.max(axis=1), 1))
     spread = np.minimum(np.sqrt((distances * distances).mean(axis=1)), scale)
-    return np.nan_to_num(100 * EPS * np.abs(observed) + 1e-11 * scale + rounding * spread, posinf=0)
+    width = 100 * EPS * np.abs(observed) + MIN_TOLERANCE * scale + rounding * spread
+    return np.nan_to_num(width, posinf=0)

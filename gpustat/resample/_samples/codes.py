@@ -12,10 +12,11 @@ def codes_of(labels: Any, name: str, observations: int) -> Integers:
     """0, 1, ... for the distinct labels, in the order of their first appearance."""
     import pandas as pd
 
-    if np.ndim(labels) != 1 or len(labels) != observations:
+    shape = np.shape(labels if hasattr(labels, "shape") else np.array(labels, object))
+    if shape != (observations,):
         raise InputError(
             f"{name} needs one label for each of the {observations:,} observations, but has the "
-            f"shape {np.shape(labels)}; for unpaired samples, labels run over all of them in order"
+            f"shape {shape}; for unpaired samples, labels run over all of them in order"
         )
     codes = pd.factorize(pd.Series(labels if gpu_of(labels) is None else to_host(labels)))[0]
     if codes.min() < 0:

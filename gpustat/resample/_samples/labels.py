@@ -1,5 +1,6 @@
 """Matches inputs by their pandas labels, so that later steps can go by position."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ def align(inputs: dict[str, Any], in_time_order: bool = False) -> dict[str, Any]
     """Put the rows of the `inputs` in the order of the first one that has labels.
 
     The keys name the inputs in messages, and an input of None stays None. With `in_time_order`,
-    labels that are dates must be sorted.
+    labels that are times must be sorted.
     """
     given = {name: in_native_order(value) for name, value in inputs.items()}
     labelled = [name for name, value in given.items() if labels_of(value) is not None]
@@ -50,6 +51,7 @@ def align_samples(
     data = _align_columns(transposed(list(map(in_native_order, data))))
     samples = {f"data[{i}]": sample for i, sample in enumerate(data)}
     if paired or len(data) == 1:
+        _require_lists_alike(samples, codes)
         aligned = align(samples | codes, in_time_order)
         return transposed([aligned[name] for name in samples]), aligned
     for sample in data if in_time_order else ():
@@ -73,7 +75,7 @@ def in_native_order(value: Any) -> Any:
 
 
 def _is_swapped(dtype: Any) -> bool:
-    return not getattr(dtype, "isnative", True)
+    return isinstance(dtype, np.dtype) and not dtype.isnative
 
 
 def _native(dtype: Any) -> Any:
@@ -95,6 +97,24 @@ def _align_columns(data: list[Any]) -> list[Any]:
     return aligned
 
 
+def _require_lists_alike(samples: dict[str, Any], codes: dict[str, Any]) -> None:
+    """A list of Series is stacked as it is, so each needs the labels of what it is paired with."""
+    lists: dict[str, Any] = {
+        name: sample
+        for name, sample in samples.items()
+        if isinstance(sample, list | tuple) and sample and labels_of(sample[0]) is not None
+    }
+    others = [value for value in (samples | codes).values() if labels_of(value) is not None]
+    for name, rows in lists.items():
+        partners = others[:1] * len(rows) or next(iter(lists.values()))
+        pairs = zip(map(labels_of, rows), map(labels_of, partners), strict=False)
+        if any(a is not None and b is not None and not a.equals(b) for a, b in pairs):
+            raise InputError(
+                f"{name} is a list of Series that are not labelled like the other inputs; pass "
+                f"pandas.DataFrame({name}) to match them by label, or arrays to go by position"
+            )
+
+
 def _joined_labels(data: list[Any]) -> Any:
     """A Series that stands for the samples joined, or the samples if some have no labels."""
     first, *others = indexes = [labels_of(sample) for sample in data]
@@ -103,13 +123,17 @@ def _joined_labels(data: list[Any]) -> Any:
 
 def _require_time_order(index: Any) -> None:
     """Blocks are runs of rows. Dates that repeat may be a stacked panel, which is left alone."""
-    is_dated = getattr(index, "inferred_type", None) in ("datetime64", "period", "date")
-    if (
-        is_dated
-        and index.is_unique
-        and not (index.is_monotonic_increasing or index.is_monotonic_decreasing)
-    ):
+    if index is None or (index.dtype.kind != "O" and index.is_monotonic_increasing):
+        return
+    from gpustat._core.dates import as_times
+
+    times = None
+    with suppress(InputError):  # Labels that cannot be read as times tell nothing of the order.
+        times = as_times(index.dropna())
+    if times is None or times.is_monotonic_increasing or times.is_monotonic_decreasing:
+        return
+    if times.is_unique:
         raise InputError(
             "blocks are runs of consecutive rows, but the dates in the index are out of order; "
-            "call sort_index() on the data"
+            "put the data in order of time, as with sort_index(), or pass an array"
         )

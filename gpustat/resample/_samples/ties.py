@@ -12,6 +12,7 @@ import numpy as np
 from gpustat._backend.arrays import Array, Floats, Integers, as_array
 
 EPS = float(np.finfo(float).eps)
+MIN_TOLERANCE = 1e-11  # Differences and centred data keep the rounding of larger numbers.
 AVERAGED_GAIN = 4.0  # Rounding errors average out in a sum as the data do; this is their tail.
 _NARROW_FLOATS = np.dtype(np.float32), np.dtype(np.float16)
 _MIN_ERROR = 32 * float(np.finfo(np.float32).eps)  # For data that were computed, not just stored.
