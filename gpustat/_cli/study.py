@@ -59,6 +59,8 @@ def study(
 
     measuring = {"truth": truth and _value(truth), "alpha": fraction(alpha, "--alpha")}
     path, function = source
+    if summary and not path.is_dir():
+        _refuse_other_table(summary)
     opened = _watch({file.resolve() for file in (summary, plot) if file and file.is_file()})
     if path.is_dir():
         if conditions or out or same_trial or {seed, rerun, *sizes.values()} != {None}:
@@ -90,6 +92,19 @@ def study(
     if plot:
         write_figure(result.plot(**measuring), plot)
     return int(bool(result.failures))
+
+
+def _refuse_other_table(file: Path) -> None:
+    """Only a summary is replaced, since a library may read the trial's data unseen by Python."""
+    if not (file.is_file() and file.stat().st_size):
+        return
+    with suppress(gpustat.InputError):
+        if {"replicates", "failed"} <= set(gpustat.io.read_table(file)):
+            return
+    raise gpustat.InputError(
+        f"{file} is not a study's summary, and may be data that the trial reads; delete it, or "
+        "give --summary another name"
+    )
 
 
 def _watch(files: set[Path]) -> list[Path]:

@@ -81,11 +81,13 @@ def run(
             if folder:
                 folder.store(*attempted)
 
+        pending = _pending(design, outcomes)
         if folder:
             if not same_trial and (finished := folder.finished(manifest.all_blocks())):
-                require_same_trial(folder, finished, partial(_outcomes, trial, chosen))
+                growing = {block.cell.key for block in pending}
+                require_same_trial(folder, finished, growing, partial(_outcomes, trial, chosen))
             folder.write_manifest(manifest)
-        _attempt_all(trial, _pending(design, outcomes), chosen, store)
+        _attempt_all(trial, pending, chosen, store)
     result = assemble(design, outcomes)
     if result.failures:
         warn(

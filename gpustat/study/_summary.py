@@ -12,6 +12,7 @@ from gpustat._errors import InputError
 from gpustat.study._blocks import Columns
 
 ERROR, MISSING = "_mc_error", "_missing"
+ROLES = "estimate", "pvalue", "low", "high"  # The endings of outputs that measures come from.
 
 
 class Measure(NamedTuple):

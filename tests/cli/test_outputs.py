@@ -133,8 +133,11 @@ def test_a_study_keeps_its_manifest_source_and_data(run):
     for source in ["o"], ["my.py:power", "--out", "o"]:
         for name in "o/manifest.json", "link.csv", "my.py":
             assert_refused(run, "error: ", "study", *source, "--summary", name)
-    Path("my.py").write_text(f"import pandas\ndata = pandas.read_csv('data.csv')\n{TRIAL}")
-    assert_refused(run, "the trial reads", "study", "my.py:power", "--summary", "data.csv")
+    Path("my.py").write_text(f"import pyarrow.csv\npyarrow.csv.read_csv('data.csv')\n{TRIAL}")
+    assert_refused(run, "not a study's summary", "study", "my.py:power", "--summary", "data.csv")
+    assert run("study", "my.py:power", "--summary", "o/summary.csv")[0] == 0
+    Path("my.py").write_text(f"open('o/summary.csv').close()\n{TRIAL}")
+    assert_refused(run, "the trial reads", "study", "my.py:power", "--summary", "o/summary.csv")
 
 
 def test_two_options_cannot_write_one_file(run):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from gpustat import InputError, study
+from gpustat.study import _replay
 from tests.support import case
 
 OPTIONS = {"grid": {"n": [1, 2, 3]}, "block": 5, "rng": 1}
@@ -92,6 +93,35 @@ def test_rounding_and_timings_are_no_change(tmp_path, before, after):
     assert len(resumed(tmp_path, edited(y=before), edited(y=after))) == 60
 
 
+def test_every_cell_that_grows_is_replayed(monkeypatch, tmp_path):
+    monkeypatch.setattr(_replay, "MIN_CELLS", 1)
+    study.run(original, {"n": range(4)}, replicates=2, block=2, out=tmp_path)
+    for changed in range(4):
+        trial = edited(x=lambda x, n, changed=changed: x + (n == changed))
+        with pytest.raises(InputError, match=f"of n={changed} now gives x"):
+            study.run(trial, {"n": [changed, (changed + 1) % 4]}, replicates=4, out=tmp_path)
+
+
+def test_a_quick_trial_is_replayed_further(monkeypatch, tmp_path):
+    monkeypatch.setattr(_replay, "SPARE_SECONDS", np.inf)
+    calls = []
+    trial = edited(y=lambda x, n: calls.append(n) or x)
+    for _ in range(2):
+        calls.clear()
+        study.run(trial, {"n": 1}, replicates=5000, out=tmp_path)
+    assert len(calls) == 5
+
+
+def test_a_large_mean_hides_no_change(tmp_path):
+    with pytest.raises(InputError, match="gives x ="):
+        resumed(tmp_path, edited(x=lambda x, n: 1e7 + x), edited(x=lambda x, n: 1e7 + 2 * x))
+
+
+def test_an_estimate_is_never_passed_over_like_a_timing(tmp_path):
+    with pytest.raises(InputError, match="another ols_estimate each time"):
+        resumed(tmp_path, edited(ols_estimate=timing), edited(ols_estimate=timing))
+
+
 def test_a_timing_hides_no_change(tmp_path):
     with pytest.raises(InputError, match="gives x ="):
         resumed(tmp_path, edited(a=timing), edited(a=timing, x=lambda x, n: 2 * x))
@@ -115,7 +145,10 @@ def test_a_trial_that_ignores_its_seed_needs_vouching(tmp_path):
     ("cells", "replicates", "block", "replayed"),
     [(30, 1, 1, 20), (1, 60, 1, 6), (2, 2000, 100, 2)],
 )
-def test_the_replay_is_a_small_part_of_a_study(tmp_path, cells, replicates, block, replayed):
+def test_the_replay_is_a_small_part_of_a_slow_study(
+    monkeypatch, tmp_path, cells, replicates, block, replayed
+):
+    monkeypatch.setattr(_replay, "SPARE_SECONDS", 0)
     calls = []
     trial = edited(y=lambda x, n: calls.append(n) or x)
     for _ in range(2):
