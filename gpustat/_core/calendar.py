@@ -1,11 +1,13 @@
 """The regular calendar that times lie on. Files, indexes, regressors and states all share it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.frequencies import to_offset
 
 from gpustat._backend.arrays import Integers
 from gpustat._errors import InputError
@@ -13,6 +15,7 @@ from gpustat._errors import InputError
 BEFORE, OFF = -1, -2  # The positions of a time before a calendar's start, and between its steps.
 MAX_SPARSENESS = 20  # Steps of the calendar for each time that occurs.
 _MAX_STEPS = 10**8
+_PROVISIONAL = 1000  # So few equal steps may all lie within one day's or week's opening hours.
 _EVIDENCE = 4  # The number of equal gaps that establishes a frequency.
 # Any date may miss its step by the first share of a step, and one date in four by the second.
 _JITTER, _MAX_MOVE, _MOVED_SHARE = 0.17, 0.45, 0.25
@@ -30,7 +33,8 @@ class Calendar:
     Attributes:
         start: A number, a Timedelta, or a Timestamp without a zone.
         step: A number, a Timedelta or a pandas offset. One time alone has None.
-        clocks: If each day has only certain times, those. `step` then leads from day to day.
+        clocks: If each day, month or year has only certain times, those, counted from its start.
+            `step` then leads from one such start to the next.
         zone: The time zone of the labels.
         clock_zone: The zone whose clock the steps follow: that one, or UTC.
         period: The frequency of labels that are periods.
@@ -73,9 +77,25 @@ class Calendar:
         is_exact = np.abs(steps - positions) <= (0.1 if isinstance(self.step, float) else 0)
         return np.select([positions < 0, is_exact], [BEFORE, positions], OFF), is_exact
 
-    def starting_at(self, position: int) -> "Calendar":
+    def moved_up(self, seen: int) -> tuple["Calendar", int]:
+        """This calendar without the `seen` times that it no longer needs, and their number."""
+        passed = max(seen - 1 - _PROVISIONAL * self._is_unbroken, 0)
         plain = replace(self, zone=None, period=None)
-        return replace(self, start=plain.times(position + 1)[-1])
+        return replace(self, start=plain.times(passed + 1)[-1]), passed
+
+    def with_closures(self, seen: int, times: pd.Index) -> "Calendar":
+        """Without the nights or weekends that the `times` show, and the first `seen` could not."""
+        if not (self._is_unbroken and 1 < seen <= _PROVISIONAL):
+            return self
+        past, values = self._dates(seen), self._plain(times)
+        both = past.append(values[values > past[-1]].sort_values())
+        if both[-1] - both[0] < len(both) * self.step:
+            return self
+        with suppress(Irregular):
+            calendar, positions, _ = infer_calendar(both)
+            if np.array_equal(positions[:seen], np.arange(seen)):
+                return replace(self, step=calendar.step, clocks=calendar.clocks)
+        return self
 
     def continued_by(self, times: pd.Index) -> "Calendar":
         """This calendar. If it has only one time so far, the later `times` give it a step."""
@@ -87,12 +107,19 @@ class Calendar:
         step = inferred.step or (self.start - values.min()) or _unit_step(self.start)
         return replace(self, start=inferred.start, step=step, clocks=inferred.clocks)
 
+    @property
+    def _is_unbroken(self) -> bool:
+        """Whether it has dates at equal intervals, round the clock."""
+        is_fixed = isinstance(self.step, pd.Timedelta) and not self.clocks
+        return is_fixed and isinstance(self.start, pd.Timestamp)
+
     def _plain(self, times: pd.Index) -> pd.Index:
         """The times in the form of `start`."""
         if isinstance(times, pd.DatetimeIndex) and self.period is not None:
             times = times.tz_localize(None).to_period(self.period)
         if isinstance(times, pd.PeriodIndex):
-            times = times.to_timestamp()
+            is_late = isinstance(self.start, pd.Timestamp) and _is_late_in(self.start, times.freq)
+            times = times.to_timestamp(how="end").normalize() if is_late else times.to_timestamp()
         given, wanted = _kind(times[0]), _kind(self.start, self.zone)
         if given != wanted:
             raise InputError(f"{given} such as {times[0]} cannot be matched with {wanted}")
@@ -102,7 +129,8 @@ class Calendar:
         if not self.clocks:
             return pd.date_range(self.start, periods=count, freq=self.step)
         days = count // len(self.clocks) + 2
-        midnights = pd.date_range(self.start.normalize(), periods=days, freq=self.step)
+        first = to_offset(self.step).rollback(self.start.normalize())
+        midnights = pd.date_range(first, periods=days, freq=self.step)
         dates = pd.DatetimeIndex(np.add.outer(midnights.to_numpy(), self.clocks).ravel())
         return dates[dates >= self.start][:count]
 
@@ -160,6 +188,8 @@ def infer_calendar(times: pd.Index, series_codes: Integers | None = None) -> Pla
         step = times.freq
         if isinstance(step, pd.offsets.Tick):
             step = pd.Timedelta(step)
+        elif calendar.zone is not None:  # Business hours and the like go by the local clock.
+            calendar, plain = replace(calendar, clock_zone=times.tz), times.tz_localize(None)
         calendar = replace(calendar, start=plain[0], step=step)
         return Placement(calendar, np.arange(len(times)), np.ones(1, int))
     codes, distinct = times.factorize(sort=True)
@@ -178,8 +208,25 @@ def infer_calendar(times: pd.Index, series_codes: Integers | None = None) -> Pla
 def follows_local_clock(local: pd.DatetimeIndex, universal: pd.DatetimeIndex) -> bool:
     """Whether times are more regular on the local clock, which summer time shifts, than in UTC."""
     by_clock, by_utc = _common_step(local), _common_step(universal)
-    is_daily = not by_clock % _DAY
-    return bool(by_clock > by_utc or (by_clock == by_utc and is_daily))
+    if by_clock != by_utc or not by_clock % _DAY:
+        return bool(by_clock >= by_utc)
+    # Opening hours fill only a part of each day or week, and always the same part.
+    for cycle in _DAY, 7 * _DAY:
+        slots = _slots(local, cycle)
+        if slots < cycle / by_clock and 2 * slots < (count := local.nunique()):
+            return bool(slots <= _slots(universal, cycle) and count == universal.nunique())
+    return False
+
+
+def _slots(dates: pd.DatetimeIndex, cycle: Any) -> int:
+    """The number of different times within the cycle at which the dates fall."""
+    return len(pd.unique(dates.asi8 % (cycle // np.timedelta64(1, dates.unit))))
+
+
+def _is_late_in(date: pd.Timestamp, frequency: Any) -> bool:
+    """Whether the date is nearer to the last day of its period than to the first."""
+    period, day = date.to_period(frequency), date.normalize()
+    return bool(day - period.start_time > period.end_time - day)
 
 
 def _kind(time: Any, zone: Any = None) -> str:
@@ -265,6 +312,8 @@ def _date_calendars(dates: pd.DatetimeIndex, span: Any) -> Iterator[Calendar]:
     if 13 * _DAY <= usual <= 17 * _DAY:
         for twice_a_month in pd.offsets.SemiMonthBegin(), pd.offsets.SemiMonthEnd():
             yield Calendar(twice_a_month.rollforward(first - 3 * _DAY), twice_a_month)
+    if 4 * _DAY < usual < _SHORTEST_MONTH:
+        yield from _restarting(dates, usual)
     if usual < 7 * _DAY and span / _DAY <= MAX_SPARSENESS * len(dates):
         yield from _opening_hours(dates)
 
@@ -288,6 +337,15 @@ def _monthly(dates: pd.DatetimeIndex) -> Iterator[Calendar]:
         pd.offsets.WeekOfMonth(count, week=min(days[0] - 1, 27) // 7, weekday=dates[0].day_of_week),
     ):
         yield Calendar(step.rollforward(dates[0].replace(day=1)), step)
+
+
+def _restarting(dates: pd.DatetimeIndex, usual: Any) -> Iterator[Calendar]:
+    """Steps that start afresh in each month or year, such as ten days or a satellite's sixteen."""
+    values = dates.to_numpy()
+    for step, unit, days in (pd.offsets.MonthBegin(), "M", 31), (pd.offsets.YearBegin(), "Y", 366):
+        clocks, counts = np.unique(values - values.astype(f"M8[{unit}]"), return_counts=True)
+        if _all_recur(counts) and np.diff(clocks, append=clocks[0] + days * _DAY).max() < 2 * usual:
+            yield Calendar(dates[0], step, tuple(clocks))
 
 
 def _opening_hours(dates: pd.DatetimeIndex) -> Iterator[Calendar]:

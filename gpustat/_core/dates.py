@@ -1,7 +1,7 @@
 """Times as people write them: in a file's cells, a frame's column or an index."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -24,13 +24,18 @@ _UNITS = PARTS | {"time": "dates?|times?|datetime|timestamp|ds|t|period|step|dat
 _YEARS = 1500, 2200
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?", re.ASCII)
 _CODE = re.compile(r"(1[5-9]\d\d|20\d\d)([.,]?)(\d{1,4})", re.ASCII)
+_STAMP = re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)([0-2]\d)([0-5]\d)?([0-5]\d)?", re.ASCII)
+_YEAR_AND_PART = re.compile(r"(\d{4})[-\u2013/:](\d\d?|\d{4})", re.ASCII)
 _CLOCK = re.compile(r"[ T]+(?=\d{1,2}:\d\d)")
 _NAMED = ("%d %b %Y", "%b %d %Y", "%d %b %y", "%Y %b %d", "%b %Y", "%Y %b", "%b %y", "%y %b")
+_ISO_WEEK = "%G W%V %u"
 _PLAIN = (
     "%Y %m %d",
     "%Y %m",
     "%m %Y",
-    "%G W%V %u",
+    _ISO_WEEK,
+    "%Y Q%m",
+    "%y Q%m",
     "%Y D%j",
     *_NAMED,
     *(f.replace("b", "B") for f in _NAMED),
@@ -39,8 +44,8 @@ _DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y")
 _YEAR_FIRST = "%y %m %d", "%y %b %d"
 _WITHOUT_YEAR = {"%b %y", "%y %b", "%B %y", "%y %B"}  # Their number may be a day.
 _REWRITES: tuple[tuple[str, Any], ...] = (
-    (r"^Q([1-4])\W*(\d{4})$", r"\2Q\1"),
-    (r"^(\d{4})\W*Q([1-4])$", lambda match: f"{match[1]} {3 * int(match[2]) - 2}"),
+    (r"^(?:Q([1-4])|([1-4])Q)\W*(\d{4}|(?<!\d)\d\d)$", r"\3Q\1\2"),
+    (r"^(\d{4}|\d\d)\W*Q([1-4])$", lambda match: f"{match[1]} Q{3 * int(match[2]) - 2}"),
     (r"^(\d{4})\W*M(\d\d?)$", r"\1 \2"),
     (r"^(\d{4})\W*W(\d\d?)$", r"\1 W\2 1"),
     (r"(?<=\d)(ST|ND|RD|TH)\b|^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\W+|(?<=SEP)T\b", ""),
@@ -85,26 +90,41 @@ def looks_like_years(texts: Sequence[str], name: Any) -> bool:
         return bool(units_mentioned(name))
 
 
-def counts_years(texts: Sequence[str], name: Any) -> bool:
-    """Whether a column holds years or their codes, and not values that are merely of that size."""
-    if not looks_like_years(texts, name):
+def are_split_years(texts: Sequence[str]) -> bool:
+    """Such as 2001-02 or 2001/2002, for a year that starts in 2001. One alone may be a month."""
+    return all(
+        match and str(int(match[1]) + 1).endswith(match[2].zfill(2))
+        for match in map(_YEAR_AND_PART.fullmatch, texts)
+    ) and (len(set(texts)) > 1 or int(texts[0][5:]) > 12)
+
+
+def counts_time(texts: Sequence[str], name: Any) -> bool:
+    """Whether numbers count on evenly, as years or under a name such as `Time (s)`."""
+    are_years, is_named = looks_like_years(texts, name), bool(units_mentioned(name))
+    if not (are_years or (is_named and all(map(_NUMBER.fullmatch, texts)))):
         return False
     steps = np.diff([float(text.replace(",", ".")) for text in texts])
     steps = steps[steps != 0]
-    if len(steps) < 2:
+    if not len(steps):
         return False
-    share = np.mean(steps == np.median(steps))
-    if units_mentioned(name):
-        return bool(share >= 0.5 or len(set(texts)) <= len(texts) / 2)
-    return bool(share >= 0.75 and len(steps) >= 4 and abs(np.median(steps)) == 1)
+    share = np.isclose(steps, np.median(steps), rtol=0.02, atol=0).mean()
+    if are_years and is_named:
+        return bool((share >= 0.5 and len(steps) > 1) or len(set(texts)) <= len(texts) / 2)
+    return bool(share >= 0.75 and len(steps) >= 4)
 
 
-def joined(parts: Mapping[str, Any]) -> pd.Series:
+def joined(columns: pd.DataFrame) -> pd.Series:
     """Dates as text, from columns of the year and its `PARTS`."""
-    texts = parts["year"].astype(str)
-    for unit in list(PARTS)[1:]:
+    parts = {unit_named(name) or "year": cells for name, cells in columns.items()}
+    texts, name = parts["year"].astype(str), str(parts["year"].name).lower()
+    if "month" in parts and (name == "fy" or not (unit_named(name) or "calendar" in name)):
+        raise InputError(
+            f"the years in {parts['year'].name!r} may not start in January, so the months cannot "
+            "be put in order; give full dates, or calendar years under the name 'year'"
+        )
+    marks = {"quarter": "Q", "month": "-", "week": "W", "day": "-" if "month" in parts else "-D"}
+    for unit, mark in marks.items():
         if unit in parts and not (unit == "quarter" and "month" in parts):
-            mark = {"quarter": "Q", "week": "W"}.get(unit, "-")
             texts = texts + mark + parts[unit].astype(str).str.upper().str.removeprefix(mark)
     return texts
 
@@ -119,10 +139,11 @@ def as_times(labels: pd.Index, are_times: bool = False) -> pd.Index | None:
         if labels.nlevels == 2 and len(set(labels.names)) == 1:  # As grouping by parts names them.
             years, parts = (list(map(str, level)) for level in labels.levels)
             unit = {"4": "quarter", "12": "month"}.get(parts[-1])
-            units = ["year", unit] if looks_like_years(years, None) else units
+            if looks_like_years(years, None):
+                labels = labels.set_names(units := ["year", unit])
         if "year" not in units or len(set(units)) < len(units) or not set(units) <= set(PARTS):
             return None
-        labels = pd.Index(joined(labels.set_names(units).to_frame(index=False)))
+        labels = pd.Index(joined(labels.to_frame(index=False)))
     if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
         times = labels
     elif (times := _converted(labels, are_times or bool(units_mentioned(labels.name)))) is None:
@@ -162,8 +183,11 @@ def _converted(labels: pd.Index, is_named: bool) -> pd.Index | None:
             return None
     elif not isinstance(times, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
         texts = [str(time).strip() for time in times]
-        is_numeric = is_named and all(map(_NUMBER.fullmatch, texts))
-        if not (is_numeric or looks_like_date(texts[0]) or looks_like_years(texts, labels.name)):
+        is_numeric = is_named and all(
+            _NUMBER.fullmatch(text) or _YEAR_AND_PART.fullmatch(text) for text in texts
+        )
+        are_years = looks_like_years(texts, labels.name) or are_split_years(texts)
+        if not (is_numeric or are_years or looks_like_date(texts[0])):
             return None
         times = parse(texts, None, labels.name)
     if codes.min() < 0:
@@ -173,18 +197,46 @@ def _converted(labels: pd.Index, is_named: bool) -> pd.Index | None:
 
 def parse(texts: Sequence[str], day_first: bool | None, name: Any = None) -> pd.Index:
     """Dates in one spelling, or numbers such as years. `name` is that of their column."""
+    if are_split_years(texts):
+        return pd.Index([int(text[:4]) for text in texts])
     if not all(map(_NUMBER.fullmatch, texts)):
-        return _dates(texts, texts, day_first, name)
+        return _dates(_marked(texts, name), texts, day_first, name)
     if (decoded := _decoded(texts, name)) is not None:
         return _dates(decoded, texts, day_first, name)
     for text in texts:
         if not abs(float(text.replace(",", "."))) < 2**62:
             raise NotADate(text)
-    return pd.Index(pd.to_numeric([text.replace(",", ".") for text in texts]))
+    numbers = pd.Index(pd.to_numeric([text.replace(",", ".") for text in texts]))
+    if numbers.dtype.kind == "i" and str(name).lower() != "step" and unit_named(name) != "year":
+        _refuse_codes(np.unique(numbers), name)
+    return numbers
+
+
+def _marked(texts: Sequence[str], name: Any) -> Sequence[str]:
+    """2010-1 is a month, unless the heading or the range shows weeks or quarters."""
+    if not all(map(_YEAR_AND_PART.fullmatch, texts)):
+        return texts
+    parts, width = [int(text[5:]) for text in texts], max(map(len, texts)) - 5
+    range_tells = len({text[:4] for text in texts}) > 1 and (width == 1 or max(parts) > 12)
+    mark = _mark_of(parts, width, False, range_tells, name)
+    return [f"{text[:4]}{mark}{text[5:]}" for text in texts] if mark else texts
+
+
+def _refuse_codes(numbers: Any, name: Any) -> None:
+    """A count passes through 60 to 99 on its way to the next hundred. YYMM and HHMM do not."""
+    gaps, carries = np.diff(numbers), np.flatnonzero(np.diff(numbers // 100))
+    if len(gaps) > 3 and len(carries) and np.median(gaps) < 40 and (numbers % 100).max() < 60:
+        before, after = numbers[carries[0] :][:2]
+        raise Irregular(
+            f"{name or 'the time'} jumps from {before} to {after}, as a code such as YYMM does; "
+            "write it as full dates, or call it 'step' if it only counts"
+        )
 
 
 def _decoded(texts: Sequence[str], name: Any) -> list[str] | None:
     """Codes such as 202003, 20201 or 2020.03 spelled as dates, or None for plain numbers."""
+    if all(map(_STAMP.fullmatch, texts)):
+        return [_STAMP.sub(r"\1-\2-\3 \4:\5:\6", text.ljust(14, "0")) for text in texts]
     matches = [match for text in texts if (match := _CODE.fullmatch(text))]
     if len(matches) == len(texts):
         width, is_whole = max(len(match[3]) for match in matches), not matches[0][2]
@@ -263,17 +315,28 @@ def _dates(
 
 
 def _since_midnight(clocks: Iterable[str]) -> pd.TimedeltaIndex:
-    today = [f"2000-01-01 {clock}" for clock in clocks]
+    today = [f"2000-01-01 {clock}".replace("01 24:", "02 00:") for clock in clocks]
     times = pd.to_datetime(today, format="mixed", utc=True, errors="coerce")
     return times - pd.Timestamp("2000-01-01", tz="UTC")
 
 
 def _read(words: list[str], spelling: str) -> pd.DatetimeIndex:
     dates = pd.DatetimeIndex(pd.to_datetime(words, format=spelling, errors="coerce"))
+    if spelling == _ISO_WEEK and dates.hasnans:
+        return _epidemiological_weeks(words)
     if "%y" not in spelling:
         return dates
     is_late = dates.year > pd.Timestamp.now().year + 10  # Two digits mean the past, or soon.
     return dates.where(~is_late, dates - pd.DateOffset(years=100))
+
+
+def _epidemiological_weeks(words: list[str]) -> pd.DatetimeIndex:
+    """The CDC's weeks start on Sundays, so other years than ISO's have a 53rd."""
+    parts = pd.Series(words).str.extract(r"^(\d{4}) W(\d+) 1$")
+    fourth = pd.DatetimeIndex(pd.to_datetime(parts[0] + "-01-04", errors="coerce"))
+    days = 7 * (parts[1].to_numpy(float, na_value=np.nan) - 1) - (fourth.day_of_week + 1) % 7
+    sundays = fourth + pd.to_timedelta(days, "D")
+    return sundays.where((sundays + pd.Timedelta(days=3)).year == fourth.year)
 
 
 def _words(day: str) -> str:

@@ -1,5 +1,7 @@
-"""The signs of a long table, whose rows each hold an id, a time and a value."""
+"""The signs that the columns of a table are not its series: it is long, or turned."""
 
+import re
+from collections.abc import Sequence
 from itertools import permutations
 from typing import Any
 
@@ -8,6 +10,13 @@ import pandas as pd
 
 ID_NAMES = {"id", "series", "series_id", "unique_id"}
 _MAX_COLUMNS, _SAMPLE = 12, 20_000
+_PERIOD = re.compile(r"(?<!\d)(19|20)\d\d((0[1-9]|1[0-2])(\d\d)?)?(?!\d)")
+
+
+def are_periods(headings: Sequence[Any]) -> bool:
+    """Whether most of the headings name years, or months or days with their years."""
+    has_year = [bool(_PERIOD.search(str(heading))) for heading in headings[:200]]
+    return sum(has_year) > max(2, len(has_year) / 2)
 
 
 def ids_and_steps(table: pd.DataFrame) -> list[Any]:

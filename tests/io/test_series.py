@@ -101,6 +101,7 @@ def codes(spelling, years, parts):
 
 FRIDAYS = pd.date_range("2021-01-01", periods=60, freq="7D")
 DAYS = pd.date_range("2021-03-01", periods=61)
+HOURS = pd.date_range("2021-03-01 01:00", periods=48, freq="h")
 
 
 @pytest.mark.parametrize(
@@ -119,6 +120,15 @@ DAYS = pd.date_range("2021-03-01", periods=61)
         ("month", codes("{}.{:02}", range(2000, 2003), 12), "2002-12"),
         ("date", map(float, codes("{}.{:02}", range(2000, 2003), 12)), "2002-12"),
         ("date", codes("{}{:03}", range(2001, 2003), 365), "2002-12-31"),
+        ("quarter", codes("{}-{}", [2010], 4), "2010-10"),
+        ("period", codes("{}:{}", range(2010, 2013), 4), "2012-10"),
+        ("week", codes("{}-{:02}", [2023], 12), "2023-03-20"),
+        ("Fiscal", codes("Q{1}-{0}", range(18, 21), 4), "2020-10"),
+        # The CDC's week 53 of 2014 ended on 3 January 2015.
+        ("week", codes("{}{:02}", [2014], 53), "2014-12-28"),
+        ("MESS_DATUM", HOURS.strftime("%Y%m%d%H"), HOURS[-1]),
+        ("date", HOURS.strftime("%Y%m%d%H%M"), HOURS[-1]),
+        ("time", codes("2021-03-0{} {}:00", [1, 2], 24), HOURS[-1]),
         ("date", DAYS.strftime("%y-%m-%d"), DAYS[-1]),
         ("date", DAYS.strftime("%y%m%d"), DAYS[-1]),
         ("date", DAYS[:20].strftime("%d/%m/%y"), DAYS[19]),
@@ -148,6 +158,53 @@ def test_years_under_any_usual_name(read, heading):
     years = [1990, 1991, 1992, 1994, 1995, 1996]
     frame = read(one_series(heading, years))
     assert (list(frame), frame["y"].dropna().index.tolist()) == (["y"], years)
+
+
+@pytest.mark.parametrize(
+    ("heading", "times", "steps"),
+    [
+        ("Census", [1790, 1800, 1810, 1830, 1840, 1850], range(1790, 1860, 10)),
+        ("Time (s)", [0, 0.5, 1, 2, 2.5, 3], np.arange(7) / 2),
+        ("Week No", [1, 2, 3, 5, 6, 7], range(1, 8)),
+        ("year", ["2001-02", "2002-03", "2004-05"], range(2001, 2005)),
+        ("season", ["2018/19", "2019/20", "2021/22"], range(2018, 2022)),
+        ("step", [48, 49, 50, 100, 101, 102], range(48, 103)),
+    ],
+)
+def test_numbers_that_count_time(read, heading, times, steps):
+    frame = read(one_series(heading, times))
+    assert (list(frame), list(frame.index)) == (["y"], list(steps))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"Date": HOURS.date, "Time": HOURS.strftime("%H:%M")},
+        {"Date": HOURS.date, "Hour": HOURS.hour},
+        {"year": HOURS.year, "month": HOURS.month, "day": HOURS.day, "hour": HOURS.hour},
+        {"year": HOURS.year, "day": HOURS.day_of_year, "hour": HOURS.hour},
+        {"timestamp": HOURS, "hour": HOURS.hour},
+    ],
+)
+def test_the_time_of_day_in_its_own_column(read, columns):
+    y = read(pd.DataFrame(columns).assign(y=range(48)).to_csv(index=False))["y"]
+    assert (list(y.index), list(y)) == (list(HOURS), list(range(48)))
+
+
+def test_an_hour_or_a_season_beside_whole_dates_is_no_part_of_them(read):
+    rows = [f"{shop},2020-01-0{day},{3 * day},2019-20,1\n" for day in (1, 2, 3) for shop in "ab"]
+    assert read("id,date,hour,season,y\n" + "".join(rows)).shape == (3, 2)
+
+
+def test_values_named_like_dates_or_ids(read):
+    frame = read("year,days,MO\n2001,3,1\n2002,9,4\n2003,2,2\n")
+    assert (list(frame), list(frame.index)) == (["days", "MO"], [2001, 2002, 2003])
+    assert list(read("YR,MO,y\n2001,11,1\n2001,12,4\n2002,1,2\n").index.month) == [11, 12, 1]
+    text = WANTED.fillna(0).set_axis(["CA", "ID"], axis=1).to_csv(index_label="date")
+    assert read(text, values=["CA", "ID"]).shape == (15, 2)
+    assert list(read(text, values=["CA"])) == ["CA"]
+    with pytest.raises(InputError, match="name the columns of values"):
+        read(text)
 
 
 def test_values_of_the_size_of_years_are_values(read):
@@ -218,6 +275,12 @@ def test_an_ambiguous_order_has_to_be_given(read):
             + "".join(f"{day.day_name()},{day},1\n" for day in DAYS[DAYS.day_of_week < 2]),
             "do not share their dates",
         ),
+        (one_series("month", codes("{}{:02}", [18, 19], 12)), "from 1812 to 1901"),
+        ("FY,Month,y\n2019,Dec,1\n2019,Jan,2\n", "may not start in January"),
+        ("fiscal_year,month,y\n2019,8,1\n2019,9,2\n2020,10,3\n2020,11,4\n", "may not start in"),
+        ("shop,2001,2002,2003,Total\na,1,2,3,6\nb,1,2,4,7\n", "run across"),
+        ("shop,X2001,X2002,X2003\na,1,2,3\nb,1,2,4\n", "run across"),
+        ("shop,200101,200102,200103\na,1,2,3\nb,1,2,4\n", "run across"),
         ("y\n1\n2\n\n4\n", "line 4 holds no values"),
         ("shop,2001,2002,2003\n,1,2,3\na,1,2,3\n", "line 2 has no shop"),
     ],

@@ -10,7 +10,7 @@ import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpustat import InputError, kalman
+from gpustat import InputError, config, kalman
 
 LEVEL = kalman.StateSpace(transition=1, design=1, state_cov=1.0, obs_cov=2.0)
 MONTHS = pd.date_range("2020-01-01", periods=48, freq="MS")
@@ -58,6 +58,8 @@ def long_frame(series):
 BERLIN = {"periods": 48, "tz": "Europe/Berlin"}
 SIX_HOURS = pd.date_range("2021-03-20", periods=48, freq="6h")
 OPEN = pd.date_range("2021-03-01 09:00", periods=400, freq="h")
+SHOP = pd.date_range("2021-03-01", periods=800, freq="h")
+SHOP = SHOP[(SHOP.hour >= 9) & (SHOP.hour < 13) & (SHOP.day_of_week < 5)]
 INDEXES = {
     "months": MONTHS,
     "month ends": pd.date_range("2020-01-31", periods=48, freq="ME"),
@@ -71,6 +73,8 @@ INDEXES = {
     "business days": pd.bdate_range("2021-01-04", periods=48),
     "six days a week": pd.bdate_range("2021-01-04", periods=48, freq="C", weekmask="1111110"),
     "opening hours": OPEN[(OPEN.hour >= 9) & (OPEN.hour < 13) & (OPEN.day_of_week < 5)][:48],
+    "opening hours in summer time": SHOP.tz_localize("America/New_York")[20:68],
+    "ten days": MONTHS.repeat(3)[:48] + pd.to_timedelta([0, 10, 20] * 16, "D"),
     "days in summer time": pd.date_range("2021-03-10", freq="D", **BERLIN),
     "hours in autumn": pd.date_range("2021-10-30", freq="h", **BERLIN),
     "six hours by the clock": SIX_HOURS.tz_localize("Europe/Berlin"),
@@ -138,6 +142,36 @@ def test_moved_and_jittered_dates_keep_their_steps():
     stray = pd.concat([y, pd.Series(1.0, [FRIDAYS[20] + pd.Timedelta(days=3)])])
     with pytest.raises(InputError, match="2021-05-21 by 2021-05-24"):
         kalman.loglik(LEVEL, stray)
+
+
+@pytest.mark.parametrize(("days", "count"), [(16, 23), (7, 52)])
+def test_steps_that_start_afresh_each_year(days, count):
+    years = pd.date_range("2018", periods=5, freq="YS").repeat(count)
+    index = (years + pd.to_timedelta(np.tile(days * np.arange(count), 5), "D"))[2:]
+    values = np.resize(WALKS, 4 * count - 2)
+    ahead = kalman.forecast(LEVEL, pd.Series(values, index[: len(values)]))
+    assert_next(first_row(ahead), pd.Timestamp("2022"), values)
+
+
+def test_business_hours_keep_to_the_local_clock():
+    hours = pd.date_range("2021-03-23", periods=49, freq="bh", tz="Europe/Berlin")
+    ahead = kalman.forecast(LEVEL, pd.Series(WALKS[0], hours[:48]))
+    assert_next(first_row(ahead), hours[48], WALKS[0])
+
+
+@pytest.mark.parametrize(("kind", "seen"), [("business days", 5), ("opening hours", 4)])
+def test_a_young_state_learns_of_weekends_and_nights(kind, seen):
+    y = pd.Series(WALKS[0], pd.DatetimeIndex(INDEXES[kind].tolist()))
+    state = kalman.filter(LEVEL, y[:seen]).state
+    assert_allclose(kalman.loglik(LEVEL, y[seen:], state=state), kalman.loglik(LEVEL, WALKS[0]))
+
+
+def test_a_state_that_has_seen_weekends_counts_an_absent_one():
+    y = pd.Series(WALKS[0, :19], pd.date_range("2021-03-01", periods=19))
+    y.iloc[12:14], state = np.nan, None
+    for part in y[:7], y[7:12]:
+        state = kalman.filter(LEVEL, part, state=state).state
+    assert_allclose(kalman.loglik(LEVEL, y[14:], state=state), kalman.loglik(LEVEL, y.to_numpy()))
 
 
 def test_row_numbers_are_not_times():
@@ -218,6 +252,7 @@ def test_dates_past_the_last_possible_one_give_way_to_horizons():
         lambda f: f.assign(shop=f["shop"].map(ord)).set_index("ds"),
         lambda f: f.assign(shop=f["shop"].map(ord), ds=MONTHS.get_indexer(f["ds"])),
         lambda f: pd.DataFrame({0: f["shop"].map(ord), 1: MONTHS.get_indexer(f["ds"]), 2: f["y"]}),
+        lambda f: pd.DataFrame({"Time (s)": np.arange(48) / 10, "y": WALKS[0]}),
         lambda f: pd.DataFrame({"FY": range(1990, 2038), "y": WALKS[0]}),
     ],
 )
@@ -232,6 +267,35 @@ def test_a_wide_frame_may_have_its_times_in_a_column():
     counts = pd.DataFrame(np.random.default_rng(0).poisson(3, (48, 5)), columns=list("tyxab"))
     counts["t"] = WALKS[0]
     assert_allclose(kalman.loglik(LEVEL, counts), kalman.loglik(LEVEL, counts.to_numpy().T))
+
+
+def test_columns_named_as_values_are_series():
+    frame = pd.DataFrame({"ID": WALKS[0], "T": WALKS[1].round()})
+    wanted = kalman.loglik(LEVEL, frame.to_numpy().T)
+    assert_allclose(kalman.loglik(LEVEL, frame, values=frame.columns), wanted)
+    assert_allclose(kalman.loglik(LEVEL, frame.set_axis(MONTHS)), wanted)
+    with pytest.raises(InputError, match="name of a column, not a Series"):
+        kalman.loglik(LEVEL, frame, time=frame["T"])
+    with pytest.raises(InputError, match=r"pass y\.T"):
+        kalman.loglik(LEVEL, pd.DataFrame(WALKS, list("abc"), MONTHS))
+
+
+def test_a_lone_series_is_known_by_its_name():
+    frame = pd.DataFrame(WALKS.T, MONTHS, list("abc"))
+    resumed = kalman.loglik(LEVEL, frame.b[40:], state=kalman.filter(LEVEL, frame[:40]).state)
+    assert_allclose(resumed, kalman.loglik(LEVEL, WALKS[1]))
+    with pytest.raises(InputError, match="the series 'b'"):
+        kalman.loglik(LEVEL, frame.b[40:], state=kalman.filter(LEVEL, frame.a[:40]).state)
+    fit = kalman.fit(kalman.Structural(), frame)
+    assert_allclose(kalman.loglik(fit.model, frame.b), fit.loglik["b"])
+    alone = kalman.fit(kalman.Structural(), frame.a).model
+    assert kalman.loglik(alone, frame.b) == kalman.loglik(alone, WALKS[1])
+
+
+def test_a_table_keeps_to_the_memory_budget():
+    ahead = kalman.forecast(LEVEL, WALKS, 1000)
+    with config(memory=50_000), pytest.raises(InputError, match="the table would take"):
+        ahead.to_frame()
 
 
 def test_a_state_finds_its_series_by_name_and_resumes_each_from_its_end():
@@ -326,6 +390,7 @@ def test_regressors_are_matched_by_date_and_by_name(specification):
     fit = kalman.fit(specification, y[::-1], regressors=X.loc[y.index])
     shuffled = X.sample(frac=1, random_state=0)[["rain", "price"]]
     futures = X[40:], shuffled.assign(other=0), X.to_period(), X[40:].reset_index(drop=True)
+    futures += (shuffled.rename_axis("date").reset_index(),)
     forecasts = [fit.forecast(3, regressors=x) for x in (*futures, X[40:].to_numpy())]
     forecasts.append(kalman.fit(specification, y, regressors=shuffled).forecast(3))
     unlabelled = kalman.fit(specification, y[::-1], regressors=X.loc[y.index[::-1]].to_numpy())
@@ -357,6 +422,12 @@ def test_regressors_keep_to_their_own_labels_where_y_has_no_dates():
             fit = kalman.fit(REGRESSION, y, regressors=x[:40])
             for future in x, x[40:].reset_index(drop=True), *futures:
                 assert_allclose(fit.forecast(3, regressors=future).mean[:, 0], wanted, 1e-4)
+
+
+def test_monthly_periods_serve_month_ends():
+    y = SALES[:40].set_axis(INDEXES["month ends"][:40])
+    ahead = kalman.fit(REGRESSION, y, regressors=X.to_period()).forecast(3)
+    assert_allclose(ahead.mean[:, 0], least_squares(SALES[:40], X, MONTHS[40:43]), 1e-4)
 
 
 def test_a_fitted_regression_keeps_its_dates():

@@ -11,13 +11,15 @@ import pandas as pd
 from gpustat._backend.device import CPU
 from gpustat._core import dates
 from gpustat._core.calendar import infer_calendar
-from gpustat._core.long_tables import ID_NAMES, ids_and_steps
+from gpustat._core.long_tables import ID_NAMES, are_periods, ids_and_steps
 from gpustat._errors import InputError
 from gpustat.io._cells.table import Table
 from gpustat.io._cells.values import MISSING, is_text
 
 _VALUES = {"value", "y"}
 _DATED = re.compile("dat[eu]|stamp|^ds$|month|week|day|period", re.IGNORECASE)
+_AMOUNTS = {"quarters", "months", "weeks", "days", "mo"}  # MO is also Missouri.
+_CLOCK = re.compile(r"\d\d?:\d\d")
 _SERIAL_DAYS = 10_000, 80_000  # As spreadsheets count them: the years 1927 to 2119.
 
 
@@ -54,15 +56,36 @@ def read_down(
     samples = {name: [row[i] for row in rows] for i, name in enumerate(header) if name or not i}
     free = {name: cells for name, cells in samples.items() if name.lower() not in taken}
     dated = [date] if date else _date_columns(free)
-    others = [name for name in free if name and name not in dated]
+    clocks = [name for name in _clock_columns(samples, dated, series) if name in free]
+    others = [name for name in free if name and name not in dated + clocks]
+    if not (any(dated) or values) and are_periods(others):
+        raise InputError(
+            "its periods seem to run across; head them with plain years or dates, after a column "
+            "of ids and with no other after them, or name the columns of values"
+        )
+    is_guessed = not series
     series = series or next((name for name in others if name.lower() in ID_NAMES), None)
     remarks = [name for name in others if name != series and is_text(free[name])]
     names = list(values) or [name for name in others if name != series and name not in remarks]
 
-    labels = [*dated, *([series] if series else remarks)]
-    table = source.read([*labels, *names], labels, verbatim=labels[len(dated) :])
-    series = series or _id_column(table, dated, remarks)
-    _refuse_gaps(table, [*dated, series] if series else dated)
+    keys = dated + clocks
+    labels = [*keys, *([series] if series else remarks)]
+    table = source.read([*labels, *names], labels, verbatim=labels[len(keys) :])
+    if (
+        series
+        and is_guessed
+        and not is_text(free[series])
+        and _varies_like_values(table, series, keys)
+    ):
+        if not values:
+            raise InputError(
+                f"{series} changes from row to row while no date repeats, so it may not hold the "
+                "ids of series; say that it does, or name the columns of values"
+            )
+        series = None
+    else:
+        series = series or _id_column(table, keys, remarks)
+    _refuse_gaps(table, [*keys, series] if series else keys)
     if series:
         _refuse_missing_ids(table[series])
     if series and not values:
@@ -75,7 +98,7 @@ def read_down(
             "dates, or name the columns of values"
         )
     if len(dated) > 1:
-        texts = dates.joined({dates.unit_named(name) or "year": table[name] for name in dated})
+        texts = dates.joined(table[dated])
     elif dated:
         texts = table[dated[0]]
     elif series:
@@ -83,6 +106,8 @@ def read_down(
     else:
         _refuse_empty_steps(table.index)
         texts = pd.Series(range(len(table)))
+    if clocks:
+        texts += " " + table[clocks[0]].astype(str).str.replace(r"^(\d+)$", r"\1:00", regex=True)
     name = dated[0] if len(dated) == 1 and dated[0] else "date" if dated else "step"
     times = _times(texts.array, table.index, day_first, dated[0] if len(dated) == 1 else None)
     ids = table[series].array if series else None
@@ -94,6 +119,26 @@ def read_down(
     return (frame if series else frame.set_axis(names, axis=1)).rename_axis(name)
 
 
+def _clock_columns(samples: dict[str, list[str]], dated: list[str], ids: str | None) -> list[str]:
+    """The column, if any, that adds the time of day to the `dated` ones."""
+    day = samples[dated[0]][0] if dated and dated[0] in samples else ""
+    if ":" in day or not (dated[1:] or dates.looks_like_date(day)):
+        return []
+    clocks = [n for n in samples if dates.unit_named(n) == "time" and _CLOCK.match(samples[n][0])]
+    hours = [name for name in samples if name.lower() == "hour"]
+    return (clocks or (hours if hours and _repeats(samples, [*dated, ids]) else []))[:1]
+
+
+def _repeats(samples: dict[str, list[str]], names: Collection[str | None]) -> bool:
+    """Whether two rows agree in these columns, and in all that could hold ids."""
+    keys = [
+        cells
+        for name, cells in samples.items()
+        if name in names or name.lower() in ID_NAMES or is_text(cells)
+    ]
+    return len(set(zip(*keys, strict=True))) < len(keys[0])
+
+
 def _date_columns(samples: dict[str, list[str]]) -> list[str]:
     """One column, or a year and its parts. An unnamed first column may only number the rows."""
     units = {name: dates.unit_named(name) for name in samples}
@@ -101,13 +146,19 @@ def _date_columns(samples: dict[str, list[str]]) -> list[str]:
     parts = [name for name in samples if units[name] in dates.PARTS]
     spelled = [name for name, cells in samples.items() if dates.looks_like_date(cells[0])]
     if not (spelled or timed) and "year" in units.values():
-        return parts
+        # Beside columns that already tell the rows apart, one such as `days` holds values.
+        sure = [name for name in parts if name.lower() not in _AMOUNTS or is_text(samples[name])]
+        return parts if _repeats(samples, sure) else sure
+    unread = {} if spelled or timed else samples
+    counting = [name for name, cells in unread.items() if dates.counts_time(cells, name)]
     columns = (
         [name for name in spelled if name in timed]
         or spelled
         or timed
-        or [name for name, cells in samples.items() if dates.counts_years(cells, name)]
+        or [name for name in counting if dates.looks_like_years(samples[name], name)]
         or parts
+        or counting
+        or [name for name, cells in samples.items() if dates.are_split_years(cells)]
         or [name for name in samples if not name and not is_text(samples[name])]
     )
     if len(columns) > 1:
@@ -115,6 +166,11 @@ def _date_columns(samples: dict[str, list[str]]) -> list[str]:
     # Beside a column such as `fiscal_year`, a month or a quarter is a part of the date.
     is_year = columns and parts != columns and dates.units_mentioned(columns[0]) == {"year"}
     return columns + parts if is_year and not (spelled or timed) else columns
+
+
+def _varies_like_values(table: pd.DataFrame, name: str, dated: list[str]) -> bool:
+    changes = int(np.count_nonzero(np.diff(table[name].factorize()[0])))
+    return any(dated) and changes > max(2, len(table) / 2) and not table.duplicated(dated).any()
 
 
 def _id_column(table: pd.DataFrame, dated: list[str], texts: list[str]) -> str | None:

@@ -52,8 +52,8 @@ def begin(
     first, earlier = (int(state._steps.max(initial=0)), state._layout) if state else (0, fitted)
     batch = as_batch(y, model.observed, columns, axis and axis - first, earlier)
     batch = batch.up_to_last_values() if horizon else batch
-    (count, steps, _), names = batch.y.shape, batch.layout.series
-    if state and (rows := rows_named(names, state._layout.series, "the state")) is not None:
+    (count, steps, _), names = batch.y.shape, batch.layout.names
+    if state and (rows := rows_named(names, state._layout.names, "the state")) is not None:
         if model._series_count and (fitted is None or fitted.series is None):
             raise InputError(
                 "the model's arrays go with the series by position, so y must have the state's "

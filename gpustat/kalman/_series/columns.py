@@ -1,12 +1,13 @@
 """Which columns of a frame hold its ids, its times and its values."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpustat._core import dates
-from gpustat._core.long_tables import ID_NAMES, ids_and_steps
+from gpustat._core.long_tables import ID_NAMES, are_periods, ids_and_steps
 from gpustat._errors import InputError
 from gpustat.kalman._series.batch import Columns
 
@@ -17,6 +18,8 @@ _SAMPLE = slice(20_000), slice(12)  # The rows and columns in which ids and time
 def column(table: Any, name: Any, argument: str) -> pd.Index:
     """The column, or level of the index, with this name."""
     names = [*getattr(table, "columns", []), *filter(None, table.index.names)]
+    if not pd.api.types.is_hashable(name):
+        raise InputError(f"{argument}= takes the name of a column, not a {type(name).__name__}")
     if name not in names:
         raise InputError(f"{argument}={name!r} is not among the columns {names[:30]}")
     if name not in getattr(table, "columns", []):
@@ -37,16 +40,23 @@ def split(y: Any, columns: Columns) -> tuple[pd.Index | None, pd.Index, pd.Index
     if y.ndim == 1:
         return ids, labels, times, y
     if columns.values is not None:
-        names = columns.values if isinstance(columns.values, list) else [columns.values]
+        is_one = pd.api.types.is_hashable(columns.values)
+        names = [columns.values] if is_one else list(columns.values)
         for name in names:
             column(y, name, "values")
-        values = y[columns.values]
-    else:
-        keys = [name for name in columns[:2] if name is not None and name in y.columns]
-        values = y.drop(columns=keys) if keys else y
+        if times is None:
+            _refuse_time_column(y.drop(columns=names))
+        return ids, labels, times, y[names[0] if is_one else names]
+    keys = [name for name in columns[:2] if name is not None and name in y.columns]
+    values = y.drop(columns=keys) if keys else y
     if times is None:
-        _refuse_time_column(y.drop(columns=values.name) if values.ndim == 1 else y)
-    if ids is None and values.ndim == 2:
+        _refuse_time_column(y)
+        if are_periods(values.columns):
+            raise InputError(
+                "the columns of y look like periods, but each would be taken for a series; pass "
+                "y.T if its rows are the series, and otherwise name the columns with values="
+            )
+    if ids is None:
         _refuse_id_column(values, search=times is None)
     return ids, labels, times, values
 
@@ -66,25 +76,33 @@ def _index_of_times(index: pd.Index, series: Any) -> pd.Index:
     return index
 
 
-def _refuse_time_column(frame: pd.DataFrame) -> None:
-    """A column of times that would be fitted as a series, or leave the rows out of order."""
+def time_columns(frame: pd.DataFrame) -> Iterator[Any]:
+    """The names of the columns that look like times."""
     for name, cells in frame.iloc[_SAMPLE].items():
         present = cells.dropna()
         texts = list(map(str, present[:200]))
         if cells.dtype.kind in "iuf":
             gaps = np.diff(np.unique(present))
             is_even = len(gaps) > 1 and np.isclose(gaps, gaps.min(), rtol=0.1).mean() > 0.7
-            is_time = (is_even and dates.unit_named(name)) or dates.counts_years(texts, name)
+            is_time = (is_even and dates.unit_named(name)) or dates.counts_time(texts, name)
         else:
             is_time = bool(texts) and (dates.unit_named(name) or dates.looks_like_date(texts[0]))
         if is_time:
-            raise InputError(f"the column {name!r} of y holds times, not a series; {_HINT}")
+            yield name
+
+
+def _refuse_time_column(frame: pd.DataFrame) -> None:
+    """A column of times would be fitted as a series, or leave the rows out of order."""
+    for name in time_columns(frame):
+        raise InputError(f"the column {name!r} of y holds times, not a series; {_HINT}")
 
 
 def _refuse_id_column(frame: pd.DataFrame, search: bool) -> None:
     """With `search`, ids are also known by a second column that counts on evenly within each."""
-    for name, dtype in frame.iloc[_SAMPLE].dtypes.items():
-        if (str(name).lower() in ID_NAMES and frame.shape[1] > 1) or dtype.name == "category":
+    for name, cells in frame.iloc[_SAMPLE].items():
+        is_named = str(name).lower() in ID_NAMES and frame.shape[1] > 1
+        is_measured = is_named and cells.dtype.kind == "f" and (cells.round() - cells).any()
+        if (is_named and not is_measured) or cells.dtype.name == "category":
             raise InputError(f"the column {name!r} of y holds ids, not a series; {_HINT}")
     if search and (names := ids_and_steps(frame)):
         raise InputError(

@@ -73,7 +73,9 @@ class Reader:
             raise InputError("y has no rows, but needs at least one time step")
         ids, labels, times, table = split(y, columns)
         if ids is None and self.observed == 1:
-            layout = Layout(table.ndim == 2, getattr(table, "columns", None))
+            layout = (
+                Layout(True, table.columns) if table.ndim == 2 else Layout(False, name=table.name)
+            )
             values = _numbers(table).reshape(len(y), -1, 1)
             return self._batch(_Rows(values, None, labels, times, layout))
         values, variables = self._variables(table)
@@ -206,15 +208,17 @@ class Reader:
         """The timeline of the state's next steps, and each row's position on its calendar."""
         assert self.earlier is not None
         assert rows.times is not None
-        order = rows_named(rows.layout.series, self.earlier.series, "the state or fit")
+        order = rows_named(rows.layout.names, self.earlier.names, "the state or fit")
         timeline = timeline if order is None else timeline.only(order)
         count = rows.values.shape[1] if rows.series_codes is None else rows.series_codes.max() + 1
         if len(timeline.starts) not in (1, count):
             raise InputError(f"state is for {len(timeline.starts)} series, but y has {count}")
         codes, distinct = rows.times.factorize()
+        calendar = timeline.calendar.continued_by(distinct)
+        if self.time_axis is None:  # A time-varying model's arrays keep to the steps they were for.
+            calendar = calendar.with_closures(int(timeline.starts.max()), distinct)
         # With the calendar's start moved up, an update's cost does not grow with the past.
-        passed = max(int(timeline.starts.min()) - 1, 0)
-        calendar = timeline.calendar.continued_by(distinct).starting_at(passed)
+        calendar, passed = calendar.moved_up(int(timeline.starts.min()))
         timeline = timeline._replace(calendar=calendar, starts=timeline.starts - passed)
         return timeline, calendar.locate(distinct)[0][codes]
 

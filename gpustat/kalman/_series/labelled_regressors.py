@@ -15,6 +15,7 @@ from gpustat._core.checks import real_array
 from gpustat._core.labels import match_labels
 from gpustat._errors import InputError
 from gpustat.kalman._series.batch import Batch, Columns
+from gpustat.kalman._series.columns import time_columns
 from gpustat.kalman._series.layout import Timeline
 from gpustat.kalman._series.regressors import Regressors, at_steps
 
@@ -55,7 +56,10 @@ def for_forecast(
 ) -> tuple[Any, Floats | None]:
     """The fit's columns of `future`, and their values by step if its rows have times."""
     table = _table(future, batch, columns)
-    table = table._replace(values=_columns_of(table.values, past))
+    given, table = table.values, table._replace(values=_columns_of(table.values, past))
+    if batch.layout.timeline and not table.has_time_column and table.values.ndim == 2:
+        spare = pd.DataFrame(given).drop(columns=table.values.columns)
+        table = _dated_by(spare, table, batch.layout.timeline)
     times = dates.as_times(table.labels, table.has_time_column)
     timeline = batch.layout.timeline or _timeline_of(past.index, table.labels)
     if timeline and times is not None:
@@ -71,13 +75,27 @@ def for_forecast(
     return table.values, None
 
 
+def _dated_by(spare: pd.DataFrame, table: _Table, timeline: Timeline) -> _Table:
+    """Rows without times take them from a `spare` column, which is no regressor, if one has any."""
+    names = list(time_columns(spare))
+    if not names or dates.as_times(table.labels) is not None:
+        return table
+    is_numbered = isinstance(timeline.calendar.start, Real)
+    usable = [name for name in names if (spare[name].dtype.kind in "iuf") == is_numbered]
+    if len(usable) != 1:
+        raise InputError(
+            f"the regressors have times in the columns {names}; make their dates the index, or "
+            "leave those columns out to take the rows as the next steps"
+        )
+    return table._replace(labels=pd.Index(spare[usable[0]]), has_time_column=True)
+
+
 def _timeline_of(past: pd.Index | None, future: pd.Index) -> Timeline | None:
     """The timeline of the past labels, if they are consecutive and of the future ones' type."""
     if past is None or past.dtype.kind != future.dtype.kind:
         return None
-    times = dates.as_times(past, are_times=past.dtype.kind == "i")
     with suppress(Irregular):
-        if times is not None:
+        if (times := dates.as_times(past, are_times=past.dtype.kind == "i")) is not None:
             calendar, positions, strides = infer_calendar(times)
             if np.array_equal(positions, np.arange(len(times))):
                 return Timeline(calendar, np.zeros(1, int), strides, past.name)

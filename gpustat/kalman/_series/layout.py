@@ -1,5 +1,6 @@
 """The user's shape, names and dates of a batch, and the tables that are labelled with them."""
 
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gpustat._backend.arrays import Array, Integers, to_host
+from gpustat._backend.device import CPU
 from gpustat._errors import InputError
 
 if TYPE_CHECKING:
@@ -56,6 +58,7 @@ class Layout:
         timeline: Where the steps lie on a calendar.
         lengths: Those of series that each came with times. A table of results ends there.
         counts_horizons: Whether steps without times are numbered from 1, as a forecast's are.
+        name: That of a lone Series.
     """
 
     batched: bool
@@ -65,6 +68,16 @@ class Layout:
     timeline: Timeline | None = None
     lengths: Integers | None = None
     counts_horizons: bool = False
+    name: Any = None
+
+    @property
+    def names(self) -> Any:
+        """The labels by which a state or fit knows the series, if they have any."""
+        if self.name is None:
+            return self.series
+        import pandas as pd
+
+        return pd.Index([self.name], tupleize_cols=False)
 
     def restore(self, values: Array) -> Any:
         """Drop the series axis if there was none, and label a figure per series."""
@@ -160,6 +173,10 @@ def long_table(axes: dict[str, Any], **arrays: tuple[Array, Iterable[Any]]) -> "
     """A row for each combination of the `axes`, and a column for each label of each array."""
     import pandas as pd
 
+    # Each column is gathered and then copied into the frame, beside the codes of the index.
+    size = math.prod(map(len, axes.values())) * 8 * len(axes)
+    size += sum(2 * array.nbytes for array, _ in arrays.values())
+    CPU.require(size, "the table", "use the result's arrays")
     index = pd.MultiIndex.from_product(axes.values(), names=list(axes))
     on_host = {kind: to_host(array) for kind, (array, _) in arrays.items()}
     columns = {
