@@ -1,8 +1,8 @@
 """`python -m benchmarks.publish` writes the stored results into the README and the manual.
 
 It fills what lies between `<!-- generated: NAME -->` and `<!-- end -->`. NAME is `runs`,
-`headline`, `chart`, `gpu`, a benchmark file (`kalman` for test_kalman.py), or `others` for the files
-that have no block of their own.
+`headline`, `chart`, `gpu`, a benchmark file (`kalman` for test_kalman.py), or `others` for the
+files that have no block of their own.
 """
 
 import re
