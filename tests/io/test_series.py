@@ -263,6 +263,7 @@ def test_an_ambiguous_order_has_to_be_given(read):
         ("2020-01-01,1\n2020-01-02,2\n", "needs a header"),
         ("date,y\n2020-01-01,1\n2020-01-02,2\n2020-01-03,x\n", "line 4"),
         ("date,y\n", "no rows"),
+        ("Details;Values\nyear;milk\n2001;5\n2002;6\n2003;8\n", "line 2: Details is 'year'"),
         ("Date,y\n43831,1\n43832,2\n", "line 2: Date is 43831, .* number for a date"),
         (one_series("date", DAYS.strftime("%d-%b")), "without a year"),
         (one_series("date", DAYS[:20].strftime("%b %d")), "without a year"),

@@ -17,6 +17,7 @@ from gpustat.io._files.lines import File
 
 _RULE = re.compile(r"[-=:+]+")
 _NOTE = re.compile(r"\(\D.*\)|\[\D.*\]|units?:?", re.IGNORECASE)
+_HEADING = re.compile("[a-z]|years?|days?|min", re.IGNORECASE)
 _UNIT = re.compile(
     r"([kcdmµμun]?(g|m|l|s|mol|pa|w|wh|j)|t|ha|lbs?|h|min|d|days?|years?|%|°[cf]?|[$€£]|eur|usd)"
     r"[23²³]?(/\w+)*",
@@ -99,15 +100,17 @@ def describes_columns(row: list[str], later: list[list[str]]) -> bool:
         return False
     if all(map(_RULE.fullmatch, filter(None, row))):
         return True
-    has_unit = False
+    units: list[str] = []
+    words: list[str] = []
     for position, cell in present.items():
         if not is_text(
             [later_row[position] for later_row in later if position < len(later_row)]
         ) and is_text([cell]):
-            has_unit |= bool(_NOTE.fullmatch(cell) or _UNIT.fullmatch(cell))
+            (units if _NOTE.fullmatch(cell) or _UNIT.fullmatch(cell) else words).append(cell)
         elif not _NOTE.fullmatch(cell):
             return False
-    return has_unit
+    # Beside other words, `year` or `t` is more likely a heading, in a header under a title.
+    return any(not (words and _HEADING.fullmatch(unit)) for unit in units)
 
 
 def _header(path: File, sample: list[Row]) -> tuple[int, list[str]]:
