@@ -257,7 +257,7 @@ def test_a_fit_can_be_pickled_before_its_errors_are_computed(device, tits):
         (TITS, {"sex": lambda d: d["sex"].mask(d.index == 5)}, "sex is missing .* row 5"),
         (
             TITS,
-            {"fosternest": lambda d: d["dam"].mask(d.index == 7)},
+            {"fosternest": lambda d: d["fosternest"].mask(d.index == 7)},
             "fosternest is missing .* row 7",
         ),
         (TITS, {"tarsus": np.nan}, "no row"),
