@@ -141,7 +141,7 @@ def test_factorisations_are_the_dense_ones(factorisation, blend):
 def test_both_factorisations_reach_one_optimum(device, monkeypatch, blend, method):
     herd, fits = Herd(blend, 30, 40), []
     for by_records in (True, False):
-        monkeypatch.setattr(plan, "_is_by_records", lambda _, own=by_records: own)
+        monkeypatch.setattr(plan, "_is_by_records", lambda _, choice=by_records: choice)
         model = herd.model("a ~ age + (1 | K(id)) + (1 | id)")
         fits.append(
             getattr(model, method)(fixed={"id": 0.1}, device=device if by_records else "cpu")
@@ -243,6 +243,27 @@ def test_a_marker_counts_only_if_its_allele_is_certain(three_markers, alleles, c
             fit.predict_genotypes(new)
     else:
         assert_allclose(fit.predict_genotypes(new), predicted(np.array([copies, 1, 2])))
+
+
+@pytest.mark.parametrize("allele", ["G", "T", "1", "B"])
+def test_another_counted_allele_is_the_other_one_only_in_the_same_coding(allele):
+    herd, names = Herd(None), range(24)
+    genotypes = Genotypes(herd.calls, range(1, 46), pd.DataFrame({"allele": "C"}, names))
+    fit = herd.model(relation=genotypes).blup(herd.variances)
+    new = Genotypes(2 - herd.calls, range(1, 46), pd.DataFrame({"allele": allele}, names))
+    if allele == "T":
+        assert_close(fit.predict_genotypes(new), fit.random["K(id)"])
+    else:
+        with pytest.raises(InputError, match="may be either of the fit's"):
+            fit.predict_genotypes(new)
+
+
+def test_each_animal_needs_enough_calls(three_markers):
+    fit, predicted = three_markers
+    new = Genotypes([[0, 1, 2], [np.nan, 1, 2]], ["x", "y"], ["m1", "m2", "m3"])
+    with pytest.raises(InputError, match="'y' with 2 of the fit's 3 markers"):
+        fit.predict_genotypes(new)
+    assert_allclose(fit.predict_genotypes(new, min_overlap=0.6).loc["x"], predicted(np.arange(3)))
 
 
 def test_markers_without_names_keep_their_numbers_in_a_selection():

@@ -20,13 +20,14 @@ class RandomSpec:
     """`(effects | columns)`, or `(effects | relation(columns))`.
 
     Without a relation, the columns' combinations are the levels. With one, each column holds ids
-    and has effects of its own.
+    and has effects of its own. In the columns that are `parents`, an animal may be unknown.
     """
 
     name: str
     effects: str
     columns: tuple[str, ...]
     relation: str | None = None
+    parents: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def _limit_crossing(text: str) -> None:
 
 
 def _without_python(text: str) -> str:
-    """Without names in quotes and the arguments of calls, where operators mean something else."""
+    """The text less quoted names and arguments of calls, where operators mean other things."""
     return re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"|[\w.]\(.*\)|\{.*\}", "", text)
 
 

@@ -11,26 +11,28 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gpustat._backend import chunks
+from gpustat._backend import batch
 from gpustat._backend.arrays import Floats, to_host
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.device import CPU, Device
+from gpustat._backend.device import CPU, Device, use
 from gpustat._errors import ConvergenceWarning, InputError, warn
 from gpustat.mixed._design.ids import refuse_near_misses
 from gpustat.mixed._design.levels import codes_in
 from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.sampling import sample
 from gpustat.mixed._equations.system import System
-from gpustat.mixed._inference.solution import REACH, Solution
+from gpustat.mixed._inference.solution import FACTOR_LIMITS, Solution
 from gpustat.mixed._kernels.packing import PER_WORD
-from gpustat.mixed._relations.genomic import CALLS_A_FLOP, Genomic
+from gpustat.mixed._relations.genomic import CALLS_PER_FLOP, Genomic
 from gpustat.mixed._relations.genotypes import Genotypes
 from gpustat.mixed._relations.single_step import Blended
+from gpustat.mixed._solvers.effort import solve_effort, total_effort
+from gpustat.mixed._solvers.factored import Factored
 from gpustat.mixed._solvers.iterative import Iterative
 
 DATA_SETS_AT_ONCE = 40
 RESAMPLES = {"exact": 999, "sampled": 199}
-CONFOUNDED = 1e-6  # Of the usual variance of a score, what the fixed effects must leave a marker.
+CONFOUNDED = 1e-6  # A marker is untestable if its score has less than this of the usual variance.
 Linear = Callable[[Floats], Floats]
 
 
@@ -48,6 +50,7 @@ class MarkerTests(NamedTuple):
     markers: pd.DataFrame
     null_distribution: Floats
     method: str
+    device: str
 
 
 def score_markers(
@@ -57,59 +60,80 @@ def score_markers(
     method: str,
     resamples: int | None,
     seed: int,
-    device: Device,
 ) -> MarkerTests:
-    equations = solution.equations
     carriers = _carriers(solution, term, genotypes)
-    if not carriers.genotypes._spread.any():
+    if not carriers.genotypes._sums_of_squares.any():
         raise InputError("no marker varies between the animals that have records")
-    (animals, markers), centred = carriers.genotypes.shape, carriers.genotypes._on(device)
-    is_small = animals**2 * markers / CALLS_A_FLOP <= REACH[1]
-    direct = solution.factor_for(method) if is_small or method != "auto" else None
-    method = "exact" if direct else "sampled"
+    animals, markers = carriers.genotypes.shape
+    is_small = animals**2 * markers / CALLS_PER_FLOP <= FACTOR_LIMITS[1]
+    factored = solution.factor_for(method) if is_small or method != "auto" else None
+    method = "exact" if factored else "sampled"
     has_threshold = resamples != 0
-    if resamples is None or not (has_threshold or direct):  # Sampled errors need the data sets too.
+    # Sampled errors need the simulated data sets too.
+    if resamples is None or not (has_threshold or factored):
         resamples = RESAMPLES[method]
-    CPU.require(8 * markers * resamples * (not direct), "the simulated scores", "lower n_resamples")
-    project = direct.projected if direct else _by_iteration(solution, device)
+    CPU.require(
+        8 * markers * resamples * (not factored), "the simulated scores", "lower n_resamples"
+    )
+    if factored:
+        effort = carriers.genotypes._effort(animals + resamples)
+    else:
+        solves = solve_effort(solution.equations, resamples)
+        effort = total_effort([carriers.genotypes._effort(resamples), solves])
+    # A factorisation stays on the device that made it, and hands its results to the host.
+    with use(None, effort=effort) as device:
+        table, maxima = _score(solution, carriers, factored, resamples, seed, device)
+    return MarkerTests(table, np.sqrt(maxima if has_threshold else maxima[:0]), method, device.name)
+
+
+def _score(
+    solution: Solution,
+    carriers: _Carriers,
+    factored: Factored | None,
+    resamples: int,
+    seed: int,
+    device: Device,
+) -> tuple[pd.DataFrame, Floats]:
+    """The markers with their effects and errors, and each simulated data set's top chi-square."""
+    equations, centred = solution.equations, carriers.genotypes._on(device)
+    project = factored.projected if factored else _by_iteration(solution, device)
 
     def scores(projected: Floats) -> Floats:
         return to_host(centred.transposed_times(carriers.collect(projected)))
 
-    def simulate(use: Callable[[slice, Floats], None]) -> None:
+    def simulate(record: Callable[[slice, Floats], None]) -> None:
         def work(chunk: Chunk) -> None:
             y, _ = sample(
                 equations, solution.variances, chunk.size, [seed, chunk.start], device=device
             )
-            use(chunk.rows, scores(project(y)) ** 2)
+            record(chunk.rows, scores(project(y)) ** 2)
 
-        chunks.run(
-            work, resamples, CPU, cost=1e9, label="scan", grain=DATA_SETS_AT_ONCE, in_order=True
+        batch.run(
+            work,
+            resamples,
+            CPU,
+            cost=1e9,
+            label="scan",
+            grain=DATA_SETS_AT_ONCE,
+            schedule="in order",
         )
 
-    squares, maxima = carriers.genotypes._spread, np.empty(resamples)
-    if direct:
+    squares, maxima = carriers.genotypes._sums_of_squares, np.empty(resamples)
+    if factored:
         variances = _exact_variances(carriers, lambda x: scores(project(x)), device)
         variances[_is_untestable(variances, squares)] = np.nan
         weights = np.nan_to_num(1 / variances)[:, None]
-        simulate(lambda rows, own: np.copyto(maxima[rows], (own * weights).max(axis=0)))
+        simulate(lambda rows, squared: np.copyto(maxima[rows], (squared * weights).max(axis=0)))
     else:
-        simulated = np.empty((resamples, markers), np.float32)
-        simulate(lambda rows, own: np.copyto(simulated[rows], own.T, "same_kind"))
+        simulated = np.empty((resamples, centred.markers), np.float32)
+        simulate(lambda rows, squared: np.copyto(simulated[rows], squared.T, "same_kind"))
         variances, maxima = _sampled_variances(simulated, squares)
     system = System(equations, solution.variances)
     x = system.effects(solution.unknowns[:, None], inverse=True)
-    observed, scale = (
-        scores(system.projected(solution.y, x, device))[:, 0],
-        solution.variances.scales[0],
-    )
-    return MarkerTests(
-        markers=carriers.genotypes.markers.assign(
-            effect=scale * observed / variances, se=scale / np.sqrt(variances)
-        ),
-        null_distribution=np.sqrt(maxima if has_threshold else maxima[:0]),
-        method=method,
-    )
+    observed = scores(system.projected(solution.y, x, device))[:, 0]
+    scale = solution.variances.scales[0]
+    effects, errors = scale * observed / variances, scale / np.sqrt(variances)
+    return carriers.genotypes.markers.assign(effect=effects, se=errors), maxima
 
 
 def _carriers(solution: Solution, term: RandomTerm, genotypes: Genotypes | None) -> _Carriers:
@@ -169,7 +193,7 @@ def _exact_variances(carriers: _Carriers, scores: Linear, device: Device) -> Flo
         variances[:] += np.einsum("ij,ij->i", columns, to_host(centred.rows(chunk.rows)))
 
     grain = PER_WORD * int(np.clip(100_000 // markers, 1, 8))
-    chunks.run(add, animals, CPU, cost=1e9, label="scan variances", grain=grain, in_order=True)
+    batch.run(add, animals, CPU, cost=1e9, label="scan variances", grain=grain, schedule="in order")
     return variances
 
 
@@ -187,7 +211,9 @@ def _sampled_variances(simulated: np.ndarray, squares: Floats) -> tuple[Floats, 
     squares = np.where(_is_untestable(totals, squares), np.nan, squares)
     ratios = totals / count / squares
     noise = 2 * np.nanmean(ratios**2) / (count + 2)
-    own = 1 - noise / max(np.nanvar(ratios), noise)
-    pooled = (1 - own) * np.nanmean(ratios) * squares
-    maxima = [np.nanmax(one / (pooled + own * (totals - one) / (count - 1))) for one in simulated]
-    return pooled + own * totals / count, np.array(maxima)
+    reliability = 1 - noise / max(np.nanvar(ratios), noise)
+    pooled = (1 - reliability) * np.nanmean(ratios) * squares
+    maxima = [
+        np.nanmax(one / (pooled + reliability * (totals - one) / (count - 1))) for one in simulated
+    ]
+    return pooled + reliability * totals / count, np.array(maxima)

@@ -13,7 +13,7 @@ from gpustat.mixed._design.ids import (
     as_text,
     factorize,
     known_animals,
-    place_among,
+    recode_among,
     refuse_misspelt_additions,
     refuse_unknown_codes,
 )
@@ -41,16 +41,48 @@ def related_levels(
     require_columns(frame, spec.columns)
     codes, ids, listed = list[Integers](), source._ids, len(source._ids)
     for column in spec.columns:
-        positions, ids = place_among(ids, *_animals_in(frame[column], column, source, not codes))
+        positions, ids = recode_among(ids, *_animals_in(frame[column], column, source, not codes))
         if not codes:
             refuse_rows(frame, positions < 0, f"{column} is missing or unknown")
         if (positions >= listed).any():
-            _judge_additions(source, ids, positions, frame, column, str(spec.relation))
+            _check_added_ids(source, ids, positions, frame, column, str(spec.relation))
         codes.append(positions)
     relation = _relation_of(source, len(ids) - listed)
     refuse_rows(frame, np.isin(codes[0], relation.groups), f"{spec.columns[0]} is a genetic group")
     codes = [np.where(np.isin(levels, relation.groups), -1, levels) for levels in codes]
     return codes, source.ids.append(as_text(ids[listed:])).rename(spec.columns[0]), relation
+
+
+def known_parents(
+    frame: pd.DataFrame, column: str, related: list[RandomSpec], relations: Mapping[str, Any]
+) -> np.ndarray | None:
+    """Which rows have a known parent in the column, or None if it is not a column of parents.
+
+    It is one if a term such as `A(id, dam)` has it, or if it repeats a pedigree's sires or dams.
+    """
+    require_columns(frame, [column])
+    for spec in related:
+        source, is_maternal = relations.get(str(spec.relation)), column in spec.columns[1:]
+        source = source.pedigree if isinstance(source, SingleStep) else source
+        if not isinstance(source, Source if is_maternal else Pedigree):
+            continue
+        codes, ids = _animals_in(frame[column], column, source, False)
+        if not isinstance(source, Pedigree):
+            return codes >= 0
+        if is_maternal or (codes < 0).any():
+            parents = recode_among(source._ids, codes, ids)[0]
+            if is_maternal or _repeats_pedigree(parents, frame, spec.columns[0], source):
+                return (parents >= 0) & ~np.isin(parents, np.flatnonzero(source._is_group))
+    return None
+
+
+def _repeats_pedigree(parents: Integers, frame: pd.DataFrame, own: str, source: Pedigree) -> bool:
+    """Whether the known `parents` are the sires, or the dams, of the animals in `own`."""
+    require_columns(frame, [own])
+    animals = recode_among(source._ids, *factorize(frame[own], own))[0]
+    rows = (parents >= 0) & (animals < len(source))
+    is_equal = source._parents[animals[rows] + 1] == parents[rows, None] + 1
+    return bool(rows.any() and is_equal.all(axis=0).any())
 
 
 def _relation_of(source: Source, founders: int) -> Relation:
@@ -73,7 +105,7 @@ def _animals_in(
     return known_animals(values, column)
 
 
-def _judge_additions(
+def _check_added_ids(
     source: Source, ids: pd.Index, positions: Integers, frame: pd.DataFrame, column: str, name: str
 ) -> None:
     """Refuse the records' ids that `source` lacks, unless they can be unrelated founders."""

@@ -8,13 +8,13 @@ import numpy as np
 from gpustat._backend import gpu
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._backend.cuda import WARP, Kernel, blocks_for
-from gpustat._backend.transfers import upload
+from gpustat._backend.transfers import Upload, upload
 from gpustat.mixed._kernels.gibbs.stages import WORK_CLASSES, Sites, Stage, Sweep, cut
 from gpustat.mixed._kernels.sparse.cuda import multiplier
 
 THREADS = 256
 TEAMS = 1, WARP, THREADS  # Threads for one site of one chain, by its class of work.
-FEW = 2  # A block draws this many sites in turn sooner than another launch starts.
+FEW = 2  # Up to this many sites are drawn one after another, which beats another launch.
 TILE = 1024  # Rows that one thread sums.
 
 _FILE = "mixed/gibbs.cu"
@@ -37,7 +37,7 @@ class Passes:
         self._design, self._regressors = multiplier(layout.design), multiplier(layout.regressors)
         self._report = multiplier(layout.report)
         self._sites = [
-            Sites._make([*map(upload, s.sites[:-1]), s.sites.related]) for s in layout.stages
+            Sites._make([*_upload_all(*s.sites[:-1]), s.sites.related]) for s in layout.stages
         ]
         self._launches = [_launches(stage) for stage in layout.stages]
         self._tiles = [upload(cut(np.array([0, len(s.work)]), TILE)) for s in layout.stages]
@@ -61,16 +61,18 @@ class Passes:
     ) -> Floats:
         xp, x = self._xp, self._layout.stages[number].of(self.x)
         (count, effects, lanes), traits = x.shape, self._errors.shape[1]
-        pulls, totals = xp.empty(x.shape), xp.empty(x.shape)
-        given = upload(precisions), upload(prior), key, sweep
-        state = *given, x, self._errors, pulls, totals
+        prior_sums, totals = xp.empty(x.shape), xp.empty(x.shape)
+        given = *_upload_all(precisions, prior), key, sweep
+        state = *given, x, self._errors, prior_sums, totals
         for start, stop, team, in_turn in self._launches[number]:
             teams, turns = (1, stop - start) if in_turn else (stop - start, 1)
             args = start, teams, turns, traits, lanes, *self._sites[number], *state
             blocks = blocks_for(teams * lanes * team, THREADS)
             Kernel(_FILE, "draw_sites", (effects, team)).launch(blocks, THREADS, *args)
         left = xp.concatenate([x, xp.ones((count, 1, lanes))], axis=1)
-        sums = self._products(self._tiles[number], left, xp.concatenate([pulls, totals], axis=1))
+        sums = self._products(
+            self._tiles[number], left, xp.concatenate([prior_sums, totals], axis=1)
+        )
         sums = to_host(sums.sum(axis=0))
         return np.concatenate([sums[:-1, :effects], sums[-1:, effects:]])
 
@@ -84,8 +86,9 @@ class Passes:
 
     def move(self, number: int, factors: Floats, shifts: Floats) -> None:
         x = self._layout.stages[number].of(self.x)
-        x *= upload(factors)
-        x += self._sites[number].is_free[:, :, None] * upload(shifts)
+        factors, shifts = _upload_all(factors, shifts)
+        x *= factors
+        x += self._sites[number].is_free[:, :, None] * shifts
 
     def add_moments(self, chains: int, moments: Array) -> None:
         values = self._report(self.x)[:, :chains]
@@ -98,6 +101,11 @@ class Passes:
         args = *shape, tiles, left, right, sums
         Kernel(_FILE, "tile_products").launch(blocks_for(sums.size, THREADS), THREADS, *args)
         return sums
+
+
+def _upload_all(*arrays: Array) -> list[Array]:
+    """The small ones travel in one copy."""
+    return Upload(arrays, [None] * len(arrays)).finish()
 
 
 def _launches(stage: Stage) -> list[_Launch]:
