@@ -22,6 +22,7 @@ from gpustat.kalman._results.scores import CrossValidation
 from gpustat.kalman._results.shrunk import JamesSteinResult
 from gpustat.kalman._results.state import State
 from gpustat.kalman._specifications.arima import ARIMA
+from gpustat.kalman._specifications.auto_arima import AutoARIMA, AutoARIMAFit
 from gpustat.kalman._specifications.custom import Custom, matrix
 from gpustat.kalman._specifications.structural import Harmonics, Structural
 
@@ -29,6 +30,8 @@ __all__ = [
     "ARIMA",
     "ETS",
     "Auto",
+    "AutoARIMA",
+    "AutoARIMAFit",
     "AutoETS",
     "BoxCox",
     "BoxCoxFit",

@@ -1,6 +1,6 @@
 """Seasonal ARIMA models with regressors."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -69,10 +69,7 @@ class ARIMA(Specification):
         return "ARIMA({},{},{})".format(*self.order) + seasonal + mean
 
     def _searched_names(self, regressors: tuple[str, ...]) -> list[str]:
-        (p, _, q), (sp, _, sq, _) = self.order, self.seasonal
-        orders = {"ar": p, "ma": q, "sar": sp, "sma": sq}
-        lags = [f"{kind}{lag}" for kind, order in orders.items() for lag in range(1, order + 1)]
-        return [*lags, *["mean"] * self.mean, *regressors, "sigma2"]
+        return [*lag_names(self._orders), *["mean"] * self.mean, *regressors, "sigma2"]
 
     def _diffuse_part(self) -> Hashable:
         return tuple(self._form.differences[0])
@@ -117,6 +114,12 @@ class ARIMA(Specification):
             cancelled=block.cancelled,
         )
         return Solution.of(optima)
+
+
+def lag_names(orders: Iterable[int]) -> list[str]:
+    """For the orders (p, q, P, Q)."""
+    kinds = zip(("ar", "ma", "sar", "sma"), orders, strict=True)
+    return [f"{kind}{lag}" for kind, order in kinds for lag in range(1, order + 1)]
 
 
 @lru_cache(256)

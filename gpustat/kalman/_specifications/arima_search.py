@@ -26,19 +26,20 @@ class Series(NamedTuple):
 
     def sample(self, forms: Array, variants: int, has_mean: bool) -> tuple[Sample, bool]:
         """Also returns whether it has gaps. Only early gaps, which are rare, need a second pass."""
-        (count, steps), xp = self.y.shape, self.device.xp
+        sample = self.prepared(forms, variants, has_mean)
+        needs = sample.facts[:, layout.DUMMIES : layout.HAS_GAPS + 1].max(axis=0)
+        dummies, has_gaps = map(int, to_host(needs))
+        return self.prepared(
+            forms, variants, has_mean, dummies
+        ) if dummies else sample, has_gaps > 0
+
+    def prepared(self, forms: Array, variants: int, has_mean: bool, dummies: int = 0) -> Sample:
+        (count, steps), empty = self.y.shape, self.device.xp.empty
         rows, coefficients = variants * count, has_mean + self.x.shape[2]
-        gaps, facts = xp.empty((rows, steps), np.uint8), xp.empty((rows, layout.FACTS))
-
-        def prepared(dummies: int) -> Sample:
-            table = xp.empty((rows, 1 + dummies + coefficients, steps + coefficients))
-            sample = Sample(table, gaps, facts)
-            KERNELS.on(self.device).prepare(self.y, self.x, forms, self.period, sample)
-            return sample
-
-        sample = prepared(0)
-        dummies, has_gaps = to_host(facts[:, layout.DUMMIES : layout.HAS_GAPS + 1].max(axis=0))
-        return prepared(int(dummies)) if dummies else sample, bool(has_gaps)
+        table = empty((rows, 1 + dummies + coefficients, steps + coefficients))
+        sample = Sample(table, empty((rows, steps), np.uint8), empty((rows, layout.FACTS)))
+        KERNELS.on(self.device).prepare(self.y, self.x, forms, self.period, sample)
+        return sample
 
 
 def sample_bytes(steps: int, coefficients: int, lags: int) -> float:

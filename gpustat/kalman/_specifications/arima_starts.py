@@ -36,10 +36,18 @@ def groups(orders: tuple[int, ...]) -> list[Floats]:
         pairs += [(group, rest_seasonal) for group in _extremes(*short)]
     pairs += [(group, rest_seasonal) for group in _cancelling(*short)]
     pairs += [(rest_short, group) for group in _cancelling(*seasonal)]
-    return [
-        np.array([[*_point(a, *short), *_point(b, *seasonal)] for a, b in product(*pair)])
-        for pair in pairs
-    ]
+    return [_points(*pair, orders) for pair in pairs]
+
+
+def plain(*orders: int) -> Floats:
+    """The one group of a search that is content with the nearest maximum."""
+    return _points(_plain(*orders[:2]), _plain(*orders[2:]), orders)
+
+
+def _points(short: list[Roots], seasonal: list[Roots], orders: tuple[int, ...]) -> Floats:
+    firsts = [_point(roots, *orders[:2]) for roots in short]
+    seconds = [_point(roots, *orders[2:]) for roots in seasonal]
+    return np.array([np.concatenate(halves) for halves in product(firsts, seconds)])
 
 
 def _plain(p: int, q: int) -> list[Roots]:

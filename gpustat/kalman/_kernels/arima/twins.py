@@ -29,5 +29,25 @@ class Kernels(Protocol):
     ) -> Optima:
         """Problem k is for series `k % sizes.series`. The options are those of `Plan.search`."""
 
+    def choose_differences(
+        self, levels: Sample, period: int, orders: Array, work: Array, forms: Array, kinds: Array
+    ) -> None:
+        """From a sample that has a mean and no differences, with `work` of (series, 3, steps).
+
+        Fills `forms` for the variants without and with a mean, and `kinds` for the search of each
+        candidate and series. A candidate that does not suit a series is skipped.
+        """
+
+    def choose_orders(
+        self,
+        optima: Optima,
+        orders: Array,
+        sizes: Sizes,
+        regressors: int,
+        kinds: Array,
+        warm: Array,
+    ) -> None:
+        """Fill in each series' candidate with the least AICc, and its point."""
+
 
 KERNELS = Twins[Kernels](cpu, cuda)

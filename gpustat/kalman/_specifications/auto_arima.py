@@ -1,0 +1,202 @@
+"""ARIMA models whose orders each series chooses."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpustat._backend.arrays import Integers
+from gpustat._core.checks import whole_number
+from gpustat._core.result import Result
+from gpustat.kalman._fitting.result import Fit, aicc
+from gpustat.kalman._fitting.selection import Selection
+from gpustat.kalman._fitting.task import Forecaster, Task, estimate
+from gpustat.kalman._kernels.system import MAX_STATES
+from gpustat.kalman._results.filtered import Forecast
+from gpustat.kalman._series.batch import Batch
+from gpustat.kalman._specifications.arima import ARIMA
+from gpustat.kalman._specifications.auto_arima_search import CHOICES, Candidates, candidates
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ORDERS = ["p", "d", "q", "P", "D", "Q", "mean"]
+
+
+class AutoARIMA(Forecaster):
+    """Choose an `ARIMA` model for each series.
+
+    A strong season is differenced once, and then the series until the KPSS test finds no unit
+    root, at most twice. Of all models with p + q + P + Q up to 5 and P and Q up to 2, with and
+    without a mean or drift, the one with the least AICc wins.
+
+    Args:
+        period: The steps in a season, or 1 for none.
+
+    Examples:
+        >>> import numpy as np
+        >>> from gpustat import datasets, kalman
+        >>> kalman.fit(kalman.AutoARIMA(12), np.log(datasets.airline())).chosen()[0].specification
+        ARIMA(0,1,1)(0,1,1)[12]
+
+    References:
+        Hyndman and Khandakar (2008), Journal of Statistical Software 27(3).
+    """
+
+    def __init__(self, period: int = 1) -> None:
+        self.period = whole_number(period, "the period", 1, MAX_STATES - 8)
+
+    def __repr__(self) -> str:
+        return f"AutoARIMA({self.period})"
+
+    def _cost(self, steps: int, regressors: int) -> float:
+        return Candidates(self.period)._cost(steps, regressors)
+
+    def _fit(self, task: Task) -> "AutoARIMAFit":
+        fit = estimate(Candidates(self.period), task._replace(start=None))
+        return AutoARIMAFit(specification=self, _all_terms=fit, device=fit.device)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class AutoARIMAFit(Result):
+    """Each series' chosen model. Figures have a value a series, or are numbers for one series."""
+
+    specification: AutoARIMA
+    _all_terms: Fit
+
+    @property
+    def orders(self) -> "pd.DataFrame":
+        """A row for each series: p, d, q, P, D, Q, and whether it has a mean or drift."""
+        import pandas as pd
+
+        index = self._batch.layout.series_index(len(self._orders)).rename("series")
+        return pd.DataFrame(self._orders, index, _ORDERS, copy=True).astype({"mean": bool})
+
+    @property
+    def params(self) -> "pd.DataFrame":
+        """NaN for a parameter that a series' model does not have."""
+        return self._where_present(self._all_terms.params)
+
+    @property
+    def se(self) -> "pd.DataFrame":
+        return self._where_present(self._all_terms.se)
+
+    @property
+    def loglik(self) -> Any:
+        return self._all_terms.loglik
+
+    @property
+    def aicc(self) -> Any:
+        solution, parameters = self._all_terms._solution, self._is_present.sum(axis=1)
+        return self._all_terms._by_series(aicc(solution.loglik, parameters, solution.informative))
+
+    @property
+    def observations(self) -> Any:
+        """Those that are not missing, less those that differencing uses up."""
+        return self._all_terms.observations
+
+    @property
+    def status(self) -> Any:
+        return self._all_terms.status
+
+    @property
+    def converged(self) -> Any:
+        return self._all_terms.converged
+
+    def chosen(self) -> list[Fit]:
+        """A fit for each model that was chosen, with only the series that chose it."""
+        models, choice = np.unique(self._orders, axis=0, return_inverse=True)
+        return [
+            self._as_fit(orders, self._all_terms._only(np.flatnonzero(choice.ravel() == number)))
+            for number, orders in enumerate(models)
+        ]
+
+    def forecast(
+        self, steps: int = 1, *, regressors: Any = None, device: str | None = None
+    ) -> Forecast:
+        """Forecast each series from its last observation, as `Fit.forecast` does.
+
+        The shocks' variance is corrected for the degrees of freedom that the coefficients took.
+        """
+        return self._by_differences.forecast(steps, regressors=regressors, device=device)
+
+    def plot(self, series: Any = None, **options: Any) -> Any:
+        """As `Fit.plot`, with the model that the series chose."""
+        return self._by_differences.plot(series, **options)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each series: its `specification`, the parameters, their `se_...`, and more."""
+        import pandas as pd
+
+        models, choice = np.unique(self._orders, axis=0, return_inverse=True)
+        names = np.array([repr(self._arima(orders)) for orders in models], object)
+        table = pd.concat([self.params, self.se.add_prefix("se_")], axis=1)
+        table.insert(0, "specification", names[choice.ravel()])
+        figures = "loglik", "aicc", "observations", "status"
+        return table.assign(**{name: np.ravel(getattr(self, name)) for name in figures})
+
+    @property
+    def _batch(self) -> Batch:
+        return self._all_terms._batch
+
+    @property
+    def _status(self) -> Integers:
+        return self._all_terms._status
+
+    @cached_property
+    def _orders(self) -> Integers:
+        kinds, d, seasonal_d = self._all_terms._solution.params[:, -len(CHOICES) :].astype(int).T
+        p, q, seasonal_p, seasonal_q, mean = candidates(self.specification.period)[kinds].T
+        return np.column_stack([p, d, q, seasonal_p, seasonal_d, seasonal_q, mean])
+
+    @property
+    def _is_present(self) -> Any:
+        """Whether each series' model has each parameter."""
+        widths = candidates(self.specification.period).max(axis=0)
+        orders = self._orders[:, [0, 2, 3, 5, 6]].T
+        terms = [
+            np.arange(width) < order[:, None] for width, order in zip(widths, orders, strict=True)
+        ]
+        always = np.ones(
+            (len(self._orders), len(self._all_terms._model.regressors.names) + 1), bool
+        )
+        return np.hstack([*terms, always])
+
+    @cached_property
+    def _by_differences(self) -> Selection:
+        """Series with the same differences share a filter, in which their absent terms are 0."""
+        solution, (_, d, _, _, seasonal_d, _, _) = self._all_terms._solution, self._orders.T
+        params, df = solution.params.copy(), solution.informative - self._is_present.sum(axis=1) + 1
+        params[:, -len(CHOICES) - 1] *= solution.informative / np.maximum(df, 1)
+        unbiased = solution._replace(params=params, status=np.zeros_like(solution.status))
+        is_member = (group := 2 * d + seasonal_d)[:, None] == np.unique(group)
+        fits = [
+            self._as_fit(
+                self._orders[rows].max(axis=0), replace(self._all_terms, _solution=unbiased)
+            )
+            for rows in is_member.T
+        ]
+        return Selection(fits=tuple(fits), _criteria=1.0 - is_member, device=self.device)
+
+    def _arima(self, orders: Integers) -> ARIMA:
+        return ARIMA(orders[:3], (*orders[3:6], self.specification.period), mean=bool(orders[6]))
+
+    def _as_fit(self, orders: Integers, fit: Fit) -> Fit:
+        """The part of a fit of all terms that a model of these orders has."""
+        specification, model, solution = self._arima(orders), fit._model, fit._solution
+        columns = [fit._names.index(name) for name in specification._names(model.regressors.names)]
+        solution = solution._replace(params=solution.params[:, columns], se=solution.se[:, columns])
+        model = replace(model, specification=specification, params=solution.params)
+        return replace(fit, _model=model, _solution=solution)
+
+    def _where_present(self, table: "pd.DataFrame") -> "pd.DataFrame":
+        is_present = self._is_present
+        return table.iloc[:, : -len(CHOICES)].where(is_present).loc[:, is_present.any(axis=0)]
+
+    def _heading(self) -> str:
+        (count, steps, _), converged = self._batch.y.shape, np.count_nonzero(self._status == 0)
+        return f"{self.specification}: {count:,} series, {steps:,} steps, {converged:,} converged"
+
+    def _summary(self) -> "pd.DataFrame":
+        return self.to_frame()[["specification", "sigma2", "aicc", "status"]]
