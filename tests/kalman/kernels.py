@@ -44,5 +44,7 @@ KERNELS = [
     SURVEY,
     fit_kernel(structural._objective(("linear", (), False), 0, True).traced, 0),
     arima.PREPARE,
+    arima.CHOOSE_DIFFERENCES,
+    arima.CHOOSE_ORDERS,
     arima.search_kernel(plan_for((0, 1, 0, 1), 0, True).macros, 1, (13,)),
 ]

@@ -49,7 +49,7 @@ class Space(NamedTuple):
 
 
 class Optima(NamedTuple):
-    """Views of one float64 table, which has a row for each problem."""
+    """Views of one float64 `table`, which has a row for each problem."""
 
     status: Array
     value: Array
@@ -58,6 +58,7 @@ class Optima(NamedTuple):
     reported: Array
     se: Array
     point: Array
+    table: Array
 
 
 class Search(NamedTuple):
@@ -201,7 +202,7 @@ class Plan:
         errors, point = FIGURES + self.reported, FIGURES + 2 * self.reported
         figures = (table[:, column] for column in range(FIGURES))
         return Optima._make(
-            [*figures, table[:, FIGURES:errors], table[:, errors:point], table[:, point:]]
+            [*figures, table[:, FIGURES:errors], table[:, errors:point], table[:, point:], table]
         )
 
     def _exchange(

@@ -82,7 +82,7 @@ class Structure(NamedTuple):
 
     def for_batch(self, series: int, steps: int) -> "Structure":
         products = series * steps * self.states**2 * (self.observed + 2)
-        return self._replace(is_small_batch=products < MIN_SPECIALISED_WORK)
+        return self._replace(is_small_batch=self.is_small_batch or products < MIN_SPECIALISED_WORK)
 
     @property
     def diffuse_states(self) -> int:

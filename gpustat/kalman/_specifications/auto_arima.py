@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Integers
+from gpustat._backend.arrays import Floats, Integers
 from gpustat._core.checks import whole_number
 from gpustat._core.result import Result
 from gpustat.kalman._fitting.result import Fit, aicc
 from gpustat.kalman._fitting.selection import Selection
 from gpustat.kalman._fitting.task import Forecaster, Task, estimate
 from gpustat.kalman._kernels.system import MAX_STATES
+from gpustat.kalman._models.model import Source
 from gpustat.kalman._results.filtered import Forecast
 from gpustat.kalman._series.batch import Batch
+from gpustat.kalman._series.regressors import Regressors
 from gpustat.kalman._specifications.arima import ARIMA
 from gpustat.kalman._specifications.auto_arima_search import CHOICES, Candidates, candidates
 
@@ -56,6 +58,16 @@ class AutoARIMA(Forecaster):
     def _fit(self, task: Task) -> "AutoARIMAFit":
         fit = estimate(Candidates(self.period), task._replace(start=None))
         return AutoARIMAFit(specification=self, _all_terms=fit, device=fit.device)
+
+
+class _Chosen(ARIMA):
+    """Its orders depend on the data, so its filter takes the kernel that is compiled already."""
+
+    def _source(
+        self, params: Floats, series: Integers, regressors: Regressors, steps: int
+    ) -> Source:
+        source = super()._source(params, series, regressors, steps)
+        return source._replace(structure=source.structure._replace(is_small_batch=True))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -180,7 +192,7 @@ class AutoARIMAFit(Result):
         return Selection(fits=tuple(fits), _criteria=1.0 - is_member, device=self.device)
 
     def _arima(self, orders: Integers) -> ARIMA:
-        return ARIMA(orders[:3], (*orders[3:6], self.specification.period), mean=bool(orders[6]))
+        return _Chosen(orders[:3], (*orders[3:6], self.specification.period), mean=bool(orders[6]))
 
     def _as_fit(self, orders: Integers, fit: Fit) -> Fit:
         """The part of a fit of all terms that a model of these orders has."""

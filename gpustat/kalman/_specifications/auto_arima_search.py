@@ -38,7 +38,7 @@ def candidates(period: int) -> Integers:
 
 
 class Candidates(Specification):
-    """Its parameters are those of the largest orders, with 0 for absent terms, and its `CHOICES`."""
+    """The parameters are those of the largest orders, 0 where absent, and then the `CHOICES`."""
 
     def __init__(self, period: int) -> None:
         self.period = period
@@ -77,12 +77,9 @@ class Candidates(Specification):
         best, warm = xp.empty(count, np.int32), xp.empty((count, ranking.width))
         kernels.choose_orders(optima, placed, sizes, regressors, best, warm)
         final = _plan(period, regressors, is_final=True, errors=block.errors)
-        solution = Solution.of(
+        return Solution.of(
             kernels.maximize(final, device, count, *problems, kinds=best, warm=warm, **options)
         )
-        params = xp.concatenate([solution.params, best[:, None], forms[:count, :2]], axis=1)
-        se = xp.concatenate([solution.se, params[:, -len(CHOICES) :]], axis=1)
-        return solution._replace(params=params, se=se)
 
 
 @lru_cache(64)
@@ -90,7 +87,7 @@ def _plan(period: int, regressors: int, is_final: bool = False, errors: bool = F
     orders = candidates(period)[:, :BLOCKS]
     widths = orders.max(axis=0).tolist()
     spaces = [space(row, [arima_starts.plain(*row)], widths) for row in orders.tolist()]
-    reported = sum(widths) + regressors + 3
+    reported = sum(widths) + regressors + len(CHOICES) + 3
     return (
         Plan(spaces, reported, errors)
         if is_final

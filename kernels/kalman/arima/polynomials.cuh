@@ -75,13 +75,13 @@ __device__ inline double stationary_start(Stack ar, int p, Stack ma, int q, Stac
 template <class Work>
 __device__ bool has_roots_beyond(double radius, const double* coefficients, int order, Work work) {
   double power = 1;
-  for (int j = 0; j < order; ++j) work[j + 1] = coefficients[j] * (power *= radius);
+  for (int j = 0; j < order; ++j) work[j] = coefficients[j] * (power *= radius);
   for (int degree = order; degree > 0; --degree) {
-    const double last = work[degree], scale = 1 / (1 - last * last);
+    const double last = work[degree - 1], scale = 1 / (1 - last * last);
     if (!(fabs(last) <= 1)) return false;
     for (int j = 1; j <= degree / 2; ++j) {
-      const double low = work[j], high = work[degree - j];
-      work[j] = (low - last * high) * scale, work[degree - j] = (high - last * low) * scale;
+      const double low = work[j - 1], high = work[degree - j - 1];
+      work[j - 1] = (low - last * high) * scale, work[degree - j - 1] = (high - last * low) * scale;
     }
   }
   return true;

@@ -69,7 +69,7 @@ __device__ void sweep(Triangle gram, int columns, int c, Stack column) {
   gram(c, c) = -inverse;
 }
 
-// All but the informative observations. Returns how many estimates that is.
+// Up to the variance. Returns how many estimates that is.
 __device__ int write_report(double* estimates, double* variances, const Row& row, int steps,
                             const i64* orders, const Sizes& sizes, Factors factors, Triangle gram,
                             double variance, double informative) {
@@ -150,7 +150,11 @@ __global__ void __launch_bounds__(optimize::kBlock, MIN_BLOCKS)
                                      sizes, factors, at.gram, variance, informative);
     for (int i = 0; i < written && purpose == optimize::kCheck && value != fit_status::kExact; ++i)
       report[i] = not_a_number();
-    report[written] = informative;
+    if (kinds) {
+      report[written] = kinds[problem];
+      report[written + 1] = facts[kDifferences], report[written + 2] = facts[kSeasonalDifferences];
+    }
+    report[arguments.shape.reported - 1] = informative;
     return value;
   });
 }

@@ -3,15 +3,13 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.linking import pointer
 from gpustat._backend.simd import unroll_sparingly
 from gpustat.kalman._kernels import statuses
 from gpustat.kalman._kernels.arima import sample as layout
 from gpustat.kalman._kernels.arima.polynomials import has_roots_beyond
-from gpustat.kalman._kernels.arima.sample import BLOCKS, VARIANT, Sample
+from gpustat.kalman._kernels.arima.sample import BLOCKS, VARIANT, Sample, Sizes
 
 _STRONG_SEASON = 0.64  # The share of the detrended variance (Wang, Smith and Hyndman 2006).
 _SEASONAL_SPAN, _BACKFITS = 11, 3
@@ -140,22 +138,17 @@ def _has_unit_root(values: Any, length: int, resolution: float) -> bool:
 
 @kernel
 def choose_orders(
-    optima: Any, orders: Any, sizes: Any, regressors: int, kinds: Any, warm: Any
+    optima: Any, orders: Any, sizes: Sizes, regressors: int, kinds: Any, warm: Any
 ) -> None:
     unroll_sparingly()
-    work, widths = (
-        np.empty(sizes.states + 1),
-        (sizes.p, sizes.q, sizes.seasonal_p, sizes.seasonal_q),
-    )
+    widths = sizes.p, sizes.q, sizes.seasonal_p, sizes.seasonal_q
     for series in range(sizes.series):
-        least, kinds[series] = math.inf, 0
+        least, best, work = math.inf, 0, pointer(warm, series * warm.shape[1])
         for kind in range(len(orders)):
             problem, order = kind * sizes.series + series, pointer(orders, kind * (BLOCKS + 1))
             terms = order[0] + order[1] + order[2] + order[3]
-            parameters, observations = (
-                terms + order[VARIANT] + regressors + 1,
-                optima.reported[problem, -1],
-            )
+            parameters = terms + order[VARIANT] + regressors + 1
+            observations = optima.reported[problem, -1]
             df = observations - parameters - 1
             criterion = parameters * observations / max(df, 1.0) - optima.value[problem]
             if optima.status[problem] == statuses.EXACT:
@@ -163,13 +156,12 @@ def choose_orders(
             is_better, column = criterion < least and (df > 0 or not terms), 0
             for block in range(BLOCKS if is_better else 0):
                 for j in range(order[block]):
-                    work[j + 1] = optima.reported[problem, column + j] * (1 if block % 2 else -1)
+                    work[j] = optima.reported[problem, column + j] * (1 if block % 2 else -1)
                 radius = _MIN_ROOT ** (sizes.period if block > 1 else 1)
-                is_better &= has_roots_beyond(
-                    radius, pointer(work, 1), 1, order[block], pointer(work, 0)
-                )
+                is_better &= has_roots_beyond(radius, work, 1, order[block], work)
                 column += widths[block]
             if is_better:
-                least, kinds[series] = criterion, kind
+                least, best = criterion, kind
+        kinds[series] = best
         for i in range(warm.shape[1]):
-            warm[series, i] = optima.point[kinds[series] * sizes.series + series, i]
+            work[i] = optima.point[best * sizes.series + series, i]

@@ -10,6 +10,8 @@ from gpustat._core.optimize import Optima, Plan
 from gpustat.kalman._kernels.arima.sample import Sample, Sizes
 
 PREPARE = Kernel("kalman/arima/prepare.cu", "prepare")
+CHOOSE_DIFFERENCES = Kernel("kalman/arima/choice.cu", "choose_differences")
+CHOOSE_ORDERS = Kernel("kalman/arima/choice.cu", "choose_orders")
 MIN_UNROLLED_STEPS = 100_000  # Of all problems. A smaller job is not worth a kernel of its own.
 _MAX_UNROLLED_COLUMNS, _MAX_UNROLLED_DOUBLES = 4, 150
 _STACK_BYTES = 2**28
@@ -44,6 +46,22 @@ def maximize(
         blocks, threads, *search.arguments, *arguments, shared_bytes=search.shared_bytes
     )
     return search.optima
+
+
+def choose_differences(
+    levels: Sample, period: int, orders: Array, work: Array, forms: Array, kinds: Array
+) -> None:
+    table, gaps, facts = levels
+    arguments = table, table.shape, gaps, gaps.shape[1], facts, period, orders, len(orders)
+    CHOOSE_DIFFERENCES.launch(blocks_for(len(table), WARP), WARP, *arguments, work, forms, kinds)
+
+
+def choose_orders(
+    optima: Optima, orders: Array, sizes: Sizes, regressors: int, kinds: Array, warm: Array
+) -> None:
+    table = optima.table
+    arguments = table, table.shape[1], orders, len(orders), tuple(sizes), regressors, kinds, warm
+    CHOOSE_ORDERS.launch(blocks_for(len(kinds), WARP), WARP, *arguments, warm.shape[1])
 
 
 @cache

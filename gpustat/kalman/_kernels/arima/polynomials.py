@@ -91,14 +91,15 @@ def has_roots_beyond(radius: float, coefficients: Any, stride: int, order: int, 
     power = 1.0
     for j in range(order):
         power *= radius
-        work[j + 1] = coefficients[j * stride] * power
+        work[j] = coefficients[j * stride] * power
     for degree in range(order, 0, -1):
-        last = work[degree]
+        last = work[degree - 1]
         if not abs(last) <= 1:
             return False
-        for j in range(1, degree // 2 + 1):
-            low, high, scale = work[j], work[degree - j], 1 / (1 - last * last)
-            work[j], work[degree - j] = (low - last * high) * scale, (high - last * low) * scale
+        for i in range(degree // 2):
+            j, scale = degree - 2 - i, 1 / (1 - last * last)
+            low, high = work[i], work[j]
+            work[i], work[j] = (low - last * high) * scale, (high - last * low) * scale
     return True
 
 

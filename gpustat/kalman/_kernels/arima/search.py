@@ -4,7 +4,8 @@ The coordinates are the arcsines of the autoregressions' partial autocorrelation
 averages' coefficients. The regression and the variance have closed forms given those.
 
 A report has the coefficients of each polynomial up to the largest order, then the regression's,
-the variance, and the informative observations.
+the variance, and the informative observations. A search among several kinds puts the kind, d and D
+before the last.
 """
 
 import math
@@ -37,7 +38,7 @@ from gpustat.kalman._kernels.arima import polynomials
 from gpustat.kalman._kernels.arima import sample as layout
 from gpustat.kalman._kernels.arima.sample import BLOCKS, FACTS, Sample, Sizes
 
-LANES = min(4 * BYTES // 8, 16)  # Several registers, to hide the latency of a step's division.
+LANES = 2 * BYTES // 8  # Two registers, to hide the latency of a step's division.
 _ROUNDER = 1.5 * 2.0**52  # A sum with this has no fraction.
 
 
@@ -267,7 +268,8 @@ def _report(
     """`blank` is NaN in lanes that have no estimates, and 0 in the others."""
     variance, informative, blank, is_served = outcome
     (_, capacity, width), steps = sample.table.shape, sample.gaps.shape[1]
-    starts, columns = load(lanes.rows, 0, LANES) * (capacity * width), lanes.largest[BLOCKS + 1]
+    rows, columns = load(lanes.rows, 0, LANES), lanes.largest[BLOCKS + 1]
+    starts = rows * (capacity * width)
     target, position = (search.reports, first, is_served), 0
     for block, order in enumerate((sizes.p, sizes.q, sizes.seasonal_p, sizes.seasonal_q)):
         for j in range(1, order + 1):
@@ -285,7 +287,12 @@ def _report(
         _write(target, position, estimate, spread * variance)
         position += 1
     _write(target, position, blank + variance, 2.0 * variance * variance / informative)
-    _write(target, position + 1, informative, blank)
+    if len(search.kinds):
+        _write(target, position + 1, convert(load(lanes.kinds, 0, LANES), np.float64), blank)
+        for seasonal in range(2):
+            differences = _fact(sample, rows, layout.DIFFERENCES + seasonal)
+            _write(target, position + 2 + seasonal, differences, blank)
+    _write(target, len(search.reports) // 2 - 1, informative, blank)
 
 
 @inline
