@@ -67,45 +67,55 @@ __device__ inline void filter(System& s, Workspace& w, const double* __restrict_
   Steps<1> state{w};
   DiffuseStart<1> start{w};
   const auto mean = [&](int i) -> double& { return w.moments[i][kMean]; };
-  bool augmented = kDiffuse > 0, is_diffuse = augmented, is_steady = false;
   Innovation innovation = {};
   Likelihood likelihood;
-  int diffuse_steps = 0;
+  int t = 0, diffuse_steps = 0;
+  double value = *y;  // It is loaded a step ahead, which hides the memory's latency.
+  const auto load_next = [&] { return y[t + 1 < steps ? OBSERVED : 0]; };
+  const auto move_on = [&](double next) {
+    ++t, y += OBSERVED, entries += DESIGN_ENTRIES, value = next;
+  };
+  const auto step = [&](bool augmented) {
+    Thread::repeat<DESIGN_ENTRIES>(
+        [&](int j) { s.design[OBSERVED * kStates - DESIGN_ENTRIES + j] = entries[j]; });
+    Thread::repeat<OBSERVED>([&](int k) {
+      innovation = state.update(s.design, s.obs_var(0, k), s.offset(0, k), k, k ? y[k] : value);
+      if (augmented && innovation.present) start.observe(s.design, k, innovation.inverse);
+      likelihood.add(innovation, start, augmented);
+    });
+    state.advance<false>(s.transition, s.noise, s.drift);
+  };
 
-  for (int t = 0; t < steps; ++t, y += OBSERVED, entries += DESIGN_ENTRIES) {
-    if (is_steady && *y == *y) {  // The last innovation's variance and gains still hold.
-      innovation.error = *y - s.offset[0] - dot(DESIGN, s.design, 0, mean);
+  bool is_diffuse = kDiffuse > 0;
+  for (bool augmented = is_diffuse; augmented && t < steps;) {
+    const double next = load_next();
+    step(true), start.advance(s.transition), move_on(next);
+    diffuse_steps += is_diffuse, is_diffuse = start.undetermined();
+    if (!is_diffuse && diffuse_steps + kStates <= t)
+      augmented = !start.try_collapse(s.design, s.obs_var);
+  }
+
+  Square earlier = {};
+  for (bool is_steady = false; t < steps;) {
+    const double next = load_next();
+    if (is_steady && value == value) {  // The last innovation's variance and gains still hold.
+      innovation.error = value - s.offset[0] - dot(DESIGN, s.design, 0, mean);
       Thread::repeat<kStates>([&](int i) {
         mean(i) = fma(w.covariances[i] * innovation.inverse, innovation.error, mean(i));
       });
       transform(s.transition, mean);
       Thread::repeat<kStates>([&](int i) { mean(i) += s.drift[i]; });
       likelihood.add(innovation, start, false);
-      continue;
+    } else {
+      const bool looks = OBSERVED == 1 && !VARIES && t % STEADY_INTERVAL == 0;
+      if (looks)
+        Thread::repeat<kStates>([&](int i) {
+          Thread::repeat<kStates>([&](int j) { earlier[i * kStates + j] = w.moments[i][j]; });
+        });
+      step(false);
+      is_steady = looks && innovation.present && is_unchanged(w, earlier);
     }
-    Thread::repeat<DESIGN_ENTRIES>(
-        [&](int j) { s.design[OBSERVED * kStates - DESIGN_ENTRIES + j] = entries[j]; });
-    const bool looks = OBSERVED == 1 && !VARIES && !augmented && t % STEADY_INTERVAL == 0;
-    Square earlier = {};
-    if (looks)
-      Thread::repeat<kStates>([&](int i) {
-        Thread::repeat<kStates>([&](int j) { earlier[i * kStates + j] = w.moments[i][j]; });
-      });
-
-    Thread::repeat<OBSERVED>([&](int k) {
-      innovation = state.update(s.design, s.obs_var(0, k), s.offset(0, k), k, y[k]);
-      if (augmented && innovation.present) start.observe(s.design, k, innovation.inverse);
-      likelihood.add(innovation, start, augmented);
-    });
-    state.advance<false>(s.transition, s.noise, s.drift);
-    is_steady = looks && innovation.present && is_unchanged(w, earlier);
-
-    if (augmented) {
-      start.advance(s.transition);
-      diffuse_steps += is_diffuse, is_diffuse = start.undetermined();
-      if (!is_diffuse && diffuse_steps + kStates <= t + 1)
-        augmented = !start.try_collapse(s.design, s.obs_var);
-    }
+    move_on(next);
   }
   likelihood.write_totals(totals, nullptr, is_diffuse, diffuse_steps);
 }

@@ -124,6 +124,14 @@ def test_the_steady_state_is_left_at_a_gap(device):
     assert_allclose(fit.loglik, kalman.loglik(fit.model, y, device="cpu"), 1e-12)
 
 
+def test_a_specialised_kernel_fits_as_the_general_one(request):
+    y = simulated(Structural(), {"var_obs": 1, "var_level": 0.5}, 150, 9)
+    y[0, 100], y[1, 70:] = np.nan, np.nan
+    general = kalman.fit(Structural(), y)
+    request.getfixturevalue("specialised")
+    assert_same_fits(kalman.fit(Structural(), y), general)
+
+
 @pytest.mark.parametrize("absent", ["var_obs", "var_level", "var_slope"])
 def test_any_variance_can_be_exactly_zero(absent):
     specification = Structural("linear")

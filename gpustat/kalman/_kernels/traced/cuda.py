@@ -9,8 +9,8 @@ from gpustat.kalman._kernels.cuda import MAX_THREADS, macros_for
 from gpustat.kalman._kernels.traced import model as constants
 from gpustat.kalman._kernels.traced.model import TracedModel
 
-# A thread's covariance then lies in its stack. Beyond this, the filter's teams of lanes are faster.
-MAX_STATES = 16
+# At 13 states the filter's teams of lanes are as fast, and the threads' stacks would take 3 GB.
+MAX_STATES = 8
 SURVEY = Kernel("kalman/survey.cu", "survey_series")
 _SYSTEM = "transition", "design", "noise", "obs_var", "drift", "offset"
 _START = "mean", "cov", "loadings", "equations", "settling", "settling_drift"
