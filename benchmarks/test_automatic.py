@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache, partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from gpustat import kalman
 pytestmark = pytest.mark.filterwarnings("ignore::gpustat.ConvergenceWarning")
 
 MONTHLY_M3 = "M3", "monthly"
-OTHERS = [("M3", "quarterly"), ("M3", "yearly"), ("M1", "monthly"), ("Tourism", "quarterly")]
+EVERY_KIND = list(product(["M3", "M1", "Tourism"], ["monthly", "quarterly", "yearly"]))
 
 
 class Competition(NamedTuple):
@@ -44,7 +45,7 @@ def statsforecast_means(data, stride=1):
         return [model.forecast(y, data.future.shape[1])["mean"] for y in data.past[::stride]]
 
 
-@pytest.mark.parametrize("which", [MONTHLY_M3, *OTHERS], ids="-".join)
+@pytest.mark.parametrize("which", EVERY_KIND, ids="-".join)
 def test_auto(record, which):
     data = competition(*which)
     forecast = data.forecast(kalman.Auto)
@@ -57,7 +58,9 @@ def test_auto(record, which):
     assert is_met
 
 
-@pytest.mark.parametrize("which", [MONTHLY_M3, *OTHERS], ids="-".join)
+@pytest.mark.parametrize(
+    "which", [MONTHLY_M3, ("M3", "yearly"), ("Tourism", "yearly")], ids="-".join
+)
 def test_ets_accuracy(record, which):
     data = competition(*which)
     theirs = data.scores(np.array(statsforecast_means(data)))

@@ -259,12 +259,24 @@ def test_auto_is_the_mixture_of_its_members():
     np.testing.assert_allclose(fit.forecast(5).var, variances.mean(axis=0) + means.var(axis=0))
 
 
-@quiet
-def test_auto_forecasts_poor_series():
+def test_auto_forecasts_poor_series_without_arima_or_a_second_warning():
     series = poor_series()
-    fit = kalman.fit(kalman.Auto(4), list(series.values()))
+    with pytest.warns(ConvergenceWarning):
+        fit = kalman.fit(kalman.Auto(4), list(series.values()))
     assert list(fit.status) == list(series)
+    assert (fit.weights["arima"] > 0).tolist() == [True] * 2 + [False] * 5
     assert np.isfinite(fit.forecast(3).var).all(axis=(1, 2)).tolist() == [True] * 5 + [False] * 2
+
+
+def test_auto_leaves_regressors_to_arima_unless_it_has_no_fit():
+    rng = np.random.default_rng(6)
+    offers = np.stack([rng.random(40) < 0.3, np.zeros(40)])[..., None]
+    y = 50 + 20 * offers[..., 0] + rng.normal(size=(2, 40))
+    with pytest.warns(ConvergenceWarning, match="collinear"):
+        fit = kalman.fit(kalman.Auto(), y, regressors=offers)
+    assert fit.weights.to_numpy().tolist() == [[0, 0, 1], [0.5, 0.5, 0]]
+    forecast = fit.forecast(2, regressors=[0, 1])
+    np.testing.assert_allclose(forecast.mean[..., 0], [[50, 70], [50, 50]], atol=1.5)
 
 
 def test_box_cox_at_zero_is_lognormal(device):

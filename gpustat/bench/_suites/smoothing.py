@@ -47,8 +47,8 @@ def _case() -> list[Any]:
     """The search's last digits depend on rounding, so only what follows from it is compared."""
     y = monthly_series(5, 40)
     y[0, [0, 17]] = np.nan
-    fit = kalman.fit(kalman.ETS("M", "N", "N"), y)
-    given = fit.specification.apply({"alpha": 0.3, "level": 100}, y)
+    specification = kalman.ETS("M", "N", "N")
+    fit, given = kalman.fit(specification, y), specification.apply({"alpha": 0.3, "level": 100}, y)
     forecast = given.forecast(3)
     return [fit.loglik, given.loglik, given.fitted(), forecast.mean, forecast.var]
 

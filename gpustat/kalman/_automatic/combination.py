@@ -1,5 +1,6 @@
 """The automatic forecaster, which averages several others."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -7,17 +8,21 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers, gpu_of, on_device_of
 from gpustat._backend.device import Device
+from gpustat._errors import DataWarning
 from gpustat.kalman._automatic.derived import DerivedFit
 from gpustat.kalman._automatic.smoothing import AutoETS, Theta
 from gpustat.kalman._fitting.task import Forecaster, Task
 from gpustat.kalman._kernels import statuses
 from gpustat.kalman._results.filtered import Forecast, SmoothResult
 from gpustat.kalman._series.regressors import as_regressors
+from gpustat.kalman._specifications.auto_arima import AutoARIMA
 
 if TYPE_CHECKING:
     import pandas as pd
 
+MAX_ARIMA_PERIOD = 52  # With a longer one, ARIMA is slow and its seasonal terms rarely fit.
 _REGULAR = statuses.OK, statuses.NOT_CONVERGED, statuses.GAPS
+_FORECASTING = *_REGULAR, statuses.EXACT, statuses.SHORT, statuses.CONSTANT, statuses.INTERMITTENT
 
 
 class Auto(Forecaster):
@@ -25,8 +30,8 @@ class Auto(Forecaster):
 
     Its variance is that of their mixture: the mean of their variances, plus the variance of their
     means. So its intervals widen where the models disagree. A series that is short, constant or
-    intermittent does without ARIMA, and its status says why. Only ARIMA can use regressors, so with
-    them it forecasts alone wherever it has a fit.
+    intermittent does without ARIMA, as all do if the period is above 52. Only ARIMA can use
+    regressors, so with them it forecasts alone wherever it has a fit.
 
     Args:
         period: The steps in a seasonal cycle, or 1 for none.
@@ -42,25 +47,38 @@ class Auto(Forecaster):
     """
 
     def __init__(self, period: int = 1) -> None:
-        self.members: tuple[Forecaster, ...] = (ets := AutoETS(period)), Theta(period)
-        self.period = ets.period
+        self._ets, self._theta = AutoETS(period), Theta(period)
+        self.period = self._ets.period
+        self._arima = AutoARIMA(self.period if self.period <= MAX_ARIMA_PERIOD else 1)
 
     def __repr__(self) -> str:
         return f"Auto({self.period})"
 
     def _cost(self, steps: int, regressors: int) -> float:
-        return sum(member._cost(steps, regressors) for member in self.members)
+        members = self._ets, self._theta, self._arima
+        return sum(member._cost(steps, regressors) for member in members)
 
     def _fit(self, task: Task) -> "Combination":
         task = task._replace(errors=False, start=None)
         plain = task._replace(regressors=as_regressors(None))
-        ets, theta = (member._fit(plain) for member in self.members[:2])
-        takes_part = np.column_stack([np.isfinite(fit._solution.loglik) for fit in (ets, theta)])
+        fits = ets, theta, arima = (
+            self._ets._fit(plain),
+            self._theta._fit(plain),
+            self._arima._fit(task),
+        )
+        takes_part = np.isin([ets._status, theta._status, arima._status], _FORECASTING).T
+        status = ets._status
+        if task.regressors.names:
+            takes_part[:, :2] &= ~takes_part[:, 2:]
+            status = np.where(takes_part[:, 2] | (status == statuses.OK), arima._status, status)
+        else:
+            takes_part[:, 2] &= np.isin(status, _REGULAR) & (self._arima.period == self.period)
         return Combination(
             specification=self,
-            fits=(ets, theta),
+            fits=fits,
             device=task.device.name,
             _weights=takes_part / np.maximum(takes_part.sum(axis=1, keepdims=True), 1),
+            _codes=status,
             _batch=task.batch,
         )
 
@@ -75,13 +93,14 @@ class Combination(DerivedFit):
 
     fits: tuple[Any, ...]
     _weights: Floats
+    _codes: Integers
 
     @property
     def weights(self) -> "pd.DataFrame":
         """Each model's share of each series' forecast."""
         import pandas as pd
 
-        names = ["ets", "theta", "arima"][: len(self.fits)]
+        names = ["ets", "theta", "arima"]
         return pd.DataFrame(self._weights, self.fits[0].params.index, names, copy=True)
 
     def forecast(
@@ -89,6 +108,9 @@ class Combination(DerivedFit):
     ) -> Forecast:
         """Forecast each series from its last observation, with any regressors' future values."""
         parts = [fit.forecast(steps, device=device) for fit in self.fits[:2]]
+        # A series that ARIMA could not fit does without it, so that is no cause for a warning.
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            parts.append(self.fits[2].forecast(steps, regressors=regressors, device=device))
         home = Device(gpu_of(parts[0].mean))
         with on_device_of(parts[0].mean), np.errstate(invalid="ignore"):
             xp, weights = home.xp, home.put(self._weights.T[..., None, None])
@@ -110,9 +132,9 @@ class Combination(DerivedFit):
         """A row for each series: the models that it uses, their weights, and its status."""
         table = self.weights.add_prefix("weight_")
         table.insert(0, "ets", np.ravel(self.fits[0].form))
+        table.insert(1, "arima", self.fits[2].to_frame()["specification"].to_numpy())
         return table.assign(status=np.ravel(self.status))
 
     @property
     def _status(self) -> Integers:
-        status: Integers = self.fits[0]._status
-        return status
+        return self._codes
