@@ -86,6 +86,7 @@ def test_mase_takes_the_season_of_the_model():
     changes = np.abs(y[4:] - y[:-4])
     assert_allclose(result.mase, changes[-4:].mean() / changes[:-4].mean())
     assert kalman.cross_validate([LEVEL, seasonal_walk], y).period == 4
+    assert kalman.cross_validate(kalman.Structural("level", 3), y).period == 3
 
 
 def test_a_custom_model_is_told_the_series_and_not_the_window():

@@ -11,7 +11,6 @@ from gpustat._backend.prediction import Effort
 from gpustat._core.checks import choice
 from gpustat._errors import InputError
 from gpustat.kalman._linear.plan import FilterPlan
-from gpustat.kalman._linear.scan import segment_count
 from gpustat.kalman._models.model import Model
 from gpustat.kalman._results.state import State
 from gpustat.kalman._series.batch import NO_COLUMNS, Batch, Columns
@@ -38,12 +37,11 @@ def begin(
     horizon: int = 0,
     repeats: int = 1,
     keeps_states: bool = False,
-    scans: bool = False,
 ) -> Iterator[tuple[FilterPlan, Batch]]:
     """Check the arguments that the public functions share, and enter the device.
 
     With a `horizon`, each labelled series ends at its last value. `repeats` and `keeps_states`
-    tell how much work and output there will be, and `scans` whether it can be parallel over time.
+    tell how much work and output there will be.
     """
     if not isinstance(state, State | None):
         raise InputError(
@@ -79,7 +77,6 @@ def begin(
     lengths, problems = batch.lengths if batch.is_ragged else None, count * repeats
     cost = problems * (steps + horizon) * structure.step_cost(keeps_states)
     written = problems * steps * 16 * structure.reported * keeps_states
-    problems *= segment_count(structure, steps) if scans else 1
     effort = Effort(cost + written, problems, traffic=batch.y.nbytes + written)
     with use(device, batch.y, effort=effort) as selected:
         yield FilterPlan(source, count, steps, selected, batch.y, lengths, state), batch

@@ -45,7 +45,7 @@ def loglik(
         square_root: Carry square roots of covariances, which is slower and keeps twice the digits.
         dtype: "float32" halves the memory of y and of the outputs, and keeps about four digits.
     """
-    options = {"state": state, "square_root": square_root, "dtype": dtype, "scans": True}
+    options = {"state": state, "square_root": square_root, "dtype": dtype}
     with begin(model, y, device, Columns(series, time, values), **options) as (plan, batch):
         totals = scan.filter(plan, None) or plan.likelihood("Kalman likelihood", fields=2)
         warn_of(totals.status, STATUS_MESSAGES, "series")
@@ -71,7 +71,6 @@ def filter(
     see `loglik`.
     """
     options = {"state": state, "square_root": square_root, "dtype": dtype, "keeps_states": True}
-    options["scans"] = True
     with begin(model, y, device, Columns(series, time, values), **options) as (plan, batch):
         structure, layout = plan.structure, batch.layout
         widths = structure.reported, var_width(plan, cov), structure.observed, structure.observed

@@ -28,7 +28,6 @@ from gpustat.kalman._kernels.system import (
     Mode,
     Moments,
     Outputs,
-    Structure,
     System,
 )
 from gpustat.kalman._kernels.totals import CANCELLATION, FIELDS, OK, STATUS, Totals
@@ -40,20 +39,15 @@ MIN_STEPS = 50_000  # A shorter series is done before the scan's further passes 
 WORK = 3  # The scan's arithmetic, as a multiple of the filter's.
 
 
-def segment_count(structure: Structure, steps: int) -> int:
-    """The pieces of a series that a scan runs at once, or 1 if the scan is not for it."""
-    is_plain = structure.stored == np.float64 and not structure.square_root
-    is_suited = steps >= MIN_STEPS and is_plain and structure.states <= MAX_SPECIALISED
-    return math.isqrt(steps) if is_suited else 1
-
-
 def is_faster(plan: FilterPlan) -> bool:
     """Whether the series alone leave so much of the device idle that a scan gains, and fits."""
     structure, device = plan.structure, plan.device
-    if (segments := segment_count(structure, plan.steps)) == 1 or not plan.count:
+    if plan.steps < MIN_STEPS or not plan.count or structure.states > MAX_SPECIALISED:
+        return False
+    if structure.square_root or structure.stored != np.float64:
         return False
     if device.is_gpu:  # The host joins the elements, each in about as long as the GPU takes a step.
-        width = min(segments / WORK, 10 * PROBLEMS_PER_CORE)
+        width = min(math.sqrt(plan.steps) / WORK, 10 * PROBLEMS_PER_CORE)
     else:
         width = lanes_for(structure) * settings.thread_count()
     model_bytes = plan.source.series_bytes or 8 * structure.varies * structure.record_length

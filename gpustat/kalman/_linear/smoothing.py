@@ -38,7 +38,7 @@ def smooth(
 ) -> SmoothResult:
     """The distribution of the state at each time, given all the data. Arguments are `filter`'s."""
     columns = Columns(series, time, values)
-    options = {"square_root": square_root, "dtype": dtype, "keeps_states": True, "scans": True}
+    options = {"square_root": square_root, "dtype": dtype, "keeps_states": True}
     with begin(model, y, device, columns, **options) as (plan, batch):
         out = plan.outputs(plan.steps, (plan.structure.reported, var_width(plan, cov)))
         return _run(plan, batch, out, cov, None)
@@ -48,7 +48,7 @@ def smooth_states(
     model: Model, y: Any, names: Sequence[str] | None, device: str | None
 ) -> SmoothResult:
     """`smooth`, keeping only the states with these names, or all."""
-    with begin(model, y, device, keeps_states=True, scans=True) as (plan, batch):
+    with begin(model, y, device, keeps_states=True) as (plan, batch):
         states = list(plan.source.names or ())
         columns = [states.index(name) for name in names] if names else None
         width = len(names) if names else plan.structure.reported
