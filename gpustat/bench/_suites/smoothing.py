@@ -1,4 +1,4 @@
-"""The workloads of exponential smoothing, and the cases that compare a GPU with the CPU."""
+"""The workloads of automatic forecasting, and the cases that compare a GPU with the CPU."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -40,6 +40,7 @@ def _automatic(specification: Any, series: int) -> Trial:
 WORKLOADS: dict[str, Workload] = {
     "auto-ets": Workload(partial(_automatic, kalman.AutoETS(PERIOD)), 20, 2000, 200_000),
     "auto-theta": Workload(partial(_automatic, kalman.Theta(PERIOD)), 500, 10_000, 1_000_000, 6),
+    "auto-arima": Workload(partial(_automatic, kalman.AutoARIMA(PERIOD)), 4, 200, 20_000),
 }
 
 
@@ -53,5 +54,13 @@ def _case() -> list[Any]:
     return [fit.loglik, given.loglik, given.fitted(), forecast.mean, forecast.var]
 
 
+def _arima_case() -> list[Any]:
+    y = monthly_series(2, 14)
+    y[0, [1, 9]] = np.nan
+    chosen = kalman.fit(kalman.AutoARIMA(), y)
+    return [kalman.fit(kalman.ARIMA((1, 2, 0)), y).loglik, chosen.aicc]
+
+
 def cases() -> Iterator[Case]:
     yield "Exponential smoothing", _case
+    yield "ARIMA, with given and with chosen orders", _arima_case

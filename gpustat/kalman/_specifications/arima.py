@@ -125,5 +125,5 @@ def lag_names(orders: Iterable[int]) -> list[str]:
 @lru_cache(256)
 def plan_for(orders: tuple[int, ...], coefficients: int, errors: bool) -> Plan:
     search_space = space(orders, arima_starts.groups(orders), orders)
-    hopeless = 15 if sum(orders) <= 2 else 50
+    hopeless = arima_starts.max_deficit(orders)
     return Plan([search_space], sum(orders) + coefficients + 2, errors, hopeless=hopeless)

@@ -192,7 +192,8 @@ class AutoARIMAFit(Result):
         return Selection(fits=tuple(fits), _criteria=1.0 - is_member, device=self.device)
 
     def _arima(self, orders: Integers) -> ARIMA:
-        return _Chosen(orders[:3], (*orders[3:6], self.specification.period), mean=bool(orders[6]))
+        p, d, q, *seasonal, mean = orders.tolist()
+        return _Chosen((p, d, q), (*seasonal, self.specification.period), mean=bool(mean))
 
     def _as_fit(self, orders: Integers, fit: Fit) -> Fit:
         """The part of a fit of all terms that a model of these orders has."""

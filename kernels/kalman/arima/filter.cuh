@@ -43,6 +43,19 @@ struct Determinant {
   }
 };
 
+// To within rounding, for a number of ordinary size. A division would also branch to handle the
+// others, which keeps a step from overlapping with the next.
+__device__ inline double reciprocal(double x) {
+  double guess;
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(guess) : "d"(x));
+#else
+  guess = 1 / x * (1 + 0x1p-20);
+#endif
+  const double error = fma(-x, guess, 1.0);
+  return fma(guess, fma(error, error, error), guess);
+}
+
 // Chandrasekhar's recursions, as `advance_gain` has them, for a small model without gaps.
 template <int STATES, int COLUMNS>
 __device__ double run_in_registers(const Row& row, const Stacks& at, int size, double variance) {
@@ -55,9 +68,9 @@ __device__ double run_in_registers(const Row& row, const Stacks& at, int size, d
   }
   Determinant determinant;
   for (int first = 0; first < row.steps; first += kSegment) {
-#pragma unroll(STATES < 4 ? 4 : 1)
+#pragma unroll(STATES < 4 ? kSegment : 1)
     for (int t = first; t < min(first + kSegment, row.steps); ++t) {
-      const double inverse = 1 / variance, lead = change[0], ratio = -lead * inverse;
+      const double inverse = reciprocal(variance), lead = change[0], ratio = -lead * inverse;
       double errors[COLUMNS];
       determinant.add(variance);
 #pragma unroll

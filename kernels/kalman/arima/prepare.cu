@@ -19,7 +19,7 @@ __device__ Span survey(const double* values, int steps, int lags, u8* gaps, doub
   for (int fact = 0; fact < kFacts; ++fact) facts[fact] = 0;
   const double rounding = fit_status::kRounding * largest;
   facts[kInformative] = max(observed - lags, 0);
-  facts[kResolution] = fmax(rounding * rounding, fit_status::kMinVariance);
+  facts[kResolution] = rounding * rounding;
   if (largest == infinity() || observed <= lags) {
     facts[kStatus] = largest == infinity() ? fit_status::kNotFinite : fit_status::kTooShort;
     return {0, 0};
@@ -98,7 +98,8 @@ __global__ void prepare(const double* y, Longs<2> y_shape, const double* x, Long
   const i64 inputs = (series % x_shape.at[0] * x_shape.at[1] + first) * regressors;
   for (int c = 0, gap = 0; c < columns; ++c) {
     double* column = table + c * width;
-    if (const int regressor = c - (columns - regressors); c == 0) {
+    const int regressor = c - (columns - regressors);
+    if (c == 0) {
       carry(column, values, 1, values, count);
     } else if (c <= dummies) {
       while (!is_nan(values[++gap])) {}
@@ -109,8 +110,11 @@ __global__ void prepare(const double* y, Longs<2> y_shape, const double* x, Long
       drift(column, count, form, period);
       carry(column, column, 1, values, count);
     }
-    if (c > dummies) column[width - columns + c] = 1;
+    const double rounding =
+        regressor >= 0 ? fit_status::kRounding * fit_status::kRounding * dot(column, column, count) : 0;
     difference(column, count, form, period);
+    if (rounding && dot(column, column, count) <= rounding) facts[kStatus] = fit_status::kCollinear;
+    if (c > dummies) column[width - columns + c] = 1;
   }
   orthogonalize(table, columns, width, count - lags, facts);
 }

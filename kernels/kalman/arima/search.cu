@@ -144,7 +144,7 @@ __global__ void __launch_bounds__(optimize::kBlock, MIN_BLOCKS)
               : is_exact                                                          ? fit_status::kExact
               : is_nan(value)                                                     ? fit_status::kNoStart
                                                                                   : fit_status::kOk;
-      variance = facts[kResolution];
+      variance = fmax(facts[kResolution], fit_status::kMinVariance);
     }
     const int written = write_report(report, report + arguments.shape.reported, row, steps, orders,
                                      sizes, factors, at.gram, variance, informative);

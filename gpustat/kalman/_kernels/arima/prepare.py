@@ -45,9 +45,12 @@ def prepare(y: Any, x: Any, forms: Any, period: int, sample: Sample) -> None:
             else:
                 _drift(column, count, form, period)
                 _carry(column, column, 1, values, count)
+            rounding = statuses.ROUNDING**2 * _dot(column, column, count) if regressor >= 0 else 0
+            _difference(column, count, form, period)
+            if rounding and _dot(column, column, count) <= rounding:
+                facts[layout.STATUS] = statuses.COLLINEAR
             if c > dummies:
                 column[width - columns + c] = 1.0
-            _difference(column, count, form, period)
         _orthogonalize(table, columns, width, count - lags, facts)
 
 
@@ -63,7 +66,7 @@ def _survey(values: Any, steps: int, lags: int, gaps: Any, facts: Any) -> tuple[
     for fact in range(layout.FACTS):
         facts[fact] = 0.0
     facts[layout.INFORMATIVE] = max(observed - lags, 0)
-    facts[layout.RESOLUTION] = max((statuses.ROUNDING * largest) ** 2, statuses.MIN_VARIANCE)
+    facts[layout.RESOLUTION] = (statuses.ROUNDING * largest) ** 2
     if largest == math.inf or observed <= lags:
         facts[layout.STATUS] = statuses.NOT_FINITE if largest == math.inf else statuses.TOO_SHORT
         return 0, 0

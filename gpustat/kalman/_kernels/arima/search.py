@@ -30,6 +30,7 @@ from gpustat._backend.simd import (
     store,
     unroll_sparingly,
     view,
+    vmax,
 )
 from gpustat._core.optimize import CHECK, REPORT, STEP, advance
 from gpustat.kalman._kernels import statuses
@@ -39,11 +40,15 @@ from gpustat.kalman._kernels.arima import sample as layout
 from gpustat.kalman._kernels.arima.sample import BLOCKS, FACTS, Sample, Sizes
 
 LANES = 2 * BYTES // 8  # Two registers, to hide the latency of a step's division.
+_STEPS, _COLUMNS, _LAGS, _LARGEST = range(BLOCKS, BLOCKS + 4)
 _ROUNDER = 1.5 * 2.0**52  # A sum with this has no fraction.
 
 
 class _Lanes(NamedTuple):
-    """Each lane's row of the sample, and of the orders; and the largest of their orders."""
+    """Each lane's row of the sample and of the orders.
+
+    `largest` has the four orders, and then the steps, columns and lags of differencing.
+    """
 
     rows: Any
     kinds: Any
@@ -72,7 +77,9 @@ def search_lanes(search: Any, sample: Sample, orders: Any, sizes: Sizes, arena: 
         carve(arena, zero, columns, columns),
     )
     factors = carve(arena, zero, BLOCKS, length)
-    lanes = _Lanes(np.empty(LANES, np.int64), np.empty(LANES, np.int64), np.empty(6, np.int64))
+    lanes = _Lanes(
+        np.empty(LANES, np.int64), np.empty(LANES, np.int64), np.empty(_LARGEST, np.int64)
+    )
     roots, work = np.empty(2 * length, np.complex128), np.empty(length)
 
     count = advance(search)
@@ -110,7 +117,7 @@ def _read_requests(
 ) -> None:
     """A check is of white noise, and a step ends at moving averages that are invertible."""
     capacity, largest = len(search.values), pointer(lanes.largest, 0)
-    for i in range(BLOCKS + 2):
+    for i in range(_LARGEST):
         largest[i] = 0
     for lane in range(LANES):
         problem, purpose = search.problems[first + lane], search.purposes[first + lane]
@@ -118,8 +125,10 @@ def _read_requests(
         order, point = pointer(orders, kind * (BLOCKS + 1)), pointer(search.points, first + lane)
         row = order[layout.VARIANT] * sizes.series + problem % sizes.series
         lanes.rows[lane], lanes.kinds[lane], facts = row, kind, pointer(sample.facts, row * FACTS)
-        largest[BLOCKS] = max(largest[BLOCKS], int(facts[layout.LENGTH]))
-        largest[BLOCKS + 1] = max(largest[BLOCKS + 1], int(facts[layout.COLUMNS]))
+        largest[_STEPS] = max(largest[_STEPS], int(facts[layout.LENGTH]))
+        largest[_COLUMNS] = max(largest[_COLUMNS], int(facts[layout.COLUMNS]))
+        lags = facts[layout.DIFFERENCES] + sizes.period * facts[layout.SEASONAL_DIFFERENCES]
+        largest[_LAGS] = max(largest[_LAGS], int(lags))
         for block in range(BLOCKS):
             size = np.int64(order[block])
             largest[block] = max(largest[block], size)
@@ -158,7 +167,7 @@ def _read_factors(search: Any, first: int, orders: Any, lanes: Any, factors: Any
 def _filter(sample: Any, sizes: Any, lanes: Any, factors: Any, at: Any, has_gaps: bool) -> Any:
     largest, rows, zero = lanes.largest, load(lanes.rows, 0, LANES), splat(0.0, LANES)
     p, q = largest[0] + sizes.period * largest[2], largest[1] + sizes.period * largest[3]
-    size = sizes.gap_states if has_gaps else max(p, q)
+    size = max(p + largest[_LAGS], q + 1) if has_gaps else max(p, q)
     for block in range(2):
         polynomial = at.ma if block else at.ar
         for i in range(size + 1):
@@ -178,7 +187,7 @@ def _filter(sample: Any, sizes: Any, lanes: Any, factors: Any, at: Any, has_gaps
                 at.change[1], left = select(left > 0.0, zero - 1.0, 0.0), left - 1.0
                 lag = sizes.period if seasonal else 1
                 polynomials.multiply(at.integrated, size, at.change, np.int64(1), lag)
-    shape = largest[BLOCKS], largest[BLOCKS + 1], size, has_gaps
+    shape = largest[_STEPS], largest[_COLUMNS], size, has_gaps
     return arma_filter.run(sample, rows, _fact(sample, rows, layout.LENGTH), at, shape, variance)
 
 
@@ -195,7 +204,7 @@ def _answer(
     logs: Any,
     is_served: Any,
 ) -> None:
-    rows, columns, gram = load(lanes.rows, 0, LANES), lanes.largest[BLOCKS + 1], at.gram
+    rows, columns, gram = load(lanes.rows, 0, LANES), lanes.largest[_COLUMNS], at.gram
     used, dummies = _fact(sample, rows, layout.COLUMNS), _fact(sample, rows, layout.DUMMIES)
     total, is_collinear = gram[0, 0], used < 0.0
     for c in range(1, columns):
@@ -228,7 +237,7 @@ def _answer(
         status = select(is_short, statuses.TOO_SHORT, status)
 
         value = select(is_check, status, value)
-        variance = select(is_check, resolution, variance)
+        variance = select(is_check, vmax(resolution, statuses.MIN_VARIANCE), variance)
         blank = select(is_check & (status != statuses.EXACT), np.nan, status * 0.0)
         outcome = variance, informative, blank, is_served
         _report(search, first, sample, sizes, lanes, factors, at, outcome)
@@ -268,7 +277,7 @@ def _report(
     """`blank` is NaN in lanes that have no estimates, and 0 in the others."""
     variance, informative, blank, is_served = outcome
     (_, capacity, width), steps = sample.table.shape, sample.gaps.shape[1]
-    rows, columns = load(lanes.rows, 0, LANES), lanes.largest[BLOCKS + 1]
+    rows, columns = load(lanes.rows, 0, LANES), lanes.largest[_COLUMNS]
     starts = rows * (capacity * width)
     target, position = (search.reports, first, is_served), 0
     for block, order in enumerate((sizes.p, sizes.q, sizes.seasonal_p, sizes.seasonal_q)):
