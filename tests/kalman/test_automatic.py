@@ -13,6 +13,7 @@ from scipy import optimize, stats
 from gpustat import ConvergenceWarning, InputError, kalman
 from tests.kalman.test_ledger import counts_of
 from tests.oracles import ets as oracle
+from tests.support import case, expected
 
 FORMS = list(product("AM", ["N", "A", "Ad"], "NAM"))
 quiet = pytest.mark.filterwarnings("ignore::gpustat.ConvergenceWarning")
@@ -76,8 +77,8 @@ def test_given_parameters_equal_statsmodels(kinds):
     assert ours.loglik == pytest.approx(theirs.llf, 1e-12)
     np.testing.assert_allclose(ours.forecast(9).mean[:, 0], theirs.forecast(9), 1e-12)
     if kinds[0] == "A":
-        expected = theirs.get_prediction(30, 38).forecast_variance
-        np.testing.assert_allclose(ours.forecast(9).var[:, 0], expected, 1e-10)
+        reference = theirs.get_prediction(30, 38).forecast_variance
+        np.testing.assert_allclose(ours.forecast(9).var[:, 0], reference, 1e-10)
 
 
 @pytest.mark.parametrize("kinds", ["ANN", "MAN", "AAA", ("M", "Ad", "A")], ids="".join)
@@ -131,8 +132,8 @@ def test_theta_is_smoothing_with_half_the_slope_after_classical_decomposition(de
     best = optimize.minimize(lambda x: -smoothed(x)[1], [0.5, 100], bounds=[(0.1, 0.99), (0, 200)])
     fit = kalman.fit(kalman.Theta(4), y)
     assert fit.loglik == pytest.approx(-best.fun - np.log(indices).sum(), abs=1e-2)
-    expected = (smoothed(best.x)[2][0] + drift * np.arange(1, 9)) * indices[:8]
-    np.testing.assert_allclose(fit.forecast(8).mean[:, 0], expected, 1e-4)
+    reference = (smoothed(best.x)[2][0] + drift * np.arange(1, 9)) * indices[:8]
+    np.testing.assert_allclose(fit.forecast(8).mean[:, 0], reference, 1e-4)
 
 
 @pytest.mark.parametrize("kinds", ["ANN", "AAA", "MAM"])
@@ -142,6 +143,18 @@ def test_the_automatic_choice_finds_the_season_and_its_intervals_cover(kinds):
     assert np.mean([(form[-2] == "N") == (kinds[2] == "N") for form in fit.form]) > 0.9
     low, high = fit.forecast(4).interval()
     assert 0.92 < ((low[..., 0] < y[:, 100:]) & (y[:, 100:] < high[..., 0])).mean() < 0.98
+
+
+@pytest.mark.parametrize("name", ["AutoETS", "Theta"])
+def test_real_series_are_forecast_as_well_as_by_statsforecast(name):
+    data = pd.read_csv(case("kalman/m3_monthly_sample") / "data.csv")
+    past, future = data[data.is_test == 0], data.y[data.is_test == 1].to_numpy().reshape(-1, 18)
+    fit = kalman.fit(getattr(kalman, name)(12), past, series="unique_id", time="t", values="y")
+    mean, theirs = fit.forecast(18).mean[..., 0], expected("kalman/m3_monthly_sample")["models"]
+    errors = np.abs(future - mean)
+    scales = past.groupby("unique_id").y.apply(lambda y: y.diff(12).abs().mean())
+    assert 200 * np.mean(errors / (future + np.abs(mean))) < 1.02 * theirs[name]["smape"]
+    assert np.mean(errors.mean(axis=1) / scales) < 1.02 * theirs[name]["mase"]
 
 
 def test_an_answer_depends_on_neither_its_batch_nor_its_units():
@@ -298,9 +311,9 @@ def test_box_cox_chooses_guerreros_power(device):
         blocks = row[len(row) % 4 :].reshape(-1, 4)
         return stats.variation(blocks.std(axis=1) / blocks.mean(axis=1) ** (1 - power))
 
-    expected = [optimize.fminbound(variation, 0, 1, (row,)) for row in y[:2]]
+    reference = [optimize.fminbound(variation, 0, 1, (row,)) for row in y[:2]]
     fit = kalman.fit(kalman.BoxCox(kalman.Theta(4)), y)
-    np.testing.assert_allclose(fit.power, [*expected, 1], atol=0.0051)
+    np.testing.assert_allclose(fit.power, [*reference, 1], atol=0.0051)
     plain = kalman.fit(kalman.Theta(4), y[2]).forecast(2)
     np.testing.assert_allclose(fit.forecast(2).mean[2], plain.mean, 1e-6)
     np.testing.assert_allclose(fit.forecast(2).var[2], plain.var, 1e-6)

@@ -38,6 +38,7 @@ def _automatic(specification: Any, series: int) -> Trial:
 
 
 WORKLOADS: dict[str, Workload] = {
+    "auto": Workload(partial(_automatic, kalman.Auto(PERIOD)), 2, 100, 20_000),
     "auto-ets": Workload(partial(_automatic, kalman.AutoETS(PERIOD)), 20, 2000, 200_000),
     "auto-theta": Workload(partial(_automatic, kalman.Theta(PERIOD)), 500, 10_000, 1_000_000, 6),
     "auto-arima": Workload(partial(_automatic, kalman.AutoARIMA(PERIOD)), 4, 200, 20_000),

@@ -10,7 +10,8 @@ from numpy.polynomial.hermite_e import hermegauss
 from gpustat._backend import batch as engine
 from gpustat._backend.arrays import Array, Floats, gpu_of, on_device_of
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.device import Device
+from gpustat._backend.device import Device, use
+from gpustat._backend.prediction import Effort
 from gpustat._core.checks import finite_array, whole_number
 from gpustat._errors import InputError
 from gpustat.kalman._automatic.derived import DerivedFit
@@ -136,13 +137,24 @@ def _guerrero(xp: Any, y: Array, block: int) -> Array:
     return xp.where(is_decided, powers[variation.argmin(axis=1)], 1.0)
 
 
-def _inverse(values: Array, powers: Floats) -> Array:
+def _inverse(values: Array, powers: Array) -> Array:
     """Values beyond the transformation's range become 0, or infinity if the power is negative."""
     device = Device(gpu_of(values))
     with on_device_of(values), np.errstate(all="ignore"):
         xp, each = device.xp, device.put(powers)
         logs = xp.where(each == 0, values, xp.log1p(xp.maximum(each * values, -1)) / each)
         return xp.where(each == 1, values + 1, xp.exp(logs))
+
+
+def _moments(_: Chunk, mean: Array, var: Array, powers: Array, *out: Array) -> None:
+    """The mean, variance and median of y, by Gauss-Hermite quadrature about the median."""
+    (nodes, weights), median = hermegauss(_NODES), _inverse(mean, powers)
+    shift, square, sd = 0.0, 0.0, var**0.5
+    with np.errstate(invalid="ignore"):
+        for node, weight in zip(nodes.tolist(), (weights / weights.sum()).tolist(), strict=True):
+            distance = _inverse(mean + node * sd, powers) - median
+            shift, square = shift + weight * distance, square + weight * distance**2
+        out[0][...], out[1][...], out[2][...] = median + shift, square - shift**2, median
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -185,18 +197,25 @@ class BoxCoxFit(DerivedFit):
     ) -> BoxCoxForecast:
         """Forecast each series from its last observation, in the units of y."""
         inner = self.transformed.forecast(steps, regressors=regressors, device=device)
-        powers = self._batch.layout.restore(self._powers[:, None, None])
-        median, (nodes, weights) = _inverse(inner.mean, powers), hermegauss(_NODES)
-        with on_device_of(median), np.errstate(invalid="ignore"):
-            shift, square, sd = 0.0, 0.0, inner.var**0.5
-            for node, weight in zip(
-                nodes.tolist(), (weights / weights.sum()).tolist(), strict=True
-            ):
-                distance = _inverse(inner.mean + node * sd, powers) - median
-                shift, square = shift + weight * distance, square + weight * distance**2
-            moments = {"mean": median + shift, "var": square - shift**2}
+        layout, powers = self._batch.layout, self._powers[:, None, None]
+        shape, cost = (len(powers), inner.mean.shape[-2], 1), 30.0 * _NODES * inner.mean.shape[-2]
+        effort = Effort(len(powers) * cost, inner.mean.size, 5 * inner.mean.nbytes, 15 * _NODES)
+        with use(device, inner.mean, effort=effort) as selected:
+            inputs = inner.mean.reshape(shape), inner.var.reshape(shape), powers
+            outputs = {name: selected.empty_result(shape) for name in ("mean", "var", "median")}
+            engine.run(
+                _moments,
+                len(powers),
+                selected,
+                cost=cost,
+                label="Box-Cox",
+                inputs=[engine.OnDevice(array) for array in inputs],
+                outputs=[engine.OnDevice(array) for array in outputs.values()],
+                scratch=80 * shape[1],
+            )
+            arrays = {name: layout.restore(selected.deliver(a)) for name, a in outputs.items()}
         shared = {field.name: getattr(inner, field.name) for field in fields(Forecast)}
-        return BoxCoxForecast(**shared | moments, median=median, transformed=inner, _powers=powers)
+        return BoxCoxForecast(**shared | arrays, transformed=inner, _powers=layout.restore(powers))
 
     def to_frame(self) -> "pd.DataFrame":
         """The transformed fit's table, after the column `power`."""
