@@ -20,7 +20,7 @@ from gpustat.kalman._specifications.auto_arima import AutoARIMA
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_ARIMA_PERIOD = 52  # With a longer one, ARIMA is slow and its seasonal terms rarely fit.
+MAX_ARIMA_PERIOD = 52  # With a longer one, ARIMA is slow and has few periods to learn from.
 _REGULAR = statuses.OK, statuses.NOT_CONVERGED, statuses.GAPS
 _FORECASTING = *_REGULAR, statuses.EXACT, statuses.SHORT, statuses.CONSTANT, statuses.INTERMITTENT
 
@@ -61,11 +61,7 @@ class Auto(Forecaster):
     def _fit(self, task: Task) -> "Combination":
         task = task._replace(errors=False, start=None)
         plain = task._replace(regressors=as_regressors(None))
-        fits = ets, theta, arima = (
-            self._ets._fit(plain),
-            self._theta._fit(plain),
-            self._arima._fit(task),
-        )
+        ets, theta, arima = self._ets._fit(plain), self._theta._fit(plain), self._arima._fit(task)
         takes_part = np.isin([ets._status, theta._status, arima._status], _FORECASTING).T
         status = ets._status
         if task.regressors.names:
@@ -75,7 +71,7 @@ class Auto(Forecaster):
             takes_part[:, 2] &= np.isin(status, _REGULAR) & (self._arima.period == self.period)
         return Combination(
             specification=self,
-            fits=fits,
+            fits=(ets, theta, arima),
             device=task.device.name,
             _weights=takes_part / np.maximum(takes_part.sum(axis=1, keepdims=True), 1),
             _codes=status,
@@ -100,28 +96,23 @@ class Combination(DerivedFit):
         """Each model's share of each series' forecast."""
         import pandas as pd
 
-        names = ["ets", "theta", "arima"]
-        return pd.DataFrame(self._weights, self.fits[0].params.index, names, copy=True)
+        index = self._batch.layout.series_index(len(self._weights)).rename("series")
+        return pd.DataFrame(self._weights, index, ["ets", "theta", "arima"], copy=True)
 
     def forecast(
         self, steps: int = 1, *, regressors: Any = None, device: str | None = None
     ) -> Forecast:
         """Forecast each series from its last observation, with any regressors' future values."""
-        parts = [fit.forecast(steps, device=device) for fit in self.fits[:2]]
         # A series that ARIMA could not fit does without it, so that is no cause for a warning.
         with warnings.catch_warnings(action="ignore", category=DataWarning):
-            parts.append(self.fits[2].forecast(steps, regressors=regressors, device=device))
-        home = Device(gpu_of(parts[0].mean))
-        with on_device_of(parts[0].mean), np.errstate(invalid="ignore"):
-            xp, weights = home.xp, home.put(self._weights.T[..., None, None])
-            weights = weights if self._batch.layout.batched else weights[:, 0]
-            means, variances = (
-                xp.where(weights > 0, xp.stack([getattr(part, name) for part in parts]), 0)
-                for name in ("mean", "var")
-            )
-            mean = (weights * means).sum(axis=0) / weights.sum(axis=0)
-            var = (weights * (variances + (means - mean) ** 2)).sum(axis=0)
-        return replace(parts[0], mean=mean, var=var, status=self.status)
+            mixture = self.fits[2].forecast(steps, regressors=regressors, device=device)
+        total = self._weights[:, 2]
+        for fit, weight in zip(self.fits[:2], self._weights.T, strict=False):
+            total = total + weight
+            share = np.divide(weight, total, out=np.ones_like(total), where=total > 0)
+            share = self._batch.layout.restore(share[:, None, None])
+            mixture = _mixed(fit.forecast(steps, device=device), mixture, share)
+        return replace(mixture, status=self.status)
 
     def components(self, *, device: str | None = None) -> SmoothResult:
         """The level, slope and season of the ETS model."""
@@ -138,3 +129,16 @@ class Combination(DerivedFit):
     @property
     def _status(self) -> Integers:
         return self._codes
+
+
+def _mixed(first: Forecast, second: Forecast, share: Floats) -> Forecast:
+    """The mixture that is `first` with this probability. A part with no share may be NaN."""
+    device = Device(gpu_of(first.mean))
+    with on_device_of(first.mean):
+        xp, share = device.xp, device.put(share)
+        for part, other, is_absent in (first, second, share == 0), (second, first, share == 1):
+            xp.copyto(part.mean, other.mean, where=is_absent)
+            xp.copyto(part.var, other.var, where=is_absent)
+        distance = first.mean - second.mean
+        var = share * first.var + (1 - share) * (second.var + share * distance**2)
+        return replace(first, mean=second.mean + share * distance, var=var)
