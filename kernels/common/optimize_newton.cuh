@@ -6,6 +6,7 @@ namespace optimize {
 
 constexpr int kMaxIterations = 150, kMaxFailures = 4, kMinSecantSize = 5, kAttempts = 3;
 constexpr double kCurvature = 1e-4, kStuck = 50, kFirstStep = 1e-3, kReach = 0.03, kRetreat = 0.03;
+constexpr double kStalled = 3e-4;
 
 // Attempt k of the line search has 2^k trials.
 __device__ inline double step_share(int attempt, int index) {
@@ -43,8 +44,8 @@ struct Newton {
     for (int axis = 0; axis < size; ++axis)
 #pragma unroll 1
       for (int i = 0; i < size; ++i) axis_at(axis)[i] = kFirstStep * fmin(strides[i], 1.0) * (i == axis);
-    slot.iterations = slot.failures = slot.age = 0;
-    slot.reach = kReach, slot.has_converged = size == 0, slot.is_probed = false;
+    slot.iterations = slot.failures = slot.stalls = slot.age = 0;
+    slot.reach = kReach, slot.max_growth = 1e3, slot.has_converged = size == 0, slot.is_probed = false;
     return size ? kProbing : kClimbed;
   }
 
@@ -71,7 +72,7 @@ struct Newton {
       const bool is_resolved = curvature > 1e-3 * kCurvature || length > slot.reach / 10;
       is_sharp &= is_resolved && curvature < 1e2 * kCurvature;
       double growth = sqrt(kCurvature / fmax(curvature, kCurvature * gradient * gradient));
-      growth = fmin(fmax(growth, 1e-3), fmin(1e3, slot.reach / length));
+      growth = fmin(fmax(growth, 1e-3), fmin(slot.max_growth, slot.reach / length));
 #pragma unroll 1
       for (int i = 0; i < size; ++i) at.step[i] += step * axis_at(axis)[i];
       scale(axis, growth);
@@ -132,6 +133,7 @@ struct Newton {
         if (moved != 0) slot.is_probed = false;
         at.point[i] = at.trial[i];
       }
+      if (slot.trial_value - slot.value > kStalled * (slot.best_value - slot.value)) slot.stalls = 0;
       slot.value = slot.trial_value, slot.has_moved = true;
       return kIterated;
     }
@@ -139,11 +141,11 @@ struct Newton {
   }
 
   __device__ int end_iteration() const {
-    ++slot.iterations;
+    ++slot.iterations, ++slot.stalls;
     if (slot.has_moved) {
       slot.failures = 0;
     } else {
-      slot.age = 0;
+      slot.age = 0, slot.max_growth = fmax(sqrt(slot.max_growth), 3.0);
       if (slot.is_sharp) {
         ++slot.failures;
         slot.has_converged |= slot.gain < kStuck * tolerance;
@@ -158,6 +160,7 @@ struct Newton {
   __device__ bool is_futile() const {
     if (!slot.best_has_converged) return false;
     const double drop = slot.best_value - slot.value;
+    if (slot.stalls > kMaxFailures && drop > 1e-3) return true;
     if (slot.is_concave && slot.gain < 0.1 && drop > 0.1 + 10 * slot.gain) return true;
     double predicted = 0;
     for (int axis = 0; axis < size; ++axis) {

@@ -15,9 +15,9 @@ enum Phase {
 
 struct Slot {
   i64 problem;
-  double value, trial_value, best_value, share, gain, reach, longest;
+  double value, trial_value, best_value, share, gain, reach, max_growth, longest;
   int size, space, tries, groups, phase, stage, wanted, told, evaluations;
-  int iterations, failures, attempt, age, best_iterations, coordinate;
+  int iterations, failures, stalls, attempt, age, best_iterations, coordinate;
   bool is_sharp, is_concave, has_moved, has_converged, best_has_converged, may_climb, has_improved;
   bool is_probed;  // Whether spare lanes have already evaluated the stencil about the new point.
 };

@@ -22,6 +22,7 @@ _STUCK = 50  # Times the tolerance may be left, where rounding stops the step fr
 _FIRST_STEP, _REACH = 1e-3, 0.03  # Of a stride. Too long an axis misjudges the gradient.
 _RETREAT = 0.03
 _MAX_FAILURES = 4
+_STALLED = 3e-4  # An iteration's gain, as a share of what the climb lacks of the best maximum.
 _MIN_SECANT_SIZE = 5  # With fewer parameters, the pairs of axes cost less than they save.
 
 
@@ -31,8 +32,8 @@ def begin(slot: Any, at: Any, strides: Any) -> int:
     for axis in range(size):
         for i in range(size):
             at.basis[axis * (size + 1) + i] = _FIRST_STEP * min(strides[i], 1.0) * (i == axis)
-    slot.iterations = slot.failures = slot.age = 0
-    slot.reach, slot.has_converged = _REACH, size == 0
+    slot.iterations = slot.failures = slot.stalls = slot.age = 0
+    slot.reach, slot.max_growth, slot.has_converged = _REACH, 1e3, size == 0
     return PROBING if size else CLIMBED
 
 
@@ -71,7 +72,7 @@ def choose_step(slot: Any, at: Any, strides: Any, tolerance: float) -> int:
         is_resolved = curvature > 1e-3 * _CURVATURE or length > slot.reach / 10
         is_sharp &= is_resolved and curvature < 1e2 * _CURVATURE
         growth = math.sqrt(_CURVATURE / max(curvature, _CURVATURE * gradient * gradient))
-        growth = min(max(growth, 1e-3), min(1e3, slot.reach / length))
+        growth = min(max(growth, 1e-3), min(slot.max_growth, slot.reach / length))
         for i in range(size):
             at.step[i] += step * at.basis[axis * row + i]
             at.basis[axis * row + i] *= growth
@@ -140,6 +141,8 @@ def take_step(slot: Any, at: Any) -> int:
             if abs(at.point[i] + slot.share * at.step[i] - at.trial[i]) > FLAT:
                 slot.age = 0  # The objective has moved the point, so the secant says nothing.
         copy(at.point, at.trial, slot.size)
+        if slot.trial_value - slot.value > _STALLED * (slot.best_value - slot.value):
+            slot.stalls = 0
         slot.value, slot.has_moved = slot.trial_value, True
         return ITERATED
     slot.attempt += 1
@@ -151,10 +154,13 @@ def end_iteration(slot: Any, at: Any, strides: Any, tolerance: float) -> int:
     """Only a point that is seen to be a maximum has converged."""
     size = slot.size
     slot.iterations += 1
+    slot.stalls += 1
     if slot.has_moved:
         slot.failures = 0
     else:
         slot.age = 0
+        # Where the function is far from quadratic, an axis could swing from short to long for ever.
+        slot.max_growth = max(math.sqrt(slot.max_growth), 3.0)
         if slot.is_sharp:
             slot.failures += 1
             slot.has_converged |= slot.gain < _STUCK * tolerance
@@ -173,6 +179,8 @@ def _is_futile(slot: Any, at: Any) -> bool:
     if not slot.best_has_converged:
         return False
     drop: float = slot.best_value - slot.value
+    if slot.stalls > _MAX_FAILURES and drop > 1e-3:
+        return True
     if slot.is_concave and slot.gain < 0.1 and drop > 0.1 + 10 * slot.gain:
         return True
     # Near the best maximum, the point is below it by as much as the curvature there predicts.

@@ -30,6 +30,7 @@ SLOT = np.dtype(
         ("evaluations", np.int64),
         ("iterations", np.int64),
         ("failures", np.int64),
+        ("stalls", np.int64),  # Iterations in a row that hardly gained on the best maximum.
         ("attempt", np.int64),  # Of the line search.
         ("age", np.int64),  # The iterations since the whole Hessian was measured.
         ("best_iterations", np.int64),
@@ -40,6 +41,7 @@ SLOT = np.dtype(
         ("share", np.float64),  # Of the step, at the best trial.
         ("gain", np.float64),  # What the step promises.
         ("reach", np.float64),  # The longest axis allowed, in strides.
+        ("max_growth", np.float64),  # Of an axis in one iteration.
         ("longest", np.float64),
         ("is_sharp", np.bool_),  # Whether the axes were of a length to measure the curvature.
         ("is_concave", np.bool_),  # Whether it was also seen to be negative in all directions.
