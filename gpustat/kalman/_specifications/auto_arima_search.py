@@ -16,7 +16,7 @@ from gpustat.kalman._specifications import arima_starts
 from gpustat.kalman._specifications.arima import lag_names
 from gpustat.kalman._specifications.arima_search import Series, sample_bytes, sizes_of, space
 
-MAX_TERMS, MAX_SEASONAL_ORDER = 5, 2
+MAX_TERMS, MAX_SEASONAL_ORDER = 4, 2
 _RANKING_TOLERANCE = 1e-2  # A gain in log-likelihood that hardly changes a choice.
 CHOICES = ["(candidate)", "(d)", "(D)"]
 
