@@ -99,8 +99,7 @@ class ARIMA(Specification):
     def _estimate(self, block: Block) -> Solution:
         orders, period, device = np.array([[*self._orders, 0]]), self.seasonal[3], block.device
         form = np.array([[self.order[1], self.seasonal[1], self.mean]])
-        warm = np.empty(0) if block.start is None else point_of(block.start, self._orders)
-        x, form, placed, warm = device.put_all([block.regressors.values, form, orders, warm])
+        x, form, placed = device.put_all([block.regressors.values, form, orders])
         series = Series(block.y[..., 0], x, period, device)
         sample, has_gaps = series.sample(form, 1, self.mean)
         optima = KERNELS.on(device).maximize(
@@ -110,7 +109,7 @@ class ARIMA(Specification):
             sample,
             placed,
             sizes_of(orders, series, self._form.differences.size, has_gaps),
-            warm=None if block.start is None else warm,
+            warm=None if block.start is None else device.put(point_of(block.start, self._orders)),
             cancelled=block.cancelled,
         )
         return Solution.of(optima)

@@ -30,7 +30,7 @@ class AutoARIMA(Forecaster):
     """Choose an `ARIMA` model for each series.
 
     A strong season is differenced once, and then the series until the KPSS test finds no unit
-    root, at most twice. Of all models with p + q + P + Q up to 5 and P and Q up to 2, with and
+    root, at most twice. Of all models with p + q + P + Q up to 4 and P and Q up to 2, with and
     without a mean or drift, the one with the least AICc wins.
 
     Args:

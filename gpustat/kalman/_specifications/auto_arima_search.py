@@ -26,7 +26,7 @@ def candidates(period: int) -> Integers:
     """Rows of p, q, P, Q and whether there is a mean. Neighbours are of a size, for the lanes."""
     # The filter of the forecasts has states for the differences and for the longer polynomial.
     seasons = (
-        min((MAX_STATES - 2 - MAX_TERMS) // period - 1, MAX_SEASONAL_ORDER) if period > 1 else 0
+        min((MAX_STATES - 3 - MAX_TERMS) // period - 1, MAX_SEASONAL_ORDER) if period > 1 else 0
     )
     short, seasonal = range(MAX_TERMS + 1), range(seasons + 1)
     rows = [

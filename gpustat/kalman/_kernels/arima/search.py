@@ -77,9 +77,8 @@ def search_lanes(search: Any, sample: Sample, orders: Any, sizes: Sizes, arena: 
         carve(arena, zero, columns, columns),
     )
     factors = carve(arena, zero, BLOCKS, length)
-    lanes = _Lanes(
-        np.empty(LANES, np.int64), np.empty(LANES, np.int64), np.empty(_LARGEST, np.int64)
-    )
+    rows, kinds = np.empty(LANES, np.int64), np.empty(LANES, np.int64)
+    lanes = _Lanes(rows, kinds, np.empty(_LARGEST, np.int64))
     roots, work = np.empty(2 * length, np.complex128), np.empty(length)
 
     count = advance(search)
