@@ -56,6 +56,12 @@ def test_gaps_anywhere_give_the_likelihood_of_the_general_filter(device):
             assert (kalman.loglik(model, y[:4], device="cpu") < fit.loglik[:4]).all()
 
 
+def test_a_trend_that_differencing_removes_but_for_rounding_is_collinear(device):
+    with pytest.warns(ConvergenceWarning, match="apart"):
+        fit = kalman.fit(ARIMA((0, 1, 1), (0, 1, 1, 4)), noise(30), regressors=np.arange(30) / 12)
+    assert fit.status == "collinear"
+
+
 def test_errors_of_a_profiled_regression_are_those_of_the_whole_information():
     x = noise(70, 2) + 3
     y = x @ [1, -2] + np.convolve(noise(72, seed=1), [1, 0.9, 0.4], "valid")
@@ -158,6 +164,8 @@ def test_poor_series_get_plain_models_or_say_why():
         ahead = fit.forecast(2).mean[..., 0]
     assert_allclose(ahead[:4], [[7, 7], [6, 6.1], [1, 5], [101, 101]])
     assert np.isnan(ahead[4:]).all()
+    with pytest.warns(ConvergenceWarning), pytest.warns(DataWarning):
+        assert np.isnan(kalman.fit(AutoARIMA(4), [5, 6]).forecast(2).mean).all()
     with pytest.raises(InputError, match="period"):
         AutoARIMA(0)
 
@@ -178,11 +186,13 @@ def test_labels_units_and_plots():
 def test_the_devices_choose_alike(cuda, monkeypatch):
     monkeypatch.setattr(arima_cuda, "MIN_UNROLLED_STEPS", 0)
     y = np.vstack([PASSENGERS[::3][:32], noise(32).cumsum(), noise(32) + 5, np.full(32, 2)])
-    y[1, 9] = np.nan
+    y = np.vstack([y, y[0]])
+    y[1, 9] = y[4, 1::4] = np.nan  # The last is seasonal, but never shows one quarter.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         ours, theirs = (kalman.fit(AutoARIMA(4), y, device=name) for name in ("cuda", "cpu"))
     pd.testing.assert_frame_equal(ours.to_frame(), theirs.to_frame(), rtol=1e-4)
-    assert ours.orders["D"].tolist() == [1, 0, 0, 0]
+    assert ours.orders["D"].tolist() == [1, 0, 0, 0, 0]
+    assert ours.status.tolist() == ["ok"] * 3 + ["exact", "ok"]
 
 
 @pytest.mark.usefixtures("simulator", "few_candidates")

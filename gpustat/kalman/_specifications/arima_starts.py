@@ -32,8 +32,8 @@ def groups(orders: tuple[int, ...]) -> list[Floats]:
     is_small = sum(orders) <= 2
     if not is_small:
         short_groups += [*([roots] for roots in _plain(*short)), *_extremes(*short)]
-    pairs = [(group, [*_plain(*seasonal), *_lasting(*seasonal)]) for group in short_groups]
-    pairs += [([*_plain(*short), *_lasting(*short)], group) for group in seasonal_groups]
+    pairs = [(group, _background(*seasonal)) for group in short_groups]
+    pairs += [(_background(*short), group) for group in seasonal_groups]
     return [plain(*orders)] * is_small + [_points(*pair, orders) for pair in pairs]
 
 
@@ -56,9 +56,10 @@ def _plain(p: int, q: int) -> Group:
     return _each([[-0.4], [0.45]], [[0.4], [-0.45]], p, q)
 
 
-def _lasting(p: int, q: int) -> Group:
-    """A pattern that changes slowly, as a trend or a nearly fixed season does."""
-    return [([a][:p], [m][:q]) for a, m in ((0.9, 0.5), (0.99, 0.85))] if p + q else []
+def _background(p: int, q: int) -> Group:
+    """Plain values, and patterns that change slowly, as a trend or a nearly fixed season does."""
+    lasting = [([a][:p], [m][:q]) for a, m in ((0.9, 0.5), (0.99, 0.85)) if p + q]
+    return [*_plain(p, q), *lasting]
 
 
 def _extremes(p: int, q: int) -> list[Group]:

@@ -21,16 +21,8 @@ def multiply(short: Floats, seasonal: Floats, period: int) -> Floats:
     return product
 
 
-def from_partials(partials: Floats) -> Floats:
-    """Autoregressive coefficients from partial autocorrelations (Durbin and Levinson)."""
-    ar = partials.copy()
-    for order in range(1, ar.shape[1]):
-        ar[:, :order] -= partials[:, order, None] * ar[:, order - 1 :: -1]
-    return ar
-
-
 def to_partials(ar: Floats) -> Floats:
-    """The inverse of `from_partials`."""
+    """The partial autocorrelations, by Durbin and Levinson's recursion in reverse."""
     partials = ar.copy()
     for order in range(ar.shape[1] - 1, 0, -1):
         last, earlier = partials[:, order, None], partials[:, :order]

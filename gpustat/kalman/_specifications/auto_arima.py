@@ -182,13 +182,10 @@ class AutoARIMAFit(Result):
         params, df = solution.params.copy(), solution.informative - self._is_present.sum(axis=1) + 1
         params[:, -len(CHOICES) - 1] *= solution.informative / np.maximum(df, 1)
         unbiased = solution._replace(params=params, status=np.zeros_like(solution.status))
+        fit, orders = replace(self._all_terms, _solution=unbiased), self._orders.copy()
+        orders[:, -1] = 1  # The mean of a series that has no fit is NaN, and so are its forecasts.
         is_member = (group := 2 * d + seasonal_d)[:, None] == np.unique(group)
-        fits = [
-            self._as_fit(
-                self._orders[rows].max(axis=0), replace(self._all_terms, _solution=unbiased)
-            )
-            for rows in is_member.T
-        ]
+        fits = [self._as_fit(orders[rows].max(axis=0), fit) for rows in is_member.T]
         return Selection(fits=tuple(fits), _criteria=1.0 - is_member, device=self.device)
 
     def _arima(self, orders: Integers) -> ARIMA:

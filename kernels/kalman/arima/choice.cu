@@ -50,6 +50,11 @@ __device__ Spread centre(double* values, int length) {
 
 // Fit a trend and a slowly changing season in turn, with the spans of STL.
 __device__ bool is_seasonal(double* values, int length, int period, double resolution) {
+  for (int phase = 0; phase < period; ++phase) {
+    int t = phase;
+    while (t < length && is_nan(values[t])) t += period;
+    if (t >= length) return false;  // A step of the season that is never seen has no seasonal difference.
+  }
   double *trend = values + length, *season = trend + length;
   const int trend_span = int(ceil(1.5 * period / (1 - 1.5 / kSeasonalSpan))) | 1;
   for (int t = 0; t < length; ++t) season[t] = 0;

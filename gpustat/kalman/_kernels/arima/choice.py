@@ -66,6 +66,12 @@ def _difference(values: Any, length: int, lag: int) -> int:
 @inline
 def _is_seasonal(values: Any, length: int, period: int, resolution: float) -> bool:
     """Fit a trend and a slowly changing season in turn, with the spans of STL."""
+    for phase in range(period):
+        t = phase
+        while t < length and math.isnan(values[t]):
+            t += period
+        if t >= length:  # A step of the season that is never seen has no seasonal difference.
+            return False
     trend, season = pointer(values, length), pointer(values, 2 * length)
     trend_span = math.ceil(1.5 * period / (1 - 1.5 / _SEASONAL_SPAN)) | 1
     for t in range(length):
