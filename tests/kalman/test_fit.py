@@ -385,6 +385,12 @@ def test_the_choice_is_right_and_free_of_units(device, is_simulated):
     ]
 
 
+def test_a_choice_for_no_series_is_empty():
+    chosen = kalman.fit([Structural(), ARIMA((1, 0, 0))], np.empty((0, 30)))
+    assert chosen.forecast(2).mean.shape == (0, 2, 1)
+    assert chosen.to_frame().empty
+
+
 def test_equal_differencing_compares_plain_aicc():
     chosen = kalman.fit([ARIMA((0, 1, 0)), ARIMA((1, 1, 1))], datasets.nile())
     wanted = [

@@ -59,7 +59,7 @@ def test_a_start_that_does_not_suit_is_refused(frame):
     earlier = kalman.fit(Structural(), frame)
     with pytest.raises(InputError, match=r"a result of kalman\.fit, not DataFrame"):
         kalman.fit(Structural(), frame, start=earlier.params)
-    with pytest.raises(InputError, match="var_obs, var_level, var_slope"):
+    with pytest.raises(InputError, match=r"a fit of Structural\(linear\)"):
         kalman.fit(Structural("linear"), frame, start=earlier)
     with pytest.raises(InputError, match="4 series and y has 2"):
         kalman.fit(Structural(), frame.to_numpy().T[:2], start=earlier)

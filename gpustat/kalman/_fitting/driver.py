@@ -83,7 +83,7 @@ def fit(
             and any ids. Times past the end of y serve forecasts.
         start: An earlier fit of the same specification, whose estimates each series starts from.
             Series are matched by name. A new one, or one that does not converge from there, takes
-            the usual starts. An automatic model chooses afresh, and ignores this.
+            the usual starts. An automatic model still chooses afresh.
     """
     columns = Columns(series, time, values)
     batch, inputs = read_inputs(specification, y, columns, regressors)
@@ -161,8 +161,4 @@ def _check_start(specification: Any, task: Task) -> None:
         raise InputError(f"start must be a result of kalman.fit, not {type(task.start).__name__}")
     candidates = [spec for spec in _candidates(specification) if isinstance(spec, Specification)]
     if candidates and not any(earlier_fit(spec, task) for spec in candidates):
-        names = ", ".join(candidates[0]._names(task.regressors.names))
-        raise InputError(
-            f"start must be a fit of {candidates[0]} with the same regressors, which has the "
-            f"parameters {names}"
-        )
+        raise InputError(f"start must be a fit of {candidates[0]} with the same regressors")

@@ -184,7 +184,8 @@ class Fit(Result):
 
     def _only(self, rows: Integers) -> "Fit":
         y, lengths, layout, _ = self._batch
-        y, layout = picked(y, rows, slice(lengths[rows].max())), layout.only(rows, len(lengths))
+        y = picked(y, rows, slice(lengths[rows].max(initial=1)))
+        layout = layout.only(rows, len(lengths))
         solution = Solution._make(array[rows] for array in self._solution)
         batch = Batch(y, lengths[rows], layout)
         return replace(self, _model=self._model.only(rows), _solution=solution, _batch=batch)

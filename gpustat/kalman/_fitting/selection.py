@@ -116,9 +116,8 @@ class Selection(Result):
 
     @property
     def _status(self) -> Integers:
-        return np.array([fit._status for fit in self.fits])[
-            self._choice, range(len(self._criteria))
-        ]
+        table = np.array([fit._status for fit in self.fits])
+        return np.take_along_axis(table, self._choice[None], axis=0).ravel()
 
     @property
     def _batch(self) -> Batch:
@@ -131,7 +130,8 @@ class Selection(Result):
 
     def _groups(self) -> list[tuple[int, Integers]]:
         choice = self._choice
-        return [(number, np.flatnonzero(choice == number)) for number in np.unique(choice)]
+        numbers = np.unique(choice) if len(choice) else [0]
+        return [(number, np.flatnonzero(choice == number)) for number in numbers]
 
     def _concatenated(self, frames: "list[pd.DataFrame]") -> "pd.DataFrame":
         import pandas as pd
