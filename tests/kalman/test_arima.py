@@ -170,6 +170,12 @@ def test_poor_series_get_plain_models_or_say_why():
         AutoARIMA(0)
 
 
+def test_no_series_give_no_forecasts():
+    fit = kalman.fit(AutoARIMA(4), np.empty((0, 40)))
+    assert fit.forecast(3).mean.shape == (0, 3, 1)
+    assert fit.to_frame().empty
+
+
 def test_labels_units_and_plots():
     passengers = np.log(datasets.airline())
     frame = pd.DataFrame({"all": passengers, "tiny": passengers * 1e-9, "old": passengers[:"1954"]})

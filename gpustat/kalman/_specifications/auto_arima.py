@@ -121,7 +121,7 @@ class AutoARIMAFit(Result):
         models, choice = np.unique(self._orders, axis=0, return_inverse=True)
         return [
             self._as_fit(orders, self._all_terms._only(np.flatnonzero(choice.ravel() == number)))
-            for number, orders in enumerate(models)
+            for number, orders in enumerate(models.tolist())
         ]
 
     def forecast(
@@ -131,18 +131,18 @@ class AutoARIMAFit(Result):
 
         The shocks' variance is corrected for the degrees of freedom that the coefficients took.
         """
-        return self._by_differences.forecast(steps, regressors=regressors, device=device)
+        return self._by_differences().forecast(steps, regressors=regressors, device=device)
 
     def plot(self, series: Any = None, **options: Any) -> Any:
         """As `Fit.plot`, with the model that the series chose."""
-        return self._by_differences.plot(series, **options)
+        return self._by_differences().plot(series, **options)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each series: its `specification`, the parameters, their `se_...`, and more."""
         import pandas as pd
 
         models, choice = np.unique(self._orders, axis=0, return_inverse=True)
-        names = np.array([repr(self._arima(orders)) for orders in models], object)
+        names = np.array([repr(self._arima(orders)) for orders in models.tolist()], object)
         table = pd.concat([self.params, self.se.add_prefix("se_")], axis=1)
         table.insert(0, "specification", names[choice.ravel()])
         figures = "loglik", "aicc", "observations", "status"
@@ -175,25 +175,32 @@ class AutoARIMAFit(Result):
         )
         return np.hstack([*terms, always])
 
-    @cached_property
     def _by_differences(self) -> Selection:
         """Series with the same differences share a filter, in which their absent terms are 0."""
-        solution, (_, d, _, _, seasonal_d, _, _) = self._all_terms._solution, self._orders.T
-        params, df = solution.params.copy(), solution.informative - self._is_present.sum(axis=1) + 1
-        params[:, -len(CHOICES) - 1] *= solution.informative / np.maximum(df, 1)
-        unbiased = solution._replace(params=params, status=np.zeros_like(solution.status))
-        fit, orders = replace(self._all_terms, _solution=unbiased), self._orders.copy()
-        orders[:, -1] = 1  # The mean of a series that has no fit is NaN, and so are its forecasts.
-        is_member = (group := 2 * d + seasonal_d)[:, None] == np.unique(group)
-        fits = [self._as_fit(orders[rows].max(axis=0), fit) for rows in is_member.T]
-        return Selection(fits=tuple(fits), _criteria=1.0 - is_member, device=self.device)
+        # All have a mean, which is NaN in a series that has no fit, and so are its forecasts.
+        p, _, q, seasonal_p, _, seasonal_q, _ = self._orders.max(axis=0, initial=0).tolist()
+        fit = self._as_fit([p, 0, q, seasonal_p, 0, seasonal_q, 1], self._all_terms)
+        solution, coefficients = fit._solution, self._is_present.sum(axis=1) - 1
+        df = np.maximum(solution.informative - coefficients, 1)
+        solution.params[:, -1] *= solution.informative / df
+        no_errors = np.broadcast_to(np.nan, solution.se.shape)
+        solution = solution._replace(se=no_errors, status=np.zeros_like(solution.status))
 
-    def _arima(self, orders: Integers) -> ARIMA:
-        p, d, q, *seasonal, mean = orders.tolist()
+        group, fits = 2 * self._orders[:, 1] + self._orders[:, 4], []
+        groups = np.unique(group if len(group) else 0)
+        for d, seasonal_d in (divmod(number, 2) for number in groups.tolist()):
+            specification = self._arima([p, d, q, seasonal_p, seasonal_d, seasonal_q, 1])
+            model = replace(fit._model, specification=specification)
+            fits.append(replace(fit, _model=model, _solution=solution))
+        criteria = (group[:, None] != groups).astype(float)  # Each series chooses its own group.
+        return Selection(fits=tuple(fits), _criteria=criteria, device=self.device)
+
+    def _arima(self, orders: list[int]) -> ARIMA:
+        p, d, q, *seasonal, mean = orders
         return _Chosen((p, d, q), (*seasonal, self.specification.period), mean=bool(mean))
 
-    def _as_fit(self, orders: Integers, fit: Fit) -> Fit:
-        """The part of a fit of all terms that a model of these orders has."""
+    def _as_fit(self, orders: list[int], fit: Fit) -> Fit:
+        """A copy of the part of a fit of all terms that a model of these orders has."""
         specification, model, solution = self._arima(orders), fit._model, fit._solution
         columns = [fit._names.index(name) for name in specification._names(model.regressors.names)]
         solution = solution._replace(params=solution.params[:, columns], se=solution.se[:, columns])
