@@ -49,74 +49,38 @@ __device__ inline void start_stationary(Vector& mean, Square& cov, Square power,
   Thread::repeat<kStates>([&](int i) { mean[i] += is_settled ? drift[i] : not_a_number(); });
 }
 
-__device__ inline bool is_unchanged(const Workspace& w, const Square& earlier) {
-  bool is_same = true;
-  Thread::repeat<kStates>([&](int i) {
-    const double allowed = STEADY_CHANGE * sqrt(w.moments[i][i]);
-    Thread::repeat<kStates>([&](int j) {
-      const double change = fabs(w.moments[i][j] - earlier(i, j));
-      if (j <= i) is_same &= change <= allowed * sqrt(w.moments[j][j]);
-    });
-  });
-  return is_same;
-}
-
 // Filters from the state in `w`. `entries` holds the design's last entries at each step.
+// The steady state is not used, since threads reach it at different steps and their warp then runs
+// both kinds of step.
 __device__ inline void filter(System& s, Workspace& w, const double* __restrict__ y,
                               const double* __restrict__ entries, int steps, double* totals) {
   Steps<1> state{w};
   DiffuseStart<1> start{w};
-  const auto mean = [&](int i) -> double& { return w.moments[i][kMean]; };
-  Innovation innovation = {};
   Likelihood likelihood;
   int t = 0, diffuse_steps = 0;
   double value = *y;  // It is loaded a step ahead, which hides the memory's latency.
-  const auto load_next = [&] { return y[t + 1 < steps ? OBSERVED : 0]; };
-  const auto move_on = [&](double next) {
-    ++t, y += OBSERVED, entries += DESIGN_ENTRIES, value = next;
-  };
+
   const auto step = [&](bool augmented) {
+    const double next = y[t + 1 < steps ? OBSERVED : 0];
     Thread::repeat<DESIGN_ENTRIES>(
         [&](int j) { s.design[OBSERVED * kStates - DESIGN_ENTRIES + j] = entries[j]; });
     Thread::repeat<OBSERVED>([&](int k) {
-      innovation = state.update(s.design, s.obs_var(0, k), s.offset(0, k), k, k ? y[k] : value);
-      if (augmented && innovation.present) start.observe(s.design, k, innovation.inverse);
-      likelihood.add(innovation, start, augmented);
+      Innovation v = state.update(s.design, s.obs_var(0, k), s.offset(0, k), k, k ? y[k] : value);
+      if (augmented && v.present) start.observe(s.design, k, v.inverse);
+      likelihood.add(v, start, augmented);
     });
     state.advance<false>(s.transition, s.noise, s.drift);
+    ++t, y += OBSERVED, entries += DESIGN_ENTRIES, value = next;
   };
 
   bool is_diffuse = kDiffuse > 0;
   for (bool augmented = is_diffuse; augmented && t < steps;) {
-    const double next = load_next();
-    step(true), start.advance(s.transition), move_on(next);
+    step(true), start.advance(s.transition);
     diffuse_steps += is_diffuse, is_diffuse = start.undetermined();
     if (!is_diffuse && diffuse_steps + kStates <= t)
       augmented = !start.try_collapse(s.design, s.obs_var);
   }
-
-  Square earlier = {};
-  for (bool is_steady = false; t < steps;) {
-    const double next = load_next();
-    if (is_steady && value == value) {  // The last innovation's variance and gains still hold.
-      innovation.error = value - s.offset[0] - dot(DESIGN, s.design, 0, mean);
-      Thread::repeat<kStates>([&](int i) {
-        mean(i) = fma(w.covariances[i] * innovation.inverse, innovation.error, mean(i));
-      });
-      transform(s.transition, mean);
-      Thread::repeat<kStates>([&](int i) { mean(i) += s.drift[i]; });
-      likelihood.add(innovation, start, false);
-    } else {
-      const bool looks = OBSERVED == 1 && !VARIES && t % STEADY_INTERVAL == 0;
-      if (looks)
-        Thread::repeat<kStates>([&](int i) {
-          Thread::repeat<kStates>([&](int j) { earlier[i * kStates + j] = w.moments[i][j]; });
-        });
-      step(false);
-      is_steady = looks && innovation.present && is_unchanged(w, earlier);
-    }
-    move_on(next);
-  }
+  while (t < steps) step(false);
   likelihood.write_totals(totals, nullptr, is_diffuse, diffuse_steps);
 }
 

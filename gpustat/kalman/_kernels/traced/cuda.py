@@ -45,7 +45,7 @@ def fit_kernel(model: TracedModel, design_entries: int) -> Kernel:
         "STATIONARY": int(model.is_stationary),
         "DESIGN_ENTRIES": design_entries,
     }
-    for name in ("END", "MAX_DOUBLINGS", "SETTLED", "STEADY_INTERVAL", "STEADY_CHANGE"):
+    for name in ("END", "MAX_DOUBLINGS", "SETTLED"):
         macros[name] = repr(getattr(constants, name))
     shared = *macros_for(model.structure, backward=False), *model.plan.macros
     return Kernel("kalman/traced_fit.cu", "fit_traced", macros=(*shared, *macros.items()))
