@@ -65,7 +65,7 @@ def race(benchmark, record, request):
     """Time ours and the peer's in turn, so that a busy spell of the machine slows both.
 
     A `simd_bound` target is for AVX-512 and is halved without it. Such a job also has to scale,
-    and `scales` overrides that. A peer that takes problems one by one may get a `peer_share` of them.
+    and `scales` overrides that. A peer that takes problems one by one may get a `peer_share`.
     A `headline` is a short name that puts the row in the README.
     """
     has_two_cores = request.config.stash[CORES] > 1
