@@ -17,7 +17,7 @@ _FITTED = (
     "gaps",
 )  # Statuses that are no failure.
 # The steps in the season of a calendar, by the most days that one of its steps can take.
-_SEASONS = {1 / 48: 48, 1 / 24: 24, 7: 365.25 / 7, 17: 24, 31: 12, 92: 4, 184: 2}
+_SEASONS = {1: 7, 7: 365.25 / 7, 17: 24, 31: 12, 92: 4, 184: 2}
 _MAX_SEASON = 1000  # The longest that the automatic models take.
 
 
@@ -143,7 +143,9 @@ def _season(index: Any) -> float:
     if index.dtype.kind != "M" or len(index) < 2:
         return 0
     gaps = (index[1:] - index[:-1]).total_seconds() / 86_400
-    if gaps.min() == 1:  # A week has only the days that occur, such as business days.
+    if gaps.max() < 1 and gaps.min() == gaps.max():
+        return float(1 / gaps.max())
+    if gaps.min() == 1 < gaps.max():  # A week has only the days that occur, such as business days.
         return index.day_of_week.nunique()
     if gaps.min() < min(1, gaps.max()):  # Likewise a day has only its opening hours.
         return (index - index.normalize()).nunique()

@@ -42,6 +42,16 @@ def test_the_default_is_auto_with_the_calendars_season(run, airline, tmp_path):
     assert "mean_seasonal" in pd.read_csv(tmp_path / "out/components.csv")
 
 
+@pytest.mark.filterwarnings("ignore::gpustat.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("step", "rows", "period"), [("15min", 9, 96), ("h", 9, 24), ("s", 9, 1), ("D", 4, 7)]
+)
+def test_a_short_or_fine_calendar_has_its_season(run, tmp_path, step, rows, period):
+    dates = pd.date_range("2024-01-01", periods=rows, freq=step, name="date")
+    pd.Series(np.arange(rows) % 3 + 1, dates, name="y").to_csv(data := tmp_path / "y.csv")
+    assert f"Models: Theta({period})" in run("kalman", data, "--model", "theta")[1]
+
+
 @pytest.mark.parametrize(
     ("options", "specification"),
     [

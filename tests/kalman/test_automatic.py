@@ -227,6 +227,12 @@ def test_missing_values_at_the_ends_of_an_array_are_steps():
     np.testing.assert_array_equal([padded.mean, padded.var], [plain.mean[2:], plain.var[2:]])
 
 
+def test_a_season_that_is_never_observed_is_forecast_as_an_average_one(device):
+    y = np.where(np.arange(24) % 4 == 1, np.nan, simulated("ANA", 24)[0])
+    mean = kalman.fit(kalman.ETS("A", "N", "A", 4), y).forecast(4).mean.ravel()
+    assert mean[1] == pytest.approx(mean[[0, 2, 3]].mean(), abs=5)
+
+
 def test_a_list_of_forms_is_chosen_from_by_aicc():
     y = np.concatenate([simulated("ANN", 60), simulated("ANA", 60)])
     fit = kalman.fit([kalman.ETS(), kalman.ETS("A", "N", "A", 4)], y)
@@ -272,12 +278,24 @@ def test_auto_is_the_mixture_of_its_members():
     np.testing.assert_allclose(fit.forecast(5).var, variances.mean(axis=0) + means.var(axis=0))
 
 
+def test_auto_passes_its_start_to_its_members():
+    y = simulated("MAM", 40, 9)
+    earlier = kalman.fit(kalman.Auto(4), y[:, :-1])
+    warm = kalman.fit(kalman.Auto(4), y, start=earlier)
+    for member, start in zip(warm.fits[:2], earlier.fits, strict=False):
+        alone = kalman.fit(member.specification, y, start=start)
+        pd.testing.assert_frame_equal(member.params, alone.params, check_exact=True)
+    cold = kalman.fit(kalman.Auto(4), y)
+    np.testing.assert_allclose(warm.forecast(4).mean, cold.forecast(4).mean, 1e-2)
+
+
 def test_auto_forecasts_poor_series_without_arima_or_a_second_warning():
     series = poor_series()
     with pytest.warns(ConvergenceWarning):
         fit = kalman.fit(kalman.Auto(4), list(series.values()))
     assert list(fit.status) == list(series)
     assert (fit.weights["arima"] > 0).tolist() == [True] * 2 + [False] * 5
+    assert fit.to_frame()["arima"].notna().tolist() == [True] * 2 + [False] * 5
     assert np.isfinite(fit.forecast(3).var).all(axis=(1, 2)).tolist() == [True] * 5 + [False] * 2
 
 
@@ -300,6 +318,16 @@ def test_box_cox_at_zero_is_lognormal(device):
     np.testing.assert_allclose([forecast.mean, forecast.var], law.stats(), 1e-6)
     np.testing.assert_allclose(forecast.interval(0.8), law.interval(0.8), 1e-6)
     np.testing.assert_allclose(forecast.median, law.median(), 1e-6)
+
+
+@quiet
+def test_box_cox_at_one_keeps_zeros_and_small_units():
+    y = [poor_series()["intermittent"], 1e-20 * simulated("MNN", 30)[0]]
+    fit, plain = (
+        kalman.fit(spec, y) for spec in (kalman.BoxCox(kalman.Theta(), 1), kalman.Theta())
+    )
+    assert list(fit.status) == ["intermittent", "ok"]
+    np.testing.assert_allclose(fit.forecast(2).mean, plain.forecast(2).mean, 1e-12)
 
 
 def test_box_cox_chooses_guerreros_power(device):
@@ -335,11 +363,16 @@ def test_both_devices_fit_alike(cuda, specification):
 
 
 @pytest.mark.usefixtures("simulator")
-def test_the_requests_to_a_gpu_do_not_grow_with_the_batch():
+@pytest.mark.parametrize(
+    ("specification", "families"),
+    [(kalman.AutoETS(4), 1), (kalman.Auto(), 3)],
+    ids=repr,
+)
+def test_the_requests_to_a_gpu_do_not_grow_with_the_batch(specification, families):
     y = simulated("ANN", 12, 5)
-    few, many = (counts_of(partial(kalman.fit, kalman.AutoETS(4), y[:size])) for size in (1, 5))
+    few, many = (counts_of(partial(kalman.fit, specification, y[:size])) for size in (1, 5))
     for kind, limit in {"launches": 12, "waits": 3, "copies": 4}.items():
-        assert few[kind] == many[kind] <= limit, kind
+        assert few[kind] == many[kind] <= families * limit, kind
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,14 @@ def _arima_case() -> list[Any]:
     return [kalman.fit(kalman.ARIMA((1, 2, 0)), y).loglik, chosen.aicc]
 
 
+def _choice_case() -> list[Any]:
+    """Searches that only rank models stop early, so their choices are compared, not their ends."""
+    fit = kalman.fit(kalman.Auto(), monthly_series(2, 14) + [[0], [9]] * np.arange(14))
+    ets, _, arima = fit.fits
+    return [table.to_numpy(float) for table in (fit.weights, ets.params.notna(), arima.orders)]
+
+
 def cases() -> Iterator[Case]:
     yield "Exponential smoothing", _case
     yield "ARIMA, with given and with chosen orders", _arima_case
+    yield "Auto's choices of ETS, Theta and ARIMA models", _choice_case

@@ -30,6 +30,8 @@ _NODES = 9  # Of the quadrature for a forecast's moments.
 class BoxCox(Forecaster):
     """Fit any specification to (y^power - 1) / power, or to log(y) if the power is 0.
 
+    A power of 1 leaves y as it is, so that its zeros and its signs keep their meaning.
+
     Args:
         specification: What `fit` takes, with one observed variable.
         power: Box and Cox's lambda. By default each series gets the power from 0 to 1 that makes
@@ -114,7 +116,7 @@ def _transform(
             powers[:] = xp.where(is_outside, np.nan, power)
         each, logs = powers[:, None], xp.log(y)
         curved = xp.where(each == 0, logs, xp.expm1(each * logs) / each)
-        out[..., 0] = xp.where(each == 1, y - 1, curved)
+        out[..., 0] = xp.where(each == 1, y, curved)
 
 
 def _guerrero(xp: Any, y: Array, block: int) -> Array:
@@ -143,7 +145,7 @@ def _inverse(values: Array, powers: Array) -> Array:
     with on_device_of(values), np.errstate(all="ignore"):
         xp, each = device.xp, device.put(powers)
         logs = xp.where(each == 0, values, xp.log1p(xp.maximum(each * values, -1)) / each)
-        return xp.where(each == 1, values + 1, xp.exp(logs))
+        return xp.where(each == 1, values, xp.exp(logs))
 
 
 def _moments(_: Chunk, mean: Array, var: Array, powers: Array, *out: Array) -> None:

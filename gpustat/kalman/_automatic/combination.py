@@ -59,7 +59,7 @@ class Auto(Forecaster):
         return sum(member._cost(steps, regressors) for member in members)
 
     def _fit(self, task: Task) -> "Combination":
-        task = task._replace(errors=False, start=None)
+        task = task._replace(errors=False)
         plain = task._replace(regressors=as_regressors(None))
         ets, theta, arima = self._ets._fit(plain), self._theta._fit(plain), self._arima._fit(task)
         takes_part = np.isin([ets._status, theta._status, arima._status], _FORECASTING).T
@@ -123,7 +123,8 @@ class Combination(DerivedFit):
         """A row for each series: the models that it uses, their weights, and its status."""
         table = self.weights.add_prefix("weight_")
         table.insert(0, "ets", np.ravel(self.fits[0].form))
-        table.insert(1, "arima", self.fits[2].to_frame()["specification"].to_numpy())
+        orders = self.fits[2].to_frame()["specification"].to_numpy()
+        table.insert(1, "arima", np.where(self._weights[:, 2] > 0, orders, None))
         return table.assign(status=np.ravel(self.status))
 
     @property

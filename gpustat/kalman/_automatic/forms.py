@@ -36,6 +36,8 @@ class Form(NamedTuple):
         drift: With no trend, the fixed slope as a share of the series' least-squares slope.
         needs, excludes: The traits that a series must have, and must not.
         spare: The observations that it needs beyond its parameters.
+        frees_seasons: Whether the first seasonal states are searched too. Otherwise they are the
+            indices of the classical decomposition.
     """
 
     error: str
@@ -48,6 +50,7 @@ class Form(NamedTuple):
     needs: int = 0
     excludes: int = 0
     spare: int = 2
+    frees_seasons: bool = False
 
     @property
     def name(self) -> str:
@@ -76,14 +79,11 @@ class Contest(Estimator):
 
     Attributes:
         is_thorough: Whether to follow several starts to the last digits, and find standard errors.
-        frees_seasons: Whether the first seasonal states are searched too. Otherwise they are the
-            indices of the classical decomposition.
     """
 
     forms: tuple[Form, ...]
     period: int
     is_thorough: bool = False
-    frees_seasons: bool = False
 
     @property
     def width(self) -> int:
@@ -128,7 +128,7 @@ class Contest(Estimator):
         return Solution(params, se, *(table[:, column] for column in range(-4, 0)))
 
     def _size(self, form: Form) -> int:
-        return len(form.searched()) + self.frees_seasons * (self.period - 1)
+        return len(form.searched()) + form.frees_seasons * (self.period - 1)
 
     def _warm(self, models: Floats) -> Floats:
         """The candidate that an earlier fit chose starts from its rates, and the others afresh."""
@@ -156,7 +156,7 @@ class Contest(Estimator):
     def _row(self, form: Form) -> Floats:
         row, searched = np.full(at.MIN_OBSERVATIONS + 1, -1.0), form.searched()
         row[searched] = range(len(searched))
-        row[at.SEASONS] = len(searched) if self.frees_seasons else -1
+        row[at.SEASONS] = len(searched) if form.frees_seasons else -1
         row[[at.ERROR_KIND, at.SEASON_KIND]] = KINDS.index(form.error), KINDS.index(form.seasonal)
         row[[at.MIN_ALPHA, at.MAX_ALPHA, at.DRIFT]] = *form.alphas, form.drift
         row[at.MAX_BETA_SHARE] = form.max_beta_share

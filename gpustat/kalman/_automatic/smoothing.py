@@ -134,7 +134,10 @@ class ETS(Smoothing):
         self.seasonal = _letter(seasonal, "seasonal", ("N", "A", "M"))
         period = 1 if self.seasonal == "N" else whole_number(period, "period", 2, MAX_PERIOD)
         form = Form(self.error, self.trend, self.seasonal, spare=1)
-        self.contest = Contest((form,), period, True, 1 < period <= MAX_SEARCHED_PERIOD)
+        # A season that is never observed could take any value, and the level would make up for it.
+        free = form._replace(frees_seasons=True, excludes=at.UNSEEN_SEASON)
+        pair = free, form._replace(needs=at.UNSEEN_SEASON)
+        self.contest = Contest(pair if 1 < period <= MAX_SEARCHED_PERIOD else (form,), period, True)
 
     def __repr__(self) -> str:
         return self.contest.forms[0].name + (f"[{self.period}]" if self.period > 1 else "")
@@ -216,6 +219,11 @@ class AutoETS(Smoothing):
     Args:
         period: The steps in a seasonal cycle, or 1 for none.
 
+    Examples:
+        >>> from gpustat import datasets, kalman
+        >>> kalman.fit(kalman.AutoETS(12), datasets.airline()).form
+        'ETS(M,A,M)'
+
     References:
         Hyndman, Koehler, Snyder and Grose (2002), International Journal of Forecasting 18, 439-454.
     """
@@ -243,6 +251,11 @@ class Theta(Smoothing):
 
     Args:
         period: The steps in a seasonal cycle, or 1 for none.
+
+    Examples:
+        >>> from gpustat import datasets, kalman
+        >>> kalman.fit(kalman.Theta(12), datasets.airline()).forecast(2).mean.round(-1).ravel()
+        array([440., 430.])
 
     References:
         Assimakopoulos and Nikolopoulos (2000), International Journal of Forecasting 16, 521-530.

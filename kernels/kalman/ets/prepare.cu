@@ -47,6 +47,15 @@ __device__ double season_score(const double* values, int span, int period) {
   return correlation * sqrt(span / fmax(squares, 1.0));
 }
 
+__device__ bool has_unseen_season(const double* given, int span, int period) {
+  for (int first = 0; first < period; ++first) {
+    int t = first;
+    while (t < span && isnan(given[t])) t += period;
+    if (t >= span) return true;
+  }
+  return false;
+}
+
 // Each season's mean difference from a centred moving average, and its mean ratio to it.
 __device__ void decompose(const double* given, const double* values, int span, int period,
                           double* guesses) {
@@ -107,6 +116,7 @@ __global__ void prepare_series(const double* y, i64 count, int steps, int period
   const double score = has_cycles ? season_score(values, span, period) : 0;
   traits |= kFewCycles * (period > 1 && !has_cycles) | kHasSeason * (fabs(score) > kSeasonScore);
   if (score > kStrongSeasonScore) traits &= ~kIntermittent;
+  traits |= kUnseenSeason * has_unseen_season(y + first, span, period);
   decompose(y + first, values, has_cycles ? span : 0, period, guesses);
   for (int t = 0; t < span; ++t)
     if (isnan(y[first + t])) values[t] = not_a_number();

@@ -14,7 +14,7 @@ enum Fact { kSpan, kCount, kUnit, kSpread, kFlags, kFacts };
 enum Guess { kHeadMean, kHeadIntercept, kHeadSlope, kWholeSlope, kIndices };
 enum Trait {
   kInfinite = 1, kPositive = 2, kConstant = 4, kTiny = 8, kNaive = 16, kIntermittent = 32,
-  kGaps = 64, kFewCycles = 128, kHasSeason = 256
+  kGaps = 64, kFewCycles = 128, kHasSeason = 256, kUnseenSeason = 512
 };
 
 [[maybe_unused]] constexpr int kMaxTiny = 6;

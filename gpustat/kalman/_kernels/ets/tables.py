@@ -25,6 +25,7 @@ HEAD_MEAN, HEAD_INTERCEPT, HEAD_SLOPE, WHOLE_SLOPE, INDICES = range(5)
 # A series' traits. One that is TINY or CONSTANT can only be repeated, so it is also NAIVE.
 INFINITE, POSITIVE, CONSTANT, TINY, NAIVE = 1, 2, 4, 8, 16
 INTERMITTENT, GAPS, FEW_CYCLES, HAS_SEASON = 32, 64, 128, 256
+UNSEEN_SEASON = 512  # Some step of the cycle is missing in every cycle.
 
 MAX_TINY = 6  # Observations.
 MIN_PHI, MAX_PHI = 0.8, 0.98

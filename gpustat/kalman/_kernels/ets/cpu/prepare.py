@@ -23,6 +23,7 @@ def prepare(y: Any, candidates: Any, values: Any, facts: Any, guesses: Any, kind
         traits |= at.HAS_SEASON * (abs(score) > at.SEASON_SCORE)
         if score > at.STRONG_SEASON_SCORE:  # Zeros that keep to a calendar are a season.
             traits &= ~at.INTERMITTENT
+        traits |= at.UNSEEN_SEASON * _has_unseen_season(given, period)
         _decompose(given, filled, guesses[series], has_cycles)
         for t in range(span):
             if math.isnan(given[t]):
@@ -82,6 +83,17 @@ def _season_score(values: Any, period: int) -> float:
         variance = variance if lag else product + at.VARIANCE_FLOOR
         squares, correlation = squares + 2 * correlation**2, product / variance
     return correlation * math.sqrt(span / max(squares, 1.0))
+
+
+@inline
+def _has_unseen_season(given: Any, period: int) -> bool:
+    has_unseen = False
+    for first in range(period):
+        t = first
+        while t < len(given) and math.isnan(given[t]):
+            t += period
+        has_unseen |= t >= len(given)
+    return has_unseen
 
 
 @inline
