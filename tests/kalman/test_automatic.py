@@ -310,6 +310,14 @@ def test_auto_leaves_regressors_to_arima_unless_it_has_no_fit():
     np.testing.assert_allclose(forecast.mean[..., 0], [[50, 70], [50, 50]], atol=1.5)
 
 
+def test_auto_keeps_a_long_season_when_it_has_regressors():
+    rng = np.random.default_rng(7)
+    offers, season = rng.normal(size=181), np.resize(rng.normal(50, 10, 53), 181)
+    y = season + 3 * offers + rng.normal(0, 0.1, 181)
+    forecast = kalman.fit(kalman.Auto(53), y[:175], regressors=offers).forecast(6)
+    np.testing.assert_allclose(forecast.mean[:, 0], y[175:], atol=0.6)
+
+
 def test_box_cox_at_zero_is_lognormal(device):
     y = simulated("MNN", 30, 2)
     forecast = kalman.fit(kalman.BoxCox(kalman.Theta(), 0), y).forecast(3)
@@ -384,6 +392,7 @@ def test_the_requests_to_a_gpu_do_not_grow_with_the_batch(specification, familie
         (lambda: kalman.ETS().apply({"alpha": 0.5}, [1, 2]), "must have alpha, level"),
         (lambda: kalman.fit(kalman.Theta(), np.ones(9), regressors=np.ones(9)), "no regressors"),
         (lambda: kalman.fit(kalman.BoxCox(kalman.Theta(), 0), [1, 0, 2]), "above 0"),
+        (lambda: kalman.fit(kalman.BoxCox(kalman.Theta(), -1), [1e14, 2e14]), "below 1e-10"),
         (lambda: kalman.BoxCox("log"), "not str"),
     ],
 )

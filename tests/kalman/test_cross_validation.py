@@ -115,3 +115,9 @@ def test_a_short_series_loses_only_its_early_windows():
 def test_impossible_windows_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         kalman.cross_validate(WALK, walks(), **options)
+
+
+def test_a_refusal_names_the_series_and_not_the_window():
+    y = pd.DataFrame({"sales": walks()[0], "profit": walks()[1] - 50})
+    with pytest.raises(InputError, match="series 'profit'"):
+        kalman.cross_validate(kalman.BoxCox(WALK, 0), y)

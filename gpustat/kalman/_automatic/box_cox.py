@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _POWERS = 101  # Tried from 0 to 1.
+_MIN_LOG_POWER = -23.0  # If y^power is below its exponential, y^power - 1 keeps under six digits.
 _NODES = 9  # Of the quadrature for a forecast's moments.
 
 
@@ -88,6 +89,7 @@ class BoxCox(Forecaster):
         if len(outside := np.flatnonzero(np.isnan(powers))):
             name = task.batch.layout.series_index(count).tolist()[outside[0]]
             limit = "of at least 0" if self.power and self.power > 0 else "above 0"
+            limit += " whose powers are not all below 1e-10" if self.power else ""
             raise InputError(
                 f"the power {self.power:g} needs values {limit}, which series {name!r} does not "
                 "have; leave out the power, and such series stay as they are"
@@ -109,12 +111,11 @@ def _transform(
     """The power of a series that it cannot transform becomes NaN."""
     xp, y = device.xp, y[..., 0]
     with np.errstate(all="ignore"):
-        if power is None:
-            powers[:] = xp.where((y <= 0).any(axis=1), 1.0, _guerrero(xp, y, block))
-        else:
-            is_outside = (y < 0 if power > 0 else y <= 0).any(axis=1) & (power != 1)
-            powers[:] = xp.where(is_outside, np.nan, power)
+        powers[:] = _guerrero(xp, y, block) if power is None else power
         each, logs = powers[:, None], xp.log(y)
+        is_outside = (y < 0 if power and power > 0 else y <= 0).any(axis=1)
+        is_lost = (y > 0).any(axis=1) & ~(each * logs > _MIN_LOG_POWER).any(axis=1)
+        powers[:] = xp.where(is_outside | is_lost, 1.0 if power in (None, 1) else np.nan, powers)
         curved = xp.where(each == 0, logs, xp.expm1(each * logs) / each)
         out[..., 0] = xp.where(each == 1, y, curved)
 

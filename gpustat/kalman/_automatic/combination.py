@@ -49,26 +49,30 @@ class Auto(Forecaster):
     def __init__(self, period: int = 1) -> None:
         self._ets, self._theta = AutoETS(period), Theta(period)
         self.period = self._ets.period
-        self._arima = AutoARIMA(self.period if self.period <= MAX_ARIMA_PERIOD else 1)
 
     def __repr__(self) -> str:
         return f"Auto({self.period})"
 
+    def _arima(self, regressors: int) -> AutoARIMA:
+        """With regressors it forecasts alone, so it must have the season, however long."""
+        return AutoARIMA(self.period if regressors or self.period <= MAX_ARIMA_PERIOD else 1)
+
     def _cost(self, steps: int, regressors: int) -> float:
-        members = self._ets, self._theta, self._arima
+        members = self._ets, self._theta, self._arima(regressors)
         return sum(member._cost(steps, regressors) for member in members)
 
     def _fit(self, task: Task) -> "Combination":
         task = task._replace(errors=False)
         plain = task._replace(regressors=as_regressors(None))
-        ets, theta, arima = self._ets._fit(plain), self._theta._fit(plain), self._arima._fit(task)
+        ets, theta = self._ets._fit(plain), self._theta._fit(plain)
+        arima = self._arima(len(task.regressors.names))._fit(task)
         takes_part = np.isin([ets._status, theta._status, arima._status], _FORECASTING).T
         status = ets._status
         if task.regressors.names:
             takes_part[:, :2] &= ~takes_part[:, 2:]
             status = np.where(takes_part[:, 2] | (status == statuses.OK), arima._status, status)
         else:
-            takes_part[:, 2] &= np.isin(status, _REGULAR) & (self._arima.period == self.period)
+            takes_part[:, 2] &= np.isin(status, _REGULAR) & (self.period <= MAX_ARIMA_PERIOD)
         return Combination(
             specification=self,
             fits=(ets, theta, arima),

@@ -82,7 +82,7 @@ def cross_validate(
         group = max(MAX_BATCH_BYTES // (8 * length * width), 1)
         for rows in np.split(usable, range(group, len(usable), group)):
             owners, ahead = rows // windows, origins[rows, None] + np.arange(steps)
-            past = _before(data, owners, origins[rows])
+            past = _before(data, owners, origins[rows], batch.layout.series_index(count))
             task = Task(past, NO_COLUMNS, _of_windows(inputs, owners), selected, errors=False)
             fitted = fit_task(specification, task._replace(series=owners))
             with warnings.catch_warnings(action="ignore", category=DataWarning):  # See `codes`.
@@ -121,10 +121,11 @@ def _origins(y: Floats, steps: int, windows: int, stride: int) -> Integers:
     return np.where(origins > starts[:, None], origins, 0).ravel()
 
 
-def _before(y: Floats, owners: Integers, origins: Integers) -> Batch:
+def _before(y: Floats, owners: Integers, origins: Integers, names: Any) -> Batch:
+    """A window has its series' name, for the sake of messages."""
     past = y[owners, : origins.max()].astype(np.float64, copy=False)
     past[np.arange(past.shape[1]) >= origins[:, None]] = np.nan
-    return Batch(past, origins, Layout(True))
+    return Batch(past, origins, Layout(True, names[owners]))
 
 
 def _of_windows(regressors: Regressors, owners: Integers) -> Regressors:
