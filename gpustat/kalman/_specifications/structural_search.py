@@ -32,7 +32,7 @@ _BESIDE_A_CYCLE = {"slope": [0.005], "seasonal": [0.05]}
 # At each frequency, a search tries these standard deviations of the level and cycle, and dampings.
 _CYCLES = (0.1, 1, 0.93), (0.1, 4, 0.93), (2, 1, 0.99), (2, 8, 0.97)
 _FREQUENCIES, _GROUP_ENDS = 64, (8, 14, 24, 42)
-_BISECTIONS = 40
+_NEWTON_STEPS = 10
 
 
 class StructuralObjective(Objective):
@@ -122,13 +122,19 @@ class StructuralObjective(Objective):
         return 1 / np.maximum(facts[:, END] - facts[:, BEGIN], 2 * shortest), 1 / shortest
 
     def _points(self, variances: Floats) -> Floats:
-        """The coordinates that give these ratios. Their common factor is found by bisection."""
-        ratios = variances / variances.max(axis=1, keepdims=True)
-        factor = np.zeros((len(ratios), 1))
-        for step in 0.5 ** np.arange(1, _BISECTIONS):
-            weights = (factor + step) * ratios
-            factor[np.prod(1 - weights[:, 1:], axis=1) >= weights[:, 0]] += step
-        reached = coordinates.from_above_zero(factor * ratios[:, 1:], self._resolution)
+        """The coordinates that give these ratios.
+
+        Their common factor f solves prod(1 - f r) = f r0. The left side is convex, so Newton's
+        method approaches it from below.
+        """
+        ratios = np.ascontiguousarray(variances.T) / variances.max(axis=1)
+        factor = np.zeros(len(variances))
+        for _ in range(_NEWTON_STEPS):
+            rests = np.maximum(1 - factor * ratios[1:], 1e-100)
+            product = rests.prod(axis=0)
+            derivative = product * (ratios[1:] / rests).sum(axis=0) + ratios[0]
+            factor = np.minimum(factor + (product - factor * ratios[0]) / derivative, 1)
+        reached = coordinates.from_above_zero((factor * ratios[1:]).T, self._resolution)
         return np.arcsin(reached / self._reach)
 
     def _groups(self) -> Iterator[Floats]:
