@@ -17,7 +17,16 @@ from gpustat.io._files.write import write_text
 
 ROOT = Path(__file__).parents[1]
 FORMAT, VERSION = "gpustat-peer-results", 1
-PEERS = "cvxopt", "distributed", "parasail", "pyhmmer", "pyopal", "pywfa", "statsmodels"
+PEERS = (
+    "cvxopt",
+    "distributed",
+    "parasail",
+    "pyhmmer",
+    "pyopal",
+    "pywfa",
+    "statsforecast",
+    "statsmodels",
+)
 
 
 @dataclass(frozen=True)

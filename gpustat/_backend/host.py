@@ -19,9 +19,9 @@ def memory() -> int:
         return UNLIMITED
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
-        _, controller, own = line.split(":", 2)
+        _, controller, path = line.split(":", 2)
         name = "memory.limit_in_bytes" if controller else "memory.max"  # Version 1, or 2.
-        for group in (PurePosixPath(own), *PurePosixPath(own).parents):
+        for group in (PurePosixPath(path), *PurePosixPath(path).parents):
             file = GROUPS / controller / group.relative_to("/") / name
             if os.access(file, os.R_OK) and (limit := file.read_text().strip()).isdigit():
                 limits.append(int(limit))

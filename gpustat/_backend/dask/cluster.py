@@ -69,7 +69,7 @@ class Dispatch:
             future.release()
 
     def results(self, pieces: Iterator[tuple[Any, ...]]) -> Iterator[Returned]:
-        """In the order in which they finish. A piece is drawn only when there is room for it."""
+        """In the order in which they finish. A piece is drawn only when a worker can take it."""
         from distributed import KilledWorker, as_completed
 
         finished = as_completed(loop=self._client.loop)
@@ -147,10 +147,10 @@ class Dispatch:
     def _require_worker(self) -> None:
         """A task waits for a worker that is still in a queue, and wakes an adaptive cluster."""
         version = _version_finder()
-        own, theirs = version(), self._client.submit(version, pure=False).result()
-        if theirs != own:
+        ours, theirs = version(), self._client.submit(version, pure=False).result()
+        if theirs != ours:
             raise DeviceError(
-                f"a worker has gpustat-engine {theirs}, but this process has {own}; "
+                f"a worker has gpustat-engine {theirs}, but this process has {ours}; "
                 "install that version on every worker"
             )
 

@@ -28,7 +28,7 @@ def serve(piece: bytes, asked: str, memory: int | None, payload: Payload, *bulks
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
     share = (worker.memory_manager.memory_limit or 0) // worker.state.nthreads
-    own = settings.Settings(
+    for_task = settings.Settings(
         device=device_name(asked),
         threads=1,
         memory=min(filter(None, (memory, share)), default=None),
@@ -36,7 +36,7 @@ def serve(piece: bytes, asked: str, memory: int | None, payload: Payload, *bulks
         is_abandoned=lambda: task.state == "cancelled",
     )
     numba.set_num_threads(1)  # For users' parallel functions. It holds for this thread only.
-    with settings.applied(own), use(None) as device:
+    with settings.applied(for_task), use(None) as device:
         work, arguments = payload.open(list(bulks), device), pickle.loads(piece)
         # After the payload has loaded its libraries. It is never lifted, since tasks overlap.
         threadpool_limits(1)
@@ -46,5 +46,5 @@ def serve(piece: bytes, asked: str, memory: int | None, payload: Payload, *bulks
 
 def device_name(asked: str) -> str:
     """The number of the caller's GPU means nothing here, so "cuda" is the worker's own."""
-    own, kind = settings.default_device(), asked.partition(":")[0]
-    return own if kind == "auto" or own.startswith(kind) else kind
+    default, kind = settings.default_device(), asked.partition(":")[0]
+    return default if kind == "auto" or default.startswith(kind) else kind

@@ -40,8 +40,8 @@ def _typed_write(row: Floats, value: Any) -> Callable[..., None]:
         values = np.asarray(value)
         if values.size != len(row):
             raise ValueError("the function must return the same number of values each time")
-        for place, entry in enumerate(values.flat):
-            row[place] = entry
+        for position, entry in enumerate(values.flat):
+            row[position] = entry
 
     return number if isinstance(value, numba.types.Number | numba.types.Boolean) else several
 

@@ -99,8 +99,8 @@ def scatter(_: Any, array: Any, offset: Any, index: Any, x: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for lane in map(I32, range(x.count)):
-            place, value = (builder.extract_element(vector, lane) for vector in args[2:])
-            builder.store(value, _address(context, builder, signature, args, value.type, place))
+            position, value = (builder.extract_element(vector, lane) for vector in args[2:])
+            builder.store(value, _address(context, builder, signature, args, value.type, position))
 
     if _is_flat(array) and array.mutable and array.dtype == x.dtype and index.count == x.count:
         return types.none(array, offset, index, x), lower

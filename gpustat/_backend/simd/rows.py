@@ -108,11 +108,11 @@ def quadratic(_: Any, matrix: Any, x: Any) -> Any:
         total = cgutils.alloca_once_value(builder, ir.Constant(vector.data.type.pointee, None))
 
         def add_row(i: Any) -> None:
-            row, own = rows.row(builder, i), builder.load(vector.address(builder, i))
+            row, entry = rows.row(builder, i), builder.load(vector.address(builder, i))
             below = _looped_dot(builder, vector._replace(shape=[i]), row)
             diagonal = builder.load(row.address(builder, i))
-            weight = llvm("fmuladd")(builder, diagonal, own, builder.fadd(below, below))
-            builder.store(llvm("fmuladd")(builder, weight, own, builder.load(total)), total)
+            weight = llvm("fmuladd")(builder, diagonal, entry, builder.fadd(below, below))
+            builder.store(llvm("fmuladd")(builder, weight, entry, builder.load(total)), total)
 
         if x.shape[0] is None or x.shape[0] ** 2 > 2 * MAX_UNROLLED:
             with cgutils.for_range(builder, vector.shape[0]) as loop:

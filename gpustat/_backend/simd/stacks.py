@@ -92,14 +92,14 @@ def stack(_: Any, like: Any, *sizes: Any) -> Any:
 
 
 def arena(size: int) -> NDArray[np.int64]:
-    """Room for `carve` to take `size` bytes. The first element counts the bytes taken."""
-    room = np.empty(size // 8 + _MAX_CARVED * _LINE // 8, np.int64)
-    room[0] = 8
-    return room
+    """Memory for `carve` to take `size` bytes. The first element counts the bytes taken."""
+    memory = np.empty(size // 8 + _MAX_CARVED * _LINE // 8, np.int64)
+    memory[0] = 8
+    return memory
 
 
 @primitive
-def carve(_: Any, room: Any, like: Any, *sizes: Any) -> Any:
+def carve(_: Any, memory: Any, like: Any, *sizes: Any) -> Any:
     """A `stack` if the sizes are constants. Otherwise its memory is taken from an `arena`."""
     kind = _dense(like, sizes)
 
@@ -107,7 +107,7 @@ def carve(_: Any, room: Any, like: Any, *sizes: Any) -> Any:
         shape, strides = cgutils.unpack_tuple(builder, args[2]), [cgutils.intp_t(1)]
         for size in reversed(shape):
             strides.insert(0, builder.mul(size, strides[0]))
-        array, word = context.make_array(room)(context, builder, args[0]), cgutils.intp_t
+        array, word = context.make_array(memory)(context, builder, args[0]), cgutils.intp_t
         base = builder.ptrtoint(array.data, word)
         free = builder.add(builder.add(base, builder.load(array.data)), word(_LINE - 1))
         start = builder.and_(free, word(-_LINE))
@@ -120,7 +120,7 @@ def carve(_: Any, room: Any, like: Any, *sizes: Any) -> Any:
         data = builder.inttoptr(start, args[1].type.as_pointer())
         return Slots(data, shape, strides[1:]).value(builder, kind)
 
-    signature = kind(room, like, types.StarArgTuple.from_types(sizes))
+    signature = kind(memory, like, types.StarArgTuple.from_types(sizes))
     return signature, lower if None in kind.shape else _in_frame
 
 

@@ -28,11 +28,11 @@ def _transfer(pushes: bool, lower_only: bool) -> Emit:
                 cgutils.do_boundscheck(
                     context, builder, new_top, builder.add(array.nitems, _WORD(1))
                 )
-            place = builder.gep(array.data, [args[1] if pushes else new_top])
+            record = builder.gep(array.data, [args[1] if pushes else new_top])
             if lower_only:
-                _copy_lower(builder, builder.bitcast(place, slots.data.type), slots, pushes)
+                _copy_lower(builder, builder.bitcast(record, slots.data.type), slots, pushes)
             else:
-                ends = (place, slots.data) if pushes else (slots.data, place)
+                ends = (record, slots.data) if pushes else (slots.data, record)
                 cgutils.raw_memcpy(builder, *ends, count, tape.dtype.bitwidth // 8)
             return new_top
 
@@ -51,12 +51,12 @@ def _copy_lower(builder: Any, packed: Any, matrix: Slots, pushes: bool) -> None:
         i, first = rows.index, _triangle(builder, rows.index)
         with cgutils.for_range(builder, builder.add(i, _WORD(1))) as columns:
             j = columns.index
-            kept = builder.gep(packed, [builder.add(first, j)])
+            stored = builder.gep(packed, [builder.add(first, j)])
             below, above = (matrix.row(builder, a).address(builder, b) for a, b in ((i, j), (j, i)))
             if pushes:
-                builder.store(builder.load(below), kept, align=1)
+                builder.store(builder.load(below), stored, align=1)
             else:
-                value = builder.load(kept, align=1)
+                value = builder.load(stored, align=1)
                 builder.store(value, below)
                 builder.store(value, above)
 

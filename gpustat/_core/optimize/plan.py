@@ -190,12 +190,12 @@ class Plan:
         """Also returns each problem's own starts, after any warm one."""
         if not self.width:
             starts = warm = None
-        own = 0 if starts is None else starts.shape[1]
+        extra = 0 if starts is None else starts.shape[1]
         if warm is not None:
-            starts = device.xp.concatenate([warm[:, None], starts], axis=1) if own else warm
-        groups, is_warm = self._groups + own, int(warm is not None)
+            starts = device.xp.concatenate([warm[:, None], starts], axis=1) if extra else warm
+        groups, is_warm = self._groups + extra, int(warm is not None)
         doubles = doubles_for(self.width, self.reported, groups)
-        sizes = count, self.width, self.reported, own, is_warm, groups, self.errors, doubles
+        sizes = count, self.width, self.reported, extra, is_warm, groups, self.errors, doubles
         return Shape._make(map(int, sizes)), starts
 
     def _optima(self, table: Array) -> Optima:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpustat import kalman
 from gpustat._backend.arrays import Floats
-from gpustat.bench._trial import Case, Trial, Workload
+from gpustat.bench._trial import Case, Demand, Trial, Workload
 
 FAMILY = "Kalman filters"
 PERIOD, STEPS, NOISE = 12, 120, 0.04
@@ -34,7 +34,9 @@ def _automatic(specification: Any, series: int) -> Trial:
 
     description = f"Fit {specification}, {series:,} series x {STEPS}"
     run = partial(kalman.fit, specification, y)
-    return Trial(description, run, is_right, series, "fits", (specification, y))
+    # The number of likelihoods depends on the search, so only reading the data is essential.
+    demand: Demand = {"memory": y.nbytes}
+    return Trial(description, run, is_right, series, "fits", (specification, y), lambda _: demand)
 
 
 WORKLOADS: dict[str, Workload] = {

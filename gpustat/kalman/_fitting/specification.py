@@ -74,7 +74,15 @@ class Solution(NamedTuple):
         return cls(params, se, loglik, informative, iterations.astype(int), status.astype(int))
 
 
-class Estimator:
+class Costed:
+    """What `device="auto"` and the chunks need to know of a fit."""
+
+    def _cost(self, steps: int, regressors: int) -> float:
+        """The nanoseconds that a series takes on one core."""
+        return 1000.0 * steps * (1 + regressors)
+
+
+class Estimator(Costed, ABC):
     """Finds a block's estimates.
 
     Attributes:
@@ -84,19 +92,15 @@ class Estimator:
 
     _is_host_driven: bool = False
 
-    def _cost(self, steps: int, regressors: int) -> float:
-        """The nanoseconds that a series takes on one core."""
-        return 1000.0 * steps * (1 + regressors)
-
     def _scratch(self, steps: int, regressors: int, device: Device) -> float:
         """The bytes that `_estimate` allocates for each series."""
         return 16.0 * steps * (1 + regressors)
 
-    def _estimate(self, block: Block) -> Solution:
-        raise NotImplementedError
+    @abstractmethod
+    def _estimate(self, block: Block) -> Solution: ...
 
 
-class Specification(Estimator, ABC):
+class Specification(Costed, ABC):
     """A family of models with named parameters."""
 
     observed: int = 1
@@ -130,9 +134,9 @@ class Specification(Estimator, ABC):
         """What the information criteria count."""
         return len(self._names(regressors))
 
+    @abstractmethod
     def _estimator(self, task: Any) -> Estimator:
         """For one fit, whose `Task` may decide how it is done."""
-        return self
 
     def _state_space(self, params: Floats, regressors: Regressors) -> StateSpace:
         raise InputError(f"{self} is not a linear state-space model")

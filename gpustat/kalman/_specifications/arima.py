@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,13 @@ from gpustat._backend.device import Device
 from gpustat._core.checks import whole_number
 from gpustat._core.optimize import Plan
 from gpustat._errors import InputError
-from gpustat.kalman._fitting.specification import Block, Solution, Specification, state_space
+from gpustat.kalman._fitting.specification import (
+    Block,
+    Estimator,
+    Solution,
+    Specification,
+    state_space,
+)
 from gpustat.kalman._kernels.arima.twins import KERNELS
 from gpustat.kalman._kernels.system import MAX_STATES
 from gpustat.kalman._models.model import Source
@@ -29,7 +36,7 @@ from gpustat.kalman._specifications.arima_search import (
 MAX_ORDER = 30
 
 
-class ARIMA(Specification):
+class ARIMA(Specification, Estimator):
     """A regression whose errors, once differenced, are a seasonal ARMA process w.
 
         (1 - ar1 B ...)(1 - sar1 B^s ...)(w[t] - mean) = (1 + ma1 B ...)(1 + sma1 B^s ...) e[t]
@@ -95,6 +102,9 @@ class ARIMA(Specification):
     def _scratch(self, steps: int, regressors: int, device: Device) -> float:
         sample = sample_bytes(steps, self.mean + regressors, self._form.differences.size)
         return sample + plan_for(self._orders, self.mean + regressors, True).scratch(device)
+
+    def _estimator(self, task: Any) -> Estimator:
+        return self
 
     def _estimate(self, block: Block) -> Solution:
         orders, period, device = np.array([[*self._orders, 0]]), self.seasonal[3], block.device

@@ -2,13 +2,14 @@
 
 from functools import lru_cache
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from gpustat._backend.arrays import Integers
 from gpustat._backend.device import Device
 from gpustat._core.optimize import Plan
-from gpustat.kalman._fitting.specification import Block, Solution, Specification
+from gpustat.kalman._fitting.specification import Block, Estimator, Solution, Specification
 from gpustat.kalman._kernels.arima.sample import BLOCKS
 from gpustat.kalman._kernels.arima.twins import KERNELS
 from gpustat.kalman._kernels.system import MAX_STATES
@@ -37,7 +38,7 @@ def candidates(period: int) -> Integers:
     return np.array(sorted(rows, key=lambda row: max(np.add(row[:2], period * np.array(row[2:4])))))
 
 
-class Candidates(Specification):
+class Candidates(Specification, Estimator):
     """The parameters are those of the largest orders, 0 where absent, and then the `CHOICES`."""
 
     def __init__(self, period: int) -> None:
@@ -57,6 +58,9 @@ class Candidates(Specification):
     def _scratch(self, steps: int, regressors: int, device: Device) -> float:
         optima = len(candidates(self.period)) * (_plan(self.period, regressors).scratch(device) + 4)
         return optima + 2 * sample_bytes(steps, 1 + regressors, 2 + self.period) + 24 * steps
+
+    def _estimator(self, task: Any) -> Estimator:
+        return self
 
     def _estimate(self, block: Block) -> Solution:
         (count, steps, _), device, period = block.y.shape, block.device, self.period

@@ -119,7 +119,7 @@ __global__ void choose_orders(const double* optima, int columns, const i64* all_
   constexpr int kFigures = 4;
   const i64 series = global_thread(), count = sizes.at[0];
   if (series >= count) return;
-  double least = infinity();
+  double min_criterion = infinity();
   double* work = warm + series * width;
   int best = 0;
   for (int kind = 0; kind < candidates; ++kind) {
@@ -131,7 +131,7 @@ __global__ void choose_orders(const double* optima, int columns, const i64* all_
     const double df = observations - parameters - 1;
     const double criterion =
         optimum[0] == fit_status::kExact ? -infinity() : parameters * observations / fmax(df, 1.0) - optimum[1];
-    bool is_better = criterion < least && (df > 0 || !terms);
+    bool is_better = criterion < min_criterion && (df > 0 || !terms);
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
       for (int j = 0; j < orders[block]; ++j) work[j] = block % 2 ? coefficients[j] : -coefficients[j];
@@ -139,7 +139,7 @@ __global__ void choose_orders(const double* optima, int columns, const i64* all_
       is_better = is_better && has_roots_beyond(radius, work, orders[block], work);
       coefficients += sizes.at[2 + block];
     }
-    if (is_better) least = criterion, best = kind;
+    if (is_better) min_criterion = criterion, best = kind;
   }
   kinds[series] = best;
   for (int i = 0; i < width; ++i) work[i] = optima[(best * count + series + 1) * columns - width + i];

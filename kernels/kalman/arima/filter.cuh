@@ -29,17 +29,17 @@ struct Row {
 
 // The sum of the innovations' log-variances, which is NaN if rounding spoiled them.
 struct Determinant {
-  double product = 1, least = 1;
+  double product = 1, min_variance = 1;
   int exponent = 0;
 
-  __device__ void add(double variance) { product *= variance, least = fmin(least, variance); }
+  __device__ void add(double variance) { product *= variance, min_variance = fmin(min_variance, variance); }
   __device__ void normalize() {
     const i64 bits = __double_as_longlong(product);
     exponent += int(bits >> 52) - 1023;
     product = __longlong_as_double((bits & ((1LL << 52) - 1)) | 1023LL << 52);
   }
   __device__ double logarithm() const {
-    return least > 0.99 ? fma(double(exponent), 0.6931471805599453, log(product)) : not_a_number();
+    return min_variance > 0.99 ? fma(double(exponent), 0.6931471805599453, log(product)) : not_a_number();
   }
 };
 

@@ -12,10 +12,10 @@ __global__ void choose_candidates(const double* optima, int columns, int choices
   if (series >= count) return;
   optima += series * choices * columns, facts += series * kFacts;
   int best = -1;
-  double least = infinity();
+  double min_aicc = infinity();
   for (int number = 0; number < choices; ++number)
-    if (const double aicc = optima[number * columns + kFigures + width + kAicc]; aicc < least)
-      best = number, least = aicc;
+    if (const double aicc = optima[number * columns + kFigures + width + kAicc]; aicc < min_aicc)
+      best = number, min_aicc = aicc;
   const double* optimum = optima + max(best, 0) * columns;
   double *row = table + series * (2 * width + 4), *figures = row + 2 * width;
   for (int column = 0; column < 2 * width; ++column)

@@ -149,7 +149,7 @@ def choose_orders(
     unroll_sparingly()
     widths = sizes.p, sizes.q, sizes.seasonal_p, sizes.seasonal_q
     for series in range(sizes.series):
-        least, best, work = math.inf, 0, pointer(warm, series * warm.shape[1])
+        min_criterion, best, work = math.inf, 0, pointer(warm, series * warm.shape[1])
         for kind in range(len(orders)):
             problem, order = kind * sizes.series + series, pointer(orders, kind * (BLOCKS + 1))
             terms = order[0] + order[1] + order[2] + order[3]
@@ -159,7 +159,7 @@ def choose_orders(
             criterion = parameters * observations / max(df, 1.0) - optima.value[problem]
             if optima.status[problem] == statuses.EXACT:
                 criterion = -math.inf
-            is_better, column = criterion < least and (df > 0 or not terms), 0
+            is_better, column = criterion < min_criterion and (df > 0 or not terms), 0
             for block in range(BLOCKS if is_better else 0):
                 for j in range(order[block]):
                     work[j] = optima.reported[problem, column + j] * (1 if block % 2 else -1)
@@ -167,7 +167,7 @@ def choose_orders(
                 is_better &= has_roots_beyond(radius, work, 1, order[block], work)
                 column += widths[block]
             if is_better:
-                least, best = criterion, kind
+                min_criterion, best = criterion, kind
         kinds[series] = best
         for i in range(warm.shape[1]):
             work[i] = optima.point[best * sizes.series + series, i]

@@ -52,7 +52,7 @@ def run(sample: Any, rows: Any, lengths: Any, at: Any, shape: Any, variance: Any
         _stationary_cov(at, size, variance)
 
     starts, gap_starts = rows * (capacity * width), rows * sample.gaps.shape[1]
-    product, exponent, least, is_changing = zero + 1.0, zero, variance, True
+    product, exponent, min_variance, is_changing = zero + 1.0, zero, variance, True
     for first in range(0, steps, _SEGMENT):
         for t in range(first, min(first + _SEGMENT, steps)):
             is_counted = lengths > t
@@ -73,12 +73,12 @@ def run(sample: Any, rows: Any, lengths: Any, at: Any, shape: Any, variance: Any
                     at.gram[c, other] = fma(scaled, at.errors[other], at.gram[c, other])
             if is_changing and not has_gaps:
                 variance = _advance_gain(at, size, variance, inverse)
-            least = vmin(select(is_counted, variance, least), least)
+            min_variance = vmin(select(is_counted, variance, min_variance), min_variance)
         bits = view(product, np.int64)
         exponent += convert((bits >> 52) - _EXPONENT_BIAS, np.float64)
         product = view(bits & _MANTISSA | _ONE, np.float64)
         is_changing = is_changing and not has_gaps and _settle(at.change, size, zero)
-    return select(least > 0.99, fma(exponent, math.log(2), log(product)), np.nan)
+    return select(min_variance > 0.99, fma(exponent, math.log(2), log(product)), np.nan)
 
 
 @inline

@@ -142,11 +142,11 @@ def _report(report: Any, model: Any, facts: Any, k: float, variance: float, valu
 def choose(optima: Any, facts: Any, table: Any) -> None:
     candidates, width = len(optima) // len(table), (table.shape[1] - 4) // 2
     for series in range(len(table)):
-        row, best, least = table[series], -1, math.inf
+        row, best, min_aicc = table[series], -1, math.inf
         for number in range(candidates):
             aicc = optima[series * candidates + number, FIGURES + width + at.AICC]
-            if aicc < least:
-                best, least = number, aicc
+            if aicc < min_aicc:
+                best, min_aicc = number, aicc
         optimum, n = optima[series * candidates + max(best, 0)], facts[series, at.COUNT]
         for column in range(2 * width):
             row[column] = optimum[FIGURES + column] if best >= 0 else np.nan
