@@ -92,7 +92,7 @@ def test_smoother(race, shape, target):
     count = min(series := len(trial.inputs[1]), 200 if shape != "long" else 20)
     peer, ours = statsmodels_call(trial, moments, count), trial.run()
     np.testing.assert_allclose(np.stack([ours.mean, ours.var], 1)[:count], peer(), 1e-6, 1e-7)
-    options = {"peer_share": count / series, "peer_runs": 3, "scales": False}
+    options = {"peer_share": count / series, "peer_runs": 3}
     race(trial.description, trial.run, "statsmodels", peer, target, **options)
 
 
