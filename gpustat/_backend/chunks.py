@@ -43,7 +43,7 @@ def cut(
     spent = np.cumsum(cost, dtype=float) if np.ndim(cost) else None
     total = float(cost * count if spent is None else spent[-1])
     # While one thread is in a kernel, all the others must have time for their turns with the GIL.
-    shortest = min(4 * threads * HANDOVER, total / threads)
+    shortest = min(10 * threads * HANDOVER, total / threads)
     bounds, start = [], 0
     while start < count:
         done = 0.0 if start == 0 else total * start / count if spent is None else spent[start - 1]

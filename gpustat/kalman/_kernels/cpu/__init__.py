@@ -1,5 +1,6 @@
 """The CPU's kernels, behind the signatures of `twins.Kernels`."""
 
+import threading
 from functools import cache
 from typing import Any
 
@@ -19,6 +20,7 @@ from gpustat.kalman._kernels.totals import FIELDS
 
 _NO_TOTALS, _NO_INTEGERS = np.empty((0, FIELDS)), np.empty(0, np.int64)
 _NO_MOMENTS = Moments(*np.empty((4, 0, 1, 0, 0)))
+_MAX_REUSED_TAPE, _of_thread = 2**23, threading.local()
 
 
 def record_length(structure: Structure) -> int:
@@ -54,7 +56,7 @@ def smooth_series(
 ) -> None:
     """Each group of lanes is smoothed right after it is filtered, while its tape is in cache."""
     length = inputs.y.shape[1] * record_length(structure) * lanes_for(structure)
-    tape = aligned(length, structure.real)
+    tape = _tape(length * np.dtype(structure.real).itemsize).view(structure.real)
     backward = Backward(
         tape, cumulants or _NO_MOMENTS, structure.error_decay, _successors(structure)
     )
@@ -83,6 +85,15 @@ def _run(
     )
     run = filter_kernel(build_for(structure), mode)
     run(read_only(complete), totals, end, out, backward, arena_for(structure), chunk.cancelled)
+
+
+def _tape(size: int) -> Array:
+    """A thread reuses its last tape, because touching new pages would slow every short chunk."""
+    if size > _MAX_REUSED_TAPE:
+        return aligned(size, np.uint8)
+    if len(getattr(_of_thread, "tape", ())) < size:
+        _of_thread.tape = aligned(size, np.uint8)
+    return _of_thread.tape[:size]
 
 
 @cache
