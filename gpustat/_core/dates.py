@@ -322,8 +322,11 @@ def _since_midnight(clocks: Iterable[str]) -> pd.TimedeltaIndex:
 
 def _read(words: list[str], spelling: str) -> pd.DatetimeIndex:
     dates = pd.DatetimeIndex(pd.to_datetime(words, format=spelling, errors="coerce"))
-    if spelling == _ISO_WEEK and dates.hasnans:
-        return _epidemiological_weeks(words)
+    if spelling == _ISO_WEEK:
+        # Older pandas reads a week 53 that ISO lacks as the next year's first.
+        last_weeks = dates[pd.Index(words).str.contains(" W53 ")].dropna()
+        if dates.hasnans or (last_weeks.isocalendar()["week"] != 53).any():
+            return _epidemiological_weeks(words)
     if "%y" not in spelling:
         return dates
     is_late = dates.year > pd.Timestamp.now().year + 10  # Two digits mean the past, or soon.
