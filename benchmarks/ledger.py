@@ -22,6 +22,7 @@ from benchmarks.interpreter import cpu_milliseconds
 from gpustat._backend import cuda, gpu, transfers
 from gpustat.bench._suites import WORKLOADS
 from tests import cusim
+from tests.cusim.module import Order
 
 H100_MEMORY = 80 * 10**9
 # What each request costs beside an H100, in milliseconds. A launch is priced between our own
@@ -42,7 +43,7 @@ def simulated_h100():
     """The simulator with that card's memory, so that batches are cut as they are there."""
     with (
         patch.object(gpu, "cupy", lambda: cusim.xp),
-        patch.multiple(cusim.settings, memory=H100_MEMORY, checks=False),
+        patch.multiple(cusim.settings, memory=H100_MEMORY, checks=False, order=Order.FORWARD),
         patch.multiple(
             transfers, **{name: _unless_small(getattr(transfers, name)) for name in STAGING}
         ),

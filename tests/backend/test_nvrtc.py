@@ -2,20 +2,18 @@
 
 import io
 import re
+from importlib import import_module
 
 import pytest
 
-from tests.align import kernels as align
-from tests.bench import kernels as bench
 from tests.conftest import unavailable
-from tests.kalman import kernels as kalman
-from tests.mixed import kernels as mixed
-from tests.resample import kernels as resample
-from tests.support import declared_kernels
+from tests.support import ROOT, declared_kernels
 
 CUPY_OPTIONS = "-ftz=true", "--device-as-default-execution-space"  # CuPy adds these.
 KERNELS = [
-    kernel for family in (mixed, kalman, resample, align, bench) for kernel in family.KERNELS
+    kernel
+    for path in sorted(ROOT.glob("tests/*/kernels*.py"))
+    for kernel in import_module(f"tests.{path.parent.name}.{path.stem}").KERNELS
 ]
 
 

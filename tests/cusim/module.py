@@ -10,7 +10,7 @@ import re
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache, partial
@@ -93,36 +93,47 @@ def _run(*command: str | Path, stdin: str = "") -> str:
     return done.stdout
 
 
-def _build(source: str, flags: Sequence[str], *libraries: str) -> Path:
-    key = repr((source, CXX, flags, libraries, (HERE / "shim.h").read_text()))
-    target = CACHE / f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.so"
+def _cached(key: object, suffix: str, make: Callable[[Path], object]) -> Path:
+    """The file that `make` writes for this key. Processes may ask for it at once."""
+    target = CACHE / (hashlib.sha256(repr((CXX, key)).encode()).hexdigest()[:20] + suffix)
     if not target.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as work:
-            _run(*CXX, *flags, f"-I{HERE}", "-xc++", "-c", "-", "-o", f"{work}/o", stdin=source)
-            _run(
-                "g++",
-                "-shared",
-                "-Wl,-Bsymbolic,-z,defs",
-                f"{work}/o",
-                *libraries,
-                "-o",
-                f"{work}/so",
-            )
-            Path(work, "so").replace(target)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            make(draft := Path(folder, "draft"))
+            draft.replace(target)
     return target
+
+
+@cache
+def _dialect(flags: tuple[str, ...]) -> Path:
+    """All headers as one, precompiled, which halves the time to build a small kernel."""
+    parts = HERE / "shim.h", *sorted(HERE.glob("instructions/*.h"))
+    text = "".join(f'#line 1 "{part.name}"\n{part.read_text()}' for part in parts)
+    header = _cached((text, flags), ".h", lambda path: path.write_text(text))
+    _cached((text, flags), ".h.gch", lambda path: _run(*CXX, *flags, header, "-o", path))
+    return header
+
+
+def _build(source: str, flags: Sequence[str], defines: Sequence[str], *libraries: str) -> Path:
+    options = *flags, *defines, "-include", _dialect(tuple(flags))
+
+    def make(path: Path) -> None:
+        _run(*CXX, *options, "-xc++", "-c", "-", "-o", f"{path}.o", stdin=source)
+        _run("g++", "-shared", "-Wl,-Bsymbolic,-z,defs", f"{path}.o", *libraries, "-o", path)
+
+    return _cached((source, options, libraries), ".so", make)
 
 
 @cache
 def _runtime() -> ct.PyDLL:
     """Loaded as a PyDLL so that the GIL serialises launches."""
-    return ct.PyDLL(str(_build((HERE / "runtime.cpp").read_text(), ["-O2"])))
+    return ct.PyDLL(str(_build((HERE / "runtime.cpp").read_text(), ["-O2"], [])))
 
 
 def _translation_unit(code: str, names: Sequence[str]) -> str:
     dynamic = set(re.findall(r"extern\s+__shared__[^;]*?(\w+)\s*\[\s*\]", code))
     lines = [
-        f'#include "shim.h"\n#line 1 "kernel.cu"\n{code}',
+        f'#line 1 "kernel.cu"\n{code}',
         f"alignas(16) thread_local char sim_dynamic[{MAX_SHARED_BYTES}];",
         'extern "C" void* sim_dynamic_address() { return sim_dynamic; }',
         'extern "C" void sim_origin() {}',
@@ -149,9 +160,9 @@ class RawModule:
         self, *, code: str, name_expressions: Sequence[str], options: tuple[str, ...] = ()
     ):
         defines = [option for option in options if option.startswith(("-D", "-I"))]
-        flags = [*KERNEL_FLAGS, *(CHECKING_FLAGS if settings.checks else ["-O2"]), *defines]
+        flags = [*KERNEL_FLAGS, *(CHECKING_FLAGS if settings.checks else ["-O2"])]
         self._names = list(name_expressions)
-        self._path = _build(_translation_unit(code, self._names), flags, _runtime()._name)
+        self._path = _build(_translation_unit(code, self._names), flags, defines, _runtime()._name)
         self._library = ct.PyDLL(str(self._path))
         self._library.sim_dynamic_address.restype = ct.c_void_p
         rows = (row.split() for row in _run("readelf", "-sWC", self._path).splitlines())

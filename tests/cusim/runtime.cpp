@@ -12,8 +12,6 @@
 #include <random>
 #include <vector>
 
-#include "shim.h"
-
 namespace sim {
 namespace {
 constexpr size_t kStackBytes = 256 * 1024 + 320;  // The odd size spreads stacks over cache sets.
@@ -55,18 +53,24 @@ struct Fiber {
 Launch* launch;
 Fiber fibers[kMaxThreads];
 int current, thread_count;
+int ready[32], ready_count, turn;  // The lanes of the running warp, in the order that they run.
 uint3 block_index;
 void *scheduler[5], *abort_point[5];
 char* const stacks = (char*)mmap(nullptr, kMaxThreads * kStackBytes, PROT_READ | PROT_WRITE,
                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 std::vector<std::vector<Cell>> shadow;
 std::vector<unsigned> block_order, warp_order, lane_order;
+alignas(16) char exchanged[32][kExchangeBytes];
 std::minstd_rand rng;
 uint32_t now, block_start_time, barrier_time;
 
 __attribute__((noipa, noreturn)) void jump(void** to) { __builtin_longjmp(to, 1); }
 __attribute__((noipa)) void transfer(void** from, void** to) {
-  if (!__builtin_setjmp(from)) jump(to);
+  if (__builtin_setjmp(from)) return;
+#ifdef __x86_64__  // The same jump without a call, after which every return would be mispredicted.
+  asm volatile("mov (%0), %%rbp; mov 16(%0), %%rsp; jmp *8(%0)" : : "a"(to) : "memory");
+#endif
+  jump(to);
 }
 
 __attribute__((noreturn, format(printf, 2, 3))) void fail(void* pc, const char* format, ...) {
@@ -81,10 +85,14 @@ __attribute__((noreturn, format(printf, 2, 3))) void fail(void* pc, const char* 
   jump(abort_point);
 }
 
+// Hands over to the warp's next ready lane, or to the scheduler after the last.
 void suspend(State state, int line) {
-  fibers[current].state = state;
-  fibers[current].line = line;
-  transfer(fibers[current].context, scheduler);
+  Fiber& fiber = fibers[current];
+  fiber.state = state;
+  fiber.line = line;
+  if (turn == ready_count || !fibers[ready[turn]].started) return transfer(fiber.context, scheduler);
+  current = ready[turn++];
+  transfer(fiber.context, fibers[current].context);
 }
 
 void fiber_main() {
@@ -135,6 +143,7 @@ bool complete(Fiber* warp, int lanes, const Fiber& leader) {
     f.state = kReady;
     if (f.op == kSyncWarp) f.warp_sync_time = now;
     else if (f.op == kBallot) f.result = votes;
+    else if (f.op == kExchange) memcpy(exchanged[lane], (void*)f.value, kExchangeBytes);
     else if (int source = source_lane(f, lane); group >> source & 1) f.result = warp[source].value;
     else current = &f - fibers, fail(nullptr, "shuffle reads inactive lane %d at line %d", source, f.line);
   }
@@ -147,10 +156,12 @@ void run_warp(int first) {
   int lanes = min(32, thread_count - first);
   arrange(lane_order, lanes);
   for (bool progress = true; progress;) {
-    for (int lane : lane_order) {
-      if (warp[lane].state != kReady) continue;
-      current = first + lane;
-      warp[lane].started ? transfer(scheduler, warp[lane].context) : start_fiber();
+    ready_count = turn = 0;
+    for (int lane : lane_order)
+      if (warp[lane].state == kReady) ready[ready_count++] = first + lane;
+    while (turn < ready_count) {
+      Fiber& fiber = fibers[current = ready[turn++]];
+      fiber.started ? transfer(scheduler, fiber.context) : start_fiber();
     }
     progress = false;
     for (int lane = 0; lane < lanes; ++lane)
@@ -266,6 +277,11 @@ u64 collective(Op op, unsigned mask, u64 value, int operand, int width, int line
   f.op = op, f.mask = mask, f.value = value, f.operand = operand, f.width = width;
   suspend(kAtCollective, line);
   return f.result;
+}
+
+const char* exchange(const void* bytes, int line) {
+  collective(kExchange, ~0u, u64(bytes), 0, 32, line);
+  return exchanged[0];
 }
 
 void atomic_access(void* address, int size, void* pc) { check(address, size, kAtomic, pc); }

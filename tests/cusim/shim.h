@@ -1,5 +1,5 @@
-// The CUDA C++ device dialect for g++. A name absent here is a compile error.
-#pragma once
+// The CUDA C++ device dialect for g++. A name absent here and from `instructions`
+// is a compile error.
 #include <math.h>
 #include <string.h>
 #include <type_traits>
@@ -17,6 +17,8 @@
 
 struct uint3 { unsigned x, y, z; };
 struct alignas(8) uint2 { unsigned x, y; };
+struct alignas(8) int2 { int x, y; };
+struct alignas(16) int4 { int x, y, z, w; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct alignas(16) float4 { float x, y, z, w; };
 struct alignas(16) double2 { double x, y; };
@@ -26,12 +28,17 @@ inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return
 namespace sim {
 using u64 = unsigned long long;
 enum Index { kThread, kBlock, kBlockDim, kGridDim };
-enum Op { kSyncWarp, kBallot, kShuffle, kShuffleUp, kShuffleDown, kShuffleXor };
+enum Op { kSyncWarp, kBallot, kShuffle, kShuffleUp, kShuffleDown, kShuffleXor, kExchange };
+constexpr int kExchangeBytes = 64;
 
 __attribute__((const)) uint3 index(Index which);
 void barrier(int line);
 u64 collective(Op op, unsigned mask, u64 value, int operand, int width, int line);
 void atomic_access(void* address, int size, void* pc);
+// Gives each lane of a warp the kExchangeBytes of all 32, as a matrix instruction needs. They last
+// until the lane's next collective, and are read in a function that is SIM_UNCHECKED.
+const char* exchange(const void* bytes, int line);
+#define SIM_UNCHECKED __attribute__((no_sanitize("thread"), noinline))
 
 template <class T> T shuffle(Op op, unsigned mask, T value, int operand, int width, int line) {
   static_assert(std::is_arithmetic_v<T>);
@@ -90,6 +97,8 @@ inline void __syncwarp(unsigned mask = ~0u, SIM_LINE) { sim::collective(sim::kSy
 inline unsigned __ballot_sync(unsigned mask, int vote, SIM_LINE) {
   return sim::collective(sim::kBallot, mask, vote != 0, 0, 32, line);
 }
+inline bool __any_sync(unsigned mask, int vote, SIM_LINE) { return __ballot_sync(mask, vote, line); }
+inline bool __all_sync(unsigned mask, int vote, SIM_LINE) { return !__ballot_sync(mask, !vote, line); }
 #define SIM_SHUFFLE(name, op)                                                                 \
   template <class T> auto name(unsigned mask, T value, int operand, int width = 32, SIM_LINE) { \
     return sim::shuffle(sim::op, mask, +value, operand, width, line);                         \
@@ -109,6 +118,10 @@ SIM_ATOMIC(atomicAdd, unsigned, old + value)
 SIM_ATOMIC(atomicAdd, sim::u64, old + value)
 SIM_ATOMIC(atomicAdd, float, old + value)
 SIM_ATOMIC(atomicAdd, double, old + value)
+SIM_ATOMIC(atomicMin, int, min(old, value))
+SIM_ATOMIC(atomicMin, unsigned, min(old, value))
+SIM_ATOMIC(atomicMin, sim::u64, min(old, value))
+SIM_ATOMIC(atomicOr, unsigned, old | value)
 SIM_ATOMIC(atomicMax, int, max(old, value))
 SIM_ATOMIC(atomicMax, unsigned, max(old, value))
 SIM_ATOMIC(atomicMax, sim::u64, max(old, value))
@@ -116,6 +129,12 @@ SIM_ATOMIC(atomicMax, sim::u64, max(old, value))
 template <class T> T __ldg(const T* address) { return *address; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return sim::u64(a) * b >> 32; }
 inline int __popc(unsigned a) { return __builtin_popcount(a); }
+inline int __popcll(sim::u64 a) { return __builtin_popcountll(a); }
+inline int __ffs(int a) { return __builtin_ffs(a); }
+inline int __clz(int a) { return a ? __builtin_clz(a) : 32; }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 
 inline void sincospi(double x, double* sine, double* cosine) { sincos(M_PI * x, sine, cosine); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
