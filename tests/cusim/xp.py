@@ -66,7 +66,12 @@ cuda = _like(
         cupy.cuda.runtime,
         getDevice=current_gpu.get,
         getDeviceCount=lambda: settings.gpus,
-        getDeviceProperties=lambda index: {"name": b"simulated GPU"},
+        getDeviceProperties=lambda index: {
+            "name": b"simulated GPU",
+            "major": 9,
+            "multiProcessorCount": 2,
+            "sharedMemPerBlockOptin": settings.shared_limit,
+        },
         memGetInfo=lambda: (settings.memory, settings.memory),
     ),
 )
