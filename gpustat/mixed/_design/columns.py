@@ -63,6 +63,8 @@ def require_one_order(data: Mapping[Any, Any], value: Any, name: str) -> None:
 
 def plain(column: pd.Series) -> pd.Series:
     """The column as NumPy's numbers or times, a Categorical, or Python's objects."""
+    if isinstance(column.dtype, np.dtype) and column.dtype in (np.float64, np.int64):
+        return column
     if isinstance(column.dtype, pd.ArrowDtype):
         values = column.array.__arrow_array__().to_pandas()
         column = pd.Series(values.array, column.index, name=column.name)

@@ -8,7 +8,7 @@ what the fit derived from whole columns is used again for new data.
 import ast
 import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property, partial, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from typing import Any
 
 import formulaic
@@ -238,6 +238,12 @@ def _is_aggregate(value: Any, rows: int) -> bool:
     return pd.api.types.is_scalar(value) or (isinstance(shape, tuple) and rows not in shape)
 
 
+@lru_cache(256)
+def _terms_of(placeholders: str) -> Any:
+    """Formulaic's parser takes longer than the rest of a small model's design."""
+    return formulaic.Formula(placeholders)
+
+
 def read_formula(text: str) -> tuple[Any, dict[str, Factor]]:
     """Formulaic's terms, and the factor that each placeholder in them stands for."""
     words, factors = [], dict[str, tuple[str, Factor]]()
@@ -249,7 +255,7 @@ def read_formula(text: str) -> tuple[Any, dict[str, Factor]]:
                 words.append(f"`{key}`")
             else:
                 words.append("%in%" if token.token == "in" else token.token)
-        terms = formulaic.Formula(" ".join(words))
+        terms = _terms_of(" ".join(words))
     except (formulaic.errors.FormulaicError, AttributeError, SyntaxError) as error:
         message = with_labels(str(error).splitlines()[0], dict(factors.values()))
         raise InputError(f"cannot read {text!r}: {message}") from None
@@ -258,6 +264,8 @@ def read_formula(text: str) -> tuple[Any, dict[str, Factor]]:
 
 def read_trait(text: str) -> Factor:
     """A column, or arithmetic on columns, which as in R needs no `I()` to the left of the ~."""
+    if text.isidentifier():
+        return Factor(text)
     is_one_factor = re.fullmatch(r"`[^`]+`|[\w.]+|\{.*\}", text)
     factors = read_formula(text if is_one_factor else f"{{{text}}}")[1]
     if len(factors) != 1:

@@ -1,5 +1,8 @@
 """One trait's fixed effects, in a form on whose coding and units the solvers do not depend."""
 
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
@@ -9,6 +12,7 @@ from gpustat._backend.blas import blas_threads
 from gpustat.mixed._design.matrix import Design
 
 MAX_DENSE = 3000  # Columns, besides the largest factor's, that are factorised together.
+SMALL = 50_000  # Entries of X, up to which dense arrays cost less than making sparse ones.
 ALIASED = 1e-11  # A column is aliased if earlier ones explain all but this of its sum of squares.
 
 
@@ -28,36 +32,46 @@ class FixedEffects:
         self._means = np.zeros(matrix.shape[1])
         if len(constant):
             covariates = dense[np.diff(matrix.indptr)[dense] == matrix.shape[0]]
-            matrix = self._centre(matrix, np.setdiff1d(covariates, constant))
+            self._centre(matrix, np.setdiff1d(covariates, constant))
         self.matrix = matrix
 
-        weighted = sparse.diags_array(weights) @ matrix
-        squares = matrix.multiply(weighted).sum(axis=0)
-        self.diagonal = np.divide(1, squares, out=np.zeros(len(squares)), where=squares > 0)
+        self._transposed, size = matrix.T, matrix.shape[1]
+        columns = np.repeat(np.arange(size), np.diff(matrix.indptr))
+        weighted = matrix.data * weights[matrix.indices]
+        squares = np.bincount(columns, weighted * matrix.data, size).astype(float)
+        self.diagonal = np.divide(1, squares, out=np.zeros(size), where=squares > 0)
         self.diagonal[dense] = 0
-        in_factor = np.zeros(len(squares))
+        in_factor = np.zeros(size)
         in_factor[factor] = self.diagonal[factor]
-        products = sparse.csr_array(matrix.T @ weighted[:, dense])
-        selection = sparse.eye_array(len(squares), format="csc")[:, dense]
-        residuals = sparse.csc_array(selection - sparse.diags_array(in_factor) @ products)
+        products, residuals = _regress(matrix, weighted, dense, in_factor)
+        schur = residuals.T @ products
         with blas_threads():
             is_independent, self.schur_inverse = invert_independent(
-                (residuals.T @ products).toarray(), squares[dense]
+                schur if isinstance(schur, np.ndarray) else schur.toarray(), squares[dense]
             )
         self.residuals = sparse.csr_array(residuals[:, is_independent])
+        self._residuals_transposed = self.residuals.T
 
         self.is_aliased = squares == 0
         self.is_aliased[dense[~is_independent]] = True
-        self._in_projection = np.isin(np.arange(len(squares)), np.append(factor, dense))
-        constant_fit = self.project(np.ones((len(weights), 1))).round(9) * (len(constant) > 0)
-        shift = sparse.csr_array(constant_fit) @ sparse.csr_array(self._means[None])
-        # Gives the coefficients of the user's columns from those of the centred ones.
-        self.uncentring = sparse.csr_array(sparse.eye_array(len(squares)) - shift)
+        self._in_projection = np.zeros(size, bool)
+        self._in_projection[factor] = self._in_projection[dense] = True
+
+    @cached_property
+    def uncentring(self) -> sparse.csr_array:
+        """Gives the coefficients of the user's columns from those of the centred ones."""
+        size, centred = len(self._means), np.flatnonzero(self._means)
+        constant_fit = self.project(np.ones((len(self.weights), 1)))[:, 0].round(9)
+        constant, diagonal = np.flatnonzero(constant_fit), np.arange(size)
+        shifts = -np.outer(constant_fit[constant], self._means[centred]).ravel()
+        rows = np.append(diagonal, np.repeat(constant, len(centred)))
+        columns = np.append(diagonal, np.tile(centred, len(constant)))
+        return sparse.csr_array((np.append(np.ones(size), shifts), (rows, columns)), (size, size))
 
     def solve(self, rhs: Floats) -> Floats:
         """inverse(X'WX) @ rhs, over the columns for which that is known exactly."""
         rhs = rhs * self._in_projection[:, None]
-        dense_part = self.residuals @ (self.schur_inverse @ (self.residuals.T @ rhs))
+        dense_part = self.residuals @ (self.schur_inverse @ (self._residuals_transposed @ rhs))
         return self.diagonal[:, None] * rhs + dense_part
 
     def project(self, y: Floats) -> Floats:
@@ -65,17 +79,29 @@ class FixedEffects:
         solution = np.zeros((self.matrix.shape[1], y.shape[1]))
         for _ in range(2):  # The second round recovers what forming X'WX lost.
             solution += self.solve(
-                self.matrix.T @ (self.weights[:, None] * (y - self.matrix @ solution))
+                self._transposed @ (self.weights[:, None] * (y - self.matrix @ solution))
             )
         return solution
 
-    def _centre(self, matrix: sparse.csc_array, columns: Integers) -> sparse.csc_array:
-        matrix = matrix.copy()
+    def _centre(self, matrix: sparse.csc_array, columns: Integers) -> None:
         for column in columns:
             values = matrix.data[matrix.indptr[column] : matrix.indptr[column + 1]]
             self._means[column] = values.mean()
             values -= self._means[column]
-        return matrix
+
+
+def _regress(
+    matrix: sparse.csc_array, weighted: Floats, dense: Integers, in_factor: Floats
+) -> tuple[Any, Any]:
+    """The `dense` columns of X'WX, and B. `weighted` has the entries of WX."""
+    size = matrix.shape[1]
+    of_weighted = sparse.csc_array((weighted, matrix.indices, matrix.indptr), matrix.shape)
+    if size * max(matrix.shape) <= SMALL:
+        products = matrix.T @ of_weighted.toarray()[:, dense]
+        return products, np.eye(size)[:, dense] - in_factor[:, None] * products
+    products = sparse.csr_array(matrix.T @ of_weighted[:, dense])
+    selection = sparse.eye_array(size, format="csc")[:, dense]
+    return products, sparse.csc_array(selection - sparse.diags_array(in_factor) @ products)
 
 
 def _arrange(matrix: sparse.csc_array, terms: list[slice]) -> tuple[Integers, Integers, Integers]:

@@ -22,9 +22,10 @@ def group_levels(columns: tuple[str, ...], frame: pd.DataFrame) -> tuple[list[In
         refuse_rows(frame, column_codes < 0, f"{column} is missing")
         order = distinct.argsort()
         ranks = np.argsort(order)[column_codes]
+        if len(columns) == 1:
+            return [ranks], as_text(distinct[order]).rename(column)
         pairs, codes = np.unique(codes * len(order) + ranks, return_inverse=True)
-        parts = as_text(distinct[order])
-        last = (_quoted(parts) if len(columns) > 1 else parts)[pairs % len(order)]
+        last = _quoted(as_text(distinct[order]))[pairs % len(order)]
         labels = last if labels is None else labels[pairs // len(order)] + ":" + last
     return [codes], pd.Index(labels, name=":".join(columns))
 

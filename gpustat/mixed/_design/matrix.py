@@ -1,16 +1,18 @@
 """Design matrices, for the records of one trait and later for new data."""
 
+import math
 import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import formulaic
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from gpustat._backend.arrays import Floats, Integers
 from gpustat._errors import InputError
 from gpustat.mixed._design.columns import plain
 from gpustat.mixed._design.factors import Expression, Factor, read_formula, unwrapped, with_labels
@@ -22,7 +24,7 @@ MAX_DOSES = 10  # Fractions that, beside a word such as "control", may be the le
 
 
 def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
-    columns = list(frame.columns)
+    columns = frame.columns.tolist()
     for name in names:
         if not isinstance(name, str):
             raise InputError(f"give the name of a column, not a {type(name).__name__}")
@@ -36,6 +38,17 @@ def refuse_rows(frame: pd.DataFrame, bad: Any, what: str) -> None:
             f"{what} in {bad.sum():,} record(s), first in {frame.index.name or 'row'} "
             f"{frame.index[bad.argmax()]}; correct or drop them"
         )
+
+
+class _Columns(NamedTuple):
+    """Sparse columns: their entries, one column after another, and how many each has."""
+
+    values: Floats
+    rows: Integers
+    lengths: Integers
+
+
+_Term: TypeAlias = tuple[str, list[str], _Columns]  # Its key, and its columns with their names.
 
 
 class Design:
@@ -54,6 +67,7 @@ class Design:
         used = {factor.expr for term in self._formula for factor in term.factors}
         self._factors = {key: factor for key, factor in factors.items() if key in used}
         self.variables = sorted(set().union(*(f.variables for f in self._factors.values())))
+        self._is_learnt = False
         self._spec: Any = None
         self._wide: dict[str, pd.Index] = {}  # The levels, by placeholder.
         self._ranges: dict[str, tuple[float, float]] = {}  # Of the columns that are covariates.
@@ -62,10 +76,10 @@ class Design:
     def matrix(self, frame: pd.DataFrame) -> sparse.csc_array:
         """The design of these rows. The first call fixes the levels and transforms' constants."""
         columns = self._complete_columns(frame)
-        if self._spec is None:
-            self._learn_columns(columns)
-        else:
+        if self._is_learnt:
             self._conform_columns(columns)
+        else:
+            self._learn_columns(columns)
         values, codes = {}, {}
         for key, factor in self._factors.items():
             if (levels := self._wide.get(key)) is None:
@@ -76,50 +90,47 @@ class Design:
             refuse_rows(frame, codes[key] < 0, lacking)
             # Formulaic sees two levels, which is enough to choose the coding.
             values[key] = pd.Series(pd.Categorical.from_codes(np.minimum(codes[key], 1), [0, 1]))
-        narrow = self._encode(values, len(frame))
 
-        blocks, self.labels, self.terms = [narrow[:, :0]], [], []
-        for term, indices in self._spec.term_indices.items():
-            block = narrow[:, indices]
-            labels = [with_labels(self._spec.column_names[j], self._factors) for j in indices]
-            if (key := str(term)) in codes:
-                dropped, levels, name = 2 - len(indices), self._wide[key], self._factors[key].label
-                entries = np.ones(len(frame)), (np.arange(len(frame)), codes[key])
-                block = sparse.csc_array(entries, (len(frame), len(levels)))[:, dropped:]
+        blocks, self.labels, self.terms = [], [], []
+        terms = _products(self._formula, values, len(frame)) or self._encode(values, len(frame))
+        for key, names, block in terms:
+            labels = [with_labels(name, self._factors) for name in names]
+            if key in codes:
+                dropped, levels, name = 2 - len(names), self._wide[key], self._factors[key].label
+                block = _indicators(codes[key] - dropped, len(levels) - dropped)
                 labels = [f"{name}[{'T.' * dropped}{level}]" for level in levels[dropped:]]
-            if not np.isfinite(block.data).all():
-                column = (
-                    np.searchsorted(block.indptr, np.isfinite(block.data).argmin(), "right") - 1
-                )
-                is_finite = np.isfinite(block[:, [column]].toarray().ravel())
-                refuse_rows(frame, ~is_finite, f"{labels[column]} is not finite")
+            if not (is_finite := np.isfinite(block.values)).all():
+                columns_of = np.repeat(np.arange(len(labels)), block.lengths)
+                column = columns_of[is_finite.argmin()]
+                rows = block.rows[~is_finite & (columns_of == column)]
+                is_bad = np.isin(np.arange(len(frame)), rows)
+                refuse_rows(frame, is_bad, f"{labels[column]} is not finite")
             blocks.append(block)
             self.terms.append(slice(len(self.labels), len(self.labels) + len(labels)))
             self.labels += labels
         if len(set(self.labels)) < len(self.labels):
             label = Counter(self.labels).most_common(1)[0][0]
             raise InputError(f"two effects would be called {label!r}; write its column as I(...)")
-        matrix = sparse.hstack(blocks, "csc")
-        matrix.eliminate_zeros()
-        return matrix
+        self._is_learnt = True
+        return _side_by_side(blocks, len(frame))
 
     def _complete_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
         require_columns(frame, self.variables)
-        columns = frame[self.variables].reset_index(drop=True)
+        columns = {}
         for name in self.variables:
-            column = plain(columns[name])
-            refuse_rows(frame, column.isna(), f"{name} is missing")
+            column = plain(frame[name])
+            refuse_rows(frame, pd.isna(column.array), f"{name} is missing")
             if isinstance(column.dtype, pd.CategoricalDtype):
                 column = column.cat.remove_unused_categories()
-            columns[name] = column
-        return columns
+            columns[name] = column.reset_index(drop=True)
+        return pd.DataFrame(columns, None if columns else pd.RangeIndex(len(frame)), copy=False)
 
     def _learn_columns(self, columns: pd.DataFrame) -> None:
         factors = self._factors.values()
         for name in sorted(set().union(*(f.variables for f in factors if not f.is_categorical))):
             if (column := columns[name]).dtype.kind in "iuf":
-                self._missing.check_required(column.to_numpy(), name)
-                self._ranges[name] = column.min(), column.max()
+                self._missing.check_required(values := column.to_numpy(), name)
+                self._ranges[name] = values.min(), values.max()
             elif column.dtype.kind == "O":
                 if any(f.level_column == name and not f.is_categorical for f in factors):
                     _refuse_numbers_among_text(column)
@@ -145,7 +156,7 @@ class Design:
             if columns[name].dtype.kind != "O":
                 columns[name] = columns[name].astype("category")
 
-    def _encode(self, values: dict[str, Any], rows: int) -> sparse.csc_array:
+    def _encode(self, values: dict[str, Any], rows: int) -> list[_Term]:
         mismatch, empty = formulaic.errors.DataMismatchWarning, pd.DataFrame(index=range(rows))
         try:
             with warnings.catch_warnings(action="error", category=mismatch):
@@ -165,7 +176,45 @@ class Design:
             message = with_labels(str(error), self._factors)
             raise InputError(f"cannot evaluate {self._text!r}: {message}") from None
         self._spec = built.model_spec
-        return sparse.csc_array(built.__wrapped__, dtype=np.float64)
+        matrix, terms = sparse.csc_array(built.__wrapped__, dtype=np.float64), []
+        for term, indices in self._spec.term_indices.items():
+            starts = matrix.indptr[indices[0] : indices[-1] + 2] if indices else matrix.indptr[:1]
+            entries = slice(starts[0], starts[-1])
+            block = _Columns(matrix.data[entries], matrix.indices[entries], np.diff(starts))
+            terms.append((str(term), [self._spec.column_names[j] for j in indices], block))
+        return terms
+
+
+def _products(formula: Any, values: dict[str, Any], rows: int) -> list[_Term]:
+    """The terms if all are products of covariates, which need no coding; and otherwise none."""
+    if not all(type(value) is pd.Series and value.dtype == float for value in values.values()):
+        return []
+    terms = []
+    for term in formula:
+        keys = [factor.expr for factor in term.factors if factor.expr != "1"]
+        if not all(key in values and len(values[key]) == rows for key in keys):
+            return []
+        with np.errstate(all="ignore"):
+            product = math.prod((values[key].to_numpy() for key in keys), start=np.ones(rows))
+        block = _Columns(product, np.arange(rows), np.array([rows]))
+        terms.append((str(term), [":".join(keys) or "Intercept"], block))
+    return terms
+
+
+def _indicators(codes: Integers, count: int) -> _Columns:
+    """A column for each code from 0."""
+    rows = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
+    return _Columns(np.ones(len(rows)), rows, np.bincount(codes[rows], minlength=count))
+
+
+def _side_by_side(blocks: list[_Columns], rows: int) -> sparse.csc_array:
+    empty = _Columns(np.empty(0), np.empty(0, int), np.zeros(1, int))
+    values, indices, lengths = map(np.concatenate, zip(empty, *blocks, strict=True))
+    index = sparse.get_index_dtype(maxval=max(rows, len(lengths), len(values)))
+    entries = values, indices.astype(index), np.cumsum(lengths).astype(index)
+    matrix = sparse.csc_array(entries, (rows, len(lengths) - 1))
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def _evaluate(factor: Factor, columns: pd.DataFrame, frame: pd.DataFrame) -> Any:

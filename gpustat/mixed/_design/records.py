@@ -52,7 +52,8 @@ class Records:
         self.y, self.weights = self.y[mask], self.weights[mask]
 
     def of_trait(self, trait: int) -> pd.DataFrame:
-        return self.frame[self.observed[:, trait]]
+        observed = self.observed[:, trait]
+        return self.frame if observed.all() else self.frame[observed]
 
     def column(self, value: Any, name: str) -> pd.Series:
         """A value for each record, from the name of a column or from values beside the data."""
@@ -122,21 +123,25 @@ class Records:
         """The trait's value in each row, or NaN where it is missing."""
         names = sorted(trait.variables)
         require_columns(frame, names)
-        columns, recorded = frame[names].reset_index(drop=True), np.ones(len(frame), bool)
+        columns, recorded = {}, np.ones(len(frame), bool)
         for name in names:
-            column = columns[name] = plain(columns[name])
+            column = columns[name] = plain(frame[name])
             if ordered and name == trait.label and getattr(column.dtype, "ordered", False):
                 self.categories, columns[name] = column.cat.categories, column.cat.codes
                 column = plain(column.astype(object))
             elif column.dtype.kind not in "biuf" and column.notna().any():
                 raise _not_numbers(frame[name], ordered)
-            recorded &= column.notna().to_numpy()
+            recorded &= ~pd.isna(column.array)
             if column.dtype.kind in "biuf":
                 recorded &= ~self.missing.is_declared(column.to_numpy())
                 self.missing.check_trait(column.to_numpy()[recorded], name)
         if not recorded.any():
             raise InputError(f"no row of the data has a value of {trait.label}")
-        values = real_array(trait(columns[recorded].reset_index(drop=True)), trait.label)
+        of_records = {
+            name: pd.Series(column.array[recorded], dtype=column.dtype, copy=False)
+            for name, column in columns.items()
+        }
+        values = real_array(trait(pd.DataFrame(of_records, copy=False)), trait.label)
         if values.size != recorded.sum():
             raise InputError(f"the trait {trait.label} must have one number for each record")
         y = np.full(len(frame), np.nan)

@@ -9,7 +9,6 @@ from scipy import sparse
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU
 from gpustat.mixed._equations.components import Component, RandomTerm
-from gpustat.mixed._equations.system import System
 from gpustat.mixed._solvers.direct import Direct
 from gpustat.mixed._solvers.factored import Factored
 
@@ -21,19 +20,19 @@ class ByEffects(Factored):
         self._explicit_components = {
             component.name: component for component in self._explicit.components
         }
-        self._direct = Direct(System(self._explicit, self.variances))
+        self._direct = Direct(self._explicit, self.variances, weights=self.weights)
 
     @cached_property
     def _of_likelihood(self) -> Direct:
         if self.restricted:
             return self._direct
-        return Direct(System(self._explicit, self.variances, random_only=True))
+        return Direct(self._explicit, self.variances, True, self.weights)
 
     def projected(self, y: Floats) -> Floats:
-        return self._direct.system.projected(y, self._direct.solve(y))
+        return self._direct.projected(y)
 
     def unknowns(self, y: Floats) -> Floats:
-        equations, solution = self.equations, self._direct.system.effects(self._direct.solve(y))
+        equations, solution = self.equations, self._direct.solve(y)
         parts = [
             self._predictions(term, self.projected(y))
             if term in equations.implicit
@@ -51,6 +50,12 @@ class ByEffects(Factored):
     def fixed_variances(self, contrasts: sparse.csr_array) -> Floats:
         return self._error_variances(contrasts, 0)
 
+    def estimators(self, contrasts: Floats) -> tuple[Floats, Floats]:
+        is_implicit, direct = bool(self.equations.implicit), self._direct
+        x = direct.inverse_times(self._from_explicit.T @ contrasts if is_implicit else contrasts)
+        weights = direct.weighted(self._explicit.design @ x)
+        return self._from_explicit @ x if is_implicit else x, weights
+
     def pev(self, term: RandomTerm) -> Floats:
         relation = self._explicit_components[term.name].relation
         levels = (
@@ -60,7 +65,25 @@ class ByEffects(Factored):
         first = self._explicit.unknowns[term.name].start
         return self._error_variances(contrasts, first).reshape(-1, term.k).clip(0)
 
+    @cached_property
+    def _from_explicit(self) -> sparse.csr_array:
+        """Gives the columns of the model's design from the unknowns of the explicit equations."""
+        size = self._explicit.size
+        blocks = [sparse.eye_array(self.equations.fixed_size, size)]
+        for term in self.equations.in_order:
+            explicit = self._explicit_components[term.name]
+            block = sparse.eye_array(
+                explicit.size, size, k=self._explicit.unknowns[term.name].start
+            )
+            if term in self.equations.implicit:
+                if (expansion := explicit.relation.expansion) is not None:
+                    block = sparse.kron(expansion, sparse.eye_array(term.k)) @ block
+                block = sparse.eye_array(term.size, block.shape[0]) @ block
+            blocks.append(block)
+        return sparse.vstack(blocks, "csr")
+
     def _error_variances(self, contrasts: sparse.csr_array, first: int) -> Floats:
         """The error variances of linear combinations of the unknowns from `first` on."""
-        selection = sparse.eye_array(contrasts.shape[1], self._explicit.size, k=first, format="csr")
-        return self._direct.error_variances(contrasts @ selection)
+        entries = contrasts.data, contrasts.indices + first, contrasts.indptr
+        shape = contrasts.shape[0], self._explicit.size
+        return self._direct.error_variances(sparse.csr_array(entries, shape))

@@ -14,6 +14,7 @@ from gpustat._backend.blas import blas_threads
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
 from gpustat.mixed._equations.components import Component, RandomTerm
+from gpustat.mixed._equations.covariances import covariance_times
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._kernels.cholesky import NotPositiveDefinite
 from gpustat.mixed._kernels.genotypes.twins import KERNELS
@@ -76,6 +77,7 @@ class ByRecords(Factored):
         equations, device = self.equations, self.device
         build = partial(_Layout, equations, device)
         layout = self._layout = equations.resident.get(device, "dense", build)
+        self._blocks = layout.blocks if self.weights is None else self._reweighted(self.weights)
         with blas_threads():
             inverse, self._log_determinant = KERNELS.on(device).invert(self._dense())
             if np.isnan(self._log_determinant):
@@ -106,13 +108,32 @@ class ByRecords(Factored):
 
     def traces(self, component: Component) -> Floats:
         traces = np.empty((component.k, component.k))
-        for a, b, region, values in self._layout.blocks[component.name]:
+        for a, b, region, values in self._blocks[component.name]:
             traces[a, b] = traces[b, a] = float((self._traced[region] * values).sum())
         return traces
 
     def fixed_variances(self, contrasts: sparse.csr_array) -> Floats:
         estimable = contrasts[:, self._layout.fixed]
         return estimable.multiply(estimable @ self._fixed_covariance).sum(axis=1)
+
+    def estimators(self, contrasts: Floats) -> tuple[Floats, Floats]:
+        equations, fixed, matrices = self.equations, self._layout.fixed, self.variances.matrices
+
+        def with_priors(columns: Floats) -> Floats:
+            x = np.zeros(columns.shape)
+            for term in equations.terms:
+                rows = equations.unknowns[term.name]
+                x[rows] = covariance_times(term, matrices[term.name], columns[rows], self.device)
+            return x
+
+        shared = equations.design @ with_priors(contrasts)  # Their covariance with the records.
+        weights = self.projected(shared)
+        with use(self.device.name) as device, blas_threads():
+            of_fixed = self._estimator.T @ device.put(contrasts[fixed])
+            weights[self._layout.observations] += to_host(of_fixed)
+        x = with_priors(contrasts - equations.design.T @ weights)
+        x[fixed] = self._fixed_covariance @ contrasts[fixed] - self._apply(self._estimator, shared)
+        return x, weights
 
     def pev(self, term: RandomTerm) -> Floats:
         """The prior variance less c' P c, where c is the effect's covariance with the records."""
@@ -143,9 +164,21 @@ class ByRecords(Factored):
         size, levels = len(self._projector), len(term.levels)
         return size**2 * levels * term.k / 2 + term.relation.flops_for(min(size, levels), levels)
 
+    def _reweighted(self, weights: Floats) -> dict[str, list[_Block]]:
+        equations, blocks = self.equations, self._layout.blocks
+        records = self._layout.observations // equations.trait_count
+        ratios = self.device.put((equations.records.weights / weights)[records])
+        return blocks | {
+            residual.name: [
+                block._replace(values=block.values * ratios[block.region[0]])
+                for block in blocks[residual.name]
+            ]
+            for residual in equations.classes
+        }
+
     def _dense(self) -> Array:
         covariance = self.device.xp.zeros((len(self._layout.observations),) * 2)
-        for name, blocks in self._layout.blocks.items():
+        for name, blocks in self._blocks.items():
             for a, b, region, values in blocks:
                 added = float(self.variances.matrices[name][a, b]) * values
                 covariance[region] += added

@@ -1,7 +1,6 @@
 """The equations solved by a sparse Cholesky factor, with all that only a factor can give."""
 
-from functools import cached_property
-from itertools import combinations_with_replacement
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -11,15 +10,15 @@ from gpustat._backend.device import CPU
 from gpustat._errors import InputError
 from gpustat.mixed._equations.components import Component, RandomTerm, Residual
 from gpustat.mixed._equations.equations import Equations
-from gpustat.mixed._equations.system import System
-from gpustat.mixed._kernels.blocks import block_diagonal
-from gpustat.mixed._kernels.cholesky import Factor, SelectedInverse, Symbolic, analyse
+from gpustat.mixed._equations.precisions import term_axes
+from gpustat.mixed._equations.variances import Variances
+from gpustat.mixed._kernels.cholesky import Factor, SelectedInverse, Symbolic, analyse, assembly
 from gpustat.mixed._kernels.cholesky.symbolic import flops
+from gpustat.mixed._solvers.layout import Layout, pattern
 
 BYTES_PER_ENTRY = 40  # For each entry of L: two factors and an inverse, with their padding.
 MAX_FORM_LENGTH = 40  # A longer contrast costs less by a solve than by its pairs of entries.
 COLUMNS_PER_SOLVE = 256
-MAX_SPARSE_ROW = 100
 
 
 def structure(equations: Equations) -> Symbolic | None:
@@ -27,7 +26,7 @@ def structure(equations: Equations) -> Symbolic | None:
     max_entries = CPU.budget() / BYTES_PER_ENTRY
     symbolic, tried = equations.analysis or (None, 0)
     if symbolic is None and tried < max_entries:
-        symbolic = analyse(_pattern(equations), max_entries)
+        symbolic = analyse(pattern(equations), max_entries)
         equations.analysis = symbolic, max_entries
     return symbolic if symbolic and symbolic.panel_starts[-1] <= 1.5 * max_entries else None
 
@@ -43,136 +42,169 @@ def within_reach(equations: Equations, max_unknowns: float, max_flops: float) ->
     return symbolic is not None and flops(symbolic).sum() <= max_flops
 
 
-def _crossed(left: sparse.csr_array, right: sparse.csr_array) -> sparse.csr_array:
-    """left' right. The long rows that a singular covariance makes go through BLAS."""
-    is_long = np.diff(left.indptr) > MAX_SPARSE_ROW
-    if is_long.sum() <= MAX_SPARSE_ROW:
-        return left.T.tocsr() @ right
-    long = left[is_long], right[is_long]
-    used = [np.flatnonzero(np.bincount(rows.indices)) for rows in long]
-    first, second = (rows[:, at].toarray() * 1.0 for rows, at in zip(long, used, strict=True))
-    dense = sparse.coo_array(first.T @ second)
-    entries = dense.data.astype(left.dtype), (used[0][dense.row], used[1][dense.col])
-    short = left[~is_long].T.tocsr() @ right[~is_long]
-    return short + sparse.csr_array(entries, short.shape)
-
-
-def _pattern(equations: Equations) -> sparse.csr_array:
-    def ones(matrix: sparse.csr_array) -> sparse.csr_array:
-        return sparse.csr_array(
-            (np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape
+def layout_of(equations: Equations) -> Layout:
+    if (symbolic := structure(equations)) is None:
+        raise InputError(
+            f"the factor of these {equations.size:,} equations would not fit the memory "
+            f"budget of {CPU.budget() / 1e9:.3g} GB; use method='stochastic'"
         )
-
-    flat, traits = sparse.eye_array(equations.fixed_size, dtype=bool), equations.trait_count
-    levels = [
-        block_diagonal(np.ones((len(t.relation), t.k, t.k), bool)) for t in equations.in_order
-    ]
-    records = sparse.kron(
-        sparse.eye_array(len(equations.records), dtype=bool), np.ones((1, traits), bool), "csr"
-    )
-    rows = records @ ones(equations.design) @ sparse.block_diag([flat, *levels], "csr")
-    priors = [
-        sparse.kron(
-            ones(t.relation.precision) + sparse.eye_array(len(t.relation), dtype=bool),
-            np.ones((t.k,) * 2, bool),
-        )
-        for t in equations.in_order
-    ]
-    return sparse.csr_array(_crossed(rows, rows) + sparse.block_diag([flat, *priors], "csr"))
+    return equations.resident.get(CPU, "direct", partial(Layout, equations, symbolic))
 
 
 class Direct:
-    """A factor of the equations. Making one raises NotPositiveDefinite if they are singular."""
+    """A factor of C = W' inverse(R) W + the terms' priors, for equations with no implicit term.
 
-    def __init__(self, system: System) -> None:
-        self.system, equations = system, system.equations
-        if (symbolic := structure(equations)) is None:
-            raise InputError(
-                f"the factor of these {equations.size:,} equations would not fit the memory "
-                f"budget of {CPU.budget() / 1e9:.3g} GB; use method='stochastic'"
-            )
-        active = sparse.diags_array(system.is_active * 1.0, format="csr")
-        self._rows = system.data_rows @ active
-        self._on_axes = {term.name: system.on_axes(term) @ active for term in equations.terms}
-        matrix = _crossed(self._rows, sparse.diags_array(system.weights, format="csr") @ self._rows)
+    The model's `Layout` is prepared once, so that kernels only fill in the numbers. Inside the
+    factor a term's effects lie along the eigenvectors of its G; callers see the effects themselves.
+    Making one raises NotPositiveDefinite if the equations are singular.
+
+    Args:
+        random_only: Leave out the fixed effects, as the full likelihood does.
+        weights: For each record, in place of the model's own.
+    """
+
+    def __init__(
+        self,
+        equations: Equations,
+        variances: Variances,
+        random_only: bool = False,
+        weights: Floats | None = None,
+    ) -> None:
+        self.equations, self._matrices = equations, variances.matrices
+        layout = self._layout = layout_of(equations)
+        self._weights = equations.records.weights if weights is None else weights
+        # In units of a residual variance, sums of equal weights are exact.
+        unit, patterns = self._matrices[equations.classes[0].name][0, 0], layout.patterns
+        self._precisions = patterns.precisions(self._matrices, unit)[patterns.of_record]
+        self._precisions *= self._weights[:, None, None]
+        is_active = equations.is_unknown & ~(equations.is_fixed & random_only)
+        panels = np.zeros(layout.symbolic.panel_starts[-1])
+        self._eigenvalues, self._axes = {}, {}
         for term in equations.terms:
-            prior = sparse.kron(
-                term.relation.precision, sparse.diags_array(system.prior_weights(term)), "csr"
+            eigenvalues, self._axes[term.name] = term_axes(term, self._matrices[term.name] / unit)
+            self._eigenvalues[term.name] = eigenvalues * unit
+            is_active[equations.unknowns[term.name]].reshape(-1, term.k)[:, eigenvalues == 0] = 0
+            rotations = self._rotations(term)
+            scaled = rotations / np.where(eigenvalues > 0, eigenvalues, np.inf)
+            blocks = scaled[:, None] @ rotations.mT
+            assembly.exchange_prior(
+                layout.symbolic, layout.priors[term.name], blocks, panels, False
             )
-            matrix += self._on_axes[term.name].T.tocsr() @ prior @ self._on_axes[term.name]
-        self._factor = Factor(
-            symbolic, matrix + sparse.diags_array(~system.is_active * 1.0, format="csr")
-        )
+        design = self._design()
+        assembly.add_records(layout.symbolic, layout.incidence, design, self._precisions, panels)
+        if layout.long:
+            layout.long.add_to(panels, design, self._precisions)
+        self._precisions /= unit
+        panels /= unit
+        self._factor = Factor(layout.symbolic, panels, is_active)
 
     def solve(self, y: Floats) -> Floats:
         """The solution for each column of observations."""
-        return self._factor.solve(self.system.right_hand_sides(y))
+        return self.inverse_times(self._layout.transposed @ self.weighted(y))
+
+    def inverse_times(self, rhs: Floats) -> Floats:
+        """inverse(C) @ rhs. An effect that is aliased, left out or without variance gets 0."""
+        return self._rotated(self._factor.solve(self._rotated(rhs, onto_axes=True)))
+
+    def weighted(self, y: Floats) -> Floats:
+        """inverse(R) y."""
+        by_record = y.reshape(*self._precisions.shape[:2], y.shape[1])
+        return np.einsum("rab,rbc->rac", self._precisions, by_record).reshape(y.shape)
+
+    def projected(self, y: Floats) -> Floats:
+        """P y, for y in columns."""
+        return self.weighted(y - self.equations.design @ self.solve(y))
+
+    def log_determinant(self) -> float:
+        """log det V + log det X' inverse(V) X, where X holds the system's fixed effects."""
+        patterns, equations = self._layout.patterns, self.equations
+        total = self._factor.log_determinant
+        total += patterns.counts @ np.linalg.slogdet(patterns.covariances(self._matrices))[1]
+        total -= (np.log(self._weights) @ equations.records.observed).sum()
+        for term in equations.terms:
+            eigenvalues, precisions = self._eigenvalues[term.name], term.relation.precisions
+            eigenvalues, precisions = eigenvalues[eigenvalues > 0], precisions[precisions > 0]
+            total += len(precisions) * np.log(eigenvalues).sum()
+            total -= len(eigenvalues) * np.log(precisions).sum()
+        return total
+
+    def traces(self, component: Component) -> Floats:
+        """The matrix T with trace(P dV) = sum(dG * T)."""
+        if isinstance(component, Residual):
+            # P = inverse(R) - inverse(R) W inverse(C) W' inverse(R), summed over the class.
+            precisions = self._precisions[members := component.members]
+            unweighted = precisions / self._weights[members, None, None]
+            explained = np.einsum("rab,rbc->rac", unweighted, self.fitted_variances[members])
+            return unweighted.sum(axis=0) - np.einsum("rab,rbc->ac", explained, precisions)
+        assert isinstance(component, RandomTerm)
+        layout, name, k = self._layout, component.name, component.k
+        sums, rotations = np.zeros((2, 2, k, k)), self._rotations(component)
+        assembly.exchange_prior(
+            layout.symbolic, layout.priors[name], sums, self._inverse.panels, True
+        )
+        half = (rotations.mT[:, None] @ sums @ rotations).sum(axis=(0, 1))
+        levels, eigenvalues = (
+            np.count_nonzero(component.relation.precisions),
+            self._eigenvalues[name],
+        )
+        scaled = self._axes[name] / eigenvalues
+        return scaled @ (levels * np.diag(eigenvalues) - half - half.T) @ scaled.T
+
+    @cached_property
+    def fitted_variances(self) -> Floats:
+        """Each record's block of W inverse(C) W', (records, traits, traits)."""
+        layout, design, inverse = self._layout, self._design(), self._inverse.panels
+        halves = np.zeros(self._precisions.shape)
+        assembly.add_fitted_variances(layout.symbolic, layout.incidence, design, inverse, halves)
+        if layout.long:
+            halves[layout.long.records] = layout.long.fitted_variances(inverse, design) / 2
+        return halves + halves.mT
+
+    def error_variances(self, contrasts: sparse.csr_array) -> Floats:
+        """The error variance of each linear combination of the unknowns, given one a row."""
+        if self._layout.rotated and (contrasts.indices >= self.equations.fixed_size).any():
+            contrasts = contrasts @ self._rotation()
+        is_long = np.diff(contrasts.indptr) > MAX_FORM_LENGTH
+        variances, long = np.empty(len(is_long)), np.flatnonzero(is_long)
+        variances[~is_long] = self._inverse.forms(contrasts[~is_long] if len(long) else contrasts)
+        for start in range(0, len(long), COLUMNS_PER_SOLVE):
+            rhs = contrasts[rows := long[start : start + COLUMNS_PER_SOLVE]].toarray().T
+            variances[rows] = (rhs * self._factor.solve(rhs)).sum(axis=0)
+        return variances
 
     @cached_property
     def _inverse(self) -> SelectedInverse:
         return self._factor.selected_inverse()
 
-    def log_determinant(self) -> float:
-        """log det V + log det X' inverse(V) X, where X holds the system's fixed effects."""
-        system, equations = self.system, self.system.equations
-        total = self._factor.log_determinant - np.log(system.weights[system.weights > 0]).sum()
-        for term in equations.terms:
-            eigenvalues, precisions = system.eigenvalues[term.name], term.relation.precisions
-            eigenvalues, precisions = eigenvalues[eigenvalues > 0], precisions[precisions > 0]
-            total += (
-                len(precisions) * np.log(eigenvalues).sum()
-                - len(eigenvalues) * np.log(precisions).sum()
-            )
-        freedom = equations.records.observed.sum() - np.count_nonzero(
-            system.is_active & equations.is_fixed
-        )
-        return total + freedom * np.log(system.unit)
+    def _design(self) -> Floats:
+        """The layout's design, along the axes."""
+        layout = self._layout
+        design = layout.design.copy() if layout.rotated else layout.design
+        for name, entries in layout.rotated.items():
+            blocks = design[entries.T]
+            rotated = self._axes[name].T @ blocks.reshape(len(blocks), -1)
+            design[entries.T] = rotated.reshape(blocks.shape)
+        return design
 
-    def traces(self, component: Component) -> Floats:
-        """The matrix T with trace(P dV) = sum(dG * T)."""
-        if isinstance(component, Residual):
-            return self._residual_traces(component) / self.system.unit
-        assert isinstance(component, RandomTerm)
-        eigenvalues = self.system.eigenvalues[component.name]
-        axes = self.system.axes[component.name]
-        rows = [self._on_axes[component.name][axis :: component.k] for axis in range(component.k)]
-        errors = self._contract(rows, component.relation.precision)
-        levels = len(component.relation) - len(component.relation.groups)
-        explained = (levels * np.diag(eigenvalues) - errors) / np.outer(eigenvalues, eigenvalues)
-        return axes @ explained @ axes.T / self.system.unit
+    def _rotations(self, term: RandomTerm) -> Floats:
+        """What gives a level's unknowns from values along the axes, and what gives a group's."""
+        return np.array([np.eye(term.k), self._axes[term.name]])
 
-    def error_variances(self, contrasts: sparse.csr_array) -> Floats:
-        """The error variance of each linear combination of the unknowns, given one a row."""
-        rotated = sparse.csr_array(self.system.effects(contrasts.T, inverse=True).T)
-        rotated = rotated @ sparse.diags_array(self.system.is_active * 1.0, format="csr")
-        is_long, variances = np.diff(rotated.indptr) > MAX_FORM_LENGTH, np.empty(rotated.shape[0])
-        variances[~is_long] = self._inverse.forms(rotated[~is_long])
-        long = np.flatnonzero(is_long)
-        for start in range(0, len(long), COLUMNS_PER_SOLVE):
-            rhs = rotated[rows := long[start : start + COLUMNS_PER_SOLVE]].toarray().T
-            variances[rows] = (rhs * self._factor.solve(rhs)).sum(axis=0)
-        return self.system.unit * variances
+    def _rotated(self, x: Floats, onto_axes: bool = False) -> Floats:
+        """Columns of effects from the factor's unknowns, or the reverse."""
+        x = x.copy() if self._layout.rotated else x
+        for name in self._layout.rotated:
+            axes, is_level = self._axes[name], self._layout.priors[name].kinds == 0
+            block = x[self.equations.unknowns[name]].reshape(len(is_level), len(axes), x.shape[1])
+            block[is_level] = (axes.T if onto_axes else axes) @ block[is_level]
+        return x
 
-    def _residual_traces(self, residual: Residual) -> Floats:
-        """P = inverse(R) - inverse(R) W inverse(C) W' inverse(R), summed over the class."""
-        system, count = self.system, residual.k
-        weights = sparse.diags_array(system.weights, format="csr")
-        observations = residual.members[None, :] * count + np.arange(count)[:, None]
-        loadings = sparse.csr_array(system.whitened(weights @ self._rows, transposed=True))
-        variances = sparse.diags_array(residual.relation.variances, format="csr")
-        explained = self._contract([loadings[rows] for rows in observations], variances)
-        by_trait = np.tile(np.eye(count), (len(system.equations.records), 1))
-        precisions = system.whitened(weights @ system.whitened(by_trait), transposed=True)
-        return (
-            np.einsum("i,aib->ab", residual.relation.variances, precisions[observations])
-            - explained
-        )
-
-    def _contract(self, rows: list[sparse.csr_array], middle: sparse.csr_array) -> Floats:
-        """trace(rows[a]' middle rows[b] inverse(C)), for all a and b."""
-        traces = np.empty((len(rows),) * 2)
-        for a, b in combinations_with_replacement(range(len(rows)), 2):
-            traces[a, b] = traces[b, a] = self._inverse.trace_with(
-                _crossed(rows[a], middle @ rows[b])
-            )
-        return traces
+    def _rotation(self) -> sparse.csr_array:
+        """The matrix that `_rotated` applies."""
+        blocks = [sparse.eye_array(self.equations.fixed_size)]
+        for term in self.equations.in_order:
+            kinds = self._layout.priors[term.name].kinds
+            levels = np.arange(len(kinds) + 1)
+            entries = self._rotations(term)[1 - kinds], levels[:-1], levels
+            blocks.append(sparse.bsr_array(entries, (term.size,) * 2))
+        return sparse.block_diag(blocks, "csr")

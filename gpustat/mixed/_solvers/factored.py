@@ -18,12 +18,14 @@ class Factored(ABC):
     """A model at given variances. Making one raises NotPositiveDefinite if it is singular.
 
     ML's determinant and traces are those of inverse(V). If `restricted`, they are those of P.
+    `weights`, one for each record, replace the model's own.
     """
 
     equations: Equations
     variances: Variances
     restricted: bool
     device: Device
+    weights: Floats | None = None
 
     @abstractmethod
     def projected(self, y: Floats) -> Floats:
@@ -44,6 +46,13 @@ class Factored(ABC):
     @abstractmethod
     def fixed_variances(self, contrasts: sparse.csr_array) -> Floats:
         """The variance of each linear combination of the standardised fixed effects, one a row."""
+
+    @abstractmethod
+    def estimators(self, contrasts: Floats) -> tuple[Floats, Floats]:
+        """x = inverse(C) @ contrasts, and inverse(R) W x, which estimates them from the records.
+
+        The rows of `contrasts` and x are the columns of `equations.design`.
+        """
 
     @abstractmethod
     def pev(self, term: RandomTerm) -> Floats:

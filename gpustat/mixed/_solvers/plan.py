@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU, Device, use
 from gpustat._backend.prediction import Effort
 from gpustat.mixed._equations.equations import Equations
@@ -31,13 +32,18 @@ class _Cost(NamedTuple):
 
 
 def factorise(
-    equations: Equations, variances: Variances, restricted: bool, device: Device
+    equations: Equations,
+    variances: Variances,
+    restricted: bool,
+    device: Device,
+    weights: Floats | None = None,
 ) -> Factored:
+    """The model at these variances. `weights`, one for each record, replace its own."""
     if _is_by_records(equations):
         device.require(_by_records(equations).size, "the dense covariance of these records", _HINT)
-        return ByRecords(equations, variances, restricted, device)
+        return ByRecords(equations, variances, restricted, device, weights)
     CPU.require(_dense_blocks(equations).size, "the dense relationships in these equations", _HINT)
-    return ByEffects(equations, variances, restricted, device)
+    return ByEffects(equations, variances, restricted, device, weights)
 
 
 def within_reach(equations: Equations, max_unknowns: float, max_flops: float) -> bool:

@@ -10,6 +10,7 @@ from gpustat.mixed._equations.variances import Variances
 from gpustat.mixed._inference.reml.newton import Derivatives, Likelihood
 from gpustat.mixed._inference.reml.parameters import Parameters
 from gpustat.mixed._kernels.cholesky import NotPositiveDefinite
+from gpustat.mixed._solvers.factored import Factored
 from gpustat.mixed._solvers.plan import factorise
 
 SINGULAR = "the equations are singular: two large fixed factors are confounded, so drop one of them"
@@ -30,8 +31,10 @@ class Exact(Likelihood):
     ) -> None:
         self._equations, self._y, self._parameters = equations, y, parameters
         self._restricted, self._device, self._loglik = restricted, device, -np.inf
+        self._state: tuple[Factored, Floats] | None = None
 
     def move_to(self, variances: Variances, must_increase: bool) -> bool:
+        self._state = None  # No derivatives are asked for until a move succeeds, so it can go.
         try:
             factored = factorise(self._equations, variances, self._restricted, self._device)
             projected = factored.projected(self._y)
@@ -46,6 +49,7 @@ class Exact(Likelihood):
         return True
 
     def derivatives(self) -> Derivatives:
+        assert self._state
         (factored, projected), device = self._state, self._device
         score = self._parameters.along(
             lambda component: (

@@ -39,8 +39,8 @@ class Likelihood(ABC):
     def move_to(self, variances: Variances, must_increase: bool) -> bool:
         """Move to these variances and return True.
 
-        It stays and returns False if they are singular, or if the likelihood `must_increase` and is
-        known not to.
+        It returns False if they are singular, or if the likelihood `must_increase` and is known
+        not to. Another move must then follow.
         """
 
     @abstractmethod

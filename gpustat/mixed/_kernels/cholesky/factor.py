@@ -1,6 +1,7 @@
 """The numeric factor, and the inverse on its pattern."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import numpy as np
 from scipy import sparse
@@ -8,12 +9,12 @@ from scipy import sparse
 from gpustat._backend import batch
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.blas import blas_threads
-from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU
 from gpustat.mixed._kernels.cholesky import panels
 from gpustat.mixed._kernels.cholesky.symbolic import MAX_WIDTH, Symbolic, flops
 
 MAX_PAIRS = 4_000_000  # Entries of the inverse that are looked up at once.
+FEW_FLOPS = 1e5  # So small a factor takes less time than chunks and limits on threads would.
 
 
 class NotPositiveDefinite(ArithmeticError):
@@ -21,42 +22,53 @@ class NotPositiveDefinite(ArithmeticError):
 
 
 class Factor:
-    """C = L L', for C within the analysed pattern. C is first scaled to a unit diagonal."""
+    """C = L L', for C within the analysed pattern. C is first scaled to a unit diagonal.
 
-    def __init__(self, symbolic: Symbolic, matrix: sparse.csr_array) -> None:
-        diagonal = matrix.diagonal()
-        if not (diagonal > 0).all():
-            raise NotPositiveDefinite
-        self._symbolic, self._scales = symbolic, diagonal**-0.5
-        lower, self._values = sparse.tril(matrix, format="coo"), np.zeros(symbolic.panel_starts[-1])
-        scaled = lower.data * self._scales[lower.row] * self._scales[lower.col]
-        self._values[_locate(symbolic, lower.row, lower.col)] = scaled
-        self.log_determinant = float(np.log(diagonal).sum())
+    Args:
+        matrix: C, or its lower triangle already in the factor's panels, which are overwritten.
+        is_active: The other rows and columns are left out, and are 0 in solutions and the inverse.
+    """
+
+    def __init__(
+        self,
+        symbolic: Symbolic,
+        matrix: sparse.csr_array | Floats,
+        is_active: np.ndarray | None = None,
+    ) -> None:
+        self._symbolic = symbolic
+        self._values = matrix if isinstance(matrix, np.ndarray) else _in_panels(symbolic, matrix)
+        self._scales = np.empty(len(symbolic.positions))  # In the factor's order.
+        self._scales[symbolic.positions] = 1 if is_active is None else is_active
+        self.log_determinant: float = panels.equilibrate(symbolic, self._values, self._scales)
+        self._flops, self._height = flops(symbolic), np.diff(symbolic.row_starts).max(initial=0)
         scratch = self._scratch(1, MAX_WIDTH)[0]
 
-        def work(chunk: Chunk) -> None:
-            self.log_determinant += panels.factorise(symbolic, self._values, *chunk[:2], scratch)
+        def work(start: int, stop: int) -> None:
+            self.log_determinant += panels.factorise(symbolic, self._values, start, stop, scratch)
             if np.isnan(self.log_determinant):
                 raise NotPositiveDefinite
 
-        _sweep(work, flops(symbolic), "factorising")
+        _sweep(work, self._flops, "factorising")
 
     def solve(self, rhs: Floats) -> Floats:
         """inverse(C) @ rhs, for rhs in columns."""
-        x = np.empty(rhs.shape)
-        x[self._symbolic.positions] = rhs * self._scales[:, None]
-        with blas_threads():
+        x, scales = np.empty(rhs.shape), self._scales[:, None]
+        x[self._symbolic.positions] = rhs
+        x *= scales
+        with blas_threads() if self._flops.sum() > FEW_FLOPS else nullcontext():
             panels.solve(self._symbolic, self._values, x, self._scratch(2, rhs.shape[1]))
-        return x[self._symbolic.positions] * self._scales[:, None]
+        x *= scales
+        return x[self._symbolic.positions]
 
     def selected_inverse(self) -> "SelectedInverse":
         values, scratch = self._values.copy(), self._scratch(3, MAX_WIDTH)
         _sweep(
-            lambda chunk: panels.invert(self._symbolic, values, *chunk[:2], scratch),
-            2 * flops(self._symbolic)[::-1],
+            lambda start, stop: panels.invert(self._symbolic, values, start, stop, scratch),
+            2 * self._flops[::-1],
             "inverting",
         )
-        return SelectedInverse(self._symbolic, values, self._scales)
+        panels.rescale(self._symbolic, values, self._scales)
+        return SelectedInverse(self._symbolic, values)
 
     def triangle(self) -> tuple[sparse.csr_array, Integers]:
         """L with its rows in C's order, and the column that ends each row."""
@@ -75,26 +87,20 @@ class Factor:
         lower = sparse.csr_array(
             (values[entries], (rows[panel_rows], columns)), (len(positions),) * 2
         )
-        return sparse.diags_array(1 / self._scales) @ lower[positions], positions
+        return (sparse.diags_array(1 / self._scales) @ lower)[positions], positions
 
     def _scratch(self, count: int, columns: int) -> Floats:
-        return np.empty((count, np.diff(self._symbolic.row_starts).max(initial=0) * columns))
+        return np.empty((count, self._height * columns))
 
 
 class SelectedInverse:
-    """The entries of inverse(C) that lie within the analysed pattern."""
+    """The entries of inverse(C) that lie within the analysed pattern, in the factor's `panels`."""
 
-    def __init__(self, symbolic: Symbolic, values: Floats, scales: Floats) -> None:
-        self._symbolic, self._values, self._scales = symbolic, values, scales
+    def __init__(self, symbolic: Symbolic, values: Floats) -> None:
+        self._symbolic, self.panels = symbolic, values
 
     def entries(self, rows: Integers, columns: Integers) -> Floats:
-        scaled = self._values[_locate(self._symbolic, rows, columns)]
-        return scaled * self._scales[rows] * self._scales[columns]
-
-    def trace_with(self, matrix: sparse.sparray) -> float:
-        """trace(matrix @ inverse(C))."""
-        matrix = matrix.tocoo()
-        return float((matrix.data * self.entries(matrix.row, matrix.col)).sum())
+        return self.panels[locate(self._symbolic, rows, columns)]
 
     def forms(self, contrasts: sparse.csr_array) -> Floats:
         """c' inverse(C) c, for each row c."""
@@ -110,17 +116,26 @@ class SelectedInverse:
         return forms
 
 
-def _locate(symbolic: Symbolic, rows: Integers, columns: Integers) -> Integers:
+def locate(symbolic: Symbolic, rows: Integers, columns: Integers) -> Integers:
+    """Where these entries of the matrix are in the panels."""
     offsets = panels.locate(symbolic, rows.astype(np.int64), columns.astype(np.int64))
     if (offsets < 0).any():
         raise LookupError("an entry lies outside the analysed pattern")
     return offsets
 
 
-def _sweep(work: Callable[[Chunk], None], work_in_flops: Floats, label: str) -> None:
+def _in_panels(symbolic: Symbolic, matrix: sparse.csr_array) -> Floats:
+    lower, values = sparse.tril(matrix, format="coo"), np.zeros(symbolic.panel_starts[-1])
+    values[locate(symbolic, lower.row, lower.col)] = lower.data
+    return values
+
+
+def _sweep(work: Callable[[int, int], None], work_in_flops: Floats, label: str) -> None:
+    if work_in_flops.sum() <= FEW_FLOPS:
+        return work(0, len(work_in_flops))
     with blas_threads():
-        batch.run(
-            work,
+        return batch.run(
+            lambda chunk: work(chunk.start, chunk.stop),
             len(work_in_flops),
             CPU,
             cost=work_in_flops / 10 + 500,

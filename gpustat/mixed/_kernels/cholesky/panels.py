@@ -89,6 +89,48 @@ def _invert_root(block: Floats) -> float:
     return log_determinant
 
 
+@inline
+def _rescale(symbolic: Symbolic, values: Floats, scales: Floats) -> None:
+    for node in range(len(symbolic.firsts) - 1):
+        first, at = symbolic.firsts[node], symbolic.panel_starts[node]
+        for index in range(symbolic.row_starts[node], symbolic.row_starts[node + 1]):
+            scale = scales[symbolic.rows[index]]
+            for column in range(first, symbolic.firsts[node + 1]):
+                values[np.uint64(at)] *= scale * scales[np.uint64(column)]
+                at += 1
+
+
+@inline
+def _diagonal_at(symbolic: Symbolic, column: int) -> Any:
+    node = symbolic.supernode_of[column]
+    width = symbolic.firsts[node + 1] - symbolic.firsts[node]
+    return symbolic.panel_starts[node] + (column - symbolic.firsts[node]) * (width + 1)
+
+
+@kernel
+def rescale(symbolic: Symbolic, values: Floats, scales: Floats) -> None:
+    """Multiply each row and column by its scale."""
+    _rescale(symbolic, values, scales)
+
+
+@kernel
+def equilibrate(symbolic: Symbolic, values: Floats, scales: Floats) -> float:
+    """Scale to a unit diagonal, and return the log det that this takes out, or NaN.
+
+    `scales` comes with 1 for each column, or 0 for one that is to become the identity's.
+    """
+    log_determinant = 0.0
+    for column in range(len(scales)):
+        if scales[column]:
+            diagonal = values[_diagonal_at(symbolic, column)]
+            log_determinant += math.log(diagonal) if diagonal > 0 else np.nan
+            scales[column] = 1 / math.sqrt(diagonal)
+    _rescale(symbolic, values, scales)
+    for column in range(len(scales)):
+        values[_diagonal_at(symbolic, column)] = 1.0
+    return log_determinant
+
+
 @kernel
 def factorise(symbolic: Symbolic, values: Floats, start: int, stop: int, scratch: Floats) -> float:
     """Factorise these supernodes and update the later ones. Returns their log det, or NaN."""

@@ -36,25 +36,56 @@ def flops(symbolic: Symbolic) -> Floats:
 
 def analyse(pattern: sparse.csr_array, max_entries: float) -> Symbolic | None:
     """The structure for a pattern with both triangles, or None if L would have more entries."""
+    return analyse_in_order(pattern, elimination_order(pattern), max_entries, MAX_WIDTH)
 
-    def permuted(order: Integers) -> tuple[Integers, Integers]:
-        lower = sparse.tril(pattern[order][:, order], -1, "csr")
-        return lower.indptr.astype(np.int64), lower.indices.astype(np.int64)
 
+def elimination_order(pattern: sparse.csr_array) -> Integers:
+    """An order of the rows that gives little fill, and in which each subtree is a run."""
     order = _fill_reducing_order(pattern)
-    order = order[_postorder(_elimination_tree(*permuted(order)))]
-    lower = permuted(order)
+    return order[_postorder(_elimination_tree(*_lower_triangle(pattern, order)))]
+
+
+def analyse_in_order(
+    pattern: sparse.csr_array, order: Integers, max_entries: float, max_width: int
+) -> Symbolic | None:
+    """Like `analyse`, for this order of the rows, and with supernodes no wider than this."""
+    lower = _lower_triangle(pattern, order)
     parents = _elimination_tree(*lower)
     heights = _column_heights(*lower, parents, float(max_entries))
     if heights.sum() > max_entries:
         return None
-    firsts = _supernodes(parents, heights)
+    firsts = _supernodes(parents, heights, max_width)
     widths = np.diff(firsts)
     supernode_of = np.repeat(np.arange(len(widths)), widths)
     row_starts = np.append(0, np.cumsum(widths + heights[firsts[1:] - 1] - 1))
     rows = _supernode_rows(*lower, parents, supernode_of, firsts, row_starts)
     panel_starts = np.append(0, np.cumsum(widths * np.diff(row_starts)))
     return Symbolic(np.argsort(order), supernode_of, firsts, row_starts, rows, panel_starts)
+
+
+def _lower_triangle(pattern: sparse.csr_array, order: Integers) -> tuple[Integers, Integers]:
+    """The row starts and columns below the diagonal, once rows and columns are in this order."""
+    starts, columns = np.zeros(len(order) + 1, np.int64), np.empty(pattern.nnz, np.int32)
+    _permute(pattern.indptr, pattern.indices, order, np.argsort(order), starts, columns)
+    return starts, columns
+
+
+@kernel
+def _permute(
+    starts: Integers,
+    columns: Integers,
+    order: Integers,
+    positions: Integers,
+    lower_starts: Integers,
+    lower_columns: Integers,
+) -> None:
+    count = 0
+    for row, original in enumerate(order):
+        for column in columns[starts[original] : starts[original + 1]]:
+            if positions[column] < row:
+                lower_columns[count] = positions[column]
+                count += 1
+        lower_starts[row + 1] = count
 
 
 def _fill_reducing_order(pattern: sparse.csr_array) -> Integers:
@@ -123,12 +154,12 @@ def _column_heights(
 
 
 @kernel
-def _supernodes(parents: Integers, heights: Integers) -> Integers:
+def _supernodes(parents: Integers, heights: Integers, max_width: int) -> Integers:
     firsts, count, entries = np.zeros(len(parents) + 1, np.int64), 0, 0
     for column in range(len(parents)):
         width, entries = column + 1 - firsts[count], entries + heights[column]
         stored = width * (width - 1) // 2 + width * heights[column]
-        fits = width <= MAX_WIDTH and stored - entries <= 4 + PADDING * stored
+        fits = width <= max_width and stored - entries <= 4 + PADDING * stored
         if column and not (fits and parents[column - 1] == column):
             count, entries = count + 1, heights[column]
             firsts[count] = column
