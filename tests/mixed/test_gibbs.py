@@ -6,7 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, stats
 
 import gpustat
+from benchmarks import ledger
 from gpustat import ConvergenceWarning, DataWarning, InputError, datasets
+from gpustat.bench._suites import WORKLOADS
 from gpustat.mixed import (
     Covariance,
     Genotypes,
@@ -18,7 +20,7 @@ from gpustat.mixed import (
     SingleStep,
 )
 from gpustat.mixed._inference.gibbs import diagnostics
-from tests.mixed.cases import briefly, flock
+from tests.mixed.cases import briefly, flock, stored_run_model
 from tests.oracles import mixed as oracle
 from tests.oracles.posterior import restricted_loglik, weighted_mean
 
@@ -89,11 +91,14 @@ def test_held_variances_give_blup_and_pev(real_device, name):
     assert_allclose(posterior.variance_table()["estimate"], fit.variance_table()["estimate"])
 
 
-@pytest.mark.parametrize(("name", "chains"), [("traits", 3), ("groups", 2), ("singular", 4)])
+@pytest.mark.parametrize(
+    ("name", "chains"), [("traits", 3), ("groups", 2), ("singular", 4), ("repeated", 9)]
+)
 def test_one_seed_gives_one_chain_on_any_device(cuda, name, chains):
     model, _ = variety(name)
     posterior, expected = (
-        briefly(model, 4, 2, chains, device=device) for device in ("cuda", "cpu")
+        briefly(model, 4, 2, chains, thin=1 + chains % 2, device=device)
+        for device in ("cuda", "cpu")
     )
     assert posterior.device == "cuda:0"
     assert_allclose(posterior.samples, expected.samples, 1e-8, 1e-9)
@@ -122,14 +127,36 @@ def test_rounding_in_a_dense_matrix_changes_neither_chain_nor_checkpoint(tmp_pat
 
 
 def test_threads_change_nothing(monkeypatch):
-    monkeypatch.setattr("gpustat.mixed._kernels.gibbs.cpu.ENTRY_COST", 5000)
+    monkeypatch.setattr("gpustat.mixed._kernels.gibbs.cpu.ENTRY_COST", 300)
     herd = datasets.dairy(2000)
     model, runs = Model(herd.formula, herd.data, relations={"A": herd.pedigree}), []
-    for threads in (1, 3):
+    for threads in (1, 5):
         with gpustat.config(threads=threads):
             runs.append(briefly(model, 10, 4, 6))
     assert_array_equal(runs[0].samples, runs[1].samples)
     assert_array_equal(runs[0].random["A(id)"], runs[1].random["A(id)"])
+
+
+@pytest.mark.parametrize("family", ["gaussian", "threshold"])
+def test_neither_threads_nor_blocks_change_the_small_steps(monkeypatch, family):
+    expected = briefly(stored_run_model(family), 12, 4, thin=2)
+    monkeypatch.setattr("gpustat.mixed._kernels.gibbs.cpu.SHORT_JOB", 0)
+    for name in ("SHORTEST_TASK", "MIN_SHARE"):
+        monkeypatch.setattr(f"gpustat._backend.programs.{name}", 1)
+    with gpustat.config(threads=3):
+        posterior = briefly(stored_run_model(family), 12, 4, thin=2)
+    assert_array_equal(posterior.samples, expected.samples)
+    assert_array_equal(posterior.pev("A(animal)"), expected.pev("A(animal)"))
+
+
+def test_a_gpu_is_asked_for_little_and_keeps_the_model(simulator):
+    trial = WORKLOADS["gibbs"].prepare(1000)
+    with ledger.simulated_h100():
+        first, second = (ledger.record(trial.run)[0].totals() for _ in range(2))
+    assert second["launches"] <= 40  # Fewer than there are sweeps.
+    assert second["waits"] <= 5
+    assert second["copies"] <= 6
+    assert second["bytes_up"] < first["bytes_up"] / 8
 
 
 def test_simulation_based_calibration():

@@ -18,23 +18,27 @@ def posterior_of(run: Run, formula: str, model: Equations) -> Posterior:
     """The posterior of a finished run. `model` is the user's, whose relations may be implicit."""
     target, equations = run.target, run.target.equations
     ends = np.cumsum([*(component.k**2 for component in equations.components), len(target.cuts)])
-    *precisions, cuts, traced = np.split(run.trace.swapaxes(0, 1), ends, axis=2)
+    *precisions, cuts, traced = np.split(run.trace().swapaxes(0, 1), ends, axis=2)
     draws, variances = _variances(target, precisions)
 
     (means, effect_variances), (origins, scales) = run.moments(), _origins_and_scales(target)
-    means, effect_variances = origins + scales * means, scales**2 * effect_variances
-    traced = origins[run.traced] + scales[run.traced] * traced
+    means *= scales
+    means[: len(origins)] += origins
+    traced = traced * scales[run.traced]
+    is_fixed = run.traced < len(origins)
+    traced[..., is_fixed] += origins[run.traced[is_fixed]]
+    effect_variances *= np.square(scales, out=scales)
     index = equations.fixed_index()
     is_aliased = np.concatenate([effects.is_aliased for effects in equations.fixed])
     start = len(index)
     errors = np.where(is_aliased, np.nan, np.sqrt(effect_variances[:start]))
-    names = [f"fixed[{':'.join(np.atleast_1d(index[i]))}]" for i in run.traced[run.traced < start]]
+    names = [f"fixed[{':'.join(np.atleast_1d(index[i]))}]" for i in run.traced[is_fixed]]
     random, pev = dict[str, pd.DataFrame](), dict[str, pd.DataFrame]()
     for term in equations.terms:
         span = slice(start, start := start + len(term.levels) * term.k)
         for frames, values in ((random, means), (pev, effect_variances)):
             frames[term.name] = pd.DataFrame(
-                values[span].reshape(-1, term.k), term.levels, term.effects
+                values[span].reshape(-1, term.k), term.levels, term.effects, copy=False
             )
         for number in run.traced[(span.start <= run.traced) & (run.traced < span.stop)]:
             level, effect = divmod(number - span.start, term.k)
@@ -102,7 +106,7 @@ def _warn_if_unconverged(posterior: Posterior) -> None:
 
 
 def _origins_and_scales(target: Target) -> tuple[Floats, Floats]:
-    """The origin and scale that put each reported effect in the user's units.
+    """The fixed effects' origins, and the scales that put all effects in the user's units.
 
     A variance that is held at 0 leaves its effects at exactly 0.
     """
@@ -116,5 +120,4 @@ def _origins_and_scales(target: Target) -> tuple[Floats, Floats]:
         varies = target.held.get(term.name, np.eye(term.k)).diagonal() > 0
         effect_scales = units[term.traits] * (varies | bool(len(term.relation.groups)))
         scales.append(np.tile(effect_scales, len(term.levels)))
-        origins.append(0 * scales[-1])
     return np.concatenate(origins), np.concatenate(scales)

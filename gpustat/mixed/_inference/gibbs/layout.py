@@ -12,10 +12,11 @@ from scipy import sparse
 
 from gpustat._backend.arrays import Integers
 from gpustat._backend.jit import kernel
+from gpustat._backend.resident import Resident
 from gpustat.mixed._equations.components import RandomTerm, incidence
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._inference.gibbs import coordinates
-from gpustat.mixed._kernels.gibbs.stages import WORK_CLASSES, Sites, Stage
+from gpustat.mixed._kernels.gibbs.stages import WORK_CLASSES, Rows, Sites, Stage
 
 SHARED_COLOURS = 63  # A site that can have none of these gets a colour to itself.
 
@@ -42,8 +43,8 @@ class Layout:
         slot_of: The slot of each unknown.
         regressors: Gives, record by record, what each effect of each term adds to it.
         report: Gives the fixed effects and then each term's, for standardised traits. Its rows
-            follow the slots, and are the effects numbered in `reported`.
-        offsets: As in `Coordinates`, for the slots of the first stage.
+            follow the slots, and `report_rows` has the row of each effect.
+        offsets: As in `Coordinates`, for the slots of the first stage and all terms' effects.
     """
 
     def __init__(self, equations: Equations, patterns: Integers, with_predictor: bool) -> None:
@@ -64,12 +65,18 @@ class Layout:
         self.pattern_starts = np.append(0, np.cumsum(np.bincount(patterns)))
 
         positions, self.stages, self.size = _inverse(self.order), list[Stage](), 1
+        starts = np.cumsum([0, *(term.k for term in equations.terms)]).tolist()
+        first_effects = {t.name: starts[i] for i, t in enumerate(equations.terms)}
+        sums = slice(0, 0)
         for stage in ordered:
             slots = slice(self.size - 1, self.size - 1 + stage.unknowns.size)
             sites = self._sites(stage, positions, patterns[self.order])
             spans = slice(0, sites.related), slice(sites.related, len(sites.traits))
             effects = {term.name: span for term, span in zip(stage.terms, spans, strict=False)}
-            self.stages.append(Stage(effects, sites, slots, stage.colours, stage.work))
+            numbers = [first_effects[t.name] + j for t in stage.terms for j in range(t.k)]
+            sums = slice(sums.stop, sums.stop + (len(sites.traits) + 1) * len(sites.traits))
+            described = np.array(numbers, np.int64), sites, slots, sums, stage.colours, stage.work
+            self.stages.append(Stage(effects, *described))
             self.size += stage.unknowns.size
         unknowns = np.concatenate([stage.unknowns.ravel() for stage in ordered])
         self.slot_of = np.empty(equations.size, np.int64)
@@ -77,11 +84,15 @@ class Layout:
 
         observations = (self.order[:, None] * traits + np.arange(traits)).ravel()
         design = chosen.design[observations]
-        self.design, self.regressors = self._on_slots(design), self._split(design, with_predictor)
+        self.design = Rows.of(self._on_slots(design))
+        self.regressors = Rows.of(self._split(design, with_predictor))
         report = self._on_slots(_user_effects(equations) @ chosen.transform)
-        self.reported = np.argsort(report.indices[report.indptr[1:] - 1], kind="stable")
-        self.report = report[self.reported]
-        self.offsets = {k: v[ordered[0].unknowns.ravel()] for k, v in chosen.offsets.items()}
+        reported = np.argsort(report.indices[report.indptr[1:] - 1], kind="stable")
+        self.report, self.report_rows = Rows.of(report[reported]), _inverse(reported)
+        offsets = [chosen.offsets[term.name] for term in equations.terms]
+        offsets.append(np.empty((equations.fixed_size, 0)))
+        self.offsets = np.ascontiguousarray(np.hstack(offsets)[ordered[0].unknowns.ravel()])
+        self.resident = Resident()
         del self._columns, self._equations
 
     def _visits(self, unknowns: Integers, positions: Integers) -> sparse.bsr_array:

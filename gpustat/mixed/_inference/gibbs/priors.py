@@ -1,4 +1,4 @@
-"""Priors of covariance matrices. Arrays of matrices here have the chain as their first axis."""
+"""Priors of covariance matrices."""
 
 import numbers
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats
+from gpustat._backend.device import CPU
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
 from gpustat.mixed._equations.components import Component
@@ -60,46 +60,6 @@ class Conjugate(NamedTuple):
     squares: Any = None
     rates: Any = None
 
-    def draw(
-        self, squares: Floats, count: int, precision: Floats, rng: np.random.Generator
-    ) -> Floats:
-        """The next precision matrix, given the `squares` of `count` levels and the present one."""
-        chains, k, _ = squares.shape
-        if self.rates is None:
-            total = squares + self.squares
-        else:
-            rates = self.rates + precision.diagonal(0, 1, 2) / 2
-            diagonal = rng.standard_gamma((self.df + 1) / 2, (chains, k)) / rates
-            total = squares + diagonal[:, :, None] * np.eye(k)
-        if k == 1:
-            return rng.chisquare(self.df + count, total.shape) / total
-        root = np.linalg.solve(
-            np.linalg.cholesky(total).mT, bartlett(self.df + count, total.shape, rng)
-        )
-        return root @ root.mT
-
-    def exponent(self, precision: Floats) -> Floats:
-        """The log density of G, less its term in the determinant: -(df + k + 1) / 2 log |G|."""
-        if self.rates is None:
-            return -(precision * self.squares).sum(axis=(1, 2)) / 2
-        return -(self.df + 1) / 2 * np.log(self.rates + precision.diagonal(0, 1, 2) / 2).sum(axis=1)
-
-    def among(self, effects: Any, k: int) -> "Conjugate":
-        """The marginal prior of some of the k effects."""
-        return Conjugate(
-            self.df - k + len(effects),
-            None if self.squares is None else self.squares[np.ix_(effects, effects)],
-            None if self.rates is None else self.rates[effects],
-        )
-
-
-def bartlett(df: Any, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-    """Lower triangles L such that L L' is standard Wishart. `df` broadcasts along a row."""
-    k = shape[-1]
-    left = np.maximum(df - np.arange(k), 0)
-    diagonal = np.sqrt(2 * rng.standard_gamma(left / 2, shape[:-1]))
-    return rng.standard_normal(shape) * np.tri(k, k, -1) + diagonal[..., None] * np.eye(k)
-
 
 def complete(
     equations: Equations, given: Any, free: list[Component], units: Variances
@@ -116,7 +76,7 @@ def complete(
     for component in free:
         scales, argument = units.scales[component.traits], f"priors[{component.name!r}]"
         prior = priors[component.name] = given.get(
-            _key(component.name), HalfT(scales / typical(component) ** 0.5)
+            _key(component.name), HalfT(scales / typical(equations, component) ** 0.5)
         )
         if not isinstance(prior, HalfT | InverseWishart):
             raise InputError(f"{argument} must be a mixed.HalfT or a mixed.InverseWishart")
@@ -144,9 +104,12 @@ def complete(
     return priors, conjugates
 
 
-def typical(component: Component) -> float:
+def typical(equations: Equations, component: Component) -> float:
     """A level's variance for G = 1. Weights, or a user's matrix, can put it far from 1."""
-    return float(np.nanmean(component.relation.variances))
+    name = "typical variance", component.name
+    return equations.resident.get(
+        CPU, name, lambda: float(np.nanmean(component.relation.variances))
+    )
 
 
 def _key(name: Any) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpustat._backend import threads
 from gpustat._backend.arrays import Floats, Integers, to_host
 from gpustat._backend.device import Device
 from gpustat._backend.prediction import Effort
@@ -23,7 +24,7 @@ SETTLING = 25  # Sweeps of the burn-in, at most, that keep the starting variance
 MAX_TRACED_FIXED, TRACED_LEVELS = 40, 4
 # A sweep's nanoseconds for each entry of the design: once, and again for each chain.
 ENTRY_COST, CHAIN_COST = 10, 5.5
-LAUNCHES_PER_SWEEP = 60
+LAUNCHES_PER_SWEEP = 12  # What a sweep's kernels in a graph cost, counted as launches.
 
 
 class Schedule(NamedTuple):
@@ -59,16 +60,12 @@ class Schedule(NamedTuple):
             problems=len(equations.records) * lanes,
             traffic=60 * entries,
             launches=self.sweeps * (LAUNCHES_PER_SWEEP + dense / 3),  # Dense levels go one by one.
-            scaling=0.14,
+            scaling=0.5,
         )
 
 
 class Run:
-    """A run of the chains. It stores sums of all effects, and the draws of those in `traced`.
-
-    Attributes:
-        trace: (draws, chains, values): the precision matrices, cut points and traced effects.
-    """
+    """A run of the chains. It stores sums of all effects, and the draws of those in `traced`."""
 
     def __init__(
         self, target: Target, schedule: Schedule, rng: Any, checkpoint: Any, device: Device
@@ -90,13 +87,9 @@ class Run:
         target.require_memory(
             lanes_for(schedule.chains), 40.0 * np.prod(shape, dtype=float), device
         )
-        layout = target.layout
-        self._chains, self.trace = Chains(target, schedule.chains, key, device), np.empty(shape)
-        self._moments = device.xp.zeros((len(layout.reported), 2))
-        self._rows = np.argsort(layout.reported)
-        rows = layout.report[self._rows[self.traced]]
-        slots = np.unique(rows.indices)
-        self._traced_slots, self._traced_rows = device.put(slots), rows[:, slots]
+        settling = min(SETTLING, schedule.burn_in // 2)
+        clock = np.array([0, settling, schedule.burn_in, schedule.thin])
+        self._chains = Chains(target, key, clock, self.traced, shape, device)
         if file and file.stored:
             self._restore(file)
 
@@ -104,30 +97,28 @@ class Run:
         """Take the remaining sweeps, with a checkpoint first, last and every so many `seconds`."""
         if not (isinstance(seconds, numbers.Real) and float(seconds) >= 0):
             raise InputError(f"checkpoint_every must be a number of seconds, not {seconds!r}")
-        schedule, settling = self.schedule, min(SETTLING, self.schedule.burn_in // 2)
+        sweeps, passes = self.schedule.sweeps, self._chains.passes
         saved = time.monotonic() if self.done else self._save()
-        with progress("Gibbs sweeps", schedule.sweeps - self.done) as advance:
-            for sweep in range(self.done + 1, schedule.sweeps + 1):
-                self._chains.sweep(sweep, with_variances=sweep > settling)
-                if (draws := schedule.draws_by(sweep)) > schedule.draws_by(sweep - 1):
-                    self._store_draw(self.trace[draws - 1])
-                self.done = sweep
-                if sweep == schedule.sweeps or time.monotonic() - saved >= float(seconds):
+        with progress("Gibbs sweeps", sweeps - self.done) as advance:
+            while self.done < sweeps:
+                threads.stop_if_abandoned()
+                passes.repeat(count := min(passes.block_length(), sweeps - self.done))
+                self.done += count
+                if self.done == sweeps or time.monotonic() - saved >= float(seconds):
                     saved = self._save()
-                advance(1)
+                advance(count)
+
+    def trace(self) -> Floats:
+        """(draws, chains, values): the precision matrices, cut points and traced effects."""
+        return self._chains.trace(self.schedule.draws_by(self.done))
 
     def moments(self) -> tuple[Floats, Floats]:
         """The mean and variance of each effect that `Layout.report` lists."""
         count = self.schedule.n_samples * self.schedule.chains
-        means, squares = to_host(self._moments)[self._rows].T / count
-        return means, (squares - means**2).clip(0) * count / (count - 1)
-
-    def _store_draw(self, row: Floats) -> None:
-        chains, count = self._chains, len(row)
-        chains.passes.add_moments(count, self._moments)
-        effects = self._traced_rows @ to_host(chains.passes.x[self._traced_slots])
-        matrices = [matrix.reshape(len(matrix), -1) for matrix in chains.precisions.values()]
-        row[:] = np.concatenate([*matrices, chains.cuts, effects.T], axis=1)[:count]
+        sums = self._chains.moments()
+        means = sums[:, 0] / count
+        variances = (sums[:, 1] - sums[:, 0] * means) / (count - 1)
+        return to_host(means), to_host(self.device.xp.maximum(variances, 0))
 
     def _identify(self) -> dict[str, Any]:
         _, burn_in, thin, chains = self.schedule
@@ -145,11 +136,10 @@ class Run:
 
     def _save(self) -> float:
         if self._file:
-            trace = self.trace[: self.schedule.draws_by(self.done)]
             sums = {
                 "sweeps": self.done,
-                "trace": trace,
-                "moments": to_host(self._moments)[self._rows],
+                "trace": self.trace(),
+                "moments": to_host(self._chains.moments()),
             }
             self._file.write(self._identity, self._chains.state() | sums)
         return time.monotonic()
@@ -160,9 +150,8 @@ class Run:
         if self.done > self.schedule.sweeps:
             needed = -(-(self.done - self.schedule.burn_in) // self.schedule.thin)
             raise InputError(f"{file.path} is further on; ask for n_samples={needed} or more")
-        self.trace[: len(stored["trace"])] = stored["trace"]
-        self._moments = self.device.put(stored["moments"][self.target.layout.reported])
-        self._chains.restore(stored)
+        if self.done:  # The first sweep gives the chains their starts.
+            self._chains.restore(stored)
 
 
 def _traced(target: Target) -> Integers:

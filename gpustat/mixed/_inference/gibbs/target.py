@@ -1,5 +1,6 @@
 """The posterior to be sampled, in the solvers' units: the data, the priors, and what is held."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -43,12 +44,16 @@ class Target:
         self.equations, self.categories = equations, categories
         fixed = {} if fixed is None else fixed
         if categories:
-            self.response, fixed = categories.origin(equations), categories.with_residual(fixed)
+            self.response = equations.resident.get(
+                CPU, "origin", partial(categories.origin, equations)
+            )
+            fixed = categories.with_residual(fixed)
             self.units = Variances(np.ones(1), {})
             self.cuts, self.first_free_cut = categories.start, categories.first_free(equations)
         else:
-            scales = reml.trait_scales(equations, response)
-            self.response, self.units = response, Variances(scales, {})
+            self.response = response
+            scales = self._of_response("scales", partial(reml.trait_scales, equations, response))
+            self.units = Variances(scales, {})
             self.cuts, self.first_free_cut = np.empty(0), 0
         self.held = _whole(equations, fixed, "fixed")
         free = [component for component in equations.components if component.name not in self.held]
@@ -59,7 +64,8 @@ class Target:
             for component in equations.components
         }
         self.dispersed = self.start.keys() - given.keys()
-        self.patterns = Patterns(equations, categories.codes if categories else None)
+        build = partial(Patterns, equations, categories.codes if categories else None)
+        self.patterns = equations.resident.get(CPU, "patterns", build)
 
     @cached_property
     def layout(self) -> Layout:
@@ -69,9 +75,14 @@ class Target:
 
     @property
     def y(self) -> Floats:
-        records = self.equations.records
-        y = self.units.standardise(self.response.residuals).reshape(records.y.shape)
-        return (y * np.sqrt(records.weights)[:, None])[self.layout.order]
+        """Standardised, weighted, and in the layout's order."""
+
+        def build() -> Floats:
+            records = self.equations.records
+            y = self.units.standardise(self.response.residuals).reshape(records.y.shape)
+            return (y * np.sqrt(records.weights)[:, None])[self.layout.order]
+
+        return self._of_response("responses", build)
 
     def cut_shifts(self, term: RandomTerm) -> Floats:
         """For each effect, the shift of free cut points that offsets 1 added to all levels."""
@@ -98,7 +109,7 @@ class Target:
         hint = "use fewer chains or samples, or a smaller model"
         CPU.require(160 * entries + state + traced, "this Gibbs run", hint)
         if device.is_gpu:
-            scratch = 8 * lanes * (4 * equations.size + 2 * records * (effects + 3))
+            scratch = 8 * lanes * max(equations.size, records * (effects + 2)) + traced / 5
             device.require(60 * entries + state + scratch, "this Gibbs run", hint)
 
     def fingerprint(self) -> dict[str, Floats]:
@@ -142,12 +153,17 @@ class Target:
         }
         return {name: np.array(values, float) for name, values in checksums.items()}
 
+    def _of_response(self, name: str, build: Callable[[], Floats]) -> Floats:
+        """Kept until another response is sampled. Holding the response keeps its id unique."""
+        response, resident = self.response, self.equations.resident
+        return resident.get(CPU, ("sweep", name), lambda: (build(), response), id(response))[0]
+
     def _start(self, component: Component, given: Floats | None) -> Floats:
         if given is None:
             shares = np.bincount(component.traits)[component.traits] * len(
                 self.equations.components
             )
-            return np.diag(1 / shares) / prior_kinds.typical(component)
+            return np.diag(1 / shares) / prior_kinds.typical(self.equations, component)
         matrix = self.units.to_solver_units(component, given)
         if component.name not in self.held:  # A chain could hardly leave a boundary.
             return matrix + 1e-4 * np.diag(matrix.diagonal() + 1e-2)

@@ -10,15 +10,29 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
-from gpustat._backend.jit import inline, kernel
-from gpustat._backend.simd import carve, constant_or, fma, iota, load, prefetch, splat, sqrt, store
+from gpustat._backend.jit import inline
+from gpustat._backend.simd import (
+    arena,
+    carve,
+    constant_or,
+    fma,
+    iota,
+    load,
+    prefetch,
+    splat,
+    sqrt,
+    store,
+)
 from gpustat._core.normals import normal_pair
 from gpustat.mixed._kernels.gibbs.stages import Sites
+from gpustat.mixed._kernels.gibbs.state import SWEEP
 
 WIDTH = 4  # Chains that share a vector.
 WIDE = 16  # Lanes, where a loop can run across rows as well as chains.
 TILE = 256  # Sites or records.
 AHEAD = 24  # Entries by which reading runs ahead, since cache misses are the limit.
+
+_arena = inline(arena)
 
 
 @inline
@@ -101,21 +115,22 @@ def _solve(lower: Any, step: Any, draws: Any, is_free: Any, site: int) -> None:
 
 @cache
 def sites_kernel(width: int, known_effects: int | None, known_traits: int | None) -> Any:
-    @kernel
     def draw_sites(
+        start: int,
+        stop: int,
         sites: Sites,
         tiles: Integers,
         precisions: Floats,
         prior: Floats,
         key: int,
-        sweep: int,
+        clock: Integers,
         x: Floats,
         errors: Floats,
         sums: Floats,
-        scratch: Integers,
     ) -> None:
         effects, lanes = constant_or(known_effects, x.shape[1]), x.shape[2]
         traits, zero = constant_or(known_traits, errors.shape[1]), splat(0.0, width)
+        sweep, scratch = clock[SWEEP], _arena(100 * (effects + 2) ** 2)
         lower = carve(scratch, zero, effects, effects)
         squares = carve(scratch, zero, effects, effects)
         step, prior_sum = carve(scratch, zero, effects), carve(scratch, zero, effects)
@@ -123,7 +138,7 @@ def sites_kernel(width: int, known_effects: int | None, known_traits: int | None
         draws = carve(scratch, zero, effects)
         noise = np.empty((2, (TILE * effects // 2 + 2) * width + WIDE))
 
-        for task in range((len(tiles) - 1) * (lanes // width)):
+        for task in range(start * (lanes // width), stop * (lanes // width)):
             tile, lane = task // (lanes // width), task % (lanes // width) * width
             first_pair = tiles[tile] * effects // 2
             _fill(noise, first_pair, (tiles[tile + 1] * effects + 1) // 2, sweep, key, lane, width)
@@ -172,5 +187,6 @@ def sites_kernel(width: int, known_effects: int | None, known_traits: int | None
                 for b in range(effects):
                     at = ((tile * (effects + 1) + a) * effects + b) * lanes + lane
                     store(sums, at, squares[a, b] if a < effects else totals[b])
+        scratch[0] = 0  # Numba frees an array after its last use, but what was carved lives on.
 
     return draw_sites

@@ -1,21 +1,30 @@
-"""The twin of `cpu` on a GPU. A colour takes up to three launches, and small ones share one."""
+"""The twin of `cpu` on a GPU, where sweeps replay as a graph.
 
+A colour takes up to three launches, and small ones share one.
+"""
+
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend import gpu
-from gpustat._backend.arrays import Array, Floats, Integers, to_host
+from gpustat._backend import transfers
+from gpustat._backend.arrays import Array, Integers
+from gpustat._backend.batch import SHORT_JOB
 from gpustat._backend.cuda import WARP, Kernel, blocks_for
-from gpustat._backend.transfers import Upload, upload
-from gpustat.mixed._kernels.gibbs.stages import WORK_CLASSES, Sites, Stage, Sweep, cut
-from gpustat.mixed._kernels.sparse.cuda import multiplier
+from gpustat._backend.device import Device
+from gpustat._backend.graphs import Graph
+from gpustat.mixed._kernels.gibbs.stages import WORK_CLASSES, Rows, Sites, Stage, Sweep, cut
+from gpustat.mixed._kernels.gibbs.state import State
 
 THREADS = 256
 TEAMS = 1, WARP, THREADS  # Threads for one site of one chain, by its class of work.
 FEW = 2  # Up to this many sites are drawn one after another, which beats another launch.
-TILE = 1024  # Rows that one thread sums.
+TILE = 1024  # Rows that one block sums.
+SWEEPS_PER_GRAPH = 8
+# Rough nanoseconds: a kernel in a graph, a site drawn in turn, and an entry for one chain.
+KERNEL_COST, TURN_COST, ENTRY_COST = 5e3, 3e3, 0.05
 
 _FILE = "mixed/gibbs.cu"
 
@@ -29,83 +38,154 @@ class _Launch(NamedTuple):
     in_turn: bool
 
 
+class _StageOnDevice(NamedTuple):
+    sites: Sites
+    numbers: Array
+    tiles: Array
+    all_tiles: Array  # The one group that they form.
+    launches: list[_Launch]
+
+
+class _Resident:
+    """The layout, on the GPU for all runs of a model."""
+
+    def __init__(self, layout: Sweep, device: Device) -> None:
+        self.design, self.regressors, self.report = (
+            Rows(*device.put_all(rows))
+            for rows in (layout.design, layout.regressors, layout.report)
+        )
+        starts, tiles = layout.pattern_starts, cut(layout.pattern_starts, TILE)
+        self.offsets, self.pattern_starts, self.tiles, self.pattern_tiles = device.put_all(
+            [layout.offsets, starts, tiles, np.searchsorted(tiles, starts)]
+        )
+        self.stages = []
+        for stage in layout.stages:
+            sites = Sites._make([*device.put_all(stage.sites[:-1]), stage.sites.related])
+            tiles = cut(np.array([0, len(stage.work)]), TILE)
+            placed = device.put_all([stage.numbers, tiles, np.array([0, len(tiles) - 1])])
+            self.stages.append(_StageOnDevice._make([sites, *placed, _launches(stage)]))
+
+
 class Passes:
-    def __init__(self, layout: Sweep, y: Floats, lanes: int) -> None:
-        self._xp = xp = gpu.cupy()
-        self._layout, self._y = layout, upload(y[:, :, None])
-        self.x, self._errors = xp.empty((layout.size, lanes)), xp.empty((*y.shape, lanes))
-        self._design, self._regressors = multiplier(layout.design), multiplier(layout.regressors)
-        self._report = multiplier(layout.report)
-        self._sites = [
-            Sites._make([*_upload_all(*s.sites[:-1]), s.sites.related]) for s in layout.stages
-        ]
-        self._launches = [_launches(stage) for stage in layout.stages]
-        self._tiles = [upload(cut(np.array([0, len(s.work)]), TILE)) for s in layout.stages]
-        tiles, starts = cut(layout.pattern_starts, TILE), layout.pattern_starts
-        self._record_tiles = upload(tiles)
-        self._first_tiles = np.searchsorted(tiles, starts[:-1])
-        self._patterns = upload(np.repeat(np.arange(len(starts) - 1), np.diff(starts)), np.uint32)
+    def __init__(self, layout: Sweep, state: State, device: Device) -> None:
+        self._layout, self._state, self._small, self._xp = (
+            layout,
+            state,
+            state.parameters,
+            device.xp,
+        )
+        self._resident = layout.resident.get(device, "sweep", partial(_Resident, layout, device))
+        self._lanes, self._queued = state.x.shape[1], list[Any]()
+        # It holds a stage's products with its prior, and later the regressors.
+        self._scratch = self._xp.empty((max(layout.size, layout.regressors.height), self._lanes))
+        self._largest = max(len(stage.sites.traits) for stage in layout.stages)
+
+    def update(self, step: int) -> None:
+        small, tasks = self._small, self._small.tasks(step)
+        traits, size = small.weights.shape[1], small.products.shape[1]
+        counts = len(small.components), len(small.patterns), small.values.shape[1]
+        scratch = self._xp.empty((2, self._largest, self._largest, tasks))
+        arguments = step, tasks, self._lanes, traits, size, self._largest, *counts, scratch, *small
+        kernel = Kernel("mixed/gibbs_parameters.cu", "update_parameters")
+        self._queued.append(partial(kernel.launch, blocks_for(tasks, WARP), WARP, *arguments))
 
     def refresh(self) -> None:
-        self._xp.subtract(
-            self._y, self._design(self.x).reshape(self._errors.shape), out=self._errors
-        )
+        self._multiply(self._resident.design, self._state.y, self._state.errors)
 
-    def draw_liabilities(self, cuts: Floats, key: int, sweep: int) -> None:
-        count, lanes = self._errors.size, self.x.shape[1]
-        args = count, lanes, self._patterns, upload(cuts), key, sweep, self._errors
-        Kernel(_FILE, "draw_liabilities").launch(blocks_for(count, THREADS), THREADS, *args)
+    def draw_liabilities(self, key: int) -> None:
+        small, errors = self._small, self._state.errors
+        sizes = errors.size, self._lanes, small.cuts, small.values.shape[1]
+        arrays = small.clock, self._resident.pattern_starts, small.values, errors
+        self._add("draw_liabilities", (), errors.size, *sizes, key, *arrays)
 
-    def draw_stage(
-        self, number: int, precisions: Floats, prior: Floats, key: int, sweep: int
-    ) -> Floats:
-        xp, x = self._xp, self._layout.stages[number].of(self.x)
-        (count, effects, lanes), traits = x.shape, self._errors.shape[1]
-        prior_sums, totals = xp.empty(x.shape), xp.empty(x.shape)
-        given = *_upload_all(precisions, prior), key, sweep
-        state = *given, x, self._errors, prior_sums, totals
-        for start, stop, team, in_turn in self._launches[number]:
+    def draw_stage(self, number: int, key: int) -> None:
+        stage, placed = self._layout.stages[number], self._resident.stages[number]
+        small, errors, x = self._small, self._state.errors, stage.of(self._state.x)
+        (_, effects, lanes), sites = x.shape, placed.sites
+        site_arrays = [value for name, value in sites._asdict().items() if name != "row_sums"]
+        state = small.weights, small.priors[stage.sums], key, small.clock, x, errors, self._scratch
+        for start, stop, team, in_turn in placed.launches:
             teams, turns = (1, stop - start) if in_turn else (stop - start, 1)
-            args = start, teams, turns, traits, lanes, *self._sites[number], *state
-            blocks = blocks_for(teams * lanes * team, THREADS)
-            Kernel(_FILE, "draw_sites", (effects, team)).launch(blocks, THREADS, *args)
-        left = xp.concatenate([x, xp.ones((count, 1, lanes))], axis=1)
-        sums = self._products(
-            self._tiles[number], left, xp.concatenate([prior_sums, totals], axis=1)
-        )
-        sums = to_host(sums.sum(axis=0))
-        return np.concatenate([sums[:-1, :effects], sums[-1:, effects:]])
+            arguments = start, teams, turns, errors.shape[1], lanes, *site_arrays, *state
+            self._add("draw_sites", (effects, team), teams * lanes * team, *arguments)
+        if stage.terms:
+            sums = self._xp.empty((len(placed.tiles) - 1, effects + 1, effects, lanes))
+            arrays = placed.tiles, sites.row_sums, x, self._scratch, sums
+            self._add("stage_sums", (), len(sums) * THREADS, effects, sites.related, lanes, *arrays)
+            self._add_tiles(placed.all_tiles, sums, small.sums[stage.sums])
 
-    def cross_products(self) -> Floats:
-        records, _, lanes = self._errors.shape
-        count = self._layout.regressors.shape[0] // records
-        regressors = self._regressors(self.x).reshape(records, count, lanes)
-        columns = self._xp.concatenate([regressors, self._errors], axis=1)
-        sums = self._products(self._record_tiles, columns, columns)
-        return np.add.reduceat(to_host(sums), self._first_tiles)
+    def cross_products(self) -> None:
+        resident, small, errors = self._resident, self._small, self._state.errors
+        self._multiply(resident.regressors, None, self._scratch)
+        sums = self._xp.zeros((len(resident.tiles) - 1, *small.products.shape[1:]))
+        sizes = sums.shape[1] - errors.shape[1], *errors.shape[1:]
+        arrays = small.clock, resident.tiles, self._scratch, errors, sums
+        self._add("tile_products", (), len(sums) * THREADS, *sizes, *arrays)
+        self._add_tiles(resident.pattern_tiles, sums, small.products)
 
-    def move(self, number: int, factors: Floats, shifts: Floats) -> None:
-        x = self._layout.stages[number].of(self.x)
-        factors, shifts = _upload_all(factors, shifts)
-        x *= factors
-        x += self._sites[number].is_free[:, :, None] * shifts
+    def move(self, number: int) -> None:
+        placed, x = self._resident.stages[number], self._layout.stages[number].of(self._state.x)
+        arrays = placed.sites.is_free, placed.numbers, self._small.factors, self._small.shifts, x
+        self._add("move_stage", (), x.size, x.size, *x.shape[1:], *arrays)
 
-    def add_moments(self, chains: int, moments: Array) -> None:
-        values = self._report(self.x)[:, :chains]
-        moments[:, 0] += values.sum(axis=1)
-        moments[:, 1] += (values * values).sum(axis=1)
+    def offset_shifts(self) -> None:
+        offsets, shifts = self._resident.offsets, self._small.shifts
+        count = len(offsets) * self._lanes
+        self._add("offset_shifts", (), count, count, *shifts.shape, offsets, shifts, self._state.x)
 
-    def _products(self, tiles: Integers, left: Array, right: Array) -> Array:
-        shape = len(tiles) - 1, left.shape[1], *right.shape[1:]
-        sums = self._xp.empty(shape)
-        args = *shape, tiles, left, right, sums
-        Kernel(_FILE, "tile_products").launch(blocks_for(sums.size, THREADS), THREADS, *args)
-        return sums
+    def store_draw(self) -> None:
+        state, report, values = self._state, self._resident.report, self._small.values
+        (_, kept, width), team = state.trace.shape, _team(report)
+        given = self._lanes, self._small.clock, *report, state.x
+        count = report.height
+        self._add("add_moments", (team,), count * team, count, kept, *given, state.moments)
+        arguments = kept, width, values.shape[1], *given, values, state.traced, state.trace
+        self._add("store_draw", (), kept * width * WARP, *arguments)
+
+    def block_length(self) -> int:
+        launches = [launch for stage in self._resident.stages for launch in stage.launches]
+        turns = sum(launch.stop - launch.start for launch in launches if launch.in_turn)
+        cost = KERNEL_COST * len(self._queued) + TURN_COST * turns
+        cost += ENTRY_COST * len(self._layout.design.values) * self._lanes
+        sweeps = int(SHORT_JOB / cost)
+        return sweeps - sweeps % SWEEPS_PER_GRAPH or max(sweeps, 1)
+
+    def repeat(self, sweeps: int) -> None:
+        for _ in range(sweeps // SWEEPS_PER_GRAPH):
+            self._several_sweeps.replay()
+        for _ in range(sweeps % SWEEPS_PER_GRAPH):
+            self._one_sweep.replay()
+        transfers.mark().synchronize()  # Queued work cannot be interrupted.
+
+    @cached_property
+    def _one_sweep(self) -> Graph:
+        return _captured(self._queued)
+
+    @cached_property
+    def _several_sweeps(self) -> Graph:
+        return _captured(self._queued * SWEEPS_PER_GRAPH)
+
+    def _add(self, name: str, template: tuple[int, ...], threads: int, *arguments: Any) -> None:
+        launch = Kernel(_FILE, name, template).launch
+        self._queued.append(partial(launch, blocks_for(threads, THREADS), THREADS, *arguments))
+
+    def _multiply(self, rows: Rows, y: Array | None, out: Array) -> None:
+        count, team = rows.height * self._lanes, _team(rows)
+        arguments = count, self._lanes, self._small.clock, *rows, self._state.x, y, out
+        self._add("multiply", (team,), count * team, *arguments)
+
+    def _add_tiles(self, groups: Integers, sums: Array, out: Array) -> None:
+        width = sums.size // len(sums)
+        self._add("add_tiles", (), out.size * WARP, out.size, width, groups, sums, out)
 
 
-def _upload_all(*arrays: Array) -> list[Array]:
-    """The small ones travel in one copy."""
-    return Upload(arrays, [None] * len(arrays)).finish()
+def _captured(launches: list[Any]) -> Graph:
+    return Graph(lambda: [launch() for launch in launches])
+
+
+def _team(rows: Rows) -> int:
+    """The threads for one row."""
+    return WARP if len(rows.values) > WARP * rows.height else 1
 
 
 def _launches(stage: Stage) -> list[_Launch]:

@@ -7,8 +7,25 @@ import numpy as np
 from scipy import sparse
 
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.resident import Resident
 
 WORK_CLASSES = 32, 2048  # A colour's sites are sorted by these bounds on their entries.
+
+
+class Rows(NamedTuple):
+    """A sparse matrix, row by row."""
+
+    starts: Integers
+    columns: Integers
+    values: Floats
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array) -> "Rows":
+        return cls(matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data)
+
+    @property
+    def height(self) -> int:
+        return len(self.starts) - 1
 
 
 class Sites(NamedTuple):
@@ -42,14 +59,18 @@ class Stage:
 
     Attributes:
         terms: For each term's name, its effects among those of a site.
+        numbers: Of a site's effects, among those of all terms.
         slots: The stage's rows of the state.
+        sums: Its rows of the parameters' `priors` and `sums`.
         colours: The bounds of the colours among the sites.
         work: Each site's number of records and neighbours.
     """
 
     terms: dict[str, slice]
+    numbers: Integers
     sites: Sites
     slots: slice
+    sums: slice
     colours: Integers
     work: Integers
 
@@ -64,9 +85,11 @@ class Sweep(Protocol):
     size: int
     stages: list[Stage]
     pattern_starts: Integers
-    design: sparse.csr_array
-    regressors: sparse.csr_array
-    report: sparse.csr_array
+    design: Rows
+    regressors: Rows
+    report: Rows
+    offsets: Floats
+    resident: Resident
 
 
 def cut(bounds: Integers, longest: int) -> Integers:
