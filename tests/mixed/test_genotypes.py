@@ -9,7 +9,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpustat
 from gpustat import InputError, datasets
+from gpustat._backend.arrays import to_host
+from gpustat._backend.device import use
+from gpustat._backend.graphs import Graph
 from gpustat.mixed import Genotypes, Pedigree
+from gpustat.mixed._kernels.genotypes import cuda as kernels
+from gpustat.mixed._kernels.genotypes.twins import KERNELS
+from gpustat.mixed._kernels.packing import Calls
 from tests.mixed.cases import assert_close
 from tests.oracles import genomic, mixed
 
@@ -31,6 +37,73 @@ def test_products_are_those_of_the_dense_matrix(device, animals, markers, vector
     assert_allclose(genotypes.matvec(effects), Z @ effects, atol=1e-11)
     assert_allclose(genotypes.rmatvec(values), Z.T @ values, atol=1e-11)
     assert genotypes.matvec(effects[:, 0]).shape == (animals,)
+
+
+def test_each_column_keeps_its_own_precision(device):
+    rng = np.random.default_rng(7)
+    calls, scales = genomic.random_calls(rng, 70, 40, 0.1), np.array([1e-300, 0, 1, 1e300])
+    centred, Z = packed(calls), genomic.centred(calls)
+    for product, matrix in (centred.matvec, Z), (centred.rmatvec, Z.T):
+        values = rng.normal(size=(matrix.shape[1], 4))
+        for group in [0], [1], [3], [0, 1, 2, 3]:
+            error = product((values * scales)[:, group]) - (matrix @ values * scales)[:, group]
+            assert (abs(error) <= 1e-12 * scales[group]).all()
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+def test_a_column_that_is_not_finite_spoils_no_other(device, columns):
+    values = np.ones((9, columns))
+    values[3, 0] = np.nan
+    with use(None) as chosen:
+        sums = to_host(packed(np.eye(9))._on(chosen).transposed_times(values))
+    assert np.isnan(sums[:, 0]).all()
+    assert_allclose(sums[:, 1:], 0, atol=1e-14)
+
+
+def test_the_largest_sums_of_digits_do_not_overflow(real_device):
+    """Every call is -1, and the lower digits of every entry are as negative as they can be."""
+    size = 2**18 + 2**17
+    with use(None) as device:
+        for value in float(2**62 - 0x80_8080_8080_8000), float(2**46 - 0x8000_8000):
+            for shape, animals in ((1, size // 32), size), ((size, 8), 1):
+                calls = Calls(device.put(np.full(shape, 2**64 - 1, np.uint64)), animals)
+                products, out = KERNELS.on(device).prepare(calls, 1), device.xp.empty((1, 1))
+                product = products.times if animals == 1 else products.transposed_times
+                product(device.xp.full((size, 1), value), out)
+                assert_allclose(to_host(out), -size * value, 1e-14)
+
+
+@pytest.mark.parametrize("columns", [1, 9])
+def test_a_graph_replays_the_products_and_every_card_gives_the_same_bits(cuda, columns):
+    rng, results = np.random.default_rng(8), []
+    calls, values = genomic.random_calls(rng, 150, 70, 0.1), rng.normal(size=(150, columns))
+    with use(None) as device:
+        given, sums, out = (cuda.zeros((rows, columns)) for rows in (150, 70, 150))
+        for is_plain in False, True:
+            products = packed(calls)._on(device).products(columns)
+            products.uses_tensor_cores &= not is_plain
+            graph = Graph(
+                lambda p=products: (p.transposed_times(given, sums), p.times(sums, out, 0.5))
+            )
+            for factor in 1e6, 1:
+                given[:] = device.put(factor * values)
+                graph.replay()
+            results.append(to_host(out))
+    assert_array_equal(*results)
+    assert_close(results[0], genomic.centred(calls) @ (genomic.centred(calls).T @ values) / 2)
+
+
+@pytest.mark.parametrize(("animals", "markers", "columns"), [(5200, 3, 1), (9, 700, 2)])
+def test_one_block_takes_many_turns_of_a_large_cards_ring(
+    simulator, monkeypatch, animals, markers, columns
+):
+    monkeypatch.setattr(simulator.settings, "shared_limit", 99 * 1024)
+    monkeypatch.setattr(kernels, "card", lambda *_: kernels.Card(True, 0, 99 * 1024))
+    rng = np.random.default_rng(9)
+    calls, values = genomic.random_calls(rng, animals, markers), rng.normal(size=(animals, columns))
+    genotypes, Z = packed(calls), genomic.centred(calls)
+    with gpustat.config(device="cuda"):
+        assert_close(genotypes.matvec(genotypes.rmatvec(values)), Z @ (Z.T @ values))
 
 
 def test_threads_change_no_bit():

@@ -8,7 +8,10 @@ import numpy as np
 import pandas as pd
 
 from gpustat import datasets, mixed
+from gpustat._backend.arrays import to_host
+from gpustat._backend.device import use
 from gpustat.bench._trial import Case, Demand, Trial, Workload
+from gpustat.mixed._kernels.genotypes import cuda
 
 FAMILY = "Mixed models"
 VARIANCES = {"G(id)": 0.3, "residual": 0.7}
@@ -19,8 +22,8 @@ def _genotypes(animals: int, markers: int) -> mixed.Genotypes:
 
 
 def _demand(genotypes: mixed.Genotypes, pairs: int) -> Demand:
-    """A pair of products reads each call twice, and takes a multiply-add for each."""
-    return {"memory": 2 * pairs * genotypes.nbytes, "float64": 16 * pairs * genotypes.nbytes}
+    """A pair of products reads each call twice. Their arithmetic is in integers."""
+    return {"memory": 2 * pairs * genotypes.nbytes}
 
 
 def _products(shape: tuple[int, int]) -> Trial:
@@ -76,11 +79,17 @@ WORKLOADS: dict[str, Workload] = {
 }
 
 
-def _case(vectors: int) -> list[Any]:
+def _case(vectors: int, has_gaps: bool, is_plain: bool = False) -> list[Any]:
     rng = np.random.default_rng(vectors)
-    calls = rng.choice([0, 1, 2, np.nan], (300, 270))
-    genotypes = mixed.Genotypes(calls, range(300))
-    return [genotypes.matvec(genotypes.rmatvec(rng.normal(size=(300, vectors))))]
+    calls = rng.choice([0, 1, 2, np.nan][: 3 + has_gaps], (300, 270))
+    with use(None) as device:
+        products = mixed.Genotypes(calls, range(300))._on(device).products(vectors)
+        if is_plain and isinstance(products, cuda.Products):
+            products.uses_tensor_cores = False
+        values, sums = device.put(rng.normal(size=(300, vectors))), device.xp.empty((270, vectors))
+        products.transposed_times(values, sums)
+        products.times(sums, values)
+        return [to_host(sums), to_host(values)]
 
 
 def _reml_case() -> list[Any]:
@@ -92,6 +101,9 @@ def _reml_case() -> list[Any]:
 
 
 def cases() -> Iterator[Case]:
-    yield "Genotype products", partial(_case, 1)
-    yield "Genotype products of five vectors", partial(_case, 5)
+    yield "Genotype products", partial(_case, 1, False)
+    yield "Genotype products with missing calls", partial(_case, 1, True)
+    yield "Genotype products of five vectors", partial(_case, 5, False)
+    yield "Genotype products of five vectors with missing calls", partial(_case, 5, True)
+    yield "Genotype products without tensor cores", partial(_case, 2, True, is_plain=True)
     yield "The exact likelihood and PEV of GBLUP", _reml_case

@@ -1,16 +1,15 @@
 """Calls at two bits each: a row of words per marker, and 32 animals to a word from its low end.
 
-Moved to the top of a word, a code is the sign and the first exponent bit of a double. So a shift
-and a mask turn it into 2 (copies - 1), or into -0.0 if the call is missing. Padding is 0.
+A code is copies - 1 in two's complement, and the spare one, 10, is a missing call. Padding is 0.
 """
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustat._backend.arrays import Integers
+from gpustat._backend.arrays import Array, Integers
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import BYTES, load, splat, stack, store
 
@@ -24,6 +23,24 @@ CODES = np.array([0b11, 0b00, 0b01, 0b10], np.uint8)
 # What a product is taken with: copies - 1, or whether a call is missing, or homozygous.
 CALLS, MISSING, HOMOZYGOUS = range(3)
 _WORDS_AT_ONCE = 2**17
+
+
+class Calls(NamedTuple):
+    """A matrix with a row per animal, on the device that multiplies by it.
+
+    Without `centres` its entries are the calls, read as `kind` says. With them they are
+    copies - 1 - centre, and 0 for a missing call or a marker whose centre is 1 or -1.
+
+    Attributes:
+        centres: A column with a row for each marker.
+        has_gaps: Whether centring must look for missing calls.
+    """
+
+    words: Array
+    animals: int
+    centres: Array | None = None
+    has_gaps: bool = False
+    kind: int = CALLS
 
 
 def words_for(calls: int) -> int:
@@ -77,6 +94,14 @@ def take(words: Words, rows: Integers, columns: Integers) -> Words:
         by_column = transposed(words[rows[piece]], words.shape[1] * PER_WORD)
         out[piece] = transposed(by_column[columns], piece.stop - piece.start)
     return out
+
+
+@inline
+def read_as(codes: Any, kind: int) -> Any:
+    """Words of codes as words of their readings, which are 0, 1 or -1 in two bits."""
+    if kind == CALLS:
+        return codes & (codes << 1 | LOW_BITS)
+    return (codes if kind == HOMOZYGOUS else codes >> 1 & ~codes) & LOW_BITS
 
 
 @inline

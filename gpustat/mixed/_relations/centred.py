@@ -7,8 +7,8 @@ from gpustat._backend.arrays import Array, Floats, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device
 from gpustat.mixed._kernels import packing
-from gpustat.mixed._kernels.genotypes.twins import KERNELS
-from gpustat.mixed._kernels.packing import CALLS, HOMOZYGOUS, LINE, MISSING, PER_WORD, Words
+from gpustat.mixed._kernels.genotypes.twins import KERNELS, Products
+from gpustat.mixed._kernels.packing import CALLS, HOMOZYGOUS, LINE, PER_WORD, Calls, Words
 
 
 class Centred:
@@ -24,46 +24,46 @@ class Centred:
         if device.is_gpu:
             device.require(words.nbytes, "the packed genotypes", "pass device='cpu'")
         self.animals, self.markers, self.device = animals, len(words), device
-        self._has_gaps = has_gaps
-        self._kernels = KERNELS.on(device)
-        centres = 2 * np.nan_to_num(frequencies, nan=0.5)[:, None] - 1
-        # Rounding would leave a marker that does not vary a little off 0.
-        varies = 1.0 * (frequencies * (1 - frequencies) > 0)[:, None]
-        self._words, self._centres, self._varies = device.put_all([words, centres, varies])
+        # A marker without calls is like one that does not vary.
+        words, self._centres = device.put_all([words, 2 * np.nan_to_num(frequencies)[:, None] - 1])
+        self._calls = Calls(words, animals, self._centres, has_gaps)
+
+    def products(self, columns: int) -> Products:
+        """The products with this many columns, for a caller that brings the arrays."""
+        return KERNELS.on(self.device).prepare(self._calls, columns)
 
     def times(self, effects: Array, first: int = 0) -> Array:
         """Z[first:] @ effects, where `first` starts a cache line."""
-        effects = self.device.put(effects) * self._varies
-        offsets = effects * self._centres
-        total = self.by_animal(CALLS, effects, first) - offsets.sum(axis=0)
-        return total + self.by_animal(MISSING, offsets, first) if self._has_gaps else total
+        out = self.device.xp.empty((self.animals - first, effects.shape[1]))
+        self.products(out.shape[1]).times(self.device.put(effects, float), out, first=first)
+        return out
 
     def transposed_times(self, values: Array) -> Array:
         """Z' @ values."""
-        values = self.device.put(values)
-        called = values.sum(axis=0)
-        if self._has_gaps:
-            called = called - self._kernels.over_animals(self._words, values, MISSING)
-        total = self._kernels.over_animals(self._words, values, CALLS)
-        return (total - self._centres * called) * self._varies
+        out = self.device.xp.empty((self.markers, values.shape[1]))
+        self.products(out.shape[1]).transposed_times(self.device.put(values, float), out)
+        return out
 
-    def by_animal(self, kind: int, effects: Array, first: int = 0) -> Array:
+    def by_animal(self, kind: int, effects: Array) -> Array:
         """Each animal's sum of the effects times its calls, which are read as `kind` says."""
-        sums = self._kernels.over_markers(self._words, effects, kind, first // PER_WORD)
-        return sums[: self.animals - first]
+        calls = Calls(self._calls.words, self.animals, kind=kind)
+        out = self.device.xp.empty((self.animals, effects.shape[1]))
+        KERNELS.on(self.device).prepare(calls, out.shape[1]).times(effects, out)
+        return out
 
     def squares(self) -> Floats:
         """The diagonal of Z Z'."""
-        centres = self._centres * self._varies
-        products = self.by_animal(HOMOZYGOUS, self._varies) - self.by_animal(CALLS, centres)
+        varies = 1.0 * (abs(self._centres) < 1)
+        centres = varies * self._centres
+        products = self.by_animal(HOMOZYGOUS, varies) - self.by_animal(CALLS, centres)
         return to_host(products - self.times(centres))[:, 0]
 
     def rows(self, animals: slice) -> Array:
         """Z[animals]', for a slice that starts at a multiple of 32."""
-        words = self._words[:, animals.start // PER_WORD : -(-animals.stop // PER_WORD)]
+        words = self._calls.words[:, animals.start // PER_WORD : -(-animals.stop // PER_WORD)]
         codes = packing.unpack(words, self.device.xp)[:, : animals.stop - animals.start]
-        calls = self.device.put([0.0, 1, 0, -1])[codes]
-        return (calls - self._centres) * (codes != 2) * self._varies
+        calls, centres = self.device.put([0.0, 1, 0, -1])[codes], self._centres
+        return (calls - centres) * (codes != 2) * (abs(centres) < 1)
 
     def crossed(self, other: "Centred") -> Floats:
         """Z @ other.Z', on the host. Of a symmetric one, only a triangle is computed."""

@@ -27,7 +27,7 @@ from gpustat.mixed._relations.centred import Centred
 MAP_COLUMNS = ["chromosome", "position", "allele", "other"]
 MAX_CACHED = 12_000  # Animals whose G is cached for the next fit.
 # Nanoseconds for each call in a product with one column, and with a group of eight.
-CALL_COST, WIDE_CALL_COST = 0.09, 0.22
+CALL_COST, WIDE_CALL_COST = 0.06, 0.22
 
 
 class Genotypes:
@@ -279,7 +279,7 @@ class Genotypes:
             products * calls * min(CALL_COST * columns, WIDE_CALL_COST * groups),
             problems=calls / 1000,
             traffic=products * 8 * columns * sum(self.shape),
-            launches=products * 10 * groups,
+            launches=products * 4,
             scaling=0.2,
         )
 

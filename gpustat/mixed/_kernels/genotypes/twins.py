@@ -5,14 +5,25 @@ from typing import Protocol
 from gpustat._backend.arrays import Array
 from gpustat._backend.twins import Twins
 from gpustat.mixed._kernels.genotypes import cpu, cuda
+from gpustat.mixed._kernels.packing import Calls
+
+
+class Products(Protocol):
+    """Products of `Calls` Z and a fixed number of columns, which are in C order.
+
+    On a GPU they neither allocate nor wait, so a graph can capture them. They share their scratch,
+    so they serve one thread and stream.
+    """
+
+    def times(self, effects: Array, out: Array, scale: float = 1.0, first: int = 0) -> None:
+        """out = scale * Z[first:] @ effects, where the animal `first` starts a cache line."""
+
+    def transposed_times(self, values: Array, out: Array, scale: float = 1.0) -> None:
+        """out = scale * Z' @ values."""
 
 
 class GenotypeKernels(Protocol):
-    def over_animals(self, words: Array, values: Array, kind: int) -> Array:
-        """For each marker, the sum of the animals' values times their calls, read as `kind`."""
-
-    def over_markers(self, words: Array, values: Array, kind: int, first_word: int = 0) -> Array:
-        """The transposed product, for the animals from `first_word` on."""
+    def prepare(self, calls: Calls, columns: int) -> Products: ...
 
     def invert(self, matrix: Array) -> tuple[Array, float]:
         """The inverse and log determinant, which is NaN unless the matrix is positive definite."""
