@@ -194,9 +194,9 @@ class Direct:
         """Columns of effects from the factor's unknowns, or the reverse."""
         x = x.copy() if self._layout.rotated else x
         for name in self._layout.rotated:
-            axes, is_level = self._axes[name], self._layout.priors[name].kinds == 0
+            axes, is_level = self._axes[name], self._layout.is_rotated[name]
             block = x[self.equations.unknowns[name]].reshape(len(is_level), len(axes), x.shape[1])
-            block[is_level] = (axes.T if onto_axes else axes) @ block[is_level]
+            np.copyto(block, (axes.T if onto_axes else axes) @ block, where=is_level)
         return x
 
     def _rotation(self) -> sparse.csr_array:

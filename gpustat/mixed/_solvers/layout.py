@@ -12,6 +12,7 @@ from gpustat.mixed._equations.precisions import Patterns
 from gpustat.mixed._kernels.cholesky import Symbolic
 from gpustat.mixed._kernels.cholesky.assembly import Incidence, Prior
 from gpustat.mixed._kernels.cholesky.factor import locate
+from gpustat.mixed._relations.relation import Relation
 
 MAX_SPARSE_ROW = 100
 
@@ -39,8 +40,16 @@ def _ones(columns: Integers, starts: Integers, shape: tuple[int, ...]) -> sparse
     return sparse.csr_array(entries, shape)
 
 
+def _precision(relation: Relation) -> sparse.csr_array:
+    """`relation.precision`, without its sparse products where it is diagonal."""
+    if not relation.is_independent:
+        return relation.precision
+    levels = np.arange(len(relation) + 1)
+    return sparse.csr_array((relation.precisions, levels[:-1], levels), (len(relation),) * 2)
+
+
 def _prior_pattern(term: RandomTerm) -> sparse.csr_array:
-    related = term.relation.precision
+    related = _precision(term.relation)
     if len(term.relation.groups):  # One without descendants has no entry at all.
         related = abs(related) + sparse.eye_array(len(term.relation))
     if term.k == 1:
@@ -118,7 +127,8 @@ class Layout:
     Attributes:
         design: The value of each entry of the `incidence` for each trait.
         rotated: For each term of several effects, the entries of each use of a level, (uses, k).
-            Genetic groups are not among them, since some of their effects may be held at 0.
+        is_rotated: For such a term, (levels, 1, 1). Genetic groups are not rotated, since some of
+            their effects may be held at 0.
     """
 
     def __init__(self, equations: Equations, symbolic: Symbolic) -> None:
@@ -126,10 +136,10 @@ class Layout:
         self.symbolic, self.design, self.patterns = symbolic, rows.values, Patterns(equations)
         self.incidence, self.transposed = _incidence(rows, symbolic), equations.design.T
         self.long = LongRows(rows, symbolic) if rows.is_long.any() else None
-        self.priors, self.rotated = {}, {}
+        self.priors, self.rotated, self.is_rotated = {}, {}, {}
         for term in equations.terms:
             unknowns, relation = equations.unknowns[term.name], term.relation
-            precision, positions = relation.precision, symbolic.positions[unknowns]
+            precision, positions = _precision(relation), symbolic.positions[unknowns]
             self.priors[term.name] = Prior(
                 precision.indptr.astype(np.int64),
                 precision.indices.astype(np.int32, copy=False),
@@ -141,6 +151,7 @@ class Layout:
             if term.k > 1:
                 is_first = np.zeros(equations.size, bool)
                 is_first[unknowns][:: term.k] = relation.precisions > 0
+                self.is_rotated[term.name] = relation.precisions[:, None, None] > 0
                 firsts = np.flatnonzero(is_first[rows.columns])
                 self.rotated[term.name] = firsts[:, None] + np.arange(term.k)
 

@@ -75,7 +75,9 @@ def factorisation_effort(equations: Equations) -> Effort:
 
 
 def _is_by_records(equations: Equations) -> bool:
-    return _by_records(equations).flops < _dense_blocks(equations).flops
+    return bool(equations.dense_bytes) and (
+        _by_records(equations).flops < _dense_blocks(equations).flops
+    )
 
 
 def _by_records(equations: Equations) -> _Cost:

@@ -5,6 +5,8 @@ import numpy as np
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import Device
 from gpustat._errors import InputError
+from gpustat.mixed._equations.components import Component
+from gpustat.mixed._equations.covariances import covariance_times
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._equations.variances import Variances
 from gpustat.mixed._inference.reml.newton import Derivatives, Likelihood
@@ -31,6 +33,7 @@ class Exact(Likelihood):
     ) -> None:
         self._equations, self._y, self._parameters = equations, y, parameters
         self._restricted, self._device, self._loglik = restricted, device, -np.inf
+        self._transposed = [component.design.T for component in parameters.components]
         self._state: tuple[Factored, Floats] | None = None
 
     def move_to(self, variances: Variances, must_increase: bool) -> bool:
@@ -50,12 +53,27 @@ class Exact(Likelihood):
 
     def derivatives(self) -> Derivatives:
         assert self._state
-        (factored, projected), device = self._state, self._device
-        score = self._parameters.along(
-            lambda component: (
-                component.quadratics(projected, device)[0] - factored.traces(component)
-            )
+        (factored, projected), scores, by_parameter = self._state, [], []
+        for component, transposed in zip(
+            self._parameters.components, self._transposed, strict=True
+        ):
+            k, directions = component.k, self._parameters.directions[component.name]
+            sums = (transposed @ projected).reshape(-1, k)
+            related = self._related(component, sums)
+            # y' P dV P y - trace(P dV), and then dV P y, for each direction dG.
+            gradient = sums.T @ related - factored.traces(component)
+            scores.append(directions.reshape(-1, k * k) @ gradient.ravel())
+            effects = related @ directions.T.reshape(k, -1)
+            by_parameter.append(component.design @ effects.reshape(-1, len(directions)))
+        variates = np.concatenate(by_parameter, axis=1)
+        information = variates.T @ factored.projected(variates)
+        return Derivatives(
+            np.concatenate(scores) / 2, (information + information.T) / 4, 0 * information
         )
-        variates = self._parameters.variates(projected, device)
-        information = variates.T @ factored.projected(variates) / 2
-        return Derivatives(score, (information + information.T) / 2, np.zeros(information.shape))
+
+    def _related(self, component: Component, sums: Floats) -> Floats:
+        """K @ sums."""
+        if component.relation.is_independent:
+            return component.relation.variances[:, None] * sums
+        column = covariance_times(component, np.eye(component.k), sums.reshape(-1, 1), self._device)
+        return column.reshape(sums.shape)

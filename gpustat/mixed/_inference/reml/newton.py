@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from gpustat._backend.arrays import Floats
 from gpustat._backend.progress import progress
@@ -14,11 +15,13 @@ from gpustat.mixed._equations.variances import Variances
 from gpustat.mixed._inference.reml.cone import Constraint, best_step
 from gpustat.mixed._inference.reml.parameters import Parameters
 
-CAUTIOUS_STEPS = 2  # Far from the optimum AI overshoots, so no variance may yet fall below a tenth.
+# Far from the optimum AI overshoots, so at first no variance may change by more than this ratio.
+CAUTIOUS_STEPS, MAX_RATIO = 2, 10
 # Steps in standard errors. At extreme variance ratios rounding can swamp the gain in likelihood
 # from a short step, and can keep the steps from shrinking below a negligible one.
 SHORT_STEP, NEGLIGIBLE_STEP = 0.1, 1e-3
 NEAR, SECANTS = 0.5, 3  # Once steps are shorter than NEAR, the last SECANTS give BFGS updates.
+MIN_SHRINKAGE = 0.02
 UNIDENTIFIED = 1e-8  # An eigenvalue of the information, scaled to a unit diagonal.
 
 
@@ -83,14 +86,18 @@ def maximize(likelihood: Likelihood, parameters: Parameters, max_iter: int) -> E
             )
             is_early = iteration <= CAUTIOUS_STEPS
             constraints = _constraints(parameters, variances, information, floors, is_early)
-            is_near = last_size < NEAR and not derivatives.noise.any()
-            history = [*(history[-SECANTS:] if is_near else []), (last_step, derivatives.score)]
-            step = best_step(derivatives.score, _with_secants(information, history), constraints)
+            score, is_exact = derivatives.score, not derivatives.noise.any()
+            is_near = last_size < NEAR and is_exact
+            history = [*(history[-SECANTS:] if is_near else []), (last_step, score)]
+            step = _early_step(parameters, variances, score, information) if is_early else None
+            if step is None:
+                step = best_step(score, _with_secants(information, history), constraints)
             size = float(abs(step @ derivatives.information @ step)) ** 0.5
-            has_more_samples = likelihood.add_samples(
-                _relative_noise(information, derivatives.noise), size
-            )
-            is_small = size < likelihood.tolerance or last_size <= size < NEGLIGIBLE_STEP
+            errors = 0 * step if is_exact else _relative_noise(information, derivatives.noise)
+            has_more_samples = likelihood.add_samples(errors, size)
+            # The steps shrink by a ratio, which tells how much will be left after this one.
+            ratio = max(size / last_size, MIN_SHRINKAGE) if size < last_size and is_exact else 1
+            is_small = ratio * size < likelihood.tolerance or last_size <= size < NEGLIGIBLE_STEP
             converged = bool(is_small and not is_early and not has_more_samples)
             if step @ information @ last_step < -0.5 * last_step @ information @ last_step:
                 step /= 2  # The steps oscillate about the optimum.
@@ -104,6 +111,26 @@ def maximize(likelihood: Likelihood, parameters: Parameters, max_iter: int) -> E
             variances, last_step, last_size = moved, step * (not has_more_samples), size
             advance(1)
     return _conclude(parameters, variances, floors, derivatives, converged, iteration)
+
+
+def _early_step(
+    parameters: Parameters, variances: Variances, score: Floats, information: Floats
+) -> Floats | None:
+    """The Newton step taken in inverse(G), or None if that would move a held entry or not gain.
+
+    For a single variance this lands on the optimum from anywhere, whereas a step in G itself
+    overshoots on the way down, and at most doubles it on the way up.
+    """
+    step = np.linalg.solve(information, score)
+    for name, span in parameters.spans.items():
+        matrix, directions = variances.matrices[name], parameters.directions[name]
+        if 2 * len(directions) < len(matrix) * (len(matrix) + 1):
+            return None
+        flat = directions.reshape(len(directions), -1)
+        shares, axes = linalg.eigh((step[span] @ flat).reshape(matrix.shape), matrix)
+        ratios, loadings = 1 / (1 - shares).clip(1 / MAX_RATIO, MAX_RATIO), matrix @ axes
+        step[span] = flat @ (loadings * (ratios - 1) @ loadings.T).ravel()
+    return step if step @ score > 0 else None
 
 
 def _with_secants(information: Floats, history: list[tuple[Floats, Floats]]) -> Floats:
@@ -132,7 +159,7 @@ def _constraints(
         name, span = component.name, parameters.spans[component.name]
         floors[name] = min(floors[name], _floor(component, information.diagonal()[span]))
         slack = variances.matrices[name] - floors[name] * np.eye(component.k)
-        share = 0.9 if is_early or isinstance(component, Residual) else 1
+        share = 1 - 1 / MAX_RATIO if is_early or isinstance(component, Residual) else 1
         constraints.append(Constraint(share * slack, parameters.directions[name], span))
     return constraints
 
