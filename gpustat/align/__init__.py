@@ -1,7 +1,10 @@
 """Exact alignment with affine gaps: pairs, database search, distances and profiles."""
 
 from gpustat._core.pickling import pickle_publicly
-from gpustat.align._hmm.model import ProfileHMM, forward, viterbi
+from gpustat.align._hmm.hits import HMMHits
+from gpustat.align._hmm.model import HMMStatistics, ProfileHMM
+from gpustat.align._hmm.scores import forward, viterbi
+from gpustat.align._hmm.search import hmm_search
 from gpustat.align._pairwise.alignments import Alignments
 from gpustat.align._pairwise.distances import distances
 from gpustat.align._pairwise.pairs import PairsResult, pairs
@@ -14,6 +17,8 @@ from gpustat.align._sequences.scoring import Scoring
 
 __all__ = [
     "Alignments",
+    "HMMHits",
+    "HMMStatistics",
     "Hits",
     "Matrix",
     "PairsResult",
@@ -23,6 +28,7 @@ __all__ = [
     "Sequences",
     "distances",
     "forward",
+    "hmm_search",
     "pairs",
     "scores",
     "search",

@@ -1,24 +1,22 @@
-"""Profile hidden Markov models, scored as HMMER3 does (Eddy 2008, 2011)."""
+"""Profile hidden Markov models, configured for search as HMMER3 does (Eddy 2008, 2011)."""
 
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gpustat._backend import batch
 from gpustat._backend.arrays import Floats
-from gpustat._backend.chunks import Chunk
-from gpustat._backend.device import Device, use
-from gpustat._backend.prediction import Effort
-from gpustat._core.checks import finite_array
+from gpustat._backend.jit import kernel
+from gpustat._core.checks import choice, finite_array
 from gpustat._errors import InputError
-from gpustat.align._kernels import KERNELS
-from gpustat.align._kernels.hmm_plan import DD, DM, ENTRY, IM, MI, MM, RESCALE, HmmPlan
+from gpustat.align._kernels.hmm.tables import DD, DM, ENTRY, EXIT, IM, MD, MI, MM, Profile
 from gpustat.align._sequences.encoder import Encoder
-from gpustat.align._sequences.letters import AMINO_ACIDS
-from gpustat.align._sequences.packed import Shards
+from gpustat.align._sequences.letters import AMINO_ACIDS, LETTERS
 
-_FULL_GPU = 5000  # The targets that keep all of a GPU's warps busy.
+CUTOFFS = "gathering", "trusted", "noise"
+
 _PROTEIN = "".join(AMINO_ACIDS)
 _SWISS_PROT = (  # HMMER's background, from release 50.8.
     *(0.0787945, 0.0151600, 0.0535222, 0.0668298, 0.0397062, 0.0695071, 0.0229198),
@@ -26,24 +24,86 @@ _SWISS_PROT = (  # HMMER's background, from release 50.8.
     *(0.0540978, 0.0683364, 0.0540687, 0.0673417, 0.0114135, 0.0304133),
 )
 _AMBIGUOUS_RESIDUES = {"B": "DN", "J": "IL", "Z": "EQ", "O": "K", "U": "C", "X": _PROTEIN}
-_AMBIGUOUS_BASES = {"R": "AG", "Y": "CT", "M": "AC", "K": "GT", "S": "CG", "W": "AT"}
+_AMBIGUOUS_BASES = {"R": "AG", "Y": "CT", "M": "AC", "K": "GT", "S": "CG", "W": "AT", "U": "T"}
 _AMBIGUOUS_BASES |= {"H": "ACT", "B": "CGT", "V": "ACG", "D": "AGT", "N": "ACGT", "X": "ACGT"}
 
 
-class ProfileHMM:
-    """A Plan 7 model, such as `io.read_hmm` gives.
+@dataclass(frozen=True)
+class HMMStatistics:
+    """How a model's scores are distributed on unrelated sequences: HMMER's STATS lines.
 
-    Args:
-        letters: "ACDEFGHIKLMNPQRSTVWY", "ACGT" or "ACGU".
-        emissions: The probability of each letter in each match state, as (nodes, letters).
-        transitions: The probabilities of MM, MI, MD, IM, II, DM and DD from each node, as
-            (nodes + 1, 7). The first row is from the begin state.
+    Parameters
+    ----------
+    msv, viterbi : (float, float)
+        The location in bits, and the slope, of each filter's Gumbel distribution.
+    forward : (float, float)
+        The same for the exponential tail of Forward scores, from which E-values come.
+
+    Examples
+    --------
+    >>> from gpustat import align
+    >>> align.HMMStatistics((-10.3, 0.71), (-11.3, 0.71), (-3.8, 0.71)).forward
+    (-3.8, 0.71)
     """
 
-    def __init__(self, letters: str, emissions: Any, transitions: Any, name: str = "model") -> None:
+    msv: tuple[float, float]
+    viterbi: tuple[float, float]
+    forward: tuple[float, float]
+
+    def __post_init__(self) -> None:
+        pairs = finite_array([self.msv, self.viterbi, self.forward], "statistics")
+        if pairs.shape != (3, 2) or (pairs[:, 1] <= 0).any():
+            raise InputError("statistics must be three pairs of a location and a positive slope")
+
+
+class ProfileHMM:
+    """A Plan 7 model, such as `io.read_hmm` gives. Each parameter is an attribute too.
+
+    Parameters
+    ----------
+    letters : str
+        "ACDEFGHIKLMNPQRSTVWY", "ACGT" or "ACGU".
+    emissions : array of (nodes, letters)
+        The probability of each letter in each match state.
+    transitions : array of (nodes + 1, 7)
+        The probabilities of MM, MI, MD, IM, II, DM and DD from each node. The first row is from
+        the begin state.
+    name, accession : str
+    statistics : HMMStatistics, optional
+        Without them, `hmm_search` finds them by simulation.
+    cutoffs : dict, optional
+        For "gathering", "trusted" or "noise": the least bits of a sequence and of a domain.
+    composition : array of (letters,), optional
+        The mean composition, for the bias filter. By default it is that of the match states.
+
+    Examples
+    --------
+    >>> from gpustat import align
+    >>> emissions = [[0.7, 0.1, 0.1, 0.1], [0.1, 0.1, 0.7, 0.1]]
+    >>> align.ProfileHMM("ACGT", emissions, [[0.9, 0.05, 0.05, 0.5, 0.5, 0.5, 0.5]] * 3, "AG")
+    ProfileHMM(AG, 2 nodes, letters ACGT)
+    """
+
+    accession: str | None = None
+    statistics: HMMStatistics | None = None
+    cutoffs: Mapping[str, tuple[float, float]] = {}
+    composition: Floats | None = None
+
+    def __init__(
+        self,
+        letters: str,
+        emissions: ArrayLike,
+        transitions: ArrayLike,
+        name: str = "model",
+        *,
+        accession: str | None = None,
+        statistics: HMMStatistics | None = None,
+        cutoffs: Mapping[str, tuple[float, float]] | None = None,
+        composition: ArrayLike | None = None,
+    ) -> None:
         if letters not in (_PROTEIN, "ACGT", "ACGU"):
             raise InputError(f"{name}: letters must be {_PROTEIN}, ACGT or ACGU, not {letters!r}")
-        self.letters, self.name = letters, name
+        self.letters, self.name, self.accession = letters, name, accession
         self.emissions = finite_array(emissions, "emissions").copy()
         self.transitions = finite_array(transitions, "transitions").copy()
         nodes = max(self.emissions.size // len(letters), 1)
@@ -59,6 +119,16 @@ class ProfileHMM:
             if (is_wrong := (abs(group.sum(axis=1) - 1) > 0.01) | (group < 0).any(axis=1)).any():
                 node = is_wrong.argmax() + 1
                 raise InputError(f"{name}: the probabilities of node {node} do not sum to 1")
+        if not isinstance(statistics, HMMStatistics | None):
+            raise InputError(f"{name}: statistics must be HMMStatistics, not {statistics!r}")
+        self.statistics = statistics
+        self.cutoffs = {choice(k, "a cutoff", CUTOFFS): v for k, v in (cutoffs or {}).items()}
+        if any(finite_array(bits, "cutoffs").shape != (2,) for bits in self.cutoffs.values()):
+            raise InputError(f"{name}: a cutoff must be the bits of a sequence and of a domain")
+        if composition is not None:
+            self.composition = shares = finite_array(composition, "composition").copy()
+            if shares.shape != (len(letters),) or abs(shares.sum() - 1) > 0.01 or shares.min() < 0:
+                raise InputError(f"{name}: the composition must be a probability for each letter")
 
     def __len__(self) -> int:
         return len(self.emissions)
@@ -66,92 +136,61 @@ class ProfileHMM:
     def __repr__(self) -> str:
         return f"ProfileHMM({self.name}, {len(self):,} nodes, letters {self.letters})"
 
-    def _odds(self) -> dict[str, Floats]:
-        """By letter. An ambiguous one gets the expected log odds of those it stands for."""
-        is_protein = self.letters == _PROTEIN
-        letters = _PROTEIN if is_protein else "ACGT"
-        frequencies = np.array(_SWISS_PROT if is_protein else [0.25] * 4)
-        odds = dict(zip(letters, (self.emissions / frequencies).T, strict=True))
-        for letter, meanings in (_AMBIGUOUS_RESIDUES if is_protein else _AMBIGUOUS_BASES).items():
-            weights = frequencies * [code in meanings for code in letters]
-            odds[letter] = np.prod(
-                (self.emissions / frequencies) ** (weights / weights.sum()), axis=1
-            )
-        return odds | {"*": np.zeros(len(self))}
+    @property
+    def _is_protein(self) -> bool:
+        return self.letters == _PROTEIN
 
-    def _moves(self) -> Floats:
-        """The transitions, and entry probabilities in proportion to each node's occupancy."""
-        occupancy, matching = np.empty(len(self)), 1.0
-        for k, node in enumerate(self.transitions[:-1]):
-            occupancy[k] = matching = matching * (node[MM] + node[MI]) + (1 - matching) * node[DM]
-        moves = np.zeros((len(self), ENTRY + 1))
+    def _encoder(self, check_alphabet: bool) -> Encoder:
+        known = "".join(_meanings(self._is_protein))
+        return Encoder(f"{known}*", self.name, check_alphabet)
+
+    def _background(self) -> Floats:
+        return np.array(_SWISS_PROT if self._is_protein else [0.25] * 4)
+
+    def _profile(self) -> Profile:
+        """An ambiguous letter gets the expected log odds of those that it stands for."""
+        background, stands_for = self._background(), _stands_for(self._is_protein)
+        odds, is_known = self.emissions / background, stands_for.any(axis=0)
+        weights = stands_for * background[:, None]
+        weights[:, is_known] /= weights[:, is_known].sum(axis=0)
+        is_possible = is_known & ((odds == 0) @ stands_for == 0)
+        expected = np.exp(np.log(np.where(odds > 0, odds, 1)) @ weights) * is_possible
+
+        moves = np.zeros((len(self), EXIT + 1))
         moves[:-1, : DD + 1] = self.transitions[1:-1]
-        moves[:, ENTRY] = occupancy / (occupancy @ np.arange(len(self), 0, -1))
-        return moves
-
-
-def forward(
-    model: ProfileHMM, targets: Any, *, check_alphabet: bool = True, device: str | None = None
-) -> Floats:
-    """The Forward score of each target in bits: all its local paths, with any number of hits.
-
-    The scores lack HMMER's correction for biased composition. An empty target gets -inf.
-
-    Args:
-        check_alphabet: Refuse targets that look like DNA or RNA under a protein model, and the
-            reverse.
-    """
-    return _bits(model, targets, False, check_alphabet, device)
-
-
-def viterbi(
-    model: ProfileHMM, targets: Any, *, check_alphabet: bool = True, device: str | None = None
-) -> Floats:
-    """As `forward`, for the best path alone."""
-    return _bits(model, targets, True, check_alphabet, device)
-
-
-def _bits(
-    model: ProfileHMM, targets: Any, is_viterbi: bool, check_alphabet: bool, device: str | None
-) -> Floats:
-    if not isinstance(model, ProfileHMM):
-        raise InputError(f"model must be a ProfileHMM, as from io.read_hmm, not {model!r}")
-    odds = model._odds()
-    encoder = Encoder("".join(odds), model.name, check_alphabet)
-    targets = encoder.pack(targets, "targets", is_database=True)
-    emissions = np.column_stack(list(odds.values())).take(encoder.indices(targets.alphabet), axis=1)
-    bits = np.empty(len(targets))
-    cost = len(model) * targets.lengths.astype(float)
-    effort = Effort(cost.sum(), min(len(targets), _FULL_GPU), len(targets._codes), launches=4)
-    with use(device, effort=effort) as chosen:
-        batch.run(
-            partial(_fill_bits, emissions, model._moves(), is_viterbi, chosen),
-            len(targets),
-            chosen,
-            cost=cost,
-            label="profile HMM",
-            inputs=[Shards(targets)],
-            outputs=[bits],
-            schedule="whole",
-            distribute=True,
+        _fill_entries_and_exits(self.transitions, moves)
+        composition = self.composition
+        if composition is None:
+            composition = moves[:, ENTRY] @ self.emissions / moves[:, ENTRY].sum()
+        moves[:, ENTRY] /= moves[:, ENTRY] @ np.arange(len(self), 0, -1)
+        return Profile(
+            expected,
+            moves,
+            (odds - 1) @ (stands_for / np.maximum(stands_for.sum(axis=0), 1)),
+            1 + (composition / background - 1) @ weights,
         )
-    return bits
 
 
-def _fill_bits(
-    emissions: Floats,
-    moves: Floats,
-    is_viterbi: bool,
-    device: Device,
-    _: Chunk,
-    shard: Shards,
-    bits: Floats,
-) -> None:
-    targets, bits[...] = shard.sequences, -np.inf
-    plan, order = HmmPlan(targets, emissions, moves, is_viterbi), targets._longest_first()
-    odds, rescalings = KERNELS.on(device).hmm_odds(plan, order, device).T
-    lengths = targets.lengths[order]
-    flanks = np.log(3 / (lengths + 3)) - lengths * np.log1p(3 / lengths)
-    null = -np.log(lengths + 1) - lengths * np.log1p(1 / lengths)
-    with np.errstate(divide="ignore"):
-        bits[order] = (np.log(odds) + rescalings * np.log(RESCALE) + flanks - null) / np.log(2)
+def _meanings(is_protein: bool) -> dict[str, str]:
+    plain = {letter: letter for letter in (_PROTEIN if is_protein else "ACGT")}
+    return plain | (_AMBIGUOUS_RESIDUES if is_protein else _AMBIGUOUS_BASES)
+
+
+@cache
+def _stands_for(is_protein: bool) -> Floats:
+    """By a model's letter and then any letter: 1 if the second may be the first."""
+    meanings, plain = _meanings(is_protein), _PROTEIN if is_protein else "ACGT"
+    return np.array([[own in meanings.get(code, "") for code in LETTERS] for own in plain], float)
+
+
+@kernel
+def _fill_entries_and_exits(transitions: Floats, moves: Floats) -> None:
+    """A hit enters a match state in proportion to its occupancy. It leaves from that state, or
+    from any deletion that follows it."""
+    occupancy, deletions = 1.0, 0.0
+    for k in range(len(moves)):
+        stays = occupancy * (transitions[k, MM] + transitions[k, MI])
+        moves[k, ENTRY] = occupancy = stays + (1 - occupancy) * transitions[k, DM]
+    for k in range(len(moves) - 1, -1, -1):
+        moves[k, EXIT] = 1 + moves[k, MD] * deletions
+        deletions = 1 + moves[k, DD] * deletions

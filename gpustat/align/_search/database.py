@@ -1,12 +1,8 @@
 """The best local alignments of each query in a database of any size."""
 
-import numbers
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,22 +12,20 @@ from gpustat._backend import batch
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
-from gpustat._backend.prediction import Effort
 from gpustat._backend.progress import progress
 from gpustat._core.checks import whole_number
-from gpustat._errors import InputError, warn
+from gpustat._errors import warn
 from gpustat.align._kernels.plan import CELL_COST, AlignmentPlan, targets_grain
 from gpustat.align._pairwise import solve
 from gpustat.align._pairwise.alignments import Alignments, result_fields
 from gpustat.align._pairwise.effort import table_effort
 from gpustat.align._search.rescoring import Rescorer
 from gpustat.align._search.significance import Significance
+from gpustat.align._sequences.databases import evalue_limit, parts, pieces
 from gpustat.align._sequences.packed import Sequences, Shards
 from gpustat.align._sequences.queries import Queries
 from gpustat.align._sequences.scoring import Scoring
 
-BYTES_PER_LETTER, BYTES_PER_RECORD = 16, 256  # Of a part, with its packing and one query's scores.
-MAX_PART_BYTES = 2**30
 BYTES_PER_PAIR, MAX_PAIRS = 256, 2**22
 MIN_EVALUE = 1e-180  # Anything less is reported as 0, as BLAST does.
 
@@ -93,65 +87,16 @@ def search(
     top = 2**62 if top is None else whole_number(top, "top", 1, 2**62)
     max_evalue = evalue_limit(max_evalue)
     query_set = Queries(queries, scoring, strand)
-    packed, effort = _with_effort(query_set, _packed(database, query_set))
+    first, packed = pieces(database, query_set.encoder)
+    effort = table_effort(query_set.packed, first)
+    del first  # A stream holds one piece at a time.
     with use(device, effort=effort) as chosen, progress("letters searched", None) as advance:
         ranking = _Ranking(query_set, top, max_evalue, bool(composition), chosen)
-        for part in _parts(packed, chosen):
+        for part in parts(packed, chosen):
             ranking.add(part)
             advance(len(part._codes))
-        if not ranking.letters:
-            raise InputError(
-                "database: it holds no sequences; an iterator can be searched only once"
-                if not ranking.records
-                else f"database: all its {ranking.records:,} sequences are empty"
-            )
         query_set.encoder.warn()
         return ranking.finish()
-
-
-def evalue_limit(max_evalue: Any) -> float:
-    max_evalue = np.inf if max_evalue is None else max_evalue
-    if not (isinstance(max_evalue, numbers.Real) and float(max_evalue) >= 0):
-        raise InputError(f"max_evalue must be a number that is not negative, not {max_evalue!r}")
-    return float(max_evalue)
-
-
-def part_bytes(device: Device = CPU) -> int:
-    """The memory that a part of a database may take."""
-    return min(device.budget(), CPU.budget(), MAX_PART_BYTES)
-
-
-def _packed(database: Any, query_set: Queries) -> Iterator[Sequences]:
-    """The whole database, or each piece of one that is streamed."""
-    if isinstance(database, str) and os.path.isfile(database):  # noqa: PTH113 (any text will do)
-        database = Path(database)  # To be refused, rather than searched as one short sequence.
-    wholes: Iterable[Any] = [database]
-    is_packed = isinstance(database, Sequences | str | Mapping) or hasattr(database, "columns")
-    if isinstance(database, Iterable) and not is_packed:
-        items = iter(database)
-        first = list(islice(items, 1))
-        items = chain(first, items)
-        wholes = items if first and isinstance(first[0], Sequences) else [items]
-    return (query_set.encoder.pack(texts, "database", is_database=True) for texts in wholes)
-
-
-def _with_effort(
-    query_set: Queries, packed: Iterator[Sequences]
-) -> tuple[Iterator[Sequences], Effort]:
-    """A stream's length is unknown, so its first piece chooses the device for all."""
-    first = next(packed)
-    return chain(iter([first]), packed), table_effort(query_set.packed, first)
-
-
-def _parts(packed: Iterator[Sequences], device: Device) -> Iterator[Sequences]:
-    for whole in packed:
-        start = 0
-        cumulative_bytes = np.cumsum(BYTES_PER_LETTER * whole.lengths + BYTES_PER_RECORD)
-        while start < len(whole):
-            limit = (cumulative_bytes[start - 1] if start else 0) + part_bytes(device)
-            stop = max(int(np.searchsorted(cumulative_bytes, limit, "right")), start + 1)
-            yield whole._part(start, stop)
-            start = stop
 
 
 @dataclass(frozen=True)

@@ -72,8 +72,8 @@ def format_alignments(
             a read with only chance hits is unmapped, and the other formats have them all. In SAM
             it also applies to the reads that `pairs` aligned with a reference.
     """
-    from gpustat.align._search.database import evalue_limit
     from gpustat.align._search.mapping import mapping_evalues
+    from gpustat.align._sequences.databases import evalue_limit
 
     format = choice(format, "format", _WRITERS)
     if not hasattr(alignments, "_paths"):

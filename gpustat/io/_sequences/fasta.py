@@ -50,13 +50,13 @@ class SequenceStream:
     path: File
 
     def __iter__(self) -> Iterator["Sequences"]:
-        from gpustat.align._search import database
+        from gpustat.align._sequences import databases
 
-        limit = min(database.part_bytes(), _MAX_PART_BYTES)
+        limit = min(databases.part_bytes(), _MAX_PART_BYTES)
         part: list[Record] = []
         spent = 0
         for record in read_records(self.path, read_lines(self.path, STREAM)):
-            size = database.BYTES_PER_LETTER * len(record.text) + database.BYTES_PER_RECORD
+            size = databases.BYTES_PER_LETTER * len(record.text) + databases.BYTES_PER_RECORD
             if part and spent + size > limit:
                 yield _pack(self.path, part)
                 part, spent = [], 0

@@ -1,6 +1,7 @@
 """Profile HMMs in HMMER3's text format."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from gpustat.align import ProfileHMM
 
 _TRANSITIONS = 7
+_CUTOFFS = {"GA": "gathering", "TC": "trusted", "NC": "noise"}
+_STATISTICS = "MSV", "VITERBI", "FORWARD"
 
 
 def read_hmm(path: File, name: str | None = None) -> "ProfileHMM":
@@ -58,15 +61,28 @@ class _Reader:
             pass
         raise self.error(f"expected {count} numbers, not {' '.join(words)[:40]!r}")
 
-    def model(self) -> "ProfileHMM":
-        from gpustat.align import ProfileHMM
+    def pair(self, words: list[str]) -> tuple[float, float]:
+        """Pfam ends its cutoffs with ";", and a model of DNA has one number for both."""
+        with suppress(ValueError):
+            numbers = [float(word.rstrip(";")) for word in words]
+            if len(numbers) in (1, 2) and np.isfinite(numbers).all():
+                return numbers[0], numbers[-1]
+        raise self.error(f"expected two numbers, not {' '.join(words)[:40]!r}")
 
-        tags = {}
+    def model(self) -> "ProfileHMM":
+        from gpustat.align import HMMStatistics, ProfileHMM
+
+        tags, cutoffs, distributions, composition = {}, {}, {}, None
         while (words := self.words())[0] != "HMM":
             tags[words[0]] = " ".join(words[1:])
+            if words[0] in _CUTOFFS:
+                cutoffs[_CUTOFFS[words[0]]] = self.pair(words[1:])
+            elif words[:2] == ["STATS", "LOCAL"]:
+                distributions["".join(words[2:3])] = self.pair(words[3:])
         letters, size = "".join(words[1:]), len(words) - 1
         self.words()  # The names of the transitions.
-        if self.words()[0] == "COMPO":
+        if (words := self.words())[0] == "COMPO":
+            composition = self.probabilities(words[1:], size)
             self.words()  # HMMER scores insertions by the background, whatever the file says.
         emissions: list[Floats] = []
         transitions = [self.probabilities(self.words(), _TRANSITIONS)]
@@ -79,4 +95,14 @@ class _Reader:
         if tags.get("LENG") != str(len(emissions)):
             raise self.error(f"there are {len(emissions)} nodes, but LENG is {tags.get('LENG')}")
         with naming(self.path):
-            return ProfileHMM(letters, emissions, transitions, tags.get("NAME") or stem(self.path))
+            pairs = [distributions[kind] for kind in _STATISTICS if kind in distributions]
+            return ProfileHMM(
+                letters,
+                emissions,
+                transitions,
+                tags.get("NAME") or stem(self.path),
+                accession=tags.get("ACC"),
+                statistics=HMMStatistics(*pairs) if len(pairs) == len(_STATISTICS) else None,
+                cutoffs=cutoffs,
+                composition=composition,
+            )

@@ -1,0 +1,74 @@
+"""A profile HMM's plain Forward and Viterbi scores."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend import batch
+from gpustat._backend.arrays import Floats
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import Device, use
+from gpustat._backend.prediction import Effort
+from gpustat._errors import InputError
+from gpustat.align._hmm.model import ProfileHMM
+from gpustat.align._hmm.stages import Stages, as_letters, null_nats
+from gpustat.align._kernels.hmm.tables import Profile
+from gpustat.align._sequences.packed import Shards
+
+FULL_GPU = 5000  # The targets that keep all of a GPU's warps busy.
+
+
+def forward(
+    model: ProfileHMM, targets: Any, *, check_alphabet: bool = True, device: str | None = None
+) -> Floats:
+    """The Forward score of each target in bits: all its local paths, with any number of hits.
+
+    The scores lack the correction for biased composition that `hmm_search` makes. An empty target
+    gets -inf.
+
+    Args:
+        check_alphabet: Refuse targets that look like DNA or RNA under a protein model, and the
+            reverse.
+    """
+    return _bits(model, targets, False, check_alphabet, device)
+
+
+def viterbi(
+    model: ProfileHMM, targets: Any, *, check_alphabet: bool = True, device: str | None = None
+) -> Floats:
+    """As `forward`, for the best path alone."""
+    return _bits(model, targets, True, check_alphabet, device)
+
+
+def _bits(
+    model: ProfileHMM, targets: Any, is_viterbi: bool, check_alphabet: bool, device: str | None
+) -> Floats:
+    if not isinstance(model, ProfileHMM):
+        raise InputError(f"model must be a ProfileHMM, as from io.read_hmm, not {model!r}")
+    targets = as_letters(model._encoder(check_alphabet).pack(targets, "targets", is_database=True))
+    bits = np.empty(len(targets))
+    cost = len(model) * targets.lengths.astype(float)
+    effort = Effort(cost.sum(), min(len(targets), FULL_GPU), len(targets._codes), launches=4)
+    with use(device, effort=effort) as chosen:
+        batch.run(
+            partial(_fill_bits, model._profile(), is_viterbi, chosen),
+            len(targets),
+            chosen,
+            cost=cost,
+            label="profile HMM",
+            inputs=[Shards(targets)],
+            outputs=[bits],
+            schedule="whole",
+            distribute=True,
+        )
+    return bits
+
+
+def _fill_bits(
+    profile: Profile, is_viterbi: bool, device: Device, _: Chunk, shard: Shards, bits: Floats
+) -> None:
+    targets, bits[...] = shard.sequences, -np.inf
+    order = targets._longest_first()
+    nats = Stages(profile, targets, device).score(order, is_viterbi, "profile HMM")
+    bits[order] = (nats - null_nats(targets.lengths[order])) / np.log(2)
