@@ -8,8 +8,9 @@ import pytest
 from scipy import sparse
 from scipy.sparse.linalg import cg
 
+import gpustat
 from benchmarks import equations
-from benchmarks.conftest import seconds
+from benchmarks.conftest import CORES, seconds
 from benchmarks.single_site import SingleSite
 from gpustat import ConvergenceWarning, datasets, mixed
 from gpustat.mixed._inference.gibbs.diagnostics import bulk_ess
@@ -70,6 +71,17 @@ def test_a_sweep(race, dairy, sample, chains, target):
     name = f"Gibbs, 40 sweeps of {chains} chain(s), 1.4 million"
     ours = partial(sample, 40, 0, chains)
     race(name, ours, "40 of SciPy's CG", iterate, target, simd_bound=False, peer_runs=1)
+
+
+def test_two_threads(record, request, sample):
+    if request.config.stash[CORES] < 2:
+        pytest.skip("there is only one core")
+    times = {1: [], 2: []}
+    for threads in (1, 2) * 3:
+        with gpustat.config(threads=threads):
+            times[threads].append(seconds(partial(sample, 20, 20, 4)))
+    gain = np.median(times[1]) / np.median(times[2])
+    record("Gibbs, 4 chains, 1.4 million: two threads", f"{gain:.2f}x one", "1.5x", gain >= 1.5)
 
 
 def test_effective_samples_of_a_small_herd(record):

@@ -1,13 +1,13 @@
 """The CPU's counterpart of a graph: kernels that threads repeat in order, without the GIL.
 
-Every task of every repeat has a ticket. A thread takes the next ticket, waits until all tasks of
-the earlier steps are done, and runs its own. No step waits for a thread that has not started, so
-any number of threads may take part, and may join late.
+Every task of every repeat has a ticket. A thread takes the next ticket once all tasks of the
+earlier steps are done, and not before. So nothing waits for a thread that is asleep or has not
+started, and any number of threads may take part.
 """
 
 import ctypes
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import pairwise
 from types import FunctionType
@@ -78,7 +78,7 @@ class Program:
         useful = shared / max(MIN_SHARE, (self.cost - shared) / 2)
         self._workers = int(max(min(settings.thread_count(), useful), 1))
         # The tasks hold addresses, so the arrays behind them must live as long as they do.
-        self._owners = [(step, np.array([*_words(step.arguments)], np.int64)) for step in steps]
+        self._owners = [(step, np.array(_words(step.arguments), np.int64)) for step in steps]
         tasks: list[tuple[int, ...]] = []
         for step, words in self._owners:
             call = len(tasks), _address_of(step), words.ctypes.data
@@ -102,18 +102,27 @@ class Program:
         threads.share(work, workers, len(workers), caller_works=is_short, cancelled=cancelled)
 
 
-def _words(value: Any) -> Iterator[int]:
-    """A value as Numba holds it in memory. Its arrays have no owner, and so count no references."""
-    if isinstance(value, tuple):
-        for entry in value:
-            yield from _words(entry)
-    elif isinstance(value, np.ndarray):
-        yield from (0, 0, value.size, value.itemsize, value.ctypes.data)
-        yield from (*value.shape, *value.strides)
-    elif type(value) is int:
-        yield value
-    else:
-        raise TypeError(f"a step takes arrays, integers and tuples, not {type(value).__name__}")
+def _words(values: tuple[Any, ...]) -> list[int]:
+    """A tuple as Numba holds it in memory. Its arrays have no owner, so count no references."""
+    words: list[int] = []
+    for value in values:
+        if isinstance(value, np.ndarray):
+            words += (
+                0,
+                0,
+                value.size,
+                value.itemsize,
+                value.ctypes.data,
+                *value.shape,
+                *value.strides,
+            )
+        elif isinstance(value, tuple):
+            words += _words(value)
+        elif type(value) is int:
+            words.append(value)
+        else:
+            raise TypeError(f"a step takes arrays, integers and tuples, not {type(value).__name__}")
+    return words
 
 
 def _entry(start: int, stop: int, arguments: Any) -> int:
@@ -178,13 +187,25 @@ def _call_c(_: Any, address: Any) -> Any:
 
 @primitive
 def _count_up(_: Any, counters: Any, index: Any) -> Any:
-    """Add 1 atomically, after all that this thread has written. Returns the count before."""
+    """Add 1 atomically, after all that this thread has written."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(counters)(context, builder, args[0]).data
+        builder.atomic_rmw("add", builder.gep(data, args[1:]), args[1].type(1), "acq_rel")
+
+    return types.none(counters, types.int64), lower
+
+
+@primitive
+def _claim(_: Any, counters: Any, index: Any, count: Any) -> Any:
+    """Add 1 atomically if the counter is still at `count`. Returns whether it was."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(counters)(context, builder, args[0]).data
-        return builder.atomic_rmw("add", builder.gep(data, args[1:]), args[1].type(1), "acq_rel")
+        counter, following = builder.gep(data, args[1:2]), builder.add(args[2], args[2].type(1))
+        return builder.extract_value(builder.cmpxchg(counter, args[2], following, "monotonic"), 1)
 
-    return types.int64(counters, types.int64), lower
+    return types.boolean(counters, types.int64, types.int64), lower
 
 
 @primitive
@@ -203,16 +224,17 @@ def _take_tickets(
     tasks: Integers, times: int, counters: Integers, cancelled: Any, yield_core: int
 ) -> None:
     """A task's row: the tasks before its step, its function and arguments, its start and stop."""
+    looks = 0
     while not is_set(cancelled):
-        ticket = _count_up(counters, _TAKEN)
+        ticket = _count(counters, _TAKEN)
         if ticket >= times * len(tasks):
             return
-        task, looks = ticket % len(tasks), 0
-        while _count(counters, _DONE) < ticket - task + tasks[task, 0]:
-            if is_set(cancelled):
-                return
+        task = ticket % len(tasks)
+        if _count(counters, _DONE) < ticket - task + tasks[task, 0]:
             looks += 1
             if looks > SPINS:
                 _call_c(yield_core)
-        _call_step(tasks[task, 1], tasks[task, 2], tasks[task, 3], tasks[task, 4])
-        _count_up(counters, _DONE)
+        elif _claim(counters, _TAKEN, ticket):
+            _call_step(tasks[task, 1], tasks[task, 2], tasks[task, 3], tasks[task, 4])
+            _count_up(counters, _DONE)
+            looks = 0
