@@ -323,6 +323,15 @@ def test_diagnostics_against_theory():
         assert diagnostics.rhat(unmixed) > 1.08
 
 
+def test_diagnostics_of_several_quantities_are_those_of_each():
+    draws = np.random.default_rng(1).normal(size=(3, 41)).cumsum(axis=1)
+    tied, held = draws.round(), np.full(draws.shape, 0.1)
+    table = diagnostics.table([draws, tied, held, stats.rankdata(tied).reshape(tied.shape)])
+    assert_allclose(table[:2], np.vstack([diagnostics.table([each]) for each in (draws, tied)]))
+    assert_array_equal(table[2], [np.nan, np.nan, 0])
+    assert table[3, 1] == pytest.approx(table[1, 1])
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -60,23 +60,16 @@ class Posterior(Estimates):
 
         The first two are NaN for what is held.
         """
-        rows = {
-            name: (
-                diagnostics.rhat(draws),
-                diagnostics.bulk_ess(draws),
-                diagnostics.monte_carlo_error(draws),
-            )
-            if np.ptp(draws)
-            else (np.nan, np.nan, 0.0)
-            for name, draws in (self._parameters | self._effects).items()
-        }
-        return pd.DataFrame(rows.values(), list(rows), ["rhat", "ess", "monte_carlo_error"])
+        quantities = self._parameters | self._effects
+        rows = diagnostics.table(list(quantities.values()))
+        return pd.DataFrame(rows, list(quantities), ["rhat", "ess", "monte_carlo_error"])
 
     @property
     def unconverged(self) -> tuple[str, ...]:
         """The columns of `samples` with an R-hat above 1.05 or under 100 effective samples."""
-        table = self.diagnostics.sort_values("ess")
-        return tuple(table.index[(table["rhat"] > MAX_RHAT) | (table["ess"] < MIN_ESS)])
+        rhat, ess, _ = self.diagnostics.to_numpy().T
+        order, is_poor = ess.argsort(), (rhat > MAX_RHAT) | (ess < MIN_ESS)
+        return tuple(self.diagnostics.index[order[is_poor[order]]])
 
     @property
     def converged(self) -> bool:
@@ -89,7 +82,7 @@ class Posterior(Estimates):
     @property
     def monte_carlo_error(self) -> dict[str, pd.DataFrame]:
         """The Monte Carlo errors of the `variances`."""
-        error = np.vectorize(diagnostics.monte_carlo_error, signature="(c,d)->()")
+        error = diagnostics.monte_carlo_error
         return {k: self._like(k, error(v.transpose(2, 3, 0, 1))) for k, v in self._draws.items()}
 
     def variance_table(self) -> pd.DataFrame:
