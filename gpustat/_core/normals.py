@@ -20,10 +20,22 @@ def _uniform(high: Any, low: Any) -> Any:
 
 
 @inline
-def normal_pair(block: int, replicate: Any, stream: int, key: int) -> tuple[Any, Any]:
-    """Normal draws 2 * block and 2 * block + 1, by Box and Muller's (1958) method."""
+def uniform_pair(block: int, replicate: Any, stream: int, key: int) -> tuple[Any, Any]:
     zero = replicate & 0
     w0, w1, w2, w3 = philox(zero + block, replicate, zero, zero + stream, key)
-    radius = sqrt(log(_uniform(w0, w1)) * -2.0)
-    cos, sin = cos_and_sin((_uniform(w2, w3) - 0.5) * (2 * math.pi))
+    return _uniform(w0, w1), _uniform(w2, w3)
+
+
+@inline
+def box_muller(radial: Any, angular: Any) -> tuple[Any, Any]:
+    """Two normal draws from two uniform ones, by Box and Muller's (1958) method."""
+    radius = sqrt(log(radial) * -2.0)
+    cos, sin = cos_and_sin((angular - 0.5) * (2 * math.pi))
     return radius * cos, radius * sin
+
+
+@inline
+def normal_pair(block: int, replicate: Any, stream: int, key: int) -> tuple[Any, Any]:
+    """Normal draws 2 * block and 2 * block + 1."""
+    radial, angular = uniform_pair(block, replicate, stream, key)
+    return box_muller(radial, angular)

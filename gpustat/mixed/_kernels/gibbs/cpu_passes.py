@@ -20,7 +20,7 @@ from gpustat.mixed._kernels.gibbs.state import SWEEP, is_settled, kept_draw
 def _row_times(rows: Rows, row: int, x: Floats, lane: int, width: int) -> Any:
     starts, columns, values = rows
     total = splat(0.0, width)
-    for entry in range(starts[row], starts[row + 1]):
+    for entry in range(starts[np.uint64(row)], starts[np.uint64(row + 1)]):
         total = fma(load(x, columns[entry] * x.shape[1] + lane, width), values[entry], total)
     return total
 
@@ -29,9 +29,9 @@ def _row_times(rows: Rows, row: int, x: Floats, lane: int, width: int) -> Any:
 def residual_kernel(width: int) -> Any:
     def subtract(start: int, stop: int, rows: Rows, y: Floats, x: Floats, errors: Floats) -> None:
         for lane in range(0, x.shape[1], width):
-            for row in range(np.uint64(start), np.uint64(stop)):
-                error = y[row] - _row_times(rows, np.uint32(row), x, lane, width)
-                store(errors, np.int64(row) * x.shape[1] + lane, error)
+            for row in range(start, stop):
+                error = y[np.uint64(row)] - _row_times(rows, row, x, lane, width)
+                store(errors, row * x.shape[1] + lane, error)
 
     return subtract
 

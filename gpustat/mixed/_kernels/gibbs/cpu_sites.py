@@ -12,6 +12,7 @@ import numpy as np
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.jit import inline
 from gpustat._backend.simd import (
+    BYTES,
     arena,
     carve,
     constant_or,
@@ -23,12 +24,13 @@ from gpustat._backend.simd import (
     sqrt,
     store,
 )
-from gpustat._core.normals import normal_pair
+from gpustat._core.normals import box_muller, uniform_pair
 from gpustat.mixed._kernels.gibbs.stages import Sites
 from gpustat.mixed._kernels.gibbs.state import SWEEP
 
 WIDTH = 4  # Chains that share a vector.
 WIDE = 16  # Lanes, where a loop can run across rows as well as chains.
+PHILOX_LANES = min(BYTES // 4, WIDE)  # Two registers. More would not stay in them.
 TILE = 256  # Sites or records.
 AHEAD = 24  # Entries by which reading runs ahead, since cache misses are the limit.
 
@@ -39,12 +41,24 @@ _arena = inline(arena)
 def _fill(
     noise: Floats, first: int, stop: int, sweep: int, key: int, lane: int, width: int
 ) -> None:
-    """Write the pairs of normal draws numbered `first` to `stop` into the two rows of `noise`."""
-    for at in range(0, (stop - first) * width, WIDE):
-        pair = (iota(WIDE) + at >> (2 if width == WIDTH else 0)) + first
-        even, odd = normal_pair(pair, (iota(WIDE) & width - 1) + lane, sweep, key)
+    """Write the pairs of normal draws numbered `first` to `stop` into the two rows of `noise`.
+
+    Two short loops keep their values in registers, where one long one would not.
+    """
+    count, second, lanes = (
+        -(-(stop - first) * width // WIDE) * WIDE,
+        noise.shape[1],
+        iota(PHILOX_LANES),
+    )
+    for at in range(0, count, PHILOX_LANES):
+        pair = (lanes + at >> (2 if width == WIDTH else 0)) + first
+        radial, angular = uniform_pair(pair, (lanes + at & width - 1) + lane, sweep, key)
+        store(noise, at, radial)
+        store(noise, second + at, angular)
+    for at in range(0, count, WIDE):
+        even, odd = box_muller(load(noise, at, WIDE), load(noise, second + at, WIDE))
         store(noise, at, even)
-        store(noise, noise.shape[1] + at, odd)
+        store(noise, second + at, odd)
 
 
 @inline

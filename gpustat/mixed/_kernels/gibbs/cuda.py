@@ -22,7 +22,7 @@ THREADS = 256
 TEAMS = 1, WARP, THREADS  # Threads for one site of one chain, by its class of work.
 FEW = 2  # Up to this many sites are drawn one after another, which beats another launch.
 TILE = 1024  # Rows that one block sums.
-SWEEPS_PER_GRAPH = 8
+SWEEPS_PER_GRAPH = 4  # More would take longer to capture than they save in a short run.
 # Rough nanoseconds: a kernel in a graph, a site drawn in turn, and an entry for one chain.
 KERNEL_COST, TURN_COST, ENTRY_COST = 5e3, 3e3, 0.05
 
