@@ -16,8 +16,17 @@ _linked: dict[Any, tuple[int, Any]] = {}  # Each address, and the owner of the m
 def address_of(function: Callable[[Any], int], argument: Any) -> int:
     """Compile a function of one argument of this type, for `call_at`."""
     kinds = jit._kind((argument,))
+    return link(function, kinds, lambda: (function, (numba.typeof(argument),)))
+
+
+def link(function: Any, kinds: Any, describe: Callable[[], tuple[Any, tuple[Any, ...]]]) -> int:
+    """The address of a function's code for these kinds of arguments.
+
+    `describe` gives what to compile, which may wrap the function, and its signature.
+    """
     if (function, kinds) not in _linked:
-        dispatcher, signature = jit._specialise(function, kinds), (numba.typeof(argument),)
+        entry, signature = describe()
+        dispatcher = jit._specialise(entry, kinds)
         with waiting.explained(jit._family(function), jit._is_cached(dispatcher)):
             dispatcher.compile(signature)
         compiled = dispatcher.overloads[signature]

@@ -22,7 +22,8 @@ from gpustat._backend import jit, settings, threads
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.batch import SHORT_JOB
 from gpustat._backend.chunks import LONGEST_CHUNK
-from gpustat._backend.jit import kernel, waiting
+from gpustat._backend.jit import kernel
+from gpustat._backend.linking import link
 from gpustat._backend.simd import is_set
 from gpustat._backend.simd.vector import primitive
 
@@ -31,8 +32,6 @@ TASKS_PER_THREAD = 8
 MIN_SHARE = 100e3  # Nanoseconds of one repeat that a thread must have to itself.
 SPINS = 2000  # After this many looks, a thread that waits offers its core to others.
 _TAKEN, _DONE = 0, 16  # The two counters have a cache line each.
-
-_linked: dict[Any, tuple[int, Any]] = {}  # Each address, and the owner of the machine code there.
 
 
 class Step(NamedTuple):
@@ -133,22 +132,15 @@ def _entry(start: int, stop: int, arguments: Any) -> int:
 def _address_of(step: Step) -> int:
     """Compile a copy of `_entry` in which `step_function` is this step's."""
     function: Any = step.function
-    kinds = jit._kind(step.arguments)
-    if (function, kinds) not in _linked:
-        entry = FunctionType(
-            _entry.__code__, {"__name__": __name__, "step_function": jit.inline(function)}
-        )
-        entry.__name__ = function.__name__
+
+    def describe() -> tuple[Any, tuple[Any, ...]]:
+        scope = {"__name__": __name__, "step_function": jit.inline(function)}
+        entry = FunctionType(_entry.__code__, scope, function.__name__)
         entry.__qualname__ = f"{function.__module__}.{function.__qualname__}"
-        constants = [cell.cell_contents for cell in function.__closure__ or ()]
-        dispatcher = jit._specialise(entry, (constants, kinds))
-        signature = types.int64, types.int64, types.CPointer(numba.typeof(step.arguments))
-        with waiting.explained(jit._family(function), jit._is_cached(dispatcher)):
-            dispatcher.compile(signature)
-        compiled = dispatcher.overloads[signature]
-        address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-        _linked.setdefault((function, kinds), (address, dispatcher))
-    return _linked[function, kinds][0]
+        return entry, (types.int64, types.int64, types.CPointer(numba.typeof(step.arguments)))
+
+    constants = tuple(cell.cell_contents for cell in function.__closure__ or ())
+    return link(function, (constants, jit._kind(step.arguments)), describe)
 
 
 @cache
