@@ -10,6 +10,7 @@ from gpustat.mixed._relations.matrices import Covariance, Precision
 from gpustat.mixed._relations.pedigree import Pedigree
 from gpustat.mixed._relations.single_step import SingleStep
 from gpustat.mixed._results.fit import Fit
+from gpustat.mixed._results.fits import Fits
 from gpustat.mixed._results.posterior import Posterior
 from gpustat.mixed._results.scan import Scan
 from gpustat.mixed._results.simulation import Simulation
@@ -18,6 +19,7 @@ __all__ = [
     "Covariance",
     "CrossValidation",
     "Fit",
+    "Fits",
     "Genotypes",
     "HalfT",
     "InverseWishart",

@@ -2,8 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,6 @@ import pandas as pd
 from gpustat._backend.arrays import Floats
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import CPU, use
-from gpustat._backend.settings import config
 from gpustat._core.checks import choice, fraction, whole_number
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import DataWarning, InputError
@@ -20,26 +19,24 @@ from gpustat.mixed._design.fixed import FixedEffects
 from gpustat.mixed._design.formula import RandomSpec, parse_all
 from gpustat.mixed._design.matrix import Design
 from gpustat.mixed._design.records import Records
+from gpustat.mixed._design.responses import many_responses
 from gpustat.mixed._equations.categories import Categories, drop_extreme_levels
+from gpustat.mixed._equations.complete import drop_incomplete_records
 from gpustat.mixed._equations.components import random_term, residuals
 from gpustat.mixed._equations.equations import Equations, Response
-from gpustat.mixed._equations.sampling import sample
-from gpustat.mixed._equations.variances import complete_variances, read_variances
+from gpustat.mixed._equations.variances import read_variances
 from gpustat.mixed._inference import gibbs
-from gpustat.mixed._inference.solution import FACTOR_LIMITS, term_frame
+from gpustat.mixed._inference.solution import FACTOR_LIMITS
+from gpustat.mixed._results.estimates import Estimates
 from gpustat.mixed._results.fit import Fit
+from gpustat.mixed._results.fits import Fits, fit_many
 from gpustat.mixed._results.fitting import MAX_ITER, TOL, Fitter
 from gpustat.mixed._results.gibbs_run import posterior_of
 from gpustat.mixed._results.posterior import Posterior
-from gpustat.mixed._results.simulation import Simulation
+from gpustat.mixed._results.simulation import Simulation, Simulator
 from gpustat.mixed._solvers.effort import solve_effort
 from gpustat.mixed._solvers.iterative import WIDTH
-from gpustat.mixed._solvers.plan import factorisation_effort, within_reach
-
-# For method="auto". An exact fit takes about 30 factorisations at 20 Gflop/s, and a stochastic one
-# about 20 microseconds for each entry of W on a CPU. Up to a minute, exactness is worth any ratio.
-_FLOPS_IN_A_MINUTE, _FLOPS_PER_ENTRY, _GPU_GAIN = 4e10, 1.5e4, 10
-_FLOPS_WITH_DENSE_RELATIONS = 1e12  # These make every iterative solve slow too.
+from gpustat.mixed._solvers.plan import factorisation_effort, is_cheap_to_factorise
 
 
 class Model:
@@ -58,6 +55,8 @@ class Model:
         missing: A number, or several, that stands for a missing trait. Any other usual code
             such as -999 that lies far from the other values is refused; `[]`, or NaN among
             the codes, accepts all other numbers.
+        drop_incomplete: Leave out the records that lack a covariate, a group, a weight or a
+            residual class, as R does. By default they are refused.
         family: "gaussian", or "threshold" for one binary or ordered trait.
 
     Attributes:
@@ -74,6 +73,7 @@ class Model:
         weights: Any = None,
         residual_by: str | None = None,
         missing: Any = None,
+        drop_incomplete: bool = False,
         family: str = "gaussian",
     ) -> None:
         self.family = choice(family, "family", ("gaussian", "threshold"))
@@ -83,7 +83,11 @@ class Model:
         is_threshold = self.family == "threshold"
         if is_threshold and (len(by_trait) > 1 or weights is not None or residual_by is not None):
             raise InputError("a threshold model takes one trait, and no weights or residual_by")
-        records = Records(data, [trait for trait, _ in by_trait], weights, missing, is_threshold)
+        records = Records(data, [trait for trait, _ in by_trait], missing, is_threshold)
+        if drop_incomplete:
+            formulas = [parsed for _, parsed in by_trait]
+            drop_incomplete_records(records, formulas, relations or {}, weights, residual_by)
+        records.weigh(data, weights)
         self._categories = None
         if is_threshold:
             Categories(records)  # Refuses an unsuitable trait before any of it is dropped.
@@ -107,6 +111,7 @@ class Model:
             "formula": formula,
             "relations": dict(relations or {}),
             "residual_by": residual_by,
+            "drop_incomplete": drop_incomplete,
             "missing": np.append(records.missing.declared, np.nan),
         }
         self.formula = formula if isinstance(formula, str) else "; ".join(formula)
@@ -142,23 +147,48 @@ class Model:
         other._response = self._equations.response([other._y])
         return other
 
-    def simulate(self, variances: Mapping[str, Any], *, rng: Any = None) -> Simulation:
-        """Draw random effects and residuals for the model's records. The fixed effects are 0."""
+    @overload
+    def simulate(
+        self, variances: Mapping[str, Any] | Estimates, *, rng: Any = None
+    ) -> Simulation: ...
+
+    @overload
+    def simulate(
+        self, variances: Mapping[str, Any] | Estimates, *, count: int, rng: Any = None
+    ) -> Floats: ...
+
+    def simulate(
+        self, variances: Mapping[str, Any] | Estimates, *, count: int | None = None, rng: Any = None
+    ) -> Simulation | Floats:
+        """Draw new random effects and residuals for the model's records.
+
+        Parameters
+        ----------
+        variances : Fit, Posterior or dict
+            A fit, also of other data, gives its variances and its fixed effects. With a dict, as
+            for `blup`, the fixed effects are 0.
+        count : int, optional
+            How many responses to draw, without their random effects.
+
+        Returns
+        -------
+        Simulation or ndarray
+            With a `count`, the array that `reml_many` takes: (count, records), or
+            (count, records, traits) with NaN where the data lack a trait.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> model = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0])
+        >>> model.simulate(model.reml(), count=5, rng=1).shape
+        (5, 828)
+        """
         self._require_linear("simulate")
-        equations, records, (seed, key) = (
-            self._equations,
-            self._equations.records,
-            seed_and_key(rng),
-        )
-        scaled, _ = complete_variances(equations, variances)
-        y, effects = sample(equations, scaled, 1, key)
-        y = np.where(records.observed, y.reshape(records.y.shape) * scaled.scales, np.nan)
-        return Simulation(
-            y=pd.DataFrame(y, records.frame.index, records.traits),
-            random={t.name: term_frame(t, scaled, effects[t.name][:, 0]) for t in equations.terms},
-            seed=seed,
-            device="cpu",
-        )
+        simulator, (seed, key) = Simulator(self._equations, variances), seed_and_key(rng)
+        if count is None:
+            return simulator.one(seed, key)
+        y = simulator.many(whole_number(count, "count", 0, 10**9), key)
+        return y if len(self.traits) > 1 else y[:, :, 0]
 
     def blup(
         self,
@@ -229,7 +259,11 @@ class Model:
         method = choice(method, "method", ("auto", "exact", "stochastic"))
         fitter, seed = Fitter(self.formula, self._equations, self._response), seed_and_key(rng)[0]
         if method == "auto":
-            method = "exact" if self._is_cheap_to_factorise(device) else "stochastic"
+            method = (
+                "exact"
+                if is_cheap_to_factorise(self._equations, FACTOR_LIMITS[0], device)
+                else "stochastic"
+            )
         if method == "exact":
             with use(device, effort=factorisation_effort(self._equations)) as chosen:
                 return fitter.exact("REML", fixed, start, _iterations(max_iter), chosen)
@@ -249,6 +283,59 @@ class Model:
         fitter = Fitter(self.formula, self._equations, self._response)
         with use(device, effort=factorisation_effort(self._equations)) as chosen:
             return fitter.exact("ML", fixed, start, _iterations(max_iter), chosen)
+
+    def reml_many(
+        self, responses: Any, *, fixed: Mapping[str, Any] | None = None, device: str | None = None
+    ) -> Fits:
+        """REML for many responses of this design, as in a bootstrap or a study of power.
+
+        Parameters
+        ----------
+        responses : array_like, DataFrame or list
+            Of the shape (count, records), or (count, records, traits) for several traits. A list
+            may hold anything that `with_response` takes.
+        fixed : dict, optional
+            Variances to hold, as in `reml`. The responses are then fitted one at a time.
+
+        Returns
+        -------
+        Fits
+            The variances, fixed effects, log-likelihood and status of each.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> model = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0])
+        >>> fits = model.reml_many(model.simulate(model.reml(), count=200, rng=1))
+        >>> bool(fits.converged.all()), fits.fixed.shape
+        (True, (200, 3))
+        """
+        return self._many("REML", responses, fixed, device)
+
+    def ml_many(
+        self, responses: Any, *, fixed: Mapping[str, Any] | None = None, device: str | None = None
+    ) -> Fits:
+        """Like `reml_many`, by full maximum likelihood, which can compare fixed effects.
+
+        Parameters
+        ----------
+        responses, fixed
+            As for `reml_many`.
+
+        Returns
+        -------
+        Fits
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> birds = datasets.bluetits()[0]
+        >>> null, full = (mixed.Model(f"tarsus ~ {x} + (1 | dam)", birds) for x in ("1", "sex"))
+        >>> y = null.simulate(null.ml(), count=200, rng=1)
+        >>> bool((full.ml_many(y).loglik > null.ml_many(y).loglik).all())
+        True
+        """
+        return self._many("ML", responses, fixed, device)
 
     def cross_validate(
         self,
@@ -328,6 +415,13 @@ class Model:
             )
         return model.with_response(self._y[mask])
 
+    def _many(self, method: str, responses: Any, fixed: Any, device: str | None) -> Fits:
+        self._require_linear(f"{method.lower()}_many")
+        if isinstance(responses, Iterator | list | tuple):
+            responses = [y.y if isinstance(y, Simulation) else y for y in responses]
+        y, index = many_responses(self._equations.records, responses)
+        return fit_many(self.formula, self._equations, y, method, fixed, device, index)
+
     def _other_response(self, y: Any) -> Floats:
         return self._equations.records.other_response(y.y if isinstance(y, Simulation) else y)
 
@@ -345,15 +439,6 @@ class Model:
             device, effort=solve_effort(self._equations, response.residuals.shape[1])
         ) as chosen:
             return fitter.blups(variances, tol, _iterations(max_iter), start, chosen)
-
-    def _is_cheap_to_factorise(self, device: str | None) -> bool:
-        with use(device, effort=solve_effort(self._equations, WIDTH)) as stochastic_device:
-            gain = _GPU_GAIN if stochastic_device.is_gpu else 1
-        flops = _FLOPS_PER_ENTRY * self._equations.design.nnz / gain
-        is_dense = any(term.relation.dense_levels for term in self._equations.terms)
-        min_flops = _FLOPS_WITH_DENSE_RELATIONS if is_dense else _FLOPS_IN_A_MINUTE
-        with config(device=device):
-            return within_reach(self._equations, FACTOR_LIMITS[0], max(flops, min_flops))
 
 
 def _iterations(max_iter: int) -> int:

@@ -32,11 +32,11 @@ def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
             raise InputError(f"the data must have one column {name!r}, but have {columns[:30]}")
 
 
-def refuse_rows(frame: pd.DataFrame, bad: Any, what: str) -> None:
+def refuse_rows(frame: pd.DataFrame, bad: Any, what: str, hint: str = "") -> None:
     if (bad := np.asarray(bad)).any():
         raise InputError(
             f"{what} in {bad.sum():,} record(s), first in {frame.index.name or 'row'} "
-            f"{frame.index[bad.argmax()]}; correct or drop them"
+            f"{frame.index[bad.argmax()]}; correct or drop them{hint}"
         )
 
 
@@ -116,10 +116,10 @@ class Design:
 
     def _complete_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
         require_columns(frame, self.variables)
-        columns = {}
+        columns, hint = {}, "" if self._is_learnt else ", or pass drop_incomplete=True"
         for name in self.variables:
             column = plain(frame[name])
-            refuse_rows(frame, pd.isna(column.array), f"{name} is missing")
+            refuse_rows(frame, pd.isna(column.array), f"{name} is missing", hint)
             if isinstance(column.dtype, pd.CategoricalDtype):
                 column = column.cat.remove_unused_categories()
             columns[name] = column.reset_index(drop=True)

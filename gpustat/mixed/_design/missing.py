@@ -48,6 +48,13 @@ class MissingCodes:
                 raise InputError(message)
             warn(message)
 
+    def is_gap(self, values: Any) -> Any:
+        """Where a covariate has a declared code that `check_required` would refuse."""
+        outlying = _outlying(values[~np.isnan(values)], tuple(self.declared))
+        return _is_among(
+            values, [code for code, _, is_clear in outlying if is_clear or abs(code) >= 999]
+        )
+
     def check_required(self, values: Any, name: str, fitted: tuple[float, ...] = ()) -> None:
         """Refuse a code where no value may be missing, as in a covariate.
 

@@ -27,9 +27,7 @@ class Records:
         categories: Those of such a trait, and otherwise None.
     """
 
-    def __init__(
-        self, data: Any, traits: list[str], weights: Any, missing: Any, ordered: bool = False
-    ) -> None:
+    def __init__(self, data: Any, traits: list[str], missing: Any, ordered: bool = False) -> None:
         frame, self.traits, self.missing = as_frame(data), traits, MissingCodes(missing)
         is_labelled = isinstance(data, pd.DataFrame) or series_labels(data)
         self._labels = frame.index if is_labelled else None
@@ -38,12 +36,26 @@ class Records:
         self._is_record: Any = ~np.isnan(y).all(axis=1)
         self.frame, self.observed = frame[self._is_record], ~np.isnan(y[self._is_record])
         self.y = np.nan_to_num(y[self._is_record])
-        if isinstance(data, Mapping):
-            require_one_order(data, weights, "weights")
-        self.weights = np.ones(len(self)) if weights is None else self._weights(weights)
+        self.weights = np.ones(len(self))
 
     def __len__(self) -> int:
         return len(self.frame)
+
+    @property
+    def rows(self) -> int:
+        """The number of rows of the data, records or not."""
+        return len(self._is_record)
+
+    def weigh(self, data: Any, weights: Any) -> None:
+        """Take the user's weights, if there are any."""
+        if weights is None:
+            return
+        if isinstance(data, Mapping):
+            require_one_order(data, weights, "weights")
+        values = to_host(real_array(self.column(weights, "weights"), "weights"))
+        refuse_rows(self.frame, ~(np.isfinite(values) & (values > 0)), "the weight is not above 0")
+        self.missing.check_required(values, "the weight")
+        self.weights = values.copy()  # Solvers cache what they make of it, so it is not the user's.
 
     def keep(self, mask: Any) -> None:
         """Leave out the other records."""
@@ -64,35 +76,41 @@ class Records:
             raise InputError(f"{name} must be a column's name, or have a value for each row")
         if labels_of(value) is None:
             value = as_frame({name: to_host(value) if hasattr(value, "device") else value})[name]
-            return self._by_position(value, name)
-        return self._by_label(value, name)
+            return self.by_position(value, name)
+        return self.by_label(value, name)
 
-    def other_response(self, y: Any) -> Floats:
-        """New values of the traits, for the rows of the data or for the records among them."""
+    def of_records(self, y: Any) -> Floats:
+        """The traits' values, from those of the rows of the data or of the records among them."""
         if isinstance(y, pd.Series | pd.DataFrame):
             y = self._trait_columns(pd.DataFrame(y))
         if labels_of(y) is not None:
-            y = self._by_label(y, "y")
-        values = self._by_position(np.atleast_1d(to_host(real_array(y, "y"))), "y")
+            y = self.by_label(y, "y")
+        values = self.by_position(np.atleast_1d(to_host(real_array(y, "y"))), "y")
         values = values[:, None] if values.ndim == 1 else values
         if values.shape != self.y.shape:
             raise InputError(f"y must have the records' shape {self.y.shape}, not {values.shape}")
+        return values
+
+    def other_response(self, y: Any) -> Floats:
+        """`of_records`, checked, and with 0 where the model has no value."""
+        values = self.of_records(y)
         unusable = self.observed & ~np.isfinite(values)
         refuse_rows(self.frame, unusable.any(axis=1), "y is not finite where the model has a value")
         for column, observed in zip(values.T, self.observed.T, strict=True):
             self.missing.check_required(column[observed], "y")
         return np.where(self.observed, values, 0)
 
-    def _by_label(self, value: Any, name: str) -> Any:
+    def by_label(self, value: Any, name: str) -> Any:
+        """The records' rows of a Series or frame."""
         if self._labels is None or value.index.equals(self._labels):
-            return self._by_position(value, name)
+            return self.by_position(value, name)
         return match_labels(value, self.frame.index, name, "data")
 
-    def _by_position(self, values: Any, name: str) -> Any:
+    def by_position(self, values: Any, name: str) -> Any:
         """The records' values, from those of all rows of the data or of the records alone."""
-        if len(values) not in (len(self._is_record), len(self)):
+        if len(values) not in (self.rows, len(self)):
             raise InputError(
-                f"{name} must have a value for each of the {len(self._is_record):,} rows of the "
+                f"{name} must have a value for each of the {self.rows:,} rows of the "
                 f"data, not {len(values):,}"
             )
         return values if len(values) == len(self) else values[self._is_record]
@@ -112,12 +130,6 @@ class Records:
                 f"values of {self.traits[0]}, under that name or as an array"
             )
         return y
-
-    def _weights(self, weights: Any) -> Floats:
-        values = to_host(real_array(self.column(weights, "weights"), "weights"))
-        refuse_rows(self.frame, ~(np.isfinite(values) & (values > 0)), "the weight is not above 0")
-        self.missing.check_required(values, "the weight")
-        return values.copy()  # Solvers cache what they make of it, so it must not be the user's.
 
     def _trait(self, frame: pd.DataFrame, trait: Factor, ordered: bool) -> Floats:
         """The trait's value in each row, or NaN where it is missing."""

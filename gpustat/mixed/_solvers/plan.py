@@ -8,19 +8,26 @@ import numpy as np
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU, Device, use
 from gpustat._backend.prediction import Effort
+from gpustat._backend.settings import config
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._equations.variances import Variances
 from gpustat.mixed._relations.genomic import Genomic
 from gpustat.mixed._solvers import direct
 from gpustat.mixed._solvers.by_effects import ByEffects
 from gpustat.mixed._solvers.by_records import ByRecords
-from gpustat.mixed._solvers.effort import total_effort
+from gpustat.mixed._solvers.effort import solve_effort, total_effort
 from gpustat.mixed._solvers.factored import Factored
+from gpustat.mixed._solvers.iterative import WIDTH
 
 # What an entry of a dense block costs on its way through sparse matrices.
 _FLOPS_PER_ENTRY = 3000
 _FLOP_COST = 0.1  # Nanoseconds of a dense factorisation, with the inverse that follows it.
 _HINT = "use method='stochastic'"
+
+# For method="auto". An exact fit takes about 30 factorisations at 20 Gflop/s, and a stochastic one
+# about 20 microseconds for each entry of W on a CPU. Up to a minute, exactness is worth any ratio.
+_FLOPS_IN_A_MINUTE, _FLOPS_PER_ENTRY_OF_W, _GPU_GAIN = 4e10, 1.5e4, 10
+_FLOPS_WITH_DENSE_RELATIONS = 1e12  # These make every iterative solve slow too.
 
 
 class _Cost(NamedTuple):
@@ -55,6 +62,17 @@ def within_reach(equations: Equations, max_unknowns: float, max_flops: float) ->
         if levels > max_unknowns or not _dense_blocks(equations).is_within(max_flops, CPU):
             return False
         return direct.within_reach(equations.explicit(device), max_unknowns, max_flops)
+
+
+def is_cheap_to_factorise(equations: Equations, max_unknowns: float, device: str | None) -> bool:
+    """Whether an exact fit is to be preferred to a stochastic one on this device."""
+    with use(device, effort=solve_effort(equations, WIDTH)) as stochastic_device:
+        gain = _GPU_GAIN if stochastic_device.is_gpu else 1
+    flops = _FLOPS_PER_ENTRY_OF_W * equations.design.nnz / gain
+    is_dense = any(term.relation.dense_levels for term in equations.terms)
+    min_flops = _FLOPS_WITH_DENSE_RELATIONS if is_dense else _FLOPS_IN_A_MINUTE
+    with config(device=device):
+        return within_reach(equations, max_unknowns, max(flops, min_flops))
 
 
 def factorising_device(equations: Equations) -> AbstractContextManager[Device]:

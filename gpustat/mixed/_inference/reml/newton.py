@@ -121,7 +121,7 @@ def _early_step(
     For a single variance this lands on the optimum from anywhere, whereas a step in G itself
     overshoots on the way down, and at most doubles it on the way up.
     """
-    step = np.linalg.solve(information, score)
+    step = np.asarray(np.linalg.solve(information, score), float)
     for name, span in parameters.spans.items():
         matrix, directions = variances.matrices[name], parameters.directions[name]
         if 2 * len(directions) < len(matrix) * (len(matrix) + 1):

@@ -1,0 +1,60 @@
+"""Leaves out the records that lack something which the model needs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpustat._errors import InputError
+from gpustat.mixed._design.columns import plain
+from gpustat.mixed._design.formula import Formula, RandomSpec
+from gpustat.mixed._design.matrix import Design, require_columns
+from gpustat.mixed._design.records import Records
+from gpustat.mixed._relations.animals import known_parents
+
+
+def drop_incomplete_records(
+    records: Records,
+    formulas: list[Formula],
+    relations: Mapping[str, Any],
+    weights: Any,
+    residual_by: str | None,
+) -> None:
+    """A trait becomes missing where a column of its formula is. An unknown parent is no gap."""
+    related = [spec for formula in formulas for spec in formula.random if spec.relation]
+    shared = [
+        records.column(value, "weights") for value in (weights, residual_by) if value is not None
+    ]
+    for trait, formula in enumerate(formulas):
+        names = _needed_columns(records, formula, related, relations)
+        require_columns(records.frame, names)
+        for column in *shared, *(records.frame[name] for name in names):
+            records.observed[_is_missing(records, column), trait] = False
+        if not records.observed[:, trait].any():
+            raise InputError(f"no record of {records.traits[trait]} has all of {names}")
+    records.y *= records.observed
+    records.keep(records.observed.any(axis=1))
+
+
+def _needed_columns(
+    records: Records, formula: Formula, related: list[RandomSpec], relations: Mapping[str, Any]
+) -> list[str]:
+    texts = formula.fixed, *(spec.effects for spec in formula.random)
+    names = {name for text in texts for name in Design(text, records.missing).variables}
+    for spec in formula.random:
+        if spec.relation:
+            names.add(spec.columns[0])
+            continue
+        for column in spec.columns:
+            if known_parents(records.frame, column, related, relations) is None:
+                names.add(column)
+    return sorted(names)
+
+
+def _is_missing(records: Records, column: pd.Series) -> np.ndarray:
+    column = plain(column)
+    is_missing = np.asarray(column.isna())
+    if column.dtype.kind in "iuf":
+        return is_missing | records.missing.is_gap(column.to_numpy())
+    return is_missing

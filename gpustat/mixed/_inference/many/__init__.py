@@ -1,0 +1,6 @@
+"""REML and ML of one model for many responses, each whole fit inside a kernel."""
+
+from gpustat.mixed._inference.many.choice import lanes_of
+from gpustat.mixed._inference.many.estimated import Estimated
+
+__all__ = ["Estimated", "lanes_of"]

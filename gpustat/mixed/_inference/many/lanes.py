@@ -1,0 +1,190 @@
+"""Runs the kernels of many fits, and puts their results in the user's units."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gpustat._backend import batch
+from gpustat._backend.arrays import Array, Floats
+from gpustat._backend.blas import blas_threads
+from gpustat._backend.chunks import Chunk
+from gpustat._backend.device import Device
+from gpustat._backend.prediction import Effort
+from gpustat._backend.resident import Resident
+from gpustat._core.optimize import Coordinate, Plan, Space
+from gpustat.mixed._equations.equations import Equations
+from gpustat.mixed._inference.many.elimination import Listing
+from gpustat.mixed._inference.many.estimated import Estimated
+from gpustat.mixed._inference.many.reduction import Block, Fixed
+from gpustat.mixed._kernels.many import tables as at
+from gpustat.mixed._kernels.many.cpu import LANES
+from gpustat.mixed._kernels.many.twins import KERNELS
+
+UPDATE_COST, REQUEST_COST = 0.3, 150  # Nanoseconds.
+SINGULAR = 1e-4  # A diagonal entry of F below this is on its boundary, as in lme4.
+
+
+class _Arrays(NamedTuple):
+    """What a device keeps. y @ `onto_basis` @ `basis` is the least-squares fit."""
+
+    steps: at.Elimination
+    columns: at.Columns
+    onto_basis: Array
+    basis: Array
+    estimator: Array  # Gives the user's effects from the coefficients of that basis.
+    rotation: Array
+
+
+def evaluations(coordinates: int) -> int:
+    """About how many points a search tries."""
+    return 10 + 5 * coordinates * (coordinates + 3)
+
+
+class Lanes:
+    """A model of one trait, ready for any number of responses on any device."""
+
+    def __init__(
+        self,
+        equations: Equations,
+        blocks: list[Block],
+        fixed: Fixed,
+        weights: Floats,
+        listing: Listing,
+    ) -> None:
+        self._blocks, self._resident = blocks, Resident()
+        self._residual, self._mean_weight = (
+            equations.classes[0].name,
+            equations.records.weights.mean(),
+        )
+        self._is_aliased = equations.fixed[0].is_aliased
+        count, rank = fixed.design.shape
+        is_diagonal = [np.equal(*np.tril_indices(block.term.k)) for block in blocks]
+        random = sum(block.levels * block.term.k for block in blocks)
+        is_saturated = random + rank >= count
+        self._plan = _plan(np.concatenate([np.empty(0, bool), *is_diagonal]), is_saturated)
+        factors = sum(map(len, is_diagonal))
+        self._sizes = at.Sizes(factors, random, rank, *listing[1:], int(is_saturated), 0, count)
+        # The parts of log det V, and of log det X' inverse(V) X, that the kernels leave out.
+        self._of_records = sum(block.log_determinant for block in blocks) - np.log(weights).sum()
+        self._of_fixed = 2 * np.log(fixed.lengths).sum()
+
+        roots = np.sqrt(weights)[:, None]
+        orthonormal, upper = np.linalg.qr(roots * fixed.design.toarray())
+        design = sparse.hstack([sparse.csr_array((count, 0)), *(b.design for b in blocks)], "csc")
+        indices = design.indptr.astype(np.int32), design.indices.astype(np.int32)
+        rotation = blocks[0].rotation if blocks else None
+        self._on_host = _Arrays(
+            listing.steps,
+            at.Columns(*indices, design.data * weights[design.indices], weights),
+            orthonormal * roots,
+            (orthonormal / roots).T,
+            np.linalg.solve(upper.T, fixed.contrasts.T),
+            np.empty((0, 0)) if rotation is None else rotation,
+        )
+        work = len(listing.steps.targets) + 2 * len(listing.steps.left) + 20 * random
+        self._cost = evaluations(self._plan.width) * (UPDATE_COST * work + REQUEST_COST)
+        self._cost += 2 * (count + design.nnz) + 0.1 * (count * rank + self._on_host.rotation.size)
+
+    def effort(self, count: int) -> Effort:
+        traffic = 8 * count * (self._sizes.freedom + self._columns)
+        return Effort(count * self._cost, 8 * count, traffic, launches=8, scaling=0.95)
+
+    def fit(self, y: Array, restricted: bool, device: Device, out: Estimated) -> None:
+        """Fit each row of y."""
+        sizes, kernels, xp = self._sizes, KERNELS.on(device), device.xp
+        records, rank = sizes.freedom, sizes.fixed
+        sizes = sizes._replace(is_restricted=int(restricted), freedom=records - restricted * rank)
+        arrays = self._resident.get(device, "arrays", partial(self._upload, device))
+        levels, width = len(arrays.rotation), len(arrays.columns.starts) - 1
+
+        def work(chunk: Chunk, y: Array, table: Array, least_squares: Array) -> None:
+            count = chunk.size
+            responses = at.Responses(
+                xp.empty((count, width)), xp.empty(count), xp.empty(count, np.int32)
+            )
+            with np.errstate(all="ignore"):  # A response that is not finite gets a status.
+                coefficients = y @ arrays.onto_basis
+                least_squares[...] = coefficients @ arrays.estimator
+                fitted = coefficients @ arrays.basis
+                kernels.reduce_responses(y, fitted, arrays.columns, sizes.freedom, responses)
+                if levels:
+                    products = responses.products
+                    parts = products[:, :levels] @ arrays.rotation, products[:, levels:]
+                    responses = responses._replace(products=xp.concatenate(parts, axis=1))
+            search = self._plan.search(
+                device, count, kinds=responses.kinds, lanes=LANES, cancelled=chunk.cancelled
+            )
+            kernels.fit_responses(self._plan, search, sizes, arrays.steps, responses, table)
+
+        table, least_squares = np.empty((len(y), self._columns)), np.empty((len(y), rank))
+        with blas_threads():
+            batch.run(
+                work,
+                len(y),
+                device,
+                cost=self._cost,
+                label="fitting",
+                inputs=[batch.OnDevice(y, np.float64)],
+                outputs=[batch.OnDevice(table), batch.OnDevice(least_squares)],
+                scratch=8 * (records + 3 * width + 2 * rank) + self._plan.scratch(device),
+                grain=LANES,
+            )
+        constant = (
+            sizes.freedom * np.log(2 * np.pi) + self._of_records + restricted * self._of_fixed
+        )
+        self._unpack(table, least_squares, constant, out)
+
+    @property
+    def _columns(self) -> int:
+        return at.FIGURES + self._sizes.factors + self._sizes.fixed * (self._sizes.fixed + 1)
+
+    def _upload(self, device: Device) -> _Arrays:
+        steps, columns, *matrices = self._on_host
+        placed = iter(device.put_all([*steps, *columns, *matrices]))
+        return _Arrays(
+            at.Elimination._make(next(placed) for _ in steps),
+            at.Columns._make(next(placed) for _ in columns),
+            *placed,
+        )
+
+    def _unpack(
+        self, table: Floats, least_squares: Floats, constant: float, out: Estimated
+    ) -> None:
+        count, rank, start = len(table), self._sizes.fixed, at.FIGURES
+        out.codes[:], out.iterations[:] = table[:, at.STATUS], table[:, at.ITERATIONS]
+        out.loglik[:] = table[:, at.LOGLIK] - constant / 2
+        variance = table[:, at.VARIANCE, None, None]
+        out.variances[self._residual][:] = variance * self._mean_weight
+        if self._sizes.is_saturated:
+            out.boundary[self._residual][:] = table[:, at.SHARE] < 2 * at.MIN_SHARE
+        for block in self._blocks:
+            k, name = block.term.k, block.term.name
+            rows, columns = np.tril_indices(k)
+            entries = table[:, start : start + len(rows)]
+            out.boundary[name][:] = (abs(entries[:, rows == columns]) < SINGULAR).any(axis=1)
+            factors, start = np.zeros((count, k, k)), start + len(rows)
+            factors[:, rows, columns] = entries
+            roots = block.basis @ factors
+            out.variances[name][:] = variance * np.einsum("rac,rbc->rab", roots, roots)
+        used = np.flatnonzero(~self._is_aliased)
+        covariance = table[:, start + rank :].reshape(count, rank, rank)
+        out.fixed[:, self._is_aliased] = 0 * variance[:, 0]
+        out.fixed[:, used] = least_squares + table[:, start : start + rank]
+        out.fixed_se[:, used] = np.sqrt(covariance.diagonal(0, 1, 2))
+        if out.fixed_cov is not None:
+            out.fixed_cov[:, used[:, None], used] = covariance
+
+
+def _plan(is_diagonal: np.ndarray, is_saturated: bool) -> Plan:
+    """The search over the entries of each F, and if `is_saturated`, the residual's deviation."""
+    coordinates = [Coordinate(1.0, 0.0 if on else np.nan) for on in is_diagonal]
+    if is_saturated:
+        shares = np.array([[0.1], [0.4], [0.7], [0.95]])
+        of_terms = np.sqrt(shares / is_diagonal.sum()) * is_diagonal
+        starts = np.hstack([of_terms, np.sqrt(1 - shares)])
+        coordinates.append(Coordinate(1.0, 0.0))
+    else:
+        starts = np.outer([0.25, 0.6, 1.2, 3, 7, 15], is_diagonal)
+    return Plan([Space(coordinates, [starts])], reported=1)

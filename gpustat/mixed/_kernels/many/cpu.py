@@ -1,0 +1,190 @@
+"""Many fits on the CPU, a trial point to a lane. kernels/mixed/many.cu is its twin."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpustat._backend import simd
+from gpustat._backend.arrays import Floats
+from gpustat._backend.elementary import log
+from gpustat._backend.jit import inline, kernel
+from gpustat._backend.linking import keep_loops_plain, pointer
+from gpustat._backend.simd import fma, load, select, splat, store
+from gpustat._core import optimize
+from gpustat._core.optimize import Plan, Search
+from gpustat._core.optimize.state import FIGURES
+from gpustat.mixed._kernels.many import tables as at
+from gpustat.mixed._kernels.many.tables import Columns, Elimination, Responses, Sizes
+
+LANES = max(simd.BYTES // 4, 8)  # Two registers, which share the reading of each step.
+
+
+def reduce_responses(
+    y: Floats, fitted: Floats, columns: Columns, freedom: int, out: Responses
+) -> None:
+    _reduce(y, fitted, columns, freedom, out)
+
+
+def fit_responses(
+    plan: Plan, search: Search, sizes: Sizes, steps: Elimination, responses: Responses, table: Any
+) -> None:
+    memory = simd.aligned(sizes.memory * LANES, np.float64)
+    _search(search.arguments, sizes, steps, responses.products, memory)
+    _report(search.optima.table, sizes, steps, responses, memory, table)
+
+
+@kernel
+def _reduce(y: Floats, fitted: Floats, columns: Columns, freedom: int, out: Responses) -> None:
+    for response in range(len(y)):
+        squares = total = 0.0
+        for record, weight in enumerate(columns.weights):
+            squares += weight * (y[response, record] - fitted[response, record]) ** 2
+            total += weight * y[response, record] ** 2
+        scale = math.sqrt(squares / freedom) if squares > at.ROUNDING * total else 0.0
+        out.scales[response] = scale = scale if total < math.inf else math.nan
+        out.kinds[response] = 0 if scale > 0 else -1
+        for column in range(len(columns.starts) - 1):
+            product = 0.0
+            for entry in range(columns.starts[column], columns.starts[column + 1]):
+                record = columns.records[entry]
+                product += columns.values[entry] * (y[response, record] - fitted[response, record])
+            out.products[response, column] = product / scale
+
+
+@kernel
+def _search(search: Any, sizes: Sizes, steps: Elimination, products: Floats, memory: Any) -> None:
+    keep_loops_plain()
+    points, stride = search.points, search.points.shape[1]
+    count = optimize.advance(search)
+    while count:
+        for first in range(0, count, LANES):
+            offsets = load(search.problems, first, LANES) * sizes.random
+            value, _ = _likelihood(points, first, stride, sizes, steps, products, offsets, memory)
+            is_check = load(search.purposes, first, LANES) == optimize.CHECK
+            store(search.values, first, select(is_check, 0.0, value))
+        count = optimize.advance(search)
+
+
+@kernel
+def _report(
+    optima: Floats, sizes: Sizes, steps: Elimination, responses: Responses, memory: Any, table: Any
+) -> None:
+    keep_loops_plain()
+    width, p = sizes.factors + sizes.is_saturated, sizes.fixed
+    points, offsets = np.empty((width, LANES)), np.empty(LANES, np.int64)
+    figures = np.empty((2, LANES))
+    for first in range(0, len(table), LANES):
+        for lane in range(LANES):
+            response = min(first + lane, len(table) - 1)
+            offsets[lane] = response * sizes.random
+            for i in range(width):
+                points[i, lane] = optima[response, FIGURES + 2 + i]
+        value, share = _likelihood(
+            points, 0, LANES, sizes, steps, responses.products, load(offsets, 0, LANES), memory
+        )
+        store(figures, 0, value)
+        store(figures, LANES, share)
+        for lane in range(min(LANES, len(table) - first)):
+            row, scale = (
+                pointer(table, (first + lane) * table.shape[1]),
+                responses.scales[first + lane],
+            )
+            unusable = at.CONSTANT if scale == 0 else at.NOT_FINITE
+            row[at.STATUS] = optima[first + lane, 0] if scale > 0 else unusable
+            row[at.ITERATIONS], row[at.SHARE] = optima[first + lane, 2], figures[1, lane]
+            row[at.LOGLIK] = figures[0, lane] - sizes.freedom * math.log(scale)
+            row[at.VARIANCE] = variance = figures[1, lane] * scale * scale
+            for i in range(sizes.factors):
+                row[at.FIGURES + i] = memory[i * LANES + lane]
+            fixed = pointer(row, at.FIGURES + sizes.factors)
+            for i in range(p):
+                fixed[i] = -scale * memory[steps.remains[p, i] * LANES + lane]
+                for j in range(p):
+                    fixed[p + i * p + j] = -variance * memory[steps.remains[i, j] * LANES + lane]
+
+
+@inline
+def _get(memory: Floats, slot: int) -> Any:
+    return load(memory, slot * LANES, LANES)
+
+
+@inline
+def _set(memory: Floats, slot: int, value: Any) -> None:
+    store(memory, slot * LANES, value)
+
+
+@inline
+def _likelihood(
+    points: Floats,
+    first: int,
+    stride: int,
+    sizes: Sizes,
+    steps: Elimination,
+    products: Floats,
+    offsets: Any,
+    memory: Floats,
+) -> tuple[Any, Any]:
+    """The log-likelihood at each lane's point, and the residual variance that goes with it.
+
+    That variance is profiled out, unless it may vanish, where F would have to be infinite.
+    """
+    zero = splat(0.0, LANES)
+    root = load(points, first + sizes.factors * stride, LANES) if sizes.is_saturated else zero
+    share = fma(root, root, at.MIN_SHARE)
+    for i in range(sizes.factors):
+        x = load(points, first + i * stride, LANES)
+        # The cube brings ratios of variances up to 1e8 within a few strides.
+        _set(memory, i, x / simd.sqrt(share) if sizes.is_saturated else fma(x * x, x, x))
+    _set(memory, sizes.factors, zero + 1.0)
+    for slot in range(sizes.factors + 1 + sizes.height, sizes.memory):
+        _set(memory, slot, zero)
+    log_determinant = _eliminate(sizes, steps, products, offsets, memory)
+    squares = _get(memory, steps.remains[sizes.fixed, sizes.fixed]) + float(sizes.freedom)
+    share = share if sizes.is_saturated else squares / float(sizes.freedom)
+    deviance = log_determinant + log(share) * float(sizes.freedom) + squares / share
+    return select(squares > 0.0, deviance * -0.5, math.nan), share
+
+
+@inline
+def _eliminate(
+    sizes: Sizes, steps: Elimination, products: Floats, offsets: Any, memory: Floats
+) -> Any:
+    """Returns the log determinant, which is NaN if a pivot is lost to rounding."""
+    starts, slots, targets = (
+        pointer(steps.starts, 0),
+        pointer(steps.slots, 0),
+        pointer(steps.targets, 0),
+    )
+    left, right = pointer(steps.left, 0), pointer(steps.right, 0)
+    source_starts, coefficients = pointer(steps.source_starts, 0), pointer(steps.coefficients, 0)
+    zero, top, update = splat(0.0, LANES), sizes.factors + 1, 0
+    log_determinant, pivots = zero, zero + 1.0
+    counted = sizes.random + sizes.is_restricted * sizes.fixed
+    for column in range(sizes.random + sizes.fixed):
+        start = starts[column]
+        height = starts[column + 1] - start
+        for i in range(height):
+            value = _get(memory, slots[start + i])
+            _set(memory, slots[start + i], zero)
+            for source in range(source_starts[start + i], source_starts[start + i + 1]):
+                if i < height - 1:
+                    other = _get(memory, right[source])
+                else:
+                    other = simd.gather(products, right[source], offsets)
+                value = fma(_get(memory, left[source]) * coefficients[source], other, value)
+            _set(memory, top + i, value)
+        pivot = select(_get(memory, top) > 0.0, _get(memory, top), math.nan)
+        if column < counted:
+            pivots *= pivot
+            if column % 8 == 7 or column == counted - 1:
+                log_determinant += select(pivots < math.inf, log(pivots), math.nan)
+                pivots = zero + 1.0
+        inverse = -1.0 / pivot
+        for i in range(1, height):
+            multiple = _get(memory, top + i) * inverse
+            for j in range(i, height):
+                target = targets[update + j - i]
+                _set(memory, target, fma(multiple, _get(memory, top + j), _get(memory, target)))
+            update += height - i
+    return log_determinant

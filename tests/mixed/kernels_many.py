@@ -1,0 +1,8 @@
+"""The specialisations of many fits that NVRTC has to compile."""
+
+import numpy as np
+
+from gpustat.mixed._inference.many.lanes import _plan
+from gpustat.mixed._kernels.many.cuda import REDUCE, fit_kernels
+
+KERNELS = [REDUCE, *fit_kernels(_plan(np.array([True, False, True]), False))]
