@@ -3,10 +3,20 @@
 from collections.abc import Iterator
 
 from gpustat.bench._ceilings import probes
-from gpustat.bench._suites import align, bayes, genomic, hmm, kalman, mixed, resample, smoothing
+from gpustat.bench._suites import (
+    align,
+    bayes,
+    genomic,
+    hmm,
+    kalman,
+    many,
+    mixed,
+    resample,
+    smoothing,
+)
 from gpustat.bench._trial import Case, Workload
 
-_SUITES = mixed, genomic, bayes, kalman, smoothing, resample, align, hmm
+_SUITES = mixed, many, genomic, bayes, kalman, smoothing, resample, align, hmm
 
 WORKLOADS: dict[str, Workload] = {
     name: workload for suite in _SUITES for name, workload in suite.WORKLOADS.items()
