@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,9 @@ _OPTIONS = (
     _options.decimal,
     click.option("--statistic", metavar="NAME", help="Such as median, pearson or quantile(0.9)."),
     click.option("--group", metavar="COLUMN", help="Its labels divide the rows into samples."),
-    click.option("--first", metavar="LABEL", help="The group that a difference starts with."),
+    click.option(
+        "--first", metavar="LABEL", help="The group that comes first, or the positive label."
+    ),
     click.option("--event", metavar="COLUMN", help="For log_rank: 1 for an event, 0 if censored."),
     click.option("--strata", metavar="COLUMN", help="Stay among the rows with the same label."),
     click.option("--cluster", metavar="COLUMN", help="Rows with the same label go together."),
@@ -52,6 +54,12 @@ def parse_statistic(text: str) -> Any:
     if match := re.fullmatch(r"(quantile|trimmed_mean)[(:= ](\d*\.?\d+)\)?", text):
         return getattr(gpustat.resample, match[1])(float(match[2]))
     return find_statistic(text, None, None)
+
+
+def compares_models(statistic: Any) -> bool:
+    from gpustat.resample._statistics.classifiers import ModelDifference
+
+    return isinstance(statistic, ModelDifference)
 
 
 @dataclass
@@ -117,9 +125,11 @@ class Table:
 
     def samples(self, statistic: Any, first: str | None) -> list[Any]:
         """By group, which also puts the rows in that order; or else the columns."""
-        values = self.numbers(statistic.name == "chi_square")
         if "event" in self.roles and statistic.name != "log_rank":
             raise gpustat.InputError("--event is for --statistic log_rank")
+        if compares_models(statistic):
+            return self._labels_and_models(statistic.name, first)
+        values = self.numbers(statistic.name == "chi_square")
         if "event" in self.roles:
             values = values.apply(gpustat.resample.survival, events=self.frame[self.roles["event"]])
         if "group" in self.roles:
@@ -148,6 +158,30 @@ class Table:
             )
         say(f"Paired columns: {', '.join(self.columns)}")
         return [values[name] for name in self.columns]
+
+    def _labels_and_models(self, statistic: str, first: str | None) -> list[Any]:
+        if len(self.columns) != 3 or "group" in self.roles:
+            raise gpustat.InputError(
+                f"{statistic} takes no --group, and three columns: the true labels, and those of "
+                f"two models; name them after the file in place of {self.columns[:20]}"
+            )
+        name, *models = self.columns
+        say(f"Labels: {name}; models: {models[0]} less {models[1]}")
+        if statistic == "accuracy_difference":
+            is_text = all(self.frame[column].dtype.kind not in "fi" for column in self.columns)
+            values = self.frame if is_text else self.numbers()
+            return [values[column] for column in self.columns]
+        labels, scores = self.frame[name], replace(self, columns=models).numbers()
+        distinct = sorted(labels.dropna().unique().tolist())
+        by_text = {f"{x:g}" if isinstance(x, float) else str(x): x for x in distinct}
+        if len(by_text) != 2:
+            raise gpustat.InputError(f"{name} must hold two labels, but has {list(by_text)[:20]}")
+        positive = list(by_text)[-1] if first is None else first
+        if positive not in by_text:
+            raise gpustat.InputError(f"--first must be one of {list(by_text)}, not {first!r}")
+        say(f"Positive label: {positive}; choose the other with --first")
+        is_positive = labels.eq(by_text[positive]).astype(float).where(labels.notna())
+        return [is_positive, *(scores[model] for model in models)]
 
     def numbers(self, categories: bool = False) -> Any:
         values = self.frame[list(dict.fromkeys(self.columns))].copy()

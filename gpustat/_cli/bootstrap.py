@@ -53,7 +53,8 @@ def bootstrap(
     """Find a confidence interval by the bootstrap.
 
     COLUMNS are by default all the numeric ones. With --group, or for a statistic of one sample,
-    each is analysed by itself. Otherwise they are paired; least_squares takes the response first.
+    each is analysed by itself. Otherwise they are paired; least_squares takes the response first,
+    and auc_difference, average_precision_difference and accuracy_difference the true labels.
     """
     table = Table.read(data, columns, (), **roles)
     table.require_complete(omit_missing)

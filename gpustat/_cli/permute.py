@@ -44,7 +44,8 @@ def permute(
     COLUMNS are by default all the numeric ones. With --group, rows change groups. Otherwise columns
     are shuffled for a correlation, swapped within rows for a difference, and one changes its signs.
     Several columns and two groups or a predictor get max-T, unless a statistic is named. If no
-    column is named at all, a group or predictor is looked for.
+    column is named at all, a group or predictor is looked for. A difference between models, such as
+    auc_difference, takes the true labels and then the columns of two models.
     """
     table = Table.read(data, columns, covariates, **roles)
     max_t = max_t or bool(roles["predictor"] or covariates)
@@ -77,6 +78,7 @@ def permute(
     chosen = chosen or _default_statistic(table, groups)
     samples = table.samples(chosen, first)
     by_rows = chosen.is_rowwise or (chosen.name == "chi_square" and not groups)
+    by_rows = by_rows and not _resampling.compares_models(chosen)
     kind = "independent" if groups else "pairings" if by_rows else "samples"
     say(f"Permutation type: {kind}")
     test = gpustat.resample.permutation_test(

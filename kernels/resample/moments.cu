@@ -1,64 +1,75 @@
-// Sums of 1, of WIDTH variables and, with PRODUCTS, of their products (i, j) for j <= i.
-// Values are (data sets, observations, variables), and sums (data sets, terms, replicates).
-#include "common/reduce.cuh"
-#include "resample/team_draws.cuh"
+// Sums of the data and of tiles. Values are (data sets, observations, variables).
+#include "resample/pilot.cuh"
 #include "resample/tile.cuh"
+#include "resample/totals.cuh"
 
-template <int WIDTH, bool PRODUCTS>
-struct Totals {
-  static constexpr int kTerms = 1 + WIDTH + PRODUCTS * WIDTH * (WIDTH + 1) / 2;
-  // More totals than this exceed the registers, and unrolling would only slow the compiler.
-  static constexpr int kUnroll = kTerms <= 100 ? kTerms : 1;
-  double term[kTerms] = {};
+// A sum, and what rounding has left out of it.
+struct Compensated {
+  double sum = 0, remainder = 0;
 
-  // Adds one observation to every total but the count.
-  __device__ void add(double weight, const double* variables) {
-#pragma unroll kUnroll
-    for (int i = 0; i < WIDTH; ++i) {
-      const double weighted = weight * variables[i];
-      term[1 + i] += weighted;
-#pragma unroll kUnroll
-      for (int j = 0; j < WIDTH; ++j)
-        if constexpr (PRODUCTS)
-          if (j <= i) term[1 + WIDTH + i * (i + 1) / 2 + j] += weighted * variables[j];
-    }
+  __device__ void add(double value, double its_remainder = 0) {
+    const double before = sum;
+    sum += value;
+    const double added = sum - before;
+    remainder = (remainder + its_remainder) + ((before - (sum - added)) + (value - added));
   }
 
-  __device__ void write(double* sums, i64 data_set, i64 replicate, i64 count) const {
-#pragma unroll kUnroll
-    for (int t = 0; t < kTerms; ++t) sums[(data_set * kTerms + t) * count + replicate] = term[t];
+  __device__ void add_across_warp() {
+#pragma unroll
+    for (int bit = kWarp / 2; bit > 0; bit /= 2)
+      add(__shfl_xor_sync(kWholeWarp, sum, bit), __shfl_xor_sync(kWholeWarp, remainder, bit));
   }
 };
 
-// A team sums a resample as it draws it. A block serves `per_block` replicates of one data set.
-// If CACHE is not 0 it holds the values in shared memory, where scattered reads are cheap.
-template <int WIDTH, bool PRODUCTS, int TEAM, int CACHE>
-__global__ void drawn_sums(const double* __restrict__ all_values, u32 size, u32 per_word, u64 key,
-                           u32 stream, u32 stream_step, u32 first, i64 count, int per_block,
-                           double* __restrict__ sums) {
-  const i64 blocks_per_set = (count + per_block - 1) / per_block;
-  const i64 data_set = blockIdx.x / blocks_per_set, start = blockIdx.x % blocks_per_set * per_block;
-  const double* values = all_values + data_set * WIDTH * size;
-  __shared__ double cache[CACHE ? CACHE : 1];
-  if constexpr (CACHE > 0) {
-    for (u32 i = threadIdx.x; i < WIDTH * size; i += blockDim.x) cache[i] = values[i];
-    __syncthreads();
-  }
-  const i64 stop = min(start + per_block, count);
-  for (i64 r = start + threadIdx.x / TEAM; r < stop; r += blockDim.x / TEAM) {
-    Totals<WIDTH, PRODUCTS> totals;
-    const Stream draws{key, u32(first + r), u32(stream + data_set * stream_step)};
-    for_each_draw<TEAM>(draws, size, per_word, [&](u32 index) {
-      totals.add(1.0, CACHE ? cache + index * WIDTH : values + i64(index) * WIDTH);
-    });
-    totals.term[0] = size;
+// A block centres and sums a data set. arguments.py explains the result, `Centred`.
+template <int WIDTH, bool PRODUCTS>
+__global__ void centre(const double* __restrict__ all_values, i64 size, i64 step,
+                       double* __restrict__ all_deviations, double* __restrict__ all_constants) {
+  constexpr int kTerms = Totals<WIDTH, PRODUCTS>::kTerms;
+  __shared__ double of_warp[kTerms][2][kWarp];
+  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
+  const double* values = all_values + blockIdx.x * size * WIDTH;
+  double* deviations = all_deviations + blockIdx.x * size * WIDTH;
+  double* constants = all_constants + i64(blockIdx.x) * (WIDTH + 2 * kTerms);
+
+  double centres[WIDTH];
 #pragma unroll
-    for (int t = 1; t < totals.kTerms; ++t) totals.term[t] = team_sum<TEAM>(totals.term[t]);
-    if (threadIdx.x % TEAM == 0) totals.write(sums, data_set, r, count);
+  for (int j = 0; j < WIDTH; ++j) {
+    const Pilot pilot(lane * step < size ? values[lane * step * WIDTH + j] : not_a_number());
+    centres[j] = pilot.at(pilot.size / 2);
+    if (threadIdx.x == 0) constants[j] = centres[j];
+  }
+  Compensated sums[kTerms];
+#pragma unroll 4
+  for (i64 i = threadIdx.x; i < size; i += blockDim.x) {
+    double variables[WIDTH];
+#pragma unroll
+    for (int j = 0; j < WIDTH; ++j)
+      deviations[i * WIDTH + j] = variables[j] = values[i * WIDTH + j] - centres[j];
+    Totals<WIDTH, PRODUCTS> one;
+    one.add(1.0, variables);
+#pragma unroll
+    for (int t = 1; t < kTerms; ++t) sums[t].add(one.term[t]);
+  }
+#pragma unroll
+  for (int t = 1; t < kTerms; ++t) {
+    sums[t].add_across_warp();
+    if (lane == 0) of_warp[t][0][warp] = sums[t].sum, of_warp[t][1][warp] = sums[t].remainder;
+  }
+  __syncthreads();
+  if (warp > 0) return;
+  for (int t = 0; t < kTerms; ++t) {
+    Compensated total;
+    if (t > 0 && lane * kWarp < blockDim.x) total.add(of_warp[t][0][lane], of_warp[t][1][lane]);
+    total.add_across_warp();
+    if (lane > 0) continue;
+    constants[WIDTH + t] = t ? total.sum : size;
+    constants[WIDTH + kTerms + t] = total.remainder;
   }
 }
 
 // A thread sums the observations whose row of the tile holds `label` or, if that is -1, by counts.
+// The sums are (data sets, terms, replicates).
 template <int WIDTH, bool PRODUCTS>
 __global__ void weighted_sums(const double* __restrict__ values, i64 data_sets, i64 size,
                               const int* __restrict__ rows, int label, const u8* __restrict__ cells,
@@ -73,5 +84,8 @@ __global__ void weighted_sums(const double* __restrict__ values, i64 data_sets, 
     totals.term[0] += weight;
     totals.add(weight, values + (data_set * size + i) * WIDTH);
   }
-  totals.write(sums, data_set, r, count);
+  constexpr int kUnroll = Totals<WIDTH, PRODUCTS>::kUnroll;
+#pragma unroll kUnroll
+  for (int t = 0; t < totals.kTerms; ++t)
+    sums[(data_set * totals.kTerms + t) * count + r] = totals.term[t];
 }

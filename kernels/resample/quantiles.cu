@@ -1,6 +1,22 @@
-// Quantiles of resamples of single observations. Replicates are the last axis of the output.
+// Quantiles of resamples of single observations.
 #include "common/reduce.cuh"
 #include "resample/team_draws.cuh"
+
+// Sorts short rows in one launch: a thread counts the values that belong before its own.
+__global__ void rank_values(const double* __restrict__ values, i64 rows, u32 size,
+                            double* __restrict__ ordered, u32* __restrict__ ranks) {
+  const i64 top = global_thread() / size * size;
+  if (top >= rows * size) return;
+  const u32 position = global_thread() - top;
+  const double value = values[top + position];
+  u32 rank = 0;
+#pragma unroll 8
+  for (u32 i = 0; i < size; ++i) {
+    const double other = values[top + i];
+    rank += other < value || (other == value && i < position);
+  }
+  ranks[top + position] = rank, ordered[top + rank] = value;
+}
 
 constexpr int kBinBits = 10, kBins = 1 << kBinBits;
 
@@ -45,13 +61,13 @@ struct Histogram {
   }
 };
 
-// A warp finds two neighbouring order statistics of a resample by narrowing a histogram. Drawing
-// again for each pass costs less than storing the draws would.
+// A warp finds two neighbouring order statistics of a resample by narrowing a histogram, and
+// interpolates. Drawing again for each pass costs less than storing the draws would.
 template <int WARPS>
-__global__ void order_statistics(const double* __restrict__ ordered, const u32* __restrict__ ranks,
-                                 i64 data_sets, u32 size, u32 per_word, u32 rank, u64 key,
-                                 u32 stream, u32 stream_step, u32 first, i64 count,
-                                 double* __restrict__ pairs) {
+__global__ void drawn_quantiles(const double* __restrict__ ordered, const u32* __restrict__ ranks,
+                                i64 data_sets, u32 size, u32 per_word, u32 rank, double weight,
+                                u64 key, u32 stream, u32 stream_step, u32 first, i64 count,
+                                double* __restrict__ target, i64 columns, i64 first_column) {
   __shared__ u32 bins[WARPS][kBins];
   const i64 resample = global_thread() / kWarp, data_set = resample / count, r = resample % count;
   if (data_set >= data_sets) return;
@@ -62,7 +78,8 @@ __global__ void order_statistics(const double* __restrict__ ordered, const u32* 
 
   Histogram histogram{};
   u32 covered = 0, below = 0;
-  for (u32 which = 0; which < 2; ++which) {
+  double quantile = 0;
+  for (u32 which = 0; which < 1 + (weight > 0); ++which) {
     const u32 order = min(rank + which, size - 1);
     if (order >= covered) {
       histogram = {bins[threadIdx.x / kWarp], 0, widest, 0};
@@ -72,8 +89,8 @@ __global__ void order_statistics(const double* __restrict__ ordered, const u32* 
         histogram.shift -= min(histogram.shift, u32(kBinBits));
       }
     }
-    const u32 position = histogram.find(order, below);
-    if (threadIdx.x % kWarp == 0)
-      pairs[(2 * data_set + which) * count + r] = ordered[data_set * size + position];
+    const double value = ordered[data_set * size + histogram.find(order, below)];
+    quantile = which ? quantile + weight * (value - quantile) : value;
   }
+  if (threadIdx.x % kWarp == 0) target[data_set * columns + first_column + r] = quantile;
 }

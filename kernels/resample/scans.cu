@@ -2,7 +2,7 @@
 // A thread takes a replicate. arguments.py explains Scan and SortedPool.
 #include "resample/tile.cuh"
 
-enum Scan { kQuantile, kTrimmedMean, kWins, kLargestGap, kLogRank, kChiSquare };
+enum Scan { kQuantile, kTrimmedMean, kWins, kLargestGap, kLogRank, kChiSquare, kPrecision };
 
 // A number of observations: those in our sample, and those in any.
 struct Count {
@@ -36,6 +36,8 @@ struct Walk {
       const double share = (size.ours - below.ours) / max(at_risk, 1.0);
       total += events.ours - events.all * share;
       variance += events.all * share * (1 - share) * (at_risk - events.all) / max(at_risk - 1, 1.0);
+    } else if constexpr (KIND == kPrecision) {
+      total += here.ours * (size.ours - below.ours) / max(size.all - below.all, 1.0);
     } else {
       const double expected = here.all * size.ours / size.all;
       if (expected > 0) total += (here.ours - expected) * (here.ours - expected) / expected;

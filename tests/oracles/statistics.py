@@ -27,6 +27,21 @@ def auc_of_rows(labels, scores):
     return auc(scores[labels == labels.max()], scores[labels < labels.max()])
 
 
+def average_precision(positives, negatives):
+    """The mean, over the positives, of the share of positives among the scores at least as high."""
+    scores = np.append(positives, negatives)
+    return np.mean([(positives >= x).sum() / (scores >= x).sum() for x in positives])
+
+
+def _of_models(score):
+    def difference(labels, first, second):
+        is_positive = labels == labels.max()
+        first, second = (score(x[is_positive], x[~is_positive]) for x in (first, second))
+        return first - second
+
+    return difference
+
+
 def least_squares(y, *predictors):
     return np.linalg.lstsq(np.column_stack([np.ones(len(y)), *predictors]), y)[0]
 
@@ -50,6 +65,7 @@ TWO_SAMPLES = {
     "median_difference": lambda x, y: np.median(x) - np.median(y),
     "welch_t": lambda x, y: stats.ttest_ind(x, y, equal_var=False).statistic,
     "auc": auc,
+    "average_precision": average_precision,
     "rank_sum": lambda x, y: stats.rankdata(np.append(x, y))[: len(x)].sum(),
     "ks": lambda x, y: stats.ks_2samp(x, y, method="asymp").statistic,
     "log_rank": lambda x, y: stats.logrank(_censored(x), _censored(y)).statistic,
@@ -59,3 +75,8 @@ SEVERAL_SAMPLES = {
     "chi_square": _chi_square,
 }
 ALL = ONE_SAMPLE | OF_ROWS | TWO_SAMPLES | SEVERAL_SAMPLES
+OF_MODELS = {
+    "auc_difference": _of_models(auc),
+    "average_precision_difference": _of_models(average_precision),
+    "accuracy_difference": lambda labels, a, b: np.mean(a == labels) - np.mean(b == labels),
+}

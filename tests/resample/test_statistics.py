@@ -42,7 +42,7 @@ def scheme_of(kind, size):
 
 
 def test_every_statistic_has_an_oracle():
-    assert set(plain.ALL) == set(BY_NAME)
+    assert set(plain.ALL | plain.OF_MODELS) == set(BY_NAME)
 
 
 @pytest.mark.parametrize("kind", ["plain", "strata", "clusters", "blocks", "model"])

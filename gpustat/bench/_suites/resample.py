@@ -144,10 +144,24 @@ def _studentized_case() -> list[Any]:
     return [result.confidence_interval]
 
 
+def _interval_case(statistic: str, count: int) -> list[Any]:
+    data = np.random.default_rng(count).gamma(2, size=(1, 23, 2))
+    result = resample.bootstrap(data, statistic, n_resamples=count, confidence_level=0.8, rng=1)
+    return [result.confidence_interval, result.monte_carlo_error, result.standard_error]
+
+
+def _models_case(statistic: str) -> list[Any]:
+    labels, *noise = np.random.default_rng(1).normal(size=(3, 41))
+    data = labels > 0, *(np.round(labels + x, 1) for x in noise)
+    test = resample.permutation_test(data, statistic, n_resamples=301, rng=1)
+    return [test.null_distribution, test.pvalue]
+
+
 def _permutation_case(statistic: Any, sizes: tuple[int, ...]) -> list[Any]:
     pooled = np.random.default_rng(sizes).normal(size=(sum(sizes), 2)).round(1)
     data = np.split(pooled, np.cumsum(sizes)[:-1])
-    return [resample.permutation_test(data, statistic, n_resamples=301, rng=1).null_distribution]
+    result = resample.permutation_test(data, statistic, n_resamples=301, rng=1)
+    return [result.null_distribution, result.pvalue]
 
 
 def _max_t_case() -> list[Any]:
@@ -175,11 +189,15 @@ def cases() -> Iterator[Case]:
     for statistic, sizes in (
         ("welch_t", (3, 7)),
         ("welch_t", (70, 61)),
+        ("mean_difference", (70, 61)),
         ("rank_sum", (5, 30)),
         ("ks", (33, 31)),
         ("log_rank", (33, 31)),
         ("chi_square", (9, 12, 11)),
     ):
         yield f"permutation of {statistic}, {sizes}", partial(_permutation_case, statistic, sizes)
+    for statistic, count in ("mean", 999), ("mean", 3000), ("median", 9999):
+        yield f"BCa of {statistic}, B = {count}", partial(_interval_case, statistic, count)
+    yield "two models' precision", partial(_models_case, "average_precision_difference")
     yield "studentized bootstrap of pearson", _studentized_case
     yield "max-T of Welch's t", _max_t_case

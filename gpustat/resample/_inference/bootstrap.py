@@ -10,10 +10,11 @@ from gpustat._backend.arrays import Array, Floats, Integers, fill, to_host
 from gpustat._errors import InputError
 from gpustat.resample._inference import intervals
 from gpustat.resample._inference.distribution import Distribution
-from gpustat.resample._inference.influence import acceleration, by_blocks
+from gpustat.resample._inference.influence import by_blocks, describe_jackknives
 from gpustat.resample._inference.intervals import MIN_TAIL_REPLICATES, Endpoints
 from gpustat.resample._inference.nested import Nested
 from gpustat.resample._inference.plan import UNDEFINED, Part, ResamplePlan
+from gpustat.resample._kernels.summaries.description import Description
 from gpustat.resample._schemes.base import Resampler
 from gpustat.resample._schemes.lookup import bootstrap_resampler
 from gpustat.resample._schemes.options import Parametric, Wild
@@ -30,7 +31,7 @@ STATUS_MESSAGES = {
     "infinite": "some replicates are infinite, and so is the standard error or an endpoint",
     "extreme": "an endpoint rests on the last few replicates; raise n_resamples (or n_inner)",
 }
-_SORTED_BYTES = 40  # For each value in a row that CuPy sorts: two copies, and keys with a buffer.
+_UNBOUNDED = np.array([-np.inf, np.inf])
 
 
 class BootstrapSummary(NamedTuple):
@@ -66,8 +67,6 @@ class BootstrapInference:
 
     def run(self, keep_replicates: bool | None) -> BootstrapSummary:
         plan = self.plan
-        if plan.device.is_gpu:
-            plan.device.require(_SORTED_BYTES * self.count, "the replicates", "lower n_resamples")
         summary = BootstrapSummary(
             estimate=plan.nan_array(),
             standard_error=plan.nan_array(),
@@ -96,67 +95,66 @@ class BootstrapInference:
         return summary
 
     def _infer(self, part: Part, *results: Any) -> None:
-        summary = BootstrapSummary(*results)
         plan, first_set = self.plan, part.first_set if self.independent else None
         resampler = bootstrap_resampler(part.samples, plan.scheme, plan.device, self.key, first_set)
-        estimate = to_host(plan.statistic.value(part.samples, plan.device)).ravel()
-        values = self._replicates(part, resampler)
-        if summary.replicates is not None:
-            fill(summary.replicates, values.reshape(summary.replicates.shape))
-
-        pivots = None
-        if self.method == "studentized":  # Pair replicates and errors before the sort below.
-            pivots = self._pivots(part, resampler, estimate, values)
-        replicates = Distribution(values, plan.device.xp)
-        bias, std = replicates.bias_and_std(estimate)
-        if pivots:
-            error = self._observed_error(part) if self.error else std
-            ends = intervals.studentized(pivots, self.levels, estimate, error)
+        estimate = plan.device.put(plan.statistic.value(part.samples, plan.device)).reshape(-1)
+        values = self._replicates(part, resampler, BootstrapSummary(*results).replicates)
+        rounding = self._rounding(part) if self.method == "bca" else None
+        used = replicates = Distribution(values, estimate, plan.device, rounding)
+        if self.method == "studentized":
+            used = self._pivots(part, resampler, estimate, values)
+            error = self._observed_error(part) if self.error else replicates.description.std
+            ends = intervals.studentized(used, self.levels, replicates.description.estimate, error)
         else:
             ends = self._ends(part, resampler, estimate, replicates)
 
-        is_open = (self.levels == 0) | (self.levels == 1)
-        status = _status(estimate, replicates, pivots or replicates, ends, is_open)
-        interval = np.where(is_open, [-np.inf, np.inf], ends.values)
-        numbers = std, bias, interval, np.where(is_open, 0, ends.errors)
-        for array in numbers:
-            array[status == UNDEFINED] = np.nan
-        for result, array in zip(results[:-1], (estimate, *numbers, status), strict=True):
+        described, is_open = replicates.description, (self.levels == 0) | (self.levels == 1)
+        status = _status(described, used.description, ends, is_open)
+        interval = np.where(is_open, _UNBOUNDED, ends.values)
+        numbers = described.std, described.bias, interval, np.where(is_open, 0, ends.errors)
+        if (is_undefined := status == UNDEFINED).any():
+            for array in numbers:
+                array[is_undefined] = np.nan
+        for result, array in zip(results[:-1], (described.estimate, *numbers, status), strict=True):
             result[...] = array.reshape(result.shape)
 
-    def _replicates(self, part: Part, resampler: Resampler) -> Array:
+    def _replicates(self, part: Part, resampler: Resampler, out: Array | None) -> Array:
         device, done = self.plan.device, self.earlier.shape[-1]
         new = Replicates.of(self.plan.statistic.replicates, resampler).collect(
-            part.rows, range(done, self.count), part.label
+            part.rows, range(done, self.count), part.label, None if done else out
         )
         if not done:
             return new
-        return device.xp.concatenate(
-            [device.put(self.earlier[part.position]).reshape(-1, done), new], 1
-        )
+        earlier = device.put(self.earlier[part.position]).reshape(-1, done)
+        values = device.xp.concatenate([earlier, new], 1)
+        if out is not None:
+            fill(out, values.reshape(out.shape))
+        return values
 
     def _ends(
-        self, part: Part, resampler: Resampler, estimate: Floats, replicates: Distribution
+        self, part: Part, resampler: Resampler, estimate: Array, replicates: Distribution
     ) -> Endpoints:
         plan = self.plan
         if self.method == "percentile":
             return intervals.percentile(replicates, self.levels)
         if self.method == "basic":
-            return intervals.basic(replicates, self.levels, estimate)
+            return intervals.basic(replicates, self.levels)
         if self.method == "double":
             inner_levels = Replicates.of(
                 self._nested(part, resampler, estimate).inner_levels, self._rounding(part)
             )
             collected = inner_levels.collect(part.rows, range(self.count), part.label)
             return intervals.calibrated(
-                replicates, self.levels, Distribution(collected, plan.device.xp), self.inner
+                replicates, self.levels, Distribution(collected, estimate, plan.device), self.inner
             )
         samples = by_blocks(part.samples, plan.scheme)
-        a = acceleration(plan.statistic, samples, part.rows, plan.device, self.count, self.key)
-        return intervals.bca(replicates, self.levels, estimate, a, self._rounding(part))
+        jackknives = describe_jackknives(
+            plan.statistic, samples, estimate, plan.device, self.count, self.key
+        )
+        return intervals.bca(replicates, self.levels, jackknives)
 
     def _pivots(
-        self, part: Part, resampler: Resampler, estimate: Floats, values: Array
+        self, part: Part, resampler: Resampler, estimate: Array, values: Array
     ) -> Distribution:
         device = self.plan.device
         if self.error:
@@ -164,9 +162,9 @@ class BootstrapInference:
             errors = Replicates.of(self.error.replicates, resampler)
         else:
             errors = Replicates.of(self._nested(part, resampler, estimate).standard_errors)
-        deviations = values - device.put(estimate[:, None])
+        deviations = values - estimate[:, None]
         pivots = deviations / errors.collect(part.rows, range(self.count), part.label)
-        return Distribution(device.xp.where(deviations == 0, 0, pivots), device.xp)
+        return Distribution(device.xp.where(deviations == 0, 0, pivots), estimate, device)
 
     def _rounding(self, part: Part) -> Floats:
         samples = part.samples
@@ -184,24 +182,32 @@ class BootstrapInference:
             )
         return error
 
-    def _nested(self, part: Part, outer: Resampler, estimate: Floats) -> Nested:
+    def _nested(self, part: Part, outer: Resampler, estimate: Array) -> Nested:
         key = (self.key + 1 + part.first_set * self.independent) % 2**63
-        return Nested(self.plan.statistic, outer, self.plan.scheme, key, self.inner, estimate)
+        return Nested(
+            self.plan.statistic, outer, self.plan.scheme, key, self.inner, to_host(estimate)
+        )
 
 
 def _status(
-    estimate: Floats, replicates: Distribution, used: Distribution, ends: Endpoints, is_open: Array
+    replicates: Description, used: Description, ends: Endpoints, is_open: Array
 ) -> Integers:
     """`used` is the distribution that the ends were read from."""
-    closed, (lowest, highest) = ends.values[:, ~is_open], replicates.extremes.T
+    first, last = int(is_open[0]), int(not is_open[1])  # The ends that are closed.
+    low, high = ends.values[:, first], ends.values[:, last]
+    lowest, highest = replicates.lowest, replicates.highest
     conditions = {
-        "undefined": ~np.isfinite(estimate) | (used.count < 2) | np.isnan(closed).any(axis=1),
+        "undefined": ~np.isfinite(replicates.estimate)
+        | (used.present < 2)
+        | np.isnan(low)
+        | np.isnan(high),
         "constant": lowest == highest,
-        "percentile": np.broadcast_to(ends.fell_back, len(estimate)),
-        "partial": used.is_partial,
-        "infinite": np.isinf([lowest, highest, *closed.T]).any(axis=0),
-        "extreme": ends.beyond[:, ~is_open].min(axis=1) < MIN_TAIL_REPLICATES,
+        "percentile": ends.fell_back > 0,
+        "partial": used.missing > 0,
+        "infinite": np.isinf([lowest, highest, low, high]).any(axis=0),
+        "extreme": np.minimum(ends.beyond[:, first], ends.beyond[:, last]) < MIN_TAIL_REPLICATES,
     }
-    return np.select(
-        [conditions[name] for name in STATUS_MESSAGES], range(1, len(STATUS_MESSAGES) + 1)
-    )
+    status = np.zeros(len(low), int)
+    for code, name in reversed(list(enumerate(STATUS_MESSAGES, 1))):
+        status[conditions[name]] = code
+    return status

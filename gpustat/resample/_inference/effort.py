@@ -2,9 +2,9 @@
 
 from gpustat._backend.prediction import Effort
 
-# Intervals and p-values take about 200 small CuPy calls, with waits: 5 ms in all.
-_LAUNCHES = 500
-_SCALING = 0.2  # Sixteen threads are about four times as fast as one.
+# Moments and quantiles take about ten launches, and other statistics up to a few hundred.
+_LAUNCHES = 200
+_SCALING = 0.5
 
 
 def resampling_effort(
@@ -19,7 +19,7 @@ def resampling_effort(
     return Effort(
         cost * values * replicates,
         problems=replicates * rows / parts,
-        traffic=8 * (values + replicates * rows),
+        traffic=8 * (values + 20 * rows),
         launches=_LAUNCHES * parts,
         scaling=_SCALING,
     )

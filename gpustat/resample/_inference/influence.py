@@ -1,13 +1,16 @@
 """Empirical influence values from the jackknife, and BCa's acceleration."""
 
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats, to_host
+from gpustat._backend.arrays import Array, Floats, to_host
 from gpustat._backend.device import Device
 from gpustat._errors import InputError
+from gpustat.resample._inference.distribution import Distribution
+from gpustat.resample._kernels.summaries.description import Description
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._samples.units import Units
 from gpustat.resample._schemes.options import Blocks, Scheme
@@ -49,27 +52,43 @@ def influences(values: Floats, units: Units) -> tuple[Floats, Floats]:
     return values, firsts + shifts
 
 
-def acceleration_of(groups: list[Floats]) -> Floats:
-    """Efron and Tibshirani's (15.36), or 0 if no unit has influence. It rescales `groups`."""
-    largest = np.max([np.maximum(u.max(axis=1), -u.min(axis=1)) for u in groups], axis=0)
-    for influence in groups:
-        influence /= largest[:, None]
-    squares = sum(np.einsum("ij,ij->i", u, u) for u in groups)
-    cubes = sum(np.einsum("ij,ij,ij->i", u, u, u) for u in groups)
-    return np.where(largest == 0, 0, cubes / (6 * squares**1.5))
+def jackknife_distribution(
+    values: Array, units: Units, estimate: Array, device: Device
+) -> Distribution:
+    """A group's jackknife values. In strata, they become values that have the same influences."""
+    if units.strata is not None:
+        values = influences(to_host(values).copy(), units)[0] / (1 / units.count - 1)
+    return Distribution(values, estimate, device)
 
 
-def acceleration(
-    statistic: Statistic, samples: Samples, rows: int, device: Device, n_resamples: int, key: int
-) -> Floats:
+def acceleration_of(groups: list[Description]) -> Any:
+    """Efron and Tibshirani's (15.36) from each group's jackknife, or 0 if no unit has influence."""
+    spreads = [np.where(g.missing > 0, np.nan, g.std * (1 - 1 / g.present)) for g in groups]
+    largest = reduce(np.maximum, spreads)
+    shares = [(spread / largest, group) for spread, group in zip(spreads, groups, strict=True)]
+    squares = sum(share**2 * (group.present - 1) for share, group in shares)
+    cubes = sum(share**3 * group.cubes for share, group in shares)
+    return np.where(largest == 0, 0, -cubes / (6 * squares * np.sqrt(squares)))
+
+
+def describe_jackknives(
+    statistic: Statistic,
+    samples: Samples,
+    estimate: Array,
+    device: Device,
+    n_resamples: int,
+    key: int,
+) -> Array:
+    """The descriptions of each group's jackknife, side by side on the device."""
     if not statistic.has_linear_jackknife(samples):
         samples = _in_random_groups(samples, max(n_resamples // 5, 100), key)
-    return acceleration_of(
-        [
-            influences(to_host(statistic.jackknife(samples, group, rows, device)), units)[0]
-            for group, units in enumerate(samples.distinct_units)
-        ]
-    )
+    tables = [
+        jackknife_distribution(
+            statistic.jackknife(samples, group, len(estimate), device), units, estimate, device
+        ).table
+        for group, units in enumerate(samples.distinct_units)
+    ]
+    return tables[0] if len(tables) == 1 else device.xp.concatenate(tables, axis=1)
 
 
 def _in_random_groups(samples: Samples, count: int, key: int) -> Samples:

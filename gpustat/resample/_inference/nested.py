@@ -9,6 +9,7 @@ import numpy as np
 from gpustat._backend.arrays import Array, Floats, Integers
 from gpustat._backend.chunks import Chunk
 from gpustat.resample._inference.distribution import Distribution
+from gpustat.resample._kernels.summaries.description import Description
 from gpustat.resample._schemes.base import Resampler
 from gpustat.resample._schemes.lookup import bootstrap_resampler
 from gpustat.resample._schemes.options import Scheme
@@ -30,20 +31,19 @@ class Nested:
     estimate: Floats
 
     def standard_errors(self) -> Replicates:
-        return self._summaries(lambda inner, estimate, _: inner.bias_and_std(estimate)[1])
+        return self._summaries(lambda inner, _: inner.std, np.zeros_like(self.estimate))
 
     def inner_levels(self, rounding: Floats) -> Replicates:
         """The share of inner replicates below the estimate, which is uniform for an exact pivot."""
 
-        def level(inner: Distribution, estimate: Floats, numbers: Integers) -> Floats:
-            below = inner.count_below(estimate, np.repeat(rounding, len(numbers) // len(rounding)))
-            fraction = (below + (numbers + 1) * _GOLDEN % 1) / (inner.count + 1)
-            return np.where(inner.count > 0, fraction, np.nan)
+        def level(inner: Description, numbers: Integers) -> Floats:
+            fraction = (inner.below + (numbers + 1) * _GOLDEN % 1) / (inner.present + 1)
+            return np.where(inner.present > 0, fraction, np.nan)
 
-        return self._summaries(level)
+        return self._summaries(level, rounding)
 
     def _summaries(
-        self, summarise: Callable[[Distribution, Floats, Integers], Floats]
+        self, summarise: Callable[[Description, Integers], Floats], rounding: Floats
     ) -> Replicates:
         device, rows = self.outer.device, len(self.estimate)
 
@@ -59,8 +59,8 @@ class Nested:
                 inner = self.statistic.replicates(resampler).collect(
                     len(numbers), range(self.count)
                 )
-                estimate = np.repeat(self.estimate, samples.data_sets)
-                summary = summarise(Distribution(inner, device.xp), estimate, numbers)
+                estimate, tie = (np.repeat(x, samples.data_sets) for x in (self.estimate, rounding))
+                summary = summarise(Distribution(inner, estimate, device, tie).description, numbers)
                 summaries.append(summary.reshape(rows, -1))
                 start += samples.data_sets
             return device.put(np.concatenate(summaries, axis=1))

@@ -20,10 +20,17 @@ from gpustat.resample._samples.samples import Samples, as_sequence, check_sample
 from gpustat.resample._samples.ties import precision_of, tie_tolerance
 from gpustat.resample._schemes.options import Scheme
 from gpustat.resample._statistics.base import BuiltIn, Statistic
+from gpustat.resample._statistics.classifiers import (
+    AccuracyDifference,
+    ModelDifference,
+    classes_as_numbers,
+    gains,
+)
 from gpustat.resample._statistics.function import Function
 from gpustat.resample._statistics.regression import LeastSquares, split_predictors
 
 PART_VALUES = 4_000_000  # The data, or the replicates, that are worked on at once.
+GPU_PART_GAIN = 32  # How many times as many a GPU takes for a built-in statistic.
 MAX_STORED_BYTES = 1e9  # Bytes of replicates in a result, unless the user asks for them.
 UNDEFINED = 1  # The status of a data set that gives no result.
 _MAX_THREADED_DRAWS = 2e7  # With more draws than this, threads share a data set's replicates.
@@ -70,8 +77,12 @@ class ResamplePlan:
     def nan_array(self, *more_axes: int) -> Array:
         return np.full((*self.grid, *more_axes), np.nan)
 
+    def in_shape(self, results: Array | None) -> Array | None:
+        """From the axes of `grid` to those of `shape`."""
+        return None if results is None else results.reshape((*self.shape, *results.shape[2:]))
+
     def to_output(self, results: Array) -> Array:
-        return self.device.deliver(results.reshape((*self.shape, *results.shape[2:])))
+        return self.device.deliver(self.in_shape(results))
 
     def allocate_replicates(self, count: int, keep: bool | None) -> Array | None:
         """An array for `count` replicates of every value, if they are to be kept."""
@@ -80,7 +91,10 @@ class ResamplePlan:
             CPU.require(size, "the replicates", "pass keep_replicates=False")
         elif keep is not None or size > min(MAX_STORED_BYTES, CPU.budget() / 2):
             return None
-        return self.device.empty_result((*self.grid, count))
+        device = self.device
+        if device.is_gpu and not settings.current().cluster and size < device.budget() / 4:
+            return device.xp.empty((*self.grid, count))
+        return device.empty_result((*self.grid, count))
 
     def tie_tolerance(self, part: Part, variables: list[tuple[Array, Integers | None]]) -> Floats:
         """For each of the part's rows, given the arrays that are resampled and their strata."""
@@ -118,17 +132,18 @@ class ResamplePlan:
             return
         self.device.require(16 * set_rows * count, "a data set's replicates", "lower n_resamples")
 
-        max_sets = max(int(min(PART_VALUES, CPU.budget() / 64)) // set_size, 1)
+        max_values = min(PART_VALUES, CPU.budget() / 64)
+        if self.device.is_gpu and isinstance(self.statistic, BuiltIn) and not calls_user:
+            max_values = min(GPU_PART_GAIN * max_values, self.device.budget() / 64)
+        max_sets = max(int(max_values) // set_size, 1)
         draws = count * sum(samples.sizes)
         in_threads = independent and not (one_by_one or calls_user) and draws <= _MAX_THREADED_DRAWS
         if in_threads:
-            cpu_sets = max(max_sets // 16, 1)
+            cpu_sets = max(max_sets // 4, 1)
             max_sets = max_sets if self.device.is_gpu else cpu_sets
             has_cluster = settings.current().cluster is not None
-            cost, grain = (
-                float(draws),
-                chunks.size_on_one_thread(draws, cpu_sets) if has_cluster else 1,
-            )
+            cost = draws * self.statistic.cost_per_value / 2
+            grain = chunks.size_on_one_thread(cost, cpu_sets) if has_cluster else 1
         else:
             max_sets = grain = 1 if one_by_one else max_sets
             cost = max(chunks.LONGEST_CHUNK / (2 * max_sets), draws)
@@ -226,10 +241,13 @@ def open_plan(
     gpu_inputs, precision = [x for x in data if gpu_of(x) is not None], precision_of(*data)
     if isinstance(statistic, LeastSquares):
         data = split_predictors(data)
+    paired = paired or isinstance(statistic, ModelDifference)
     data, codes = align_samples(
         data, scheme.inputs, paired=paired, axis=axis, in_time_order=scheme.is_sequential
     )
     scheme = scheme.with_inputs(codes)
+    if isinstance(statistic, AccuracyDifference):
+        data = classes_as_numbers(data)
     samples = check_samples(data, axis, paired, min_size, nan_policy, is_function)
     samples = samples.with_codes(*scheme.codes(samples.observations))
     samples, labels = replace(samples, precision=precision), samples.labels
@@ -237,6 +255,8 @@ def open_plan(
         samples = _first_complete([samples], min_size)
     if isinstance(statistic, BuiltIn):
         statistic = statistic.for_samples(samples, by_rows)
+    if isinstance(statistic, AccuracyDifference):
+        samples = gains(samples)
     if isinstance(statistic, LeastSquares):
         labels = statistic.coefficient_names(data)
 

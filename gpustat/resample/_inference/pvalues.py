@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, Floats, Integers, fill, to_host
+from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._backend.progress import progress
-from gpustat.resample._samples.ties import EPS, MIN_TOLERANCE
+from gpustat.resample._kernels.summaries import summaries
+from gpustat.resample._kernels.summaries.description import TIE_PILOT, Tally
+from gpustat.resample._samples.ties import MIN_TOLERANCE
 from gpustat.resample._statistics.replicates import Replicates
 
 ALTERNATIVES = "two-sided", "less", "greater", "absolute"
@@ -13,7 +15,6 @@ STATUS_MESSAGES = {
     "constant": "every arrangement gives the same statistic, so p is 1",
 }
 _SLAB = 4_000_000
-_PILOT = 256  # Replicates that show the scale of the statistic.
 
 
 def pvalues(
@@ -35,40 +36,27 @@ def pvalues(
         rounding: How far rounding can move the statistic, as a share of its spread.
         out: Receives the replicates, along its last axis.
     """
-    xp, rows = replicates.device.xp, len(observed)
-    if alternative == "absolute":
-        observed = np.abs(observed - centre)
-    tails, undefined = np.zeros((2, rows)), np.isnan(observed)
-    slab = max(_SLAB // rows, _PILOT)
+    device, rows = replicates.device, len(observed)
+    tallies = np.zeros((rows, len(Tally._fields)))
+    tallies[:, 0], tallies[:, 1] = observed, rounding
+    tallies, origin = device.put(tallies), centre if alternative == "absolute" else None
+    is_kept_here = out is not None and replicates.can_fill(out)
+    slab = count if is_kept_here else max(_SLAB // rows, TIE_PILOT)
     with progress(label if count > slab else None, count) as advance:
         for start in range(0, count, slab):
             numbers = range(start, min(start + slab, count))
-            null = replicates.collect(rows, numbers, None if count > slab else label)
-            if out is not None:
-                fill(out[..., start : numbers.stop], null.reshape(*out.shape[:-1], -1))
-            if alternative == "absolute":
-                null = abs(null - centre)
-            if start == 0:
-                tie = _tie_width(observed, to_host(null[:, :_PILOT]), rounding)
-                low, high = (xp.asarray((observed + side * tie)[:, None]) for side in (-1, 1))
-            tails += [to_host((null <= high).sum(axis=1)), to_host((null >= low).sum(axis=1))]
-            undefined |= to_host(xp.isnan(null).any(axis=1))
+            kept = None if out is None else out[..., start : numbers.stop]
+            null = replicates.collect(rows, numbers, None if count > slab else label, kept)
+            summaries(device).count_tails(null, origin, start == 0, MIN_TOLERANCE, tallies)
             advance(len(numbers))
-    less, greater = pvalue_of_count(tails, count, exact)
+    tally = Tally(*to_host(tallies).T)
+    less, greater = (pvalue_of_count(n, count, exact) for n in (tally.at_most, tally.at_least))
     sides = {"less": less, "two-sided": np.minimum(2 * np.minimum(less, greater), 1)}
-    status = np.select([undefined, (tails == count).all(axis=0)], [1, 2])
+    undefined = np.isnan(observed) | (tally.missing > 0)
+    status = np.where(undefined, 1, 2 * (tally.at_most + tally.at_least == 2 * count))
     return np.where(undefined, np.nan, sides.get(alternative, greater)), status
 
 
 def pvalue_of_count(extreme: Floats | Integers, count: int, exact: bool) -> Floats:
     """b / N for an enumeration, and (b + 1) / (B + 1) for random arrangements."""
     return extreme / count if exact else (extreme + 1) / (count + 1)
-
-
-def _tie_width(observed: Floats, pilot: Floats, rounding: Floats | float) -> Floats:
-    distances = np.nan_to_num(np.abs(pilot - observed[:, None]), posinf=0)
-    # The median fails where most replicates are ties, and the maximum where some are enormous.
-    scale = np.maximum(np.median(distances, axis=1), np.minimum(distances.max(axis=1), 1))
-    spread = np.minimum(np.sqrt((distances * distances).mean(axis=1)), scale)
-    width = 100 * EPS * np.abs(observed) + MIN_TOLERANCE * scale + rounding * spread
-    return np.nan_to_num(width, posinf=0)

@@ -4,15 +4,20 @@ from typing import Protocol
 
 from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
+from gpustat._backend.trace import Program
 from gpustat._backend.twins import Twins
 from gpustat.resample._kernels import cpu, cuda
 from gpustat.resample._kernels.arguments import (
+    Centred,
     Draws,
     RankedPairs,
     Scan,
     Score,
+    Sorted,
     SortedPool,
     Split,
+    SplitTable,
+    Target,
     Tile,
     Urn,
 )
@@ -40,7 +45,23 @@ class Kernels(Protocol):
 
     def enumerate_labels(self, rest: Array, steps: Array, total: int, chunk: Chunk) -> Tile: ...
 
-    def drawn_sums(self, values: Array, products: bool, draws: Draws, chunk: Chunk) -> Array: ...
+    def centre(self, values: Array, products: bool) -> Centred: ...
+
+    def apply(self, formula: Program, items: Array | None, *constants: Array) -> Array: ...
+
+    def drawn_moments(
+        self, formula: Program, data: Centred, draws: Draws, chunk: Chunk, target: Target
+    ) -> None: ...
+
+    def split_moments(
+        self, formula: Program, table: SplitTable, rule: Split, chunk: Chunk, target: Target
+    ) -> None: ...
+
+    def sort(self, values: Array) -> Sorted: ...
+
+    def drawn_quantiles(
+        self, data: Sorted, rank: int, weight: float, draws: Draws, chunk: Chunk, target: Target
+    ) -> None: ...
 
     def weighted_sums(
         self, values: Array, products: bool, rows: Array, label: int, tile: Tile

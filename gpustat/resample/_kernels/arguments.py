@@ -88,6 +88,68 @@ class Tile(NamedTuple):
         return cells.reshape(len(cells), -1, cells.shape[-1])[:, : self.replicates]
 
 
+class Target(NamedTuple):
+    """Where a kernel writes its replicates: number r goes to column `r - first` of `values`.
+
+    Attributes:
+        values: In C order, with a row for each of the formula's outputs and, within that, data set.
+    """
+
+    values: Array
+    first: int
+
+
+class Centred(NamedTuple):
+    """A group's variables less a median of some of their values.
+
+    Unlike the mean, that centre is near the bulk of every resample, so nothing cancels when an
+    outlier is left out.
+
+    Attributes:
+        deviations: As (data sets, observations, variables).
+        constants: For each data set, the centres; then the totals of the terms, in the order of
+            `term_count`; then what rounding left out of each total.
+    """
+
+    deviations: Array
+    constants: Array
+
+
+def centre_step(size: int) -> int:
+    """The spacing of the values, at most 31, whose median is the centre."""
+    return -(-size // 31)
+
+
+class SplitTable(NamedTuple):
+    """The observations that a `Split` shares out between two samples, less their centre.
+
+    Attributes:
+        values: As (data sets, origins, units), padded with zeros to a multiple of 32 units. An
+            observation joins the sample `label ^ origin`.
+        constants: For each data set, the centre, the total, and the sizes of the two samples.
+        both: Whether a formula gets the sum and the sum of squares of sample 1 and then those of
+            sample 0. Otherwise it gets only the first of those four, and zeros.
+    """
+
+    values: Array
+    constants: Array
+    both: bool
+
+
+MAX_SPLIT_UNITS = 12_288  # The labels that a warp can keep in shared memory.
+
+
+class Sorted(NamedTuple):
+    """The values of each data set in increasing order.
+
+    Attributes:
+        index: On the CPU, where each of those came from. On a GPU, where each observation went.
+    """
+
+    values: Array
+    index: Array
+
+
 class SortedPool(NamedTuple):
     """The observations of each data set in increasing order, as (data sets, observations).
 
@@ -110,6 +172,7 @@ class Scan(IntEnum):
     LARGEST_GAP = 3
     LOG_RANK = 4
     CHI_SQUARE = 5
+    PRECISION = 6
 
 
 class RankedPairs(NamedTuple):

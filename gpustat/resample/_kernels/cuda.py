@@ -1,5 +1,6 @@
 """Resampling on a GPU: the twins of the functions in `cpu`. A tile's lanes are a warp's."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -7,20 +8,26 @@ import numpy as np
 from gpustat._backend import gpu
 from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.cuda import WARP, Kernel, blocks_for
+from gpustat._backend.cuda import DEFAULT_SHARED_BYTES, WARP, Kernel, blocks_for
+from gpustat._backend.trace import Program
 from gpustat.resample._kernels.arguments import (
     COIN_STREAM,
     MIN_DIVISOR,
     REPAIR_STREAM,
     RESTART_ATTEMPT,
+    Centred,
     Draws,
     RankedPairs,
     Scan,
     Score,
+    Sorted,
     SortedPool,
     Split,
+    SplitTable,
+    Target,
     Tile,
     Urn,
+    centre_step,
     draws_per_word,
     term_count,
 )
@@ -30,6 +37,7 @@ THREADS = 256
 CACHED_VALUES = 4096  # The most float64 values that a block keeps in shared memory.
 SMALL_SAMPLE = 256  # Below this, a warp's lanes would have too few draws each to share a resample.
 ROUNDS = 8  # Resamples for each team of a block, to amortise loading the values.
+MAX_COUNTED_SORT = 2048  # Up to this length, counting ranks beats the launches of a real sort.
 PRODUCT_BYTES = 64e6
 
 
@@ -37,6 +45,19 @@ def _launch(file: str, name: str, template: tuple[Any, ...], threads: int, *args
     Kernel(f"resample/{file}.cu", name, template).launch(
         blocks_for(threads, THREADS), THREADS, *args
     )
+
+
+@lru_cache(256)
+def formula_kernel(name: str, formula: Program, *template: int) -> Kernel:
+    code = formula.cuda(
+        "terms", "constants", *["more_constants"] * len(formula.inputs[2:]), "outputs"
+    )
+    macros = ("FORMULA", code), ("OUTPUTS", formula.outputs[0][0])
+    return Kernel("resample/formulas.cu", name, template, macros)
+
+
+def _columns(chunk: Chunk, target: Target) -> tuple[Any, ...]:
+    return target.values, target.values.shape[-1], chunk.start - target.first
 
 
 def _as_arguments(tile: Tile) -> tuple[Any, ...]:
@@ -100,17 +121,56 @@ def enumerate_labels(rest: Array, steps: Array, total: int, chunk: Chunk) -> Til
     return Tile(cells, chunk.size)
 
 
-def drawn_sums(values: Array, products: bool, draws: Draws, chunk: Chunk) -> Array:
-    data_sets, size, width = values.shape
-    sums = gpu.cupy().empty((data_sets, term_count(width, products), chunk.size))
+def centre(values: Array, products: bool) -> Centred:
+    xp, (data_sets, size, width) = gpu.cupy(), values.shape
+    constants = xp.empty((data_sets, width + 2 * term_count(width, products)))
+    centred = Centred(xp.empty(values.shape), constants)
+    Kernel("resample/moments.cu", "centre", (width, products)).launch(
+        data_sets,
+        WARP if size < SMALL_SAMPLE else THREADS,
+        values,
+        size,
+        centre_step(size),
+        *centred,
+    )
+    return centred
+
+
+def apply(formula: Program, items: Array | None, *constants: Array) -> Array:
+    item_shape, (rows, width) = (1, 1, 0) if items is None else items.shape, constants[0].shape
+    results = gpu.cupy().empty((*formula.outputs[0], rows, item_shape[1]))
+    more = (constants[1], constants[1].shape[1]) if len(constants) > 1 else (None, 0)
+    args = items, *item_shape, constants[0], rows, width, *more, results
+    blocks = blocks_for(rows * item_shape[1], THREADS)
+    formula_kernel("apply", formula).launch(blocks, THREADS, *args)
+    return results
+
+
+def drawn_moments(
+    formula: Program, data: Centred, draws: Draws, chunk: Chunk, target: Target
+) -> None:
+    data_sets, size, width = data.deviations.shape
+    products = formula.inputs[0][0] > term_count(width, False)
     team, cached = 1 if size < SMALL_SAMPLE else WARP, width * size <= CACHED_VALUES
     per_block = THREADS // team * (ROUNDS if cached and team > 1 else 1)
-    _launch(
-        *("moments", "drawn_sums", (width, products, team, CACHED_VALUES * cached)),
-        data_sets * blocks_for(chunk.size, per_block) * THREADS,
-        *(values, size, draws_per_word(size), *draws, chunk.start, chunk.size, per_block, sums),
+    formula_kernel("drawn_moments", formula, width, products, team, CACHED_VALUES * cached).launch(
+        *(data_sets * blocks_for(chunk.size, per_block), THREADS),
+        *(*data, data_sets, size, draws_per_word(size), *draws, chunk.start, chunk.size, per_block),
+        *_columns(chunk, target),
     )
-    return sums
+
+
+def split_moments(
+    formula: Program, table: SplitTable, rule: Split, chunk: Chunk, target: Target
+) -> None:
+    (data_sets, origins, _), words = table.values.shape, blocks_for(rule.units, 32)
+    threads = min(128, DEFAULT_SHARED_BYTES // (4 * words) // WARP * WARP)
+    formula_kernel("split_moments", formula, table.both).launch(
+        *(blocks_for(chunk.size, threads), threads),
+        *(table.values, table.constants, data_sets, origins, words),
+        *(*rule, COIN_STREAM, REPAIR_STREAM, chunk.start, chunk.size, *_columns(chunk, target)),
+        shared_bytes=4 * words * threads,
+    )
 
 
 def weighted_sums(values: Array, products: bool, rows: Array, label: int, tile: Tile) -> Array:
@@ -129,28 +189,25 @@ def scan(kind: Scan, proportion: float, data: SortedPool, sample: int, tile: Til
     return sums
 
 
-def order_statistics(ordered: Array, ranks: Array, rank: int, draws: Draws, chunk: Chunk) -> Array:
-    """The values at `rank` and the next rank in each resample, as (data sets, 2, replicates).
+def sort(values: Array) -> Sorted:
+    xp, (rows, size) = gpu.cupy(), values.shape
+    if size > MAX_COUNTED_SORT:
+        order = xp.argsort(values)
+        return Sorted(xp.take_along_axis(values, order, 1), xp.argsort(order).astype(np.uint32))
+    data = Sorted(xp.empty(values.shape), xp.empty(values.shape, np.uint32))
+    _launch("quantiles", "rank_values", (), values.size, values, rows, size, *data)
+    return data
 
-    It needs no tile, whose counts are the faster way on a CPU and the slower on a GPU.
-    """
-    data_sets, size = ordered.shape
-    pairs = gpu.cupy().empty((data_sets, 2, chunk.size))
-    args = (
-        ordered,
-        ranks,
-        data_sets,
-        size,
-        draws_per_word(size),
-        rank,
-        *draws,
-        chunk.start,
-        chunk.size,
-        pairs,
+
+def drawn_quantiles(
+    data: Sorted, rank: int, weight: float, draws: Draws, chunk: Chunk, target: Target
+) -> None:
+    data_sets, size = data.values.shape
+    _launch(
+        *("quantiles", "drawn_quantiles", (THREADS // WARP,), data_sets * chunk.size * WARP),
+        *(*data, data_sets, size, draws_per_word(size), rank, weight),
+        *(*draws, chunk.start, chunk.size, *_columns(chunk, target)),
     )
-    threads = data_sets * chunk.size * WARP
-    _launch("quantiles", "order_statistics", (THREADS // WARP,), threads, *args)
-    return pairs
 
 
 def concordance(kendall: bool, pairs: RankedPairs, tile: Tile) -> Array:

@@ -13,7 +13,12 @@ from gpustat.resample._inference.influence import require_units
 from gpustat.resample._inference.intervals import ConfidenceInterval, nominal_levels
 from gpustat.resample._inference.plan import ResamplePlan, open_plan
 from gpustat.resample._procedures.plot import histogram
-from gpustat.resample._procedures.result import ResamplingResult, require_replicates
+from gpustat.resample._procedures.result import (
+    ReplicatesField,
+    ResamplingResult,
+    require_replicates,
+    when_read,
+)
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.options import (
     Blocks,
@@ -26,6 +31,7 @@ from gpustat.resample._schemes.options import (
 )
 from gpustat.resample._statistics.base import BuiltIn, Statistic
 from gpustat.resample._statistics.catalogue import find_statistic
+from gpustat.resample._statistics.classifiers import RankingDifference
 from gpustat.resample._statistics.delta import DeltaError
 from gpustat.resample._statistics.function import Function
 from gpustat.resample._statistics.moments import MomentStatistic
@@ -50,6 +56,7 @@ class BootstrapResult(ResamplingResult):
     Attributes:
         monte_carlo_error: The standard deviation of each endpoint from one seed to another.
         bootstrap_distribution: The replicates along the last axis, or None if they were not kept.
+            They stay on a GPU until this is first read.
         seed: Repeats the run when passed as `rng`.
     """
 
@@ -58,7 +65,7 @@ class BootstrapResult(ResamplingResult):
     bias: Any
     confidence_interval: ConfidenceInterval
     monte_carlo_error: ConfidenceInterval
-    bootstrap_distribution: Any
+    bootstrap_distribution: Any = ReplicatesField()  # noqa: RUF009
     confidence_level: float
     method: str
     n_resamples: int
@@ -191,9 +198,7 @@ def bootstrap(
         monte_carlo_error=ConfidenceInterval(
             *(plan.to_output(summary.errors[..., e]) for e in (0, 1))
         ),
-        bootstrap_distribution=None
-        if summary.replicates is None
-        else plan.to_output(summary.replicates),
+        bootstrap_distribution=when_read(plan.in_shape(summary.replicates), plan.device),
         confidence_level=confidence_level,
         method=method,
         n_resamples=count,
@@ -210,6 +215,9 @@ def _check_scheme_applies(plan: ResamplePlan) -> None:
     statistic, samples = plan.statistic, plan.samples
     if not samples.has_missing:
         require_units(samples)
+    model = plan.scheme.model if isinstance(plan.scheme, Parametric) else None
+    if isinstance(model, str) and isinstance(statistic, RankingDifference):
+        raise InputError(f"the {model} model cannot draw the labels of {statistic.name!r}")
     if isinstance(plan.scheme, Wild) and isinstance(statistic, BuiltIn):
         is_regression = len(samples.groups[0]) > 1
         if not getattr(statistic, "is_linear", False) or is_regression != statistic.is_rowwise:

@@ -7,16 +7,18 @@ import numpy as np
 from scipy.special import stdtrit
 
 from gpustat._backend.arrays import Floats, fill, to_host
+from gpustat._backend.device import CPU
 from gpustat._core.status import report
 from gpustat.resample._inference.influence import (
     acceleration_of,
     by_blocks,
     influences,
+    jackknife_distribution,
     require_units,
 )
 from gpustat.resample._inference.intervals import ConfidenceInterval, nominal_levels
 from gpustat.resample._inference.plan import Part, ResamplePlan, open_plan
-from gpustat.resample._procedures.result import ResamplingResult
+from gpustat.resample._procedures.result import ReplicatesField, ResamplingResult, when_read
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.options import Blocks, Clusters, Scheme, Strata, check_scheme
 from gpustat.resample._statistics.base import Statistic
@@ -47,7 +49,7 @@ class JackknifeResult(ResamplingResult):
     bias: Any
     acceleration: Any
     confidence_interval: ConfidenceInterval
-    jackknife_distribution: Any
+    jackknife_distribution: Any = ReplicatesField()  # noqa: RUF009
     confidence_level: float
 
     def to_frame(self) -> "pd.DataFrame":
@@ -118,7 +120,7 @@ def jackknife(
         confidence_interval=ConfidenceInterval(
             plan.to_output(estimate - margin), plan.to_output(estimate + margin)
         ),
-        jackknife_distribution=None if values is None else plan.to_output(values),
+        jackknife_distribution=when_read(plan.in_shape(values), plan.device),
         confidence_level=confidence_level,
         name=plan.statistic.name,
         unit=plan.unit,
@@ -150,12 +152,12 @@ def _summarise(plan: ResamplePlan, part: Part, out: Any) -> Floats:
                 out[..., done : done + units.count],
                 plan.device.put(ordered).reshape(*out.shape[:2], -1),
             )
+        groups.append(jackknife_distribution(values, units, estimate, CPU).description)
         influence, means = influences(values, units)
         sizes = np.diff(units.bounds)
         squares = np.add.reduceat(influence * influence, units.bounds[:-1], axis=1)
         variance += squares @ (sizes / np.maximum(sizes - 1, 1))
         bias += (means - estimate[:, None]) @ (sizes - 1.0)
-        groups.append(influence)
         done, df = done + units.count, df + units.count - len(sizes)
     summary = (
         estimate,

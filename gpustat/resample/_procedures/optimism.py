@@ -131,11 +131,10 @@ def optimism(
         replicates = Replicates.of(plan.statistic.replicates, resampler)
         both = replicates.collect(plan.grid[0], range(count), "optimism")
         gains = plan.device.deliver(both[: len(apparent)] - both[len(apparent) :])
-        ordered = Distribution(gains.copy(), np)
-        mean, std = ordered.bias_and_std(np.zeros_like(apparent))
-        error = std / np.sqrt(ordered.count)
+        gain = Distribution(gains, np.zeros_like(apparent), CPU).description
+        mean, error = gain.bias, gain.std / np.sqrt(gain.present)
 
-    status = np.select([~np.isfinite(apparent - mean), ordered.is_partial], [1, 2])
+    status = np.select([~np.isfinite(apparent - mean), gain.missing > 0], [1, 2])
     return OptimismResult(
         apparent=apparent.reshape(shape)[()],
         optimism=mean.reshape(shape)[()],

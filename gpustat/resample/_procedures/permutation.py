@@ -1,6 +1,6 @@
 """Permutation tests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,13 +14,20 @@ from gpustat._errors import InputError
 from gpustat.resample._inference.plan import UNDEFINED, Part, ResamplePlan, open_plan
 from gpustat.resample._inference.pvalues import ALTERNATIVES, STATUS_MESSAGES, pvalues
 from gpustat.resample._procedures.plot import histogram
-from gpustat.resample._procedures.result import ResamplingResult, require_replicates
+from gpustat.resample._procedures.result import (
+    ReplicatesField,
+    ResamplingResult,
+    require_replicates,
+    when_read,
+)
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.arrangements import check_count
 from gpustat.resample._schemes.options import Clusters, Scheme, Strata, check_scheme
 from gpustat.resample._schemes.permutations import Permuter, permuter
-from gpustat.resample._statistics.base import BuiltIn, Statistic
+from gpustat.resample._statistics.base import MIN_SHARING_SETS, BuiltIn, Statistic
 from gpustat.resample._statistics.catalogue import find_statistic
+from gpustat.resample._statistics.classifiers import ModelDifference, RankingDifference
+from gpustat.resample._statistics.moments import MomentStatistic
 from gpustat.resample._statistics.replicates import Replicates
 
 if TYPE_CHECKING:
@@ -36,13 +43,14 @@ class PermutationResult(ResamplingResult):
 
     Attributes:
         null_distribution: The replicates along the first axis, or None if they were not kept.
+            They stay on a GPU until this is first read.
         exact: Whether they are all the arrangements, each once.
         seed: Repeats the run when passed as `rng`.
     """
 
     statistic: Any
     pvalue: Any
-    null_distribution: Any
+    null_distribution: Any = ReplicatesField()  # noqa: RUF009
     exact: bool
     alternative: str
     n_resamples: int
@@ -92,6 +100,7 @@ def permutation_test(
     Args:
         permutation_type: "independent": observations change samples. "samples": the values in a
             row change samples, or a lone sample changes signs. "pairings": each sample is shuffled.
+            A difference between two models, such as "auc_difference", always swaps them in rows.
         n_resamples: If there are no more arrangements than this, all are used once.
         alternative: "less", "greater", "two-sided", which doubles the smaller tail, or "absolute",
             which counts the values at least as far from the null's centre.
@@ -99,7 +108,8 @@ def permutation_test(
 
     The other arguments are as in `bootstrap`.
     """
-    kind = choice(permutation_type, "permutation_type", TYPES)
+    chosen = find_statistic(statistic, vectorized, batch)
+    kind = _kind(choice(permutation_type, "permutation_type", TYPES), chosen)
     alternative = choice(alternative, "alternative", ALTERNATIVES)
     max_count, scheme = check_count(n_resamples), check_scheme(scheme, Strata, Clusters)
 
@@ -110,7 +120,7 @@ def permutation_test(
 
     with open_plan(
         data,
-        find_statistic(statistic, vectorized, batch),
+        chosen,
         scheme,
         replicates=arrangements,
         paired=kind != "independent",
@@ -143,12 +153,12 @@ def permutation_test(
         results = null, observed, pvalue, status
         plan.run_in_parts(work, results, min(count, _PART_REPLICATES), "permutation test")
 
-    if null is not None:
-        null = plan.to_output(null).transpose(len(plan.shape), *range(len(plan.shape)))
+    if (null := plan.in_shape(null)) is not None:
+        null = null.transpose(len(plan.shape), *range(len(plan.shape)))
     return PermutationResult(
         statistic=plan.to_output(observed),
         pvalue=plan.to_output(pvalue),
-        null_distribution=null,
+        null_distribution=when_read(null, plan.device),
         exact=exact,
         alternative=alternative,
         n_resamples=count,
@@ -166,7 +176,11 @@ def _test(
 ) -> tuple[Floats, Floats, Integers]:
     """The statistic, p-value and status of each of the part's rows."""
     statistic, samples = plan.statistic, part.samples
-    observed = to_host(statistic.value(samples, plan.device)).ravel()
+    # One pass over a few data sets takes the host less time than launches and a wait for them.
+    is_one_pass = isinstance(statistic, MomentStatistic) and samples.data_sets < MIN_SHARING_SETS
+    observed = to_host(
+        statistic.value(replace(samples), CPU if is_one_pass else plan.device)
+    ).ravel()
     return observed, *pvalues(
         Replicates.of(statistic.replicates, resampler),
         *resampler.arrangements.extent,
@@ -177,6 +191,18 @@ def _test(
         out=out,
         label=part.label,
     )
+
+
+def _kind(permutation_type: str, statistic: Statistic) -> str:
+    """Only one kind of permutation compares two models, so it need not be asked for."""
+    if not isinstance(statistic, ModelDifference):
+        return permutation_type
+    if permutation_type == "pairings":
+        raise InputError(
+            f"a test of {statistic.name!r} swaps the two models within rows, so leave out "
+            "permutation_type='pairings'"
+        )
+    return "scores" if isinstance(statistic, RankingDifference) else "samples"
 
 
 def _check_type_applies(kind: str, samples: Samples, built_in: BuiltIn | None) -> None:

@@ -1,16 +1,46 @@
 """What the results of resampling have in common."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, to_host
+from gpustat._backend.arrays import Array, gpu_of, to_host
+from gpustat._backend.device import Device
 from gpustat._core.result import Result
 from gpustat._errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class _Undelivered(NamedTuple):
+    array: Array
+
+
+def when_read(replicates: Array | None, device: Device) -> Any:
+    """The value for a `ReplicatesField`: what `device.deliver` gives, but not before it is read."""
+    if replicates is None:
+        return None
+    is_for_host = device.home is None and gpu_of(replicates) is not None
+    return _Undelivered(replicates) if is_for_host else device.deliver(replicates)
+
+
+class ReplicatesField:
+    """A result's field whose array may stay on a GPU until it is first read."""
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, result: Any, _: type | None = None) -> Any:
+        if result is None:
+            raise AttributeError(self._name)  # This tells `dataclass` that there is no default.
+        if isinstance(value := vars(result)[self._name], _Undelivered):
+            value = vars(result)[self._name] = to_host(value.array)
+        return value
+
+    def __set__(self, result: Any, value: Any) -> None:
+        vars(result)[self._name] = value
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -28,6 +58,10 @@ class ResamplingResult(Result):
     unit: str
     status: Any
     labels: Any
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Reading every field brings the replicates to the host, so the pickle needs no GPU."""
+        return {name: getattr(self, name) for name in list(vars(self))}
 
     def _index(self) -> "pd.Index":
         import pandas as pd

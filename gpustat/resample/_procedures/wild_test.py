@@ -18,6 +18,7 @@ from gpustat.resample._inference.plan import ResamplePlan, open_plan
 from gpustat.resample._inference.pvalues import ALTERNATIVES, STATUS_MESSAGES, pvalues
 from gpustat.resample._kernels.arguments import Draws
 from gpustat.resample._procedures.permutation import PermutationResult
+from gpustat.resample._procedures.result import when_read
 from gpustat.resample._samples.ties import AVERAGED_GAIN, tie_tolerance
 from gpustat.resample._schemes.arrangements import SignFlips
 from gpustat.resample._schemes.models import wild_weights
@@ -77,7 +78,7 @@ def wild_test(
 
         observed = to_host(robust_t(target.xp.ones((1, units))))
         target.require(8 * count, "the null distribution", "lower n_resamples")
-        distribution = target.empty_result((1, count))
+        distribution = target.xp.empty((1, count))
         pvalue, status = pvalues(
             Replicates.of(_null_t, robust_t, plan, scheme.weights, key, count, exact),
             count,
@@ -92,7 +93,7 @@ def wild_test(
     return PermutationResult(
         statistic=target.deliver(observed.reshape(())),
         pvalue=target.deliver(pvalue.reshape(())),
-        null_distribution=target.deliver(distribution[0]),
+        null_distribution=when_read(distribution[0], target),
         exact=exact,
         alternative=alternative,
         n_resamples=count,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import Array, Integers, as_array, to_host
+from gpustat._backend.resident import Resident
 from gpustat._core.checks import choice, real_array
 from gpustat._errors import InputError
 from gpustat.resample._samples.codes import straddles
@@ -67,6 +68,11 @@ class Samples:
         return [numbers] if self.paired else [[number] for number in numbers]
 
     @cached_property
+    def resident(self) -> Resident:
+        """What a statistic keeps on a device, for its value, its replicates and its jackknife."""
+        return Resident()
+
+    @cached_property
     def units(self) -> list[Units]:
         """The resampling units of each group."""
         ends = accumulate((self.sizes[group[0]] for group in self.groups), initial=0)
@@ -96,6 +102,8 @@ class Samples:
 
     def part(self, data_sets: slice) -> "Samples":
         """A run of the data sets, with the batch flattened to one axis."""
+        if len(self.batch) == 1:
+            return replace(self, arrays=tuple(array[data_sets] for array in self.arrays))
         batch = self.batch or (1,)
         positions = np.unravel_index(np.arange(*data_sets.indices(self.data_sets)), batch)
         return replace(self, arrays=tuple(a.reshape(*batch, -1)[positions] for a in self.arrays))

@@ -40,6 +40,7 @@ class Arrangements(ABC):
         self.exact = total <= n_resamples
         self.count = int(min(total, n_resamples))
         self.scratch = units  # The bytes needed to make one replicate of a tile.
+        self.split: Split | None = None  # The rule that makes them, if it is that simple.
         self._device, self._kernels = device, kernels(device)
 
     @property
@@ -59,10 +60,11 @@ class SignFlips(Arrangements):
 
     def __init__(self, units: int, key: int, n_resamples: float, device: Device) -> None:
         super().__init__(units, 2 ** min(units, 33), n_resamples, device)
-        self._split = Split(key, units, ones=-1, start=-1, enumerated=self.exact)
+        self.split = Split(key, units, ones=-1, start=-1, enumerated=self.exact)
 
     def tile(self, chunk: Chunk) -> Tile:
-        return self._kernels.split(self._split, chunk)
+        assert self.split
+        return self._kernels.split(self.split, chunk)
 
 
 class Shuffles(Arrangements):
@@ -73,7 +75,6 @@ class Shuffles(Arrangements):
     ) -> None:
         total, rest, steps = _enumeration(labels, bounds, min(n_resamples, MAX_REPLICATES))
         super().__init__(len(labels), total, n_resamples, device)
-        self._split = None
         if self.exact:
             self.scratch *= 5
             self._rest = device.put(rest, np.int32)
@@ -83,9 +84,7 @@ class Shuffles(Arrangements):
         elif len(bounds) == 2 and labels.max() == 1:
             ones = int(np.count_nonzero(labels))
             is_even = min(ones, self.units - ones) > _SHARE_FOR_COINS * self.units
-            self._split = Split(
-                key, self.units, ones, -1 if is_even else int(2 * ones > self.units)
-            )
+            self.split = Split(key, self.units, ones, -1 if is_even else int(2 * ones > self.units))
         else:
             self.scratch *= 2
             lows = np.repeat(bounds[:-1].astype(np.int32), np.diff(bounds))
@@ -96,8 +95,8 @@ class Shuffles(Arrangements):
     def tile(self, chunk: Chunk) -> Tile:
         if self.exact:
             return Tile(self._enumerated(chunk).cells.astype(np.uint8), chunk.size)
-        if self._split:
-            return self._kernels.split(self._split, chunk)
+        if self.split:
+            return self._kernels.split(self.split, chunk)
         tile = uniform_tile(0, 1, self.units, chunk.size, self._device)
         _, groups, _, lanes = tile.cells.shape
         padded_table = self.table(chunk._replace(stop=chunk.start + groups * lanes))
@@ -107,7 +106,7 @@ class Shuffles(Arrangements):
     def table(self, chunk: Chunk) -> Array:
         if self.exact:
             return self._enumerated(chunk).table()[0]
-        if self._split:
+        if self.split:
             return super().table(chunk)
         return self._kernels.shuffle(self._labels, self._urn, self._draws, chunk)
 

@@ -13,7 +13,7 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.dask.payloads import Rebuilt
 from gpustat._backend.device import Device
 from gpustat.resample._kernels import kernels
-from gpustat.resample._kernels.arguments import Tile
+from gpustat.resample._kernels.arguments import Split, Tile
 from gpustat.resample._samples.samples import Samples
 
 
@@ -34,11 +34,15 @@ class Pool(NamedTuple):
     Attributes:
         labelled: 0 if the tile's cells are counts. Otherwise it is the number of samples that are
             formed, and an observation of array a joins the one numbered `cell ^ a`.
+        split: The rule that gives the labels, if it is a `Split` and observation i is unit i.
+        sizes: The sizes of the two samples that it forms.
     """
 
     samples: Samples
     rows: list[Integers]
     labelled: int = 0
+    split: Split | None = None
+    sizes: tuple[int, ...] = ()
 
 
 class Resampler(Rebuilt, ABC):

@@ -71,7 +71,11 @@ class Regrouping(_Relabelling):
         self._key = key
 
     def pool(self) -> Pool:
-        return Pool(Samples((self._joined(),)), [self._units.of], len(self.samples.arrays))
+        split, sizes = (
+            self.arrangements.split if self._units.are_plain else None,
+            self.samples.sizes,
+        )
+        return Pool(Samples((self._joined(),)), [self._units.of], len(sizes), split, sizes)
 
     def resamples(self, chunk: Chunk) -> Resamples:
         labels = self.arrangements.table(chunk)
@@ -117,10 +121,12 @@ class Swaps(_Relabelling):
     value leaves its row.
     """
 
+    _FIXED = 0  # The leading samples that take no part.
+
     def __init__(self, samples: Samples, device: Device, key: int, n_resamples: float) -> None:
         super().__init__(samples, device)
         self._units = Units(samples.observations, None, samples.clusters)
-        self._width = len(samples.arrays)
+        self._width = len(samples.arrays) - self._FIXED
         if self._width <= 2:
             self.arrangements = SignFlips(self._units.count, key, n_resamples, device)
         else:
@@ -131,7 +137,8 @@ class Swaps(_Relabelling):
     def pool(self) -> Pool:
         of = self._units.of
         if self._width <= 2:
-            return Pool(Samples(self._sides()), [of, of], self._width)
+            split = self.arrangements.split if self._units.are_plain else None
+            return Pool(Samples(self._sides()), [of, of], self._width, split, (len(of), len(of)))
         rows = np.concatenate([of * self._width + sample for sample in range(self._width)])
         return Pool(Samples((self._joined(),)), [rows], self._width)
 
@@ -156,13 +163,19 @@ class Swaps(_Relabelling):
         ]
 
     def _sides(self) -> tuple[Array, ...]:
-        arrays = self.samples.arrays
+        arrays = self.samples.arrays[self._FIXED :]
         if self._width == 1 and arrays[0].dtype.kind not in "if":
             return arrays[0].astype(float), -arrays[0].astype(float)
         return arrays if self._width > 1 else (arrays[0], -arrays[0])
 
     def _joined(self) -> Array:
         return np.concatenate(self._sides(), axis=-1)
+
+
+class ScoreSwaps(Swaps):
+    """Of the samples (labels, first, second), two models' scores are swapped."""
+
+    _FIXED = 1
 
 
 class Pairings(Permuter):
@@ -217,4 +230,6 @@ def permuter(
         raise InputError(f"data holds {len(samples.arrays)} samples, but at most {MAX_SAMPLES} fit")
     if kind == "pairings":
         return Pairings(samples, device, key, n_resamples, ignores_order)
-    return (Swaps if kind == "samples" else Regrouping)(samples, device, key, n_resamples)
+    if kind == "independent":
+        return Regrouping(samples, device, key, n_resamples)
+    return (Swaps if kind == "samples" else ScoreSwaps)(samples, device, key, n_resamples)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, Floats
+from gpustat._backend.arrays import Array, Floats, picked
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._errors import InputError
@@ -16,6 +16,7 @@ from gpustat.resample._kernels import kernels
 from gpustat.resample._kernels.arguments import Tile
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._samples.ties import AVERAGED_GAIN
+from gpustat.resample._samples.units import Units
 from gpustat.resample._schemes.base import (
     CountingResampler,
     Pool,
@@ -28,6 +29,7 @@ from gpustat.resample._schemes.cases import LeaveOut
 from gpustat.resample._schemes.permutations import Pairings
 from gpustat.resample._statistics.replicates import Replicates
 
+MIN_SHARING_SETS = 4  # From this many data sets on, shared draws are best made once, as a tile.
 _PAIRS_AT_ONCE = 2**18
 
 
@@ -173,6 +175,11 @@ def _sums_of_products(scores: list[Array], pairings: Pairings) -> Replicates:
         return device.xp.clip(total, -1, 1)
 
     return Replicates(compute, device, 8.0 * scores[0].size, 32 * scores[0].size)
+
+
+def in_order_of_units(by_observation: Array, units: Units) -> Array:
+    """Reorder the columns of a jackknife of single observations."""
+    return by_observation if units.are_plain else picked(by_observation, slice(None), units.members)
 
 
 def correlation_score(values: Floats) -> Floats:

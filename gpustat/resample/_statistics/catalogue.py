@@ -9,6 +9,7 @@ from gpustat._core.streams import MAX_REPLICATES
 from gpustat.resample._kernels.arguments import Scan
 from gpustat.resample._statistics import comparisons, moments
 from gpustat.resample._statistics.base import BuiltIn, Statistic
+from gpustat.resample._statistics.classifiers import AccuracyDifference, RankingDifference
 from gpustat.resample._statistics.comparisons import Comparison
 from gpustat.resample._statistics.correlations import RankCorrelation
 from gpustat.resample._statistics.function import Function
@@ -28,7 +29,7 @@ def _deviation(ddof: int) -> BuiltIn:
 
 
 _BUILT_IN = (
-    MomentStatistic(name="mean", formula=lambda x: x.mean, is_linear=True),
+    MomentStatistic(name="mean", formula=moments.mean, is_linear=True),
     _variance(ddof=1),
     _deviation(ddof=1),
     RankWindow(name="median", kind=Scan.QUANTILE, proportion=0.5),
@@ -47,6 +48,20 @@ _BUILT_IN = (
         takes_labels=True,
         null_centre=lambda m, n: 0.5,
     ),
+    Comparison(
+        name="average_precision",
+        kind=Scan.PRECISION,
+        formula=comparisons.average_precision,
+        takes_labels=True,
+        null_centre=lambda m, n: m / (m + n),
+    ),
+    RankingDifference(name="auc_difference", kind=Scan.WINS, formula=comparisons.auc),
+    RankingDifference(
+        name="average_precision_difference",
+        kind=Scan.PRECISION,
+        formula=comparisons.average_precision,
+    ),
+    AccuracyDifference(name="accuracy_difference", formula=moments.mean, is_linear=True),
     MomentStatistic(
         name="mean_difference", formula=moments.mean_difference, samples=_TWO, is_linear=True
     ),

@@ -34,6 +34,11 @@ def auc(x: ScanTotals) -> Array:
     return x.total / (x.size * x.others)
 
 
+def average_precision(x: ScanTotals) -> Array:
+    """As for the AUC, it is NaN unless both classes are there."""
+    return x.total * x.others / (x.size * x.others)
+
+
 def rank_sum(x: ScanTotals) -> Array:
     return x.total + x.size * (x.size + 1) / 2
 

@@ -11,20 +11,36 @@ from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat.resample._kernels import kernels
-from gpustat.resample._kernels.arguments import COUNTS, Tile, term_count
+from gpustat.resample._kernels.arguments import (
+    COUNTS,
+    MAX_SPLIT_UNITS,
+    Split,
+    Target,
+    Tile,
+    term_count,
+)
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._samples.ties import AVERAGED_GAIN
 from gpustat.resample._samples.units import Units
-from gpustat.resample._schemes.base import Pool, Resampler
+from gpustat.resample._schemes.base import CountingResampler, Pool, Resampler
 from gpustat.resample._schemes.cases import Cases
 from gpustat.resample._schemes.models import WildResiduals
-from gpustat.resample._statistics.base import BuiltIn, Reducer, correlation_score
+from gpustat.resample._statistics import fused
+from gpustat.resample._statistics.base import (
+    MIN_SHARING_SETS,
+    BuiltIn,
+    Reducer,
+    correlation_score,
+    in_order_of_units,
+)
 from gpustat.resample._statistics.replicates import Replicates
-from gpustat.resample._statistics.sums import Sums, UnitTerms, centres_of, deviations_of
+from gpustat.resample._statistics.sums import Sums, UnitTerms, centres_of, deviations_of, evaluate
 
 SumFunction: TypeAlias = Callable[[Tile], Array]  # Computes one group's sums from a tile.
 
-_MIN_SHARING_SETS = 4  # From this many data sets on, shared draws are best made once, as a tile.
+
+def mean(x: Sums) -> Array:
+    return x.mean
 
 
 def mean_difference(x: Sums, y: Sums) -> Array:
@@ -72,6 +88,10 @@ class MomentStatistic(BuiltIn):
     is_linear: bool = False
 
     def value(self, samples: Samples, device: Device) -> Array:
+        if layout := self._layout(samples):
+            constants = fused.constants_of(fused.centred(samples, self.products, device), device)
+            values = kernels(device).apply(fused.of_data(layout), None, constants)
+            return values.reshape(self.shape(samples))
         groups = self.unit_terms(Samples(samples.arrays, samples.paired), device)
         sums = [terms.totals() for terms in groups]
         return self.evaluate(sums, [g.centres for g in groups], device).reshape(self.shape(samples))
@@ -83,6 +103,14 @@ class MomentStatistic(BuiltIn):
         return AVERAGED_GAIN
 
     def jackknife(self, samples: Samples, group: int, rows: int, device: Device) -> Array:
+        if samples.clusters is None and (layout := self._layout(samples)):
+            data, formula = (
+                fused.centred(samples, self.products, device),
+                fused.without_one(layout, group),
+            )
+            constants = fused.constants_of(data, device)
+            values = kernels(device).apply(formula, data[group].deviations, constants)
+            return in_order_of_units(values.reshape(rows, -1), samples.units[group])
         groups = self.unit_terms(samples, device)
         sums, centres = [terms.totals() for terms in groups], [terms.centres for terms in groups]
         values = device.xp.empty((rows, samples.units[group].count))
@@ -97,13 +125,25 @@ class MomentStatistic(BuiltIn):
         samples = resampler.samples
         if isinstance(resampler, WildResiduals) and self.is_linear:
             return self._from_weights(resampler)
-        if isinstance(resampler, Cases) and resampler.is_plain and len(samples.groups[0]) <= 2:
-            shares_draws = (
-                samples.data_sets >= _MIN_SHARING_SETS and not resampler.draws[0].stream_step
-            )
-            if not shares_draws:
+        has_few_sets = samples.data_sets < MIN_SHARING_SETS
+        if isinstance(resampler, Cases):
+            is_unshared = has_few_sets or resampler.draws[0].stream_step
+            if resampler.is_plain and is_unshared and len(samples.groups[0]) <= 2:
                 return self._as_drawn(resampler)
+        elif isinstance(resampler, CountingResampler) and has_few_sets and not self.is_rowwise:
+            pool = resampler.pool()
+            if pool.split and pool.split.units <= MAX_SPLIT_UNITS:
+                return self._as_split(pool, pool.split, resampler.device)
         return super().replicates(resampler)
+
+    def _layout(self, samples: Samples) -> fused.Layout | None:
+        """None if the samples are so many that a traced formula would be long."""
+        width, groups = len(samples.groups[0]), len(samples.groups)
+        return (
+            fused.Layout(self.formula, self.products, width, groups)
+            if width * groups <= 2
+            else None
+        )
 
     def _from_weights(self, wild: WildResiduals) -> Replicates:
         """Wild replicates without resamples: the sums are linear in each unit's weight."""
@@ -132,21 +172,32 @@ class MomentStatistic(BuiltIn):
 
     def _as_drawn(self, resampler: Cases) -> Replicates:
         samples, device = resampler.samples, resampler.device
-        groups = [[samples.flat[sample] for sample in group] for group in samples.groups]
-        centres = [centres_of(arrays, device) for arrays in groups]
-        values = [deviations_of(*pair, device) for pair in zip(groups, centres, strict=True)]
+        groups, draw = fused.centred(samples, self.products, device), kernels(device).drawn_moments
+        layout = fused.Layout(self.formula, self.products, len(samples.groups[0]), len(groups))
+        formula = fused.of_resample(layout)
+        cost = 0.6 * sum(group.deviations.size + 10 * samples.data_sets for group in groups)
+        if len(groups) == 1:
+            write = partial(draw, formula, groups[0], resampler.draws[0])
+            return Replicates.in_place(write, device, cost)
 
         def compute(chunk: Chunk) -> Array:
-            groups_with_draws = zip(values, resampler.draws, strict=True)
-            sums = [
-                kernels(device).drawn_sums(v, self.products, draws, chunk)
-                for v, draws in groups_with_draws
-            ]
-            return self.evaluate(sums, centres, device)
+            sums = device.xp.empty((len(groups), layout.terms * samples.data_sets, chunk.size))
+            for number, (group, draws) in enumerate(zip(groups, resampler.draws, strict=True)):
+                draw(formula, group, draws, chunk, Target(sums[number], chunk.start))
+            sums = sums.reshape(len(groups), layout.terms, -1, chunk.size).transpose(0, 2, 1, 3)
+            centres = [group.constants[:, :1, None] for group in groups]
+            return self.evaluate(list(sums), centres, device)
 
         scratch = self._scratch(samples, len(groups))
-        cost = sum(v.size for v in values) + scratch / 4
-        return Replicates(compute, device, cost, scratch, grain=32)
+        return Replicates(compute, device, cost + scratch / 4, scratch, grain=32)
+
+    def _as_split(self, pool: Pool, rule: Split, device: Device) -> Replicates:
+        """One sample's sum may be the total less the other's only if the statistic is linear."""
+        table = fused.split_table(pool, not self.is_linear, device)
+        layout = fused.Layout(self.formula, self.products, 1, pool.labelled)
+        formula = fused.of_split(layout, table.both)
+        write = partial(kernels(device).split_moments, formula, table, rule)
+        return Replicates.in_place(write, device, 0.25 * table.values.size + 20)
 
     def reducer(self, pool: Pool, device: Device) -> Reducer:
         sum_functions, centres = (self._by_label if pool.labelled else self.by_count)(pool, device)
@@ -163,13 +214,7 @@ class MomentStatistic(BuiltIn):
 
     def evaluate(self, sums: list[Array], centres: list[Array], device: Device) -> Array:
         """Apply the formula to each group's sums."""
-        return self.formula(
-            *(
-                Sums(terms, centre, variable, device.xp)
-                for terms, centre in zip(sums, centres, strict=True)
-                for variable in range(centre.shape[1])
-            )
-        )
+        return evaluate(self.formula, sums, centres, device.xp)
 
     def unit_terms(self, samples: Samples, device: Device) -> list[UnitTerms]:
         return [

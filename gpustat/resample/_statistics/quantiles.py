@@ -1,22 +1,38 @@
 """Quantiles and trimmed means: averages over a window of ranks."""
 
 from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend.arrays import Array, Floats
+from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
+from gpustat._backend.trace import Program, record
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError
-from gpustat.resample._kernels import cuda, kernels
-from gpustat.resample._kernels.arguments import Scan, Tile
+from gpustat.resample._kernels import kernels
+from gpustat.resample._kernels.arguments import Scan, Sorted, Target, Tile
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.base import Pool, Resampler
 from gpustat.resample._schemes.cases import Cases
-from gpustat.resample._statistics.base import BuiltIn, Reducer
-from gpustat.resample._statistics.ordering import order_pool, reordered
+from gpustat.resample._statistics.base import MIN_SHARING_SETS, BuiltIn, Reducer, in_order_of_units
+from gpustat.resample._statistics.ordering import order_pool
 from gpustat.resample._statistics.replicates import Replicates
+
+
+class _Ranked(NamedTuple):
+    """A sample on a device. Its quantile, with or without any value, lies among those `near` it.
+
+    Attributes:
+        near: Up to three order statistics of each data set, from the rank `first` on.
+    """
+
+    values: Array
+    ordered: Sorted
+    near: Array
+    first: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +47,9 @@ class RankWindow(BuiltIn):
         return self.kind == Scan.QUANTILE
 
     def value(self, samples: Samples, device: Device) -> Array:
-        averages = [self._average(device.xp.sort(device.put(x))) for x in samples.flat]
+        averages = [
+            self._of_sample(samples, number, device) for number in range(len(samples.arrays))
+        ]
         return _difference(averages).reshape(samples.batch)
 
     def has_linear_jackknife(self, samples: Samples) -> bool:
@@ -40,21 +58,23 @@ class RankWindow(BuiltIn):
     def jackknife(self, samples: Samples, group: int, rows: int, device: Device) -> Array:
         if not self.has_linear_jackknife(samples):
             return super().jackknife(samples, group, rows, device)
-        values = _difference(
-            [
-                self._without_each(x)
-                if number in samples.groups[group]
-                else self._average(np.sort(x))
-                for number, x in enumerate(samples.flat)
-            ]
-        )
-        units = samples.units[group]
-        return values if units.are_plain else values[:, units.members]
+        values = [
+            self._without_each(samples, number, device)
+            if number in samples.groups[group]
+            else self._of_sample(samples, number, device)
+            for number in range(len(samples.arrays))
+        ]
+        return in_order_of_units(_difference(values), samples.units[group])
 
     def replicates(self, resampler: Resampler) -> Replicates:
-        wants_histogram = self.is_quantile and resampler.device.is_gpu
-        if isinstance(resampler, Cases) and resampler.is_plain and wants_histogram:
-            return self._by_histogram(resampler)
+        if isinstance(resampler, Cases) and resampler.is_plain and self.is_quantile:
+            # A tile's counts are slow on a GPU, but on a CPU the data sets can share them.
+            is_shared = (
+                resampler.samples.data_sets >= MIN_SHARING_SETS
+                and not resampler.draws[0].stream_step
+            )
+            if resampler.device.is_gpu or not is_shared:
+                return self._as_drawn(resampler)
         return super().replicates(resampler)
 
     def reducer(self, pool: Pool, device: Device) -> Reducer:
@@ -77,56 +97,92 @@ class RankWindow(BuiltIn):
             reduce, sum(data.values.size for data, _ in scans), 80 * pool.samples.data_sets
         )
 
-    def _window(self, size: int) -> tuple[int, int, float]:
-        """The first rank and the number of ranks, and the weight of the window one rank higher."""
-        if not self.is_quantile:
-            return int(self.proportion * size), size - 2 * int(self.proportion * size), 0.0
+    def _position(self, size: int) -> tuple[int, float]:
+        """A quantile's rank, and its share of the way to the next."""
         rank, weight = divmod(self.proportion * (size - 1), 1)
-        return int(rank), 1, weight
+        return int(rank), weight
 
-    def _average(self, ordered: Array) -> Array:
-        start, length, weight = self._window(ordered.shape[1])
-        low = ordered[:, start : start + length].mean(axis=1, keepdims=True)
-        return low + weight * (ordered[:, start + 1, None] - low) if weight else low
+    def _ranked(self, samples: Samples, number: int, device: Device) -> _Ranked:
+        def build() -> _Ranked:
+            values = device.put(samples.flat[number], np.float64)
+            ordered = kernels(device).sort(values)
+            first = self._position(max(values.shape[1] - 1, 1))[0]
+            return _Ranked(values, ordered, device.put(ordered.values[:, first : first + 3]), first)
 
-    def _without_each(self, values: Floats) -> Floats:
-        """The statistic with each value left out in turn, in linear time.
+        return samples.resident.get(device, ("ranked", self.proportion, number), build)
 
-        Leaving out a value widens the window by one rank and removes that value, clipped to the
-        window's range.
-        """
-        ordered, (start, length, weight) = np.sort(values), self._window(values.shape[1] - 1)
+    def _of_sample(self, samples: Samples, number: int, device: Device) -> Array:
+        """As (data sets, 1)."""
+        size = samples.sizes[number]
+        if not self.is_quantile:
+            trimmed, ordered = (
+                int(self.proportion * size),
+                device.xp.sort(device.put(samples.flat[number])),
+            )
+            return ordered[:, trimmed : size - trimmed].mean(axis=1, keepdims=True)
+        data, (rank, weight) = self._ranked(samples, number, device), self._position(size)
+        formula = _quantile_of(data.near.shape[1], rank - data.first, weight > 0, leaves_out=False)
+        return kernels(device).apply(formula, None, data.near, _column(weight, data, device))[0]
 
-        def average(first: int) -> Floats:
-            lowest, wider = ordered[:, first, None], ordered[:, first : first + length + 1]
-            averages = values.clip(lowest, wider[:, -1:])
-            averages -= lowest + (wider - lowest).sum(axis=1, keepdims=True)
-            averages /= -length
-            averages += lowest
-            return averages
+    def _without_each(self, samples: Samples, number: int, device: Device) -> Array:
+        """The statistic of one sample with each value left out in turn, in linear time."""
+        size = samples.sizes[number] - 1
+        if self.is_quantile:
+            data, weight = self._ranked(samples, number, device), self._position(size)[1]
+            formula = _quantile_of(data.near.shape[1], 0, weight > 0, leaves_out=True)
+            constants = data.near, _column(weight, data, device)
+            return kernels(device).apply(formula, data.values[..., None], *constants)[0]
+        # The window widens by one rank, and loses the value, clipped to the window's range.
+        xp, values, trimmed = (
+            device.xp,
+            device.put(samples.flat[number]),
+            int(self.proportion * size),
+        )
+        wider = xp.sort(values)[:, trimmed : size + 1 - trimmed]
+        lowest = wider[:, :1]
+        averages = xp.clip(values, lowest, wider[:, -1:])
+        averages -= lowest + (wider - lowest).sum(axis=1, keepdims=True)
+        averages /= 2 * trimmed - size
+        averages += lowest
+        return averages
 
-        low = average(start)
-        return low + weight * (average(start + 1) - low) if weight else low
-
-    def _by_histogram(self, cases: Cases) -> Replicates:
-        device, samples, sorted_samples = cases.device, cases.samples, []
+    def _as_drawn(self, cases: Cases) -> Replicates:
+        device, samples, writers = cases.device, cases.samples, []
         for group, draws in zip(samples.groups, cases.draws, strict=True):
-            for values in (device.put(samples.flat[sample]) for sample in group):
-                order = device.xp.argsort(values)
-                ranks = device.xp.argsort(order).astype(np.uint32)
-                sorted_samples.append((reordered(values, order, device.xp), ranks, draws))
+            for number in group:
+                data = self._ranked(samples, number, device).ordered
+                position = self._position(samples.sizes[number])
+                writers.append(partial(kernels(device).drawn_quantiles, data, *position, draws))
+        cost = 0.8 * samples.data_sets * (sum(samples.sizes) + 20)
+        counts = kernels(device).LANES * max(samples.sizes)
+        if len(writers) == 1:
+            return Replicates.in_place(writers[0], device, cost, counts)
 
         def compute(chunk: Chunk) -> Array:
-            quantiles = []
-            for ordered, ranks, draws in sorted_samples:
-                rank, _, weight = self._window(ordered.shape[1])
-                pair = cuda.order_statistics(ordered, ranks, rank, draws, chunk)
-                quantiles.append(pair[:, 0] + weight * (pair[:, 1] - pair[:, 0]))
-            return _difference(quantiles)
+            quantiles = device.xp.empty((2, samples.data_sets, chunk.size))
+            for number, write in enumerate(writers):
+                write(chunk, Target(quantiles[number], chunk.start))
+            return quantiles[0] - quantiles[1]
 
-        return Replicates(
-            compute, device, 2.0 * sum(x.size for x in samples.arrays), 80 * samples.data_sets
-        )
+        scratch = 24 * samples.data_sets + counts / 32
+        return Replicates(compute, device, cost, scratch, grain=32)
+
+
+def _column(weight: float, data: _Ranked, device: Device) -> Array:
+    return device.put(np.full((len(data.near), 1), weight))
+
+
+@lru_cache(32)
+def _quantile_of(width: int, rank: int, interpolates: bool, leaves_out: bool) -> Program:
+    """A quantile, from the value that is left out, `width` order statistics, and the weight."""
+
+    def formula(left_out: Any, near: Any, weight: Any) -> Any:
+        if leaves_out:
+            near = np.where(left_out <= near[:-1], near[1:], near[:-1])
+        low = near[rank : rank + 1]
+        return low + weight * (near[rank + 1] - low) if interpolates else low
+
+    return record(formula, int(leaves_out), width, 1)
 
 
 def _difference(values: list[Array]) -> Array:

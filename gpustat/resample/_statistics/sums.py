@@ -1,6 +1,6 @@
 """The sums that moment statistics are made from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy import sparse
 
 from gpustat._backend.arrays import Array, to_host
 from gpustat._backend.device import Device
-from gpustat.resample._kernels.arguments import term_count
+from gpustat.resample._kernels.arguments import centre_step, term_count
 from gpustat.resample._samples.ties import EPS
 from gpustat.resample._samples.units import Units
 
@@ -66,13 +66,22 @@ class Sums(NamedTuple):
         return self.terms[:, term_count(self.centres.shape[1], False) + i * (i + 1) // 2 + j]
 
 
-def centres_of(arrays: list[Array], device: Device) -> Array:
-    """A median of some of each array's values, as (data sets, variables, 1).
+def evaluate(
+    formula: Callable[..., Array], sums: list[Array], centres: list[Array], xp: Any
+) -> Array:
+    """Apply a formula to the `Sums` of every variable of every group."""
+    return formula(
+        *(
+            Sums(terms, centre, variable, xp)
+            for terms, centre in zip(sums, centres, strict=True)
+            for variable in range(centre.shape[1])
+        )
+    )
 
-    Unlike the mean it is near the bulk of every resample, so nothing cancels when an outlier is
-    left out.
-    """
-    step = -(-arrays[0].shape[1] // 31)
+
+def centres_of(arrays: list[Array], device: Device) -> Array:
+    """The centres that `Centred` describes, as (data sets, variables, 1)."""
+    step = centre_step(arrays[0].shape[1])
     subsample = device.xp.stack([device.put(array[:, ::step]) for array in arrays], axis=1)
     return device.xp.sort(subsample)[..., subsample.shape[-1] // 2, None]
 

@@ -3,22 +3,30 @@
 from gpustat.resample._kernels.cpu.arrangements import enumerate_labels, shuffle, split
 from gpustat.resample._kernels.cpu.concordance import concordance
 from gpustat.resample._kernels.cpu.draws import count_draws, list_draws, normal_draws
+from gpustat.resample._kernels.cpu.formulas import apply
 from gpustat.resample._kernels.cpu.maxima import step_down
-from gpustat.resample._kernels.cpu.moments import drawn_sums, weighted_sums
+from gpustat.resample._kernels.cpu.moments import centre, drawn_moments, weighted_sums
+from gpustat.resample._kernels.cpu.quantiles import drawn_quantiles, sort
 from gpustat.resample._kernels.cpu.scans import scan
+from gpustat.resample._kernels.cpu.splits import split_moments
 from gpustat.resample._kernels.cpu.tiles import LANES
 
 __all__ = [
     "LANES",
+    "apply",
+    "centre",
     "concordance",
     "count_draws",
-    "drawn_sums",
+    "drawn_moments",
+    "drawn_quantiles",
     "enumerate_labels",
     "list_draws",
     "normal_draws",
     "scan",
     "shuffle",
+    "sort",
     "split",
+    "split_moments",
     "step_down",
     "weighted_sums",
 ]

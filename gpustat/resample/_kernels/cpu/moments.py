@@ -13,6 +13,7 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import (
     BYTES,
+    carve,
     convert,
     fma,
     gather,
@@ -24,22 +25,46 @@ from gpustat._backend.simd import (
     stack,
     store,
 )
-from gpustat.resample._kernels.arguments import COUNTS, Draws, Tile, draws_per_word, term_count
+from gpustat._backend.trace import Program
+from gpustat.resample._kernels.arguments import (
+    COUNTS,
+    Centred,
+    Draws,
+    Target,
+    Tile,
+    centre_step,
+    draws_per_word,
+    term_count,
+)
 from gpustat.resample._kernels.cpu.draws import draw_uniform
-from gpustat.resample._kernels.cpu.tiles import BUFFER, LANES, as_floats, first_cell, groups_for
+from gpustat.resample._kernels.cpu.formulas import Formula, conclude, prepared, set_constants
+from gpustat.resample._kernels.cpu.selection import sort_finite
+from gpustat.resample._kernels.cpu.tiles import BUFFER, LANES, as_floats, first_cell
 
 WIDE = 32 if BYTES == 64 else 8  # Several registers, to hide the latency of Philox's multiplies.
 
 
-def drawn_sums(values: Floats, products: bool, draws: Draws, chunk: Chunk) -> Floats:
-    """The sums of resamples of single observations, which are added as they are drawn."""
+def centre(values: Floats, products: bool) -> Centred:
     data_sets, size, width = values.shape
-    sums = np.empty((data_sets, term_count(width, products), groups_for(chunk.size, WIDE) * WIDE))
-    if sums.shape[1] == 2 and draws_per_word(size) == 4:
-        _sums_by_pairs(values, draws, chunk, sums)
+    constants = np.empty((data_sets, width + 2 * term_count(width, products)))
+    centred = Centred(np.empty(values.shape), constants)
+    _centre(values.reshape(-1), centre_step(size), np.empty((2, 32)), *centred)
+    return centred
+
+
+def drawn_moments(
+    formula: Program, data: Centred, draws: Draws, chunk: Chunk, target: Target
+) -> None:
+    """Sum resamples of single observations as they are drawn, and apply a formula.
+
+    Its inputs are the sums, and the data set's constants.
+    """
+    (_, size, width), (terms,) = data.deviations.shape, formula.inputs[0]
+    args = prepared(formula, WIDE), data, draws, chunk, target
+    if terms == 2 and draws_per_word(size) == 4:
+        _moments_by_pairs(*args)
     else:
-        _drawn_sums(width, products)(values, draws_per_word(size), draws, chunk, sums)
-    return sums[..., : chunk.size]
+        _drawn_moments(width, terms)(draws_per_word(size), *args)
 
 
 def weighted_sums(values: Floats, products: bool, rows: Integers, label: int, tile: Tile) -> Floats:
@@ -62,19 +87,54 @@ def _add(totals: Any, weight: Any, variables: Any) -> None:
                 totals[term] = fma(variables[i] * weight, variables[j], totals[term])
 
 
-@cache
-def _drawn_sums(width: int, products: bool) -> Any:
-    terms = term_count(width, products)
+@inline
+def _compensated_sum(rows: Any, i: int, j: int) -> tuple[float, float]:
+    """The sum of variable i, times variable j unless that is -1, and what rounding left out."""
+    total = remainder = 0.0
+    for row in range(len(rows)):
+        term, before = rows[row, i] * (rows[row, j] if j >= 0 else 1.0), total
+        total += term
+        added = total - before
+        remainder += (before - (total - added)) + (term - added)
+    return total, remainder
 
+
+@kernel
+def _centre(
+    values: Floats, step: int, pilot: Floats, deviations: Floats, constants: Floats
+) -> None:
+    _, size, width = deviations.shape
+    terms = (constants.shape[1] - width) // 2
+    for data_set in range(len(deviations)):
+        rows, results, top = deviations[data_set], constants[data_set], data_set * size * width
+        for i in range(width):
+            count = sort_finite(values, top + i, step * width, -(-size // step), pilot)
+            results[i] = middle = pilot[0, count // 2] if count else np.nan
+            for row in range(size):
+                rows[row, i] = values[top + row * width + i] - middle
+        results[width], results[width + terms], i, j = size, 0.0, 0, -1
+        for term in range(width + 1, width + terms):
+            results[term], results[term + terms] = _compensated_sum(rows, i, j)
+            if j < 0:
+                i, j = (i + 1, -1) if i + 1 < width else (0, 0)
+            else:
+                i, j = (i, j + 1) if j < i else (i + 1, 0)
+
+
+@cache
+def _drawn_moments(width: int, terms: int) -> Any:
     @kernel
-    def drawn_sums(values: Floats, per_word: int, draws: Draws, chunk: Chunk, sums: Floats) -> None:
-        size, zero = values.shape[1], splat(0.0, WIDE)
-        picks = np.empty(BUFFER * WIDE, np.uint64)
+    def drawn_moments(
+        per_word: int, formula: Formula, data: Centred, draws: Draws, chunk: Chunk, target: Target
+    ) -> None:
+        values, size, zero = data.deviations, data.deviations.shape[1], splat(0.0, WIDE)
+        picks, memory = np.empty(BUFFER * WIDE, np.uint64), carve(formula.arena, zero, formula.size)
         variables, totals = stack(zero, width), stack(zero, terms)
         for data_set in range(len(values)):
             stream = draws.stream + data_set * draws.stream_step
-            for first in range(0, sums.shape[2], WIDE):
-                replicate = iota(WIDE) + (chunk.start + first)
+            set_constants(memory, terms, data.constants[data_set], zero)
+            for first in range(chunk.start, chunk.stop, WIDE):
+                replicate = iota(WIDE) + first
                 for term in range(terms):
                     totals[term] = zero + (0 if term else size)
                 for done in range(0, size, BUFFER):
@@ -88,32 +148,37 @@ def _drawn_sums(width: int, products: bool) -> Any:
                             variables[i] = gather(values, data_set * size * width + i, offset)
                         _add(totals, 1.0, variables)
                 for term in range(terms):
-                    store(sums, (data_set * terms + term) * sums.shape[2] + first, totals[term])
+                    memory[term] = totals[term]
+                conclude(formula, memory, target, data_set, first, chunk.stop)
 
-    return drawn_sums
+    return drawn_moments
 
 
 @kernel
-def _sums_by_pairs(values: Floats, draws: Draws, chunk: Chunk, sums: Floats) -> None:
+def _moments_by_pairs(
+    formula: Formula, data: Centred, draws: Draws, chunk: Chunk, target: Target
+) -> None:
     """The sums of a small sample, from a table of pair sums that one combined draw indexes."""
-    size, zero = values.shape[1], splat(0.0, WIDE)
+    values, size, zero = data.deviations, data.deviations.shape[1], splat(0.0, WIDE)
     picks, table = np.empty(BUFFER * WIDE, np.uint64), np.empty((size, size))
+    memory = carve(formula.arena, zero, formula.size)
     pairs, reciprocal = size // 2, (1 << 32) // size + 1
     for data_set in range(len(values)):
         for i in range(size):
             for j in range(size):
                 table[i, j] = values[data_set, i, 0] + values[data_set, j, 0]
         stream = draws.stream + data_set * draws.stream_step
-        for first in range(0, sums.shape[2], WIDE):
-            replicate, total = iota(WIDE) + (chunk.start + first), zero
+        set_constants(memory, 2, data.constants[data_set], zero)
+        for first in range(chunk.start, chunk.stop, WIDE):
+            replicate, total = iota(WIDE) + first, zero
             draw_uniform(picks, 0, size - pairs, size * size, 2, replicate, stream, draws.key)
             for j in range(pairs):
                 total += gather(table, 0, load(picks, j * WIDE, WIDE))
             if size % 2:  # Only the first digit of the last pair.
                 last = load(picks, pairs * WIDE, WIDE) * reciprocal >> 32
                 total += gather(values, data_set * size, last)
-            store(sums, 2 * data_set * sums.shape[2] + first, zero + size)
-            store(sums, (2 * data_set + 1) * sums.shape[2] + first, total)
+            memory[0], memory[1] = zero + size, total
+            conclude(formula, memory, target, data_set, first, chunk.stop)
 
 
 @cache

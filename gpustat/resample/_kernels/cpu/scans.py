@@ -114,6 +114,8 @@ def _scan(
                     )
                     total, variance = total + excess, variance + excess_variance
                     our_events = events = none
+                elif kind == Scan.PRECISION:
+                    total += ours_here * (our_size - ours_below) / vmax(size - below, 1.0)
                 else:
                     total += _chi_square(ours_here, here * our_size / size)
                 ours_below, below = ours_so_far, so_far

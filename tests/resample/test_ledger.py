@@ -1,0 +1,67 @@
+"""What resampling asks of a GPU. The counts must not grow with the data sets or the resamples."""
+
+import dataclasses
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from benchmarks import ledger
+from gpustat import resample
+from gpustat.bench._suites import WORKLOADS
+
+pytestmark = pytest.mark.filterwarnings("ignore::gpustat.DataWarning")
+
+SIZES = (300, 40), (1000, 4200)
+# The most launches, and two sizes.
+LIMITS = {
+    "bootstrap-mean": (10, *SIZES),
+    "bootstrap-median": (10, (300, 40), (500, 200)),
+    "bootstrap-pearson": (10, (300, 40), (1000, 200)),
+    "bootstrap-large": (10, (5000, 10), (10_000, 40)),
+    "bootstrap-batch": (10, 2, 20),
+    "permutation": (4, 100, 20_000),
+}
+X, Y = np.random.default_rng(1).normal(size=(2, 40))
+
+
+def counts_of(call):
+    with ledger.simulated_h100():
+        call()
+        return ledger.record(call)[0].totals()
+
+
+@pytest.mark.usefixtures("simulator")
+@pytest.mark.parametrize("name", LIMITS)
+def test_a_workload_keeps_to_its_limits_at_two_sizes(name):
+    launches, *sizes = LIMITS[name]
+    few, many = (counts_of(WORKLOADS[name].prepare(size).run) for size in sizes)
+    assert few["launches"] == many["launches"] <= launches
+    assert few["waits"] == many["waits"] <= 2
+    assert few["copies"] == many["copies"]
+    assert many["bytes_down"] <= 200 * (sizes[1] if name == "bootstrap-batch" else 1)
+
+
+@pytest.mark.usefixtures("simulator")
+@pytest.mark.parametrize(
+    ("procedure", "field"),
+    [
+        (resample.bootstrap, "bootstrap_distribution"),
+        (resample.permutation_test, "null_distribution"),
+    ],
+)
+def test_replicates_come_down_once_when_they_are_read_or_pickled(procedure, field):
+    def run(device):
+        return procedure((X, Y), "mean_difference", n_resamples=500, rng=1, device=device)
+
+    with ledger.simulated_h100():
+        result, unread = run("cuda"), run("cuda")
+        reads = repr, lambda r: getattr(r, field), lambda r: getattr(r, field)
+        moved = [ledger.record(lambda f=f: f(result))[0].totals()["bytes_down"] for f in reads]
+        pickled = pickle.dumps(unread)
+    assert moved == [0, 8 * 500, 0]
+    assert_allclose(getattr(result, field), getattr(run("cpu"), field), atol=1e-14)
+    for copy in pickle.loads(pickled), dataclasses.replace(result, seed=2):
+        assert type(vars(copy)[field]) is np.ndarray
+        assert_array_equal(getattr(copy, field), getattr(result, field))
