@@ -79,8 +79,7 @@ def hmmsearch(
         database_size=database_size,
         check_alphabet=check_alphabet,
     )
-    passed = ", ".join(f"{stage} {count:,}" for stage, count in hits.stages.sum()[1:-1].items())
-    click.echo(f"{hits._heading()}; passed the filters: {passed}", err=True)
+    click.echo(f"{hits._heading()}; passed the filters: {hits._filter_totals()}", err=True)
     for format, path in ("tblout", tblout), ("domtblout", domtblout):
         if path:
             write_text(gpustat.io.format_hmm_hits(hits, format), path)

@@ -167,6 +167,10 @@ class HMMHits(Result):
         names = list(map(self._names.get, targets, targets))
         return {"model": models[table["model"]], "target": np.array(names, object)}
 
+    def _filter_totals(self) -> str:
+        totals = zip(STAGES, self._passed[:, 1:].sum(axis=0), strict=True)
+        return ", ".join(f"{stage} {count:,}" for stage, count in totals)
+
     def _heading(self) -> str:
         return (
             f"{len(self):,} hit(s) with {len(self._reported):,} domain(s) of "

@@ -10,10 +10,12 @@ from gpustat.align._hmm.envelopes import cluster, find_regions
 from gpustat.align._hmm.model import HMMStatistics
 from gpustat.align._hmm.stages import Stages, null_nats
 from gpustat.align._kernels.hmm.tables import LENGTH, NULL2_UNIT, OFFSET, SAMPLES
+from gpustat.align._sequences.databases import part_bytes
 
 STAGES = "msv", "bias", "viterbi", "forward"
 LOG_NULL2_PRIOR = -np.log(256)
 
+_SEGMENT_BYTES = 32  # A sampled hit, with its share of the clustering.
 _KEYS = [("model", int), ("target", int)]
 _SCORES = [("bits", float), ("bias", float), ("pvalue", float)]
 _COUNTS = "length", "regions", "split_regions", "overlaps", "envelopes", "domains"
@@ -114,23 +116,12 @@ class _Envelopes(NamedTuple):
 def _envelopes(stages: Stages, regions: NDArray[Any], hits: Any) -> tuple[_Envelopes, Floats]:
     """In order of hit and position; and for each hit, the nats of null2 in its split regions."""
     whole, split = regions[~regions["is_split"]], regions[regions["is_split"]]
-    envelopes = _Envelopes(whole["task"], whole["start"], whole["end"], np.full(len(whole), np.nan))
+    pieces = [_Envelopes(whole["task"], whole["start"], whole["end"], np.full(len(whole), np.nan))]
     correction = np.zeros(len(hits))
-    if len(split):
-        tasks = stages.tasks(hits["target"][split["task"]], split["start"], split["end"])
-        # The number of hits in a path has a variance of about its mean at most.
-        capacities = (split["hits"] + 4 * np.sqrt(split["hits"]) + 2).astype(int)
-        null2, segments = stages.sample(tasks, capacities)
-        odds = np.maximum(SAMPLES * NULL2_UNIT + null2, 1) / (SAMPLES * NULL2_UNIT)
-        # On a grid of 2^-24 the sums are exact, and so do not depend on the other targets.
-        logs = np.rint(np.log(odds) * 2**24) / 2**24
-        running, offsets = np.append(0, logs.cumsum()), tasks[:, OFFSET]
-        np.add.at(correction, split["task"], running[offsets + tasks[:, LENGTH]] - running[offsets])
-        region, starts, ends = cluster(tasks, segments)
-        sampled = running[offsets[region] + ends] - running[offsets[region] + starts]
-        shift = split["start"][region]
-        clustered = split["task"][region], shift + starts, shift + ends, sampled
-        envelopes = _Envelopes._make(map(np.append, envelopes, clustered))
+    groups = np.cumsum(_SEGMENT_BYTES * SAMPLES * _capacities(split)) // part_bytes(stages.device)
+    for group in np.split(split, np.flatnonzero(np.diff(groups)) + 1) if len(split) else ():
+        pieces.append(_sampled(stages, group, hits["target"], correction))
+    envelopes = _Envelopes._make(map(np.concatenate, zip(*pieces, strict=True)))
     order = np.lexsort((envelopes.starts, envelopes.owners))
     owners, starts, ends, _ = envelopes = _Envelopes._make(column[order] for column in envelopes)
     overlaps = owners[1:][(owners[1:] == owners[:-1]) & (starts[1:] < ends[:-1])]
@@ -138,6 +129,29 @@ def _envelopes(stages: Stages, regions: NDArray[Any], hits: Any) -> tuple[_Envel
     for name, members in zip(_COUNTS[1:-1], counted, strict=True):
         hits[name] = np.bincount(members, minlength=len(hits))
     return envelopes, correction
+
+
+def _capacities(regions: NDArray[Any]) -> Integers:
+    """Room for the hits of one path, whose variance is about their mean at most."""
+    capacities: Integers = (regions["hits"] + 4 * np.sqrt(regions["hits"]) + 2).astype(int)
+    return capacities
+
+
+def _sampled(
+    stages: Stages, regions: NDArray[Any], targets: Integers, correction: Floats
+) -> _Envelopes:
+    """It adds the nats of null2 in each region to the `correction` of its hit."""
+    owners, shifts = regions["task"], regions["start"]
+    tasks = stages.tasks(targets[owners], shifts, regions["end"])
+    null2, segments = stages.sample(tasks, _capacities(regions))
+    odds = np.maximum(SAMPLES * NULL2_UNIT + null2, 1) / (SAMPLES * NULL2_UNIT)
+    # On a grid of 2^-24 the sums are exact, and so do not depend on the other targets.
+    logs = np.rint(np.log(odds) * 2**24) / 2**24
+    running, offsets = np.append(0, logs.cumsum()), tasks[:, OFFSET]
+    np.add.at(correction, owners, running[offsets + tasks[:, LENGTH]] - running[offsets])
+    region, starts, ends = cluster(tasks, segments)
+    sampled = running[offsets[region] + ends] - running[offsets[region] + starts]
+    return _Envelopes(owners[region], shifts[region] + starts, shifts[region] + ends, sampled)
 
 
 def _scored(
