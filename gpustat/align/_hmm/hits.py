@@ -13,6 +13,7 @@ from gpustat._core.result import Result
 from gpustat._errors import InputError
 from gpustat.align._hmm.model import HMMStatistics, ProfileHMM
 from gpustat.align._hmm.pipeline import DOMAIN, STAGES, Matches
+from gpustat.align._kernels.hmm.tables import CODES
 from gpustat.align._sequences.letters import LETTERS
 
 if TYPE_CHECKING:
@@ -127,7 +128,7 @@ class HMMHits(Result):
         number = self._reported[whole_number(domain, "domain", 0, len(self._reported) - 1)]
         steps = self._matches.steps[self._step_starts[number] : self._step_starts[number + 1]]
         columns = ["-"] * len(self.models[self._matches.domains["model"][number]])
-        for node, letter in steps.tolist():
+        for node, letter in zip(*np.divmod(steps, CODES), strict=True):
             if node > 0:
                 columns[node - 1] = LETTERS[letter]
             else:

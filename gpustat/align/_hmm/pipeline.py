@@ -9,7 +9,7 @@ from gpustat._backend.arrays import Floats, Integers
 from gpustat.align._hmm.envelopes import cluster, find_regions
 from gpustat.align._hmm.model import HMMStatistics
 from gpustat.align._hmm.stages import Stages, null_nats
-from gpustat.align._kernels.hmm.tables import LENGTH, NULL2_UNIT, OFFSET, SAMPLES
+from gpustat.align._kernels.hmm.tables import CODES, LENGTH, NULL2_UNIT, OFFSET, SAMPLES, START
 from gpustat.align._sequences.databases import part_bytes
 
 STAGES = "msv", "bias", "viterbi", "forward"
@@ -22,7 +22,6 @@ _COUNTS = "length", "regions", "split_regions", "overlaps", "envelopes", "domain
 _ENDS = [f"{what}_{end}" for what in ("model", "target", "envelope") for end in ("start", "end")]
 HIT = np.dtype([*_KEYS, *_SCORES, ("expected", float), *((name, int) for name in _COUNTS)])
 DOMAIN = np.dtype([*_KEYS, *_SCORES, *((name, int) for name in _ENDS), ("accuracy", float)])
-STEP = np.dtype([("node", np.int32), ("letter", np.uint8)])  # An insertion's node is negative.
 
 
 class Options(NamedTuple):
@@ -40,11 +39,11 @@ class Matches(NamedTuple):
 
     hits: NDArray[Any]
     domains: NDArray[Any]
-    steps: NDArray[Any]
+    steps: Integers  # Its node, as the kernel gives it, times CODES, plus its letter's code.
 
     @classmethod
     def none(cls) -> "Matches":
-        return cls(np.empty(0, HIT), np.empty(0, DOMAIN), np.empty(0, STEP))
+        return cls(np.empty(0, HIT), np.empty(0, DOMAIN), np.empty(0, np.int32))
 
     def take(self, numbers: Integers) -> "Matches":
         """These hits, in this order."""
@@ -187,9 +186,8 @@ def _scored(
     first, last, shift = aligned[bounds[:-1]], aligned[bounds[1:] - 1], starts - tasks[:, OFFSET]
     domains["model_start"], domains["model_end"] = paths[first] - 1, paths[last]
     domains["target_start"], domains["target_end"] = first + shift, last + 1 + shift
-    steps, shift = np.empty(len(aligned), STEP), shift + stages.targets._starts[domains["target"]]
-    steps["node"] = paths[aligned]
-    steps["letter"] = stages.targets._codes[aligned + np.repeat(shift, np.diff(bounds))]
+    shifts = np.repeat(tasks[:, START] - tasks[:, OFFSET], np.diff(bounds))
+    steps = paths[aligned] * CODES + stages.targets._codes[aligned + shifts]
 
     # Envelopes that overlap can lead to one alignment, which counts once.
     keys = [domains[name] for name in ("target", "target_start", "target_end")]
@@ -197,5 +195,6 @@ def _scored(
     is_first = np.append(True, np.diff(np.array(keys)[:, order]).any(axis=0))
     distinct = np.sort(order[is_first])
     hits["domains"] = np.bincount(owners[distinct], minlength=len(hits))
-    steps = steps[_runs(np.diff(bounds), distinct)]
+    if len(distinct) < len(domains):
+        steps = steps[_runs(np.diff(bounds), distinct)]
     return Matches(hits[hits["domains"] > 0], domains[distinct], steps)

@@ -210,13 +210,12 @@ class _Searcher:
             hits = matches.hits
             is_hit = (hits["pvalue"] <= max_pvalue) & (hits["bits"] >= self.min_bits[number])
             matches = matches if is_hit.all() else matches.take(np.flatnonzero(is_hit))
-            names = map((targets.names or ()).__getitem__, matches.hits["target"].tolist())
+            named = matches.hits["target"].tolist()
+            names = {first + k: targets.names[k] for k in named} if targets.names else {}
             for table in matches[:2]:
                 table["model"] = number
                 table["target"] += first
-            numbers = matches.hits["target"].tolist() if targets.names else []
-            named = dict(zip(numbers, names, strict=False))
-            yield _Outcome(number, matches, named, passed, len(targets._codes))
+            yield _Outcome(number, matches, names, passed, len(targets._codes))
 
 
 class _Tally:
