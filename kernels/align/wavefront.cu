@@ -1,35 +1,41 @@
 // Affine-gap alignment of any pair. A team of lanes sweeps a strip of rows: each lane keeps kRows
 // rows in registers, runs one column behind the lane above, and gets its edge by shuffle. A strip
 // leaves its bottom edge in memory for the next: for each column, the cell and the gap down from it.
+#include "align/ptx.cuh"
 #include "align/task.cuh"
 
 constexpr int kRows = 8;
+constexpr int kLast = 0x7fffffff;
 
-template <typename Score>
-struct End {
-  Score score;
-  int row, column;
+// Keeps the best of a team's ends in the task, unless an earlier strip left one that is as good.
+template <int TEAM, typename Score>
+__device__ void report(End<Score> end, Task& task) {
+  const Score best = team_max<TEAM>(end.score);
+  const int column = -team_max<TEAM>(end.score == best ? -end.column : -kLast);
+  const int row = -team_max<TEAM>(end.score == best && end.column == column ? -end.row : -kLast);
+  if (threadIdx.x % TEAM != TEAM - 1 || best == Rules<Score>::kMinusInf) return;
+  const i64 earlier = load_fresh(&task.score);
+  if (best < earlier || (best == earlier && column >= load_fresh(&task.end_column))) return;
+  store_fresh(&task.score, i64(best)), store_fresh(&task.value, i64(best));
+  store_fresh(&task.end_row, i64(row)), store_fresh(&task.row, i64(row));
+  store_fresh(&task.end_column, i64(column)), store_fresh(&task.column, i64(column));
+}
 
-  __device__ explicit End(const Task& task)
-      : score(Score(max(task.score, i64(Rules<Score>::kMinusInf)))),
-        row(int(task.end_row)), column(int(task.end_column)) {}
+// Where strips run at once, each tells the next up to which column its edge is written.
+struct Relay {
+  int *upper = nullptr, *lower = nullptr;
 
-  // Of equal scores the one in the first column wins, and then the one in the first row.
-  __device__ void offer(Score other, int at_row, int at_column) {
-    if (other > score || (other == score && at_column < column)) score = other, row = at_row, column = at_column;
+  __device__ void wait_for(int column) const {
+    if (!upper) return;
+    while (load_fresh(upper) < column) {}
+    memory_fence();
   }
 
-  template <int TEAM>
-  __device__ void report(Task& task) const {
-    constexpr int kLast = 0x7fffffff;
-    const Score best = team_max<TEAM>(score);
-    const int first_column = -team_max<TEAM>(score == best ? -column : -kLast);
-    const int first_row = -team_max<TEAM>(score == best && column == first_column ? -row : -kLast);
-    __syncwarp(team_mask<TEAM>());
-    if (threadIdx.x % TEAM > 0 || best == Rules<Score>::kMinusInf) return;
-    task.score = task.value = best;
-    task.end_row = task.row = first_row;
-    task.end_column = task.column = first_column;
+  // By the warp's last lane, which writes the edge.
+  __device__ void pass_on(int column) const {
+    if (!lower || threadIdx.x != kWarp - 1) return;
+    memory_fence();
+    store_fresh(lower, column);
   }
 };
 
@@ -59,18 +65,20 @@ struct Strip {
     }
   }
 
-  // Sweeps the columns after `from` up to `to`. `edge` is indexed by column.
-  __device__ void sweep(int from, int to, Score* edge, bool leaves_edge, StoredCells<Score> stored, End<Score>& end) {
+  // `edge` is indexed by column.
+  __device__ void sweep(Score* edge, bool leaves_edge, Relay relay, StoredCells<Score> stored, End<Score>& end) {
     const u32 team = team_mask<TEAM>();
     const int lane = threadIdx.x % TEAM, last = bottom - first_row;
     const Score first_gap = rules.gap_open + rules.gap_extend;
     Score gap_down = kMinusInf, edge_cell = kMinusInf, edge_gap = kMinusInf;
-    for (int step = 0; step < to - from + TEAM - 1; ++step) {
+    for (int step = 0; step < right - left + TEAM - 1; ++step) {
       if (step % TEAM == 0) {  // Fetch what the top lane needs for the next TEAM steps.
-        const int ahead = from + 1 + step + lane;
-        if (ahead > min(to, top + high)) edge_cell = edge_gap = kMinusInf;
+        const int ahead = left + 1 + step + lane;
+        relay.pass_on(left + step - (TEAM - 1));
+        relay.wait_for(min(left + step + TEAM, right));
+        if (ahead > min(right, top + high)) edge_cell = edge_gap = kMinusInf;
         else if (top == 0) edge_cell = rules.top(ahead), edge_gap = edge_cell - first_gap;
-        else edge_cell = edge[2 * i64(ahead)], edge_gap = edge[2 * i64(ahead) + 1];
+        else edge_cell = load_fresh(edge + 2 * i64(ahead)), edge_gap = load_fresh(edge + 2 * i64(ahead) + 1);
         __syncwarp(team);
       }
       Score above = __shfl_up_sync(team, cells[kRows - 1], 1, TEAM);
@@ -79,11 +87,11 @@ struct Strip {
       const Score top_gap = __shfl_sync(team, edge_gap, step % TEAM, TEAM);
       if (lane == 0) above = top_cell, gap_down = top_gap;
 
-      const int column = from + 1 + step - lane;
-      if (column <= from || column > to || last < 0) continue;
+      const int column = left + 1 + step - lane;
+      if (column <= left || column > right || last < 0) continue;
       advance(column, above, gap_down);
       if (leaves_edge && last == kRows - 1)
-        edge[2 * i64(column)] = cells[kRows - 1], edge[2 * i64(column) + 1] = gap_down;
+        store_fresh(edge + 2 * i64(column), cells[kRows - 1]), store_fresh(edge + 2 * i64(column) + 1, gap_down);
       if (stored.cells) store(column, stored);
       offer_ends(column, end);
     }
@@ -106,10 +114,11 @@ struct Strip {
   }
 
   __device__ void store(int column, StoredCells<Score> stored) const {
-    if (first_row == stored.top + 1) stored.at(stored.top, column) = corner;
+    const int upper = column - high - first_row, lower = min(column - low, bottom) - first_row;
+    if (first_row == stored.top + 1 && upper < 0 && lower >= -1) stored.at(stored.top, column) = corner;
 #pragma unroll
     for (int i = 0; i < kRows; ++i)
-      if (first_row + i <= bottom) stored.at(first_row + i, column) = cells[i];
+      if (upper <= i && i <= lower) stored.at(first_row + i, column) = cells[i];
   }
 
   __device__ void offer_ends(int column, End<Score>& end) const {
@@ -130,47 +139,40 @@ struct Strip {
 template <typename Score, typename Query, typename Target, int TEAM>
 __global__ void sweep_pairs(const Query* queries, const Target* targets, const int* table, int table_width,
                             int mode, int gap_open, int gap_extend, i64* tasks, i64 count, Score* edges,
-                            const i64* edge_starts, bool stores, Score* cells, const i64* cell_starts) {
+                            const i64* edge_starts, Score* cells, const i64* cell_starts) {
   const i64 number = global_thread() / TEAM;
   if (number >= count) return;
   Task& task = reinterpret_cast<Task*>(tasks)[number];
   const int rows = int(task.rows), columns = int(task.columns);
-  const StoredCells<Score> stored{stores ? cells + cell_starts[number] : nullptr, 0, rows, 0};
-  End<Score> end(task);
+  const StoredCells<Score> stored(cells ? cells + cell_starts[number] : nullptr, task, 0, rows, 0);
+  End<Score> end{Rules<Score>::kMinusInf, 0, 0};
   for (int top = 0; top < rows; top += TEAM * kRows) {
     Strip<Score, Query, Target, TEAM> strip({queries, targets, table, table_width},
                                             {mode, gap_open, gap_extend}, task, top, rows, 0, columns);
-    strip.sweep(strip.left, strip.right, edges + edge_starts[number], strip.bottom < rows, stored, end);
+    strip.sweep(edges + edge_starts[number], strip.bottom < rows, Relay{}, stored, end);
   }
-  end.template report<TEAM>(task);
+  report<TEAM>(end, task);
 }
 
-// One wave of the tiles of a window, a warp to each: strip s takes its segment `wave - s` of the
-// columns. Between waves a strip's registers wait in `saved_registers`, and its best end in its task.
+// A warp to each strip of each task's window, a little behind the strip above. `progress` starts as
+// zeros: a ticket, and then an entry for each strip. A strip waits only for one with an earlier
+// ticket, which has therefore started.
 template <typename Score, typename Query, typename Target>
-__global__ void sweep_tiles(const Query* queries, const Target* targets, const int* table, int table_width,
-                            int mode, int gap_open, int gap_extend, i64* tasks, int top, int bottom,
-                            int left, int right, int first_strip, int wave, int segment, Score* edge,
-                            Score* saved_registers, bool stores, Score* cells) {
-  const int number = first_strip + blockIdx.x, start = left + (wave - number) * segment;
+__global__ void sweep_strips(const Query* queries, const Target* targets, const int* table, int table_width,
+                             int mode, int gap_open, int gap_extend, i64* tasks, i64 count, Score* edges,
+                             const i64* edge_starts, Score* cells, const i64* cell_starts, int top, int bottom,
+                             int left, int right, bool seeks_end, const i64* first_strips, int* progress) {
+  const int ticket = __shfl_sync(kWholeWarp, threadIdx.x ? 0 : atomicAdd(progress, 1), 0);
+  const int number = last_not_above(first_strips, 1, int(count), ticket), rank = int(ticket - first_strips[number]);
   Task& task = reinterpret_cast<Task*>(tasks)[number];
-  Strip<Score, Query, Target, kWarp> strip({queries, targets, table, table_width}, {mode, gap_open, gap_extend},
-                                           task, top + number * kWarp * kRows, bottom, left, right);
-  const int from = max(start, strip.left), to = min(start + segment, strip.right);
-  if (from >= to) return;
-
-  Score* saved = saved_registers + i64(number) * (2 * kRows + 1) * kWarp + threadIdx.x;
-  if (from > strip.left) {
-    strip.corner = saved[2 * kRows * kWarp];
-#pragma unroll
-    for (int i = 0; i < kRows; ++i)
-      strip.cells[i] = saved[2 * i * kWarp], strip.gaps_right[i] = saved[(2 * i + 1) * kWarp];
-  }
-  End<Score> end(task);
-  strip.sweep(from, to, edge - 2 * i64(left), true, {stores ? cells : nullptr, top, bottom, left}, end);
-  saved[2 * kRows * kWarp] = strip.corner;
-#pragma unroll
-  for (int i = 0; i < kRows; ++i)
-    saved[2 * i * kWarp] = strip.cells[i], saved[(2 * i + 1) * kWarp] = strip.gaps_right[i];
-  end.template report<kWarp>(task);
+  Strip<Score, Query, Target, kWarp> strip({queries, targets, table, table_width}, {mode, gap_open, gap_extend}, task,
+                                           top + rank * kWarp * kRows, min(bottom, int(task.rows)), left,
+                                           min(right, int(task.columns)));
+  const StoredCells<Score> stored(cells ? cells + cell_starts[number] : nullptr, task, top, bottom, left);
+  const Relay relay{rank ? progress + ticket : nullptr, progress + ticket + 1};
+  End<Score> end{Rules<Score>::kMinusInf, 0, 0};
+  strip.sweep(edges + edge_starts[number] - 2 * i64(left), true, relay, stored, end);
+  relay.wait_for(kLast);
+  if (seeks_end) report<kWarp>(end, task);
+  relay.pass_on(kLast);
 }

@@ -102,7 +102,6 @@ def test_short_dna_in_lanes_and_alone(device, mode, scheme, band):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("band", [None, 0, 9])
 def test_a_small_budget_splits_the_traceback_but_keeps_the_path(device, mode, band, monkeypatch):
-    monkeypatch.setattr(wavefront, "TILE_COLUMNS", 100)
     monkeypatch.setattr(wavefront, "LONG_PAIR", 1000)
     rng = np.random.default_rng([len(mode), band or 0])
     core = random_text(rng, 200)

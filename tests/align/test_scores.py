@@ -9,6 +9,7 @@ from scipy.spatial.distance import squareform
 import gpustat
 from gpustat import InputError, align, datasets, io
 from gpustat.align._kernels import KERNELS
+from gpustat.align._kernels.plan import UNSCORED
 from tests.align.cases import MODES, PROTEIN, asymmetric_scoring, mutated, paths, random_text, rules
 from tests.oracles import alignment
 from tests.support import case, fasta
@@ -135,10 +136,10 @@ def test_all_against_all_is_the_whole_table(device, mode):
 
 def test_all_against_all_computes_each_pair_once(device, monkeypatch):
     swept, twin = [], KERNELS.cpu if device == "cpu" else KERNELS.cuda
-    sweep_pairs = twin.sweep_pairs
-    monkeypatch.setattr(twin, "fill_table", lambda *args: None)
+    align_listed = twin.align_listed
+    monkeypatch.setattr(twin, "fill_table", lambda plan, table, *_: table.fill(UNSCORED))
     monkeypatch.setattr(
-        twin, "sweep_pairs", lambda *args: swept.append(len(args[2])) or sweep_pairs(*args)
+        twin, "align_listed", lambda *args: swept.append(args[1].size) or align_listed(*args)
     )
     assert align.distances(["ab", "b", "abc", "c"])[2].tolist() == [1, 2, 0, 2]
     assert sum(swept) == 4 * 5 / 2

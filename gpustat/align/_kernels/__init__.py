@@ -4,36 +4,47 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.arrays import Array, Floats, Integers
 from gpustat._backend.device import Device
 from gpustat._backend.twins import Twins
 from gpustat.align._kernels import cpu, cuda
 from gpustat.align._kernels.hmm_plan import HmmPlan
-from gpustat.align._kernels.plan import AlignmentPlan, Tasks, Window
+from gpustat.align._kernels.paths import OpLog
+from gpustat.align._kernels.plan import AlignmentPlan, PairList, Tasks, Window
 
 
 class Kernels(Protocol):
-    """All arrays are on the host. Callers deal with empty sequences themselves."""
+    """Arrays are on the host. No task has an empty sequence. Without a `log`, nothing is traced."""
 
     MIN_BITS: int  # The narrowest integers that `sweep_window` can use.
 
     def max_stored_cells(self, device: Device) -> int:
         """The most cells of one pair that a traceback may store."""
 
-    def fill_table(
-        self, plan: AlignmentPlan, table: Integers, mirrored: bool, device: Device
-    ) -> None:
-        """Score every query with every target where the fast kernel can, and leave the rest."""
+    def stored_cells(self, rows: Any, columns: Any, diagonals: Any) -> Any:
+        """The cells that a traceback stores for a window with this shape and band."""
 
-    def sweep_pairs(
+    def fill_table(self, plan: AlignmentPlan, table: Array, mirrored: bool, device: Device) -> bool:
+        """Score every query with every target where the fast kernel can, and leave `UNSCORED`.
+
+        The table may be on the device, unless it is `mirrored`. Returns whether it is known to be
+        complete.
+        """
+
+    def align_listed(
         self,
         plan: AlignmentPlan,
-        tasks: Tasks,
-        order: Integers,
-        cigars: NDArray[Any] | None,
+        pairs: PairList,
+        records: NDArray[Any],
+        log: OpLog | None,
         device: Device,
+    ) -> Integers:
+        """Fill in the records of the pairs that a fast kernel suits, and return the others."""
+
+    def sweep_pairs(
+        self, plan: AlignmentPlan, tasks: Tasks, order: Integers, log: OpLog | None, device: Device
     ) -> None:
-        """Score the tasks numbered in `order`. With `cigars` to fill in, trace them too."""
+        """Align the tasks numbered in `order`, whatever their scoring, mode and band."""
 
     def sweep_window(
         self,
@@ -41,11 +52,11 @@ class Kernels(Protocol):
         tasks: Tasks,
         window: Window,
         edge: Integers,
-        steps: Integers | None,
+        ops: Integers | None,
         cancelled: Integers,
         device: Device,
     ) -> None:
-        """Move `edge` down a window of the one task or, given `steps`, trace the path in it."""
+        """Move `edge` down a window of the one task or, given `ops`, trace the path in it."""
 
     def hmm_odds(self, plan: HmmPlan, order: Integers, device: Device) -> Floats:
         """For each of these targets, longest first: its odds, and how often they were rescaled."""

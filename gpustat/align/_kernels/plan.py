@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Integers
+from gpustat._backend.jit import kernel
 from gpustat.align._sequences.packed import MAX_LETTERS, Sequences
 from gpustat.align._sequences.queries import Queries
 
 GLOBAL, INFIX, OVERLAP, LOCAL = range(4)  # Each frees more ends than the one before.
 MODES = {"global": GLOBAL, "local": LOCAL, "infix": INFIX, "overlap": OVERLAP}
-MATCH, INSERTION, DELETION = b"MID"
 UNSCORED = np.iinfo(np.int64).min + 1
 SHUFFLE_CODES = 32  # A row of a table no wider than this fits the CPU's byte shuffles.
 
@@ -25,8 +25,7 @@ _TASK_FIELDS = (
     *("low", "high"),  # The band: the cells with low <= column - row <= high.
     *("score", "end_row", "end_column"),  # The best end so far.
     *("row", "column", "value", "in_gap"),  # Where the traceback stands, and the score up to there.
-    "steps",  # The move from a cell is stored at this offset, plus the cell's row and column.
-    *("matches", "length", "gaps"),  # The path's identical letters, moves and gap openings.
+    *("first_op", "op_count", "matches"),  # Its operations so far, and its identical letters.
 )
 TASK = np.dtype([(name, np.int64) for name in _TASK_FIELDS])
 Tasks: TypeAlias = NDArray[Any]
@@ -54,6 +53,21 @@ class Window(NamedTuple):
     left: int = 0
     right: int = MAX_LETTERS
     seeks_end: bool = True
+
+
+class PairList(NamedTuple):
+    """The numbers of each pair's query and target, and what their lengths come to."""
+
+    queries: Integers
+    targets: Integers
+    cells: float
+    letters: int
+    max_rows: int
+    max_columns: int
+
+    @property
+    def size(self) -> int:
+        return len(self.queries)
 
 
 class Inputs(NamedTuple):
@@ -90,6 +104,15 @@ class AlignmentPlan(NamedTuple):
     def inputs(self) -> Inputs:
         codes = self.queries._codes, self.targets._codes
         return Inputs(*codes, self.table, self.query_kinds, self.target_kinds)
+
+    @property
+    def starts(self) -> tuple[Integers, Integers]:
+        return self.queries._starts, self.targets._starts
+
+    def pairs(self, queries: Integers, targets: Integers) -> PairList:
+        """The pairs with these sequence numbers."""
+        queries, targets = (np.ascontiguousarray(side, np.int64) for side in (queries, targets))
+        return PairList(queries, targets, *_measure(self.starts, queries, targets))
 
     def tasks(self, queries: Integers, targets: Integers) -> Tasks:
         """For the pairs with these sequence numbers. A pair with an empty sequence is scored."""
@@ -135,6 +158,12 @@ class AlignmentPlan(NamedTuple):
         is_simple = (scores == np.where(identical, match, mismatch)).all()
         return (int(match), int(mismatch)) if is_simple else None
 
+    def has_unit_costs(self) -> bool:
+        """Whether a score is a multiple of the edit distance to the target, or to a part of it."""
+        mode, gap_open, gap_extend = self.rules
+        is_linear = mode <= INFIX and gap_open == 0 < gap_extend
+        return is_linear and self.match_and_mismatch() == (0, -gap_extend)
+
 
 def targets_grain(count: int) -> int:
     """A cluster's worker takes enough targets to fill a CPU's lanes, unless there are few."""
@@ -150,8 +179,15 @@ def is_banded(tasks: Tasks) -> NDArray[np.bool_]:
     return (tasks["low"] > -tasks["rows"]) | (tasks["high"] < tasks["columns"])
 
 
-def allocate_steps(tasks: Tasks, order: Integers) -> int:
-    """Give each of these tasks an offset for its moves in one array, and return its size."""
-    sizes = tasks["rows"][order] + tasks["columns"][order]
-    tasks["steps"][order] = np.cumsum(sizes) - sizes
-    return int(sizes.sum())
+@kernel
+def _measure(
+    starts: tuple[Integers, Integers], queries: Integers, targets: Integers
+) -> tuple[float, int, int, int]:
+    cells, letters, max_rows, max_columns = 0.0, 0, 0, 0
+    for k in range(len(queries)):
+        query, target = np.uint64(queries[k]), np.uint64(targets[k])
+        rows = starts[0][query + np.uint64(1)] - starts[0][query]
+        columns = starts[1][target + np.uint64(1)] - starts[1][target]
+        cells, letters = cells + rows * columns, letters + rows + columns
+        max_rows, max_columns = max(max_rows, rows), max(max_columns, columns)
+    return cells, letters, max_rows, max_columns

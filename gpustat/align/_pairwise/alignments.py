@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._core.result import Result
 from gpustat._errors import InputError
-from gpustat.align._kernels.plan import AlignmentPlan, Tasks
+from gpustat.align._kernels.paths import Paths
+from gpustat.align._kernels.plan import AlignmentPlan
 from gpustat.align._pairwise.view import three_lines
 from gpustat.align._sequences.packed import Sequences
 from gpustat.align._sequences.scoring import Scoring
@@ -24,6 +26,8 @@ _PATH_COLUMNS = ("identity", "query_start", "query_end", "target_start", "target
 class Alignments(Result):
     """Alignments, with an entry in each array for each. Without a traceback the paths are None.
 
+    Each array, and the list of CIGARs, is made when it is first read.
+
     Attributes:
         query_index: The number of the query among those given. So is `target_index`.
         strand: "+", or "-" where the query's reverse complement was aligned.
@@ -35,24 +39,66 @@ class Alignments(Result):
         gaps: The number of gaps.
     """
 
-    score: Integers
-    query_index: Integers
-    target_index: Integers
-    strand: Any
-    query_start: Integers | None = None
-    query_end: Integers | None = None
-    target_start: Integers | None = None
-    target_end: Integers | None = None
-    cigar: list[str] | None = None
-    length: Integers | None = None
-    matches: Integers | None = None
-    identity: Floats | None = None
-    gaps: Integers | None = None
     scoring: Scoring
     queries: Sequences
     _plan: AlignmentPlan
     _numbers: tuple[Integers, Integers]  # Of each query and target in the plan.
-    _is_stranded: bool
+    _aligned: Paths
+    _target_index: Integers | None = None  # If the plan holds only some of the targets.
+
+    @cached_property
+    def score(self) -> Integers:
+        return self._aligned.records["score"].copy()
+
+    @cached_property
+    def query_index(self) -> Integers:
+        return np.minimum(self._numbers[0], 2 * len(self.queries) - 1 - self._numbers[0])
+
+    @cached_property
+    def target_index(self) -> Integers:
+        return (self._numbers[1] if self._target_index is None else self._target_index).copy()
+
+    @cached_property
+    def strand(self) -> Any:
+        return np.where(self._is_minus, "-", "+")
+
+    @cached_property
+    def query_start(self) -> Integers | None:
+        return self._on_query("row", "end_row")
+
+    @cached_property
+    def query_end(self) -> Integers | None:
+        return self._on_query("end_row", "row")
+
+    @cached_property
+    def target_start(self) -> Integers | None:
+        return self._traced("column")
+
+    @cached_property
+    def target_end(self) -> Integers | None:
+        return self._traced("end_column")
+
+    @cached_property
+    def cigar(self) -> list[str] | None:
+        return self._aligned.cigars() if self._is_traced else None
+
+    @cached_property
+    def length(self) -> Integers | None:
+        return self._aligned.lengths_and_gaps()[0] if self._is_traced else None
+
+    @cached_property
+    def gaps(self) -> Integers | None:
+        return self._aligned.lengths_and_gaps()[1] if self._is_traced else None
+
+    @cached_property
+    def matches(self) -> Integers | None:
+        return self._traced("matches")
+
+    @cached_property
+    def identity(self) -> Floats | None:
+        if self.matches is None or self.length is None:
+            return None
+        return self.matches / np.maximum(self.length, 1)
 
     @property
     def query(self) -> Sequence[Any]:
@@ -65,7 +111,7 @@ class Alignments(Result):
         return _labels(self._plan.targets, self._numbers[1], self.target_index)
 
     def __len__(self) -> int:
-        return len(self.score)
+        return len(self._aligned.records)
 
     def view(self, index: int = 0, width: int = 60) -> str:
         """One alignment in blocks of three lines, with positions counted from 1.
@@ -76,15 +122,38 @@ class Alignments(Result):
         query, target = (int(numbers[index]) for numbers in self._numbers)
         span = int(paths.query_start[index]), int(paths.query_end[index])
         sides = (query, *span, self.strand[index] == "-"), (target, int(paths.target_start[index]))
-        return three_lines(self._plan, *sides, paths.cigar[index], width)
+        return three_lines(self._plan, *sides, self._aligned.picked([index]).cigars()[0], width)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row per alignment."""
         import pandas as pd
 
         columns = ["query", "target", *self._score_columns()] + ["strand"] * self._is_stranded
-        columns += _PATH_COLUMNS if self.cigar is not None else ()
+        columns += _PATH_COLUMNS if self._is_traced else ()
         return pd.DataFrame({name: getattr(self, name) for name in columns})
+
+    @property
+    def _is_traced(self) -> bool:
+        return self._aligned.ops is not None
+
+    @property
+    def _is_stranded(self) -> bool:
+        return len(self._plan.queries) > len(self.queries)
+
+    @property
+    def _is_minus(self) -> Any:
+        return self._numbers[0] >= len(self.queries)
+
+    def _traced(self, field: str) -> Integers | None:
+        return self._aligned.records[field].astype(np.int64) if self._is_traced else None
+
+    def _on_query(self, field: str, opposite: str) -> Integers | None:
+        """The minus strand counts from the query's other end."""
+        if not (self._is_traced and self._is_stranded):
+            return self._traced(field)
+        records = self._aligned.records
+        rows = self._plan.queries.lengths[self._numbers[0]] * (records["op_count"] > 0)
+        return np.where(self._is_minus, rows - records[opposite], records[field])
 
     def _score_columns(self) -> tuple[str, ...]:
         return ("score",)
@@ -97,36 +166,16 @@ class Alignments(Result):
 
     def _paths(self) -> Any:
         """This result, known to have its paths."""
-        if self.cigar is None:
+        if not self._is_traced:
             raise InputError("these alignments have only scores; pass traceback=True")
         return self
 
 
 def result_fields(
-    given: Sequences, plan: AlignmentPlan, queries: Integers, tasks: Tasks, cigars: list[str] | None
+    given: Sequences, plan: AlignmentPlan, numbers: tuple[Integers, Integers], paths: Paths
 ) -> dict[str, Any]:
-    """The fields that come from the completed tasks of these queries of the plan."""
-    is_minus = queries >= len(given)
-    fields = {
-        "score": tasks["score"].copy(),
-        "query_index": np.where(is_minus, 2 * len(given) - 1 - queries, queries),
-        "strand": np.array(["+", "-"])[is_minus.astype(np.intp)],
-        "queries": given,
-        "_plan": plan,
-        "_is_stranded": len(plan.queries) > len(given),
-    }
-    if cigars is None:
-        return fields
-    start, end, rows = tasks["row"], tasks["end_row"], tasks["rows"] * (tasks["length"] > 0)
-    return fields | {
-        "query_start": np.where(is_minus, rows - end, start),
-        "query_end": np.where(is_minus, rows - start, end),
-        "target_start": tasks["column"].copy(),
-        "target_end": tasks["end_column"].copy(),
-        "cigar": cigars,
-        "identity": tasks["matches"] / np.maximum(tasks["length"], 1),
-        **{name: tasks[name].copy() for name in ("length", "matches", "gaps")},
-    }
+    """The fields for the paths of these queries and targets of the plan."""
+    return {"queries": given, "_plan": plan, "_numbers": numbers, "_aligned": paths}
 
 
 def _labels(sequences: Sequences, numbers: Integers, unnamed: Integers) -> Sequence[Any]:

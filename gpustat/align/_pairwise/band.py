@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import Integers
-from gpustat.align._kernels.plan import GLOBAL, AlignmentPlan, Tasks
+from gpustat.align._kernels.plan import GLOBAL, INFIX, AlignmentPlan, Tasks
 
 
 def set_band(tasks: Tasks, slack: Any) -> None:
@@ -17,18 +17,26 @@ def set_band(tasks: Tasks, slack: Any) -> None:
 
 def can_narrow(plan: AlignmentPlan) -> bool:
     """Whether `sufficient_slack` holds, and is tight enough to be worth a first try."""
-    gains = plan.table.max() + plan.rules.gap_extend
-    return plan.rules.mode == GLOBAL and gains > 0 and plan.match_and_mismatch() is not None
+    return _loss_per_diagonal(plan) > 0 and plan.match_and_mismatch() is not None
 
 
 def sufficient_slack(
     plan: AlignmentPlan, rows: Integers, columns: Integers, reached: Integers
 ) -> Integers:
-    """A slack that holds every global alignment that scores `reached` or more (Ukkonen 1985).
+    """A slack that holds every alignment that scores `reached` or more (Ukkonen 1985).
 
-    To stray k diagonals and return, a path opens two gaps, and gives up k matches for 2k letters
-    in gaps.
+    A path that strays k diagonals gives up k matches. A global one also needs a gap of k to get
+    there and another to return, and an infix one needs one of the two.
     """
-    (_, gap_open, gap_extend), match = plan.rules, int(plan.table.max())
-    ideal = match * np.minimum(rows, columns) - gap_extend * np.abs(rows - columns)
-    return np.maximum(ideal - 2 * gap_open - reached, 0) // (match + 2 * gap_extend)
+    (mode, gap_open, gap_extend), match = plan.rules, int(plan.table.max())
+    ideal = match * np.minimum(rows, columns)
+    if mode == GLOBAL:
+        ideal -= 2 * gap_open + gap_extend * np.abs(rows - columns)
+    elif mode == INFIX:
+        ideal -= gap_open + gap_extend * np.maximum(rows - columns, 0)
+    return np.maximum(ideal - reached, 0) // _loss_per_diagonal(plan)
+
+
+def _loss_per_diagonal(plan: AlignmentPlan) -> int:
+    gaps = {GLOBAL: 2, INFIX: 1}.get(plan.rules.mode, 0)
+    return int(plan.table.max()) + gaps * plan.rules.gap_extend

@@ -1,10 +1,8 @@
 """What `device="auto"` needs to know of alignments, from timings on an H100 and 16 cores."""
 
-import numpy as np
-
-from gpustat._backend.arrays import Integers
 from gpustat._backend.prediction import PROBLEMS_PER_CORE, Effort
-from gpustat.align._kernels.plan import CELL_COST, TASK, AlignmentPlan
+from gpustat.align._kernels.paths import PATH
+from gpustat.align._kernels.plan import CELL_COST, AlignmentPlan, PairList
 from gpustat.align._pairwise.band import can_narrow
 from gpustat.align._sequences.packed import Sequences
 
@@ -23,19 +21,18 @@ def table_effort(queries: Sequences, targets: Sequences) -> Effort:
     return Effort(CELL_COST * rows * columns, problems, traffic, launches=16, scaling=0.85)
 
 
-def pairs_effort(
-    plan: AlignmentPlan, rows: Integers, columns: Integers, band: int | None, traceback: bool
-) -> Effort:
-    """For pairs with these lengths. A GPU gives a warp to each, or to each strip of a long one."""
-    widths = columns if band is None else np.minimum(columns, abs(columns - rows) + 2 * band + 1)
-    count, cells = len(rows), float((rows * widths).sum(dtype=float))
+def pairs_effort(plan: AlignmentPlan, pairs: PairList, band: int | None, traceback: bool) -> Effort:
+    """A GPU gives a warp to each pair, or to each strip of a long one."""
+    count, cells = pairs.size, pairs.cells
+    if band is not None:
+        cells = min(cells, pairs.letters * (band + 1 + abs(pairs.max_rows - pairs.max_columns) / 2))
     at_once = count * min(MAX_TRACED_CELLS / max(cells, 1), 1) if traceback else count
-    warps = max(at_once, rows.max(initial=0) / ROWS_PER_WARP)
+    warps = max(at_once, pairs.max_rows / ROWS_PER_WARP)
     saving = BAND_SAVING if can_narrow(plan) else 1
     return Effort(
         cost=(TRACED_CELL_COST if traceback else SCORED_CELL_COST) * cells / saving,
         problems=min(warps, PAIRS_SPEEDUP * PROBLEMS_PER_CORE) / saving,
-        traffic=(1 + traceback) * float((rows + columns).sum()) + 2 * TASK.itemsize * count,
+        traffic=pairs.letters + 2 * PATH.itemsize * count,
         launches=10,
         scaling=0.2 * (count > 1),
     )

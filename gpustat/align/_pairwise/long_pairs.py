@@ -6,7 +6,6 @@ same way if that is still too much to store.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from gpustat._backend.arrays import Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat.align._kernels import KERNELS
-from gpustat.align._kernels.cigars import build_cigars
+from gpustat.align._kernels.paths import OpLog, max_ops
 from gpustat.align._kernels.plan import (
     GLOBAL,
     INFIX,
@@ -22,24 +21,17 @@ from gpustat.align._kernels.plan import (
     AlignmentPlan,
     Tasks,
     Window,
-    allocate_steps,
     minus_infinity,
 )
 
 MIN_SLABS, MAX_SLABS = 2, 8  # Fewer take less memory, but more sweeps.
 GRAIN = 32  # Of a slab's height, so that on any device its last row is the last of a lane.
-MAX_STORED_ROWS = 4096
-
-
-def can_store(rows: Any, columns: Any, max_cells: int) -> Any:
-    """Whether all the cells may be in memory at once."""
-    return (rows <= MAX_STORED_ROWS) & ((rows + 2 * GRAIN) * (columns + 1) <= max_cells)
 
 
 def scratch_bytes(plan: AlignmentPlan, tasks: Tasks, device: Device) -> int:
-    """For the largest of these tasks: its saved edges, its moves, and their text."""
+    """For the largest of these tasks: its saved edges and its operations."""
     slabs = np.minimum(tasks["rows"] // GRAIN + 1, _slabs(plan, tasks, device))
-    sizes = (slabs + 1) * _edge_bytes(plan, tasks) + 3 * (tasks["rows"] + tasks["columns"])
+    sizes = (slabs + 1) * _edge_bytes(plan, tasks) + 4 * max_ops(tasks["rows"], tasks["columns"])
     return int(sizes.max(initial=0))
 
 
@@ -59,16 +51,13 @@ class LongPair:
         self.kernels, self.device, self.cancelled = KERNELS.on(device), device, chunk.cancelled
         self.max_stored_cells = self.kernels.max_stored_cells(device)
         self.bits = max(int(plan.bits(tasks)[0]), self.kernels.MIN_BITS)
-        self.order = np.zeros(1, np.int64)
-        self.steps = np.empty(allocate_steps(tasks, self.order), np.uint8)
+        self.ops = np.empty(max_ops(self.task["rows"], self.task["columns"]), np.uint32)
         self.slabs = int(_slabs(plan, tasks, device)[0])
 
-    def trace(self) -> str:
+    def trace(self, log: OpLog) -> None:
         rows, columns = int(self.task["rows"]), int(self.task["columns"])
         self._split(Window(0, rows, 0, columns), self._first_edge(), tallest=rows)
-        if self.cancelled[0]:
-            return ""
-        return build_cigars(self.plan, self.tasks, self.order, self.steps)[0]
+        self.task["first_op"] = log.add(self.ops[: self.task["op_count"]].copy())
 
     def _first_edge(self) -> Integers:
         rules, reach = self.plan.rules, self.task["high"] + 1
@@ -99,8 +88,10 @@ class LongPair:
         start = max(self._leftmost_crossing(top, left, edge) - 1, left)
         window = Window(top, row, start, column, seeks_end=False)
         edge = edge[start - left : column + 1 - left]
-        if row - top <= GRAIN or can_store(row - top, column - start, self.max_stored_cells):
-            self._sweep(window, edge, self.steps)
+        diagonals = self.task["high"] - self.task["low"] + 1
+        cells = self.kernels.stored_cells(row - top, column - start, diagonals)
+        if row - top <= GRAIN or cells <= self.max_stored_cells:
+            self._sweep(window, edge, self.ops)
         else:
             self._split(window, edge, tallest=(row - top) // 2)
 
@@ -122,6 +113,6 @@ class LongPair:
             return minus_infinity(self.bits)
         return self.plan.rules.gap(row) if self.plan.rules.mode <= INFIX else 0
 
-    def _sweep(self, window: Window, edge: Integers, steps: Integers | None) -> None:
+    def _sweep(self, window: Window, edge: Integers, ops: Integers | None) -> None:
         plan, tasks = self.plan, self.tasks
-        self.kernels.sweep_window(plan, tasks, window, edge, steps, self.cancelled, self.device)
+        self.kernels.sweep_window(plan, tasks, window, edge, ops, self.cancelled, self.device)

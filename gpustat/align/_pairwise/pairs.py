@@ -1,24 +1,24 @@
 """Alignments of pairs of sequences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustat._backend import batch
+from gpustat._backend import batch, settings
 from gpustat._backend.arrays import Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device, use
 from gpustat._core.checks import choice, whole_number
 from gpustat._errors import InputError
-from gpustat.align._kernels.plan import CELL_COST, MODES, AlignmentPlan, Tasks
+from gpustat.align._kernels.paths import Paths
+from gpustat.align._kernels.plan import CELL_COST, MODES, AlignmentPlan, PairList
 from gpustat.align._pairwise import solve
 from gpustat.align._pairwise.alignments import Alignments, result_fields
 from gpustat.align._pairwise.effort import pairs_effort
-from gpustat.align._sequences.packed import MAX_LETTERS
+from gpustat.align._sequences.packed import MAX_LETTERS, Sequences
 from gpustat.align._sequences.profile import Profile
 from gpustat.align._sequences.queries import Queries
 from gpustat.align._sequences.scoring import Scoring
@@ -65,90 +65,83 @@ def pairs(
     query_set = Queries(queries, scoring, strand)
     plan = AlignmentPlan.of(query_set, query_set.encoder.pack(targets, "targets"), mode)
     query_set.encoder.warn()
-    counts = len(query_set.given), len(plan.targets)
     if which is None:
         are_single = isinstance(queries, str | Profile), isinstance(targets, str)
-        query_index, target_index = _one_to_one(counts, are_single)
+        query_index, target_index = _one_to_one(query_set.given, plan.targets, are_single)
     else:
-        query_index, target_index = _listed(which, counts)
+        query_index, target_index = _listed(which, (len(query_set.given), len(plan.targets)))
 
-    pieces: list[_Aligned] = []
-    rows, columns = query_set.given.lengths[query_index], plan.targets.lengths[target_index]
-    with use(device, effort=pairs_effort(plan, rows, columns, band, traceback)) as chosen:
-        batch.run(
-            partial(_align, plan, query_set.strands, band, traceback, chosen),
-            len(query_index),
-            chosen,
-            cost=CELL_COST * rows * columns,
-            label="alignment",
-            inputs=(query_index, target_index),
-            collect=pieces.append,
-            schedule="whole",
-            distribute=True,
+    listed = plan.pairs(query_index, target_index)
+    with use(device, effort=pairs_effort(plan, listed, band, traceback)) as chosen:
+        aligner = _Aligner(plan, query_set.strand, band, traceback, chosen)
+        numbers, paths = (
+            aligner.on_cluster(listed) if settings.current().cluster else aligner.here(listed)
         )
-    numbers, tasks, cigars = _joined(pieces)
     return PairsResult(
-        **result_fields(query_set.given, plan, numbers, tasks, cigars),
-        target_index=target_index,
-        _numbers=(numbers, target_index),
+        **result_fields(query_set.given, plan, (numbers, target_index), paths),
         mode=mode,
         scoring=scoring,
         device=chosen.name,
     )
 
 
-class _Aligned(NamedTuple):
-    """Consecutive pairs, with the numbers of their packed queries."""
+class _Aligner(NamedTuple):
+    """Its methods return the number of each pair's query in the plan, and the paths."""
 
-    first: int
-    numbers: Integers
-    tasks: Tasks
-    cigars: list[str] | None
+    plan: AlignmentPlan
+    strand: str
+    band: int | None
+    traceback: bool
+    device: Device
 
+    def here(self, listed: PairList) -> tuple[Integers, Paths]:
+        align = partial(solve.align_pairs, self.plan, device=self.device, band=self.band)
+        if self.strand != "plus":  # The minus strands follow the queries, in reverse order.
+            minus = listed._replace(queries=len(self.plan.queries) - 1 - listed.queries)
+            if self.strand == "minus":
+                return minus.queries, align(minus, traceback=self.traceback)
+            paths, minus_paths = align(listed), align(minus)
+            is_better = minus_paths.records["score"] > paths.records["score"]
+            listed = listed._replace(queries=np.where(is_better, minus.queries, listed.queries))
+            if not self.traceback:
+                paths.records[is_better] = minus_paths.records[is_better]
+                return listed.queries, paths
+        return listed.queries, align(listed, traceback=self.traceback)
 
-def _align(
-    plan: AlignmentPlan,
-    strands: Sequence[Integers],
-    band: int | None,
-    traceback: bool,
-    device: Device,
-    chunk: Chunk,
-    query_index: Integers,
-    target_index: Integers,
-) -> Iterator[_Aligned]:
-    numbers = strands[0][query_index]
-    tasks = plan.tasks(numbers, target_index)
-    if len(strands) == 2:
-        minus_numbers = strands[1][query_index]
-        minus = plan.tasks(minus_numbers, target_index)
-        solve.score(plan, tasks, band, device)
-        solve.score(plan, minus, band, device)
-        is_better = minus["score"] > tasks["score"]
-        numbers[is_better], tasks[is_better] = minus_numbers[is_better], minus[is_better]
-        tasks = plan.tasks(numbers, target_index) if traceback else tasks
-    elif not traceback:
-        solve.score(plan, tasks, band, device)
-    cigars = solve.trace(plan, tasks, band, device) if traceback else None
-    yield _Aligned(chunk.start, numbers, tasks, cigars)
+    def on_cluster(self, listed: PairList) -> tuple[Integers, Paths]:
+        pieces: list[tuple[int, Integers, Paths]] = []
+        rows = self.plan.queries.lengths[listed.queries]
+        batch.run(
+            self._piece,
+            listed.size,
+            self.device,
+            cost=CELL_COST * rows * self.plan.targets.lengths[listed.targets],
+            label="alignment",
+            inputs=(listed.queries, listed.targets),
+            collect=pieces.append,
+            schedule="whole",
+            distribute=True,
+        )
+        _, numbers, paths = zip(*sorted(pieces, key=lambda piece: piece[0]), strict=True)
+        return np.concatenate(numbers), Paths.joined(paths)
 
-
-def _joined(pieces: list[_Aligned]) -> tuple[Integers, Tasks, list[str] | None]:
-    if len(pieces) == 1:
-        return pieces[0][1:]
-    _, numbers, tasks, cigars = zip(*sorted(pieces, key=lambda piece: piece.first), strict=True)
-    return np.concatenate(numbers), np.concatenate(tasks), cigars[0] and list(chain(*cigars))
+    def _piece(
+        self, chunk: Chunk, queries: Integers, targets: Integers
+    ) -> Iterator[tuple[int, Integers, Paths]]:
+        yield chunk.start, *self.here(self.plan.pairs(queries, targets))
 
 
 def _one_to_one(
-    counts: tuple[int, int], are_single: tuple[bool, bool]
+    queries: Sequences, targets: Sequences, are_single: tuple[bool, bool]
 ) -> tuple[Integers, Integers]:
-    if counts[0] != counts[1] and not any(are_single):
+    if len(queries) != len(targets) and not any(are_single):
         raise InputError(
-            f"there are {counts[0]} queries but {counts[1]} targets; pairs needs as many of each, "
-            "or which=, and align.scores aligns every query with every target"
+            f"there are {len(queries)} queries but {len(targets)} targets; pairs needs as many of "
+            "each, or which=, and align.scores aligns every query with every target"
         )
-    numbers = np.arange(counts[1] if are_single[0] else counts[0])
-    return numbers * (not are_single[0]), numbers * (not are_single[1])
+    numbers = (targets if are_single[0] else queries)._numbers()
+    query_index, target_index = (0 * numbers if single else numbers for single in are_single)
+    return query_index, target_index
 
 
 def _listed(which: Any, counts: tuple[int, int]) -> tuple[Integers, Integers]:

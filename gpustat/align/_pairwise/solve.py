@@ -1,90 +1,148 @@
-"""Scores and traces the tasks of a plan, on either device."""
+"""Scores and traces the pairs of a plan, on either device."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpustat._backend import batch
-from gpustat._backend.arrays import Integers
+from gpustat._backend.arrays import Array, Integers, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat.align._kernels import KERNELS
-from gpustat.align._kernels.cigars import build_cigars
-from gpustat.align._kernels.plan import UNSCORED, AlignmentPlan, Tasks
+from gpustat.align._kernels.paths import DELETION, INSERTION, MOVE_BITS, PATH, OpLog, Paths
+from gpustat.align._kernels.plan import UNSCORED, AlignmentPlan, PairList, Tasks
 from gpustat.align._pairwise.band import can_narrow, set_band, sufficient_slack
-from gpustat.align._pairwise.long_pairs import LongPair, can_store, scratch_bytes
+from gpustat.align._pairwise.long_pairs import LongPair, scratch_bytes
 from gpustat.align._sequences.packed import MAX_LETTERS
 
-MAX_TASKS = 2**18  # At once, where a table's cells become tasks.
+MAX_TASKS = 2**18  # At once, where a table's cells become pairs.
+MIN_BIT_VECTOR_ROWS = 64  # Against shorter queries, a lane to each target beats bit vectors.
+MIN_GPU_BAND_CELLS = 2**31  # Fewer leave a GPU idle in part, so that a band would save no time.
+MIN_GPU_BAND_LENGTH = 1024  # A GPU's strips of lanes are wider than the band of a shorter pair.
 
 
-def score(plan: AlignmentPlan, tasks: Tasks, band: int | None, device: Device) -> None:
-    """Fill in the scores."""
-    pending = _choose_bands(plan, tasks, band, device)
-    KERNELS.on(device).sweep_pairs(plan, tasks, np.flatnonzero(pending), None, device)
+def score_pairs(plan: AlignmentPlan, pairs: PairList, device: Device) -> Integers:
+    return align_pairs(plan, pairs, device).records["score"].copy()
 
 
-def trace(plan: AlignmentPlan, tasks: Tasks, band: int | None, device: Device) -> list[str]:
-    """Fill in the scores and paths, and return the CIGARs."""
-    _choose_bands(plan, tasks, band, device, then_traces=True)
-    cigars, rows, columns = np.empty(len(tasks), object), tasks["rows"], tasks["columns"]
-    is_empty = np.minimum(rows, columns) == 0
-    is_long = ~is_empty & ~can_store(rows, columns, KERNELS.on(device).max_stored_cells(device))
-    empty, long = np.flatnonzero(is_empty), np.flatnonzero(is_long)
-    cigars[empty] = build_cigars(plan, tasks, empty, np.empty(0, np.uint8))
-    KERNELS.on(device).sweep_pairs(
-        plan, tasks, np.flatnonzero(~is_empty & ~is_long), cigars, device
-    )
-
-    def work(chunk: Chunk) -> None:
-        for k in long[chunk.rows].tolist():
-            cigars[k] = LongPair(plan, tasks[k : k + 1], device, chunk).trace()
-
-    cost, scratch = rows[long] * (0.2 * columns[long]), scratch_bytes(plan, tasks[long], device)
-    batch.run(work, len(long), device, cost=cost, label="traceback", scratch=scratch)
-    return cigars.tolist()
+def align_pairs(
+    plan: AlignmentPlan,
+    pairs: PairList,
+    device: Device,
+    *,
+    traceback: bool = False,
+    band: int | None = None,
+) -> Paths:
+    """The fast kernels take the pairs that suit them, and the rest become tasks."""
+    kernels, records = KERNELS.on(device), np.empty(pairs.size, PATH)
+    log = OpLog() if traceback else None
+    if band is None and pairs.cells:
+        rest = kernels.align_listed(plan, pairs, records, log, device)
+    else:
+        rest = np.arange(pairs.size)
+    if len(rest):
+        tasks = plan.tasks(pairs.queries[rest], pairs.targets[rest])
+        pending = _choose_bands(plan, tasks, band, device, traceback)
+        if log is None:
+            kernels.sweep_pairs(plan, tasks, np.flatnonzero(pending), None, device)
+        else:
+            _trace(plan, tasks, log, device)
+        records[rest] = tasks[list(PATH.names or ())]
+    return Paths(records, log and log.joined())
 
 
 def score_table(plan: AlignmentPlan, device: Device, *, mirrored: bool = False) -> Integers:
     """Every query with every target. A `mirrored` table is symmetric, so half is computed."""
-    table = np.full((len(plan.queries), len(plan.targets)), UNSCORED)
-    if plan.queries.lengths.any() and plan.targets.lengths.any():
-        KERNELS.on(device).fill_table(plan, table, mirrored, device)
+    table = np.empty((len(plan.queries), len(plan.targets)), np.int64)
+    return _fill(plan, table, mirrored, device)
+
+
+def score_block(plan: AlignmentPlan, device: Device) -> Array:
+    """`score_table`, in the device's memory."""
+    table = device.xp.empty((len(plan.queries), len(plan.targets)), np.int64)
+    return _fill(plan, table, False, device)
+
+
+def _fill(plan: AlignmentPlan, table: Array, mirrored: bool, device: Device) -> Array:
+    rows, columns = len(plan.queries._codes), len(plan.targets._codes)
+    takes_bit_vectors = rows > MIN_BIT_VECTOR_ROWS * len(table) and plan.has_unit_costs()
+    if takes_bit_vectors or not (rows and columns):
+        table.fill(UNSCORED)
+    elif KERNELS.on(device).fill_table(plan, table, mirrored, device):
+        return table
+    is_on_host, cells = isinstance(table, np.ndarray), table.reshape(-1)
     size = min(MAX_TASKS, max(device.budget() // 1024, 1))
     for start in range(0, table.size, size):
-        missing = start + np.flatnonzero(table.ravel()[start : start + size] == UNSCORED)
-        queries, targets = np.divmod(missing, table.shape[1])
+        missing = start + to_host((cells[start : start + size] == UNSCORED).nonzero()[0])
         if mirrored:
-            queries, targets = queries[queries <= targets], targets[queries <= targets]
-        if len(queries):
-            score(plan, tasks := plan.tasks(queries, targets), None, device)
-            table[queries, targets] = tasks["score"]
-            if mirrored:
-                table[targets, queries] = tasks["score"]
+            missing = missing[missing // len(table) <= missing % len(table)]
+        if not len(missing):
+            continue
+        queries, targets = np.divmod(missing, table.shape[1])
+        scores = score_pairs(plan, plan.pairs(queries, targets), device)
+        if mirrored:
+            table[targets, queries] = scores
+        if not is_on_host:
+            missing, scores = device.put_all([missing, scores])
+        cells[missing] = scores
     return table
 
 
+def _trace(plan: AlignmentPlan, tasks: Tasks, log: OpLog, device: Device) -> None:
+    kernels, rows, columns = KERNELS.on(device), tasks["rows"], tasks["columns"]
+    cells = kernels.stored_cells(rows, columns, tasks["high"] - tasks["low"] + 1)
+    is_empty, is_long = np.minimum(rows, columns) == 0, cells > kernels.max_stored_cells(device)
+    if is_empty.any():
+        _trace_borders(tasks, np.flatnonzero(is_empty), log)
+    kernels.sweep_pairs(plan, tasks, np.flatnonzero(~is_empty & ~is_long), log, device)
+    if not len(long := np.flatnonzero(is_long & ~is_empty)):
+        return
+
+    def work(chunk: Chunk) -> None:
+        for k in long[chunk.rows].tolist():
+            LongPair(plan, tasks[k : k + 1], device, chunk).trace(log)
+
+    cost, scratch = rows[long] * (0.2 * columns[long]), scratch_bytes(plan, tasks[long], device)
+    batch.run(work, len(long), device, cost=cost, label="traceback", scratch=scratch)
+
+
+def _trace_borders(tasks: Tasks, empty: Integers, log: OpLog) -> None:
+    """Against an empty sequence, a path is one gap or nothing."""
+    rows, columns = tasks["end_row"][empty], tasks["end_column"][empty]
+    ops = (rows + columns) << MOVE_BITS | np.where(rows, INSERTION, DELETION)
+    tasks["first_op"][empty] = log.add(ops.astype(np.uint32)) + np.arange(len(empty))
+    tasks["op_count"][empty] = rows + columns > 0
+    tasks["row"][empty] = tasks["column"][empty] = 0
+
+
 def _choose_bands(
-    plan: AlignmentPlan, tasks: Tasks, band: int | None, device: Device, then_traces: bool = False
+    plan: AlignmentPlan, tasks: Tasks, band: int | None, device: Device, then_traces: bool
 ) -> NDArray[np.bool_]:
     """Set the bands, and tell which tasks are still to be scored.
 
-    Similar sequences are first scored in a narrow band, which shows how wide it has to be. On a
-    GPU that saves nothing, since a strip of lanes is wider than such a band.
+    Sequences of about one length are first scored in a narrow band, which shows how wide it has
+    to be.
     """
     rows, columns = tasks["rows"].copy(), tasks["columns"].copy()
-    allowed, pending = MAX_LETTERS if band is None else band, np.minimum(rows, columns) > 0
-    if device.is_gpu or not can_narrow(plan):
-        set_band(tasks, allowed)
-        return pending
-    guess = 4 + np.minimum(rows, columns) // 32
+    shorter, allowed = np.minimum(rows, columns), MAX_LETTERS if band is None else band
+    pending, guess = shorter > 0, 4 + shorter // 32
     is_narrow = 3 * (np.abs(rows - columns) + 2 * guess) < np.maximum(rows, columns)
+    if device.is_gpu:
+        is_narrow &= shorter >= MIN_GPU_BAND_LENGTH
+        is_narrow &= (rows * columns).sum(where=is_narrow, dtype=float) >= MIN_GPU_BAND_CELLS
     tried = np.flatnonzero(pending & is_narrow & (2 * guess < allowed))
-    set_band(tasks, guess)
-    KERNELS.cpu.sweep_pairs(plan, tasks, tried, None, device)
+    if not (len(tried) and can_narrow(plan)):
+        if band is not None:
+            set_band(tasks, band)
+        return pending
+    trials = tasks[tried]
+    set_band(trials, guess[tried])
+    KERNELS.on(device).sweep_pairs(plan, trials, np.arange(len(tried)), None, device)
     slack = np.full(len(tasks), allowed)
-    sufficient = sufficient_slack(plan, rows[tried], columns[tried], tasks["score"][tried])
+    sufficient = sufficient_slack(plan, rows[tried], columns[tried], trials["score"])
     slack[tried] = np.minimum(sufficient, allowed)
-    pending[tried] = then_traces | (slack[tried] > guess[tried])
-    tasks["score"][pending] = UNSCORED
+    if not then_traces:
+        is_proven = slack[tried] <= guess[tried]
+        tasks["score"][tried[is_proven]] = trials["score"][is_proven]
+        pending[tried[is_proven]] = False
     set_band(tasks, slack)
     return pending

@@ -37,11 +37,12 @@ def calibrate(
     with config(memory=_WORKING_BYTES, progress=False):
         maxima = solve.score_table(plan, CPU).ravel()
         traced = np.divmod(rng.choice(len(maxima), TRACED, replace=False), len(plan.targets))
-        solve.trace(plan, tasks := plan.tasks(*traced), None, CPU)
-    if tasks["length"].mean() > MAX_SPAN_SHARE * LENGTH or len(np.unique(maxima)) < 4:
+        paths = solve.align_pairs(plan, plan.pairs(*traced), CPU, traceback=True)
+    if paths.lengths_and_gaps()[0].mean() > MAX_SPAN_SHARE * LENGTH or len(np.unique(maxima)) < 4:
         return None
     step = int(np.gcd.reduce(np.append(scores, gaps)))
-    start = Statistics(ungapped, 0.1, *_spans(tasks, scores, frequencies, weights, ungapped, gaps))
+    lines = _spans(paths.records, scores, frequencies, weights, ungapped, gaps)
+    start = Statistics(ungapped, 0.1, *lines)
     fitted = _fit(start._replace(source="simulated"), maxima, int(plan.queries.lengths[0]), step)
     return fitted if fitted.lam >= MIN_LAMBDA_SHARE * ungapped else None
 
@@ -67,21 +68,21 @@ def _random_plan(
 
 
 def _spans(
-    tasks: Any, scores: Integers, frequencies: Floats, weights: Floats, lam: float, gaps: Any
+    paths: Any, scores: Integers, frequencies: Floats, weights: Floats, lam: float, gaps: Any
 ) -> tuple[Line, Line, Line]:
     """The lines of `Statistics`. Each equals its ungapped value at the cost of two short gaps."""
     tilted = np.outer(weights, frequencies) * np.exp(lam * scores)
     mean = np.average(scores, weights=tilted)
     variance = np.average((scores - mean) ** 2, weights=tilted)
-    onset, reached = 2 * sum(gaps), tasks["score"].mean()
+    onset, reached = 2 * sum(gaps), paths["score"].mean()
 
     def line(ungapped_slope: float, observed: float) -> Line:
         extra = max(observed - ungapped_slope * reached, 0) / max(reached - onset, reached / 4)
         return Line(ungapped_slope + extra, -extra * onset)
 
-    spans = (tasks["end_row"] - tasks["row"] + tasks["end_column"] - tasks["column"]) / 2
+    spans = (paths["end_row"] - paths["row"] + paths["end_column"] - paths["column"]) / 2
     span = line(1 / mean, spans.mean())
-    spread = line(variance / mean**3, np.var(spans - span.slope * tasks["score"]))
+    spread = line(variance / mean**3, np.var(spans - span.slope * paths["score"]))
     return span, spread, spread
 
 

@@ -215,7 +215,7 @@ class _Ranking:
         targets = Sequences(texts, None if None in names else names, literal=is_literal)
         plan = AlignmentPlan.of(query_set, targets, "local")
         pairs = hits["packed_query"].copy(), np.searchsorted(list(self.targets), hits["target"])
-        cigars = solve.trace(plan, tasks := plan.tasks(*pairs), None, self.device)
+        paths = solve.align_pairs(plan, plan.pairs(*pairs), self.device, traceback=True)
         known = [group.statistics for group in self.groups if group.statistics]
         if len(known) < len(self.groups):
             warn(
@@ -223,9 +223,8 @@ class _Ranking:
                 "a negative expected score, and gaps that cost enough to keep chance matches short"
             )
         return Hits(
-            **result_fields(query_set.given, plan, pairs[0], tasks, cigars),
-            target_index=hits["target"].copy(),
-            _numbers=pairs,
+            **result_fields(query_set.given, plan, pairs, paths),
+            _target_index=hits["target"].copy(),
             bits=hits["bits"].copy(),
             evalue=hits["rate"] * self.letters,
             statistics=known[0].source if known else "none",

@@ -37,10 +37,10 @@ def mapping_evalues(result: PairsResult) -> Floats:
     plan = plan._replace(table=table, rules=_RULES)
     letters = np.bincount(result.query_index, columns)[result.query_index]
     rows, columns, letters = rows[is_read], columns[is_read], letters[is_read]
-    tasks = plan.tasks(queries[is_read], targets[is_read])
+    reads = plan.pairs(queries[is_read], targets[is_read])
     requested = "cpu" if result.device == "cpu" else None
-    with use(requested, effort=pairs_effort(plan, rows, columns, None, False)) as device:
-        solve.score(plan, tasks, None, device)
-    expected = BLASTN.expected(tasks["score"] - tasks["score"] % BLASTN.step, rows, columns)
+    with use(requested, effort=pairs_effort(plan, reads, None, False)) as device:
+        scores = solve.score_pairs(plan, reads, device)
+    expected = BLASTN.expected(scores - scores % BLASTN.step, rows, columns)
     evalues[is_read] = expected * (1 + result._is_stranded) * letters / columns
     return evalues

@@ -116,8 +116,7 @@ class Rescorer:
 def _local_scores(
     plan: AlignmentPlan, queries: Integers, targets: Integers, device: Device
 ) -> Floats:
-    solve.score(plan, tasks := plan.tasks(queries, targets), None, device)
-    return tasks["score"] / SCALE
+    return solve.score_pairs(plan, plan.pairs(queries, targets), device) / SCALE
 
 
 @kernel

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Integers
 from gpustat._backend.jit import kernel
+from gpustat._backend.text import copy_text
 
 Alphabet: TypeAlias = Sequence[Hashable]  # A symbol's code is its index in it.
 
 LETTERS = string.ascii_uppercase + "*"
 INVALID = len(LETTERS)  # The code of any other character.
+_CACHED_LETTERS = 2**13  # Short texts are encoded together, while they are still in the cache.
 AMBIGUOUS_BASES = "RYSWKMBDHVN"
 COMPLEMENT = dict(zip("ACGTURYKMBDHV", "TGCAAYRMKVHDB", strict=True))
 
@@ -43,14 +45,20 @@ def background(alphabet: Alphabet) -> dict[str, float]:
 
 
 @kernel
-def encode(text: NDArray[np.uint8], codes: NDArray[np.uint8]) -> int:
-    """Fill in the codes of ASCII text. Bit c of the result tells whether code c occurs."""
-    seen = np.uint32(0)
-    for k in range(len(text)):
-        index = np.uint8((text[k] | 32) - 97)  # Counted from "a", in lower case.
-        code = index if index < 26 else np.uint8(26 if text[k] == 42 else INVALID)
-        codes[k] = code
-        seen = np.uint32(seen | np.uint32(1 << code))
+def encode_texts(addresses: Integers, starts: Integers, codes: NDArray[np.uint8]) -> int:
+    """Fill in the codes of the texts at these addresses. Bit c of the result is set if c occurs."""
+    seen, encoded = np.uint32(0), starts[0]
+    for number, address in enumerate(addresses):
+        stop = starts[number + 1]
+        copy_text(address, codes, starts[number], stop)
+        if stop - encoded < _CACHED_LETTERS and number + 1 < len(addresses):
+            continue
+        recent, encoded = codes[encoded:stop], stop
+        for k in range(len(recent)):
+            index = np.uint8((recent[k] | 32) - 97)  # Counted from "a", in lower case.
+            code = index if index < 26 else np.uint8(26 if recent[k] == 42 else INVALID)
+            recent[k] = code
+            seen = np.uint32(seen | np.uint32(1 << code))
     return int(seen)
 
 

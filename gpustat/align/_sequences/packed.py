@@ -3,13 +3,17 @@
 import os
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain
+from operator import or_
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpustat._backend import batch, text
 from gpustat._backend.arrays import Integers, gpu_of, to_host
+from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU
 from gpustat._backend.resident import Resident
 from gpustat._errors import InputError
@@ -18,6 +22,7 @@ from gpustat.align._sequences.letters import INVALID, LETTERS, Alphabet
 
 MAX_LETTERS = 2**30 - 2**16  # In one sequence, so that a row plus a column fits 32 bits.
 MAX_SYMBOLS = 4096
+_LETTER_COST = 0.3  # Rough nanoseconds to pack one.
 
 
 class Sequences:
@@ -59,28 +64,45 @@ class Sequences:
             raise InputError("qualities must hold a text for each sequence, of the same length")
 
     def _pack_letters(self, texts: list[Any]) -> None:
-        try:
-            joined = "".join(texts)
-        except TypeError:
-            raise self._wrong_type(texts, str, "text") from None
-        self._set_lengths(np.fromiter(map(len, texts), np.int64, len(texts)))
-        self.alphabet, self._codes = LETTERS, np.empty(len(joined), np.uint8)
-        characters = np.frombuffer(joined.encode("ascii", "replace"), np.uint8)
-        seen = letters.encode(characters, self._codes)
+        addresses, lengths = text.locate(texts)
+        if len(lengths) < len(texts):
+            raise self._not_letters(texts, len(lengths))
+        self._set_lengths(lengths)
+        self.alphabet, self._codes = LETTERS, np.empty(self._starts[-1], np.uint8)
+        masks = [0]
+
+        def work(chunk: Chunk) -> None:
+            starts = self._starts[chunk.start : chunk.stop + 1]
+            masks.append(letters.encode_texts(addresses[chunk.rows], starts, self._codes))
+
+        cost = _LETTER_COST * len(self._codes) / max(len(texts), 1)
+        batch.run(work, len(texts), CPU, cost=cost, label=None)
+        seen = reduce(or_, masks)
         if seen >> INVALID:
-            offset = int(self._codes.argmax())
-            raise InputError(
-                f"{self._locate(offset)} is {joined[offset]!r}; remove it, since a sequence may "
-                "hold only letters and '*'"
-            )
+            index = np.searchsorted(self._starts, self._codes.argmax(), "right") - 1
+            raise self._not_letters(texts, int(index))
         self._used = (seen >> np.arange(len(LETTERS)) & 1).astype(bool)
+
+    def _not_letters(self, texts: list[Any], index: int) -> InputError:
+        if not isinstance(texts[index], str):
+            return self._wrong_type(texts, str, "text")
+        position = len(texts[index]) - len(texts[index].lstrip(LETTERS + LETTERS.lower()))
+        return InputError(
+            f"position {position} of {self._describe(index)} is {texts[index][position]!r}; "
+            "remove it, since a sequence may hold only letters and '*'"
+        )
 
     def _pack_symbols(self, items: list[Any]) -> None:
         import pandas as pd
 
         try:
             self._set_lengths(np.fromiter(map(len, items), np.int64, len(items)))
-            codes, symbols = pd.factorize(np.fromiter(chain.from_iterable(items), object))
+            if set(map(type, items)) == {str}:
+                points = "".join(items).encode("utf-32-le", "surrogatepass")
+                codes, distinct = pd.factorize(np.frombuffer(points, "<u4"))
+                symbols = list(map(chr, distinct))
+            else:
+                codes, symbols = pd.factorize(np.fromiter(chain.from_iterable(items), object))
         except TypeError:
             raise self._wrong_type(items, Sized, "text or a flat list of symbols") from None
         if (codes < 0).any():
@@ -106,7 +128,8 @@ class Sequences:
         if lengths.max(initial=0) > MAX_LETTERS:
             which = self._describe(int(lengths.argmax()))
             raise InputError(f"{which} is longer than the limit of {MAX_LETTERS:,} letters")
-        self.lengths, self._starts = lengths, np.append(0, np.cumsum(lengths))
+        self.lengths, self._starts = lengths, np.zeros(len(lengths) + 1, np.int64)
+        np.cumsum(lengths, out=self._starts[1:])
         self.lengths.flags.writeable = False
         self._resident = Resident()  # The codes are a private copy, so it cannot go stale.
 
@@ -171,6 +194,10 @@ class Sequences:
     def _locate(self, offset: int) -> str:
         index = int(np.searchsorted(self._starts, offset, "right")) - 1
         return f"position {offset - self._starts[index]} of {self._describe(index)}"
+
+    def _numbers(self) -> Integers:
+        """0, 1, 2 and so on, which nobody may write to."""
+        return self._resident.get(CPU, "numbers", lambda: np.arange(len(self)))
 
     def _longest_first(self) -> Integers:
         """The numbers of the sequences that are not empty, in order of falling length."""

@@ -22,6 +22,7 @@ class Queries:
         given: The queries as they were passed, or the consensus of each profile.
         packed: What is aligned. Where the minus strand is wanted, it follows the given queries.
         scores: By code of `packed`, then by index in the alphabet of `encoder`.
+        strand: "plus", "minus" or "both".
         strands: For each strand that is wanted, the number of each query in `packed`.
     """
 
@@ -39,10 +40,10 @@ class Queries:
             self.given = self.encoder.pack(queries, "queries")
             self.scores = scoring.matrix.scores[self.encoder.indices(self.given.alphabet)]
         default = "both" if self.encoder.is_nucleotide else "plus"
-        strand = choice(default if strand is None else strand, "strand", STRANDS)
-        self.packed, numbers = self.given, np.arange(len(self.given))
-        self.strands = [numbers] if strand != "minus" else []
-        if strand != "plus":
+        self.strand = choice(default if strand is None else strand, "strand", STRANDS)
+        self.packed, numbers = self.given, self.given._numbers()
+        self.strands = [numbers] if self.strand != "minus" else []
+        if self.strand != "plus":
             self._add_minus_strand()
             self.strands.append(len(self.packed) - 1 - numbers)
 

@@ -1,11 +1,13 @@
 """Alignment on the CPU.
 
-Many targets against one query take a lane each (`interleaved`), and so do short pairs of DNA
-(`paired`). Any other pair is spread over all the lanes (`striped`), in the narrowest integers that
-are sure to hold it.
+Many targets against one query take a lane each (`interleaved`), and so do short pairs of DNA: in
+a proven band if they are alike (`similar`), and otherwise in any mode (`paired`). Unit costs take
+bit vectors (`edits`). Any other pair is spread over all the lanes (`striped`), in the narrowest
+integers that are sure to hold it.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,15 +18,25 @@ from gpustat._backend.arrays import Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._backend.simd import BYTES
-from gpustat.align._kernels.cigars import build_cigars
-from gpustat.align._kernels.cpu import paired, striped
+from gpustat.align._kernels.cpu import edits, paired, similar, striped
 from gpustat.align._kernels.cpu.hmm import hmm_odds
 from gpustat.align._kernels.cpu.interleaved import fill_table
-from gpustat.align._kernels.plan import AlignmentPlan, Tasks, Window, allocate_steps
+from gpustat.align._kernels.paths import OpLog, max_ops
+from gpustat.align._kernels.plan import AlignmentPlan, PairList, Tasks, Window
 
-__all__ = ["MIN_BITS", "fill_table", "hmm_odds", "max_stored_cells", "sweep_pairs", "sweep_window"]
+__all__ = [
+    "MIN_BITS",
+    "align_listed",
+    "fill_table",
+    "hmm_odds",
+    "max_stored_cells",
+    "stored_cells",
+    "sweep_pairs",
+    "sweep_window",
+]
 
 MIN_BITS = 16
+MAX_STORED_ROWS = 4096  # A taller column would not stay in the cache.
 
 
 def max_stored_cells(device: Device) -> int:
@@ -32,32 +44,43 @@ def max_stored_cells(device: Device) -> int:
     return min(2**20, _thread_budget(device) // 8)
 
 
+def stored_cells(rows: Any, columns: Any, diagonals: Any) -> Any:
+    return np.where(rows <= MAX_STORED_ROWS, (rows + BYTES) * (columns + 1), np.inf)
+
+
+def align_listed(
+    plan: AlignmentPlan, pairs: PairList, records: NDArray[Any], log: OpLog | None, device: Device
+) -> Integers:
+    if plan.has_unit_costs():
+        return edits.align(plan, pairs, records, log, device, _thread_budget(device))
+    return similar.align(plan, pairs, records, log, device, _thread_budget(device))
+
+
 def sweep_pairs(
-    plan: AlignmentPlan, tasks: Tasks, order: Integers, cigars: NDArray[Any] | None, device: Device
+    plan: AlignmentPlan, tasks: Tasks, order: Integers, log: OpLog | None, device: Device
 ) -> None:
     rows, columns = tasks["rows"][order], tasks["columns"][order]
     diagonals = tasks["high"][order] - tasks["low"][order] + 1
     costs = (np.minimum(rows, diagonals) * (4 / BYTES) + 2) * columns + rows
 
-    def run(sweep: Callable[..., None], chosen: Integers, grain: int = 1) -> None:
+    def run(sweep: Callable[..., int], chosen: Integers, grain: int = 1) -> None:
         def work(chunk: Chunk) -> None:
-            part = order[chosen[chunk.rows]]
-            steps = None if cigars is None else np.empty(allocate_steps(tasks, part), np.uint8)
-            sweep(part, steps, chunk.cancelled)
-            if cigars is not None and steps is not None and not chunk.cancelled[0]:
-                cigars[part] = build_cigars(plan, tasks, part, steps)
+            some = chosen[chunk.rows]
+            if log is None:
+                sweep(order[some], None, chunk.cancelled)
+                return
+            ops = np.empty(max_ops(rows[some], columns[some]).sum(), np.uint32)
+            op_count = sweep(order[some], ops, chunk.cancelled)
+            tasks["first_op"][order[some]] += log.add(ops[:op_count].copy())
 
         batch.run(work, len(chosen), device, cost=costs[chosen], label="alignment", grain=grain)
 
-    def side_by_side(part: Integers, steps: Integers | None, _: Integers) -> None:
-        paired.sweep(plan, tasks, part, steps)
+    def side_by_side(part: Integers, ops: Integers | None, _: Integers) -> int:
+        return paired.sweep(plan, tasks, part, ops)
 
-    def one_by_one(part: Integers, steps: Integers | None, cancelled: Integers) -> None:
-        widths = plan.bits(tasks[part])
-        for bits in np.unique(widths).tolist():
-            alike = part[widths == bits]
-            edge = np.empty((tasks["columns"][alike].max() + 1, 2), f"int{bits}")
-            striped.sweep(plan, tasks, alike, Window(), edge, steps, cancelled)
+    def one_by_one(bits: int, part: Integers, ops: Integers | None, cancelled: Integers) -> int:
+        edge = np.empty((tasks["columns"][part].max() + 1, 2), f"int{bits}")
+        return striped.sweep(plan, tasks, part, Window(), edge, ops, cancelled)
 
     is_paired = paired.is_suitable(plan, rows, columns, _thread_budget(device))
     short, rest = np.flatnonzero(is_paired), np.flatnonzero(~is_paired)
@@ -65,7 +88,10 @@ def sweep_pairs(
     alike = paired.order_by_shape(rows[short], columns[short], diagonals[short])
     run(side_by_side, short[alike], paired.LANES)
     costs[rest] += 15 * columns[rest] + 10 * rows[rest]
-    run(one_by_one, rest[np.argsort(-costs[rest])])
+    rest = rest[np.argsort(-costs[rest])]
+    widths = plan.bits(tasks[order[rest]])
+    for bits in np.unique(widths).tolist():
+        run(partial(one_by_one, bits), rest[widths == bits])
 
 
 def sweep_window(
@@ -73,11 +99,11 @@ def sweep_window(
     tasks: Tasks,
     window: Window,
     edge: Integers,
-    steps: Integers | None,
+    ops: Integers | None,
     cancelled: Integers,
     device: Device,
 ) -> None:
-    striped.sweep(plan, tasks, np.zeros(1, np.int64), window, edge, steps, cancelled)
+    striped.sweep(plan, tasks, np.zeros(1, np.int64), window, edge, ops, cancelled)
 
 
 def _thread_budget(device: Device) -> int:

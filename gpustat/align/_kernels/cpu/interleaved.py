@@ -29,7 +29,15 @@ from gpustat._backend.simd import (
 )
 from gpustat.align._kernels.cpu.blocks import COLUMNS, Blocks, pack
 from gpustat.align._kernels.cpu.borders import left_border, top_border
-from gpustat.align._kernels.plan import GLOBAL, LOCAL, OVERLAP, SHUFFLE_CODES, AlignmentPlan, Rules
+from gpustat.align._kernels.plan import (
+    GLOBAL,
+    LOCAL,
+    OVERLAP,
+    SHUFFLE_CODES,
+    UNSCORED,
+    AlignmentPlan,
+    Rules,
+)
 
 
 class Scratch(NamedTuple):
@@ -41,8 +49,9 @@ class Scratch(NamedTuple):
     lane_buffer: Integers  # To read and write single lanes.
 
 
-def fill_table(plan: AlignmentPlan, table: Integers, mirrored: bool, device: Device) -> None:
+def fill_table(plan: AlignmentPlan, table: Integers, mirrored: bool, device: Device) -> bool:
     """Local scores take lanes of 8 bits, and the other modes 16 or 32."""
+    table.fill(UNSCORED)
     queries, local = plan.queries._longest_first(), plan.rules.mode == LOCAL
     layout = plan.table.shape[1] - 1, local and not mirrored
     blocks = plan.targets._resident.get(
@@ -73,6 +82,7 @@ def fill_table(plan: AlignmentPlan, table: Integers, mirrored: bool, device: Dev
         if usable.any():
             cost = (rows + 20.0) * (columns * (bits / 8)) * usable + 1
             batch.run(work, usable.size, device, cost=cost.ravel(), label="alignment")
+    return False
 
 
 def _scratch(rows: int, codes: int, bits: int) -> Scratch:

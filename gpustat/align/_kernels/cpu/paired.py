@@ -55,15 +55,15 @@ def order_by_shape(rows: Integers, columns: Integers, diagonals: Integers) -> In
     return np.argsort(keys.astype(np.uint16), kind="stable")
 
 
-def sweep(plan: AlignmentPlan, tasks: Tasks, order: Integers, steps: Integers | None) -> None:
-    """Score these tasks, and trace them into `steps`."""
+def sweep(plan: AlignmentPlan, tasks: Tasks, order: Integers, ops: Integers | None) -> int:
+    """Score these tasks, and trace them into `ops`. Returns the number of operations."""
     rows, columns = tasks["rows"][order].max() + 1, tasks["columns"][order].max() + 1
-    vectors = rows if steps is None else rows * columns, rows, rows, columns, rows + columns, 6
+    vectors = rows if ops is None else rows * columns, rows, rows, columns, rows + columns, 6
     scratch = Scratch._make(
         [*(aligned(count * LANES, np.int16) for count in vectors), np.arange(rows) * LANES]
     )
-    steps = np.empty(0, np.uint8) if steps is None else steps
-    _sweep(plan.inputs, plan.rules, plan.match_and_mismatch(), tasks, order, steps, scratch)
+    ops = np.empty(0, np.uint32) if ops is None else ops
+    return _sweep(plan.inputs, plan.rules, plan.match_and_mismatch(), tasks, order, ops, scratch)
 
 
 @inline
@@ -117,12 +117,12 @@ def _sweep(
     scores: tuple[int, int],
     tasks: Tasks,
     order: Integers,
-    steps: Integers,
+    ops: Integers,
     scratch: Scratch,
-) -> None:
+) -> int:
     cells, gaps_right, query_kinds, target_kinds, ceilings, by_lane, row_offsets = scratch
     first_gap, gap_extend = rules.gap_open + rules.gap_extend, rules.gap_extend
-    zero, traces = splat(np.int16(0), LANES), len(steps) > 0
+    zero, traces, op_count = splat(np.int16(0), LANES), len(ops) > 0, 0
     match, mismatch, unreachable = zero + scores[0], zero + scores[1], zero + _MINUS_INFINITY
     floor = zero if rules.mode == LOCAL else unreachable
     for start in range(0, len(order), LANES):
@@ -181,5 +181,7 @@ def _sweep(
             if traces and column > 0:
                 row = _end_row(rules, task, cells[column * stride + lane :], column, task.score)
                 end_at(task, task.score, row, column)
-                whole = Window(0, rows, 0, columns, True)
-                trace_back(inputs, rules, task, whole, (cells[lane:], stride, row_offsets), steps)
+                whole, task.first_op = Window(0, rows, 0, columns, True), op_count
+                trace_back(inputs, rules, task, whole, (cells[lane:], stride, row_offsets), ops)
+                op_count += task.op_count
+    return op_count

@@ -59,16 +59,19 @@ def sweep(
     order: Integers,
     window: Window,
     edge: Integers,
-    steps: Integers | None,
+    ops: Integers | None,
     cancelled: Integers,
-) -> None:
-    """Sweep the window of each of these tasks in the integers of `edge`; trace it into `steps`."""
+) -> int:
+    """Sweep the window of each of these tasks in the integers of `edge`, and trace it into `ops`.
+
+    Returns the number of operations.
+    """
     lanes, letters = BYTES // edge.itemsize, plan.table.shape[1]
     rows = np.minimum(tasks["rows"][order], window.bottom) - window.top + 2 * lanes
     columns = np.minimum(tasks["columns"][order], window.right) - window.left + 1
-    tallest = int(rows.max() if steps is not None else min(rows.max(), MAX_HEIGHT + 2 * lanes))
+    tallest = int(rows.max() if ops is not None else min(rows.max(), MAX_HEIGHT + 2 * lanes))
     scratch = Scratch(
-        cells=aligned(tallest if steps is None else (rows * columns).max(), edge.dtype),
+        cells=aligned(tallest if ops is None else (rows * columns).max(), edge.dtype),
         gaps_right=aligned(tallest, edge.dtype),
         profile=aligned(letters * tallest, edge.dtype),
         is_profiled=np.empty(letters, np.uint8),
@@ -76,9 +79,9 @@ def sweep(
         codes=np.empty(tallest, np.uint32),
         lane_buffer=aligned(lanes, edge.dtype),
     )
-    steps = np.empty(0, np.uint8) if steps is None else steps
+    ops = np.empty(0, np.uint32) if ops is None else ops
     run = _sweep(8 * edge.itemsize)
-    run(plan.inputs, plan.rules, tasks, order, window, edge, steps, scratch, cancelled)
+    return run(plan.inputs, plan.rules, tasks, order, window, edge, ops, scratch, cancelled)
 
 
 @inline
@@ -139,14 +142,14 @@ def _sweep(bits: int) -> Any:
         order: Integers,
         window: Window,
         edge: Integers,
-        steps: Integers,
+        ops: Integers,
         scratch: Scratch,
         cancelled: Integers,
-    ) -> None:
+    ) -> int:
         _, targets, table, _, _ = inputs
         cells, gaps_right, profile, is_profiled, row_offsets, codes, lane_buffer = scratch
         first_gap, gap_extend = rules.gap_open + rules.gap_extend, rules.gap_extend
-        unreachable, traces = splat(lane(lowest), lanes), len(steps) > 0
+        unreachable, traces, op_count = splat(lane(lowest), lanes), len(ops) > 0, 0
         floor = splat(lane(0 if rules.mode == LOCAL else lowest), lanes)
         for number in order:
             task = tasks[number]
@@ -171,7 +174,7 @@ def _sweep(bits: int) -> Any:
 
                 for j in range(left + 1, strip.right + 1):
                     if is_set(cancelled):
-                        return
+                        return 0
                     letter, here = targets[task.target + j - 1], (j - left) * stride
                     scores, before = letter * size, here - stride
                     if not is_profiled[letter]:
@@ -226,6 +229,9 @@ def _sweep(bits: int) -> Any:
                     elif may_end_in_last_row and strip.bottom == task.rows and last > to_beat:
                         end_at(task, last, task.rows, j)
             if traces:
-                trace_back(inputs, rules, task, window, (cells, stride, row_offsets), steps)
+                task.first_op = op_count
+                trace_back(inputs, rules, task, window, (cells, stride, row_offsets), ops)
+                op_count += task.op_count
+        return op_count
 
     return sweep

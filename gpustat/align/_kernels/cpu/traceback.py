@@ -7,7 +7,8 @@ that explains a cell. That puts gaps to the left. kernels/align/traceback.cu is 
 from typing import Any
 
 from gpustat._backend.jit import inline
-from gpustat.align._kernels.plan import DELETION, INSERTION, LOCAL, MATCH, Inputs, Rules, Window
+from gpustat.align._kernels.paths import DELETION, INSERTION, MATCH, add_run
+from gpustat.align._kernels.plan import GLOBAL, INFIX, LOCAL, Inputs, Rules, Window
 
 
 @inline
@@ -24,15 +25,18 @@ def _deletion(cells: Any, at: int, stride: int, longest: int, value: int, rules:
 
 @inline
 def trace_back(
-    inputs: Inputs, rules: Rules, task: Any, window: Window, stored: Any, steps: Any
+    inputs: Inputs, rules: Rules, task: Any, window: Window, stored: Any, ops: Any
 ) -> None:
     """Follow the task's path to its start, or to the top of the window.
 
     `stored` is the cells, the stride between their columns, and each row's offset in a column.
     """
-    (queries, targets, table, _, _), (cells, stride, row_offsets) = inputs, stored
+    (queries, targets, table, query_kinds, target_kinds), (cells, stride, row_offsets) = (
+        inputs,
+        stored,
+    )
     i, j, value, in_gap = task.row, task.column, task.value, task.in_gap != 0
-    query, target, first_step = task.query - 1, task.target - 1, task.steps
+    query, target, run, matches = task.query - 1, task.target - 1, 0, 0
     while i > window.top and j > 0:
         row, column = i - window.top, (j - window.left) * stride
         if in_gap and cells[column + row_offsets[row]] - rules.gap_open == value:
@@ -41,20 +45,36 @@ def trace_back(
             if value == 0 and rules.mode == LOCAL:
                 break
             diagonal = cells[column - stride + row_offsets[row - 1]]
-            if diagonal + table[queries[query + i], targets[target + j]] == value:
-                i, j, value = i - 1, j - 1, diagonal
-                steps[first_step + i + j] = MATCH
+            query_code, target_code = queries[query + i], targets[target + j]
+            if diagonal + table[query_code, target_code] == value:
+                i, j, value, run = i - 1, j - 1, diagonal, run + 1
+                matches += query_kinds[query_code] == target_kinds[target_code]
                 continue
+            add_run(ops, task, MATCH, run)
+            run = 0
             longest = j - max(window.left, i + task.low)
             length = _deletion(cells, column + row_offsets[row], stride, longest, value, rules)
             if length:
                 j, value = j - length, value + rules.gap_open + length * rules.gap_extend
-                for k in range(length):
-                    steps[first_step + i + j + k] = DELETION
+                add_run(ops, task, DELETION, length)
                 continue
         i, value, in_gap = i - 1, value + rules.gap_extend, True
-        steps[first_step + i + j] = INSERTION
-    task.row, task.column, task.value, task.in_gap = i, j, value, in_gap
+        add_run(ops, task, INSERTION, 1)
+    add_run(ops, task, MATCH, run)
+    task.value, task.in_gap, task.matches = value, in_gap, task.matches + matches
+    stop_at(ops, task, rules.mode, i, j)
+
+
+@inline
+def stop_at(ops: Any, path: Any, mode: int, row: int, column: int) -> None:
+    """A traceback that stops on a border follows it to the corner, unless that end is free."""
+    path.row, path.column = row, column
+    if mode <= INFIX and column == 0:
+        add_run(ops, path, INSERTION, row)
+        path.row = 0
+    elif mode == GLOBAL and row == 0:
+        add_run(ops, path, DELETION, column)
+        path.column = 0
 
 
 @inline

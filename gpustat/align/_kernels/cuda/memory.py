@@ -4,6 +4,9 @@ from gpustat._backend.arrays import Array
 from gpustat._backend.device import Device
 from gpustat.align._sequences.packed import Sequences
 
+# Tests define GENERATION here, to run the arithmetic of older cards.
+MACROS: tuple[tuple[str, int], ...] = ()
+
 
 def upload(sequences: Sequences, device: Device) -> tuple[Array, Array]:
     """The codes and their offsets, which stay on the GPU for later calls."""
