@@ -18,5 +18,4 @@ KERNELS = [
     Kernel("align/wavefront.cu", "sweep_pairs", ("i64", "int", "int", 32)),
     Kernel("align/wavefront.cu", "sweep_strips", ("int", "u8", "u8")),
     Kernel("align/traceback.cu", "trace_back", ("int", "u8", "u8")),
-    Kernel("align/hmm.cu", "hmm_odds", ("u8", False)),
 ]

@@ -17,17 +17,14 @@ def prefers_gpu(effort, threads):
 
 
 def test_small_jobs_stay_on_the_cpu(cuda, monkeypatch):
-    for name in ("fill_table", "sweep_pairs", "hmm_odds"):
+    for name in ("fill_table", "sweep_pairs"):
         monkeypatch.delattr(KERNELS.cuda, name)
     alpha, beta = datasets.haemoglobin()
-    transitions = [[0.8, 0.1, 0.1, 0.5, 0.5, 0.5, 0.5]] * 3
-    model = align.ProfileHMM("ACGT", np.full((2, 4), 0.25), transitions)
     with gpustat.config(device="auto"):
         assert align.pairs(alpha, beta, PROTEIN, traceback=True).device == "cpu"
         assert align.search(alpha, [beta], PROTEIN).device == "cpu"
         assert align.scores([alpha], [beta], PROTEIN) == 282
         assert align.distances(["kitten", "sitting"], condensed=True) == 3
-        assert align.forward(model, ["ACGT"]) == align.forward(model, ["ACGT"], device="cpu")
 
 
 def test_a_large_search_takes_the_gpu(cuda, monkeypatch):

@@ -4,11 +4,10 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from gpustat._backend.arrays import Array, Floats, Integers
+from gpustat._backend.arrays import Array, Integers
 from gpustat._backend.device import Device
 from gpustat._backend.twins import Twins
 from gpustat.align._kernels import cpu, cuda
-from gpustat.align._kernels.hmm_plan import HmmPlan
 from gpustat.align._kernels.paths import OpLog
 from gpustat.align._kernels.plan import AlignmentPlan, PairList, Tasks, Window
 
@@ -57,9 +56,6 @@ class Kernels(Protocol):
         device: Device,
     ) -> None:
         """Move `edge` down a window of the one task or, given `ops`, trace the path in it."""
-
-    def hmm_odds(self, plan: HmmPlan, order: Integers, device: Device) -> Floats:
-        """For each of these targets, longest first: its odds, and how often they were rescaled."""
 
 
 KERNELS = Twins[Kernels](cpu, cuda)

@@ -32,7 +32,7 @@ class Paths(NamedTuple):
     """A record for each pair. Without a traceback `ops` is None, and only the scores are set."""
 
     records: NDArray[Any]
-    ops: NDArray[np.uint32] | None
+    ops: Integers | None
 
     @classmethod
     def joined(cls, parts: Sequence["Paths"]) -> "Paths":
@@ -68,16 +68,16 @@ class OpLog:
 
     def __init__(self) -> None:
         self.size, self._lock = 0, threading.Lock()
-        self._pieces: list[NDArray[np.uint32]] = []
+        self._pieces: list[Integers] = []
 
-    def add(self, ops: NDArray[np.uint32]) -> int:
+    def add(self, ops: Integers) -> int:
         """Keep these operations, and return the position of the first."""
         with self._lock:
             self._pieces.append(ops)
             self.size += len(ops)
             return self.size - len(ops)
 
-    def joined(self) -> NDArray[np.uint32]:
+    def joined(self) -> Integers:
         pieces = self._pieces or [np.empty(0, np.uint32)]
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 

@@ -47,7 +47,7 @@ def align_pairs(
         else:
             _trace(plan, tasks, log, device)
         records[rest] = tasks[list(PATH.names or ())]
-    return Paths(records, log and log.joined())
+    return Paths(records, None if log is None else log.joined())
 
 
 def score_table(plan: AlignmentPlan, device: Device, *, mirrored: bool = False) -> Integers:

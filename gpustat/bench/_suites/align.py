@@ -81,7 +81,7 @@ def _rescore(query: str, target: str, cigar: str) -> int | None:
     return score if (i, j) == (len(query), len(target)) else None
 
 
-def _dna(mode: str, flank: int, shape: tuple[int, int]) -> Trial:
+def _dna(mode: str, flank: int, shape: tuple[int, int], is_packed: bool = False) -> Trial:
     count, length = shape
     queries, targets = similar_dna(count, length, flank)
     scoring = align.Scoring.dna()
@@ -96,11 +96,29 @@ def _dna(mode: str, flank: int, shape: tuple[int, int]) -> Trial:
         return True
 
     description = f"DNA CIGARs, {mode}, {count:,} of {length:,} x {length + 2 * flank:,}"
-    run = partial(align.pairs, queries, targets, scoring, mode=mode, traceback=True)
+    description += ", packed" * is_packed
+    pack: Any = align.Sequences if is_packed else list
+    run = partial(align.pairs, pack(queries), pack(targets), scoring, mode=mode, traceback=True)
     cells = sum(len(query) * len(target) for query, target in zip(queries, targets, strict=True))
     return Trial(
         description, run, is_right, cells, "cells", (queries, targets), partial(_demand, cells)
     )
+
+
+def _edits(shape: tuple[int, int]) -> Trial:
+    count, length = shape
+    queries, targets = similar_dna(count, length)
+    scoring = align.Scoring.dna(0, -1, 0, 1)
+
+    def is_right(result: Any) -> bool:
+        sample = range(0, count, max(count // 3, 1))
+        wanted = [_best_score(queries[k], targets[k], scoring, is_local=False) for k in sample]
+        return result.score[sample].tolist() == wanted
+
+    run = partial(align.pairs, queries, targets, scoring)
+    cells = sum(len(query) * len(target) for query, target in zip(queries, targets, strict=True))
+    description = f"Edit distances, {count:,} of {length:,} x {length:,}"
+    return Trial(description, run, is_right, cells, "cells", (queries, targets))
 
 
 WORKLOADS: dict[str, Workload] = {
@@ -108,10 +126,14 @@ WORKLOADS: dict[str, Workload] = {
     "dna-pairs": Workload(
         partial(_dna, "global", 0), (1000, 150), (100_000, 150), (2_000_000, 150), 7
     ),
+    "dna-packed": Workload(
+        partial(_dna, "global", 0, is_packed=True), (1000, 150), (100_000, 150), (2_000_000, 150), 7
+    ),
     "dna-infix": Workload(
         partial(_dna, "infix", 175), (100, 150), (10_000, 150), (1_000_000, 150), 5
     ),
     "dna-long": Workload(partial(_dna, "overlap", 0), (1, 3000), (1, 20_000), (1, 20_000)),
+    "edit-distance": Workload(_edits, (20, 1000), (10_000, 1000), (200_000, 1000), 5),
 }
 
 
@@ -146,19 +168,25 @@ def _dna_case(mode: str) -> list[Any]:
         return [*_paths(short), *_paths(run(*similar_dna(1, 600), band=40))]
 
 
-def _hmm_case() -> list[Any]:
-    rng = np.random.default_rng(2026)
-    transitions = np.hstack(
-        [rng.dirichlet(weights, 41) for weights in ([20, 1, 1], [1, 1], [1, 2])]
-    )
-    model = align.ProfileHMM("ACGT", rng.dirichlet([1] * 4, 40), transitions)
-    targets = similar_dna(17, 30)[0]
-    return [align.forward(model, targets), align.viterbi(model, targets)]
+def _short_pairs_case(mode: str) -> list[Any]:
+    """Shifts that the narrow band, the wide band and only the whole matrix can prove."""
+    queries, sources = similar_dna(35, 60)
+    targets = [text[k:] + text[:k] for k, text in enumerate(sources)]
+    return _paths(align.pairs(queries, targets, align.Scoring.dna(), mode=mode, traceback=True))
+
+
+def _edits_case() -> list[Any]:
+    unit, (queries, targets) = align.Scoring.dna(0, -1, 0, 1), similar_dna(2, 2100)
+    texts = [queries[0][:length] for length in (0, 64, 65, 256)] + [targets[1][:200]]
+    shifted = [targets[0], targets[1][100:] + targets[1][:100]]
+    long = (align.pairs(queries, shifted, unit, mode=mode).score for mode in ("global", "infix"))
+    return [align.distances(texts), *long]
 
 
 def cases() -> Iterator[Case]:
     for mode in ("global", "local", "infix", "overlap"):
         yield f"{mode} alignment of proteins", partial(_protein_case, mode, 1)
         yield f"{mode} alignment in a band", partial(_dna_case, mode)
+        yield f"{mode} alignment of short DNA", partial(_short_pairs_case, mode)
+    yield "edit distances", _edits_case
     yield "global alignment in 64 bits", partial(_protein_case, "global", 10**6)
-    yield "profile HMM", _hmm_case

@@ -19,7 +19,6 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._backend.simd import BYTES
 from gpustat.align._kernels.cpu import edits, paired, similar, striped
-from gpustat.align._kernels.cpu.hmm import hmm_odds
 from gpustat.align._kernels.cpu.interleaved import fill_table
 from gpustat.align._kernels.paths import OpLog, max_ops
 from gpustat.align._kernels.plan import AlignmentPlan, PairList, Tasks, Window
@@ -28,7 +27,6 @@ __all__ = [
     "MIN_BITS",
     "align_listed",
     "fill_table",
-    "hmm_odds",
     "max_stored_cells",
     "stored_cells",
     "sweep_pairs",

@@ -191,7 +191,7 @@ def _distance(
         value += HEIGHT + min(top, 0)
         seeks_end = is_last and mode != GLOBAL
         for column in range(left + 1, (right if is_last else _span(band, top + HEIGHT)[0]) + 1):
-            carry = np.int64(carries[-column])
+            carry: Any = np.int64(carries[-column])
             value += (carry & _PLUS) - (carry >> 1)
             if seeks_end and value < best:
                 best, end = value, column
@@ -208,7 +208,7 @@ def _trace(
     stored = np.empty(2 * LANES * (width + LANES), np.uint64)
     query, kinds = pointer(inputs.queries, band.query - 1), pointer(inputs.query_kinds, 0)
     carries, letters = pointer(scratch.carries, last), pointer(scratch.letters, last)
-    i, j, path.matches, strips = band.rows, np.int64(path.end_column), 0, len(saved)
+    i, j, path.matches, strips = band.rows, int(path.end_column), 0, len(saved)
     for turn in range(1, 2 * strips):
         number, walks = strips - 1 - abs(turn - strips), turn >= strips
         top = first_top + number * HEIGHT

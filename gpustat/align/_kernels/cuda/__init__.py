@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from gpustat._backend.arrays import Integers
 from gpustat._backend.device import Device
 from gpustat.align._kernels.cuda import edits, short_pairs
-from gpustat.align._kernels.cuda.hmm import hmm_odds
 from gpustat.align._kernels.cuda.table import fill_table
 from gpustat.align._kernels.cuda.wavefront import (
     MIN_BITS,
@@ -29,7 +28,6 @@ __all__ = [
     "MIN_BITS",
     "align_listed",
     "fill_table",
-    "hmm_odds",
     "max_stored_cells",
     "stored_cells",
     "sweep_pairs",

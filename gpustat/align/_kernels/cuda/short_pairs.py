@@ -83,12 +83,12 @@ def align(
     def work(chunk: Chunk, *numbers: Array) -> None:
         out = records[chunk.rows].view(np.int32).reshape(chunk.size, -1)
         paths = xp.empty(out.shape, np.int32)
-        ops = log and xp.empty(OPS_PER_PAIR * chunk.size, np.uint32)
+        ops = None if log is None else xp.empty(OPS_PER_PAIR * chunk.size, np.uint32)
         unproven, counts = run(list(numbers), paths, ops)
         if ops is not None and counts[-1] > len(ops):
             unproven, counts = run(list(numbers), paths, ops := xp.empty(counts[-1], np.uint32))
         rest, found = np.empty(counts[-2], np.int32), np.empty(counts[-1], np.uint32)
-        copies = [(out, paths), (rest, unproven[: len(rest)])]
+        copies: list[tuple[Any, Array]] = [(out, paths), (rest, unproven[: len(rest)])]
         copies += [] if ops is None else [(found, ops[: len(found)])]
         transfers.download(transfers.Pair(*copy) for copy in copies)
         left_over.append(chunk.start + np.sort(rest))

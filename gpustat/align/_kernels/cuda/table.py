@@ -8,7 +8,7 @@ from gpustat._backend import batch
 from gpustat._backend.arrays import Array, Integers
 from gpustat._backend.batch import OnDevice
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.cuda import WARP, Kernel, blocks_for
+from gpustat._backend.cuda import WARP, Kernel
 from gpustat._backend.device import Device
 from gpustat._backend.jit import kernel
 from gpustat.align._kernels.cuda import memory
@@ -71,7 +71,7 @@ def fill_table(plan: AlignmentPlan, table: Array, mirrored: bool, device: Device
         matrix, on_device, ticket = device.put_all([plan.table, jobs, np.zeros(1, np.uint64)])
         scores.fill(UNSCORED)
         misses.fill(0)
-        slots, loads = np.maximum(jobs[:, 4], 8), blocks_for(jobs[:, 5], PER_LOAD) | 1
+        slots, loads = np.maximum(jobs[:, 4], 8), -(-jobs[:, 5] // PER_LOAD) | 1
         sweep.launch(
             blocks,
             THREADS,
@@ -85,7 +85,7 @@ def fill_table(plan: AlignmentPlan, table: Array, mirrored: bool, device: Device
         work,
         len(table),
         device,
-        cost=CELL_COST * len(targets._codes) * plan.queries.lengths,
+        cost=CELL_COST * len(targets._codes) * plan.queries.lengths.astype(float),
         label="alignment",
         outputs=[OnDevice(table), OnDevice(missed)],
         max_size=max(2**27 // len(targets), 1),
@@ -143,7 +143,7 @@ def _jobs(
     if mirrored:  # A query skips the groups before its own.
         jobs[..., 6] = np.maximum(jobs[..., 6], database.ranks[queries] // GROUP * GROUP)
     jobs = jobs[usable & (jobs[..., 6] < jobs[..., 7])]
-    items = blocks_for(jobs[:, 7] - jobs[:, 6], 2 * THREADS // jobs[:, 4])
+    items = -((jobs[:, 6] - jobs[:, 7]) // (2 * THREADS // jobs[:, 4]))
     jobs[:, 0] = np.cumsum(items) - items
     return jobs, int(items.sum())
 
