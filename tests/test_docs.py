@@ -89,7 +89,7 @@ def test_the_readme_leads_to_every_page():
 
 @every_page
 def test_options_exist(page):
-    named = set(re.findall(r"`(--[a-z][a-z-]+)", text_of(page)))
+    named = set(re.findall(r"`(--[A-Za-z][\w-]+)", text_of(page)))
     if page.name != "architecture.md":  # Its options are pytest's.
         assert named <= options_of(engine)
 
