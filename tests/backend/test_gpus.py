@@ -100,8 +100,8 @@ def test_sorting_counts_against_the_budget(cuda):
 
 
 def test_offsets_past_32_bits_are_refused(cuda):
-    with pytest.raises(gpustat.InputError, match="limit on a GPU"):
-        _cuda.multiplier(sparse.csr_array((1, 2**31)))
+    with pytest.raises(gpustat.InputError, match="but the limit is"):
+        _cuda.Matrix(sparse.csr_array((1, 2**31)))
 
 
 def test_only_a_positive_definite_matrix_is_inverted(cuda):

@@ -4,12 +4,10 @@ from gpustat._backend.cuda import Kernel
 
 KERNELS = [
     *(
-        Kernel("mixed/conjugate_gradients.cu", name, (8,))
-        for name in ("partial_dot", "take_step", "update_direction")
+        Kernel("mixed/conjugate_gradients.cu", name)
+        for name in ("combine", "partial_dots", "settle", "draw_probes")
     ),
-    *(Kernel("mixed/sparse.cu", "multiply_rows", shape) for shape in [(1, 1), (1, 8), (32, 8)]),
+    *(Kernel("mixed/sparse.cu", name) for name in ("multiply_rows", "invert_blocks")),
     *(Kernel("mixed/gibbs.cu", "draw_sites", shape) for shape in [(1, 256), (2, 1), (4, 32)]),
     *(Kernel("mixed/gibbs.cu", name) for name in ("tile_products", "draw_liabilities")),
-    *(Kernel("mixed/genotypes.cu", "over_animals", shape) for shape in [(1, 2), (8, 2)]),
-    *(Kernel("mixed/genotypes.cu", "over_markers", shape) for shape in [(1, 16), (8, 4)]),
 ]

@@ -86,9 +86,14 @@ class Component:
 
     def draw(self, noise: Floats, covariance: Floats) -> Floats:
         """Effects with this covariance, in columns, from noise of shape (levels, k, columns)."""
+        mixed = np.einsum("ab,lbs->las", self.root(covariance), noise)
+        return self.relation.root(mixed).reshape(self.size, -1)
+
+    @staticmethod
+    def root(covariance: Floats) -> Floats:
+        """The symmetric square root. Unlike the eigenvectors, it varies smoothly."""
         variances, axes = np.linalg.eigh(covariance)
-        root = axes * np.sqrt(variances.clip(0)) @ axes.T  # Unlike the axes, it varies smoothly.
-        return self.relation.root(np.einsum("ab,lbs->las", root, noise)).reshape(self.size, -1)
+        return axes * np.sqrt(variances.clip(0)) @ axes.T
 
 
 @dataclass(eq=False)

@@ -45,6 +45,7 @@ class Equations:
 
     Attributes:
         is_unknown: False for aliased effects, and for a label in a trait that lacks it.
+        constrained: The numbers of those effects, which stay at 0.
         implicit: The terms for which `design` applies to the unknowns once they are `expanded`.
         resident: What solvers keep on each device for their next call.
         analysis: Once the sparse factor has been analysed, its structure and the most entries that
@@ -104,6 +105,7 @@ class Equations:
         self.ranks = np.array([np.count_nonzero(~effects.is_aliased) for effects in fixed])
         for number in range(traits):
             self._constrain_groups(number)
+        self.constrained = np.flatnonzero(~self.is_unknown)
         self.resident = Resident()
         self.analysis: tuple[Symbolic | None, float] | None = None
 

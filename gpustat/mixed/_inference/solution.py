@@ -15,13 +15,12 @@ from gpustat._backend.device import CPU, Device, use
 from gpustat._errors import ConvergenceWarning, InputError, warn
 from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.equations import Equations
-from gpustat.mixed._equations.sampling import sample
 from gpustat.mixed._equations.system import System
 from gpustat.mixed._equations.variances import Variances
 from gpustat.mixed._kernels.cholesky import NotPositiveDefinite
 from gpustat.mixed._solvers.effort import solve_effort
 from gpustat.mixed._solvers.factored import Factored
-from gpustat.mixed._solvers.iterative import WIDTH, Iterative
+from gpustat.mixed._solvers.iterative import WIDTH, Iterative, Probes
 from gpustat.mixed._solvers.plan import (
     factorise,
     factorising_device,
@@ -120,24 +119,15 @@ class Solution:
         most of the noise out of low reliabilities (Hickey et al. 2009), but fails with groups.
         """
         equations, batches = self.equations, -(-samples // WIDTH)
-        system = System(equations, self.variances)
-        squares = {term.name: np.zeros((2, len(term.levels), term.k)) for term in equations.terms}
 
         def add_batch(chunk: Chunk) -> None:
-            y, truth = sample(equations, self.variances, WIDTH, [seed, chunk.start], True, device)
-            x, outcomes = solver.solve(y, 1e-3, 10_000)
-            if not all(outcome.converged for outcome in outcomes):
+            probes.simulate(self.variances, chunk.start)
+            if not all(outcome.converged for outcome in probes.lanes.solve(1e-3, 10_000)):
                 warn("conjugate gradients did not converge in sampling PEV", ConvergenceWarning)
-            x = system.effects(x)
-            for term in equations.terms:
-                predicted = x[equations.unknowns[term.name]]
-                for total, values in zip(
-                    squares[term.name], (truth[term.name] - predicted, predicted), strict=True
-                ):
-                    total += (term.by_level(values, device) ** 2).sum(axis=2)
+            probes.add_squares()
 
         with use(None, effort=solve_effort(equations, samples)) as device:
-            solver = Iterative(system, device)
+            probes = Probes(Iterative(System(equations, self.variances), device), seed)
             batch.run(
                 add_batch,
                 batches,
@@ -147,6 +137,7 @@ class Solution:
                 max_size=1,
                 schedule="in order",
             )
+            squares = probes.squares()
         estimates = {}
         for term in equations.terms:
             errors, predictions = squares[term.name]

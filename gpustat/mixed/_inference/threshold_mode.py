@@ -103,7 +103,8 @@ class ModeFinder:
         device: Device,
     ) -> None:
         self._equations, self._categories, self._device = equations, categories, device
-        self._variances = variances
+        self._variances, weights = variances, equations.records.weights
+        self._solver = Iterative(System(equations, variances), device, weights)
         self._tol, self._max_iter, self._iterations, self._is_solved = tol, max_iter, 0, True
         self._free = slice(categories.first_free(equations), len(categories.start))
         self._guess = np.zeros((equations.size, 1 + self._free.stop - self._free.start))
@@ -117,12 +118,12 @@ class ModeFinder:
                 "perfectly there is none, and otherwise raise max_iter or tol",
                 ConvergenceWarning,
             )
-        weighted, x, _, _, information = self._solve(point, _expected(point))
+        weights, x, _, _, information = self._solve(point, _expected(point))
         variances, axes = np.linalg.eigh(information)
         cut_loadings = x[:, 1:] @ axes / np.sqrt(variances.clip(MIN_WEIGHT))
         origin = categories.origin(equations).least_squares[:, 0]
         solution = _ModeSolution(
-            weighted,
+            _weighted(equations, weights),
             self._variances,
             point.eta[:, None],
             origin,
@@ -180,8 +181,8 @@ class ModeFinder:
 
     def _solve(
         self, point: _Point, derivatives: _Derivatives
-    ) -> tuple[Equations, Floats, Floats, Floats, Floats]:
-        """The weighted model; its x, eta and dual; and the information that is left on the cuts.
+    ) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+        """The weights; their model's x, eta and dual; and the information that is left on the cuts.
 
         The first column is for the present cut points, and the others are changes with each.
         """
@@ -190,16 +191,14 @@ class ModeFinder:
         y = np.column_stack(
             [point.eta + derivatives.eta_gradient / weights[:, 0], -border / weights]
         )
-        system = System(weighted := _weighted(self._equations, weights[:, 0]), self._variances)
-        x, outcomes = Iterative(system, self._device).solve(
-            y, self._tol, self._max_iter, self._guess
-        )
+        self._solver.reweight(weights[:, 0])
+        x, outcomes = self._solver.solve(y, self._tol, self._max_iter, self._guess)
         self._iterations += outcomes[0].iterations
         self._is_solved = all(outcome.converged for outcome in outcomes)
-        dual, self._guess = system.projected(y, x, self._device), system.effects(x)
-        eta = y - dual / weights
+        eta = self._equations.design @ self._equations.expanded(x, self._device)
+        dual, self._guess = weights * (y - eta), x
         information = derivatives.corner[self._free, self._free] + border.T @ eta[:, 1:]
-        return weighted, self._guess, eta, dual, information
+        return weights[:, 0], x, eta, dual, information
 
 
 def _weighted(equations: Equations, weights: Floats) -> Equations:

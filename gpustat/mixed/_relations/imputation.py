@@ -40,6 +40,34 @@ class Imputation:
         mendelian[self._animals] = self._contrasts @ known
         return pedigree.inherit(mendelian)
 
+    def links(self, pedigree: Relation) -> tuple[sparse.csr_array, Integers]:
+        """`spread` as links to earlier rows, and an order of the rows that puts those first.
+
+        The rows are the given values, the forward and the backward solve, and the animals.
+        """
+        hidden, count, given = self._hidden, len(pedigree), self._links.shape[1]
+        lower, positions = sparse.csr_array((0, 0)), np.arange(0)
+        if hidden:
+            lower, positions = self._factor.triangle()
+        by_position = np.argsort(positions)
+        lower = sparse.csr_array(lower)[by_position]
+        scales = sparse.diags_array(1 / lower.diagonal(), shape=lower.shape, format="csr")
+        below = sparse.tril(lower, -1, "csr")
+        is_imputed = np.ones(count)
+        is_imputed[self._animals] = 0
+        parents = sparse.diags_array(is_imputed) @ (sparse.eye_array(count) - pedigree.rows)
+        placed = sparse.eye_array(count, format="csc")[:, self._animals]
+        blocks = [
+            [sparse.csr_array((given, given)), None, None, None],
+            [-scales @ self._links[by_position], -scales @ below, None, None],
+            [None, scales, -scales @ below.T, None],
+            [placed[:, hidden:], None, placed[:, by_position], parents],
+        ]
+        assert pedigree.order is not None
+        backward = given + 2 * hidden - 1 - np.arange(hidden)
+        order = np.arange(given + hidden), backward, given + 2 * hidden + pedigree.order
+        return sparse.block_array(blocks, format="csr"), np.concatenate(order)
+
     def collect(self, pedigree: Relation, values: Floats) -> Floats:
         """The transpose of `spread`."""
         sums = self._contrasts.T @ pedigree.inherit(values, backwards=True)[self._animals]

@@ -15,7 +15,7 @@ from gpustat._backend.device import CPU, Device, use
 from gpustat._core.checks import proportion
 from gpustat._errors import InputError, warn
 from gpustat.mixed._design.ids import as_text, recode_among, refuse_near_misses
-from gpustat.mixed._relations.genomic import CALLS_PER_FLOP, SECOND_LEVEL, Genomic
+from gpustat.mixed._relations.genomic import CALLS_PER_FLOP, Genomic
 from gpustat.mixed._relations.genotypes import Genotypes
 from gpustat.mixed._relations.imputation import Imputation
 from gpustat.mixed._relations.matrices import from_covariance, from_precision
@@ -189,14 +189,30 @@ class Blended(Genomic):
         unknowns[self.markers] *= self.weight
         return unknowns
 
-    def information(self, blocks: Floats, device: Device) -> Floats:
-        count = len(self.pedigree)
-        ones = np.full((len(self.genotyped), 1), self.shared)
-        of_mean = self.imputation.spread(self.pedigree, ones)[:, 0]
-        blocks = super().information(blocks, device)
-        blocks[count] = SECOND_LEVEL * np.tensordot(of_mean**2, blocks[:count], 1)
-        blocks[self.genotyped] *= self.polygenic**2
-        return blocks
+    def links(self) -> tuple[sparse.csr_array, Integers]:
+        """`expand` as links to earlier rows, and an order of the rows that puts those first.
+
+        The rows are the genotyped animals' sums of calls times effects, the unknowns, the rows of
+        the imputation, and the levels.
+        """
+        imputing, order = self.imputation.links(self.pedigree)
+        count, genotyped, inner = len(self.pedigree), len(self.genotyped), len(order)
+        first, rows = genotyped + len(self), np.arange(genotyped)
+        values = np.repeat([self.weight, self.polygenic - 1, self.shared], genotyped)
+        columns = rows, genotyped + self.genotyped, np.full(genotyped, genotyped + count)
+        changes = (values, (np.tile(rows, 3), np.concatenate(columns)))
+        animals = sparse.eye_array(len(self), count, format="csr")
+        blocks = [
+            [sparse.csr_array((first, first)), None, sparse.csr_array((first, len(self)))],
+            [sparse.csr_array(changes, (inner, first)), imputing, None],
+            [
+                animals @ sparse.eye_array(count, first, k=genotyped),
+                animals @ sparse.eye_array(count, inner, k=inner - count),
+                None,
+            ],
+        ]
+        orders = np.arange(first), first + order, first + inner + np.arange(len(self))
+        return sparse.block_array(blocks, format="csr"), np.concatenate(orders)
 
     def offset(self, unknowns: Floats) -> Floats:
         return self.shared * unknowns[len(self.pedigree)]

@@ -20,8 +20,7 @@ from gpustat.mixed._inference.threshold_mode import ModeFinder
 from gpustat.mixed._results import markers
 from gpustat.mixed._results.fit import Fit
 from gpustat.mixed._results.summaries import Matrices, Uncertainty
-from gpustat.mixed._solvers.iterative import Iterative
-from gpustat.mixed._solvers.pcg import Outcome
+from gpustat.mixed._solvers.iterative import Iterative, Outcome
 from gpustat.mixed._solvers.plan import factorise
 
 TOL, MAX_ITER = 1e-8, 10_000  # The defaults for conjugate gradients.
@@ -43,7 +42,7 @@ class Fitter:
         guess = None if start is None else self._unknowns_of(start, scaled)
         x, outcomes = Iterative(system, device).solve(y, tol, max_iter, guess)
         _warn_if_short(outcomes, tol, max_iter)
-        x, fits = system.effects(x), []
+        fits = []
         for j, (converged, iterations, _) in enumerate(outcomes):
             least_squares = self.response.least_squares[:, j]
             solution = Solution(self.equations, scaled, y[:, [j]], least_squares, x[:, j])
@@ -87,12 +86,9 @@ class Fitter:
         with blas_threads():
             likelihood = reml.Stochastic(self.equations, y, parameters, seed, device)
             estimate = reml.maximize(likelihood, parameters, max_iter)
-        system = System(self.equations, estimate.variances)
-        x, outcomes = Iterative(system, device).solve(y, TOL, MAX_ITER, likelihood.solution)
+        x, outcomes = likelihood.solve(estimate.variances, TOL, MAX_ITER)
         _warn_if_short(outcomes, TOL, MAX_ITER)
-        return self._estimated(
-            "stochastic REML", parameters, estimate, y, system.effects(x), device, seed=seed
-        )
+        return self._estimated("stochastic REML", parameters, estimate, y, x, device, seed=seed)
 
     def _estimated(
         self,

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from gpustat._backend.prediction import Effort
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._relations.genomic import Genomic
-from gpustat.mixed._solvers.iterative import WIDTH, iterates_on_host
+from gpustat.mixed._solvers.iterative import WIDTH
 
-USUAL_ITERATIONS, LAUNCHES_PER_ITERATION = 80, 12
+USUAL_ITERATIONS, LAUNCHES_PER_ITERATION = 50, 12
 ENTRY_COST, ENTRY_BYTES = 3.3, 20  # For each entry of W and each trait. The cost is an iteration's.
 WIDE_COST = 2.5  # The cost of `WIDTH` right-hand sides, as a multiple of one's.
 
@@ -23,11 +23,10 @@ def solve_effort(equations: Equations, columns: int = 1) -> Effort:
         for term in equations.terms
         if isinstance(term.relation, Genomic)
     ]
-    if not iterates_on_host(equations):
-        entries, groups = equations.design.nnz * equations.trait_count, -(-columns // WIDTH)
-        cost = USUAL_ITERATIONS * ENTRY_COST * entries * min(columns, WIDE_COST * groups)
-        launches = USUAL_ITERATIONS * LAUNCHES_PER_ITERATION * groups
-        parts.append(Effort(cost, entries, ENTRY_BYTES * entries, launches, scaling=0.05))
+    entries, groups = equations.design.nnz * equations.trait_count, -(-columns // WIDTH)
+    cost = USUAL_ITERATIONS * ENTRY_COST * entries * min(columns, WIDE_COST * groups)
+    launches = USUAL_ITERATIONS * LAUNCHES_PER_ITERATION * groups
+    parts.append(Effort(cost, entries, ENTRY_BYTES * entries, launches, scaling=0.4))
     return total_effort(parts)
 
 

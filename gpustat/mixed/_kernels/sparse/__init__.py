@@ -1,1 +1,1 @@
-"""Sparse products and the vector steps of conjugate gradients."""
+"""The steps of the iterative solver: sparse products, small blocks, and vector operations."""
