@@ -139,21 +139,17 @@ __global__ void __launch_bounds__(WARPS * kWarp)
   }
 }
 
-// For `animals` animals from the word `first_word` on, the sum over markers. A warp takes
-// 64 * TILES animals, and a step ROWS markers. With GAPS, the digits have VECTORS more columns,
-// which are added where a call is missing.
+// For each animal, the sum over markers. A warp takes 64 * TILES animals, and a step ROWS markers.
+// With GAPS, the digits have VECTORS more columns, which are added where a call is missing.
 template <int VECTORS, int KIND, bool GAPS, int WARPS, int TILES, int ROWS, int STAGES>
 __global__ void __launch_bounds__(WARPS * kWarp)
     over_markers(const u64* __restrict__ words, int markers, int length,
-                 const u64* __restrict__ digits, int steps, i64* __restrict__ sums, int first_word,
-                 i64 animals) {
+                 const u64* __restrict__ digits, int steps, i64* __restrict__ sums, i64 animals) {
   constexpr int kChunks = WARPS * TILES, kColumns = VECTORS * (1 + GAPS);
   using Tiles = Ring<WARPS * kWarp, STAGES, ROWS, kChunks, ROWS / 32 * kColumns, false>;
   const u32 lane = threadIdx.x % kWarp, first_chunk = threadIdx.x / kWarp * TILES;
   int totals[TILES][4][VECTORS][4] = {};
-  auto corner = [=](int step) {
-    return Corner{step * ROWS, first_word / 2 + int(blockIdx.x * kChunks)};
-  };
+  auto corner = [](int step) { return Corner{step * ROWS, int(blockIdx.x * kChunks)}; };
   Tiles(words, markers, length, digits, steps).run(corner, [&](u32 tile, const uint2* fragments) {
 #pragma unroll
     for (int group = 0; group < ROWS / 32; ++group) {
@@ -218,7 +214,7 @@ __device__ u32 codes_of(const u64* words, int markers, int length, i64 result, i
 template <bool OVER_ANIMALS>
 __global__ void plain_product(const u64* __restrict__ words, int markers, int length,
                               const u64* __restrict__ digits, int groups, i64* __restrict__ sums,
-                              int first_word, i64 results, int kind, bool gaps) {
+                              i64 results, int kind, bool gaps) {
   const i64 result = global_thread(), panel = blockIdx.z;
   if (result >= results) return;
   const int digit_sets = 1 + (gaps && !OVER_ANIMALS), sum_sets = 1 + (gaps && OVER_ANIMALS);
@@ -227,7 +223,7 @@ __global__ void plain_product(const u64* __restrict__ words, int markers, int le
   for (i64 group = i64(groups) * blockIdx.y / gridDim.y; group < last; ++group)
     for (int quad = 0; quad < 4; ++quad) {
       auto codes = [&](int half) {
-        return codes_of<OVER_ANIMALS>(words + first_word, markers, length, result, group, half, quad);
+        return codes_of<OVER_ANIMALS>(words, markers, length, result, group, half, quad);
       };
       const u32 low = codes(0), high = codes(1), place = (OVER_ANIMALS ? group : result) % 4;
 #pragma unroll

@@ -5,6 +5,7 @@ from gpustat.mixed._kernels.genotypes.cuda import SHAPES
 
 KERNELS = [
     *(Kernel("mixed/digits.cu", name) for name in ("measure", "cut", "finish")),
+    *(Kernel("mixed/unpack.cu", "unpack", (real,)) for real in ("float", "double")),
     *(Kernel("mixed/genotypes.cu", "plain_product", (way,)) for way in (False, True)),
     *(
         Kernel("mixed/genotypes.cu", name, (width, 0, gaps, *shape[:4]))

@@ -52,13 +52,13 @@ def copies_by_byte(missing: bytes) -> Calls:
 def marker_map(names: Any, chromosomes: Any, positions: Any, alleles: Any, others: Any) -> Any:
     """The table of markers. One without a name is called chromosome:position."""
     columns = {"chromosome": chromosomes, "position": positions, "allele": alleles, "other": others}
-    frame = pd.DataFrame({name: list(column) for name, column in columns.items()})
+    frame = pd.DataFrame({name: pd.Series(column, dtype=str) for name, column in columns.items()})
     is_unknown = frame["position"].isin(["NA", "."])
     if not (is_whole := is_unknown | frame["position"].str.fullmatch(_POSITION)).all():
         row = is_whole.argmin()
         raise InputError(
             f"marker number {row + 1} is at {frame['position'][row]!r}, not at a whole number"
         )
-    names = pd.Series(list(names))
-    frame.index = names.mask(names == ".", frame["chromosome"] + ":" + frame["position"])
+    names = pd.Series(names, dtype=str)
+    frame.index = names.mask(names == ".", frame["chromosome"] + ":" + frame["position"]).array
     return frame.assign(position=pd.to_numeric(frame["position"].mask(is_unknown.to_numpy())))

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpustat._backend.device import CPU
 from gpustat._errors import InputError, warn
 from gpustat.io._files.limits import MARKERS
-from gpustat.io._files.lines import naming, read_lines
+from gpustat.io._files.lines import naming, read_text
 from gpustat.io._genetics.packed import Read, marker_map
 from gpustat.mixed._kernels import packing
 from gpustat.mixed._kernels.packing import LOW_BITS, Words
@@ -62,18 +64,22 @@ def _with_suffix(path: Path, suffix: str) -> Path:
 
 def _rows(path: Path, may_have_more: bool = False) -> pd.DataFrame:
     """The first six fields. GEMMA adds further phenotypes to a .fam file, as many on each line."""
-    rows, width = list[list[str]](), 6
-    for line, text in read_lines(path, MARKERS):
-        cells = text.replace('"', "").split()
-        if may_have_more and not rows:
-            width = max(len(cells), 6)
-        if len(cells) == width:
-            rows.append(cells[:6])
-        elif cells:
-            raise InputError(f"{path}: line {line} has {len(cells)} field(s), not {width}")
-    if not rows:
+    fields, width = list[pa.Array](), 0 if may_have_more else 6
+    for first, text in read_text(path, MARKERS):
+        lines = pc.utf8_trim_whitespace(text.replace('"', "").split("\n"))
+        numbers = np.flatnonzero(pc.utf8_length(lines))
+        cells = pc.utf8_split_whitespace(lines.take(numbers))
+        if not len(counts := pc.list_value_length(cells).to_numpy()):
+            continue
+        width = width or max(counts[0], 6)
+        if (is_odd := counts != width).any():
+            line, count = first + numbers[is_odd][0], counts[is_odd][0]
+            raise InputError(f"{path}: line {line} has {count} field(s), not {width}")
+        fields.append(cells)
+    if not fields:
         raise InputError(f"{path} is empty")
-    return pd.DataFrame(rows)
+    rows = pa.chunked_array(fields)
+    return pd.DataFrame({k: pc.list_element(rows, k).to_pandas() for k in range(6)})
 
 
 def _recode(words: Words, calls: int, listing: Path) -> None:

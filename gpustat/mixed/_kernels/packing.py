@@ -61,9 +61,9 @@ def pack(copies: NDArray[np.uint8]) -> Words:
     return (codes.view(np.uint32) * np.uint32(0x0104_1040) >> 24).astype(np.uint8).view(np.uint64)
 
 
-def unpack(words: Any, xp: Any = np) -> Any:
+def unpack(words: Words) -> Integers:
     """The code of each call, padding included."""
-    shifted = words[:, :, None] >> xp.arange(0, 64, 2, dtype=np.uint64)
+    shifted = words[:, :, None] >> np.arange(0, 64, 2, dtype=np.uint64)
     return (shifted.astype(np.uint8) & 3).reshape(len(words), -1)
 
 

@@ -22,10 +22,11 @@ from gpustat.mixed._design.ids import (
 from gpustat.mixed._design.labelled import rows_by_id, rows_named
 from gpustat.mixed._kernels import packing
 from gpustat.mixed._kernels.packing import MISSING, NO_CALL, Words
-from gpustat.mixed._relations.centred import Centred
+from gpustat.mixed._relations.centred import Centred, Markers
 
 MAP_COLUMNS = ["chromosome", "position", "allele", "other"]
 MAX_CACHED = 12_000  # Animals whose G is cached for the next fit.
+NEARLY_ALL = 1.3  # G is formed for all animals if they are at most this many times those wanted.
 # Nanoseconds for each call in a product with one column, and with a group of eight.
 CALL_COST, WIDE_CALL_COST = 0.06, 0.22
 
@@ -47,6 +48,9 @@ class Genotypes:
     Attributes:
         dropped: What `filter` took out, in the columns kind, name and reason.
     """
+
+    # Each animal's position, or -1, in a block of Z Z' on the host; and that block.
+    _cache: tuple[Integers, Floats] | None = None
 
     def __init__(
         self, calls: Any, ids: Any = None, markers: Any = None, *, ungenotyped: str = "refuse"
@@ -104,11 +108,10 @@ class Genotypes:
         self._map = markers.filter(MAP_COLUMNS).set_axis(markers.index.astype(str).rename("marker"))
         self._words, self._counts = words, packing.count(words, len(codes))
         self._resident = Resident()
-        self._all_products: Floats | None = None  # Z Z', on the host.
         self.dropped = pd.DataFrame(columns=["kind", "name", "reason"])
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_all_products": None}
+        return vars(self) | {"_cache": None}
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -263,11 +266,12 @@ class Genotypes:
                 "(--ungenotyped unrelated)"
             )
 
-    def _centred(self, device: Device, frequencies: Floats, animals: Any = None) -> Centred:
-        words, count = self._words, len(self)
-        if animals is not None:
-            words, count = packing.take(words, np.arange(len(words)), animals), len(animals)
-        return Centred(words, count, frequencies, bool(self._counts[:, NO_CALL].any()), device)
+    @property
+    def _has_gaps(self) -> bool:
+        return bool(self._counts[:, NO_CALL].any())
+
+    def _centred(self, device: Device, frequencies: Floats) -> Centred:
+        return Centred.put(self._words, len(self), frequencies, self._has_gaps, device)
 
     def _on(self, device: Device) -> Centred:
         return self._resident.get(device, "calls", lambda: self._centred(device, self._frequencies))
@@ -283,24 +287,44 @@ class Genotypes:
             scaling=0.2,
         )
 
+    def _tested_on(self, device: Device) -> Markers:
+        """What a scan tests."""
+        return self._on(device)
+
+    @property
+    def _tested_squares(self) -> Floats:
+        return self._sums_of_squares
+
     def _products(self, rows: Integers, columns: Integers, device: Device) -> Floats:
-        """A block of Z Z'."""
-        is_square = np.array_equal(rows, columns)
-        if (
-            is_square
-            and self._all_products is None
-            and len(self) <= min(1.5 * len(rows), MAX_CACHED)
-        ):
-            self._all_products = self._on(device).crossed(self._on(device))
-        if self._all_products is not None:
-            return self._all_products[np.ix_(rows, columns)]
+        """A block of Z Z'. A square one is kept for the next fit."""
+        positions, products = self._cache or (np.full(len(self), -1), None)
+        if products is None or (positions[np.append(rows, columns)] < 0).any():
+            if not (np.array_equal(rows, columns) and 0 < len(rows) <= MAX_CACHED):
+                return self._crossed(rows, columns, device)
+            is_most = len(self) <= min(NEARLY_ALL * len(rows), MAX_CACHED)
+            animals = np.arange(len(self)) if is_most else rows
+            positions, products = np.full(len(self), -1), self._crossed(animals, animals, device)
+            positions[animals] = np.arange(len(animals))
+            self._cache = positions, products
+        return products.take(positions[rows], axis=0).take(positions[columns], axis=1)
+
+    def _crossed(
+        self, rows: Integers, columns: Integers, device: Device, markers: Integers | None = None
+    ) -> Floats:
+        """A block of Z Z', over these markers or all."""
         if not (len(rows) and len(columns)):
             return np.empty((len(rows), len(columns)))
-        is_all = np.array_equal(rows, np.arange(len(self)))
-        left = self._on(device) if is_all else self._centred(device, self._frequencies, rows)
-        return left.crossed(
-            left if is_square else self._centred(device, self._frequencies, columns)
-        )
+        markers = np.arange(self.shape[1]) if markers is None else markers
+
+        def centred(animals: Integers) -> Centred:
+            if np.array_equal(animals, np.arange(len(self))):
+                return self._on(device).part(markers)
+            words = packing.take(self._words, markers, animals)
+            frequencies = self._frequencies[markers]
+            return Centred.put(words, len(animals), frequencies, self._has_gaps, device)
+
+        left = centred(rows)
+        return left.crossed(left if np.array_equal(rows, columns) else centred(columns))
 
     def _take(self, animals: Integers | None, markers: Integers | None) -> "Genotypes":
         markers = np.arange(self.shape[1]) if markers is None else markers

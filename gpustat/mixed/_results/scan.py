@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtri, log_ndtr, ndtr
+from scipy.special import chdtrc, chdtri, gammaln, log_ndtr, ndtr, ndtri_exp
 
 from gpustat._backend.arrays import Floats
 from gpustat._core.checks import fraction
 from gpustat._core.plotting import load_pyplot
 from gpustat._core.result import Result
 from gpustat.mixed._design.ids import as_ids
+from gpustat.mixed._relations.genome import NO_CHROMOSOME
 
-_NO_CHROMOSOME = r"(?i)(?:chr_?)?(?:0*|-9|\.|na|un?|unk|unknown|unplaced)"
 _MAX_CENTIMORGANS = 10_000  # Positions beyond this are base pairs, which count from 1.
 
 
@@ -22,10 +22,12 @@ class Scan(Result):
     """A test of each marker. One that does not vary, given the fixed effects, has NaN.
 
     Attributes:
-        markers: Those of the genotypes, with the `effect` of one more copy and its `se`.
+        markers: Those of the genotypes, with the `effect` of one more copy and its `se`. A joint
+            test of several traits has `chisq` and `df` in their place.
         null_distribution: The largest absolute statistic in each simulated data set. Without
             any, the threshold and the genome-wide p-values are NaN.
         method: Whether the standard errors are "exact" or "sampled".
+        loco: Whether each marker's chromosome was left out of the genomic terms.
     """
 
     trait: str
@@ -33,9 +35,14 @@ class Scan(Result):
     null_distribution: Floats
     method: str
     seed: int
+    loco: bool = False
 
     @property
     def statistic(self) -> pd.Series:
+        """The effect over its error, or for a joint test the normal deviate of its p-value."""
+        if "chisq" in self.markers:
+            deviates = normal_deviates(self.markers["chisq"].to_numpy(), self.markers["df"])
+            return pd.Series(deviates, self.markers.index, name="statistic")
         return (self.markers["effect"] / self.markers["se"]).rename("statistic")
 
     @property
@@ -95,6 +102,7 @@ class Scan(Result):
             "frequency",
             "effect",
             "se",
+            "chisq",
             "pvalue",
             "pvalue_genomewide",
         ]
@@ -102,8 +110,8 @@ class Scan(Result):
 
     def _heading(self) -> str:
         heading = (
-            f"Scan of {len(self.markers):,} markers for {self.trait}, with {self.method} errors; "
-            f"inflation {self.inflation:.4g}"
+            f"Scan of {len(self.markers):,} markers for {self.trait}, with {self.method} errors"
+            f"{' and each chromosome left out in turn' * self.loco}; inflation {self.inflation:.4g}"
         )
         if not len(self.null_distribution):
             return heading
@@ -112,6 +120,14 @@ class Scan(Result):
             f"5% threshold of p = {2 * ndtr(-self.threshold()):.3g}, from "
             f"{len(self.null_distribution):,} simulated data sets, seed {self.seed}"
         )
+
+
+def normal_deviates(chisq: Floats, df: Any) -> Floats:
+    """The absolute normal deviates with the same p-values, also where those underflow."""
+    half, shape = np.maximum(chisq, 1e-300) / 2, np.asarray(df) / 2
+    tail = chdtrc(2 * shape, 2 * half)
+    far = (shape - 1) * np.log(half) - half - gammaln(shape)
+    return -ndtri_exp(np.where(tail < 1e-300, far, np.log(np.maximum(tail, 1e-300))) - np.log(2))
 
 
 def _layout(markers: pd.DataFrame) -> pd.DataFrame:
@@ -126,7 +142,7 @@ def _layout(markers: pd.DataFrame) -> pd.DataFrame:
     if pd.Series(positions).nunique() < 2:
         positions = order
     blocks = as_ids(markers.get("chromosome", np.zeros(len(markers))), "chromosome").fillna("")
-    has_none = blocks.str.fullmatch(_NO_CHROMOSOME)
+    has_none = blocks.str.fullmatch(NO_CHROMOSOME)
     is_unplaced = np.isnan(positions) | (has_none & ~has_none.all())
     frame = pd.DataFrame({"block": blocks, "position": positions, "is_unplaced": is_unplaced})
     placed = frame[~is_unplaced].groupby("block")["position"]

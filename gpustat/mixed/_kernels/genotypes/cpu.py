@@ -2,15 +2,22 @@
 
 from dataclasses import dataclass
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from gpustat._backend.arrays import Floats
+from gpustat._backend.jit import kernel
+from gpustat._backend.simd import fma, load, store
 from gpustat.mixed._kernels.genotypes import digits, tables
-from gpustat.mixed._kernels.packing import MISSING, PER_WORD, Calls
+from gpustat.mixed._kernels.packing import MISSING, Calls, Words
 
 MAX_ALONE = 3  # A pass through the tables costs more than this many single columns.
+_CODES_IN_BYTE = np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3
+# For each byte, its four calls' copies - 1, and then -1 for each that was called.
+_READINGS = np.array([[0, 1, 0, -1], [-1, -1, 0, -1]])[:, _CODES_IN_BYTE].swapaxes(0, 1)
+_READINGS_BY_TYPE = {np.dtype(kind): _READINGS.astype(kind, "C") for kind in "fd"}
 
 
 @dataclass(frozen=True)
@@ -20,14 +27,14 @@ class Products:
     calls: Calls
     columns: int
 
-    def times(self, effects: Floats, out: Floats, scale: float = 1.0, first: int = 0) -> None:
+    def times(self, effects: Floats, out: Floats, scale: float = 1.0) -> None:
         centres = self.calls.centres
         effects = effects * (scale if centres is None else scale * (abs(centres) < 1))
-        self._over_markers(effects, self.calls.kind, first, out)
+        self._over_markers(effects, self.calls.kind, out)
         if centres is not None:
             out -= (offsets := effects * centres).sum(axis=0)
             if self.calls.has_gaps:
-                out += self._over_markers(offsets, MISSING, first, np.empty_like(out))
+                out += self._over_markers(offsets, MISSING, np.empty_like(out))
 
     def transposed_times(self, values: Floats, out: Floats, scale: float = 1.0) -> None:
         centres = self.calls.centres
@@ -39,11 +46,9 @@ class Products:
             out -= centres * called
         out *= scale if centres is None else scale * (abs(centres) < 1)
 
-    def _over_markers(self, values: Floats, kind: int, first: int, out: Floats) -> Floats:
+    def _over_markers(self, values: Floats, kind: int, out: Floats) -> Floats:
         for group, way in self._groups():
-            way.over_markers(
-                self.calls.words, values[:, group], kind, first // PER_WORD, out[:, group]
-            )
+            way.over_markers(self.calls.words, values[:, group], kind, out[:, group])
         return out
 
     def _over_animals(self, values: Floats, kind: int, out: Floats) -> Floats:
@@ -63,15 +68,49 @@ def prepare(calls: Calls, columns: int) -> Products:
     return Products(calls, columns)
 
 
+def unpack(words: Words, centres: Floats, out: Any) -> None:
+    _unpack(words.view(np.uint8), _READINGS_BY_TYPE[out.dtype], centres, out)
+
+
+@kernel
+def _unpack(codes: Any, readings: Any, centres: Floats, out: Any) -> None:
+    animals = out.shape[1]
+    for marker in range(len(out)):
+        centre = centres[marker, 0]
+        for byte in range(animals // 4):
+            at = 8 * np.int64(codes[np.uint64(marker), np.uint64(byte)])
+            four = fma(load(readings, at + 4, 4), centre, load(readings, at, 4))
+            store(out, marker * animals + 4 * byte, four)
+        for animal in range(animals - animals % 4, animals):
+            reading = readings[codes[marker, animal // 4], :, animal % 4]
+            out[marker, animal] = reading[0] + reading[1] * centre
+
+
+def add_crossproducts(block: Any, total: Any) -> None:
+    linalg.get_blas_funcs("syrk", [total])(1, block.T, 1, total.T, overwrite_c=True)
+
+
+def quadratic_forms(block: Floats, lower: Floats) -> Floats:
+    return np.vecdot(linalg.blas.dtrmm(1, lower.T, block.T).T, block)
+
+
+def cholesky(matrix: Floats) -> Floats:
+    return linalg.cholesky(matrix.T, check_finite=False).T
+
+
 def invert(matrix: Floats) -> tuple[Floats, float]:
     """The inverse and log determinant of a positive definite matrix, or NaN. It is overwritten."""
     root, failed = linalg.lapack.dpotrf(matrix.T, lower=False, overwrite_a=True)
     if failed:
         return matrix, np.nan
     log_determinant = 2 * np.log(root.diagonal()).sum()
-    lower = linalg.lapack.dpotri(root, lower=False, overwrite_c=True)[0].T
+    return mirrored(linalg.lapack.dpotri(root, lower=False, overwrite_c=True)[0].T), log_determinant
+
+
+def mirrored(lower: Floats) -> Floats:
+    """Copy the lower triangle over the upper, in place."""
     for first in range(0, len(lower), 256):
         band = slice(first, first + 256)
         lower[:first, band] = lower[band, :first].T
-        lower[band, band] += np.tril(lower[band, band], -1).T
-    return lower, log_determinant
+        lower[band, band] = np.tril(lower[band, band]) + np.tril(lower[band, band], -1).T
+    return lower

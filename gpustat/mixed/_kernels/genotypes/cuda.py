@@ -9,7 +9,7 @@ import numpy as np
 from gpustat._backend import gpu
 from gpustat._backend.arrays import Array
 from gpustat._backend.cuda import WARP, Kernel, blocks_for
-from gpustat.mixed._kernels.packing import PER_WORD, Calls
+from gpustat.mixed._kernels.packing import Calls
 
 WIDTH = 8
 THREADS = 256
@@ -95,14 +95,14 @@ class Products:
         self._sums = xp.empty(2 * padded * results, np.int64)
         self._parts, self._summaries = xp.empty(2 * padded * MAX_PARTS), xp.empty(2 * padded)
 
-    def times(self, effects: Array, out: Array, scale: float = 1.0, first: int = 0) -> None:
+    def times(self, effects: Array, out: Array, scale: float = 1.0) -> None:
         self._cut(self._passes[0], effects, self._calls.centres, len(out))
-        self._multiply(self._passes[0], len(out), first // PER_WORD)
+        self._multiply(self._passes[0], len(out))
         self._finish(self._passes[0], scale, out)
 
     def transposed_times(self, values: Array, out: Array, scale: float = 1.0) -> None:
         self._cut(self._passes[1], values, None, len(out))
-        self._multiply(self._passes[1], len(out), 0)
+        self._multiply(self._passes[1], len(out))
         self._finish(self._passes[1], scale, out)
 
     def _cut(self, sizes: _Pass, values: Array, centres: Array | None, results: int) -> None:
@@ -115,7 +115,7 @@ class Products:
         arrays = self._parts, parts, self._summaries, self._digits, self._sums, sum_count
         Kernel(_DIGITS, "cut").launch((blocks, self._panels), THREADS, *source, *layout, *arrays)
 
-    def _multiply(self, sizes: _Pass, results: int, first_word: int) -> None:
+    def _multiply(self, sizes: _Pass, results: int) -> None:
         calls, width, shape = self._calls, self._width, sizes.shape
         operands = calls.words, *calls.words.shape, self._digits
         per_block = sizes.results_per_block if self.uses_tensor_cores else THREADS // width
@@ -123,14 +123,14 @@ class Products:
         busy = shape.blocks_per_sm * self._card.multiprocessors // (blocks * self._panels)
         grid = blocks, min(max(busy, blocks_for(sizes.terms, MAX_TERMS)), sizes.steps), self._panels
         if not self.uses_tensor_cores:
-            rest = sizes.terms // WARP, self._sums, first_word, results, calls.kind, calls.has_gaps
+            rest = sizes.terms // WARP, self._sums, results, calls.kind, calls.has_gaps
             kernel = Kernel(_PRODUCTS, "plain_product", (sizes.over_animals,))
             return kernel.launch(grid, (per_block, width), *operands, *rest)
         stage_bytes = sizes.terms_per_step * (per_block // 4 + 8 * width * sizes.digit_sets)
         stages = min(shape.stages, self._card.shared_bytes // stage_bytes)
         name = "over_animals" if sizes.over_animals else "over_markers"
         kernel = Kernel(_PRODUCTS, name, (width, calls.kind, calls.has_gaps, *shape[:3], stages))
-        args = *operands, sizes.steps, self._sums, *(first_word, results) * (not sizes.over_animals)
+        args = *operands, sizes.steps, self._sums, *[results] * (not sizes.over_animals)
         return kernel.launch(grid, WARP * shape.warps, *args, shared_bytes=stages * stage_bytes)
 
     def _finish(self, sizes: _Pass, scale: float, out: Array) -> None:
@@ -141,6 +141,27 @@ class Products:
 
 def prepare(calls: Calls, columns: int) -> Products:
     return Products(calls, columns)
+
+
+def unpack(words: Array, centres: Array, out: Array) -> None:
+    kernel = Kernel(
+        "mixed/unpack.cu", "unpack", ("float" if out.dtype == np.float32 else "double",)
+    )
+    args = words, words.shape[1], centres, *out.shape, out
+    kernel.launch(blocks_for(out.size, THREADS), THREADS, *args)
+
+
+def add_crossproducts(block: Array, total: Array) -> None:
+    total += block.T @ block
+
+
+def quadratic_forms(block: Array, lower: Array) -> Array:
+    return (block @ lower * block).sum(axis=1)
+
+
+def cholesky(matrix: Array) -> Array:
+    with gpu.raising_linalg():
+        return gpu.cupy().linalg.cholesky(matrix)
 
 
 def invert(matrix: Array) -> tuple[Array, float]:

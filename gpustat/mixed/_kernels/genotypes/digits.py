@@ -41,7 +41,7 @@ def over_animals(words: Words, values: Floats, kind: int, out: Floats) -> None:
     batch.run(work, len(words), CPU, cost=cost, label=None, grain=256)
 
 
-def over_markers(words: Words, values: Floats, kind: int, first_word: int, out: Floats) -> None:
+def over_markers(words: Words, values: Floats, kind: int, out: Floats) -> None:
     digits, exponent = _cut(values, len(words) + -len(words) % (2 * PAIRS))
     paired = digits.reshape(-1, 2, DIGITS).swapaxes(1, 2).copy().view(np.int32)[..., 0]
 
@@ -51,14 +51,14 @@ def over_markers(words: Words, values: Floats, kind: int, first_word: int, out: 
         for first in range(0, len(words), MAX_TERMS):
             sums[:] = 0
             rows = words[first : first + MAX_TERMS]
-            _add(rows, first_word + chunk.start, paired[first // 2 :], kind, sums)
+            _add(rows, chunk.start, paired[first // 2 :], kind, sums)
             totals += sums
         in_order = totals.reshape(-1, 2 * PLACES, DIGITS, INTS).transpose(2, 0, 3, 1)
         part = out[chunk.start * PER_WORD : chunk.stop * PER_WORD]
         part[:] = _join(in_order, exponent).ravel()[: len(part)]
 
-    count, cost = words.shape[1] - first_word, _NANOSECONDS_PER_WORD * len(words)
-    batch.run(work, count, CPU, cost=cost, label=None, grain=8 * LINE)
+    cost = _NANOSECONDS_PER_WORD * len(words)
+    batch.run(work, words.shape[1], CPU, cost=cost, label=None, grain=8 * LINE)
 
 
 def _cut(values: Floats, rows: int) -> tuple[NDArray[np.int16], int | None]:

@@ -41,17 +41,17 @@ def over_animals(words: Words, values: Floats, kind: int, out: Floats) -> None:
     batch.run(work, len(words), CPU, cost=cost, label=None, grain=TILE // 2)
 
 
-def over_markers(words: Words, values: Floats, kind: int, first_word: int, out: Floats) -> None:
+def over_markers(words: Words, values: Floats, kind: int, out: Floats) -> None:
     padded = _padded(values, len(words) + PER_WORD)
 
     def work(chunk: Chunk) -> None:
         part = out[chunk.start * PER_WORD : chunk.stop * PER_WORD]
-        _add(words, first_word + chunk.start, padded, kind, sums := _zeros(chunk.size * PER_WORD))
+        _add(words, chunk.start, padded, kind, sums := _zeros(chunk.size * PER_WORD))
         in_order = sums.reshape(-1, PER_WORD, LANES, WIDTH).swapaxes(1, 2).reshape(-1, WIDTH)
         part[:] = in_order[: len(part), : out.shape[1]]
 
-    count, cost = words.shape[1] - first_word, _NANOSECONDS_PER_WORD * len(words)
-    batch.run(work, count, CPU, cost=cost, label=None, grain=TILE // PER_WORD)
+    cost = _NANOSECONDS_PER_WORD * len(words)
+    batch.run(work, words.shape[1], CPU, cost=cost, label=None, grain=TILE // PER_WORD)
 
 
 def _zeros(rows: int) -> Floats:
