@@ -25,7 +25,8 @@ def as_frame(data: Any) -> pd.DataFrame:
         frame = pd.DataFrame(data)
     except ValueError as error:
         raise InputError(f"data is not a table: {error}") from None
-    frame = frame.set_axis(list(map(str, frame.columns)), axis="columns")
+    if not all(type(name) is str for name in frame.columns.tolist()):
+        frame = frame.set_axis(list(map(str, frame.columns)), axis="columns")
     for position, dtype in enumerate(frame.dtypes):
         if (usual := _usual(dtype)) != dtype:
             frame.isetitem(position, frame.iloc[:, position].to_numpy(usual))

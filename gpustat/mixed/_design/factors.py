@@ -26,6 +26,16 @@ from gpustat._errors import InputError
 PROBED_ROWS = 64  # Evaluated apart from the others, to learn whether a factor reads other rows.
 
 
+class Columns(dict[str, pd.Series]):
+    """Series that share one `index`. A DataFrame would cost more to make and to read."""
+
+    def __init__(self, rows: int) -> None:
+        self.index = pd.RangeIndex(rows)
+
+    def put(self, name: str, column: pd.Series, rows: Any = slice(None)) -> None:
+        self[name] = pd.Series(column.array[rows], self.index, column.dtype, name, copy=False)
+
+
 @stateful_transform
 def legendre(
     x: Any, order: int, low: float | None = None, high: float | None = None, _state: Any = None
@@ -69,8 +79,9 @@ class Factor:
         self.variables, self.is_categorical = {name}, False
         self.level_column: str | None = name
 
-    def __call__(self, columns: pd.DataFrame) -> Any:
-        return _cast(columns[self.label], "biuf", np.float64)
+    def __call__(self, columns: Columns) -> Any:
+        column = columns[self.label]
+        return column if column.dtype == np.float64 else _cast(column, "biuf", np.float64)
 
 
 class Expression(Factor):
@@ -94,8 +105,8 @@ class Expression(Factor):
         self.level_column = self._columns.get(text[2:-1]) if function == "C" else None
         self._root, self._fitted = _Step(tree, exact=self.is_categorical), pd.DataFrame()
 
-    def __call__(self, columns: pd.DataFrame) -> Any:
-        columns = columns[sorted(self.variables)]
+    def __call__(self, given: Columns) -> Any:
+        columns = pd.DataFrame({name: given[name] for name in sorted(self.variables)}, given.index)
         if self._fitted.empty:
             self._fitted = columns
         elif not (columns.equals(self._fitted) or self._is_row_by_row):

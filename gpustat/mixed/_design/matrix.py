@@ -15,7 +15,14 @@ from scipy import sparse
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._errors import InputError
 from gpustat.mixed._design.columns import plain
-from gpustat.mixed._design.factors import Expression, Factor, read_formula, unwrapped, with_labels
+from gpustat.mixed._design.factors import (
+    Columns,
+    Expression,
+    Factor,
+    read_formula,
+    unwrapped,
+    with_labels,
+)
 from gpustat.mixed._design.ids import means_unknown
 from gpustat.mixed._design.missing import MissingCodes
 
@@ -114,18 +121,19 @@ class Design:
         self._is_learnt = True
         return _side_by_side(blocks, len(frame))
 
-    def _complete_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def _complete_columns(self, frame: pd.DataFrame) -> Columns:
         require_columns(frame, self.variables)
-        columns, hint = {}, "" if self._is_learnt else ", or pass drop_incomplete=True"
+        columns = Columns(len(frame))
+        hint = "" if self._is_learnt else ", or pass drop_incomplete=True"
         for name in self.variables:
             column = plain(frame[name])
             refuse_rows(frame, pd.isna(column.array), f"{name} is missing", hint)
             if isinstance(column.dtype, pd.CategoricalDtype):
                 column = column.cat.remove_unused_categories()
-            columns[name] = column.reset_index(drop=True)
-        return pd.DataFrame(columns, None if columns else pd.RangeIndex(len(frame)), copy=False)
+            columns.put(name, column)
+        return columns
 
-    def _learn_columns(self, columns: pd.DataFrame) -> None:
+    def _learn_columns(self, columns: Columns) -> None:
         factors = self._factors.values()
         for name in sorted(set().union(*(f.variables for f in factors if not f.is_categorical))):
             if (column := columns[name]).dtype.kind in "iuf":
@@ -144,7 +152,7 @@ class Design:
                 levels = columns[factor.level_column].astype("category").cat.categories
                 self._wide |= {key: levels} if len(levels) > WIDE else {}
 
-    def _conform_columns(self, columns: pd.DataFrame) -> None:
+    def _conform_columns(self, columns: Columns) -> None:
         """Make each column of new data a covariate or a factor, as it was in the fit."""
         for name, fitted in self._ranges.items():
             if columns[name].dtype.kind == "O":
@@ -217,7 +225,7 @@ def _side_by_side(blocks: list[_Columns], rows: int) -> sparse.csc_array:
     return matrix
 
 
-def _evaluate(factor: Factor, columns: pd.DataFrame, frame: pd.DataFrame) -> Any:
+def _evaluate(factor: Factor, columns: Columns, frame: pd.DataFrame) -> Any:
     value = factor(columns)
     if isinstance(raw := unwrapped(value), pd.Series):
         if raw.dtype.kind in "mMc" and not factor.is_categorical:

@@ -11,7 +11,7 @@ from gpustat._core.checks import real_array
 from gpustat._core.labels import labels_of, match_labels
 from gpustat._errors import InputError
 from gpustat.mixed._design.columns import as_frame, plain, require_one_order, series_labels
-from gpustat.mixed._design.factors import Factor, read_trait
+from gpustat.mixed._design.factors import Columns, Factor, read_trait
 from gpustat.mixed._design.matrix import refuse_rows, require_columns
 from gpustat.mixed._design.missing import MissingCodes
 
@@ -149,11 +149,10 @@ class Records:
                 self.missing.check_trait(column.to_numpy()[recorded], name)
         if not recorded.any():
             raise InputError(f"no row of the data has a value of {trait.label}")
-        of_records = {
-            name: pd.Series(column.array[recorded], dtype=column.dtype, copy=False)
-            for name, column in columns.items()
-        }
-        values = real_array(trait(pd.DataFrame(of_records, copy=False)), trait.label)
+        of_records = Columns(int(recorded.sum()))
+        for name, column in columns.items():
+            of_records.put(name, column, recorded)
+        values = real_array(trait(of_records), trait.label)
         if values.size != recorded.sum():
             raise InputError(f"the trait {trait.label} must have one number for each record")
         y = np.full(len(frame), np.nan)

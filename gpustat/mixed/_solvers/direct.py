@@ -108,6 +108,8 @@ class Direct:
 
     def weighted(self, y: Floats) -> Floats:
         """inverse(R) y."""
+        if self.equations.trait_count == 1:
+            return self._precisions[:, 0] * y
         by_record = y.reshape(*self._precisions.shape[:2], y.shape[1])
         return np.einsum("rab,rbc->rac", self._precisions, by_record).reshape(y.shape)
 

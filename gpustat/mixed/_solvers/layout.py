@@ -26,12 +26,15 @@ def pattern(equations: Equations) -> sparse.csr_array:
         columns = np.append(columns[~in_long], np.unique(columns[in_long]))
         starts = np.concatenate([[0], np.cumsum(lengths[~is_long]), [len(columns)]])
     records = _ones(columns, starts, (len(starts) - 1, equations.size))
-    starts, parts = np.zeros(equations.size + 1, np.int64), [columns[:0]]
+    crossed = records.T.tocsr() @ records
+    if all(term.spec.relation is None for term in equations.terms):
+        return crossed  # Each level has a record, which has brought its whole block.
+    starts, parts = np.zeros(equations.size + 1, np.int64), []
     for term in equations.in_order:
         related, unknowns = _prior_pattern(term), equations.unknowns[term.name]
         starts[1:][unknowns] = starts[unknowns.start] + related.indptr[1:]
         parts.append(related.indices + unknowns.start)
-    return records.T.tocsr() @ records + _ones(np.concatenate(parts), starts, shape)
+    return crossed + _ones(np.concatenate(parts), starts, shape)
 
 
 def _ones(columns: Integers, starts: Integers, shape: tuple[int, ...]) -> sparse.csr_array:

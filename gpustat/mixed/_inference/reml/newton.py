@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import lapack
 
 from gpustat._backend.arrays import Floats
 from gpustat._backend.progress import progress
@@ -127,7 +127,9 @@ def _early_step(
         if 2 * len(directions) < len(matrix) * (len(matrix) + 1):
             return None
         flat = directions.reshape(len(directions), -1)
-        shares, axes = linalg.eigh((step[span] @ flat).reshape(matrix.shape), matrix)
+        shares, axes, failure = lapack.dsygvd((step[span] @ flat).reshape(matrix.shape), matrix)
+        if failure:
+            return None
         ratios, loadings = 1 / (1 - shares).clip(1 / MAX_RATIO, MAX_RATIO), matrix @ axes
         step[span] = flat @ (loadings * (ratios - 1) @ loadings.T).ravel()
     return step if step @ score > 0 else None

@@ -14,7 +14,7 @@ from gpustat.mixed._kernels.cholesky import panels
 from gpustat.mixed._kernels.cholesky.symbolic import MAX_WIDTH, Symbolic, flops
 
 MAX_PAIRS = 4_000_000  # Entries of the inverse that are looked up at once.
-FEW_FLOPS = 1e5  # So small a factor takes less time than chunks and limits on threads would.
+FEW_ENTRIES = 10_000  # So small a factor takes less time than chunks and limits on threads would.
 
 
 class NotPositiveDefinite(ArithmeticError):
@@ -40,7 +40,7 @@ class Factor:
         self._scales = np.empty(len(symbolic.positions))  # In the factor's order.
         self._scales[symbolic.positions] = 1 if is_active is None else is_active
         self.log_determinant: float = panels.equilibrate(symbolic, self._values, self._scales)
-        self._flops, self._height = flops(symbolic), np.diff(symbolic.row_starts).max(initial=0)
+        self._height = (symbolic.row_starts[1:] - symbolic.row_starts[:-1]).max(initial=0)
         scratch = self._scratch(1, MAX_WIDTH)[0]
 
         def work(start: int, stop: int) -> None:
@@ -48,14 +48,14 @@ class Factor:
             if np.isnan(self.log_determinant):
                 raise NotPositiveDefinite
 
-        _sweep(work, self._flops, "factorising")
+        _sweep(work, symbolic, is_inverse=False)
 
     def solve(self, rhs: Floats) -> Floats:
         """inverse(C) @ rhs, for rhs in columns."""
         x, scales = np.empty(rhs.shape), self._scales[:, None]
         x[self._symbolic.positions] = rhs
         x *= scales
-        with blas_threads() if self._flops.sum() > FEW_FLOPS else nullcontext():
+        with blas_threads() if len(self._values) > FEW_ENTRIES else nullcontext():
             panels.solve(self._symbolic, self._values, x, self._scratch(2, rhs.shape[1]))
         x *= scales
         return x[self._symbolic.positions]
@@ -64,8 +64,8 @@ class Factor:
         values, scratch = self._values.copy(), self._scratch(3, MAX_WIDTH)
         _sweep(
             lambda start, stop: panels.invert(self._symbolic, values, start, stop, scratch),
-            2 * self._flops[::-1],
-            "inverting",
+            self._symbolic,
+            is_inverse=True,
         )
         panels.rescale(self._symbolic, values, self._scales)
         return SelectedInverse(self._symbolic, values)
@@ -130,15 +130,18 @@ def _in_panels(symbolic: Symbolic, matrix: sparse.csr_array) -> Floats:
     return values
 
 
-def _sweep(work: Callable[[int, int], None], work_in_flops: Floats, label: str) -> None:
-    if work_in_flops.sum() <= FEW_FLOPS:
-        return work(0, len(work_in_flops))
+def _sweep(work: Callable[[int, int], None], symbolic: Symbolic, is_inverse: bool) -> None:
+    """Call `work` on runs of supernodes, which for the inverse are counted from the last."""
+    nodes = len(symbolic.firsts) - 1
+    if symbolic.panel_starts[-1] <= FEW_ENTRIES:
+        return work(0, nodes)
+    work_in_flops = 2 * flops(symbolic)[::-1] if is_inverse else flops(symbolic)
     with blas_threads():
         return batch.run(
             lambda chunk: work(chunk.start, chunk.stop),
-            len(work_in_flops),
+            nodes,
             CPU,
             cost=work_in_flops / 10 + 500,
-            label=label,
+            label="inverting" if is_inverse else "factorising",
             schedule="in order",
         )
