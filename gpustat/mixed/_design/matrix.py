@@ -92,7 +92,7 @@ class Design:
             if (levels := self._wide.get(key)) is None:
                 values[key] = _evaluate(factor, columns, frame)
                 continue
-            codes[key] = levels.get_indexer(columns[factor.level_column])
+            codes[key] = levels.get_indexer(columns[str(factor.level_column)])
             lacking = f"{factor.level_column} has a level that the model lacks"
             refuse_rows(frame, codes[key] < 0, lacking)
             # Formulaic sees two levels, which is enough to choose the coding.

@@ -71,6 +71,15 @@ class Exact(Likelihood):
             np.concatenate(scores) / 2, (information + information.T) / 4, 0 * information
         )
 
+    def factored_at(self, variances: Variances) -> Factored:
+        """The factorisation at the estimate, which is the last one unless a boundary moved it."""
+        last, self._state = self._state and self._state[0], None
+        matrices = variances.matrices.items()
+        if last and all(last.variances.matrices[name] is matrix for name, matrix in matrices):
+            return last
+        del last
+        return factorise(self._equations, variances, self._restricted, self._device)
+
     def _related(self, component: Component, sums: Floats) -> Floats:
         """K @ sums."""
         if component.relation.is_independent:

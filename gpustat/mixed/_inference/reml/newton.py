@@ -21,7 +21,6 @@ CAUTIOUS_STEPS, MAX_RATIO = 2, 10
 # from a short step, and can keep the steps from shrinking below a negligible one.
 SHORT_STEP, NEGLIGIBLE_STEP = 0.1, 1e-3
 NEAR, SECANTS = 0.5, 3  # Once steps are shorter than NEAR, the last SECANTS give BFGS updates.
-MIN_SHRINKAGE = 0.02
 UNIDENTIFIED = 1e-8  # An eigenvalue of the information, scaled to a unit diagonal.
 
 
@@ -95,10 +94,10 @@ def maximize(likelihood: Likelihood, parameters: Parameters, max_iter: int) -> E
             size = float(abs(step @ derivatives.information @ step)) ** 0.5
             errors = 0 * step if is_exact else _relative_noise(information, derivatives.noise)
             has_more_samples = likelihood.add_samples(errors, size)
-            # The steps shrink by a ratio, which tells how much will be left after this one.
-            ratio = max(size / last_size, MIN_SHRINKAGE) if size < last_size and is_exact else 1
-            is_small = ratio * size < likelihood.tolerance or last_size <= size < NEGLIGIBLE_STEP
+            is_small = size < likelihood.tolerance or last_size <= size < NEGLIGIBLE_STEP
             converged = bool(is_small and not is_early and not has_more_samples)
+            if converged and is_exact and size < likelihood.tolerance:
+                break  # Without this last step, the factorisation at hand is that of the estimate.
             if step @ information @ last_step < -0.5 * last_step @ information @ last_step:
                 step /= 2  # The steps oscillate about the optimum.
             for _ in range(30):
