@@ -30,14 +30,35 @@ def seed_and_key(rng: Any) -> tuple[int, int]:
 
 
 @inline
-def philox(c0: Any, c1: Any, c2: Any, c3: Any, key: int) -> tuple[Any, Any, Any, Any]:
+def _round(words: Any, key: int, number: int) -> Any:
     """Each word is the low half of a uint64 lane; the masks make LLVM pick a 32x32 multiply."""
-    k0, k1 = key & _LOW, key >> 32 & _LOW
-    for _ in range(10):
-        p0, p1 = (c0 & _LOW) * _MULTIPLIER_0, (c2 & _LOW) * _MULTIPLIER_1
-        c0, c1, c2, c3 = p1 >> 32 ^ c1 ^ k0, p1, p0 >> 32 ^ c3 ^ k1, p0
-        k0, k1 = k0 + _KEY_STEP_0, k1 + _KEY_STEP_1
-    return c0 & _LOW, c1 & _LOW, c2 & _LOW, c3 & _LOW
+    k0, k1 = (key & _LOW) + number * _KEY_STEP_0, (key >> 32 & _LOW) + number * _KEY_STEP_1
+    p0, p1 = (words[0] & _LOW) * _MULTIPLIER_0, (words[2] & _LOW) * _MULTIPLIER_1
+    return p1 >> 32 ^ (words[1] ^ k0), p1, p0 >> 32 ^ (words[3] ^ k1), p0
+
+
+@inline
+def philox(c0: Any, c1: Any, c2: Any, c3: Any, key: int) -> tuple[Any, Any, Any, Any]:
+    words = c0, c1, c2, c3
+    for number in range(10):
+        words = _round(words, key, number)
+    return words[0] & _LOW, words[1] & _LOW, words[2] & _LOW, words[3] & _LOW
+
+
+@inline
+def _five_rounds(words: Any, key: int, first: int) -> Any:
+    words = _round(_round(_round(words, key, first), key, first + 1), key, first + 2)
+    return _round(_round(words, key, first + 3), key, first + 4)
+
+
+@inline
+def unrolled_philox(c0: Any, c1: Any, c2: Any, c3: Any, key: int) -> Any:
+    """`philox` for a hot loop, whose lanes keep rubbish in their high halves.
+
+    It takes longer to compile, but the keys and the parts of the first rounds that do not change
+    then leave the loop, which saves a quarter of the time.
+    """
+    return _five_rounds(_five_rounds((c0, c1, c2, c3), key, 0), key, 5)
 
 
 @inline
