@@ -111,8 +111,8 @@ __global__ void __launch_bounds__(optimize::kBlock)
     report_fits(Longs<8> of_model, const int* starts, const int* slots, const int* source_starts,
                 const int* left, const int* right, const double* coefficients, const int* targets,
                 const int* remains, const double* products, double* workspace,
-                const double* optima, i64 optimum_width, const double* scales, double* table,
-                i64 count) {
+                const double* optima, i64 optimum_width, const double* scales,
+                const double* least_squares, double* table, i64 count) {
   const Sizes sizes(of_model);
   const Elimination steps{starts, slots, source_starts, left, right, coefficients, targets, remains};
   const Memory memory = memory_of(workspace, sizes);
@@ -129,7 +129,7 @@ __global__ void __launch_bounds__(optimize::kBlock)
     for (int i = 0; i < sizes.factors; ++i) row[kFigures + i] = memory[i];
     double* fixed = row + kFigures + sizes.factors;
     for (int i = 0; i < p; ++i) {
-      fixed[i] = -scale * memory[remains[p * (p + 1) + i]];
+      fixed[i] = least_squares[response * p + i] - scale * memory[remains[p * (p + 1) + i]];
       for (int j = 0; j < p; ++j) fixed[p + i * p + j] = -variance * memory[remains[i * (p + 1) + j]];
     }
   }

@@ -27,13 +27,10 @@ SINGULAR = 1e-4  # A diagonal entry of F below this is on its boundary, as in lm
 
 
 class _Arrays(NamedTuple):
-    """What a device keeps. y @ `onto_basis` @ `basis` is the least-squares fit."""
+    """What a device keeps."""
 
     steps: at.Elimination
-    columns: at.Columns
-    onto_basis: Array
-    basis: Array
-    estimator: Array  # Gives the user's effects from the coefficients of that basis.
+    design: at.Regressors
     rotation: Array
 
 
@@ -77,10 +74,14 @@ class Lanes:
         rotation = blocks[0].rotation if blocks else None
         self._on_host = _Arrays(
             listing.steps,
-            at.Columns(*indices, design.data * weights[design.indices], weights),
-            orthonormal * roots,
-            (orthonormal / roots).T,
-            np.linalg.solve(upper.T, fixed.contrasts.T),
+            at.Regressors(
+                *indices,
+                design.data * weights[design.indices],
+                weights,
+                orthonormal * roots,
+                (orthonormal / roots).T,
+                np.linalg.solve(upper.T, fixed.contrasts.T),
+            ),
             np.empty((0, 0)) if rotation is None else rotation,
         )
         work = len(listing.steps.targets) + 2 * len(listing.steps.left) + 20 * random
@@ -97,18 +98,18 @@ class Lanes:
         records, rank = sizes.freedom, sizes.fixed
         sizes = sizes._replace(is_restricted=int(restricted), freedom=records - restricted * rank)
         arrays = self._resident.get(device, "arrays", partial(self._upload, device))
-        levels, width = len(arrays.rotation), len(arrays.columns.starts) - 1
+        levels, width = len(arrays.rotation), len(arrays.design.starts) - 1
 
-        def work(chunk: Chunk, y: Array, table: Array, least_squares: Array) -> None:
+        def work(chunk: Chunk, y: Array, table: Array) -> None:
             count = chunk.size
             responses = at.Responses(
-                xp.empty((count, width)), xp.empty(count), xp.empty(count, np.int32)
+                products=xp.empty((count, width)),
+                scales=xp.empty(count),
+                kinds=xp.empty(count, np.int32),
+                least_squares=xp.empty((count, rank)),
             )
             with np.errstate(all="ignore"):  # A response that is not finite gets a status.
-                coefficients = y @ arrays.onto_basis
-                least_squares[...] = coefficients @ arrays.estimator
-                fitted = coefficients @ arrays.basis
-                kernels.reduce_responses(y, fitted, arrays.columns, sizes.freedom, responses)
+                kernels.reduce_responses(y, arrays.design, sizes.freedom, responses)
                 if levels:
                     products = responses.products
                     parts = products[:, :levels] @ arrays.rotation, products[:, levels:]
@@ -118,7 +119,7 @@ class Lanes:
             )
             kernels.fit_responses(self._plan, search, sizes, arrays.steps, responses, table)
 
-        table, least_squares = np.empty((len(y), self._columns)), np.empty((len(y), rank))
+        table = np.empty((len(y), self._columns))
         with blas_threads():
             batch.run(
                 work,
@@ -127,54 +128,50 @@ class Lanes:
                 cost=self._cost,
                 label="fitting",
                 inputs=[batch.OnDevice(y, np.float64)],
-                outputs=[batch.OnDevice(table), batch.OnDevice(least_squares)],
+                outputs=[batch.OnDevice(table)],
                 scratch=8 * (records + 3 * width + 2 * rank) + self._plan.scratch(device),
                 grain=LANES,
             )
         constant = (
             sizes.freedom * np.log(2 * np.pi) + self._of_records + restricted * self._of_fixed
         )
-        self._unpack(table, least_squares, constant, out)
+        self._unpack(table.T, constant, out)
 
     @property
     def _columns(self) -> int:
         return at.FIGURES + self._sizes.factors + self._sizes.fixed * (self._sizes.fixed + 1)
 
     def _upload(self, device: Device) -> _Arrays:
-        steps, columns, *matrices = self._on_host
-        placed = iter(device.put_all([*steps, *columns, *matrices]))
-        return _Arrays(
-            at.Elimination._make(next(placed) for _ in steps),
-            at.Columns._make(next(placed) for _ in columns),
-            *placed,
-        )
+        steps, design, rotation = self._on_host
+        *placed, rotation = device.put_all([*steps, *design, rotation])
+        steps = at.Elimination._make(placed[: len(steps)])
+        return _Arrays(steps, at.Regressors._make(placed[len(steps) :]), rotation)
 
-    def _unpack(
-        self, table: Floats, least_squares: Floats, constant: float, out: Estimated
-    ) -> None:
-        count, rank, start = len(table), self._sizes.fixed, at.FIGURES
-        out.codes[:], out.iterations[:] = table[:, at.STATUS], table[:, at.ITERATIONS]
-        out.loglik[:] = table[:, at.LOGLIK] - constant / 2
-        variance = table[:, at.VARIANCE, None, None]
-        out.variances[self._residual][:] = variance * self._mean_weight
+    def _unpack(self, figures: Floats, constant: float, out: Estimated) -> None:
+        """`figures` is the kernels' table transposed, so that NumPy's loops run along the fits."""
+        count, rank, start = figures.shape[1], self._sizes.fixed, at.FIGURES
+        out.codes[:], out.iterations[:] = figures[at.STATUS], figures[at.ITERATIONS]
+        out.loglik[:] = figures[at.LOGLIK] - constant / 2
+        variance = figures[at.VARIANCE]
+        out.variances[self._residual][:, 0, 0] = variance * self._mean_weight
         if self._sizes.is_saturated:
-            out.boundary[self._residual][:] = table[:, at.SHARE] < 2 * at.MIN_SHARE
+            out.boundary[self._residual][:] = figures[at.SHARE] < 2 * at.MIN_SHARE
         for block in self._blocks:
             k, name = block.term.k, block.term.name
-            rows, columns = np.tril_indices(k)
-            entries = table[:, start : start + len(rows)]
-            out.boundary[name][:] = (abs(entries[:, rows == columns]) < SINGULAR).any(axis=1)
-            factors, start = np.zeros((count, k, k)), start + len(rows)
-            factors[:, rows, columns] = entries
-            roots = block.basis @ factors
-            out.variances[name][:] = variance * np.einsum("rac,rbc->rab", roots, roots)
+            factors = np.zeros((k, k, count))
+            for row in range(k):
+                factors[row, : row + 1] = figures[start : start + row + 1]
+                out.boundary[name][:] |= abs(factors[row, row]) < SINGULAR
+                start += row + 1
+            roots = np.einsum("ab,bcr->acr", block.basis, factors)
+            out.variances[name].T[:] = variance * np.einsum("acr,bcr->abr", roots, roots)
         used = np.flatnonzero(~self._is_aliased)
-        covariance = table[:, start + rank :].reshape(count, rank, rank)
-        out.fixed[:, self._is_aliased] = 0 * variance[:, 0]
-        out.fixed[:, used] = least_squares + table[:, start : start + rank]
-        out.fixed_se[:, used] = np.sqrt(covariance.diagonal(0, 1, 2))
+        covariance = figures[start + rank :].reshape(rank, rank, count)
+        out.fixed.T[self._is_aliased] = 0 * variance
+        out.fixed.T[used] = figures[start : start + rank]
+        out.fixed_se.T[used] = np.sqrt(covariance.diagonal().T)
         if out.fixed_cov is not None:
-            out.fixed_cov[:, used[:, None], used] = covariance
+            out.fixed_cov.T[used[:, None], used] = covariance
 
 
 def _plan(is_diagonal: np.ndarray, is_saturated: bool) -> Plan:

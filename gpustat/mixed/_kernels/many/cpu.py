@@ -15,15 +15,13 @@ from gpustat._core import optimize
 from gpustat._core.optimize import Plan, Search
 from gpustat._core.optimize.state import FIGURES
 from gpustat.mixed._kernels.many import tables as at
-from gpustat.mixed._kernels.many.tables import Columns, Elimination, Responses, Sizes
+from gpustat.mixed._kernels.many.tables import Elimination, Regressors, Responses, Sizes
 
 LANES = max(simd.BYTES // 4, 8)  # Two registers, which share the reading of each step.
 
 
-def reduce_responses(
-    y: Floats, fitted: Floats, columns: Columns, freedom: int, out: Responses
-) -> None:
-    _reduce(y, fitted, columns, freedom, out)
+def reduce_responses(y: Floats, design: Regressors, freedom: int, out: Responses) -> None:
+    _reduce(y, design, freedom, out)
 
 
 def fit_responses(
@@ -35,20 +33,32 @@ def fit_responses(
 
 
 @kernel
-def _reduce(y: Floats, fitted: Floats, columns: Columns, freedom: int, out: Responses) -> None:
+def _reduce(y: Floats, design: Regressors, freedom: int, out: Responses) -> None:
+    rank, records = design.basis.shape
+    residuals = np.empty(records)
     for response in range(len(y)):
+        for record in range(records):
+            residuals[record] = y[response, record]
+        out.least_squares[response] = 0
+        for i in range(rank):
+            coefficient = 0.0
+            for record in range(records):
+                coefficient += y[response, record] * design.onto_basis[record, i]
+            for record in range(records):
+                residuals[record] -= coefficient * design.basis[i, record]
+            for j in range(rank):
+                out.least_squares[response, j] += coefficient * design.estimator[i, j]
         squares = total = 0.0
-        for record, weight in enumerate(columns.weights):
-            squares += weight * (y[response, record] - fitted[response, record]) ** 2
+        for record, weight in enumerate(design.weights):
+            squares += weight * residuals[record] ** 2
             total += weight * y[response, record] ** 2
         scale = math.sqrt(squares / freedom) if squares > at.ROUNDING * total else 0.0
         out.scales[response] = scale = scale if total < math.inf else math.nan
         out.kinds[response] = 0 if scale > 0 else -1
-        for column in range(len(columns.starts) - 1):
+        for column in range(len(design.starts) - 1):
             product = 0.0
-            for entry in range(columns.starts[column], columns.starts[column + 1]):
-                record = columns.records[entry]
-                product += columns.values[entry] * (y[response, record] - fitted[response, record])
+            for entry in range(design.starts[column], design.starts[column + 1]):
+                product += design.values[entry] * residuals[design.records[entry]]
             out.products[response, column] = product / scale
 
 
@@ -99,7 +109,8 @@ def _report(
                 row[at.FIGURES + i] = memory[i * LANES + lane]
             fixed = pointer(row, at.FIGURES + sizes.factors)
             for i in range(p):
-                fixed[i] = -scale * memory[steps.remains[p, i] * LANES + lane]
+                beyond = -scale * memory[steps.remains[p, i] * LANES + lane]
+                fixed[i] = responses.least_squares[first + lane, i] + beyond
                 for j in range(p):
                     fixed[p + i * p + j] = -variance * memory[steps.remains[i, j] * LANES + lane]
 

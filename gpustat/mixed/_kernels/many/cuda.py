@@ -6,7 +6,7 @@ from gpustat._backend import gpu
 from gpustat._backend.arrays import Array
 from gpustat._backend.cuda import WARP, Kernel, blocks_for
 from gpustat._core.optimize import Plan, Search
-from gpustat.mixed._kernels.many.tables import Columns, Elimination, Responses, Sizes
+from gpustat.mixed._kernels.many.tables import Elimination, Regressors, Responses, Sizes
 
 _FILE = "mixed/many.cu"
 _THREADS, _SHARED_DOUBLES = 64, 40  # As optimize::kBlock and kSharedDoubles.
@@ -19,10 +19,11 @@ def fit_kernels(plan: Plan) -> list[Kernel]:
     return [Kernel(_FILE, name, macros=plan.macros) for name in ("search_fits", "report_fits")]
 
 
-def reduce_responses(
-    y: Array, fitted: Array, columns: Columns, freedom: int, out: Responses
-) -> None:
-    arguments = y, fitted, *y.shape, *columns, len(columns.starts) - 1, freedom, *out
+def reduce_responses(y: Array, design: Regressors, freedom: int, out: Responses) -> None:
+    coefficients = y @ design.onto_basis
+    out.least_squares[...] = coefficients @ design.estimator
+    columns = *design[:4], len(design.starts) - 1
+    arguments = y, coefficients @ design.basis, *y.shape, *columns, freedom, *out[:3]
     REDUCE.launch(blocks_for(len(y), _THREADS // WARP), _THREADS, *arguments)
 
 
@@ -34,11 +35,10 @@ def fit_responses(
     if sizes.memory > _SHARED_DOUBLES:
         blocks = min(blocks, max(WORKSPACE_BYTES // (8 * sizes.memory * _THREADS), 1))
         workspace = gpu.cupy().empty(blocks * _THREADS * sizes.memory)
-    model, (searching, reporting) = (
-        (tuple(sizes), *steps, responses.products, workspace),
-        fit_kernels(plan),
-    )
+    model = tuple(sizes), *steps, responses.products, workspace
+    searching, reporting = fit_kernels(plan)
     searching.launch(blocks, _THREADS, *search.arguments, *model, shared_bytes=search.shared_bytes)
     optima = search.optima.table
-    arguments = *model, optima, optima.shape[1], responses.scales, table, len(table)
+    of_responses = optima, optima.shape[1], responses.scales, responses.least_squares
+    arguments = *model, *of_responses, table, len(table)
     reporting.launch(min(blocks, blocks_for(len(table), _THREADS)), _THREADS, *arguments)

@@ -62,24 +62,33 @@ class Elimination(NamedTuple):
     remains: Array
 
 
-class Columns(NamedTuple):
-    """W Z by columns, and the weights W."""
+class Regressors(NamedTuple):
+    """W Z by columns, the weights W, and X as a basis that is orthonormal under them.
+
+    y @ `onto_basis` gives the coefficients of least squares. Those @ `basis` are its fit, and
+    those @ `estimator` are the user's effects.
+    """
 
     starts: Array
     records: Array
     values: Array
     weights: Array
+    onto_basis: Array
+    basis: Array
+    estimator: Array
 
 
 class Responses(NamedTuple):
-    """For each response: Z'Wy / scale, the scale, and the optimiser's kind, which is -1 to skip it.
+    """For each response: Z'Wy / scale, the scale, the optimiser's kind, and its least squares.
 
     The scale makes y'Wy the degrees of freedom. It is 0 for a constant, and NaN if y is not finite.
+    The kind is then -1, to skip it.
     """
 
     products: Array
     scales: Array
     kinds: Array
+    least_squares: Array
 
 
 @kernel

@@ -6,13 +6,11 @@ from gpustat._backend.arrays import Array
 from gpustat._backend.twins import Twins
 from gpustat._core.optimize import Plan, Search
 from gpustat.mixed._kernels.many import cpu, cuda
-from gpustat.mixed._kernels.many.tables import Columns, Elimination, Responses, Sizes
+from gpustat.mixed._kernels.many.tables import Elimination, Regressors, Responses, Sizes
 
 
 class ManyKernels(Protocol):
-    def reduce_responses(
-        self, y: Array, fitted: Array, columns: Columns, freedom: int, out: Responses
-    ) -> None:
+    def reduce_responses(self, y: Array, design: Regressors, freedom: int, out: Responses) -> None:
         """Reduce each row of y, less its least-squares fit, to what the likelihood needs."""
 
     def fit_responses(
@@ -26,7 +24,7 @@ class ManyKernels(Protocol):
     ) -> None:
         """Fill a row of the table for each response.
 
-        The log-likelihood lacks the design's constant, and the fixed effects their least squares.
+        The log-likelihood lacks the design's constant.
         """
 
 
