@@ -10,7 +10,9 @@ import gpustat
 from gpustat.io._files.write import write_table
 
 _OF_FITS = "variances", "fixed", "random", "thresholds", "summary", "samples"
-TABLES = *_OF_FITS, "markers", "dropped", "predictions", "validation", "scan"
+_OF_TESTS = "criteria", "anova", "means", "pairs", "intervals", "residuals"
+TABLES = *_OF_FITS, *_OF_TESTS, "markers", "dropped", "predictions", "validation", "scan"
+MAX_TESTED = 500  # Fixed effects, up to which the analysis of variance is made unasked.
 
 
 @dataclass
@@ -21,20 +23,23 @@ class Report:
     out: Path | None
     with_pev: bool
     seed: int
+    df: str
 
     def add_fit(self, traits: tuple[str, ...], genotypes: Any) -> None:
         fit = self.fit
-        click.echo(fit)
-        if fit.method == "REML":
-            click.echo(f"Log-likelihood {fit.loglik:.6f}, AIC {fit.aic:.4f}")
+        summary = fit if fit.method == "Gibbs" else fit.summary(self.df)
+        click.echo(summary)
         self._echo_heritabilities(traits)
         if not self.out:
             return
-        fixed = fit.fixed.rename_axis("effect") if fit.fixed.index.nlevels == 1 else fit.fixed
+        fixed = summary.fixed
+        fixed = fixed.rename_axis("effect") if fixed.index.nlevels == 1 else fixed
         self._write("variances", fit.variance_table().reset_index())
         self._write("fixed", fixed.reset_index())
         if fit.random:
             self._write("random", self._ranked())
+        if summary is not fit and len(summary.criteria):
+            self._write("criteria", summary.criteria.to_frame().T)
         if fit.thresholds is not None:
             self._write("thresholds", fit.thresholds.rename_axis("between").reset_index())
         if fit.method == "Gibbs":
@@ -46,6 +51,36 @@ class Report:
         if genotypes is not None and len(genotypes.dropped):
             self._write("dropped", genotypes.dropped)
 
+    def add_anova(self, kind: int) -> None:
+        if len(table := self.fit.anova(kind, self.df)):
+            self._add_table("anova", f"Analysis of variance, type {kind}", table)
+
+    def add_means(self, factors: str, by: str | None) -> None:
+        self._add_table(
+            "means", "Estimated marginal means", self.fit.means(factors, self.df, by=by)
+        )
+        pairs = self.fit.means(factors, self.df, by=by, pairwise=True)
+        self._add_table("pairs", "Their differences, with Tukey's adjustment", pairs)
+
+    def add_intervals(self, method: str, n_resamples: int) -> None:
+        table = self.fit.intervals(method, n_resamples=n_resamples, rng=self.seed)
+        self._add_table("intervals", f"95% intervals, by {method}", table)
+
+    def add_residuals(self, traits: tuple[str, ...]) -> None:
+        """A row for each record and trait, under the label that the data's reader gave it."""
+        import pandas as pd
+
+        fit = self.fit
+        columns = {"fitted": fit.fitted, "residual": fit.residuals}
+        columns["pearson"] = fit.residuals_of("pearson")
+        by_trait = [pd.DataFrame(values) for values in columns.values()]
+        parts = {
+            trait: pd.concat([table[trait] for table in by_trait], axis=1, keys=columns).dropna()
+            for trait in traits
+        }
+        names = ["trait", fit.fitted.index.name or "row"]
+        self._write("residuals", pd.concat(parts, names=names).reset_index())
+
     def add_predictions(self, values: Any) -> None:
         table = values.to_string(max_rows=10 if self.out else None, float_format="{:.6g}".format)
         click.echo(f"\nBreeding values of the new genotypes\n{table}")
@@ -56,6 +91,12 @@ class Report:
         table = result.to_frame()
         self._write(name, table.reset_index(drop=table.index.name is None))
         return result
+
+    def _add_table(self, name: str, title: str, table: Any) -> None:
+        from gpustat.mixed._results.tables.summary import as_text
+
+        click.echo(f"\n{title}\n{as_text(table, max_rows=60 if self.out else None)}")
+        self._write(name, table.reset_index(allow_duplicates=True))
 
     def _write(self, name: str, table: Any) -> None:
         if self.out:

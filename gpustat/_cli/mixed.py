@@ -1,4 +1,5 @@
 import re
+from contextlib import suppress
 from itertools import starmap
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ _BETWEEN_FORMULAS = re.compile(r";(?=[^`]*(?:`[^`]*`[^`]*)*$)")  # A semicolon o
     multiple=True,
     help="A code for a missing trait; nan if all else is real.",
 )
+@click.option("--drop-incomplete", is_flag=True, help="Leave out rows that lack a covariate or id.")
 @click.option("--family", type=click.Choice(["gaussian", "threshold"]), default="gaussian")
 @click.option(
     "--method", type=click.Choice(["auto", "exact", "stochastic", "gibbs"]), default="auto"
@@ -57,12 +59,39 @@ _BETWEEN_FORMULAS = re.compile(r";(?=[^`]*(?:`[^`]*`[^`]*)*$)")  # A semicolon o
     ".npz",
     is_text=False,
 )
+@click.option(
+    "--df",
+    type=click.Choice(["satterthwaite", "kenward-roger", "wald"], case_sensitive=False),
+    default="satterthwaite",
+    help="How tests of fixed effects allow for the estimated variances.",
+)
+@click.option(
+    "--anova",
+    type=click.IntRange(0, 3),
+    metavar="TYPE",
+    help="Of the tests of terms: 1 to 3, or 0 for none. By default 3 for exact REML.",
+)
+@click.option("--means", metavar="FACTORS", help="Marginal means and their differences: a or a:b.")
+@click.option("--means-by", metavar="FACTORS", help="Compare those within the levels of these.")
+@click.option(
+    "--intervals",
+    type=click.Choice(["profile", "bootstrap"]),
+    help="Intervals for the variances, correlations and heritabilities.",
+)
+@click.option(
+    "--residuals/--no-residuals",
+    default=None,
+    help="Whether --out gets fitted values and residuals. By default it does for REML.",
+)
+@click.option("--diagnostics", is_flag=True, help="Make --plot draw the residuals.")
 @click.option("--predict", type=click.Path(path_type=Path), help="New genotypes to predict.")
 @click.option("--min-overlap", default=0.8, help="The share of the fit's markers that they need.")
 @click.option("--cross-validate", "folds", metavar="FOLDS", help="How many, or a column of them.")
 @click.option("--scan", is_flag=True, help="Test each marker of --genotypes.")
 @click.option(
-    "--resamples", type=int, help="Data sets to simulate for the scan's threshold; 0 skips it."
+    "--resamples",
+    type=int,
+    help="Data sets to simulate for the bootstrap, or for the scan's threshold, which 0 skips.",
 )
 @_outputs.plot("A picture of the scan, the chains' traces, or the predictions.")
 @click.option("--pev/--no-pev", default=True, help="Whether --out gets PEV and reliabilities.")
@@ -79,9 +108,17 @@ def mixed(
     weights: str | None,
     residual_by: str | None,
     missing: tuple[float, ...],
+    drop_incomplete: bool,
     family: str,
     method: str,
     priors: tuple[tuple[str, float], ...],
+    df: str,
+    anova: int | None,
+    means: str | None,
+    means_by: str | None,
+    intervals: str | None,
+    residuals: bool | None,
+    diagnostics: bool,
     predict: Path | None,
     min_overlap: float,
     folds: str | None,
@@ -109,6 +146,10 @@ def mixed(
     sources.require_for(formula)
     if (predict or scan) and not sources.genotypes:
         raise gpustat.InputError("--predict and --scan need --genotypes FILE")
+    if means_by and not means:
+        raise gpustat.InputError("--means-by needs --means")
+    if diagnostics and not plot:
+        raise gpustat.InputError("--diagnostics needs --plot FILE")
     labels |= {name for name in (residual_by, folds) if name and not name.isdigit()}
     columns = sorted(labels | others | ({weights} if weights else set()))
     table = gpustat.io.read_table(
@@ -123,6 +164,7 @@ def mixed(
         weights=weights,
         residual_by=residual_by,
         missing=missing or None,
+        drop_incomplete=drop_incomplete,
         family=family,
     )
     if unknown := [term for term in (*given, *beliefs) if term not in model.components]:
@@ -139,12 +181,27 @@ def mixed(
         raise gpustat.InputError("the options of Gibbs sampling need --method gibbs")
     if is_sampled and (predict or scan or folds):
         raise gpustat.InputError("--predict, --scan and --cross-validate need BLUP or REML")
+    if is_sampled and (anova or means or intervals or residuals or diagnostics):
+        raise gpustat.InputError(
+            "--anova, --means, --intervals, --residuals and --diagnostics need BLUP or REML"
+        )
     if is_sampled:
         fit: Any = model.gibbs(priors=beliefs, fixed=given, rng=seed, **sampling)
     else:
         fit = model.blup(given) if is_given else model.reml(method=method, fixed=given, rng=seed)
-    report = _breeding.Report(fit, out, pev, seed)
+    report = _breeding.Report(fit, out, pev, seed, df)
     report.add_fit(model.traits, relations.get("G"))
+    if anova:
+        report.add_anova(anova)
+    elif anova is None and fit.method == "REML" and len(fit.fixed) <= _breeding.MAX_TESTED:
+        with suppress(gpustat.InputError):  # A model with custom contrasts may have none.
+            report.add_anova(3)
+    if means:
+        report.add_means(means, means_by)
+    if intervals:
+        report.add_intervals(intervals, resamples or 999)
+    if out and (residuals or (residuals is None and fit.method.endswith("REML"))):
+        report.add_residuals(model.traits)
     if new is not None:
         report.add_predictions(fit.predict_genotypes(new, min_overlap=min_overlap))
     if folds:
@@ -153,7 +210,9 @@ def mixed(
     shown = fit
     if scan:
         shown = report.add("scan", fit.scan(relations["G"], n_resamples=resamples, rng=seed))
-    if plot:
+    if plot and diagnostics:
+        write_figure(fit.plot_diagnostics(), plot)
+    elif plot:
         write_figure(fit.plot_traces() if is_sampled else shown.plot().figure, plot)
     return int(not fit.converged)
 

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from gpustat.mixed import Model
 from tests.mixed.cases import TITS
 from tests.support import case, expected
 
@@ -255,3 +256,43 @@ def test_a_second_run_leaves_none_of_the_first_runs_tables(run, saved, tmp_path)
     assert (tmp_path / "out/thresholds.csv").exists()
     assert run(*args)[0] == 0
     assert not (tmp_path / "out/thresholds.csv").exists()
+
+
+def test_tests_means_and_residuals_are_written(run, tmp_path):
+    answers = expected("mixed/lmertest_designs")["crossed"]
+    args = answers["formula"], case("mixed/lmertest_designs") / "data.csv", "--out", tmp_path
+    options = "--df", "kenward-roger", "--means", "A", "--diagnostics", "--plot", tmp_path / "d.png"
+    status, out, _ = run("mixed", *args, *options)
+    assert (status, "a1 - a2" in out, "BIC" in out) == (0, True, True)
+
+    def read(name):
+        return pd.read_csv(tmp_path / f"{name}.csv", index_col=0)
+
+    tables = answers["kenward-roger"]
+    assert_allclose(read("fixed").iloc[:, :5], tables["tests"], 1e-3)
+    assert_allclose(read("anova"), tables["type 3"], 1e-3)
+    assert_allclose(read("means"), tables["means A"], 1e-3)
+    assert_allclose(read("pairs")["pvalue"], [row[-1] for row in tables["pairs A"]], 1e-3)
+    assert_allclose(read("criteria").reset_index(), [answers["criteria"]], 1e-6)
+    assert_allclose(read("residuals")["fitted"][:5], answers["fitted"], 1e-4)
+    assert (tmp_path / "d.png").exists()
+    assert run("mixed", *args, "--anova", 0, "--no-residuals")[0] == 0
+    assert {path.stem for path in tmp_path.glob("*.csv")} == {
+        "variances",
+        "fixed",
+        "random",
+        "criteria",
+    }
+    assert "need BLUP or REML" in run("mixed", *args, "--means", "A", "--method", "gibbs")[2]
+
+
+@pytest.mark.filterwarnings("default::gpustat.DataWarning")
+def test_incomplete_rows_are_dropped_on_request_and_intervals_are_written(run, tmp_path):
+    data = pd.read_csv(case("mixed/lmertest_designs") / "data.csv")
+    data.assign(x=data["x"].mask(data.index == 1)).to_csv(tmp_path / "data.csv", index=False)
+    args = "mixed", "y ~ x + (1 | g)", tmp_path / "data.csv", "--out", tmp_path / "out"
+    assert "x is missing" in run(*args)[2]
+    fit = Model(args[1], data.drop(1)).reml()
+    assert "139 records of 140 rows" in run(*args, "--drop-incomplete", "--intervals", "profile")[1]
+    assert_allclose(pd.read_csv(tmp_path / "out/intervals.csv").iloc[:, 3:], fit.intervals(), 1e-4)
+    assert pd.read_csv(tmp_path / "out/residuals.csv").iloc[:2, 1].diff().iloc[1] == 2

@@ -50,7 +50,7 @@ def likelihood_ratio_test(first: Fit, second: Fit) -> LikelihoodRatio:
         raise InputError("both fits must be by REML, or both by ML")
     if small.thresholds is not None or large.thresholds is not None:
         raise InputError("likelihood_ratio_test takes fits of linear models")
-    small_y, large_y = map(_observations, (small, large))
+    small_y, large_y = (fit._link.observations(fit._solution) for fit in (small, large))
     if small_y.shape != large_y.shape or not np.allclose(
         small_y, large_y, 1e-9, 1e-9 * np.abs(large_y).max(axis=0)
     ):
@@ -87,14 +87,6 @@ def likelihood_ratio_test(first: Fit, second: Fit) -> LikelihoodRatio:
 
 def _not_nested(reason: str) -> InputError:
     return InputError(f"the fits are not nested: {reason}; compare their aic")
-
-
-def _observations(fit: Fit) -> Floats:
-    """The fit's responses as (records, traits), with 0 where a trait is missing."""
-    solution, equations = fit._solution, fit._equations
-    fitted = equations.design[:, : equations.fixed_size] @ solution.least_squares
-    shape = equations.records.y.shape
-    return solution.y.reshape(shape) * solution.variances.scales + fitted.reshape(shape)
 
 
 def _have_same_coding(*fits: Fit) -> bool:

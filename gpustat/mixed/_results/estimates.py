@@ -1,7 +1,7 @@
 """What a fit and a posterior both offer."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from gpustat._core.plotting import load_pyplot
 from gpustat._core.result import Result
 from gpustat._errors import InputError
 from gpustat.mixed._design.columns import as_frame
+from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.equations import Equations, name_among
 from gpustat.mixed._results import heritability, summaries
 from gpustat.mixed._results.summaries import Matrices
@@ -103,16 +104,18 @@ class Estimates(Result):
         )
         return ((prior - pev) / np.where(prior == 0, 1, prior)).clip(0, 1)
 
-    def predict(self, data: Any) -> Any:
-        """Fixed plus random effects for rows of data. A new level of a random term adds 0."""
-        frame, equations, traits = as_frame(data), self._equations, {}
-        remaining = self._estimates.to_numpy()
-        for trait, fixed in enumerate(equations.fixed):
-            estimates, remaining = np.split(remaining, [len(fixed.labels)])
-            total = fixed.design.matrix(frame) @ estimates
-            for term in equations.terms:
-                total += term.values(frame, trait, self.random[term.name].to_numpy())
-            traits[equations.records.traits[trait]] = total
+    def predict(
+        self, data: Any = None, *, random: bool | str | Iterable[str] = True
+    ) -> pd.Series | pd.DataFrame:
+        """Fixed plus random effects for rows of data. A new level of a random term adds 0.
+
+        Args:
+            data: By default the model's records.
+            random: Which random terms to add: all, none, or those named.
+        """
+        records, terms = self._equations.records, self._chosen_terms(random)
+        frame = records.frame if data is None else as_frame(data)
+        traits = {name: self._predicted(frame, t, terms) for t, name in enumerate(records.traits)}
         predictions = pd.DataFrame(traits, frame.index)
         return predictions if len(traits) > 1 else predictions.iloc[:, 0]
 
@@ -160,15 +163,32 @@ class Estimates(Result):
         ]
         return pd.concat(frames, ignore_index=True)
 
+    def _chosen_terms(self, random: bool | str | Iterable[str]) -> list[RandomTerm]:
+        if not isinstance(random, Iterable):
+            return self._equations.terms if random else []
+        names = [random] if isinstance(random, str) else random
+        return list(dict.fromkeys(map(self._equations.term, names)))
+
+    def _predicted(self, frame: pd.DataFrame, trait: int, terms: list[RandomTerm]) -> Floats:
+        """One trait's fixed effects plus these terms, in rows of data."""
+        fixed = self._equations.fixed
+        start = sum(len(earlier.labels) for earlier in fixed[:trait])
+        estimates = self._estimates.to_numpy()[start : start + len(fixed[trait].labels)]
+        total = fixed[trait].design.matrix(frame) @ estimates
+        return total + sum(t.values(frame, trait, self.random[t.name].to_numpy()) for t in terms)
+
     def _table_of_variances(self, errors: dict[str, dict[str, pd.DataFrame]]) -> pd.DataFrame:
         columns = {"estimate": self.variances} | errors
-        rows = {
-            (term, label): [frames[term].iloc[i, j] for frames in columns.values()]
-            for term, frame in self.variances.items()
-            for i, j, label in summaries.entries(frame.index)
-        }
+        rows = {}
+        for term, frame in self.variances.items():
+            matrices = [frames[term].to_numpy() for frames in columns.values()]
+            correlations = self.correlations(term).to_numpy()
+            for i, j, label in summaries.entries(frame.index):
+                sd = abs(matrices[0][i, i]) ** 0.5
+                scaled = (sd, np.nan) if i == j else (np.nan, correlations[i, j])
+                rows[term, label] = [*(matrix[i, j] for matrix in matrices), *scaled]
         index = pd.MultiIndex.from_tuples(rows, names=["term", "effect"])
-        return pd.DataFrame(rows.values(), index, list(columns))
+        return pd.DataFrame(rows.values(), index, [*columns, "sd", "correlation"])
 
     def _like(self, name: str, values: Floats) -> pd.DataFrame:
         return pd.DataFrame(values, *self.variances[name].axes)

@@ -14,20 +14,28 @@ from gpustat._backend.settings import config
 from gpustat._core.checks import choice, whole_number
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import InputError
-from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._inference.association import score_markers
-from gpustat.mixed._inference.solution import FACTOR_LIMITS, Solution
+from gpustat.mixed._inference.solution import FACTOR_LIMITS
 from gpustat.mixed._relations.genotypes import Genotypes
 from gpustat.mixed._results import markers
-from gpustat.mixed._results.estimates import Estimates
 from gpustat.mixed._results.scan import Scan
 from gpustat.mixed._results.summaries import Matrices, Uncertainty
+from gpustat.mixed._results.tables import effects, intervals
+from gpustat.mixed._results.tables.summary import (
+    METHOD_NAMES,
+    NUMBER,
+    Summary,
+    as_text,
+    fixed_lines,
+)
+from gpustat.mixed._results.tested import Tested
 
 _METHODS = "auto", "exact", "sampled"
+_AT_GIVEN_VARIANCES = "BLUP", "Posterior mode"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Fit(Estimates):
+class Fit(Tested):
     """A solution at one set of variances. What needs a factorisation is computed on request.
 
     Attributes:
@@ -36,8 +44,6 @@ class Fit(Estimates):
     """
 
     converged: bool
-    _solution: Solution
-    _sampling: Uncertainty
     _monte_carlo: Uncertainty
 
     @cached_property
@@ -61,6 +67,24 @@ class Fit(Estimates):
     @property
     def aic(self) -> float:
         return 2 * self.n_parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion, for the number of observed values of all traits.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> fit = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0]).ml()
+        >>> fit.bic > fit.aic
+        True
+        """
+        observations = self._equations.records.observed.sum()
+        return float(np.log(observations)) * self.n_parameters - 2 * self.loglik
 
     @property
     def variance_se(self) -> dict[str, pd.DataFrame]:
@@ -154,7 +178,7 @@ class Fit(Estimates):
         return Scan(trait=trait, seed=seed, **tests._asdict())
 
     def variance_table(self) -> pd.DataFrame:
-        """Each variance and covariance, with its errors where it was estimated."""
+        """Each variance and covariance, with any errors, and its `sd` or `correlation`."""
         columns = {}
         if self._sampling.changes:
             columns["se"] = self.variance_se
@@ -162,19 +186,137 @@ class Fit(Estimates):
             columns["monte_carlo_error"] = self.monte_carlo_error
         return self._table_of_variances(columns)
 
+    def intervals(
+        self,
+        method: str = "profile",
+        *,
+        level: float = 0.95,
+        n_resamples: int = 999,
+        rng: Any = None,
+        device: str | None = None,
+    ) -> pd.DataFrame:
+        """Confidence intervals for the variances, correlations and heritabilities.
+
+        Parameters
+        ----------
+        method : {"profile", "bootstrap"}
+            "profile" keeps the values that a likelihood-ratio test would not reject, by the fit's
+            own likelihood. "bootstrap" refits data simulated from the fit, and takes percentiles.
+        level : float
+            The confidence level.
+        n_resamples : int
+            How many data sets the bootstrap simulates.
+        rng : int or numpy.random.Generator, optional
+            For the bootstrap. The table's `attrs["seed"]` repeats it.
+        device : str, optional
+            Where the refits run.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `estimate`, `low` and `high`, by quantity, term and effect. It has the heritability of
+            each term with a relation, unless that needs the options of `heritability_interval`.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> fit = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0]).reml()
+        >>> fit.intervals().loc["variance", "dam"].round(2).to_numpy().tolist()
+        [[0.25, 0.17, 0.37]]
+        """
+        quantities = intervals.quantities(self)
+        return intervals.table(self, quantities, method, level, n_resamples, rng, device)
+
+    def heritability_interval(
+        self,
+        term: str,
+        level: float = 0.95,
+        *,
+        method: str = "profile",
+        n_resamples: int = 999,
+        rng: Any = None,
+        device: str | None = None,
+        **options: Any,
+    ) -> pd.Series | pd.DataFrame:
+        """A confidence interval for `heritability`.
+
+        Parameters
+        ----------
+        term : str
+            The genetic term.
+        level, method, n_resamples, rng, device
+            As in `intervals`.
+        **options
+            Those of `heritability`: `at`, `column` and `parent`.
+
+        Returns
+        -------
+        pandas.Series or pandas.DataFrame
+            `low` and `high`; with several traits, in a row for each.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> birds, pedigree = datasets.bluetits()
+        >>> model = mixed.Model("tarsus ~ sex + (1 | A(animal))", birds, relations={"A": pedigree})
+        >>> low, high = model.reml().heritability_interval("A(animal)")
+        """
+        quantities = intervals.heritabilities(self, term, **options)
+        table = intervals.table(self, quantities, method, level, n_resamples, rng, device)
+        table = table[["low", "high"]].droplevel(["quantity", "term"]).rename_axis(None)
+        return table if len(table) > 1 else table.iloc[0].rename(None)
+
+    def summary(self, df: str = "satterthwaite", *, level: float = 0.95) -> Summary:
+        """The likelihood, the variances and the tests of the fixed effects, as one report.
+
+        Parameters
+        ----------
+        df : {"satterthwaite", "kenward-roger", "wald"}
+            As in `tests`.
+        level : float
+            Of the confidence intervals.
+
+        Returns
+        -------
+        Summary
+            Print it, or read its tables.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> fit = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0]).reml()
+        >>> "sex[T.Male]" in str(fit.summary())
+        True
+        """
+        tests, variances = self.tests(df, level=level), self.variance_table()
+        names = ["loglik", "aic", "bic"] if self.method not in _AT_GIVEN_VARIANCES else []
+        criteria = pd.Series({name: getattr(self, name) for name in names}, dtype=float)
+        lines = [f"{self._heading()} ({self.device})"]
+        if criteria.notna().any():
+            lines.append("Log-likelihood {:.6f}, AIC {:.4f}, BIC {:.4f}".format(*criteria))
+        title = (
+            f"Fixed effects, by {METHOD_NAMES[self._method(df)]}, with {100 * level:g}% intervals"
+        )
+        text = "\n".join([*lines, *self._lines(variances, title, tests)])
+        return Summary(
+            criteria=criteria, variances=variances, fixed=tests, _text=text, device=self.device
+        )
+
     def __repr__(self) -> str:
-        number = "{:.6g}".format
-        lines = [
-            f"{self._heading()} ({self.device})",
-            self.variance_table().to_string(float_format=number),
-        ]
+        fixed = effects.printed_effects(self._errors, self._estimates)
+        lines = self._lines(self.variance_table(), "Fixed effects", fixed)
+        return "\n".join([f"{self._heading()} ({self.device})", *lines])
+
+    def _lines(self, variances: pd.DataFrame, title: str, fixed: pd.DataFrame) -> list[str]:
+        has_covariances = len(variances) > len(self.variances)
+        lines = [as_text(variances if has_covariances else variances.drop(columns="correlation"))]
         if self.boundary:
             lines.append(f"On a boundary: {', '.join(self.boundary)}")
         if self.thresholds is not None:
-            lines += ["Thresholds:", self.thresholds.to_string(float_format=number)]
-        if len(self._estimates):
-            lines += ["Fixed effects:", self._estimates.to_string(max_rows=10, float_format=number)]
-        return "\n".join(lines)
+            lines += ["Thresholds:", self.thresholds.to_string(float_format=NUMBER)]
+        if len(fixed):
+            lines += [f"{title}:", *fixed_lines(self._equations, fixed)]
+        return lines
 
     def _heading(self) -> str:
         ending = f"{'' if self.converged else 'NOT '}converged after {self.iterations} iterations"
@@ -186,19 +328,11 @@ class Fit(Estimates):
         index = self._solution.equations.fixed_index()
         return pd.Series(np.concatenate(self._solution.fixed()), index, name="estimate")
 
-    @property
-    def _equations(self) -> Equations:
-        return self._solution.equations
-
     def _estimate_of(self, function: Callable[[Matrices], Floats]) -> Floats:
         return function(self._matrices)
 
     def _error_of(self, function: Callable[[Matrices], Floats]) -> Floats:
         return self._sampling.errors(function, self._matrices)
-
-    @property
-    def _matrices(self) -> Matrices:
-        return {name: frame.to_numpy() for name, frame in self.variances.items()}
 
     def _errors_of_variances(self, uncertainty: Uncertainty) -> dict[str, pd.DataFrame]:
         return {

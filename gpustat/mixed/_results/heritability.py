@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Floats
+from gpustat._backend.device import CPU
 from gpustat._errors import InputError
 from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.equations import Equations
@@ -41,7 +42,9 @@ def heritability(
     # The covariance of a sire's effect with a dam's adds nothing, as mates are unrelated.
     shared = {t.name: 0 if _mentions(t.spec.columns[0], _SIRE) else 0.5 for t in equations.terms}
     traits, count = range(equations.trait_count), len(equations.records)
-    shares = [{t.name: _loadings(t, trait, at) for t in equations.terms} for trait in traits]
+    shares = [
+        {t.name: _loadings(equations, t, trait, at) for t in equations.terms} for trait in traits
+    ]
     if parent is None:
         parent = _is_parent(equations, term, columns[position])
 
@@ -98,7 +101,7 @@ def _mentions(column: str, names: str) -> bool:
     return any(_is_named(word, names) for word in (column, *words))
 
 
-def _loadings(term: RandomTerm, trait: int, at: Any) -> Floats:
+def _loadings(equations: Equations, term: RandomTerm, trait: int, at: Any) -> Floats:
     """A row for each of the term's columns of ids: a record's covariates on the effects.
 
     They are scaled by the diagonal of the relation, which is near 2 for inbred lines.
@@ -114,10 +117,15 @@ def _loadings(term: RandomTerm, trait: int, at: Any) -> Floats:
         covariates = design.matrix(pd.DataFrame(dict(at or {}), [0])).toarray()
         loadings[:, term.traits == trait] = np.kron(np.eye(columns), covariates)
     if term.spec.relation:
-        levels, effects = np.divmod(term.incidence.indices, term.k)
-        is_recorded = np.bincount(effects, minlength=term.k) > 0
-        for effect in np.flatnonzero(is_recorded & (term.traits == trait)):
-            loadings[:, effect] *= np.sqrt(
-                term.relation.typical_variance(levels[effects == effect])
-            )
+        name = "typical deviations", term.name
+        loadings *= equations.resident.get(CPU, name, lambda: _typical_deviations(term))
     return loadings
+
+
+def _typical_deviations(term: RandomTerm) -> Floats:
+    """For each effect, the root of the relation's diagonal over the recorded levels, or 1."""
+    levels, effects = np.divmod(term.incidence.indices, term.k)
+    variances = np.ones(term.k)
+    for effect in np.flatnonzero(np.bincount(effects)):
+        variances[effect] = term.relation.typical_variance(levels[effects == effect])
+    return np.sqrt(variances)

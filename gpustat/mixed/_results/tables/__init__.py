@@ -1,0 +1,1 @@
+"""The tables and plots that a fit makes on request."""
