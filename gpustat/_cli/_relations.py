@@ -56,6 +56,12 @@ _OPTIONS = (
     click.option("--maf", default=0.0, help="Drop markers with a rarer minor allele."),
     click.option("--call-rate", default=0.0, help="Drop markers with a lower call rate."),
     click.option("--animal-call-rate", default=0.0, help="Drop genotypes with a lower call rate."),
+    click.option(
+        "--loco/--no-loco",
+        default=None,
+        help="Whether --scan leaves each marker's chromosome out of G or H. By default it does "
+        "if there are several.",
+    ),
     click.option("--blend", default=0.05, help="The pedigree's share in H."),
     click.option("--tune/--no-tune", default=True, help="Whether H matches G to the pedigree."),
 )
@@ -74,6 +80,7 @@ class Sources(NamedTuple):
     maf: float
     call_rate: float
     animal_call_rate: float
+    loco: bool | None
     blend: float
     tune: bool
 

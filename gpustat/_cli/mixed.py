@@ -209,7 +209,8 @@ def mixed(
         report.add("validation", model.cross_validate(fit.variances, folds=count, rng=seed))
     shown = fit
     if scan:
-        shown = report.add("scan", fit.scan(relations["G"], n_resamples=resamples, rng=seed))
+        tests = fit.scan(relations["G"], loco=sources.loco, n_resamples=resamples, rng=seed)
+        shown = report.add("scan", tests)
     if plot and diagnostics:
         write_figure(fit.plot_diagnostics(), plot)
     elif plot:

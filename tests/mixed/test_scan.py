@@ -162,8 +162,3 @@ def test_what_cannot_be_scanned(tits):
         fit.scan(Genotypes(np.eye(2), datasets.bluetits()[0]["animal"][:2]))
     with pytest.raises(InputError, match="has no markers"):
         fit.marker_effects()
-    both = tits("tarsus + back ~ (1 | A(animal))").blup(
-        {"A(animal)": np.eye(2), "residual": np.eye(2)}
-    )
-    with pytest.raises(InputError, match="one trait"):
-        both.scan()

@@ -13,12 +13,11 @@ from gpustat._backend.arrays import Floats
 from gpustat._backend.settings import config
 from gpustat._core.checks import choice, whole_number
 from gpustat._core.streams import seed_and_key
-from gpustat._errors import InputError
-from gpustat.mixed._inference.association import score_markers
 from gpustat.mixed._inference.solution import FACTOR_LIMITS
 from gpustat.mixed._relations.genotypes import Genotypes
 from gpustat.mixed._results import markers
 from gpustat.mixed._results.scan import Scan
+from gpustat.mixed._results.scans import Scans, scan_fit
 from gpustat.mixed._results.summaries import Matrices, Uncertainty
 from gpustat.mixed._results.tables import effects, intervals
 from gpustat.mixed._results.tables.summary import (
@@ -154,28 +153,46 @@ class Fit(Tested):
         genotypes: Genotypes | None = None,
         term: str | None = None,
         *,
+        loco: bool | None = False,
         method: str = "auto",
         n_resamples: int | None = None,
         rng: Any = None,
         device: str | None = None,
-    ) -> Scan:
+    ) -> Scan | Scans:
         """Test each marker as one more fixed effect, at this fit's variances.
 
-        Args:
-            genotypes: By default the term's own.
-            term: The one whose ids are the genotypes'; by default the first with a relation.
-            method: As in `pev`, for the standard errors.
-            n_resamples: Data sets to simulate for the threshold: by default 999, or 199 if sampled.
-                With 0 there is no threshold.
+        Parameters
+        ----------
+        genotypes
+            The markers to test; by default the term's own.
+        term
+            The one whose ids are the genotypes'; by default the first with a relation.
+        loco
+            Whether to leave each marker's chromosome out of the genomic terms while it is tested.
+            None does so if there are several chromosomes. An exact scan of an exact REML or ML
+            fit estimates the variances again for each.
+        method
+            As in `pev`, for the standard errors.
+        n_resamples
+            Data sets to simulate for the threshold: by default 999, or 199 if sampled. With 0
+            there is no threshold.
+
+        Returns
+        -------
+        Scan or Scans
+            A `Scan` for one trait. Several give `Scans`, with a joint test of them all.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> yields, genotypes = datasets.wheat()
+        >>> model = mixed.Model("env1 ~ (1 | G(id))", yields, relations={"G": genotypes})
+        >>> scan = model.blup({"G(id)": 0.3, "residual": 0.5}).scan(n_resamples=0)
+        >>> len(scan.pvalue)
+        1279
         """
-        if self.thresholds is not None or len(self._equations.records.traits) > 1:
-            raise InputError("a scan takes the fit of a linear model for one trait")
-        selected, method = self._equations.related_term(term), choice(method, "method", _METHODS)
-        count = n_resamples and whole_number(n_resamples, "n_resamples", 8, 10**6)
-        seed, (trait,) = seed_and_key(rng)[0], self._equations.records.traits
         with config(device=device):
-            tests = score_markers(self._solution, selected, genotypes, method, count, seed)
-        return Scan(trait=trait, seed=seed, **tests._asdict())
+            return scan_fit(self, genotypes, term, loco, method, n_resamples, rng)
 
     def variance_table(self) -> pd.DataFrame:
         """Each variance and covariance, with any errors, and its `sd` or `correlation`."""
