@@ -8,7 +8,7 @@ from scipy import sparse
 from gpustat._backend.arrays import Floats, Integers
 from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.equations import Equations
-from gpustat.mixed._equations.precisions import Patterns
+from gpustat.mixed._equations.system import patterns_of
 from gpustat.mixed._kernels.cholesky import Symbolic
 from gpustat.mixed._kernels.cholesky.assembly import Incidence, Prior
 from gpustat.mixed._kernels.cholesky.factor import locate
@@ -136,7 +136,7 @@ class Layout:
 
     def __init__(self, equations: Equations, symbolic: Symbolic) -> None:
         rows = _Rows.of(equations)
-        self.symbolic, self.design, self.patterns = symbolic, rows.values, Patterns(equations)
+        self.symbolic, self.design, self.patterns = symbolic, rows.values, patterns_of(equations)
         self.incidence, self.transposed = _incidence(rows, symbolic), equations.design.T
         self.long = LongRows(rows, symbolic) if rows.is_long.any() else None
         self.priors, self.rotated, self.is_rotated = {}, {}, {}
