@@ -13,6 +13,7 @@ from gpustat.mixed._results.fit import Fit
 from gpustat.mixed._results.fits import Fits
 from gpustat.mixed._results.posterior import Posterior
 from gpustat.mixed._results.scan import Scan
+from gpustat.mixed._results.scans import Scans
 from gpustat.mixed._results.simulation import Simulation
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "Posterior",
     "Precision",
     "Scan",
+    "Scans",
     "Simulation",
     "SingleStep",
     "likelihood_ratio_test",

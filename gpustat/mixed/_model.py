@@ -8,9 +8,10 @@ from typing import Any, overload
 import numpy as np
 import pandas as pd
 
-from gpustat._backend.arrays import Floats
+from gpustat._backend.arrays import Array, Floats, to_host
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import CPU, use
+from gpustat._backend.settings import config
 from gpustat._core.checks import choice, fraction, whole_number
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import DataWarning, InputError
@@ -27,12 +28,15 @@ from gpustat.mixed._equations.equations import Equations, Response
 from gpustat.mixed._equations.variances import read_variances
 from gpustat.mixed._inference import gibbs
 from gpustat.mixed._inference.solution import FACTOR_LIMITS
+from gpustat.mixed._relations.genotypes import Genotypes
 from gpustat.mixed._results.estimates import Estimates
 from gpustat.mixed._results.fit import Fit
 from gpustat.mixed._results.fits import Fits, fit_many
 from gpustat.mixed._results.fitting import MAX_ITER, TOL, Fitter
 from gpustat.mixed._results.gibbs_run import posterior_of
+from gpustat.mixed._results.many_scans import scan_responses
 from gpustat.mixed._results.posterior import Posterior
+from gpustat.mixed._results.scans import Scans
 from gpustat.mixed._results.simulation import Simulation, Simulator
 from gpustat.mixed._solvers.effort import solve_effort
 from gpustat.mixed._solvers.iterative import WIDTH
@@ -337,6 +341,46 @@ class Model:
         """
         return self._many("ML", responses, fixed, device)
 
+    def scan_many(
+        self,
+        responses: Any,
+        genotypes: Genotypes | None = None,
+        term: str | None = None,
+        *,
+        loco: bool | None = False,
+        device: str | None = None,
+    ) -> Scans:
+        """Fit each response by REML, and test each marker for each, as `Fit.scan` does.
+
+        Parameters
+        ----------
+        responses
+            As for `reml_many`. A response may have NaN, and is then scanned on its own.
+        genotypes, term, loco
+            As for `Fit.scan`.
+
+        Returns
+        -------
+        Scans
+            Each marker's effect and error for each response. There are no thresholds.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> yields, genotypes = datasets.wheat()
+        >>> model = mixed.Model("env1 ~ (1 | G(id))", yields, relations={"G": genotypes})
+        >>> model.scan_many(yields[["env1", "env2"]]).pvalue.shape
+        (1279, 2)
+        """
+        y, names = self._responses("scan_many", responses)
+
+        def fit(values: Floats) -> Fit:
+            model, mask = self.with_response(np.nan_to_num(values)), ~np.isnan(values)
+            return (model if mask.all() else model._of_records(mask)).reml(rng=0)
+
+        with config(device=device):
+            return scan_responses(self._equations, to_host(y), names, fit, genotypes, term, loco)
+
     def cross_validate(
         self,
         variances: Mapping[str, Any] | None = None,
@@ -416,11 +460,14 @@ class Model:
         return model.with_response(self._y[mask])
 
     def _many(self, method: str, responses: Any, fixed: Any, device: str | None) -> Fits:
-        self._require_linear(f"{method.lower()}_many")
+        y, index = self._responses(f"{method.lower()}_many", responses)
+        return fit_many(self.formula, self._equations, y, method, fixed, device, index)
+
+    def _responses(self, what: str, responses: Any) -> tuple[Array, pd.Index | None]:
+        self._require_linear(what)
         if isinstance(responses, Iterator | list | tuple):
             responses = [y.y if isinstance(y, Simulation) else y for y in responses]
-        y, index = many_responses(self._equations.records, responses)
-        return fit_many(self.formula, self._equations, y, method, fixed, device, index)
+        return many_responses(self._equations.records, responses)
 
     def _other_response(self, y: Any) -> Floats:
         return self._equations.records.other_response(y.y if isinstance(y, Simulation) else y)
