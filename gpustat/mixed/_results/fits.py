@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
 from gpustat._backend import batch
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
@@ -190,16 +189,7 @@ def _put_in_row(fit: Fit, out: Estimated, row: int) -> None:
     out.codes[row] = CONVERGED if fit.converged else NOT_CONVERGED
     out.iterations[row], out.loglik[row] = fit.iterations, fit.loglik
     out.fixed[row], out.fixed_se[row] = fit.fixed["estimate"], fit.fixed["se"]
-    if out.fixed_cov is not None and (factored := fit._solution.factor()):
-        equations, scales = factored.equations, factored.variances.scales
-        blocks = [
-            scale * effects.uncentring.toarray().T
-            for scale, effects in zip(scales, equations.fixed, strict=True)
-        ]
-        contrasts = np.zeros((equations.size, out.fixed.shape[1]))
-        contrasts[np.concatenate(equations.fixed_unknowns)] = linalg.block_diag(*blocks)
-        covariance = contrasts.T @ factored.estimators(contrasts)[0]
-        is_known = np.concatenate([~effects.is_aliased for effects in equations.fixed])
-        out.fixed_cov[row] = np.where(np.outer(is_known, is_known), covariance, np.nan)
+    if out.fixed_cov is not None and fit._solution.factor():
+        out.fixed_cov[row] = fit.fixed_cov
     for name, matrix in fit.variances.items():
         out.variances[name][row], out.boundary[name][row] = matrix, name in fit.boundary
