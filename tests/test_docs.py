@@ -106,7 +106,5 @@ def test_the_reference_has_every_public_name_and_real_arguments(part):
 
 
 def test_published_figures_are_the_stored_ones():
-    if not (generated := publish.generate(ROOT)):
-        pytest.skip("no results of 'make bench' are stored")
-    for path, text in generated.items():
+    for path, text in publish.generate(ROOT).items():
         assert path.read_text(encoding="utf-8") == text, "run 'python -m benchmarks.publish'"

@@ -4,12 +4,12 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from xml.etree import ElementTree
 
 import pytest
 
 from benchmarks import publish, store
 from benchmarks.store import Outcome, Results, Row, Run
+from gpustat.bench._formatting import duration
 from tests.support import ROOT
 
 MONDAY = Run("2026-01-05", "abc", "A CPU, 2 thread(s)", {"simd": "avx2"})
@@ -37,6 +37,7 @@ def root(tmp_path):
     (tmp_path / "docs").mkdir()
     for name in (publish.README, publish.PERFORMANCE):
         shutil.copy(ROOT / name, tmp_path / name)
+    shutil.copytree(ROOT / "benchmarks/results/gpu", tmp_path / "benchmarks/results/gpu")
     return tmp_path
 
 
@@ -48,25 +49,20 @@ def pages(root):
     return {path.name: text for path, text in publish.generate(root).items()}
 
 
-def test_rows_reach_the_docs_with_their_verdicts(root):
-    missed = replace(RACE, name="Smoother", target="15x", is_met=False, headline="Short name")
+def test_figures_reach_the_docs_and_targets_do_not(root):
+    on_gpu = publish.GpuRecord(root / "benchmarks/results/gpu").measurements[0]
+    missed = replace(RACE, name=on_gpu.description, target="15x", is_met=False, headline="Short")
     save_results(
         root, "kalman", a=Outcome("passed", MONDAY, [RACE, missed, Row(" a|b", "2", "none", True)])
     )
     save_results(root, "novel", a=Outcome("passed", MONDAY, [RACE]), b=Outcome("failed", MONDAY))
     texts = pages(root)
     kalman, novel = texts["performance.md"].split("## Novel\n")
-    assert (
-        "| Smoother | 500 ms | 12x Peer (6 s) | 15x, **missed** |\n| ↳ a\\|b | 2 |  |  |" in kalman
-    )
-    assert "| Filter | 500 ms | 12x Peer (6 s) | 10x |\n| `b` | **failed** |" in novel
-    assert (
-        "| Short name | 500 ms | 12x Peer (6 s) | 15x, **missed** |\n| Filter |"
-        in texts["README.md"]
-    )
-    assert "Of all 3 targets, 1 missed; 1 benchmark(s) failed" in texts["README.md"]
-    _, ours, theirs, *_ = ElementTree.fromstring(texts["speed.svg"]).findall("{*}rect")
-    assert float(theirs.get("width")) / float(ours.get("width")) == 12
+    assert "| 500 ms | Peer: 6 s | 12x |\n| ↳ a\\|b | 2 |  |  |" in kalman
+    assert "| Filter | 500 ms | Peer: 6 s | 12x |\n\nMeasured at commit abc." in novel
+    headline = f"| Short | 500 ms | Peer: 6 s | 12x | {duration(on_gpu.median)} |\n\n"
+    assert headline in texts["README.md"]
+    assert "15x" not in "".join(texts.values())
 
     for path, text in publish.generate(root).items():
         path.write_text(text, encoding="utf-8")
@@ -79,7 +75,6 @@ def test_a_partial_run_replaces_only_its_rows_and_says_so(root):
     monday = Outcome("passed", MONDAY, [RACE])
     save_results(root, "kalman", a=monday, b=monday, c=monday, gone=monday)
     save_results(root, "align", a=monday)
-    assert "| Run |" not in pages(root)["performance.md"]
     fresh = Outcome("passed", TUESDAY, [replace(RACE, seconds=0.25)])
     save_results(root, "kalman", ["a", "b", "c"], b=fresh, c=Outcome("skipped", TUESDAY))
     assert store.read(root / "benchmarks/results/kalman.json").tests == {
@@ -88,9 +83,8 @@ def test_a_partial_run_replaces_only_its_rows_and_says_so(root):
         "c": monday,
     }
     text = pages(root)["performance.md"]
-    for part in ("from 2 runs", "| 2 | 2026-01-06 | def |", "24x Peer (6 s) | 10x | 2 |"):
-        assert part in text
-    assert text.count("12x Peer (6 s) | 10x | 1 |") == 3
+    assert "Measured at commits abc, def." in text
+    assert [text.count(f"Peer: 6 s | {ratio} |") for ratio in ("24x", "12x")] == [1, 3]
 
 
 def test_results_of_another_version_are_left_alone(root):
