@@ -9,6 +9,7 @@ from scipy import stats
 
 import gpustat
 from benchmarks.conftest import fastest
+from benchmarks.numba_loops import LOOPS
 from gpustat import resample
 from gpustat.bench import WORKLOADS
 
@@ -49,6 +50,20 @@ def test_bca(race, name, function, target):
     peer = at_best_batch(peer, (10, 30, 100, 300, 1000), n_resamples=count // 10)
     options = {"peer_runs": 3, "headline": HEADLINES.get(name, "")}
     race(trial.description, trial.run, "SciPy", checked(peer, trial.run(), 0.07), target, **options)
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_against_a_numba_loop(race, name):
+    """The loop only draws and takes two percentiles, where ours also corrects them by BCa."""
+    trial = WORKLOADS[f"bootstrap-{name}"]()
+    data, count = trial.inputs
+
+    def peer():
+        return np.quantile(LOOPS[name](*data, count), [0.025, 0.975])
+
+    ours = trial.run(method="percentile")
+    np.testing.assert_allclose(peer(), ours.confidence_interval, 0, 0.07 * ours.standard_error)
+    race(trial.description, trial.run, "a tuned Numba loop", peer, 2, simd_bound=False)
 
 
 def test_bca_of_a_large_sample(race):

@@ -9,6 +9,7 @@ from scipy import stats
 from gpustat import InputError, resample
 from gpustat.resample import Blocks, Clusters, Parametric, Strata, bootstrap, permutation_test
 from gpustat.resample._kernels.cpu import concordance as concordance_kernel
+from gpustat.resample._kernels.cpu import quantiles
 from gpustat.resample._statistics.base import BuiltIn
 from gpustat.resample._statistics.catalogue import BY_NAME, find_statistic
 from tests.oracles import statistics as plain
@@ -126,7 +127,7 @@ def test_paired_scores_are_not_taken_for_labels():
         bootstrap((X, Y), "auc", paired=True)
 
 
-@pytest.mark.parametrize("size", [2, 3, 45, 46, 127, 129, 1025, 2049, 4099])
+@pytest.mark.parametrize("size", [2, 3, 45, 46, 127, 129, 200, 1025, 2049, 4099])
 def test_sizes_around_every_boundary(device, size):
     x = np.random.default_rng(size).integers(size, size=size)
     resamples = bootstrap((x,), lambda x: x, **FEW).bootstrap_distribution
@@ -134,6 +135,15 @@ def test_sizes_around_every_boundary(device, size):
     expected |= {resample.trimmed_mean(p): stats.trim_mean(resamples, p) for p in (0, 0.1, 0.49)}
     for statistic, values in (expected | {"mean": resamples.mean(axis=0)}).items():
         assert_allclose(bootstrap((x,), statistic, **FEW).bootstrap_distribution, values)
+
+
+def test_a_median_beyond_the_offsets_that_a_byte_holds_is_found_by_counting(monkeypatch):
+    x = np.arange(3999.0)
+    options = {"n_resamples": 50_000, "method": "percentile", "rng": 1, "device": "cpu"}
+    ours = bootstrap((x,), "median", **options).bootstrap_distribution
+    assert np.abs(ours - np.median(x)).max() > 128
+    monkeypatch.setattr(quantiles, "MEDIUM_SIZES", ())
+    assert_array_equal(ours, bootstrap((x,), "median", **options).bootstrap_distribution)
 
 
 @pytest.mark.parametrize("name", ["spearman", "kendall"])

@@ -139,10 +139,10 @@ class ResamplePlan:
         draws = count * sum(samples.sizes)
         in_threads = independent and not (one_by_one or calls_user) and draws <= _MAX_THREADED_DRAWS
         if in_threads:
-            cpu_sets = max(max_sets // 4, 1)
+            cpu_sets = max(max_sets // 2, 1)
             max_sets = max_sets if self.device.is_gpu else cpu_sets
             has_cluster = settings.current().cluster is not None
-            cost = draws * self.statistic.cost_per_value / 2
+            cost = draws * self.statistic.cost_per_value / 3
             grain = chunks.size_on_one_thread(cost, cpu_sets) if has_cluster else 1
         else:
             max_sets = grain = 1 if one_by_one else max_sets

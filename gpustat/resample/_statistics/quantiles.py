@@ -154,7 +154,7 @@ class RankWindow(BuiltIn):
                 position = self._position(samples.sizes[number])
                 writers.append(partial(kernels(device).drawn_quantiles, data, *position, draws))
         cost = 0.8 * samples.data_sets * (sum(samples.sizes) + 20)
-        counts = kernels(device).LANES * max(samples.sizes)
+        counts = 2 * kernels(device).LANES * max(samples.sizes)
         if len(writers) == 1:
             return Replicates.in_place(writers[0], device, cost, counts)
 

@@ -1,17 +1,32 @@
 """Draws with replacement, counted or listed, and normal draws."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.jit import inline, kernel
-from gpustat._backend.simd import iota, is_set, load, select, store
+from gpustat._backend.linking import pointer
+from gpustat._backend.simd import (
+    aligned,
+    any_lane,
+    iota,
+    is_set,
+    load,
+    select,
+    shift_up,
+    store,
+    view,
+    vmin,
+)
 from gpustat._core.normals import normal_pair
-from gpustat._core.streams import fair_words, next_draw, philox
+from gpustat._core.streams import fair_words, next_draw, philox, unrolled_philox
 from gpustat.resample._kernels.arguments import RESTART_ATTEMPT, Draws, Urn
-from gpustat.resample._kernels.cpu.tiles import BUFFER, LANES, first_cell
+from gpustat.resample._kernels.cpu.tiles import BUFFER, LANES, WIDE, first_cell
+
+_LOW = 0xFFFFFFFF
+BLOCK = 16 * WIDE  # The most draws that one block of each lane's stream gives.
 
 
 def count_draws(cells: Integers, first_row: int, urn: Urn, draws: Draws, chunk: Chunk) -> None:
@@ -34,27 +49,90 @@ def normal_draws(data_sets: int, size: int, draws: Draws, chunk: Chunk) -> Float
 
 
 @inline
-def draw_uniform(
-    buffer: Any,
-    done: int,
-    count: int,
-    choices: int,
-    per_word: int,
-    replicate: Any,
-    stream: int,
-    key: int,
+def _store_products(products: Any, at: int, words: Any, choices: int, per_word: int) -> Any:
+    """Store each slot's draw as the high half of a product. Returns the least that is left over."""
+    w0, w1, w2, w3 = words
+    bound, step = choices & _LOW, per_word * WIDE
+    for offset in range(at, at + step, WIDE):
+        w0, w1 = (w0 & _LOW) * bound, (w1 & _LOW) * bound
+        w2, w3 = (w2 & _LOW) * bound, (w3 & _LOW) * bound
+        store(products, offset, w0)
+        store(products, offset + step, w1)
+        store(products, offset + 2 * step, w2)
+        store(products, offset + 3 * step, w3)
+    least = vmin(view(w0, np.uint32), view(w1, np.uint32))
+    return view(vmin(least, vmin(view(w2, np.uint32), view(w3, np.uint32))), np.uint64) & _LOW
+
+
+class BlockDraws(NamedTuple):
+    """The draws of `slots` numbers below `choices`, made a block of each lane's stream at a time.
+
+    A kernel calls `next_block` for each block from 0 to `count`. It uses one block's draws while
+    the next are made, so that the processor multiplies and loads at the same time.
+
+    Attributes:
+        bound: `choices` to the power `per_word`.
+        products: Space for two blocks. `halves` is the same memory.
+    """
+
+    slots: int
+    choices: int
+    per_word: int
+    bound: int
+    count: int
+    products: Integers
+    halves: Integers
+
+
+def block_draws(slots: int, choices: int, per_word: int) -> BlockDraws:
+    products, count = aligned(2 * BLOCK, np.uint64), -(-slots // (4 * per_word))
+    rule = slots, choices, per_word, choices**per_word, count
+    return BlockDraws(*rule, products, products.view(np.uint32))
+
+
+@inline
+def next_block(blocks: Any, block: int, replicate: Any, stream: int, key: int) -> tuple[Any, int]:
+    """Make a block's draws. Returns those of the block before, and how many slots they fill."""
+    at, zero, bound = (block & 1) * BLOCK, replicate & 0, blocks.bound
+    if block < blocks.count:
+        words = unrolled_philox(zero + block, replicate, zero, zero + stream, key)
+        least = _store_products(blocks.products, at, words, blocks.choices, blocks.per_word)
+        if any_lane(view(least, np.int64) < bound):  # Only then may a word be rejected.
+            words = fair_words((bound, bound, bound, bound), block, replicate, stream, key)
+            _store_products(blocks.products, at, words, blocks.choices, blocks.per_word)
+    per_block = 4 * blocks.per_word
+    filled = min(per_block, blocks.slots - (block - 1) * per_block) if block else 0
+    return pointer(blocks.halves, 2 * (BLOCK - at) + 1), filled
+
+
+@inline
+def draw_of(drawn: Any, slot: int, lane: int) -> Any:
+    """One of the draws that `next_block` returned."""
+    return np.int64(drawn[2 * (slot * WIDE + lane)])
+
+
+@inline
+def picked(values: Any, stride: int, drawn: Any, slot: int, like: Any) -> Any:
+    """In each lane, the value at `stride` times its draw from the pointer `values`."""
+    for lane in range(WIDE):
+        like = shift_up(like, 1, values[stride * draw_of(drawn, slot, WIDE - 1 - lane)])
+    return like
+
+
+@inline
+def _draw_uniform(
+    buffer: Any, done: int, count: int, urn: Any, replicate: Any, stream: int, key: int
 ) -> None:
-    """Fill `buffer`, as (slots, lanes), with `count` draws that follow the first `done`."""
-    bound, block, slot, lanes = choices, done >> 2, 0, buffer.size // BUFFER
-    for _ in range(per_word >> 1):  # It is 1, 2 or 4.
+    bound, block, slot = urn.choices, done >> 2, 0
+    for _ in range(urn.per_word >> 1):  # It is 1, 2 or 4.
         bound, block = bound * bound, block >> 1
     while slot < count:
         words = fair_words((bound, bound, bound, bound), block, replicate, stream, key)
         for i in range(4):
             word = words[i]
-            for _ in range(per_word):
-                draw, word = next_draw(word, choices)
-                store(buffer, slot * lanes, draw)
+            for _ in range(urn.per_word):
+                draw, word = next_draw(word, urn.choices)
+                store(buffer, slot * LANES, draw)
                 slot += 1
         block += 1
 
@@ -64,7 +142,7 @@ def draw_ahead(buffer: Any, done: int, urn: Any, replicate: Any, stream: int, ke
     """Fill `buffer`, as (slots, lanes), with the draws after `done`, and return their number."""
     count, sizes, lows = min(BUFFER, urn.slots - done), urn.sizes, urn.lows
     if not len(sizes):
-        draw_uniform(buffer, done, count, urn.choices, urn.per_word, replicate, stream, key)
+        _draw_uniform(buffer, done, count, urn, replicate, stream, key)
         return count
     for slot in range(done, done + count, 4):
         bounds = sizes[slot], sizes[slot + 1], sizes[slot + 2], sizes[slot + 3]

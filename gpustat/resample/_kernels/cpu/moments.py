@@ -10,14 +10,13 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.chunks import Chunk
+from gpustat._backend.hot_loops import align_spills, borrowed
 from gpustat._backend.jit import inline, kernel
+from gpustat._backend.linking import pointer
 from gpustat._backend.simd import (
-    BYTES,
     carve,
     convert,
     fma,
-    gather,
-    iota,
     is_set,
     load,
     select,
@@ -36,12 +35,16 @@ from gpustat.resample._kernels.arguments import (
     draws_per_word,
     term_count,
 )
-from gpustat.resample._kernels.cpu.draws import draw_uniform
-from gpustat.resample._kernels.cpu.formulas import Formula, conclude, prepared, set_constants
+from gpustat.resample._kernels.cpu.draws import BlockDraws, block_draws, next_block, picked
+from gpustat.resample._kernels.cpu.formulas import (
+    Formula,
+    conclude,
+    lanes_from,
+    prepared,
+    set_constants,
+)
 from gpustat.resample._kernels.cpu.selection import sort_finite
-from gpustat.resample._kernels.cpu.tiles import BUFFER, LANES, as_floats, first_cell
-
-WIDE = 32 if BYTES == 64 else 8  # Several registers, to hide the latency of Philox's multiplies.
+from gpustat.resample._kernels.cpu.tiles import LANES, WIDE, as_floats, first_cell
 
 
 def centre(values: Floats, products: bool) -> Centred:
@@ -62,9 +65,9 @@ def drawn_moments(
     (_, size, width), (terms,) = data.deviations.shape, formula.inputs[0]
     args = prepared(formula, WIDE), data, draws, chunk, target
     if terms == 2 and draws_per_word(size) == 4:
-        _moments_by_pairs(*args)
+        _moments_by_pairs(block_draws(size - size // 2, size * size, 2), *args)
     else:
-        _drawn_moments(width, terms)(draws_per_word(size), *args)
+        _drawn_moments(width, terms)(block_draws(size, size, draws_per_word(size)), *args)
 
 
 def weighted_sums(values: Floats, products: bool, rows: Integers, label: int, tile: Tile) -> Floats:
@@ -125,60 +128,68 @@ def _centre(
 def _drawn_moments(width: int, terms: int) -> Any:
     @kernel
     def drawn_moments(
-        per_word: int, formula: Formula, data: Centred, draws: Draws, chunk: Chunk, target: Target
+        blocks: BlockDraws,
+        formula: Formula,
+        data: Centred,
+        draws: Draws,
+        chunk: Chunk,
+        target: Target,
     ) -> None:
+        align_spills()
+        blocks, formula, target = borrowed((blocks, formula, target))
         values, size, zero = data.deviations, data.deviations.shape[1], splat(0.0, WIDE)
-        picks, memory = np.empty(BUFFER * WIDE, np.uint64), carve(formula.arena, zero, formula.size)
+        memory = carve(formula.arena, zero, formula.size)
         variables, totals = stack(zero, width), stack(zero, terms)
         for data_set in range(len(values)):
             stream = draws.stream + data_set * draws.stream_step
             set_constants(memory, terms, data.constants[data_set], zero)
             for first in range(chunk.start, chunk.stop, WIDE):
-                replicate = iota(WIDE) + first
+                replicate = lanes_from(first, chunk.stop)
                 for term in range(terms):
                     totals[term] = zero + (0 if term else size)
-                for done in range(0, size, BUFFER):
-                    if is_set(chunk.cancelled):
+                for block in range(blocks.count + 1):
+                    if block & 1023 == 0 and is_set(chunk.cancelled):
                         return
-                    count = min(BUFFER, size - done)
-                    draw_uniform(picks, done, count, size, per_word, replicate, stream, draws.key)
-                    for j in range(count):
-                        offset = load(picks, j * WIDE, WIDE) * width
+                    drawn, slots = next_block(blocks, block, replicate, stream, draws.key)
+                    for slot in range(slots):
                         for i in range(width):
-                            variables[i] = gather(values, data_set * size * width + i, offset)
+                            variable = pointer(values, data_set * size * width + i)
+                            variables[i] = picked(variable, width, drawn, slot, zero)
                         _add(totals, 1.0, variables)
                 for term in range(terms):
                     memory[term] = totals[term]
-                conclude(formula, memory, target, data_set, first, chunk.stop)
+                conclude(formula, memory, target, data_set, replicate)
 
     return drawn_moments
 
 
 @kernel
 def _moments_by_pairs(
-    formula: Formula, data: Centred, draws: Draws, chunk: Chunk, target: Target
+    blocks: BlockDraws, formula: Formula, data: Centred, draws: Draws, chunk: Chunk, target: Target
 ) -> None:
     """The sums of a small sample, from a table of pair sums that one combined draw indexes."""
+    align_spills()
+    blocks, formula, target = borrowed((blocks, formula, target))
     values, size, zero = data.deviations, data.deviations.shape[1], splat(0.0, WIDE)
-    picks, table = np.empty(BUFFER * WIDE, np.uint64), np.empty((size, size))
     memory = carve(formula.arena, zero, formula.size)
-    pairs, reciprocal = size // 2, (1 << 32) // size + 1
+    table, firsts = np.empty((size, size)), np.empty((size, size))
     for data_set in range(len(values)):
         for i in range(size):
             for j in range(size):
+                firsts[i, j] = values[data_set, i, 0]
                 table[i, j] = values[data_set, i, 0] + values[data_set, j, 0]
         stream = draws.stream + data_set * draws.stream_step
         set_constants(memory, 2, data.constants[data_set], zero)
         for first in range(chunk.start, chunk.stop, WIDE):
-            replicate, total = iota(WIDE) + first, zero
-            draw_uniform(picks, 0, size - pairs, size * size, 2, replicate, stream, draws.key)
-            for j in range(pairs):
-                total += gather(table, 0, load(picks, j * WIDE, WIDE))
-            if size % 2:  # Only the first digit of the last pair.
-                last = load(picks, pairs * WIDE, WIDE) * reciprocal >> 32
-                total += gather(values, data_set * size, last)
+            replicate, total, pairs_left = lanes_from(first, chunk.stop), zero, size // 2
+            for block in range(blocks.count + 1):
+                drawn, slots = next_block(blocks, block, replicate, stream, draws.key)
+                for slot in range(slots):
+                    # Of an odd sample's last pair, only the first is used.
+                    sums = pointer(table, 0) if pairs_left else pointer(firsts, 0)
+                    total, pairs_left = total + picked(sums, 1, drawn, slot, zero), pairs_left - 1
             memory[0], memory[1] = zero + size, total
-            conclude(formula, memory, target, data_set, first, chunk.stop)
+            conclude(formula, memory, target, data_set, replicate)
 
 
 @cache

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpustat._backend.arrays import Integers
 from gpustat._backend.chunks import Chunk
+from gpustat._backend.hot_loops import align_spills, borrowed
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import (
     any_lane,
@@ -30,8 +31,14 @@ from gpustat.resample._kernels.arguments import (
     SplitTable,
     Target,
 )
-from gpustat.resample._kernels.cpu.formulas import Formula, conclude, prepared, set_constants
-from gpustat.resample._kernels.cpu.tiles import LANES
+from gpustat.resample._kernels.cpu.formulas import (
+    Formula,
+    conclude,
+    lanes_from,
+    prepared,
+    set_constants,
+)
+from gpustat.resample._kernels.cpu.tiles import WIDE
 
 _ALL = 0xFFFFFFFF
 
@@ -43,8 +50,8 @@ def split_moments(
 
     Its inputs are the four sums, and the data set's constants.
     """
-    labels = np.empty((table.values.shape[2] // 32 + 3, LANES), np.uint64)
-    _split_moments(table.both)(prepared(formula, LANES), table, rule, chunk, labels, target)
+    labels = np.empty((table.values.shape[2] // 32 + 3, WIDE), np.uint64)
+    _split_moments(table.both)(prepared(formula, WIDE), table, rule, chunk, labels, target)
 
 
 @inline
@@ -65,14 +72,14 @@ def _draw_labels(labels: Any, rule: Any, replicate: Any) -> None:
             words = philox(zero + (block >> 7), replicate, zero, zero + COIN_STREAM, rule.key)
         for i in range(4):
             bits = words[i] & (1 << min(max(rule.units - block - 32 * i, 0), 32)) - 1
-            store(labels, ((block >> 5) + i) * LANES, bits)
+            store(labels, ((block >> 5) + i) * WIDE, bits)
             ones += _count_ones(bits)
     # A repair never overshoots, so the side that is too large stays the same.
     too_common = select(ones > rule.ones, 1, zero)
     to_move, block = select(ones > rule.ones, ones - rule.ones, rule.ones - ones), 0
     while rule.ones >= 0 and any_lane(to_move != 0):
         for unit in below(rule.units, 0, block, replicate, REPAIR_STREAM, rule.key):
-            offset = (unit >> 5) * LANES + iota(LANES)
+            offset = (unit >> 5) * WIDE + iota(WIDE)
             word = gather(labels, 0, offset)
             moved = select(to_move != 0, ~(word >> (unit & 31) ^ too_common) & 1, zero)
             scatter(labels, 0, offset, word ^ moved << (unit & 31))
@@ -91,18 +98,21 @@ def _split_moments(both: bool) -> Any:
         labels: Integers,
         target: Target,
     ) -> None:
-        (data_sets, origins, units), zero = table.values.shape, splat(0.0, LANES)
+        align_spills()
+        formula, table, labels, target = borrowed((formula, table, labels, target))
+        (data_sets, origins, units), zero = table.values.shape, splat(0.0, WIDE)
         memory = carve(formula.arena, zero, formula.size)
-        for first in range(chunk.start, chunk.stop, LANES):
-            _draw_labels(labels, rule, iota(LANES) + first)
+        for first in range(chunk.start, chunk.stop, WIDE):
+            replicate = lanes_from(first, chunk.stop)
+            _draw_labels(labels, rule, replicate)
             for data_set in range(data_sets):
                 sum_1 = squares_1 = sum_0 = squares_0 = zero
                 for origin in range(origins):
                     values = table.values[data_set, origin]
                     for word in range(units // 32):
-                        bits = load(labels, word * LANES, LANES) ^ _ALL * origin
+                        bits = load(labels, word * WIDE, WIDE) ^ _ALL * origin
                         for bit in range(32):
-                            value = splat(values[np.uint64(32 * word + bit)], LANES)
+                            value = splat(values[np.uint64(32 * word + bit)], WIDE)
                             in_1 = select(view(bits << 63 - bit, np.int64) < 0, value, zero)
                             sum_1 += in_1
                             if both:
@@ -113,6 +123,6 @@ def _split_moments(both: bool) -> Any:
                                 squares_0 = fma(value - in_1, value, squares_0)
                 memory[0], memory[1], memory[2], memory[3] = sum_1, squares_1, sum_0, squares_0
                 set_constants(memory, 4, table.constants[data_set], zero)
-                conclude(formula, memory, target, data_set, first, chunk.stop)
+                conclude(formula, memory, target, data_set, replicate)
 
     return split_moments

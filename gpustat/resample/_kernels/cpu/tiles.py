@@ -8,6 +8,7 @@ from gpustat._backend.jit import inline
 from gpustat._backend.simd import BYTES, convert
 
 LANES = 16 if BYTES == 64 else 8  # Kept small, since a tile takes this many bytes a unit.
+WIDE = 32 if BYTES == 64 else 8  # Several registers, to hide the latency of Philox's multiplies.
 BUFFER = 128  # Draws made ahead, so that the generator and the loads each have a tight loop.
 
 

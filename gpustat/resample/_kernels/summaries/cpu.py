@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import Floats
+from gpustat._backend.hot_loops import borrowed
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import BYTES, fma, load, select, splat, store, vmax, vmin
 from gpustat.resample._kernels.cpu.selection import select_rank, sort_finite
@@ -163,6 +164,7 @@ def _quantiles(
     results: Floats,
 ) -> None:
     """A counting sort of only the bins that hold a wanted rank, and then a selection in each."""
+    values, bins, binned, tables = borrowed((values, bins, binned, tables))
     starts, cursors, (kinds, _, ends) = tables[0], tables[1], levels.shape
     for number in range(len(values)):
         row, count = values[number], descriptions[number, _PRESENT]
