@@ -40,7 +40,7 @@ def test_tests_of_effects_and_terms(race, r, df):
     )
     peer()
     assert_allclose(ours()[1]["den_df"], r.get("table$DenDF"), 1e-3)
-    race(f"ChickWeight: fit, t and F tests by {df}", ours, "lmerTest", peer, 1, simd_bound=False)
+    race(f"ChickWeight: fit, t and F tests by {df}", ours, "lmerTest", peer, 2, simd_bound=False)
 
 
 def test_pairs_of_marginal_means(race, r):
@@ -59,7 +59,7 @@ def test_pairs_of_marginal_means(race, r):
     peer()
     assert_allclose(ours()["pvalue"], r.get("table$p.value"), atol=1e-4)
     name = "40 varieties at 6 sites: fit, and 780 of Tukey's comparisons"
-    race(name, ours, "emmeans", peer, 1, simd_bound=False, peer_runs=3)
+    race(name, ours, "emmeans", peer, 2, simd_bound=False, peer_runs=3)
 
 
 @pytest.mark.parametrize("method", ["profile", "bootstrap"])
@@ -71,4 +71,4 @@ def test_intervals_for_variances(race, r, method):
 
     options, share = ("", 1) if method == "profile" else (", method = 'boot', nsim = 100", 0.1)
     peer = r.job(f"confint(lme4::lmer({SLEEP}, sleepstudy, REML = FALSE), 'theta_'{options})")
-    race(f"sleepstudy: fit, and intervals by {method}", ours, "lme4", peer, 1, False, 3, share)
+    race(f"sleepstudy: fit, and intervals by {method}", ours, "lme4", peer, 2, False, 3, share)

@@ -121,16 +121,27 @@ def test_a_term_keeps_only_what_others_leave_of_it():
     assert table(3)["pvalue"].isna().tolist() == [True, True, True, False]
 
 
-def test_a_wide_factor_is_absorbed_or_left_untested(monkeypatch):
+def test_a_wide_factor_is_absorbed_and_gets_wald_tests(monkeypatch):
     fit = Model("y ~ A * x + C(pen) + B + (1 | g)", DATA.assign(pen=DATA.index % 55)).reml()
     absorbed, tests = [fit.anova(kind) for kind in (1, 2, 3)], fit.tests()
+    wald = fit.anova(3, "wald").loc["C(pen)"]
     monkeypatch.setattr(hypotheses, "MIN_ABSORBED", 1000)
     assert_allclose([fit.anova(kind) for kind in (1, 2, 3)], absorbed, 1e-7)
     for name, value in {"WIDE": 50, "MAX_DENSE": 50, "MAX_WEIGHTS": 100}.items():
         monkeypatch.setattr(effects, name, value)
-    assert_allclose(fit.anova(), absorbed[2].drop("C(pen)").reindex(absorbed[2].index), 1e-7)
+    absorbed[0].loc["C(pen)"], absorbed[2].loc["C(pen)"] = np.nan, wald
+    assert_allclose([fit.anova(1), fit.anova(3)], absorbed[::2], 1e-7)
     assert_allclose(fit.tests()["se"], tests["se"])
     assert_allclose(fit.tests()["df"], tests["df"].mask(tests.index.str.contains("pen"), np.inf))
+
+
+@pytest.mark.parametrize("terms", ["0 + B", "0 + B + log(w)", "A * D + I(x**2)"])
+def test_a_smaller_model_gives_the_same_wald_tests(monkeypatch, terms):
+    fit = quietly(f"y + flat ~ {terms} + (1 | g)", weights="w").reml()
+    wanted = fit.anova(2, "wald")
+    monkeypatch.setattr(effects, "MAX_DENSE", 0)
+    wanted[wanted.index.isin(["A", "D"], "term")] = np.nan  # Their interaction contains them.
+    assert_allclose(fit.anova(2), wanted, 1e-6)
 
 
 def test_without_random_terms_the_tests_are_those_of_least_squares():

@@ -20,10 +20,11 @@ MIN_ABSORBED = 50  # Levels, from which a factor is eliminated by its diagonal b
 
 def hypotheses(
     fixed: FixedEffects, frame: pd.DataFrame, kind: int, max_rows: int
-) -> Iterator[tuple[str, Floats | None]]:
+) -> Iterator[tuple[str, Floats | str | None]]:
     """Each term's name, and the independent contrasts of the centred effects that test it.
 
-    They are None for a term with more than `max_rows` effects, or in an interaction of that many.
+    Beyond `max_rows` effects there are no contrasts. A term that is tested after all others then
+    comes with the formula of those, and any other term with None.
     """
     factors = Factors(fixed.design, frame)
     tested = [term for term in factors.terms if term.factors]
@@ -38,8 +39,12 @@ def hypotheses(
             before = [other for other in factors.terms if other not in (term, *containing)]
             after = containing if kind == 3 else []
         assert squares
-        if max(len(squares.columns[t.name]) for t in (term, *after)) > max_rows:
-            yield term.name, None
+        widths = [len(squares.columns[other.name]) for other in (term, *after)]
+        # One factor is absorbed. The other terms' columns go into a dense matrix.
+        dense = sum(sorted(len(squares.columns[other.name]) for other in before)[:-1])
+        if max(widths) > max_rows or dense + sum(widths) > 2 * MAX_DENSE:
+            is_last = len(before) == len(factors.terms) - 1
+            yield term.name, factors.formula(before) if is_last else None
         else:
             is_sequential = kind == 1 or (kind == 2 and bool(containing))
             yield term.name, squares.contrasts(before, term, after, is_sequential)
@@ -77,11 +82,6 @@ class _LeastSquares:
         absorbed: Integers = max(wide, key=len, default=np.arange(0))
         columns = np.concatenate([self.columns[t.name] for t in (*before, term, *after)])
         columns = columns[~np.isin(columns, absorbed)]
-        if len(columns) > 2 * MAX_DENSE:
-            raise InputError(
-                f"besides its largest factor the model has {len(columns):,} fixed effects, too "
-                "many for an analysis of variance; test those that you need with contrast"
-            )
         gram, squares = self._gram[columns], self._gram.diagonal()
         schur = gram[:, columns].toarray()
         if len(absorbed):

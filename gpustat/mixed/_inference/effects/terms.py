@@ -43,7 +43,7 @@ class Factors:
     def __init__(self, design: Design, frame: pd.DataFrame) -> None:
         self.terms, self.columns = terms_of(design), design._complete_columns(frame)
         self.variables = {key: factor.variables for key, factor in design._factors.items()}
-        self.labels = {key: factor.label for key, factor in design._factors.items()}
+        self._sources = {key: factor.source for key, factor in design._factors.items()}
         self.codes: dict[str, Integers] = {}
         self.covariates: dict[str, Floats] = {}
         for key, factor in design._factors.items():
@@ -80,6 +80,11 @@ class Factors:
         columns = cells[:, None] * width + np.arange(width)
         entries = values.ravel(), columns.ravel(), np.arange(count + 1) * width
         return sparse.csr_array(entries, (count, len(distinct) * width)).tocsc()
+
+    def formula(self, terms: list[Term]) -> str:
+        """A formula with only these terms."""
+        products = (":".join(self._sources[key] for key in term.factors) or "1" for term in terms)
+        return " + ".join(["0", *products])
 
     def contains(self, outer: Term, inner: Term) -> bool:
         """Whether `outer` is `inner` crossed with further factors that have levels."""

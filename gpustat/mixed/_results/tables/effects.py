@@ -16,6 +16,7 @@ from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._inference.effects import statistics
 from gpustat.mixed._inference.effects.errors import MAX_WEIGHTS, WALD, Errors, Moments
 from gpustat.mixed._inference.effects.hypotheses import hypotheses, is_estimable
+from gpustat.mixed._inference.effects.reduction import wald_by_reduction
 from gpustat.mixed._inference.effects.statistics import FTest
 from gpustat.mixed._solvers.iterative import WIDTH
 
@@ -122,12 +123,14 @@ def anova(errors: Errors, kind: int, method: str) -> pd.DataFrame:
     max_rows = MAX_DENSE if errors.is_factorised else WIDE
     with blas_threads():
         for trait, fixed in enumerate(equations.fixed):
-            for name, contrasts in hypotheses(fixed, records.of_trait(trait), kind, max_rows):
-                rows[records.traits[trait], name] = (
-                    FTest(np.nan, np.nan, np.nan, np.nan)
-                    if contrasts is None
-                    else _joint_test(errors, of_centred(equations, trait, contrasts), method)
-                )
+            for name, hypothesis in hypotheses(fixed, records.of_trait(trait), kind, max_rows):
+                if hypothesis is None:
+                    test = FTest(np.nan, np.nan, np.nan, np.nan)
+                elif isinstance(hypothesis, str):
+                    test = wald_by_reduction(errors, trait, hypothesis)
+                else:
+                    test = _joint_test(errors, of_centred(equations, trait, hypothesis), method)
+                rows[records.traits[trait], name] = test
     index = pd.MultiIndex.from_tuples(list(rows), names=["trait", "term"])
     table = pd.DataFrame(list(rows.values()), index, list(FTest._fields))
     return table if equations.trait_count > 1 else table.droplevel("trait")
