@@ -45,7 +45,12 @@ _OPTIONS = (
     click.option(
         "--genotypes",
         type=click.Path(path_type=Path),
-        help="PLINK, VCF, BLUPF90 or a 0/1/2 table. It is G, and with --pedigree also H.",
+        help="PLINK, VCF, BCF, BLUPF90 or a 0/1/2 table. It is G, and with --pedigree also H.",
+    ),
+    click.option(
+        "--dosages/--no-dosages",
+        default=None,
+        help="Whether --scan tests a VCF's DS or a PGEN's dosages. By default it does for PGEN.",
     ),
     click.option(
         "--ungenotyped",
@@ -76,6 +81,7 @@ class Sources(NamedTuple):
     family_ids: bool | None
     inbreeding: bool
     genotypes: Path | None
+    dosages: bool | None
     ungenotyped: str
     maf: float
     call_rate: float
@@ -125,6 +131,7 @@ class Sources(NamedTuple):
                 animal_call_rate=self.animal_call_rate,
                 family_ids=self.family_ids,
                 ungenotyped="refuse" if self.ungenotyped == "drop" else self.ungenotyped,
+                dosages=self.dosages,
             )
             click.echo(relations["G"])
         if _uses(formula, "H"):

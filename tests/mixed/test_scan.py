@@ -7,6 +7,7 @@ from scipy import stats
 
 from gpustat import InputError, datasets
 from gpustat.mixed import Genotypes, Model, Pedigree, SingleStep
+from gpustat.mixed._relations.dosages import Dosages
 from tests.mixed.cases import assert_close
 from tests.oracles import genomic, mixed
 
@@ -110,6 +111,27 @@ def test_a_large_effect_is_found_and_drawn():
     conditioned = Model("y ~ x + (1 | K(id))", data, relations={"K": genotypes}).blup(VARIANCES)
     for method in ("exact", "sampled"):
         assert np.isnan(conditioned.scan(method=method, n_resamples=19).statistic[name])
+
+
+@pytest.mark.parametrize("method", ["exact", "sampled"])
+def test_dosages_are_tested_as_they_are_and_g_takes_the_nearest_calls(device, method):
+    rng = np.random.default_rng(5)
+    values = np.where(rng.random((30, 9)) < 0.1, np.nan, rng.integers(33, size=(30, 9)) / 16)
+    values[:, 0], values[:, 1] = values[:, 0] / 8, 0.75  # The first rounds to 0 throughout.
+    data = {"id": range(28), "y": rng.normal(size=28)}
+    fit = Model("y ~ (1 | K(id))", data, relations={"K": Dosages(values, range(30))}).blup(
+        VARIANCES
+    )
+    markers = fit.scan(method=method, n_resamples=8, rng=1).markers
+    V = 4 * genomic.vanraden(np.rint(values))[:28, :28] + 2 * np.eye(28)
+    Z, weights = np.nan_to_num(values[:28] - np.nanmean(values[:28], axis=0)), np.linalg.inv(V)
+    P = weights - np.outer(weights.sum(axis=0), weights.sum(axis=0)) / weights.sum()
+    is_tested = np.arange(9) != 1
+    assert (markers["se"].notna() == is_tested).all()
+    scores = markers["effect"] / markers["se"] ** 2
+    assert_close(scores[is_tested], (data["y"] @ P @ Z)[is_tested], 1e-6)
+    if method == "exact":
+        assert_close(markers["se"][is_tested] ** -2, (Z * (P @ Z)).sum(axis=0)[is_tested])
 
 
 def small_scan(markers=None, **options):

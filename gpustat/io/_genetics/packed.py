@@ -22,12 +22,16 @@ _BYTES_PER_NAME = 400  # For a row's animal, or for its marker's name and positi
 
 
 class Read(NamedTuple):
-    """The calls by marker, the animals' ids, the markers, and PLINK's family of each animal."""
+    """The calls by marker, the animals' ids, the markers, and PLINK's family of each animal.
+
+    If there are `dosages`, a row for each marker, the calls are the nearest to them.
+    """
 
     words: Words
     ids: list[str]
     markers: Any
     families: list[str] | None = None
+    dosages: NDArray[np.float32] | None = None
 
 
 def pack_rows(rows: Iterable[Calls], path: File) -> Words:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,14 @@ _FIXED_FIELDS = 9
 _MISSING, _UNUSUAL = -1, -2
 _ALLELES = np.full(256, _UNUSUAL, np.int16)
 _ALLELES[list(b"0123456789.")] = *range(10), _MISSING
+_FIELD = re.compile("##FORMAT=<ID=(GT|DS),")
 _GENOTYPE = re.compile(r"[/|]?([0-9]{1,4}|\.)(?:[/|]([0-9]{1,4}|\.))?")
+
+
+def has_only_dosages(path: File) -> bool:
+    """Whether the header declares the field DS, and not GT."""
+    lines = takewhile(lambda text: text[:2] in ("##", ""), (t for _, t in read_lines(path, VCF)))
+    return {match[1] for text in lines if (match := _FIELD.match(text))} == {"DS"}
 
 
 def read(path: File) -> Read:
@@ -40,7 +48,8 @@ def _records(path: File, lines: Lines, ids: list[str], sites: list[list[str]]) -
                 f"{path}: line {line} has {fields:,} fields, not {_FIXED_FIELDS + len(ids):,}"
             )
         if fixed[-1].partition(":")[0] != "GT":
-            raise InputError(f"{path}: the FORMAT of line {line} does not start with GT")
+            hint = "; pass dosages=True (--dosages) to read its DS" * ("DS" in fixed[-1].split(":"))
+            raise InputError(f"{path}: the FORMAT of line {line} does not start with GT{hint}")
         alleles, alternatives = _usual_alleles(samples), fixed[4].split(",")
         if len(unusual := np.flatnonzero(alleles[0] == _UNUSUAL)):
             cells = samples.split("\t")

@@ -61,10 +61,10 @@ def pack(copies: NDArray[np.uint8]) -> Words:
     return (codes.view(np.uint32) * np.uint32(0x0104_1040) >> 24).astype(np.uint8).view(np.uint64)
 
 
-def unpack(words: Words) -> Integers:
-    """The code of each call, padding included."""
-    shifted = words[:, :, None] >> np.arange(0, 64, 2, dtype=np.uint64)
-    return (shifted.astype(np.uint8) & 3).reshape(len(words), -1)
+def copies(words: Words, calls: int) -> NDArray[np.float32]:
+    """Rows of words as rows of 0, 1, 2 and NaN."""
+    codes = words.view(np.uint8)[:, :, None] >> np.arange(0, 8, 2, dtype=np.uint8) & 3
+    return np.array([1, 2, np.nan, 0], np.float32)[codes.reshape(len(words), -1)[:, :calls]]
 
 
 def count(words: Words, calls: int) -> Integers:

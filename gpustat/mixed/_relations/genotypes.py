@@ -55,20 +55,7 @@ class Genotypes:
     def __init__(
         self, calls: Any, ids: Any = None, markers: Any = None, *, ungenotyped: str = "refuse"
     ) -> None:
-        if isinstance(calls, pd.DataFrame):
-            if ids is not None:
-                calls = rows_named(calls, ids, "calls", "ids")
-            if markers is not None:
-                names = markers.index if isinstance(markers, pd.DataFrame) else np.asarray(markers)
-                columns = pd.Series(range(calls.shape[1]), calls.columns)
-                calls = calls.iloc[:, rows_named(columns, names, "calls.T", "markers").to_numpy()]
-            ids = calls.index if ids is None else ids
-            markers = calls.columns if markers is None else markers
-        calls = calls if isinstance(calls, np.ndarray) else real_array(calls, "calls")
-        if calls.ndim != 2 or ids is None or np.shape(ids) != calls.shape[:1] or not calls.size:
-            raise InputError(
-                "calls must be a matrix of animals by markers, with an id for each row"
-            )
+        calls, ids, markers = labelled_calls(calls, ids, markers)
         words = np.empty((calls.shape[1], packing.words_for(len(calls))), np.uint64)
         for piece in packing.pieces(len(words), len(calls)):
             block = to_host(real_array(calls[:, piece], "calls")).T
@@ -76,7 +63,7 @@ class Genotypes:
                 marker, animal = np.argwhere(bad)[0].tolist()
                 raise InputError(
                     f"calls[{animal}, {piece.start + marker}] is {block[marker, animal]:g}, but a "
-                    "call must be 0, 1, 2 or NaN"
+                    "call must be 0, 1, 2 or NaN; fractions need Dosages"
                 )
             words[piece] = packing.pack(np.nan_to_num(block, nan=NO_CALL).astype(np.uint8))
         self._initialise(words, ids, markers, ungenotyped)
@@ -121,7 +108,7 @@ class Genotypes:
         dropped = self.dropped.groupby(["kind", "reason"], sort=False).size()
         notes = [f"; dropped {n:,} {kind}(s): {reason}" for (kind, reason), n in dropped.items()]
         return (
-            f"Genotypes({animals:,} animals, {markers:,} markers, "
+            f"{type(self).__name__}({animals:,} animals, {markers:,} markers, "
             f"{np.count_nonzero(~(self._minor > 0)):,} monomorphic, "
             f"{self._counts[:, NO_CALL].sum() / animals / markers:.2%} of calls missing"
             f"{''.join(notes)})"
@@ -154,8 +141,7 @@ class Genotypes:
     def to_frame(self) -> pd.DataFrame:
         """The calls unpacked, with NaN where one is missing."""
         CPU.require(64 * self.nbytes, "the unpacked genotypes", "select fewer")
-        calls = np.array([1, 2, np.nan, 0], np.float32)[packing.unpack(self._words)[:, : len(self)]]
-        return pd.DataFrame(calls.T, self.ids, self._map.index)
+        return pd.DataFrame(packing.copies(self._words, len(self)).T, self.ids, self._map.index)
 
     def has(self, ids: Any) -> Any:
         """Tell which of some animals are genotyped.
@@ -195,11 +181,12 @@ class Genotypes:
             remaining = remaining._without(
                 "animal", is_low, f"call rate under {animal_call_rate:g}"
             )
-        is_low = remaining.markers["call_rate"].to_numpy() < call_rate - rounding
+        frequency, called = remaining.markers[["frequency", "call_rate"]].to_numpy().T
+        is_low, minor = called < call_rate - rounding, np.minimum(frequency, 1 - frequency)
         reasons = {
             f"call rate under {call_rate:g}": is_low,
-            "monomorphic": ~(remaining._minor > 0) & (drop_monomorphic or maf > 0),
-            f"minor allele frequency under {maf:g}": remaining._minor < maf - rounding,
+            "monomorphic": ~(minor > 0) & (drop_monomorphic or maf > 0),
+            f"minor allele frequency under {maf:g}": minor < maf - rounding,
         }
         reason = np.select(list(reasons.values()), list(reasons), "")
         return remaining._without("marker", reason != "", reason[reason != ""])
@@ -347,6 +334,23 @@ class Genotypes:
         more = pd.DataFrame({"kind": kind, "name": names[is_dropped], "reason": reason})
         taken.dropped = pd.concat([self.dropped, more], ignore_index=True)
         return taken
+
+
+def labelled_calls(calls: Any, ids: Any, markers: Any) -> tuple[Any, Any, Any]:
+    """The calls as a matrix in the order of the ids and markers, which a DataFrame may supply."""
+    if isinstance(calls, pd.DataFrame):
+        if ids is not None:
+            calls = rows_named(calls, ids, "calls", "ids")
+        if markers is not None:
+            names = markers.index if isinstance(markers, pd.DataFrame) else np.asarray(markers)
+            columns = pd.Series(range(calls.shape[1]), calls.columns)
+            calls = calls.iloc[:, rows_named(columns, names, "calls.T", "markers").to_numpy()]
+        ids = calls.index if ids is None else ids
+        markers = calls.columns if markers is None else markers
+    calls = calls if isinstance(calls, np.ndarray) else real_array(calls, "calls")
+    if calls.ndim != 2 or ids is None or np.shape(ids) != calls.shape[:1] or not calls.size:
+        raise InputError("calls must be a matrix of animals by markers, with an id for each row")
+    return calls, ids, markers
 
 
 def _positions(names: pd.Index, selection: Any, argument: str) -> Integers | None:
