@@ -13,7 +13,6 @@ from gpustat.mixed._relations.matrices import from_covariance
 from gpustat.mixed._relations.relation import Relation
 
 CALLS_PER_FLOP = 4  # Calls in a product with eight vectors that take as long as one flop.
-POWER_STEPS, SECOND_LEVEL = 2, 0.3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,23 +64,6 @@ class Genomic(Relation):
         fill(unknowns[self.markers], self.weight * sums)
         unknowns[:count] = 0
         return unknowns
-
-    def information(self, blocks: Floats, device: Device) -> Floats:
-        """Give all markers one diagonal block, for the preconditioner.
-
-        Families give the markers' equations some eigenvalues far above their diagonal. This block
-        brings the largest down to those of the other unknowns. It is the second-level
-        preconditioner of Vandenplas et al. (2019), with its size set by the power method.
-        """
-        direction, weights = np.zeros((len(self), 1)), np.trace(blocks, axis1=1, axis2=2)[:, None]
-        sums = np.random.default_rng(0).normal(size=(self.genotypes.shape[1], 1))
-        for step in range(POWER_STEPS + 1):
-            direction[self.markers] = sums / (np.linalg.norm(sums) or 1)
-            levels = self.expand(direction, device)
-            if step < POWER_STEPS:
-                sums = self.gather(weights * levels, device)[self.markers]
-        blocks[self.markers] = SECOND_LEVEL * np.tensordot(levels[:, 0] ** 2, blocks, 1)
-        return blocks
 
     def offset(self, unknowns: Floats) -> Floats:
         """The constant that is added to each genotyped level's sum of marker effects."""

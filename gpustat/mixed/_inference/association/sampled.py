@@ -59,7 +59,7 @@ class Sampled:
         simulated = np.empty((count, len(shape)), np.float32)
 
         def scores(y: Floats, tol: float) -> Floats:
-            sums = self.carriers.collect(_project(solver, y, tol, self.device))
+            sums = self.carriers.collect(_project(solver, y, tol))
             return to_host(markers.transposed_times(sums))
 
         def work(chunk: Chunk) -> None:
@@ -75,15 +75,14 @@ class Sampled:
         return Scores(effects, errors[:, None], maxima[None]).scaled(model.variances.scales)
 
 
-def _project(solver: Iterative, y: Floats, tol: float, device: Device) -> Floats:
+def _project(solver: Iterative, y: Floats, tol: float) -> Floats:
     equations = solver.system.equations
-    x, outcomes = solver.solve(y, tol, 10_000)
+    projected, outcomes = solver.project(y, tol, 10_000)
     if not all(outcome.converged for outcome in outcomes):
         warn("conjugate gradients did not converge in the scan", ConvergenceWarning)
     # A marker that the fixed effects explain must get a score of 0, however rough the solve.
-    weights = equations.records.weights[:, None]
-    errors = solver.system.projected(y, x, device) / weights
-    return weights * equations.response(list(errors.T)).residuals
+    weights = equations.fixed[0].weights[:, None]
+    return weights * equations.response(list((projected / weights).T)).residuals
 
 
 def _shrunken_variances(simulated: np.ndarray, shape: Floats) -> tuple[Floats, Floats]:
