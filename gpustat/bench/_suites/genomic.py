@@ -1,6 +1,7 @@
-"""The workloads of genomic prediction, and the cases that compare a GPU with the CPU."""
+"""The workloads of genomic prediction and scans, and the cases that compare a GPU with the CPU."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,8 @@ VARIANCES = {"G(id)": 0.3, "residual": 0.7}
 
 
 def _genotypes(animals: int, markers: int) -> mixed.Genotypes:
-    return datasets.genotypes(datasets.dairy(animals).pedigree, markers=markers)
+    pedigree = datasets.dairy(max(animals, 1000)).pedigree
+    return datasets.genotypes(pedigree, pedigree.ids[-animals:], markers)
 
 
 def _demand(genotypes: mixed.Genotypes, pairs: int) -> Demand:
@@ -71,11 +73,40 @@ def _gblup(shape: tuple[int, int]) -> Trial:
     )
 
 
+def _scan(shape: tuple[int, int]) -> Trial:
+    genotypes = _genotypes(*shape)
+    data = pd.DataFrame({"id": genotypes.ids, "y": 1.0})
+    model = mixed.Model("y ~ (1 | G(id))", data, relations={"G": genotypes})
+    y = model.simulate(VARIANCES, rng=1).y["y"].to_numpy()
+    fit = model.with_response(y).blup(VARIANCES)
+
+    def run() -> Any:
+        """A fit keeps its factorisation, which each run must make on its own device."""
+        return replace(fit, _solution=replace(fit._solution)).scan(method="exact", rng=1)
+
+    def is_right(scan: mixed.Scan) -> bool:
+        """The scores are Z' times the scaled residuals, and no marker has an effect of its own."""
+        residuals = y - fit.random["G(id)"].to_numpy()[:, 0]
+        wanted = genotypes.rmatvec(residuals) / VARIANCES["residual"]
+        scores = np.nan_to_num(scan.statistic / scan.markers["se"])
+        return np.allclose(scores, wanted, 0, 1e-4 * wanted.std()) and 0.7 < scan.inflation < 1.4
+
+    return Trial(
+        f"Exact scan with a threshold, {shape[0]:,} animals x {shape[1]:,} markers",
+        run,
+        is_right,
+        shape[1],
+        "markers",
+        genotypes,
+    )
+
+
 WORKLOADS: dict[str, Workload] = {
     "genotype-products": Workload(
         _products, (4000, 10_000), (10_000, 50_000), (400_000, 50_000), 8
     ),
     "gblup": Workload(_gblup, (2000, 4000), (10_000, 50_000), (400_000, 50_000), 8),
+    "marker-scan": Workload(_scan, (500, 4000), (2000, 50_000), (10_000, 200_000), 8),
 }
 
 
@@ -100,6 +131,20 @@ def _reml_case() -> list[Any]:
     return [fit.loglik, fit.random["G(id)"], fit.pev("G(id)")]
 
 
+def _scan_case() -> list[Any]:
+    data, genotypes = datasets.wheat()
+    calls = genotypes.to_frame().iloc[:60, :100]
+    markers = pd.DataFrame({"chromosome": np.arange(100) // 50 + 1}, calls.columns)
+    relations = {"G": mixed.Genotypes(calls, markers=markers)}
+    model = mixed.Model(
+        "env1 ~ (1 | G(id))", data[relations["G"].has(data["id"])], relations=relations
+    )
+    scan = model.blup(VARIANCES).scan(loco=True, n_resamples=19, rng=1)
+    assert isinstance(scan, mixed.Scan)
+    # The threshold is found in single precision, so only its first digits must agree.
+    return [scan.markers[["effect", "se"]].dropna(), np.round([scan.threshold()], 2)]
+
+
 def cases() -> Iterator[Case]:
     yield "Genotype products", partial(_case, 1, False)
     yield "Genotype products with missing calls", partial(_case, 1, True)
@@ -107,3 +152,4 @@ def cases() -> Iterator[Case]:
     yield "Genotype products of five vectors with missing calls", partial(_case, 5, True)
     yield "Genotype products without tensor cores", partial(_case, 2, True, is_plain=True)
     yield "The exact likelihood and PEV of GBLUP", _reml_case
+    yield "A scan that leaves each chromosome out", _scan_case

@@ -52,7 +52,7 @@ def read(path: File, sample: list[str]) -> Read:
     by_animal = pack_rows(checked(), path)
     *families, ids = map(list, zip(*names, strict=True))
     refuse_mangled_ids(path, pa.array(ids), lines)
-    return Read(packing.transposed(by_animal, widths[0]), ids, markers, *families)
+    return Read(packing.transposed(by_animal, widths[0]), ids, markers, next(iter(families), None))
 
 
 def _digit_strings(path: File) -> Iterator[_Animal]:
