@@ -26,6 +26,7 @@ PATH = np.dtype(
 _LETTERS = tuple(b"MID")
 _ZERO, _SPACE = b"0 "
 _MAX_OP_CHARACTERS = 11
+_RECENT_PATHS = 2**12
 
 
 class Paths(NamedTuple):
@@ -52,9 +53,11 @@ class Paths(NamedTuple):
         return Paths(np.ascontiguousarray(self.records[index]), self.ops)
 
     def cigars(self) -> list[str]:
-        size = _MAX_OP_CHARACTERS * int(self.records["op_count"].sum()) + len(self.records)
-        size = _spell(self.records, self.ops, text := np.empty(size, np.uint8))
-        return str(text[: size - 1].data, "ascii").split(" ") if size else []
+        """Reads often have the same CIGAR, and then mostly share one string."""
+        op_count, count = int(self.records["op_count"].sum()), len(self.records)
+        text = np.empty(_MAX_OP_CHARACTERS * op_count + count, np.uint8)
+        size = _spell(self.records, self.ops, text, which := np.empty(count, np.int64))
+        return np.array(str(text[:size].data, "ascii").split(" "), object)[which].tolist()
 
     def lengths_and_gaps(self) -> tuple[Integers, Integers]:
         """The columns of each alignment, and its gap openings."""
@@ -98,11 +101,26 @@ def add_run(ops: Any, path: Any, move: int, run: int) -> None:
         path.op_count += 1
 
 
+@inline
+def _have_equal_ops(ops: Integers, path: Any, other: Any) -> bool:
+    are_equal = path.op_count == other.op_count
+    for k in range(path.op_count * are_equal):
+        are_equal &= ops[path.first_op + k] == ops[other.first_op + k]
+    return are_equal
+
+
 @kernel
-def _spell(records: NDArray[Any], ops: Integers, text: Integers) -> int:
-    """Write each CIGAR and a space, and return the size of the text."""
-    size = 0
-    for path in records:
+def _spell(records: NDArray[Any], ops: Integers, text: Integers, which: Integers) -> int:
+    """Write CIGARs, each with a space, and tell which is each path's. Returns the text's size."""
+    size, count, recent = 0, 0, np.full(_RECENT_PATHS, -1, np.int64)
+    for number, path in enumerate(records):
+        slot = 0
+        for k in range(path.first_op, path.first_op + path.op_count):
+            slot = (slot * 613 + ops[k]) % _RECENT_PATHS
+        if recent[slot] >= 0 and _have_equal_ops(ops, path, records[recent[slot]]):
+            which[number] = which[recent[slot]]
+            continue
+        recent[slot], which[number], count = number, count, count + 1
         for k in range(path.first_op + path.op_count - 1, path.first_op - 1, -1):
             run, digits, power = np.int64(ops[k] >> MOVE_BITS), 1, 10
             while power <= run:

@@ -1,5 +1,7 @@
 """Scores and traces the pairs of a plan, on either device."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,20 +35,23 @@ def align_pairs(
     band: int | None = None,
 ) -> Paths:
     """The fast kernels take the pairs that suit them, and the rest become tasks."""
-    kernels, records = KERNELS.on(device), np.empty(pairs.size, PATH)
-    log = OpLog() if traceback else None
+    records, log = np.empty(pairs.size, PATH), OpLog() if traceback else None
     if band is None and pairs.cells:
-        rest = kernels.align_listed(plan, pairs, records, log, device)
+        rest = KERNELS.on(device).align_listed(plan, pairs, records, log, device)
     else:
         rest = np.arange(pairs.size)
     if len(rest):
         tasks = plan.tasks(pairs.queries[rest], pairs.targets[rest])
-        pending = _choose_bands(plan, tasks, band, device, traceback)
-        if log is None:
-            kernels.sweep_pairs(plan, tasks, np.flatnonzero(pending), None, device)
-        else:
-            _trace(plan, tasks, log, device)
-        records[rest] = tasks[list(PATH.names or ())]
+        records[rest] = _solve(plan, tasks, band, log, device)
+    return Paths(records, None if log is None else log.joined())
+
+
+def align_tasks(
+    plan: AlignmentPlan, tasks: Tasks, device: Device, *, traceback: bool = False
+) -> Paths:
+    """Tasks may be pieces of sequences. A path's coordinates count from the start of each piece."""
+    log = OpLog() if traceback else None
+    records = _solve(plan, tasks, None, log, device).astype(PATH)
     return Paths(records, None if log is None else log.joined())
 
 
@@ -85,6 +90,18 @@ def _fill(plan: AlignmentPlan, table: Array, mirrored: bool, device: Device) -> 
             missing, scores = device.put_all([missing, scores])
         cells[missing] = scores
     return table
+
+
+def _solve(
+    plan: AlignmentPlan, tasks: Tasks, band: int | None, log: OpLog | None, device: Device
+) -> NDArray[Any]:
+    """Returns the fields of the tasks that a path has too."""
+    pending = _choose_bands(plan, tasks, band, device, then_traces=log is not None)
+    if log is None:
+        KERNELS.on(device).sweep_pairs(plan, tasks, np.flatnonzero(pending), None, device)
+    else:
+        _trace(plan, tasks, log, device)
+    return tasks[list(PATH.names or ())]
 
 
 def _trace(plan: AlignmentPlan, tasks: Tasks, log: OpLog, device: Device) -> None:

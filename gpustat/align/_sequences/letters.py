@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Integers
-from gpustat._backend.jit import kernel
+from gpustat._backend.jit import inline, kernel
+from gpustat._backend.simd import BYTES, any_lane, load, lookup32, select, store
 from gpustat._backend.text import copy_text
 
 Alphabet: TypeAlias = Sequence[Hashable]  # A symbol's code is its index in it.
@@ -44,22 +45,34 @@ def background(alphabet: Alphabet) -> dict[str, float]:
     return AMINO_ACIDS if is_protein(alphabet) else {}
 
 
+@inline
+def _encode(characters: Any) -> Any:
+    index = (characters | 32) - 97  # Counted from "a", in lower case.
+    other = select(characters == 42, 26, (characters & 0) + INVALID)
+    return select(index < 26, index, other)
+
+
 @kernel
-def encode_texts(addresses: Integers, starts: Integers, codes: NDArray[np.uint8]) -> int:
-    """Fill in the codes of the texts at these addresses. Bit c of the result is set if c occurs."""
-    seen, encoded = np.uint32(0), starts[0]
+def encode_texts(
+    addresses: Integers, starts: Integers, codes: NDArray[np.uint8], is_seen: NDArray[np.uint8]
+) -> None:
+    """Fill in the codes of the texts at these addresses, and mark those of the 32 that occur."""
+    at = starts[0]
     for number, address in enumerate(addresses):
-        stop = starts[number + 1]
-        copy_text(address, codes, starts[number], stop)
-        if stop - encoded < _CACHED_LETTERS and number + 1 < len(addresses):
+        copy_text(address, codes, starts[number], starts[number + 1])
+        is_last = number + 1 == len(addresses)
+        if starts[number + 1] - at < _CACHED_LETTERS and not is_last:
             continue
-        recent, encoded = codes[encoded:stop], stop
-        for k in range(len(recent)):
-            index = np.uint8((recent[k] | 32) - 97)  # Counted from "a", in lower case.
-            code = index if index < 26 else np.uint8(26 if recent[k] == 42 else INVALID)
-            recent[k] = code
-            seen = np.uint32(seen | np.uint32(1 << code))
-    return int(seen)
+        while at + BYTES <= starts[number + 1]:
+            encoded = _encode(load(codes, at, BYTES))
+            store(codes, at, encoded)
+            if any_lane(lookup32(is_seen, 0, encoded) == 0):
+                for k in range(BYTES):
+                    is_seen[codes[at + k]] = True
+            at += BYTES
+    for k in range(at, starts[-1]):
+        store(codes, k, _encode(load(codes, k, 1)))
+        is_seen[codes[k]] = True
 
 
 @kernel

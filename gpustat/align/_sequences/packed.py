@@ -3,9 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
-from functools import reduce
 from itertools import chain
-from operator import or_
 from typing import Any
 
 import numpy as np
@@ -69,19 +67,18 @@ class Sequences:
             raise self._not_letters(texts, len(lengths))
         self._set_lengths(lengths)
         self.alphabet, self._codes = LETTERS, np.empty(self._starts[-1], np.uint8)
-        masks = [0]
+        is_seen = np.zeros(32, np.uint8)  # Threads only ever set its entries.
 
         def work(chunk: Chunk) -> None:
             starts = self._starts[chunk.start : chunk.stop + 1]
-            masks.append(letters.encode_texts(addresses[chunk.rows], starts, self._codes))
+            letters.encode_texts(addresses[chunk.rows], starts, self._codes, is_seen)
 
         cost = _LETTER_COST * len(self._codes) / max(len(texts), 1)
         batch.run(work, len(texts), CPU, cost=cost, label=None)
-        seen = reduce(or_, masks)
-        if seen >> INVALID:
+        if is_seen[INVALID]:
             index = np.searchsorted(self._starts, self._codes.argmax(), "right") - 1
             raise self._not_letters(texts, int(index))
-        self._used = (seen >> np.arange(len(LETTERS)) & 1).astype(bool)
+        self._used = is_seen[:INVALID].astype(bool)
 
     def _not_letters(self, texts: list[Any], index: int) -> InputError:
         if not isinstance(texts[index], str):

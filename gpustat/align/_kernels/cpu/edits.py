@@ -17,17 +17,7 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.linking import pointer
-from gpustat._backend.simd import (
-    aligned,
-    convert,
-    gather,
-    iota,
-    is_set,
-    load,
-    select,
-    shift_up,
-    store,
-)
+from gpustat._backend.simd import aligned, iota, is_set, load, select, shift_up, store
 from gpustat.align._kernels.cpu.traceback import stop_at
 from gpustat.align._kernels.paths import DELETION, INSERTION, MATCH, OpLog, add_run, max_ops
 from gpustat.align._kernels.plan import GLOBAL, AlignmentPlan, Inputs, PairList, Rules
@@ -140,13 +130,14 @@ def _sweep_strip(
     for row in range(max(-top, 0), HEIGHT):
         words[kinds[query[row]] * LANES + (row >> 6)] |= np.uint64(1) << np.uint64(row & 63)
 
-    rises, falls, plus, minus = ~padding, zero, zero, zero
+    rises, falls, carry, offsets = ~padding, zero, zero, pointer(letters, 0)
     first, entering = band.columns + LANES - 1 - left, pointer(carries, 0)
     for step in range(right - left + LANES - 1):
         at = first - step
-        plus = shift_up(plus, 1, entering[at] & np.uint64(_PLUS))
-        minus = shift_up(minus, 1, entering[at] >> np.uint64(1))
-        matches = gather(equal, 0, load(letters, at, LANES) + _lane_offsets())
+        carry, matches = shift_up(carry, 1, entering[at]), zero
+        for k in range(LANES):  # These become blends, which beat a gather.
+            matches = select(lane == k, load(equal, offsets[at + k], LANES), matches)
+        plus, minus = carry & _PLUS, carry >> 1
         seeds = matches | minus
         level = (((seeds & rises) + rises) ^ rises) | seeds | falls  # Equal to the diagonal's cell.
         right_rises, right_falls = falls | ~(level | rises), rises & level
@@ -155,15 +146,10 @@ def _sweep_strip(
             store(stored, (2 * step + 1) * LANES, right_rises)
         shifted, vertical = right_rises << 1 | plus, matches | falls
         rises, falls = right_falls << 1 | minus | ~(vertical | shifted), shifted & vertical
-        plus, minus = right_rises >> WORD - 1, right_falls >> WORD - 1
-        store(carries, at, plus | minus << 1)  # The last lane's is the last to be written.
+        carry = right_rises >> WORD - 1 | right_falls >> WORD - 1 << 1
+        store(carries, at, carry)  # The last lane's is the last to be written.
         if step < LANES - 1:
             rises, falls = select(lane > step, ~padding, rises), select(lane > step, zero, falls)
-
-
-@inline
-def _lane_offsets() -> Any:
-    return convert(iota(LANES), np.uint32)
 
 
 @inline

@@ -13,7 +13,6 @@ from gpustat._backend.device import Device
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import (
     BYTES,
-    add_sat,
     aligned,
     convert,
     gather,
@@ -25,6 +24,7 @@ from gpustat._backend.simd import (
     stack,
     store,
     sub_sat,
+    view,
     vmax,
 )
 from gpustat.align._kernels.cpu.blocks import COLUMNS, Blocks, pack
@@ -38,6 +38,10 @@ from gpustat.align._kernels.plan import (
     AlignmentPlan,
     Rules,
 )
+
+# A local score shows in the gaps that open from it, if it exceeds their cost. It nearly always does
+# for a query of this many letters, if a gap costs no more than this many of the best matches.
+MIN_WATCHED_ROWS, MAX_WATCHED_MATCHES = 32, 4
 
 
 class Scratch(NamedTuple):
@@ -66,7 +70,7 @@ def fill_table(plan: AlignmentPlan, table: Integers, mirrored: bool, device: Dev
     shuffles = bool(is_small and plan.table.shape[1] == SHUFFLE_CODES)
 
     for bits in (8,) if local else (16, 32):
-        # Local scores detect saturation. In the other modes a bound must rule overflow out.
+        # Local scores detect overflow. In the other modes a bound must rule overflow out.
         can_try = is_small and plan.rules.gap_open + plan.rules.gap_extend <= 127
         usable = wanted & (can_try if local else plan.fits(bits, rows, columns))
         wanted &= ~usable
@@ -113,45 +117,57 @@ def _number_letters(query: Any, scratch: Scratch, lanes: int) -> int:
 
 
 @inline
-def _plus(x: Any, y: Any, saturates: bool) -> Any:
-    return add_sat(x, y) if saturates else x + y
+def _opened(cell: Any, first_gap: int, local: bool, edge: Integers) -> Any:
+    """A local gap never opens below 0, which gives every cell its floor.
 
-
-@inline
-def _minus(x: Any, y: Any, saturates: bool) -> Any:
-    return sub_sat(x, y) if saturates else x - y
+    No other operation then has to saturate, so they can run on more of the CPU's ports.
+    """
+    floored = view(sub_sat(view(cell, np.uint8), first_gap), edge.dtype)
+    return floored if local else cell - first_gap
 
 
 @inline
 def _sweep_rows(
-    rows: int, scratch: Scratch, columns: Any, rules: Rules, best: Any, lanes: int, local: bool
+    rows: int, scratch: Scratch, columns: Any, rules: Rules, best: Any, lanes: int, kind: Any
 ) -> Any:
-    """Take COLUMNS columns down the query. Returns the best match and the last cell."""
+    """Take COLUMNS columns down the query. Returns the best score and the last cell.
+
+    The gaps into a cell come from two others. So watching the gaps into every other column finds
+    the best score with half the maxima, but takes any score that is too low to open a gap for 0.
+    """
     (above, gap_down), (edge, profile, _, _, profile_of_row, _) = columns, scratch
     first_gap, gap_extend, cell = rules.gap_open + rules.gap_extend, rules.gap_extend, best
+    (local, watches_gaps), highest = kind, best ^ best
     for i in range(rows):
         scores = np.int64(profile_of_row[i])
         cell, gap_right = load(edge, 2 * i * lanes, lanes), load(edge, (2 * i + 1) * lanes, lanes)
         for c in range(COLUMNS):
-            matched = _plus(above[c], load(profile, scores + c * lanes, lanes), local)
+            matched = above[c] + load(profile, scores + c * lanes, lanes)
             above[c] = cell
-            best = vmax(best, matched)
-            # Adjacent gaps commute, so opening a gap need not wait for the one from the left.
-            cell = vmax(matched, gap_down[c])
-            opened = _minus(cell, first_gap, local)
-            cell = vmax(cell, gap_right)
-            gap_right = vmax(_minus(gap_right, gap_extend, local), opened)
-            gap_down[c] = vmax(_minus(gap_down[c], gap_extend, local), opened)
+            if watches_gaps and c % 2:
+                gap = vmax(gap_right, gap_down[c])
+                highest, cell = vmax(highest, gap), vmax(matched, gap)
+                opened = _opened(cell, first_gap, local, edge)
+            else:
+                highest = highest if watches_gaps else vmax(highest, matched)
+                # Adjacent gaps commute, so opening a gap need not wait for the one from the left.
+                cell = vmax(matched, gap_down[c])
+                opened = _opened(cell, first_gap, local, edge)
+                cell = vmax(cell, gap_right)
+            gap_right = vmax(gap_right - gap_extend, opened)
+            gap_down[c] = vmax(gap_down[c] - gap_extend, opened)
         store(edge, 2 * i * lanes, cell)
         store(edge, (2 * i + 1) * lanes, gap_right)
-    return best, cell
+    if watches_gaps:
+        for c in range(1, COLUMNS, 2):
+            highest = vmax(highest, gap_down[c])
+        highest = select(highest > 0, highest + first_gap, highest)
+    return vmax(best, highest), cell
 
 
 @cache
 def _sweep(bits: int, shuffles: bool) -> Any:
-    """A local score of 0 is the lane's minimum, so that saturation supplies the floor."""
     local, lanes = bits == 8, 8 * BYTES // bits
-    origin = -128 if local else 0
     lane: Any = np.dtype(f"int{bits}").type
 
     @kernel
@@ -170,11 +186,11 @@ def _sweep(bits: int, shuffles: bool) -> Any:
             queries_in_order,
             scratch,
         )
-        zero, first_gap = splat(lane(origin), lanes), rules.gap_open + rules.gap_extend
+        zero, first_gap = splat(lane(0), lanes), rules.gap_open + rules.gap_extend
         above, gap_down = stack(zero, COLUMNS), stack(zero, COLUMNS)
         width, query, rows, letter_count = matrix.shape[1], -1, 0, 0
         column = stack(load(blocks.letters, 0, lanes), COLUMNS)
-        handover_rows = blocks.handovers["row"]
+        handover_rows, best_match = blocks.handovers["row"], np.int64(matrix.max())
         for item in range(chunk.start, chunk.stop):
             rank, block = divmod(item, usable.shape[1])
             if not usable[rank, block]:
@@ -183,6 +199,11 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                 query = queries[rank]
                 query_codes = codes[starts[query] : starts[query + 1]]
                 rows, letter_count = len(query_codes), _number_letters(query_codes, scratch, lanes)
+            watches_gaps = (
+                local and rows >= MIN_WATCHED_ROWS and first_gap <= MAX_WATCHED_MATCHES * best_match
+            )
+            # Past the highest local score that counts, one more match could have wrapped around.
+            lowest, highest = int(watches_gaps), 127 - best_match
             members = blocks.members[block * BYTES : (block + 1) * BYTES]
             letters = blocks.letters[blocks.starts[block] : blocks.starts[block + 1]]
             passed = np.searchsorted(handover_rows, blocks.starts[block] + 1)
@@ -190,7 +211,7 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                 for i in range(rows):
                     cell = zero + left_border(rules, i + 1)
                     store(edge, 2 * i * lanes, cell)
-                    store(edge, (2 * i + 1) * lanes, _minus(cell, first_gap, local))
+                    store(edge, (2 * i + 1) * lanes, _opened(cell, first_gap, local, edge))
                 best = zero + left_border(rules, rows)
                 for j in range(0, len(letters), COLUMNS):
                     if is_set(chunk.cancelled):
@@ -206,19 +227,21 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                             store(profile, (k * COLUMNS + c) * lanes, convert(scores, lane))
                     for c in range(COLUMNS):
                         above[c] = zero + top_border(rules, j + c)
-                        gap_down[c] = _minus(zero + top_border(rules, j + c + 1), first_gap, local)
-                    matched, last = _sweep_rows(
-                        rows, scratch, (above, gap_down), rules, best, lanes, local
-                    )
+                        gap_down[c] = _opened(zero + top_border(rules, j + c + 1), first_gap, local, edge)
+                    state = above, gap_down
+                    if local and watches_gaps:
+                        matched, last = _sweep_rows(rows, scratch, state, rules, best, lanes, (True, True))
+                    else:
+                        matched, last = _sweep_rows(rows, scratch, state, rules, best, lanes, (local, False))
                     if local:
                         store(lane_buffer, 0, matched)
                         end = blocks.starts[block] + j + COLUMNS
                         while passed < len(handover_rows) and handover_rows[passed] == end:
                             done, passed = blocks.handovers[passed], passed + 1
-                            if lane_buffer[done.lane] < 127:
-                                table[query, done.target] = lane_buffer[done.lane] - origin
-                            lane_buffer[done.lane] = origin
-                            edge[done.lane : 2 * rows * lanes : lanes] = origin
+                            if lowest <= lane_buffer[done.lane] <= highest:
+                                table[query, done.target] = lane_buffer[done.lane]
+                            lane_buffer[done.lane] = 0
+                            edge[done.lane : 2 * rows * lanes : lanes] = 0
                         best = load(lane_buffer, 0, lanes)
                         continue
                     # Padding scores 0, which carries an overlap's last column to the block's end.
@@ -232,9 +255,9 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                         best = vmax(best, load(edge, 2 * i * lanes, lanes))
                 store(lane_buffer, 0, best)
                 for k, target in enumerate(members[first : first + lanes]):
-                    if not (local and lane_buffer[k] == 127):
-                        table[query, target] = lane_buffer[k] - origin
+                    if not local or lowest <= lane_buffer[k] <= highest:
+                        table[query, target] = lane_buffer[k]
                         if mirrored:
-                            table[target, query] = lane_buffer[k] - origin
+                            table[target, query] = lane_buffer[k]
 
     return sweep
