@@ -120,14 +120,16 @@ def test_pairs_of_several_strips_get_the_path_of_the_whole_matrix(device, mode, 
     query = random_text(rng, 1025)
     target = mutated(rng, query[100:], 0.08)[: 1000 if device == "cpu" else 300]
     with monkeypatch.context() as patch:
-        patch.setattr(align._kernels.cpu, "max_stored_cells", lambda device: 2**22)
+        patch.setattr(align._kernels.cpu.striped, "MAX_WHOLE_CELLS", 2**22)
         patch.setattr(align._pairwise.solve, "can_narrow", lambda plan: False)
         whole = align.pairs(query, target, DNA, mode=mode, band=band, traceback=True, device="cpu")
     assert_cigars_rescore(whole, [query], [target])
     assert align.pairs(query, target, DNA, mode=mode, band=band).score == whole.score
-    with gpustat.config(memory="2MB"):
-        split = align.pairs(query, target, DNA, mode=mode, band=band, traceback=True)
-    assert paths(split) == paths(whole)
+    monkeypatch.setattr(align._kernels.cpu.striped, "MAX_WHOLE_CELLS", 0)
+    for memory in ("2MB", "1GB"):
+        with gpustat.config(memory=memory):
+            split = align.pairs(query, target, DNA, mode=mode, band=band, traceback=True)
+        assert paths(split) == paths(whole)
 
 
 def test_a_path_far_from_the_diagonal_is_not_lost_to_the_first_narrow_band():

@@ -12,13 +12,15 @@ import numpy as np
 from gpustat._backend.arrays import Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
+from gpustat._backend.jit import kernel
 from gpustat.align._kernels import KERNELS
+from gpustat.align._kernels.cpu.traceback import leftmost_crossing
 from gpustat.align._kernels.paths import OpLog, max_ops
 from gpustat.align._kernels.plan import (
     GLOBAL,
-    INFIX,
     LOCAL,
     AlignmentPlan,
+    Rules,
     Tasks,
     Window,
     minus_infinity,
@@ -41,6 +43,13 @@ def _edge_bytes(plan: AlignmentPlan, tasks: Tasks) -> Integers:
 
 def _slabs(plan: AlignmentPlan, tasks: Tasks, device: Device) -> Integers:
     return np.clip(device.budget() // (4 * _edge_bytes(plan, tasks)), MIN_SLABS, MAX_SLABS)
+
+
+@kernel
+def _crossing(
+    rules: Rules, best_match: int, tasks: Tasks, top: int, left: int, edge: Integers
+) -> int:
+    return leftmost_crossing(rules, best_match, tasks[0], top, left, edge)
 
 
 class LongPair:
@@ -75,7 +84,6 @@ class LongPair:
             bottom = min(top + tops.step, window.bottom)
             if bottom < window.bottom or window.seeks_end:
                 self._sweep(window._replace(top=top, bottom=bottom), edge, None)
-                edge[0, 0] = self._border(bottom, window.left)
         for top in reversed(tops):
             self._trace_slab(top, window.left, saved.pop())
 
@@ -85,7 +93,8 @@ class LongPair:
         has_started = self.plan.rules.mode == LOCAL and self.task["value"] == 0
         if row <= top or column == 0 or has_started or self.cancelled[0]:
             return
-        start = max(self._leftmost_crossing(top, left, edge) - 1, left)
+        best_match = int(self.plan.table.max())
+        start = max(_crossing(self.plan.rules, best_match, self.tasks, top, left, edge) - 1, left)
         window = Window(top, row, start, column, seeks_end=False)
         edge = edge[start - left : column + 1 - left]
         diagonals = self.task["high"] - self.task["low"] + 1
@@ -94,24 +103,6 @@ class LongPair:
             self._sweep(window, edge, self.ops)
         else:
             self._split(window, edge, tallest=(row - top) // 2)
-
-    def _leftmost_crossing(self, top: int, left: int, edge: Integers) -> int:
-        """Further left in row `top`, not even perfect matches would reach the path's score."""
-        task, best, gap_extend = self.task, int(self.plan.table.max()), self.plan.rules.gap_extend
-        rows, column = task["row"] - top, task["column"]
-        first, last = max(left, top + task["low"]), min(column, top + task["high"])
-        cells = edge[first - left : last + 1 - left, 0]
-        if gap_extend:  # Most of a wide edge is out of reach even for its highest cell.
-            reach = rows + (int(cells.max()) + best * rows - task["value"]) // gap_extend
-            cells = cells[np.clip(column - reach - first, 0, len(cells)) :]
-        spans = column - last + np.arange(len(cells))[::-1]
-        gains = best * np.minimum(spans, rows) - gap_extend * np.maximum(spans - rows, 0)
-        return int(column - spans[cells + gains >= task["value"]].max(initial=column - last))
-
-    def _border(self, row: int, column: int) -> int:
-        if column > 0 or -row < self.task["low"]:
-            return minus_infinity(self.bits)
-        return self.plan.rules.gap(row) if self.plan.rules.mode <= INFIX else 0
 
     def _sweep(self, window: Window, edge: Integers, ops: Integers | None) -> None:
         plan, tasks = self.plan, self.tasks

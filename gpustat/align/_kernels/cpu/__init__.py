@@ -20,6 +20,7 @@ from gpustat._backend.device import Device
 from gpustat._backend.simd import BYTES
 from gpustat.align._kernels.cpu import edits, paired, similar, striped
 from gpustat.align._kernels.cpu.interleaved import fill_table
+from gpustat.align._kernels.cpu.striped import stored_cells
 from gpustat.align._kernels.paths import OpLog, max_ops
 from gpustat.align._kernels.plan import AlignmentPlan, PairList, Tasks, Window
 
@@ -34,16 +35,10 @@ __all__ = [
 ]
 
 MIN_BITS = 16
-MAX_STORED_ROWS = 4096  # A taller column would not stay in the cache.
 
 
 def max_stored_cells(device: Device) -> int:
-    """More cells than this would not stay in the cache."""
-    return min(2**20, _thread_budget(device) // 8)
-
-
-def stored_cells(rows: Any, columns: Any, diagonals: Any) -> Any:
-    return np.where(rows <= MAX_STORED_ROWS, (rows + BYTES) * (columns + 1), np.inf)
+    return min(3 * 2**20, _thread_budget(device) // 8)
 
 
 def align_listed(

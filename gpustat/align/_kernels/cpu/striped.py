@@ -3,6 +3,9 @@
 A gap that runs down from one stripe into the next is found by a prefix scan after each column
 (Daily 2016). A column is stored as a vector of the cells just above each stripe, and then a vector
 for each row of the stripes.
+
+A traceback stores the cells of one strip only. If there are several, the sweep down saves the edge
+above each, and they are swept again from the bottom up, in the columns that the path can cross.
 """
 
 from functools import cache
@@ -27,7 +30,7 @@ from gpustat._backend.simd import (
     vmax,
 )
 from gpustat.align._kernels.cpu.borders import left_border, top_border
-from gpustat.align._kernels.cpu.traceback import end_at, trace_back
+from gpustat.align._kernels.cpu.traceback import end_at, leftmost_crossing, trace_back
 from gpustat.align._kernels.plan import (
     GLOBAL,
     LOCAL,
@@ -41,6 +44,8 @@ from gpustat.align._kernels.plan import (
 )
 
 MAX_HEIGHT, MIN_HEIGHT = 1024, 128  # Of a strip. The tallest still fits the first-level cache.
+MAX_TRACED_HEIGHT = 512  # Of a strip that is swept twice.
+MAX_WHOLE_ROWS, MAX_WHOLE_CELLS = 4096, 2**20  # Of a traceback in one strip, to stay in the cache.
 
 
 class Scratch(NamedTuple):
@@ -51,6 +56,27 @@ class Scratch(NamedTuple):
     row_offsets: Integers  # Where a column holds each row.
     codes: Integers  # The strip's letters, in the order of a column.
     lane_buffer: Integers  # To read single lanes.
+    saved: Integers  # The edge above each strip, if there is a traceback through several.
+
+
+def stored_cells(rows: Any, columns: Any, diagonals: Any) -> Any:
+    return sum(_storage(rows, columns, diagonals, _heights(rows, columns, diagonals, True)))
+
+
+def _heights(rows: Any, columns: Any, diagonals: Any, traces: bool) -> Any:
+    """Of the strips. Most of one that is taller than the band would lie outside it."""
+    heights = np.maximum(diagonals // MIN_HEIGHT, 1) * MIN_HEIGHT
+    heights = np.minimum(heights, np.minimum(rows, MAX_TRACED_HEIGHT if traces else MAX_HEIGHT))
+    if not traces:
+        return heights
+    is_small = (rows <= MAX_WHOLE_ROWS) & (rows * columns <= MAX_WHOLE_CELLS)
+    return np.where(is_small & (rows < 2 * diagonals), rows, heights)
+
+
+def _storage(rows: Any, columns: Any, diagonals: Any, heights: Any) -> tuple[Any, Any]:
+    """For the cells of a strip, and for the saved edges."""
+    width, strips = np.minimum(columns, diagonals + heights) + 1, -(-rows // np.maximum(heights, 1))
+    return (heights + BYTES) * width, 2 * width * strips * (strips > 1)
 
 
 def sweep(
@@ -67,21 +93,25 @@ def sweep(
     Returns the number of operations.
     """
     lanes, letters = BYTES // edge.itemsize, plan.table.shape[1]
-    rows = np.minimum(tasks["rows"][order], window.bottom) - window.top + 2 * lanes
-    columns = np.minimum(tasks["columns"][order], window.right) - window.left + 1
-    tallest = int(rows.max() if ops is not None else min(rows.max(), MAX_HEIGHT + 2 * lanes))
+    rows = np.minimum(tasks["rows"][order], window.bottom) - window.top
+    columns = np.minimum(tasks["columns"][order], window.right) - window.left
+    shape = rows, columns, tasks["high"][order] - tasks["low"][order] + 1
+    heights = _heights(*shape, traces=ops is not None)
+    tallest = int(heights.max()) + 2 * lanes
+    cells, saved = (tallest, 0) if ops is None else map(np.max, _storage(*shape, heights))
     scratch = Scratch(
-        cells=aligned(tallest if ops is None else (rows * columns).max(), edge.dtype),
+        cells=aligned(cells, edge.dtype),
         gaps_right=aligned(tallest, edge.dtype),
         profile=aligned(letters * tallest, edge.dtype),
         is_profiled=np.empty(letters, np.uint8),
         row_offsets=np.empty(tallest, np.int64),
         codes=np.empty(tallest, np.uint32),
         lane_buffer=aligned(lanes, edge.dtype),
+        saved=np.empty((saved // 2, 2), edge.dtype),
     )
     ops = np.empty(0, np.uint32) if ops is None else ops
     run = _sweep(8 * edge.itemsize)
-    return run(plan.inputs, plan.rules, tasks, order, window, edge, ops, scratch, cancelled)
+    return run(plan.inputs, plan.rules, tasks, order, heights, window, edge, ops, scratch, cancelled)
 
 
 @inline
@@ -90,7 +120,7 @@ def _begin_strip(
 ) -> None:
     """Lay the strip's rows out in stripes, and fill in its left border."""
     (queries, _, table, _, _), (lanes, height, lowest) = inputs, shape
-    cells, gaps_right, _, is_profiled, row_offsets, codes, _ = scratch
+    cells, gaps_right, _, is_profiled, row_offsets, codes, _, _ = scratch
     is_profiled[:], row_offsets[0] = False, 0
     for stripe in range(lanes):
         for k in range(height + 1):
@@ -140,6 +170,7 @@ def _sweep(bits: int) -> Any:
         rules: Rules,
         tasks: Tasks,
         order: Integers,
+        heights: Integers,
         window: Window,
         edge: Integers,
         ops: Integers,
@@ -147,28 +178,42 @@ def _sweep(bits: int) -> Any:
         cancelled: Integers,
     ) -> int:
         _, targets, table, _, _ = inputs
-        cells, gaps_right, profile, is_profiled, row_offsets, codes, lane_buffer = scratch
+        cells, gaps_right, profile, is_profiled, row_offsets, codes, lane_buffer, saved = scratch
         first_gap, gap_extend = rules.gap_open + rules.gap_extend, rules.gap_extend
         unreachable, traces, op_count = splat(lane(lowest), lanes), len(ops) > 0, 0
         floor = splat(lane(0 if rules.mode == LOCAL else lowest), lanes)
-        for number in order:
-            task = tasks[number]
+        best_match = np.int64(table.max() if saved.size else 0)
+        for rank, number in enumerate(order):
+            task, tallest = tasks[number], heights[rank]
             bottom, right = min(window.bottom, task.rows), min(window.right, task.columns)
             for j in range(window.left, right + 1 if window.top == 0 else 0):
                 cell = top_border(rules, j) if j <= task.high else lowest
                 edge[j - window.left, 0], edge[j - window.left, 1] = cell, cell - first_gap
-            # Most of a strip that is taller than the band would lie outside it.
-            tallest = min(
-                max((task.high - task.low) // MIN_HEIGHT * MIN_HEIGHT, MIN_HEIGHT), MAX_HEIGHT
-            )
-            tallest, stride = bottom - window.top if traces else tallest, 0
+            strips, task.first_op = -((window.top - bottom) // tallest), op_count
+            width = min(right - window.left, task.high - task.low + 1 + tallest) + 1
+            sweeps_twice = traces and strips > 1
 
-            for top in range(window.top, bottom, tallest):
+            for turn in range(2 * strips if sweeps_twice else strips):
+                index, is_return = min(turn, 2 * strips - 1 - turn), turn >= strips
+                top = window.top + index * tallest
                 rows, left = min(tallest, bottom - top), max(window.left, top + task.low - 1)
                 strip = Window(top, top + rows, left, min(right, top + rows + task.high), True)
+                if sweeps_twice:
+                    upper_edge, copy = edge[left - window.left :], saved[index * width :]
+                    source, target = (copy, upper_edge) if is_return else (upper_edge, copy)
+                    for k in range(strip.right - left + 1):
+                        target[k, 0], target[k, 1] = source[k, 0], source[k, 1]
+                if is_return:
+                    has_started = rules.mode == LOCAL and task.value == 0
+                    if task.row <= top or task.column == 0 or has_started:
+                        continue
+                    crossing = leftmost_crossing(rules, best_match, task, top, window.left, edge)
+                    rows, left = task.row - top, max(crossing - 1, left)
+                    strip = Window(top, task.row, left, task.column, False)
+                walks = is_return or (traces and strips == 1)
                 height = -(-rows // lanes)
                 size = (height + 1) * lanes
-                stride = size if traces else 0
+                stride = size if walks else 0
                 _begin_strip(inputs, rules, task, strip, scratch, (lanes, height, lowest))
                 first_rows = convert(iota(lanes), lane) * height + 1
 
@@ -217,7 +262,7 @@ def _sweep(bits: int) -> Any:
                         lane_buffer[lanes - 1],
                     )
 
-                    if not window.seeks_end:
+                    if is_return or not window.seeks_end:
                         continue
                     to_beat = max(task.score - (j < task.end_column), lowest)
                     may_end_in_last_row = rules.mode != GLOBAL or j == task.columns
@@ -228,10 +273,9 @@ def _sweep(bits: int) -> Any:
                             end_at(task, lane_buffer[stripe], top + stripe * height + k, j)
                     elif may_end_in_last_row and strip.bottom == task.rows and last > to_beat:
                         end_at(task, last, task.rows, j)
-            if traces:
-                task.first_op = op_count
-                trace_back(inputs, rules, task, window, (cells, stride, row_offsets), ops)
-                op_count += task.op_count
+                if walks:
+                    trace_back(inputs, rules, task, strip, (cells, stride, row_offsets), ops)
+            op_count += task.op_count
         return op_count
 
     return sweep

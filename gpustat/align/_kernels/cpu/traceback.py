@@ -7,6 +7,7 @@ that explains a cell. That puts gaps to the left. kernels/align/traceback.cu is 
 from typing import Any
 
 from gpustat._backend.jit import inline
+from gpustat.align._kernels.cpu.borders import left_border
 from gpustat.align._kernels.paths import DELETION, INSERTION, MATCH, add_run
 from gpustat.align._kernels.plan import GLOBAL, INFIX, LOCAL, Inputs, Rules, Window
 
@@ -75,6 +76,23 @@ def stop_at(ops: Any, path: Any, mode: int, row: int, column: int) -> None:
     elif mode == GLOBAL and row == 0:
         add_run(ops, path, DELETION, column)
         path.column = 0
+
+
+@inline
+def leftmost_crossing(
+    rules: Rules, best_match: int, task: Any, top: int, left: int, edge: Any
+) -> int:
+    """Further left in row `top`, not even perfect matches would reach the path's score.
+
+    The edge is that row's, from column `left` on.
+    """
+    rows, last = task.row - top, min(task.column, top + task.high)
+    for column in range(max(left + (left > 0), top + task.low), last):
+        span, cell = task.column - column, edge[column - left, 0] if column else left_border(rules, top)
+        gain = best_match * min(span, rows) - rules.gap_extend * max(span - rows, 0)
+        if cell + gain >= task.value:
+            return column
+    return last
 
 
 @inline
