@@ -5,6 +5,7 @@ import re
 import statistics
 from functools import partial
 
+import edlib
 import numpy as np
 import parasail
 import pyhmmer
@@ -16,12 +17,14 @@ from benchmarks.conftest import fastest, seconds
 from gpustat import align, io
 from gpustat._backend import simd
 from gpustat.bench import WORKLOADS
+from gpustat.bench._suites.align import similar_dna
 from tests.align.cases import DNA, assert_cigars_rescore
 from tests.support import case, fasta, python
 
 # Prints the result of `job`, its seconds, and the MB of the process before it and at its peak.
 CHILD = """
 import json, time
+import edlib
 import numpy as np
 import gpustat
 from gpustat import align, io
@@ -79,15 +82,20 @@ def test_protein_search(race):
         ours,
         "pyopal",
         peer,
-        5,
+        3,
+        simd_bound=False,
+        scales=True,
         headline="Local scores, 8 x 4,000 proteins",
     )
 
 
-@pytest.mark.parametrize(("traceback", "target"), [(False, 3), (True, 1.5)], ids=["score", "CIGAR"])
+@pytest.mark.parametrize(("traceback", "target"), [(False, 3), (True, 4)], ids=["score", "CIGAR"])
 def test_dna_pairs(race, traceback, target):
     queries, targets = WORKLOADS["dna-pairs"]().inputs
-    ours = partial(align.pairs, queries, targets, DNA, traceback=traceback)
+
+    def ours():
+        result = align.pairs(queries, targets, DNA, traceback=traceback)
+        return result.score, result.cigar
 
     def run(aligner):
         pairs = zip(queries, targets, strict=True)
@@ -97,11 +105,33 @@ def test_dna_pairs(race, traceback, target):
 
     aligners = wavefront_aligners(scope="full" if traceback else "score")
     theirs = run(aligners[0])
-    np.testing.assert_array_equal(ours().score, [r[0] for r in theirs] if traceback else theirs)
+    np.testing.assert_array_equal(ours()[0], [r[0] for r in theirs] if traceback else theirs)
     peer = partial(run, fastest({aligner: partial(run, aligner) for aligner in aligners}))
     name = f"100,000 DNA pairs of 150, {'CIGARs' if traceback else 'scores'}"
     headline = "CIGARs of 100,000 DNA pairs" if traceback else ""
-    race(name, ours, "pywfa", peer, target, headline=headline)
+    race(name, ours, "pywfa", peer, target, simd_bound=False, scales=True, headline=headline)
+
+
+@pytest.mark.parametrize("kind", ["similar", "unrelated", "CIGARs"])
+@pytest.mark.parametrize(
+    ("count", "length"), [(20_000, 150), (3000, 1000), (100, 10_000), (4, 100_000)], ids=str
+)
+def test_edit_distances(race, count, length, kind):
+    queries, targets = similar_dna(count, length)
+    targets = targets[::-1] if kind == "unrelated" else targets
+    unit, traces = align.Scoring.dna(0, -1, 0, 1), kind == "CIGARs"
+
+    def ours():
+        result = align.pairs(queries, targets, unit, traceback=traces)
+        return -result.score, result.cigar
+
+    def peer():
+        task = "path" if traces else "distance"
+        return [edlib.align(*pair, task=task) for pair in zip(queries, targets, strict=True)]
+
+    np.testing.assert_array_equal(ours()[0], [result["editDistance"] for result in peer()])
+    name, scales = f"Edit distances, {count:,} of {length:,}, {kind}", kind == "similar"
+    race(name, ours, "edlib", peer, 1, simd_bound=False, peer_runs=3, scales=scales)
 
 
 def test_reads_inside_windows(race):

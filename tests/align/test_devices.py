@@ -36,19 +36,18 @@ def test_a_large_search_takes_the_gpu(cuda, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("mode", "count", "shape", "threads", "gpu_won"),
+    ("mode", "count", "shape", "threads", "takes_gpu"),
     [
         ("global", 100_000, (150, 150), 1, True),
+        ("global", 100, (150, 150), 1, False),
         ("infix", 10_000, (150, 500), 16, True),
         ("overlap", 1, (20_000, 20_000), 1, False),
     ],
 )
-def test_the_choice_for_pairs_is_what_was_faster_beside_an_h100(
-    mode, count, shape, threads, gpu_won
-):
+def test_only_many_pairs_take_the_gpu(mode, count, shape, threads, takes_gpu):
     plan = AlignmentPlan.of(Queries("A" * shape[0], DNA), align.Sequences("A" * shape[1]), mode)
     pairs = plan.pairs(*np.zeros((2, count), int))
-    assert prefers_gpu(pairs_effort(plan, pairs, None, True), threads) == gpu_won
+    assert prefers_gpu(pairs_effort(plan, pairs, None, True), threads) == takes_gpu
 
 
 def test_packed_sequences_do_not_follow_the_array_that_they_came_from(device):

@@ -227,12 +227,18 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                             store(profile, (k * COLUMNS + c) * lanes, convert(scores, lane))
                     for c in range(COLUMNS):
                         above[c] = zero + top_border(rules, j + c)
-                        gap_down[c] = _opened(zero + top_border(rules, j + c + 1), first_gap, local, edge)
+                        gap_down[c] = _opened(
+                            zero + top_border(rules, j + c + 1), first_gap, local, edge
+                        )
                     state = above, gap_down
                     if local and watches_gaps:
-                        matched, last = _sweep_rows(rows, scratch, state, rules, best, lanes, (True, True))
+                        matched, last = _sweep_rows(
+                            rows, scratch, state, rules, best, lanes, (True, True)
+                        )
                     else:
-                        matched, last = _sweep_rows(rows, scratch, state, rules, best, lanes, (local, False))
+                        matched, last = _sweep_rows(
+                            rows, scratch, state, rules, best, lanes, (local, False)
+                        )
                     if local:
                         store(lane_buffer, 0, matched)
                         end = blocks.starts[block] + j + COLUMNS

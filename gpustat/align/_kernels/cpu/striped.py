@@ -111,7 +111,9 @@ def sweep(
     )
     ops = np.empty(0, np.uint32) if ops is None else ops
     run = _sweep(8 * edge.itemsize)
-    return run(plan.inputs, plan.rules, tasks, order, heights, window, edge, ops, scratch, cancelled)
+    return run(
+        plan.inputs, plan.rules, tasks, order, heights, window, edge, ops, scratch, cancelled
+    )
 
 
 @inline

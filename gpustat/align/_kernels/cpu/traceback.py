@@ -88,7 +88,10 @@ def leftmost_crossing(
     """
     rows, last = task.row - top, min(task.column, top + task.high)
     for column in range(max(left + (left > 0), top + task.low), last):
-        span, cell = task.column - column, edge[column - left, 0] if column else left_border(rules, top)
+        span, cell = (
+            task.column - column,
+            edge[column - left, 0] if column else left_border(rules, top),
+        )
         gain = best_match * min(span, rows) - rules.gap_extend * max(span - rows, 0)
         if cell + gain >= task.value:
             return column
