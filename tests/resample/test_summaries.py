@@ -1,10 +1,14 @@
 """The kernels that summarise replicates, against NumPy's sort and moments."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
+import gpustat
+from gpustat import resample
 from gpustat._backend.device import use
 from gpustat.resample._inference.distribution import Distribution
 from gpustat.resample._inference.intervals import _normal_quantile
@@ -69,3 +73,26 @@ def test_the_traced_normal_quantile():
     tails = np.geomspace(1e-10, 0.5, 200)
     probabilities = np.append(tails, 1 - tails)
     assert_allclose(_normal_quantile(probabilities), special.ndtri(probabilities), 1e-14, 1e-15)
+
+
+@pytest.mark.parametrize(
+    ("procedure", "keep"),
+    [
+        (resample.bootstrap, True),
+        (resample.permutation_test, True),
+        (resample.permutation_test, False),
+    ],
+)
+def test_memory_grows_only_by_the_replicates_that_are_kept(procedure, keep):
+    def peak(count):
+        tracemalloc.start()
+        procedure(data, "mean", n_resamples=count, keep_replicates=keep, rng=1, **options)
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    data = (np.random.default_rng(1).normal(size=25),)
+    options = {} if procedure is resample.bootstrap else {"permutation_type": "samples"}
+    with gpustat.config(device="cpu"):
+        peak(999)  # Compiling takes memory too.
+        assert peak(9_000_000) - peak(5_000_000) < 4_000_000 * (8 * keep + 0.2)

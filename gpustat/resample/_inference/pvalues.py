@@ -48,6 +48,7 @@ def pvalues(
             kept = None if out is None else out[..., start : numbers.stop]
             null = replicates.collect(rows, numbers, None if count > slab else label, kept)
             summaries(device).count_tails(null, origin, start == 0, MIN_TOLERANCE, tallies)
+            del null  # Or two slabs would be held at once.
             advance(len(numbers))
     tally = Tally(*to_host(tallies).T)
     less, greater = (pvalue_of_count(n, count, exact) for n in (tally.at_most, tally.at_least))

@@ -139,14 +139,16 @@ def permutation_test(
             return permuter(kind, samples, plan.device, key, max_count, built_in is not None)
 
         # With missing values, data sets differ in their arrangements; complete data have the most.
-        count, exact = permuter_of(plan.samples).arrangements.extent
+        whole = permuter_of(plan.samples)
+        count, exact = whole.arrangements.extent
         null = plan.allocate_replicates(count, keep_replicates)
         observed = plan.nan_array()
         pvalue = plan.nan_array()
         status = np.full(plan.grid, UNDEFINED)
 
         def work(part: Part, out: Array | None, *results: Array) -> None:
-            computed = _test(plan, part, permuter_of(part.samples), alternative, out)
+            resampler = whole if part.samples is plan.samples else permuter_of(part.samples)
+            computed = _test(plan, part, resampler, alternative, out)
             for result, values in zip(results, computed, strict=True):
                 result[...] = values.reshape(result.shape)
 

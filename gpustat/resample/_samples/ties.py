@@ -5,11 +5,13 @@ Tolerances are shares of the statistic's own spread, so they do not depend on it
 
 import math
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, Integers, as_array
+from gpustat._backend.threads import map_rows
 
 EPS = float(np.finfo(float).eps)
 MIN_TOLERANCE = 1e-11  # Differences and centred data keep the rounding of larger numbers.
@@ -43,7 +45,12 @@ def tie_tolerance(values: Array, strata: Integers | None, precision: Any, gain: 
         precision: The narrowest type that the values may have been stored in.
         gain: From `Statistic.rounding_gain`.
     """
-    values = values.reshape(-1, size := values.shape[-1])
+    of_rows = partial(_tolerances, strata=strata, precision=precision, gain=gain)
+    return np.concatenate(map_rows(of_rows, values.reshape(-1, values.shape[-1])))
+
+
+def _tolerances(values: Array, strata: Integers | None, precision: Any, gain: float) -> Floats:
+    size = values.shape[1]
     if values.dtype.kind not in "fiu":
         return np.zeros(len(values))
     largest = np.maximum(values.max(axis=1).astype(float), -values.min(axis=1).astype(float))

@@ -23,6 +23,7 @@ from gpustat.resample._kernels.summaries.description import (
 
 _LANES = BYTES // 8
 _BINS = 256
+_BINNED_AT_ONCE = 4096
 _PRESENT, _MIDDLE, _WIDTH = map(Description._fields.index, ("present", "middle", "width"))
 
 
@@ -40,8 +41,8 @@ def describe(values: Floats, estimates: Floats, roundings: Floats | None) -> Flo
 
 def quantiles(values: Floats, descriptions: Floats, levels: Floats) -> Floats:
     """Linear interpolation at `levels`, which are (kinds, rows, ends) and are clipped to [0, 1]."""
-    results, size = np.empty(levels.shape), values.shape[1]
-    scratch = np.empty(size, np.uint8), np.empty(size), np.empty((2, _BINS + 1), np.int64)
+    results = np.empty(levels.shape)
+    scratch = np.empty(_BINNED_AT_ONCE, np.uint8), np.empty((3, _BINS + 1), np.int64)
     _quantiles(values, descriptions, levels, *scratch, results)
     return results
 
@@ -155,50 +156,54 @@ def _bin_of(rank: int, starts: Any) -> int:
 
 @kernel
 def _quantiles(
-    values: Floats,
-    descriptions: Floats,
-    levels: Floats,
-    bins: Any,
-    binned: Floats,
-    tables: Any,
-    results: Floats,
+    values: Floats, descriptions: Floats, levels: Floats, bins: Any, tables: Any, results: Floats
 ) -> None:
     """A counting sort of only the bins that hold a wanted rank, and then a selection in each."""
-    values, bins, binned, tables = borrowed((values, bins, binned, tables))
-    starts, cursors, (kinds, _, ends) = tables[0], tables[1], levels.shape
+    values, bins, tables = borrowed((values, bins, tables))
+    starts, sizes, cursors, (kinds, _, ends) = tables[0], tables[1], tables[2], levels.shape
+    size = values.shape[1]
     for number in range(len(values)):
         row, count = values[number], descriptions[number, _PRESENT]
-        _assign_bins(row, descriptions[number, _MIDDLE], descriptions[number, _WIDTH], bins)
+        middle, width = descriptions[number, _MIDDLE], descriptions[number, _WIDTH]
         for i in range(_BINS):
-            cursors[i] = 0
-        for i in range(len(row)):
-            cursors[bins[i]] += 1
-        starts[0] = total = 0
+            sizes[i], cursors[i] = 0, -1
+        for first in range(0, size, len(bins)):
+            piece = row[first : first + len(bins)]
+            _assign_bins(piece, middle, width, bins)
+            for i in range(len(piece)):
+                sizes[bins[i]] += 1
+        starts[0] = total = wanted_total = 0
         for i in range(_BINS):
-            total += cursors[i]
-            starts[i + 1], cursors[i] = total, -1
-        for kind in range(kinds):
-            for end in range(ends):
-                rank, weight = _position(levels[kind, number, end], count)
-                for wanted in range(rank, rank + 1 + (weight > 0)):
-                    its_bin = _bin_of(wanted, starts)
-                    cursors[its_bin] = starts[its_bin]
-        for i in range(len(row)):
-            cursor = cursors[bins[i]]
-            if cursor >= 0:
-                binned[cursor], cursors[bins[i]] = row[i], cursor + 1
-        for kind in range(kinds):
-            for end in range(ends):
-                rank, weight = _position(levels[kind, number, end], count)
-                quantile = math.nan
-                for wanted in range(rank, rank + (count > 0) + (weight > 0)):
-                    its_bin = _bin_of(wanted, starts)
-                    value = select_rank(binned, starts[its_bin], starts[its_bin + 1], wanted)
-                    if wanted == rank:
-                        quantile = value
-                    elif math.isfinite(quantile):
-                        quantile += weight * (value - quantile)
-                results[kind, number, end] = quantile
+            total += sizes[i]
+            starts[i + 1] = total
+        for which in range(kinds * ends):
+            rank, weight = _position(levels[which // ends, number, which % ends], count)
+            for wanted in range(rank, rank + 1 + (weight > 0)):
+                its_bin = _bin_of(wanted, starts)
+                if cursors[its_bin] < 0:
+                    cursors[its_bin], wanted_total = wanted_total, wanted_total + sizes[its_bin]
+        binned = np.empty(wanted_total)
+        for first in range(0, size, len(bins)):
+            piece = row[first : first + len(bins)]
+            if size > len(bins):
+                _assign_bins(piece, middle, width, bins)
+            for i in range(len(piece)):
+                cursor = cursors[bins[i]]
+                if cursor >= 0:
+                    binned[cursor], cursors[bins[i]] = piece[i], cursor + 1
+        for which in range(kinds * ends):
+            rank, weight = _position(levels[which // ends, number, which % ends], count)
+            quantile = math.nan
+            for wanted in range(rank, rank + (count > 0) + (weight > 0)):
+                its_bin = _bin_of(wanted, starts)
+                stop = cursors[its_bin]
+                start = stop - sizes[its_bin]
+                value = select_rank(binned, start, stop, start + wanted - starts[its_bin])
+                if wanted == rank:
+                    quantile = value
+                elif math.isfinite(quantile):
+                    quantile += weight * (value - quantile)
+            results[which // ends, number, which % ends] = quantile
 
 
 @inline
