@@ -20,11 +20,11 @@ class ByEffects(Factored):
         self._explicit_components = {
             component.name: component for component in self._explicit.components
         }
-        self._direct = Direct(self._explicit, self.variances, weights=self.weights)
+        self._direct = Direct(self._explicit, self.variances, self.random_only, self.weights)
 
     @cached_property
     def _of_likelihood(self) -> Direct:
-        if self.restricted:
+        if self.restricted or self.random_only:
             return self._direct
         return Direct(self._explicit, self.variances, True, self.weights)
 
@@ -46,6 +46,9 @@ class ByEffects(Factored):
 
     def traces(self, component: Component) -> Floats:
         return self._of_likelihood.traces(self._explicit_components[component.name])
+
+    def fitted_variances(self) -> Floats:
+        return self._direct.fitted_variances[:, 0, 0]
 
     def fixed_variances(self, contrasts: sparse.csr_array) -> Floats:
         return self._error_variances(contrasts, 0)

@@ -82,6 +82,10 @@ class ByRecords(Factored):
             inverse, self._log_determinant = KERNELS.on(device).invert(self._dense())
             if np.isnan(self._log_determinant):
                 raise NotPositiveDefinite
+            if self.random_only:
+                self._projector = self._traced = inverse
+                self._estimator = device.xp.zeros(layout.design.shape[::-1])
+                return
             weighted = inverse @ layout.design
             normal = to_host(layout.design.T @ weighted)
             self._fixed_covariance, of_fixed = _invert_unless_singular(normal)
@@ -111,6 +115,15 @@ class ByRecords(Factored):
         for a, b, region, values in self._blocks[component.name]:
             traces[a, b] = traces[b, a] = float((self._traced[region] * values).sum())
         return traces
+
+    def fitted_variances(self) -> Floats:
+        """P = inverse(R) - inverse(R) W inverse(C) W' inverse(R)."""
+        weights = self.equations.records.weights if self.weights is None else self.weights
+        residual = np.empty(len(weights))
+        for component in self.equations.classes:
+            residual[component.members] = self.variances.matrices[component.name].item()
+        residual /= weights
+        return residual * (1 - residual * to_host(self._projector.diagonal().copy()))
 
     def fixed_variances(self, contrasts: sparse.csr_array) -> Floats:
         estimable = contrasts[:, self._layout.fixed]

@@ -18,7 +18,8 @@ class Factored(ABC):
     """A model at given variances. Making one raises NotPositiveDefinite if it is singular.
 
     ML's determinant and traces are those of inverse(V). If `restricted`, they are those of P.
-    `weights`, one for each record, replace the model's own.
+    `weights`, one for each record, replace the model's own. With `random_only`, the fixed effects
+    are known to be 0, so that P is inverse(V).
     """
 
     equations: Equations
@@ -26,6 +27,7 @@ class Factored(ABC):
     restricted: bool
     device: Device
     weights: Floats | None = None
+    random_only: bool = False
 
     @abstractmethod
     def projected(self, y: Floats) -> Floats:
@@ -42,6 +44,10 @@ class Factored(ABC):
     @abstractmethod
     def traces(self, component: Component) -> Floats:
         """The matrix T with trace(P dV) = sum(dG * T)."""
+
+    @abstractmethod
+    def fitted_variances(self) -> Floats:
+        """For one trait, the error variance of each record's fitted value."""
 
     @abstractmethod
     def fixed_variances(self, contrasts: sparse.csr_array) -> Floats:

@@ -44,13 +44,14 @@ def factorise(
     restricted: bool,
     device: Device,
     weights: Floats | None = None,
+    random_only: bool = False,
 ) -> Factored:
     """The model at these variances. `weights`, one for each record, replace its own."""
     if _is_by_records(equations):
         device.require(_by_records(equations).size, "the dense covariance of these records", _HINT)
-        return ByRecords(equations, variances, restricted, device, weights)
+        return ByRecords(equations, variances, restricted, device, weights, random_only)
     CPU.require(_dense_blocks(equations).size, "the dense relationships in these equations", _HINT)
-    return ByEffects(equations, variances, restricted, device, weights)
+    return ByEffects(equations, variances, restricted, device, weights, random_only)
 
 
 def within_reach(equations: Equations, max_unknowns: float, max_flops: float) -> bool:

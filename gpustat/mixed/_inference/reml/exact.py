@@ -35,11 +35,18 @@ class Exact(Likelihood):
         self._restricted, self._device, self._loglik = restricted, device, -np.inf
         self._transposed = [component.design.T for component in parameters.components]
         self._state: tuple[Factored, Floats] | None = None
+        self._weights: Floats | None = None
+
+    def reweight(self, weights: Floats, y: Floats) -> None:
+        """Replace the records' weights and the observations, from the next move on."""
+        self._weights, self._y, self._loglik = weights, y, -np.inf
 
     def move_to(self, variances: Variances, must_increase: bool) -> bool:
         self._state = None  # No derivatives are asked for until a move succeeds, so it can go.
         try:
-            factored = factorise(self._equations, variances, self._restricted, self._device)
+            factored = factorise(
+                self._equations, variances, self._restricted, self._device, self._weights
+            )
             projected = factored.projected(self._y)
             value = factored.loglik(self._y, projected)
         except NotPositiveDefinite:
