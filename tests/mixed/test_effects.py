@@ -242,6 +242,32 @@ def test_genetic_groups_count_as_fixed_effects():
         assert_allclose(fit.tests(df), plain.reml().tests(df)[:2], 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:the data cannot tell apart")
+def test_variances_that_cannot_be_told_apart_spoil_only_the_tests_that_need_them():
+    data = DATA.assign(record=DATA.index)
+    twice = Model("y ~ A + x + (1 | g) + (1 | A) + (1 | record)", data).reml()
+    plain = Model("y ~ A + x + (1 | g)", data).reml()
+    for df in METHODS:
+        assert twice.anova(3, df)["pvalue"].isna().tolist() == [True, False]
+        assert twice.means("A", df, pairwise=True)["pvalue"].isna().all()
+        assert_allclose(twice.tests(df).loc["x"], plain.tests(df).loc["x"], 1e-3)
+
+
+def test_a_dense_factorisation_serves_on_every_device(device, monkeypatch):
+    monkeypatch.setattr(plan, "_is_by_records", lambda _: True)
+    calls = genomic.random_calls(np.random.default_rng(0), 12, 30, 0)
+    model = Model("y ~ x + (1 | G(g))", DATA[:30], relations={"G": Genotypes(calls, range(1, 13))})
+    fit = model.reml()
+    K = genomic.vanraden(calls)[np.ix_(*[DATA["g"][:30] - 1] * 2)]
+    V = sum(
+        m.iloc[0, 0] * part for m, part in zip(fit.variances.values(), (K, np.eye(30)), strict=True)
+    )
+    X = np.column_stack([np.ones(30), DATA["x"][:30]])
+    wanted = ftests.kenward_roger(DATA["y"][:30].to_numpy(), X, V, [K, np.eye(30)])
+    assert fit.device == device
+    assert_allclose(fit.tests("kenward-roger").iloc[:, :3], wanted, 1e-5)
+
+
 def test_held_variances_are_known(fit):
     model = Model("y ~ A * B + x + (1 | g) + (1 | h)", DATA)
     without = Model("y ~ A * B + x + (1 | g)", DATA).reml()

@@ -239,7 +239,7 @@ class Fit(Tested):
         >>> from gpustat import datasets, mixed
         >>> fit = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0]).reml()
         >>> fit.intervals().loc["variance", "dam"].round(2).to_numpy().tolist()
-        [[0.25, 0.17, 0.37]]
+        [[0.25, 0.17, 0.36]]
         """
         quantities = intervals.quantities(self)
         return intervals.table(self, quantities, method, level, n_resamples, rng, device)

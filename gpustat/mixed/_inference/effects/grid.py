@@ -102,8 +102,10 @@ class Grid:
         factors = self._factors
         keys = [key for key, variables in factors.variables.items() if name in variables]
         coded = [key for key in keys if key in factors.codes and len(factors.variables[key]) == 1]
-        if len(keys) == len(coded) == 1:
-            return factors.codes[coded[0]]
+        if keys == coded:  # Values that no factor tells apart are one level.
+            by_factor = [factors.codes[key] for key in keys]
+            cells = np.ravel_multi_index(by_factor, [codes.max() + 1 for codes in by_factor])
+            return pd.factorize(cells, sort=True)[0]
         codes, values = pd.factorize(column, sort=True)
         is_factor = any(factors.codes[key].max() + 1 == len(values) for key in coded)
         return codes if is_factor or column.dtype.kind not in "iuf" or len(values) <= 2 else None

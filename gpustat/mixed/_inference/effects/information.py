@@ -203,7 +203,10 @@ class Information:
 
 
 def _root_of_inverse(information: Floats) -> Floats:
-    """F with F F' a generalised inverse. Directions without information are taken as known."""
-    scales = np.sqrt(abs(information.diagonal()).clip(1e-300))
+    """F with F F' the inverse. A direction without information gets a huge variance.
+
+    A test that depends on it, as that of a factor which is random too, then has no df.
+    """
+    scales = np.sqrt(abs(information.diagonal()).clip(1e-3))
     eigenvalues, axes = np.linalg.eigh(information / np.outer(scales, scales))
-    return axes[:, eigenvalues > FLAT] / np.sqrt(eigenvalues[eigenvalues > FLAT]) / scales[:, None]
+    return axes / np.sqrt(abs(eigenvalues).clip(FLAT)) / scales[:, None]

@@ -10,6 +10,7 @@ from gpustat.mixed._design.fixed import invert_independent
 from gpustat.mixed._inference.effects.errors import KENWARD_ROGER, Moments
 
 NORMAL_DF = 1e10  # From here on t is normal to all digits that matter.
+MIN_DF = 0.1  # Fewer mean that the data say nothing about the variance of an estimate.
 
 
 class FTest(NamedTuple):
@@ -22,7 +23,8 @@ class FTest(NamedTuple):
 def degrees_of_freedom(moments: Moments) -> Floats:
     """2 variance^2 / Var(variance), from diagonals. For one contrast both methods have this."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        return 2 * moments.covariance**2 / (moments.changes**2).sum(axis=0)
+        df = 2 / ((moments.changes / moments.covariance) ** 2).sum(axis=0)
+    return np.where(df < MIN_DF, np.nan, df)
 
 
 def t_pvalues(statistics: Floats, df: Floats) -> Floats:
@@ -74,10 +76,10 @@ def _kenward_roger(changes: Floats) -> tuple[float, float]:
     q = changes.shape[-1]
     a1, a2 = (np.trace(changes, axis1=1, axis2=2) ** 2).sum(), (changes * changes.mT).sum()
     if a1 > (1 - 1e-9) * q * a2:  # F is exact. The general formula can then be 0 / 0.
-        return 2 * q / a2, 1.0
+        return (2 * q / a2, 1.0) if 2 * q / a2 >= MIN_DF else (np.nan, np.nan)
     b, g = (a1 + 6 * a2) / (2 * q), ((q + 1) * a1 - (q + 4) * a2) / ((q + 2) * a2)
     c1, c2, c3 = np.array([g, q - g, q + 2 - g]) / (3 * q + 2 * (1 - g))
     rho = ((1 - a2 / q) / (1 - c2 * b)) ** 2 * (1 + c1 * b) / (1 - c3 * b) / q
     df = 4 + (q + 2) / (q * rho - 1)
     scale = df * (1 - a2 / q) / (df - 2)
-    return (df, scale) if df > 0 and scale > 0 else (np.nan, np.nan)
+    return (df, scale) if df >= MIN_DF and scale > 0 else (np.nan, np.nan)

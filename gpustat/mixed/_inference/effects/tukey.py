@@ -45,7 +45,7 @@ def critical(tail: float, means: int, df: Floats) -> Floats:
 def _exceedance(ranges: Floats, df: Floats, means: int) -> Floats:
     """Integrate over the logarithm of s, where df s^2 is chi-square, by the trapezoidal rule."""
     half = df.clip(0, MAX_DF) / 2
-    low = np.log(special.gammaincinv(half, 1e-13).clip(1e-300) / (half + ranges**2 / 4)) / 2
+    low = np.log(special.gammaincinv(half, 1e-13)) / 2 - np.log(np.hypot(half**0.5, ranges / 2))
     high = np.log(special.gammainccinv(half, 1e-13) / half) / 2
     logs = np.linspace(low, high, NODES)
     density = half * (2 * logs - np.expm1(2 * logs) + np.log(half) - 1) - special.gammaln(half)

@@ -66,7 +66,7 @@ class _Penalised(Exact):
         # On a boundary the average information can vanish, and then the score sets the scale.
         scale = information + np.outer(score, score) / 4
         scale += np.diag(1e-10 * scale.diagonal() + 1e-12)
-        error = np.sqrt(gradient @ np.linalg.solve(scale, gradient))
+        error = np.sqrt(max(gradient @ np.linalg.solve(scale, gradient), 0))
         slope = (value - self._centre) / self._width**2
         self.point = _Point(self._in_user_units(variances), self._loglik, value, slope, error)
         information = information + np.outer(gradient, gradient) / self._width**2
@@ -115,6 +115,8 @@ class Profile:
         """Newton's method, kept between the nearest values `inside` and `outside` the interval."""
         inside, outside = point.value, bound
         for _ in range(MAX_POINTS):
+            if not 0 < point.error < np.inf:  # Rounding has swamped the information.
+                break
             # The steps, in standard errors, to where the profile's parabola reaches the target.
             gap, descent = point.loglik - target, max(-sign * point.slope, 0) * point.error
             step = np.sqrt(max(descent**2 + 2 * gap, 0)) - descent
@@ -126,6 +128,8 @@ class Profile:
                 return aim
             if not min(inside, outside) < aim < max(inside, outside):
                 aim = bound if outside == bound else (inside + outside) / 2
+                if np.isinf(aim):  # Rounding has swamped the step.
+                    break
                 step = sign * (aim - point.value) / point.error
             # The centre lies beyond the aim, by as much as the profile pulls back. A stronger pull
             # takes a narrower penalty, or in a long tail the two would have several maxima.
