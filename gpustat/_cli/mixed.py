@@ -62,8 +62,7 @@ _BETWEEN_FORMULAS = re.compile(r";(?=[^`]*(?:`[^`]*`[^`]*)*$)")  # A semicolon o
 @click.option(
     "--df",
     type=click.Choice(["satterthwaite", "kenward-roger", "wald"], case_sensitive=False),
-    default="satterthwaite",
-    help="How tests of fixed effects allow for the estimated variances.",
+    help="For tests of fixed effects; by default satterthwaite, or wald after stochastic REML.",
 )
 @click.option(
     "--anova",
@@ -112,7 +111,7 @@ def mixed(
     family: str,
     method: str,
     priors: tuple[tuple[str, float], ...],
-    df: str,
+    df: str | None,
     anova: int | None,
     means: str | None,
     means_by: str | None,
@@ -189,6 +188,7 @@ def mixed(
         fit: Any = model.gibbs(priors=beliefs, fixed=given, rng=seed, **sampling)
     else:
         fit = model.blup(given) if is_given else model.reml(method=method, fixed=given, rng=seed)
+    df = df or ("wald" if fit.method == "stochastic REML" else "satterthwaite")
     report = _breeding.Report(fit, out, pev, seed, df)
     report.add_fit(model.traits, relations.get("G"))
     if anova:

@@ -307,7 +307,9 @@ class Fit(Tested):
         """
         tests, variances = self.tests(df, level=level), self.variance_table()
         names = ["loglik", "aic", "bic"] if self.method not in _AT_GIVEN_VARIANCES else []
-        criteria = pd.Series({name: getattr(self, name) for name in names}, dtype=float)
+        # A stochastic fit is spared a slow factorisation that its tests did not need.
+        is_slow = self.method == "stochastic REML" and not self._errors.is_factorised
+        criteria = pd.Series([np.nan if is_slow else getattr(self, n) for n in names], names, float)
         lines = [f"{self._heading()} ({self.device})"]
         if criteria.notna().any():
             lines.append("Log-likelihood {:.6f}, AIC {:.4f}, BIC {:.4f}".format(*criteria))
