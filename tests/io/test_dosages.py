@@ -69,7 +69,7 @@ def test_ds_is_read_on_request_and_gt_otherwise(tmp_path, name):
 
 
 def test_a_vcf_without_gt_gives_its_dosages(tmp_path):
-    path = vcf(tmp_path / "g.vcf", "1 10 rs1 A G . . . DS 0.5 . 1.25\n", DS)
+    path = vcf(tmp_path / "g.vcf", "1 10 rs1 A G . . . DS 0.5 . 1.25\n\n", DS)
     assert_array_equal(io.read_genotypes(path).to_frame()["rs1"], [0.5, NAN, 1.25])
     with pytest.raises(InputError, match="pass dosages=True"):
         io.read_genotypes(path, dosages=False)

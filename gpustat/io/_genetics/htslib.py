@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ def read(path: File, dosages: bool | None) -> Read:
 
 def _rows(file: Any, ids: list[str], dosages: bool, sites: list[tuple[str, ...]]) -> Iterator[Row]:
     """Each alternative allele of a site is a marker. Where DS is missing, GT stands in."""
-    for site in file:
+    for site in filter(attrgetter("CHROM"), file):  # htslib makes a site of an empty line.
         alternatives, where = site.ALT or ["."], f"{site.CHROM}:{site.POS}"
         values, copies = _calls(site, len(ids), len(alternatives), where)
         if dosages and "DS" in site.FORMAT:

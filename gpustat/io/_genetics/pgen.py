@@ -33,18 +33,27 @@ def read(pgen: Path, dosages: bool) -> Read:
         pgen.open("rb").close()
     pvar, psam = _beside(pgen, ".pvar", ".pvar.zst", ".bim"), _beside(pgen, ".psam", ".fam")
     ids, families = _samples(psam)
-    with reading(pvar):
+    try:
         variants = pgenlib.PvarReader(os.fsencode(pvar))
+    except RuntimeError as error:
+        raise InputError(
+            f"cannot read {pvar}: {_reason(error) or 'a line is empty or cut short'}"
+        ) from None
     try:
         with variants, pgenlib.PgenReader(os.fsencode(pgen), len(ids), pvar=variants) as reader:
             words, values = collect(_rows(reader, variants, dosages, sites), pgen)
     except RuntimeError as error:
         raise InputError(
             f"cannot read {pgen}: it is damaged, or does not have the {len(ids):,} animals of "
-            f"{psam.name} and the markers of {pvar.name} ({str(error).strip()})"
+            f"{psam.name} and the markers of {pvar.name} ({_reason(error)})"
         ) from None
     with naming(pvar):
         return Read(words, ids, marker_map(*zip(*sites, strict=True)), families, values)
+
+
+def _reason(error: RuntimeError) -> str:
+    """pgenlib gives some messages as bytes."""
+    return os.fsdecode(error.args[0]).strip()
 
 
 def _beside(pgen: Path, *endings: str) -> Path:
