@@ -93,5 +93,6 @@ class Carriers:
         return self._by_trait(self._collect, values)
 
     def _by_trait(self, mapping: Linear, values: Floats) -> Floats:
-        columns = values.shape[1]
-        return mapping(values.reshape(-1, self.traits * columns)).reshape(-1, columns)
+        rows, columns = values.shape
+        mapped = mapping(values.reshape(rows // self.traits, self.traits * columns))
+        return mapped.reshape(len(mapped) * self.traits, columns)

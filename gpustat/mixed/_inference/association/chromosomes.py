@@ -36,11 +36,13 @@ class Part(NamedTuple):
 
 def split(equations: Equations, tested: Genotypes, loco: bool | None) -> list[Part]:
     """The markers that share a model. With `loco` None, chromosomes are left out if possible."""
+    if loco not in (True, False, None):
+        raise InputError(f"loco must be True, False or None, not {loco!r}")
     whole = [Part(np.arange(tested.shape[1]), {})]
     fitted = {
         term.name: _chromosomes_that_vary(term.relation.genotypes)
         for term in equations.terms
-        if isinstance(term.relation, Genomic) and loco is not False
+        if isinstance(term.relation, Genomic) and (loco or loco is None)
     }
     if not fitted:
         return whole

@@ -16,6 +16,7 @@ from gpustat._backend.device import CPU
 from gpustat._backend.jit import kernel
 from gpustat._backend.simd import BYTES, aligned, load, prefetch, splat, stack, store, view
 from gpustat._backend.simd.pairs import multiply_pairs
+from gpustat._backend.simd.registers import lane_sum
 from gpustat.mixed._kernels.packing import LANES, LINE, PER_WORD, Words, read_as
 
 DIGITS = 3
@@ -78,8 +79,7 @@ def _join(sums: NDArray[np.int64], exponent: int | None) -> Floats:
 
 @kernel
 def _dot(words: Words, digits: Any, kind: int, sums: Any) -> None:
-    totals, lanes = stack(splat(np.int32(0), INTS), DIGITS), np.empty(INTS, np.int32)
-    length = words.shape[1]
+    totals, length = stack(splat(np.int32(0), INTS), DIGITS), words.shape[1]
     for first in range(0, length, SEGMENT):
         for row in range(len(words)):
             for digit in range(DIGITS):
@@ -94,11 +94,7 @@ def _dot(words: Words, digits: Any, kind: int, sums: Any) -> None:
                         factors = load(digits, at + digit * SHORTS, SHORTS)
                         totals[digit] += multiply_pairs(calls, factors)
             for digit in range(DIGITS):
-                store(lanes, 0, totals[digit])
-                total = np.int32(0)
-                for lane in range(INTS):
-                    total = np.int32(total + lanes[lane])
-                sums[digit, row] += total
+                sums[digit, row] += lane_sum(totals[digit])
 
 
 @kernel
