@@ -20,6 +20,7 @@ FORMAT, VERSION = "gpustat-peer-results", 1
 PEERS = (
     "cvxopt",
     "distributed",
+    "edlib",
     "parasail",
     "pyhmmer",
     "pyopal",
