@@ -143,11 +143,11 @@ class Sorted(NamedTuple):
     """The values of each data set in increasing order.
 
     Attributes:
-        index: On the CPU, where each of those came from. On a GPU, where each observation went.
+        positions: On the CPU, where each of those came from. On a GPU, where each value went.
     """
 
     values: Array
-    index: Array
+    positions: Array
 
 
 class SortedPool(NamedTuple):

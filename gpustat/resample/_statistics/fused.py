@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpustat._backend.arrays import Array
-from gpustat._backend.device import Device
+from gpustat._backend.device import CPU, Device
 from gpustat._backend.trace import Program, record
 from gpustat.resample._kernels import kernels
-from gpustat.resample._kernels.arguments import Centred, SplitTable, centre_step, term_count
+from gpustat.resample._kernels.arguments import Centred, SplitTable, term_count
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.base import Pool
-from gpustat.resample._statistics.sums import evaluate
+from gpustat.resample._statistics.sums import centres_of, evaluate
 
 
 class Layout(NamedTuple):
@@ -73,8 +73,7 @@ def split_table(pool: Pool, both: bool, device: Device) -> SplitTable:
     """For a pool in which observation i of each array is unit i."""
     arrays = pool.samples.flat
     data_sets, units = arrays[0].shape
-    subsample = np.sort(arrays[0][:, :: centre_step(units)])
-    centre = subsample[:, subsample.shape[1] // 2]
+    centre = centres_of(arrays[:1], CPU).ravel()
     values = np.zeros((data_sets, len(arrays), units + -units % 32))
     for origin, array in enumerate(arrays):
         values[:, origin, :units] = array - centre[:, None]

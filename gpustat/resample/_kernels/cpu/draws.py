@@ -67,7 +67,7 @@ def _store_products(products: Any, at: int, words: Any, choices: int, per_word: 
 class BlockDraws(NamedTuple):
     """The draws of `slots` numbers below `choices`, made a block of each lane's stream at a time.
 
-    A kernel calls `next_block` for each block from 0 to `count`. It uses one block's draws while
+    A kernel calls `next_block` for each block from 0 to `end`. It uses one block's draws while
     the next are made, so that the processor multiplies and loads at the same time.
 
     Attributes:
@@ -79,14 +79,14 @@ class BlockDraws(NamedTuple):
     choices: int
     per_word: int
     bound: int
-    count: int
+    end: int
     products: Integers
     halves: Integers
 
 
 def block_draws(slots: int, choices: int, per_word: int) -> BlockDraws:
-    products, count = aligned(2 * BLOCK, np.uint64), -(-slots // (4 * per_word))
-    rule = slots, choices, per_word, choices**per_word, count
+    products, end = aligned(2 * BLOCK, np.uint64), -(-slots // (4 * per_word))
+    rule = slots, choices, per_word, choices**per_word, end
     return BlockDraws(*rule, products, products.view(np.uint32))
 
 
@@ -94,7 +94,7 @@ def block_draws(slots: int, choices: int, per_word: int) -> BlockDraws:
 def next_block(blocks: Any, block: int, replicate: Any, stream: int, key: int) -> tuple[Any, int]:
     """Make a block's draws. Returns those of the block before, and how many slots they fill."""
     at, zero, bound = (block & 1) * BLOCK, replicate & 0, blocks.bound
-    if block < blocks.count:
+    if block < blocks.end:
         words = unrolled_philox(zero + block, replicate, zero, zero + stream, key)
         least = _store_products(blocks.products, at, words, blocks.choices, blocks.per_word)
         if any_lane(view(least, np.int64) < bound):  # Only then may a word be rejected.

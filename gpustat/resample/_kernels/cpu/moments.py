@@ -147,7 +147,7 @@ def _drawn_moments(width: int, terms: int) -> Any:
                 replicate = lanes_from(first, chunk.stop)
                 for term in range(terms):
                     totals[term] = zero + (0 if term else size)
-                for block in range(blocks.count + 1):
+                for block in range(blocks.end + 1):
                     if block & 1023 == 0 and is_set(chunk.cancelled):
                         return
                     drawn, slots = next_block(blocks, block, replicate, stream, draws.key)
@@ -182,7 +182,7 @@ def _moments_by_pairs(
         set_constants(memory, 2, data.constants[data_set], zero)
         for first in range(chunk.start, chunk.stop, WIDE):
             replicate, total, pairs_left = lanes_from(first, chunk.stop), zero, size // 2
-            for block in range(blocks.count + 1):
+            for block in range(blocks.end + 1):
                 drawn, slots = next_block(blocks, block, replicate, stream, draws.key)
                 for slot in range(slots):
                     # Of an odd sample's last pair, only the first is used.

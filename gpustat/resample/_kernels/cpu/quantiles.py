@@ -134,14 +134,14 @@ def _drawn_quantiles(
     (data_sets, size), next_rank = data.values.shape, rank + (weight > 0)
     flat, byte = pointer(cells, 0), splat(np.int8(0), WIDE)
     for data_set in range(data_sets):
-        stream, order = draws.stream + data_set * draws.stream_step, data.index[data_set]
+        stream, order = draws.stream + data_set * draws.stream_step, data.positions[data_set]
         for position in range(len(offsets)):
             offsets[order[position]] = min(max(position - rank, _LEAST), _MOST)
         first, by_offsets = chunk.start, len(offsets) > 0
         while first < chunk.stop:
             replicate, filled = lanes_from(first, chunk.stop), 0
             cells[size * WIDE * by_offsets :] = _MOST * by_offsets
-            for block in range(blocks.count + 1):
+            for block in range(blocks.end + 1):
                 if block & 1023 == 0 and is_set(chunk.cancelled):
                     return
                 drawn, slots = next_block(blocks, block, replicate, stream, draws.key)
