@@ -21,6 +21,7 @@ constexpr int kSlack = 64;   // Letters that may be read before and after the ba
 constexpr int kUnknown = 4;  // The base that mismatches everything.
 [[maybe_unused]] constexpr int kNever = -11000;
 [[maybe_unused]] constexpr int kPatience = 4, kRetry = 8;  // After so many failures, try a band only this often.
+[[maybe_unused]] constexpr int kFewerBlocks = GENERATION >= 1200;  // These cards need more registers.
 
 // The base, 0 to 3 or kUnknown, of each code. `size` is a whole number of words and has the slack.
 template <typename Code>
@@ -285,7 +286,7 @@ __device__ void walk(const Pair& pair, int way, Scoring rules, LowBytes<BANDED> 
 // beyond are then missing, and the caller runs again with more. A thread has `thread_words` of
 // scratch: the cells of `max_rows` rows, then the edge, then the operations.
 template <int W, bool BANDED, bool LOCAL, int BLOCKS>
-__global__ void __launch_bounds__(kThreads, BLOCKS)
+__global__ void __launch_bounds__(kThreads, BLOCKS - kFewerBlocks)
 align_short_pairs(const u32* queries, const i64* query_starts, const i64* query_numbers, const u32* targets,
                   const i64* target_starts, const i64* target_numbers, int mode, int gap_open, int gap_extend,
                   int match, int mismatch, const int* listed, const u32* count, int* unproven,

@@ -66,6 +66,14 @@ def test_scores_that_overflow_a_narrow_lane_are_run_again(device):
     assert_array_equal(table[0], 1000 * lengths)
 
 
+def test_local_scores_at_both_ends_of_the_range_of_a_byte():
+    query = datasets.proteins(1)[0][:40] + "WW"
+    targets = ["G" * shift + query[start:] for start in range(42) for shift in range(3)]
+    wanted = oracle_table([query], targets, rules(PROTEIN), "local")
+    assert min(wanted[0]) < 12 < 128 < max(wanted[0])
+    assert_array_equal(align.scores([query], targets, PROTEIN, mode="local"), wanted)
+
+
 def test_targets_that_follow_each_other_in_a_lane_do_not_mix():
     rng = np.random.default_rng(4)
     query = random_text(rng, 70)

@@ -38,7 +38,7 @@ __all__ = [
 def align_listed(
     plan: AlignmentPlan, pairs: PairList, records: NDArray[Any], log: OpLog | None, device: Device
 ) -> Integers:
-    if log is None and plan.has_unit_costs():
+    if log is None and plan.has_unit_costs() and edits.is_suitable(pairs):
         edits.score(plan, pairs, records, device)
         return np.empty(0, np.int64)
     return short_pairs.align(plan, pairs, records, log, device)

@@ -18,7 +18,13 @@ THREADS, WORD = 128, 64
 SMALL_TEAM, LARGE_TEAM = 4, 32
 MAX_BLOCKS = 2048  # Enough to fill any GPU. Teams then take further pairs, and reuse their edges.
 MIN_BUSY_PAIRS = 2**13  # With fewer, small teams would leave much of a GPU idle.
+LONG_QUERY, MIN_LONG_PAIRS = 2**15, 64
 CELL_COST = 0.01
+
+
+def is_suitable(pairs: PairList) -> bool:
+    """A few long pairs finish sooner cell by cell, since that gives each of them many warps."""
+    return pairs.max_rows <= LONG_QUERY or pairs.size >= MIN_LONG_PAIRS
 
 
 def score(plan: AlignmentPlan, pairs: PairList, records: NDArray[Any], device: Device) -> None:
