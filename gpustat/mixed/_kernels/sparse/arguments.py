@@ -40,11 +40,16 @@ class Grouping(NamedTuple):
 
     Attributes:
         levels: Each record's level, or -1 if it has none.
+        is_complete: Whether Z has an entry for each effect in every trait that is observed.
+        twin: If another term has the same Z but for the levels' names, as animals and their
+            permanent environment do: its columns of W, and the first of them for each level.
     """
 
     design: sparse.csr_array
     traits: Integers
     levels: Integers
+    is_complete: bool
+    twin: tuple[slice, Integers] | None
 
 
 class Absorbed(NamedTuple):

@@ -35,11 +35,7 @@ class Prepared:
         self.traits, self.records = equations.trait_count, len(equations.records)
         self.size, self.iterated = equations.size, equations.iterated
         visits = {t: Visits.of(t.design, self.traits, t.k) for t in equations.terms}
-        grouping = None
-        if absorbed := equations.absorbed:
-            levels = np.full(self.records, -1)
-            levels[visits[absorbed].records] = visits[absorbed].levels
-            grouping = Grouping(absorbed.design, absorbed.traits, levels)
+        absorbed, grouping = equations.absorbed, _grouping(equations, visits)
         self.data = self.kernels.Normal(equations.design[:, : self.iterated], self.traits, grouping)
 
         patterns, weights, order = (
@@ -73,6 +69,27 @@ class Prepared:
 
     def block_map(self, visits: Visits, levels: int, effect_traits: Array) -> SparseMatrix:
         return self.kernels.Matrix(block_map(visits, levels, effect_traits, self._precisions))
+
+
+def _grouping(equations: Equations, visits: dict[RandomTerm, Visits]) -> Grouping | None:
+    if (absorbed := equations.absorbed) is None:
+        return None
+    own, observed, twin = visits[absorbed], equations.records.observed, None
+    levels = np.full(len(observed), -1)
+    levels[own.records] = own.levels
+    for term, other in visits.items():
+        is_alike = (
+            term is not absorbed
+            and len(own.records) == len(observed)
+            and all(map(np.array_equal, (term.traits, *other[::2]), (absorbed.traits, *own[::2])))
+        )
+        if is_alike and other.is_nested(levels):
+            names = np.full(len(absorbed.relation), -1)
+            names[own.levels] = other.levels
+            if names.min() >= 0 and np.bincount(names).max() == 1:
+                twin = (span := equations.unknowns[term.name]), span.start + names * term.k
+    is_complete = absorbed.design.nnz == observed.sum(axis=0)[absorbed.traits].sum()
+    return Grouping(absorbed.design, absorbed.traits, levels, is_complete, twin)
 
 
 class PreparedFixed:

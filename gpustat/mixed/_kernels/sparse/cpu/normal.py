@@ -11,7 +11,6 @@ import numpy as np
 from scipy import sparse
 
 from gpustat._backend.arrays import Floats, Integers
-from gpustat._backend.jit import kernel
 from gpustat._backend.linking import pointer
 from gpustat._backend.loops import keep_loop_rolled
 from gpustat._backend.programs import Step
@@ -23,31 +22,37 @@ from gpustat.mixed._kernels.sparse.arguments import (
     Grouping,
     require_indexable,
 )
+from gpustat.mixed._kernels.sparse.cpu.arrangement import Rows, groups_of, padded, parts_of
 from gpustat.mixed._kernels.sparse.cpu.rows import (
     LARGE,
     MAX_K,
+    NO_FLOATS,
     NO_INTEGERS,
     NO_VECTOR,
-    TILE,
     block_arrays,
     given,
     has,
     presence,
 )
 
-MIN_ENTRIES_PER_PART = 25_000
-MIN_ENTRIES_PER_GHOST = 16
-MAX_PADDED_LENGTH, MAX_PADDING = 8, 1.35
-
 _NO_COLUMNS = np.empty((0, 0))
 
 
-class _Sizes(NamedTuple):
-    """What a kernel knows when it is compiled: the traits, absorbed effects and row length."""
+class _Form(NamedTuple):
+    """What a kernel knows when it is compiled. For a small model that is nothing.
+
+    Attributes:
+        k: The absorbed term's effects.
+        is_by_trait: Whether that term has just one effect for each trait.
+    """
 
     traits: int | None = None
     k: int | None = None
-    length: int | None = None
+    length: int = 0
+    shares_values: bool = False
+    is_by_trait: bool = False
+    has_covariates: int = -1
+    has_twins: int = -1
 
 
 class Normal:
@@ -55,31 +60,35 @@ class Normal:
         self, design: sparse.csr_array, traits: int, grouping: Grouping | None = None
     ) -> None:
         require_indexable(design)
-        count, self._height = design.shape[0] // traits, design.shape[1]
-        rows = design.indptr.astype(np.int32), design.indices.astype(np.int32)
-        self.order, group_starts, levels = _groups(*rows, traits, grouping)
-        k = len(grouping.traits) if grouping else 0
-        covariates, effect_traits = np.zeros((count, k)), NO_INTEGERS
+        is_large, height = design.nnz >= LARGE, design.shape[1]
+        self.order, group_starts, levels = groups_of(design, traits, grouping)
+        design = design[(self.order[:, None] * traits + np.arange(traits, dtype=np.int32)).ravel()]
+        covariates, effect_traits, twins = NO_FLOATS, NO_INTEGERS, NO_INTEGERS
         if grouping:
-            entries, effect_traits = grouping.design.tocoo(), grouping.traits.astype(np.int32)
-            covariates[entries.row // traits, entries.col % k] = entries.data
-        starts, columns, values, length = _reordered(design, traits, self.order)
-        covariates, self._sizes = covariates[self.order], _Sizes()
-        if design.nnz >= LARGE:
-            self._sizes = _Sizes(traits, k, length)
-            # Counts and halves are exact in half the bytes, and bandwidth is the limit.
-            values, covariates = _narrowed(values), _narrowed(covariates)
-        bounds, ghost_starts, self._ghosts, columns = _parts(
-            starts[::traits][group_starts], columns, self._height
-        )
-        self.spare, self._parts = len(self._ghosts), range(len(bounds) - 1)
-        self._work = (len(columns) + 2 * len(starts)) / len(self._parts)
+            effect_traits, entries = grouping.traits.astype(np.int32), grouping.design.tocoo()
+            if (entries.data != 1).any() or not grouping.is_complete:
+                by_record = np.zeros((len(self.order), len(effect_traits)))
+                by_record[entries.row // traits, entries.col % len(effect_traits)] = entries.data
+                covariates = by_record[self.order].ravel()
+            if grouping.twin is not None:  # Its effects are then read and written once a group.
+                columns, firsts = grouping.twin
+                twins = firsts[levels].astype(np.int32)
+                design.data[(columns.start <= design.indices) & (design.indices < columns.stop)] = 0
+                design.eliminate_zeros()
+        rows = Rows(design.indptr.astype(np.int32), design.indices.astype(np.int32), design.data)
+        self._form = _Form()
+        if is_large:
+            rows, is_by_trait = padded(rows), effect_traits.tolist() == list(range(traits))
+            known = rows.length or 0, rows.shares_values, is_by_trait
+            self._form = _Form(traits, len(effect_traits), *known, *presence((covariates, twins)))
+        self._parts, renamed = parts_of(rows.starts[::traits][group_starts], rows.columns, height)
+        self.spare, self._height = len(self._parts.ghosts), height
+        self._work = (len(renamed) + 2 * len(rows.starts)) / (len(self._parts.bounds) - 1)
         largest = int(np.diff(group_starts).max(initial=0))
-        groups = group_starts, levels, covariates, effect_traits, largest
-        starts = NO_INTEGERS if self._sizes.length else starts
         self._arguments = (
-            *(bounds, ghost_starts, self._ghosts, self._height, traits),
-            *(self.order, starts, columns, values, *groups),
+            *(*self._parts, height, traits, self.order),
+            *(NO_INTEGERS if rows.length else rows.starts, renamed, rows.values),
+            *(group_starts, levels, twins, covariates, effect_traits, largest),
         )
 
     def residual(
@@ -95,130 +104,32 @@ class Normal:
         inverses, loads, effects = (given(array, NO_VECTOR) for array in absorbed)
         sides = loads, effects, given(y, _NO_COLUMNS), given(projected, _NO_COLUMNS)
         # Only the product with a direction, which every iteration needs, gets a kernel of its own.
-        is_known = self._sizes.traits is not None and not any(array.size for array in sides)
+        is_known = self._form.traits is not None and not any(array.size for array in sides)
         known, width = presence((*by_record, *sides), is_known), x.shape[1]
         arguments = *self._arguments, matrices, *by_record, inverses, *sides, x, out
-        cost, merged = 1 + width // 4, (self._ghosts, self._height, out)
+        parts, cost = range(len(self._parts.bounds) - 1), 1 + width // 4
+        merged = self._parts.ghosts, self._height, out
         return [
-            Step(_residual(*self._sizes, width, known), self._parts, arguments, cost * self._work),
+            Step(_residual(self._form, width, known), parts, arguments, cost * self._work),
             Step(_merge_ghosts, range(self.spare), merged, cost, in_order=True),
         ]
-
-
-def _groups(
-    starts: Integers, columns: Integers, traits: int, grouping: Grouping | None
-) -> tuple[Integers, Integers, Integers]:
-    """The order of the records, where each group starts in it, and each group's level.
-
-    Groups that end in one tile of columns come together, while that is in the cache, and then
-    those of one size, so that branches are regular. A record without a level is a group.
-    """
-    tiles = _last_columns(starts[::traits].copy(), columns) // TILE
-    if grouping is None:
-        order = np.argsort(tiles, kind="stable").astype(np.int32)
-        return order, np.arange(len(order) + 1, dtype=np.int32), NO_INTEGERS
-    count, is_alone = grouping.design.shape[1] // len(grouping.traits), grouping.levels < 0
-    groups = np.where(is_alone, count - 1 + np.cumsum(is_alone), grouping.levels)
-    sizes = np.bincount(groups, minlength=count)
-    keys = np.zeros(len(sizes), np.int64)
-    keys[groups] = tiles
-    by_key = np.argsort(keys * 32 + sizes.clip(max=31), kind="stable")
-    ranks = np.empty_like(by_key)
-    ranks[by_key] = np.arange(len(by_key))
-    arrays = (
-        np.argsort(ranks[groups], kind="stable"),
-        np.append(0, np.cumsum(sizes[by_key])),
-        np.where(by_key < count, by_key, -1),
-    )
-    order, group_starts, levels = (array.astype(np.int32) for array in arrays)
-    return order, group_starts, levels
-
-
-def _reordered(
-    design: sparse.csr_array, traits: int, order: Integers
-) -> tuple[Integers, Integers, Floats, int | None]:
-    """The rows in this order of records. Short ones are padded to one length, which unrolls."""
-    design = design[(order[:, None] * traits + np.arange(traits, dtype=np.int32)).ravel()]
-    starts, columns = design.indptr.astype(np.int32), design.indices.astype(np.int32)
-    lengths = np.diff(starts)
-    length = int(lengths.max(initial=0))
-    if not 0 < length <= MAX_PADDED_LENGTH or length > MAX_PADDING * lengths.mean():
-        return starts, columns, design.data, None
-    is_entry = (np.arange(length) < lengths[:, None]).ravel()
-    values = np.zeros(len(is_entry))
-    values[is_entry] = design.data
-    columns = columns[(np.cumsum(is_entry, dtype=np.int32) - 1).clip(0)]
-    return np.arange(0, len(values) + 1, length, dtype=np.int32), columns, values, length
-
-
-def _narrowed(values: Floats) -> Any:
-    with np.errstate(over="ignore"):
-        narrow = values.astype(np.float32)
-    return narrow if (narrow == values).all() else values
-
-
-def _parts(group_entries: Integers, columns: Integers, height: int) -> tuple[Integers, ...]:
-    """The parts' bounds among the groups and ghosts, each ghost's column, and the new columns."""
-    for most in (16, 4, 2):
-        parts = int(np.clip(len(columns) // MIN_ENTRIES_PER_PART, 1, most))
-        bounds = np.searchsorted(group_entries, np.linspace(0, len(columns), parts + 1))
-        bounds[-1], renamed = len(group_entries) - 1, columns.copy()
-        ghost_starts, ghosts = np.zeros(parts + 1, np.int64), np.empty(len(columns), np.int32)
-        slots = np.full((height, 2), -1, np.int32)
-        _make_ghosts(group_entries[bounds], renamed, slots, ghost_starts, ghosts)
-        if ghost_starts[-1] * MIN_ENTRIES_PER_GHOST <= len(columns):
-            break
-    return bounds, ghost_starts, ghosts[: ghost_starts[-1]].copy(), renamed
-
-
-@kernel
-def _last_columns(starts: Integers, columns: Integers) -> Integers:
-    last = np.zeros(len(starts) - 1, np.int64)
-    for row in range(len(last)):
-        for entry in range(starts[row], starts[row + 1]):
-            last[row] = max(last[row], columns[entry])
-    return last
-
-
-@kernel
-def _make_ghosts(
-    bounds: Integers, columns: Integers, slots: Integers, starts: Integers, ghosts: Integers
-) -> None:
-    """A column's slot holds the last part that used it, and its name in that part."""
-    count = 0
-    for part in range(len(bounds) - 1):
-        for entry in range(bounds[part], bounds[part + 1]):
-            column = columns[entry]
-            if slots[column, 0] < 0:
-                slots[column, 1] = column
-            elif slots[column, 0] != part:
-                slots[column, 1], ghosts[count] = len(slots) + count, column
-                count += 1
-            slots[column, 0], columns[entry] = part, slots[column, 1]
-        starts[part + 1] = count
 
 
 def _merge_ghosts(start: int, stop: int, ghosts: Integers, height: int, out: Floats) -> None:
     width = out.shape[1]
     for ghost in range(start, stop):
         at, source = ghosts[ghost] * width, (height + ghost) * width
-        if width == WIDTH:
+        if at >= 0 and width == WIDTH:
             store(out, at, load(out, at, WIDTH) + load(out, source, WIDTH))
-        else:
+        elif at >= 0:
             store(out, at, load(out, at, 1) + load(out, source, 1))
 
 
 @cache
-def _residual(
-    known_traits: int | None,
-    known_k: int | None,
-    length: int | None,
-    width: int,
-    known: tuple[int, ...],
-) -> Any:
+def _residual(form: _Form, width: int, known: tuple[int, ...]) -> Any:
+    known_traits, known_k, length, shares_values, is_by_trait, has_covariates, has_twins = form
     has_index, has_scales, has_loads, has_effects, has_y, has_projected = known
     trait_capacity, effect_capacity = known_traits or MAX_K, known_k or MAX_K
-    known_length = length or 0
 
     def residual(
         first_part: int,
@@ -234,7 +145,8 @@ def _residual(
         values: Any,
         group_starts: Integers,
         levels: Integers,
-        covariates: Any,
+        twins: Integers,
+        covariates: Floats,
         effect_traits: Integers,
         largest_group: int,
         matrices: Floats,
@@ -250,54 +162,73 @@ def _residual(
     ) -> None:
         traits, k = constant_or(known_traits, trait_count), constant_or(known_k, len(effect_traits))
         zero, weighted = splat(0.0, width), np.empty(largest_group * traits * width)
-        errors = stack(zero, trait_capacity)
+        errors, by_trait = stack(zero, trait_capacity), stack(zero, trait_capacity)
         sums, solved = stack(zero, effect_capacity), stack(zero, effect_capacity)
         column_of, value_of, start_of = pointer(columns, 0), pointer(values, 0), pointer(starts, 0)
         trait_of, record_of = pointer(effect_traits, 0), pointer(order, 0)
+        with_twins, with_covariates = (
+            has(len(twins), has_twins),
+            has(len(covariates), has_covariates),
+        )
         for part in range(first_part, stop_part):
             for ghost in range(ghost_starts[part], ghost_starts[part + 1]):
-                store(x, (height + ghost) * width, load(x, ghosts[ghost] * width, width))
+                source = pointer(ghosts, 0)[ghost] * width
+                store(x, (height + ghost) * width, load(x, source, width) if source >= 0 else zero)
                 store(out, (height + ghost) * width, zero)
             for group in range(bounds[part], bounds[part + 1]):
                 first = np.int64(pointer(group_starts, 0)[group]) if k else group
                 stop = pointer(group_starts, 1)[group] if k else group + 1
                 level = pointer(levels, 0)[group] if k else -1
+                twin = pointer(twins, 0)[group] if with_twins else 0
                 for a in range(k):
                     is_loaded = has(len(loads), has_loads) and level >= 0
                     sums[a] = load(loads, (level * k + a) * width, width) if is_loaded else zero
+                    solved[a] = load(x, (twin + a) * width, width) if with_twins else zero
+
+                # First the weighted errors without the absorbed effects, and their sums.
                 for r in range(first, stop):
                     if known_k:
                         keep_loop_rolled()
-                    for t in range(traits):
-                        row = r * traits + t
-                        begin = row * known_length if known_length else start_of[row]
-                        total = zero
-                        if has(len(y), has_y):
-                            total = load(y, (record_of[r] * traits + t) * width, width)
-                        for j in range(known_length or start_of[row + 1] - begin):
-                            term = load(x, column_of[begin + j] * width, width)
-                            total = fma(term, -value_of[begin + j], total)
-                        errors[t] = (
-                            total * pointer(scales, 0)[r] if has(len(scales), has_scales) else total
-                        )
                     pattern = pointer(index, 0)[r] if has(len(index), has_index) else 0
                     precision, at = pointer(matrices, pattern * traits**2), (r - first) * traits
+                    weight = pointer(scales, 0)[r] if has(len(scales), has_scales) else 1.0
+                    for t in range(traits):
+                        row, total = r * traits + t, splat(-0.0, width)
+                        begin = row * length if length else np.int64(start_of[row])
+                        for j in range(length or start_of[row + 1] - begin):
+                            term = load(x, column_of[begin + j] * width, width)
+                            total = fma(term, -value_of[j if shares_values else begin + j], total)
+                        if has(len(y), has_y):
+                            total += load(y, (record_of[r] * traits + t) * width, width)
+                        errors[t] = total
+                    for a in range(k if with_twins else 0):
+                        covariate = pointer(covariates, r * k)[a] if with_covariates else 1.0
+                        t = a if is_by_trait else trait_of[a] * (traits > 1)
+                        errors[t] = fma(solved[a], -covariate, errors[t])
                     for s in range(traits):
                         total = errors[0] * precision[s * traits]
                         for t in range(1, traits):
                             total = fma(errors[t], precision[s * traits + t], total)
-                        store(weighted, (at + s) * width, total)
+                        by_trait[s] = total * weight
+                        if k:
+                            store(weighted, (at + s) * width, by_trait[s])
                     for a in range(k):
-                        term = load(weighted, (at + trait_of[a] * (traits > 1)) * width, width)
-                        sums[a] = fma(term, pointer(covariates, r * k)[a], sums[a])
+                        covariate = pointer(covariates, r * k)[a] if with_covariates else 1.0
+                        t = a if is_by_trait else trait_of[a] * (traits > 1)
+                        sums[a] = fma(by_trait[t], covariate, sums[a])
+
                 for a in range(k):
-                    total = zero
+                    total = splat(-0.0, width)
                     if level >= 0:
                         for b in range(k):
                             total = fma(sums[b], pointer(inverses, (level * k + a) * k)[b], total)
                         if has(len(effects), has_effects):
                             store(effects, (level * k + a) * width, total)
                     solved[a] = total
+                for a in range(k if with_twins else 0):
+                    sums[a] = load(out, (twin + a) * width, width)
+
+                # Then the errors with those effects, which go back to the columns.
                 for r in range(first, stop):
                     if known_k:
                         keep_loop_rolled()
@@ -305,16 +236,27 @@ def _residual(
                     weight = pointer(scales, 0)[r] if has(len(scales), has_scales) else 1.0
                     for s in range(traits):
                         precision = pointer(matrices, (pattern * traits + s) * traits)
-                        total = load(weighted, ((r - first) * traits + s) * width, width)
+                        at = ((r - first) * traits + s) * width
+                        total = load(weighted, at, width) if k else by_trait[s]
                         for a in range(k):
-                            share = precision[trait_of[a] * (traits > 1)] * weight
-                            total = fma(solved[a], -share * pointer(covariates, r * k)[a], total)
+                            covariate = pointer(covariates, r * k)[a] if with_covariates else 1.0
+                            t = a if is_by_trait else trait_of[a] * (traits > 1)
+                            total = fma(solved[a], -precision[t] * weight * covariate, total)
                         if has(len(projected), has_projected):
                             store(projected, (record_of[r] * traits + s) * width, total)
-                        row = r * traits + s
-                        begin = row * known_length if known_length else start_of[row]
-                        for j in range(known_length or start_of[row + 1] - begin):
-                            at = column_of[begin + j] * width
-                            store(out, at, fma(total, value_of[begin + j], load(out, at, width)))
+                        row, by_trait[s] = r * traits + s, total
+                        begin = row * length if length else np.int64(start_of[row])
+                        for j in range(length or start_of[row + 1] - begin):
+                            at, value = (
+                                column_of[begin + j] * width,
+                                value_of[j if shares_values else begin + j],
+                            )
+                            store(out, at, fma(total, value, load(out, at, width)))
+                    for a in range(k if with_twins else 0):
+                        covariate = pointer(covariates, r * k)[a] if with_covariates else 1.0
+                        t = a if is_by_trait else trait_of[a] * (traits > 1)
+                        sums[a] = fma(by_trait[t], covariate, sums[a])
+                for a in range(k if with_twins else 0):
+                    store(out, (twin + a) * width, sums[a])
 
     return residual

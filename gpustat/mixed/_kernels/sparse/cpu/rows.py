@@ -25,7 +25,7 @@ from gpustat.mixed._kernels.sparse.arguments import (
 SMALL_STAGE = 8192  # Stages with fewer rows and entries follow each other in one thread.
 TILE = 2048  # Rows that are sorted by their length, so that branches are regular.
 MAX_K = 100
-LARGE = 50_000  # So many values are worth the time to compile a kernel for their sizes.
+LARGE = 200_000  # So many values are worth the time to compile a kernel for their sizes.
 
 NO_VECTOR, NO_FLOATS, NO_INTEGERS = np.empty((0, 0, 0)), np.empty(0), np.empty(0, np.int32)
 _NO_ROWS = NO_INTEGERS, NO_INTEGERS, NO_INTEGERS, NO_FLOATS
@@ -42,7 +42,7 @@ def has(length: int, known: int) -> bool:
     return length > 0 if known < 0 else known > 0
 
 
-def presence(arrays: Iterable[Any], is_known: bool) -> tuple[int, ...]:
+def presence(arrays: Iterable[Any], is_known: bool = True) -> tuple[int, ...]:
     """What `has` may know of each array."""
     return tuple(int(array.size > 0) if is_known else -1 for array in arrays)
 
@@ -117,7 +117,8 @@ def _step(
     inputs = x, given(rhs, NO_VECTOR), given(diagonal, NO_FLOATS), *block_arrays(blocks)
     is_large = out.size >= LARGE and k <= 4
     # Only the sweeps of a large pedigree, which every iteration runs, get a kernel of their own.
-    known = presence((*rows[:2], *inputs[1:]), is_large and diagonal is not None)
+    is_sweep = is_large and diagonal is not None
+    known = *presence((*rows[:2], *inputs[1:]), is_sweep), int(add) if is_sweep else -1
     if width in (1, WIDTH) and (k == 1 or is_large):
         times = _times(k, width, known)
     else:
@@ -125,9 +126,19 @@ def _step(
     return Step(times, range(count), (*rows, *inputs, int(add), out), k * (1 + width // 4))
 
 
+@inline
+def _add_entry(
+    sums: Any, x: Floats, column: int, value: float, k: int, width: int, lane: int, lanes: int
+) -> None:
+    for a in range(k):
+        sums[a] = fma(load(x, (column * k + a) * width + lane, lanes), value, sums[a])
+
+
 @cache
 def _times(known_k: int | None, known_width: int | None, known: tuple[int, ...]) -> Any:
-    has_targets, has_starts, has_rhs, has_diagonal, has_matrices, has_index, has_scales = known
+    has_targets, has_starts, has_rhs, has_diagonal, has_matrices, has_index, has_scales, adds = (
+        known
+    )
     lanes, capacity = known_width or 1, known_k or MAX_K
 
     def times(
@@ -147,22 +158,29 @@ def _times(known_k: int | None, known_width: int | None, known: tuple[int, ...])
         out: Floats,
     ) -> None:
         k, width = constant_or(known_k, out.shape[1]), constant_or(known_width, out.shape[2])
-        zero, stride = splat(0.0, lanes), np.int64(len(matrices) > 1)
-        sums = stack(zero, capacity)
+        # Adding to -0 changes no number, so the compiler drops such additions.
+        empty, stride = splat(-0.0, lanes), np.int64(adds >= 0 or len(matrices) > 1)
+        sums = stack(empty, capacity)
         column_of, value_of, start_of = pointer(columns, 0), pointer(values, 0), pointer(starts, 0)
         for row in range(start, stop):
             i = pointer(targets, 0)[row] if has(len(targets), has_targets) else row
             for lane in range(0, width, lanes):
                 first = i * k * width + lane
                 for a in range(k):
-                    sums[a] = zero
+                    sums[a] = empty
                 if has(len(starts), has_starts):
-                    for entry in range(np.int64(start_of[row]), start_of[row + 1]):
-                        keep_loop_rolled()
-                        source = column_of[entry] * k * width + lane
-                        for a in range(k):
-                            term = load(x, source + a * width, lanes)
-                            sums[a] = fma(term, value_of[entry], sums[a])
+                    begin, end = np.int64(start_of[row]), np.int64(start_of[row + 1])
+                    if end - begin == 2:  # Most animals have two parents.
+                        for entry in (begin, begin + 1):
+                            _add_entry(
+                                sums, x, column_of[entry], value_of[entry], k, width, lane, lanes
+                            )
+                    else:
+                        for entry in range(begin, end):
+                            keep_loop_rolled()
+                            _add_entry(
+                                sums, x, column_of[entry], value_of[entry], k, width, lane, lanes
+                            )
                 for a in range(k):
                     if has(len(diagonal), has_diagonal):
                         sums[a] *= pointer(diagonal, 0)[a]
@@ -173,7 +191,7 @@ def _times(known_k: int | None, known_width: int | None, known: tuple[int, ...])
                 number = pointer(index, 0)[i] if has(len(index), has_index) else i * stride
                 matrix = pointer(matrices, number * k * k)
                 for a in range(k):
-                    total = load(out, first + a * width, lanes) if add else zero
+                    total = load(out, first + a * width, lanes) if has(add, adds) else empty
                     if has(len(matrices), has_matrices):
                         for b in range(k):
                             total = fma(sums[b], matrix[a * k + b], total)
