@@ -85,10 +85,6 @@ class Relation:
         """The transpose of `expand`."""
         return values
 
-    def information(self, blocks: Floats, device: Device) -> Floats:
-        """Approximate each unknown's diagonal block of the equations, given each level's."""
-        return blocks
-
     def covariances(self, rows: Integers, columns: Integers, device: Device) -> Floats:
         """A block of K."""
         if self.known_covariance is not None:

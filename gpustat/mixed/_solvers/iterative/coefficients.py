@@ -18,6 +18,7 @@ from gpustat._backend.arrays import Array, Floats
 from gpustat.mixed._equations.system import System
 from gpustat.mixed._kernels.sparse.arguments import Absorbed, Blocks, Step
 from gpustat.mixed._kernels.sparse.twins import SparseMatrix
+from gpustat.mixed._solvers.iterative.markers import Spectrum
 from gpustat.mixed._solvers.iterative.numbers import Numbers
 from gpustat.mixed._solvers.iterative.prepared import Prepared, PreparedTerm
 
@@ -30,6 +31,7 @@ class Coefficients:
             "to effects" and "to axes", and the "precisions" along the axes.
         precisions: Each record's inverse(R).
         inverses: Each term's inverted blocks, along its axes. The absorbed term's are of effects.
+        changes: For an implicit term, what its `Spectrum` adds to those.
     """
 
     def __init__(self, prepared: Prepared, system: System) -> None:
@@ -41,6 +43,7 @@ class Coefficients:
         weights = kernels.zeros(prepared.records) if prepared.by_record else prepared.weights
         self.precisions = Blocks(self.numbers["table"], prepared.patterns, weights)
         self.inverses = {t.name: kernels.zeros(t.count, t.k, t.k) for t in self._terms}
+        self.changes: dict[str, Array] = {}
         self.absorbed = Absorbed(prepared.absorbed and self.inverses[prepared.absorbed.name])
         self.fixed_inverses = kernels.zeros(prepared.fixed.size // traits, traits, traits)
         self.mean_covariance = kernels.zeros(1, traits, traits)
@@ -103,8 +106,8 @@ class Coefficients:
         steps = (
             [self._sum_blocks(term.blocks, blocks)] if term.blocks else self._probe(term, blocks)
         )
-        if term.second_level:
-            steps += term.second_level.steps(blocks)
+        if term.spectrum:
+            steps += self._invert_leading(term, term.spectrum, blocks)
         if term.k > 1:
             steps += self._rotate(self.numbers[term.name, "to axes"], blocks, spare)
         if not (links := term.inheritance and term.inheritance.links):
@@ -121,6 +124,18 @@ class Coefficients:
         if term is self.prepared.absorbed and term.k > 1:
             steps += self._rotate(self.numbers[term.name, "to effects"], inverses, spare)
         return steps
+
+    def _invert_leading(self, term: PreparedTerm, spectrum: Spectrum, blocks: Array) -> list[Step]:
+        kernels, rank = self._kernels, spectrum.rank
+        leading, inverses = kernels.zeros(2, 2 * rank, term.k, term.k)
+        ones = self.prepared.device.put(np.ones(2 * rank))
+        changes = self.changes[term.name] = inverses[:rank]
+        return [
+            *spectrum.blocks(blocks, leading),
+            *self._rotate(self.numbers[term.name, "to axes"], leading, inverses),
+            kernels.invert(leading, inverses, self.numbers[term.name, "precisions"], ones),
+            kernels.transform(inverses[rank:], changes, Blocks(scales=-ones), add=True),
+        ]
 
     def _probe(self, term: PreparedTerm, blocks: Array) -> list[Step]:
         """Column b of each block is the product with 1 in every level's effect b."""

@@ -92,6 +92,8 @@ class Operators:
                 steps.append(links.down.times(result, result, blocks, diagonal=prior, add=True))
             else:
                 steps.append(kernels.transform(given, result, blocks))
+            if term.spectrum:
+                steps += term.spectrum.correct(given, result, coefficients.changes[term.name])
         return steps
 
     def _to_levels(self, x: Array) -> list[Step]:

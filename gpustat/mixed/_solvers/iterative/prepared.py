@@ -12,7 +12,7 @@ from gpustat.mixed._kernels.sparse.arguments import Grouping
 from gpustat.mixed._kernels.sparse.twins import KERNELS, NormalEquations, SparseMatrix
 from gpustat.mixed._relations.genomic import Genomic
 from gpustat.mixed._solvers.iterative.diagonals import Precisions, Visits, block_map
-from gpustat.mixed._solvers.iterative.markers import SecondLevel
+from gpustat.mixed._solvers.iterative.markers import Spectrum
 from gpustat.mixed._solvers.iterative.relations import Expansion, Inheritance
 
 
@@ -170,12 +170,12 @@ class PreparedTerm:
                 ends = np.cumsum(np.bincount(stages)).tolist()
                 self.generations = [animals[a:b] for a, b in zip([0, *ends], ends, strict=False)]
         self.diagonal = device.put(diagonal)
-        self.expansion = self.second_level = None
+        self.expansion = self.spectrum = None
         if isinstance(relation, Genomic):
             squares = (visits.values**2).sum(axis=1) * equations.records.weights[visits.records]
             weights = np.bincount(visits.levels, squares, self.count)
             self.expansion = Expansion(relation, device)
-            self.second_level = SecondLevel(relation, weights, device)
+            self.spectrum = Spectrum(relation, weights, device)
 
     def of(self, vector: Array) -> Array:
         """The term's part of a vector of unknowns, by level."""
