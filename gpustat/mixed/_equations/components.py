@@ -52,7 +52,7 @@ class Component:
 
     @property
     def k(self) -> int:
-        return len(self.effects)
+        return len(self.traits)
 
     @property
     def size(self) -> int:

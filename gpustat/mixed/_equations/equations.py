@@ -1,7 +1,7 @@
 """The parts of the mixed-model equations that do not depend on the variances."""
 
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,9 +66,11 @@ class Equations:
         self._observations = [
             np.flatnonzero(records.observed[:, t]) * traits + t for t in range(traits)
         ]
-        labels = fixed[0].labels.append([effects.labels for effects in fixed[1:]]).unique()
+        labels = dict.fromkeys(label for effects in fixed for label in effects.design.labels)
+        positions = {label: position for position, label in enumerate(labels)}
         self.fixed_unknowns = [
-            labels.get_indexer(effects.labels) * traits + t for t, effects in enumerate(fixed)
+            np.array([positions[label] for label in effects.design.labels], np.intp) * traits + t
+            for t, effects in enumerate(fixed)
         ]
         self.fixed_size = len(labels) * traits
 
@@ -94,7 +96,8 @@ class Equations:
         ):
             self.is_unknown[unknowns] = ~effects.is_aliased
             self.aliased += [
-                f"{trait}:" * (traits > 1) + label for label in effects.labels[effects.is_aliased]
+                f"{trait}:" * (traits > 1) + label
+                for label in compress(effects.design.labels, effects.is_aliased)
             ]
         if self.aliased and warns:
             shown = ", ".join(self.aliased[:10]) + ", ..." * (len(self.aliased) > 10)

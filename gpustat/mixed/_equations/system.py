@@ -35,9 +35,6 @@ class System:
             self.axes[term.name] = axes
             self.precisions[term.name] = 1 / np.where(eigenvalues > 0, unit * eigenvalues, np.inf)
 
-    def effects(self, x: Floats, inverse: bool = False) -> Floats:
-        return x
-
     def projected(self, y: Floats, x: Floats, device: Device = CPU) -> Floats:
         """P y on the host, given the effects x that solve for y."""
         equations = self.equations

@@ -21,7 +21,6 @@ from gpustat.mixed._results import markers
 from gpustat.mixed._results.fit import Fit
 from gpustat.mixed._results.summaries import Matrices, Uncertainty
 from gpustat.mixed._solvers.iterative import Iterative, Outcome
-from gpustat.mixed._solvers.plan import factorise
 
 TOL, MAX_ITER = 1e-8, 10_000  # The defaults for conjugate gradients.
 _CERTAIN = Uncertainty([], np.empty((0, 0)))  # Of variances that were given.
@@ -73,8 +72,7 @@ class Fitter:
         with blas_threads():
             likelihood = reml.Exact(self.equations, y, parameters, restricted, device)
             estimate = reml.maximize(likelihood, parameters, max_iter)
-            del likelihood
-            factored = factorise(self.equations, estimate.variances, restricted, device)
+            factored = likelihood.factored_at(estimate.variances)
         x, used = factored.unknowns(y), factored.device
         fit = self._estimated(method, parameters, estimate, y, x, used)
         fit._solution.factored = factored

@@ -17,15 +17,19 @@ from gpustat.mixed._equations.variances import Variances, read_variances
 class Parameters:
     """The free `components`, each with the `directions` dG in which its parameters move it.
 
+    Without a `response`, the variances are on the scale of a link function, and are not scaled.
+
     Attributes:
         held: For every component, the user's matrix with NaN in its free entries.
     """
 
-    def __init__(self, equations: Equations, response: Response, fixed: Any, start: Any) -> None:
+    def __init__(
+        self, equations: Equations, response: Response | None, fixed: Any, start: Any
+    ) -> None:
         count = sum(component.k * (component.k + 1) // 2 for component in equations.components)
         size = 32.0 * count * (count + equations.records.y.size + equations.size)
         CPU.require(size, f"the derivatives for {count:,} variances", "fit fewer traits or effects")
-        units = Variances(trait_scales(equations, response), {})
+        units = Variances(trait_scales(equations, response) if response else np.ones(1), {})
         given = read_variances(equations, {} if fixed is None else fixed, "fixed", partly=True)
         guesses = read_variances(equations, {} if start is None else start, "start", partly=True)
         self.held, self.directions, matrices = {}, {}, {}
@@ -52,10 +56,7 @@ class Parameters:
         self.count = ends[-1]
 
     def moved(self, variances: Variances, step: Floats) -> Variances:
-        changes = {
-            name: np.tensordot(step[span], self.directions[name], 1)
-            for name, span in self.spans.items()
-        }
+        changes = {name: self.directions[name].T @ step[span] for name, span in self.spans.items()}
         return Variances(
             variances.scales, {k: v + changes.get(k, 0) for k, v in variances.matrices.items()}
         )
@@ -83,7 +84,8 @@ def trait_scales(equations: Equations, response: Response) -> Floats:
     records = equations.records
     freedom = records.observed.sum(axis=0) - equations.ranks
     squares = (response.residuals.reshape(records.y.shape) ** 2).sum(axis=0)
-    fitted = equations.design[:, : equations.fixed_size] @ response.least_squares
+    random = np.zeros((equations.size - equations.fixed_size, response.least_squares.shape[1]))
+    fitted = equations.design @ np.concatenate([response.least_squares, random])
     roundings = 1e-30 * (fitted.reshape(records.y.shape) ** 2).sum(axis=0)
     for trait, df, total, rounding in zip(records.traits, freedom, squares, roundings, strict=True):
         if df < 1 or total <= rounding:

@@ -19,6 +19,8 @@ from gpustat.mixed._solvers.iterative import WIDTH, Iterative, Outcome, Probes
 MAX_ERROR = 0.25  # The largest Monte Carlo error allowed, in standard errors.
 MIN_BATCHES, MAX_BATCHES = 4, 64  # The first steps need only one.
 MAX_ITERATIONS = 10_000
+# After a step of more than FAR standard errors, solves are rougher in proportion, up to a limit.
+FAR, MAX_SLACK = 10, 50
 
 
 class Stochastic(Likelihood):
@@ -30,16 +32,28 @@ class Stochastic(Likelihood):
     tolerance = 0.05
 
     def __init__(
-        self, equations: Equations, y: Floats, parameters: Parameters, seed: int, device: Device
+        self,
+        equations: Equations,
+        y: Floats,
+        parameters: Parameters,
+        seed: int,
+        device: Device,
+        weights: Floats | None = None,
     ) -> None:
         self._equations, self._y, self._parameters = equations, y, parameters
-        self._device, self._batches = device, 1
-        self._solver = Iterative(System(equations, parameters.start), device)
+        self._device, self._batches, self._slack = device, 1, float(MAX_SLACK)
+        self._solver = Iterative(System(equations, parameters.start), device, weights)
         self._probes, self._data = Probes(self._solver, seed), device.put(y[:, 0])
         # The last solutions stay on the device, as warm starts.
         self._solutions: dict[tuple[str, int], Array] = {}
         # A standard error is about 1 / sqrt(observations) of a variance, and this lies well below.
         self._tol = min(0.02 / np.sqrt(y.size), 1e-4)
+
+    def reweight(self, weights: Floats, y: Floats) -> None:
+        """Replace the `weights` that it was made with, and the observations."""
+        self._solver.reweight(weights)
+        self._probes.reweight(weights)
+        self._y, self._data = y, self._device.put(y[:, 0])
 
     def solve(
         self, variances: Variances, tol: float, max_iter: int
@@ -63,7 +77,7 @@ class Stochastic(Likelihood):
             probes.simulate(self._variances, batch)
             if batch == 0:
                 probes.lanes.y[:, 0] = self._data
-            self._solve(("batch", batch), self._tol)
+            self._solve(("batch", batch), self._tol * self._slack)
             batches.append(probes.quadratics())
             if batch == 0:
                 probes.keep_first_column()
@@ -73,9 +87,9 @@ class Stochastic(Likelihood):
         return Derivatives(observed - np.mean(simulated, axis=0), information, noise)
 
     def add_samples(self, errors: Floats, size: float) -> bool:
-        before = self._batches
+        before, self._slack = self._batches, float(np.clip(size / FAR, 1, MAX_SLACK))
         if before < MIN_BATCHES:
-            self._batches = MIN_BATCHES if size < 10 else before
+            self._batches = MIN_BATCHES if size < FAR else before
         elif size < 1 and errors.max() > 0.95 * MAX_ERROR:
             needed = int(np.ceil(before * (errors.max() / (0.85 * MAX_ERROR)) ** 2))
             self._batches = min(needed, 2 * before, MAX_BATCHES)
@@ -97,7 +111,7 @@ class Stochastic(Likelihood):
         for first in range(0, padded, WIDTH):
             columns = slice(first, first + WIDTH)
             self._probes.variates({name: part[..., columns] for name, part in directions.items()})
-            self._solve(("variates", first), 1e-3)
+            self._solve(("variates", first), min(1e-3 * self._slack, 1e-2))
             variates.append(lanes.y if columns.stop == padded else lanes.y.copy())
             blocks = self._device.xp.concatenate([v.T @ lanes.projected for v in variates])
             products[: columns.stop, columns] = to_host(blocks)

@@ -48,6 +48,16 @@ class Probes:
         self._key, self._seed = seed_and_key(seed)[1], device.put(np.zeros(2, np.int64))
         self._roots = Numbers({c.name: (c.k, c.k, WIDTH) for c in self._components}, self._kernels)
         self._unknowns = {t.name: self._kernels.zeros(t.size, WIDTH) for t in equations.terms}
+        self._variances = {name: c.inheritance.variances for name, c in self._resident.items()}
+        self._is_reweighted = False
+
+    def reweight(self, weights: Floats) -> None:
+        """Draw residuals for these weights. The first call must come before any `simulate`."""
+        for residual in self._equations.classes:
+            if not self._is_reweighted:  # Until then the array is shared.
+                self._variances[residual.name] = self._kernels.zeros(len(residual.members))
+            self._kernels.write(self._variances[residual.name], 1 / weights[residual.members])
+        self._is_reweighted = True
 
     def simulate(self, variances: Variances, batch: int) -> None:
         """Fill y with data that have these variances and no fixed effects."""
@@ -125,7 +135,7 @@ class Probes:
         draws = []
         for stream, component in enumerate(self._components):
             x, roots = self._array(component, self.lanes.projected), self._roots[component.name]
-            variances = self._resident[component.name].inheritance.variances
+            variances = self._variances[component.name]
             draws.append(self._kernels.draw(x, roots, variances, self._seed, stream))
         return self._observing(draws)
 
