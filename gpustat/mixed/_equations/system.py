@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpustat._backend.arrays import Floats
-from gpustat._backend.device import CPU, Device
+from gpustat._backend.device import CPU
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._equations.precisions import Patterns, term_axes
 from gpustat.mixed._equations.variances import Variances
@@ -34,12 +33,3 @@ class System:
             eigenvalues, axes = term_axes(term, variances.matrices[term.name] / unit)
             self.axes[term.name] = axes
             self.precisions[term.name] = 1 / np.where(eigenvalues > 0, unit * eigenvalues, np.inf)
-
-    def projected(self, y: Floats, x: Floats, device: Device = CPU) -> Floats:
-        """P y on the host, given the effects x that solve for y."""
-        equations = self.equations
-        errors = y - equations.design @ equations.expanded(x, device)
-        weights = equations.records.weights[:, None, None]
-        precisions = weights * self.pattern_precisions[self.patterns.of_record]
-        by_record = errors.reshape(len(weights), equations.trait_count, -1)
-        return np.einsum("rab,rbs->ras", precisions, by_record).reshape(y.shape)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import Floats
-from gpustat._backend.device import CPU, Device
+from gpustat._backend.device import CPU
 from gpustat._errors import InputError
 from gpustat.mixed._equations.components import Component, Residual
 from gpustat.mixed._equations.equations import Equations, Response
@@ -68,15 +68,6 @@ class Parameters:
             for c in self.components
         ]
         return np.concatenate(parts, axis=-1) / 2
-
-    def variates(self, projected: Floats, device: Device) -> Floats:
-        """dV P y for each parameter, in columns."""
-        return np.hstack(
-            [
-                c.observe(c.predictions(projected, self.directions[c.name], device), device)
-                for c in self.components
-            ]
-        )
 
 
 def trait_scales(equations: Equations, response: Response) -> Floats:
