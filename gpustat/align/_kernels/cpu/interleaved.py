@@ -39,10 +39,6 @@ from gpustat.align._kernels.plan import (
     Rules,
 )
 
-# A local score shows in the gaps that open from it, if it exceeds their cost. It nearly always does
-# for a query of this many letters, if a gap costs no more than this many of the best matches.
-MIN_WATCHED_ROWS, MAX_WATCHED_MATCHES = 32, 4
-
 
 class Scratch(NamedTuple):
     edge: Integers  # For each row, the cell to the left and the gap that goes on from it.
@@ -128,41 +124,27 @@ def _opened(cell: Any, first_gap: int, local: bool, edge: Integers) -> Any:
 
 @inline
 def _sweep_rows(
-    rows: int, scratch: Scratch, columns: Any, rules: Rules, best: Any, lanes: int, kind: Any
+    rows: int, scratch: Scratch, columns: Any, rules: Rules, best: Any, lanes: int, local: bool
 ) -> Any:
-    """Take COLUMNS columns down the query. Returns the best score and the last cell.
-
-    The gaps into a cell come from two others. So watching the gaps into every other column finds
-    the best score with half the maxima, but takes any score that is too low to open a gap for 0.
-    """
+    """Take COLUMNS columns down the query. Returns the best match and the last cell."""
     (above, gap_down), (edge, profile, _, _, profile_of_row, _) = columns, scratch
     first_gap, gap_extend, cell = rules.gap_open + rules.gap_extend, rules.gap_extend, best
-    (local, watches_gaps), highest = kind, best ^ best
     for i in range(rows):
         scores = np.int64(profile_of_row[i])
         cell, gap_right = load(edge, 2 * i * lanes, lanes), load(edge, (2 * i + 1) * lanes, lanes)
         for c in range(COLUMNS):
             matched = above[c] + load(profile, scores + c * lanes, lanes)
             above[c] = cell
-            if watches_gaps and c % 2:
-                gap = vmax(gap_right, gap_down[c])
-                highest, cell = vmax(highest, gap), vmax(matched, gap)
-                opened = _opened(cell, first_gap, local, edge)
-            else:
-                highest = highest if watches_gaps else vmax(highest, matched)
-                # Adjacent gaps commute, so opening a gap need not wait for the one from the left.
-                cell = vmax(matched, gap_down[c])
-                opened = _opened(cell, first_gap, local, edge)
-                cell = vmax(cell, gap_right)
+            best = vmax(best, matched)
+            # Adjacent gaps commute, so opening a gap need not wait for the one from the left.
+            cell = vmax(matched, gap_down[c])
+            opened = _opened(cell, first_gap, local, edge)
+            cell = vmax(cell, gap_right)
             gap_right = vmax(gap_right - gap_extend, opened)
             gap_down[c] = vmax(gap_down[c] - gap_extend, opened)
         store(edge, 2 * i * lanes, cell)
         store(edge, (2 * i + 1) * lanes, gap_right)
-    if watches_gaps:
-        for c in range(1, COLUMNS, 2):
-            highest = vmax(highest, gap_down[c])
-        highest = select(highest > 0, highest + first_gap, highest)
-    return vmax(best, highest), cell
+    return best, cell
 
 
 @cache
@@ -190,7 +172,8 @@ def _sweep(bits: int, shuffles: bool) -> Any:
         above, gap_down = stack(zero, COLUMNS), stack(zero, COLUMNS)
         width, query, rows, letter_count = matrix.shape[1], -1, 0, 0
         column = stack(load(blocks.letters, 0, lanes), COLUMNS)
-        handover_rows, best_match = blocks.handovers["row"], np.int64(matrix.max())
+        handover_rows, scores = blocks.handovers["row"], stack(zero, COLUMNS)
+        highest = 127 - matrix.max()  # Past it, one more match could have wrapped around.
         for item in range(chunk.start, chunk.stop):
             rank, block = divmod(item, usable.shape[1])
             if not usable[rank, block]:
@@ -199,11 +182,6 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                 query = queries[rank]
                 query_codes = codes[starts[query] : starts[query + 1]]
                 rows, letter_count = len(query_codes), _number_letters(query_codes, scratch, lanes)
-            watches_gaps = (
-                local and rows >= MIN_WATCHED_ROWS and first_gap <= MAX_WATCHED_MATCHES * best_match
-            )
-            # Past the highest local score that counts, one more match could have wrapped around.
-            lowest, highest = int(watches_gaps), 127 - best_match
             members = blocks.members[block * BYTES : (block + 1) * BYTES]
             letters = blocks.letters[blocks.starts[block] : blocks.starts[block + 1]]
             passed = np.searchsorted(handover_rows, blocks.starts[block] + 1)
@@ -221,30 +199,26 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                     for k, code in enumerate(distinct[:letter_count]):
                         for c in range(COLUMNS):
                             if shuffles:
-                                scores = lookup32(matrix, SHUFFLE_CODES * code, column[c])
+                                found = lookup32(matrix, SHUFFLE_CODES * code, column[c])
                             else:
-                                scores = gather(matrix, width * code, column[c])
-                            store(profile, (k * COLUMNS + c) * lanes, convert(scores, lane))
+                                found = gather(matrix, width * code, column[c])
+                            scores[c] = convert(found, lane)
+                        for c in range(COLUMNS):  # Stores in between would reload the matrix.
+                            store(profile, (k * COLUMNS + c) * lanes, scores[c])
                     for c in range(COLUMNS):
                         above[c] = zero + top_border(rules, j + c)
                         gap_down[c] = _opened(
                             zero + top_border(rules, j + c + 1), first_gap, local, edge
                         )
-                    state = above, gap_down
-                    if local and watches_gaps:
-                        matched, last = _sweep_rows(
-                            rows, scratch, state, rules, best, lanes, (True, True)
-                        )
-                    else:
-                        matched, last = _sweep_rows(
-                            rows, scratch, state, rules, best, lanes, (local, False)
-                        )
+                    matched, last = _sweep_rows(
+                        rows, scratch, (above, gap_down), rules, best, lanes, local
+                    )
                     if local:
                         store(lane_buffer, 0, matched)
                         end = blocks.starts[block] + j + COLUMNS
                         while passed < len(handover_rows) and handover_rows[passed] == end:
                             done, passed = blocks.handovers[passed], passed + 1
-                            if lowest <= lane_buffer[done.lane] <= highest:
+                            if lane_buffer[done.lane] <= highest:
                                 table[query, done.target] = lane_buffer[done.lane]
                             lane_buffer[done.lane] = 0
                             edge[done.lane : 2 * rows * lanes : lanes] = 0
@@ -261,7 +235,7 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                         best = vmax(best, load(edge, 2 * i * lanes, lanes))
                 store(lane_buffer, 0, best)
                 for k, target in enumerate(members[first : first + lanes]):
-                    if not local or lowest <= lane_buffer[k] <= highest:
+                    if not local or lane_buffer[k] <= highest:
                         table[query, target] = lane_buffer[k]
                         if mirrored:
                             table[target, query] = lane_buffer[k]
