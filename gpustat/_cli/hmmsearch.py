@@ -58,8 +58,8 @@ def hmmsearch(
 ) -> None:
     """Search a database with profile HMMs.
 
-    MODELS is a HMMER3 text file of one model or many, and DATABASE is FASTA or FASTQ, which is
-    streamed. Either may be compressed, or "-" for standard input. Unless a table goes to a file,
+    MODELS is a HMMER3 text file of one model or many, and DATABASE is FASTA, FASTQ or packed, and
+    is streamed. Text may be compressed, or "-" for standard input. Unless a table goes to a file,
     the table of hits is printed.
     """
     if models == database == "-":

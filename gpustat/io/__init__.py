@@ -3,7 +3,7 @@
 from gpustat.io._genetics.genotypes import read_genotypes
 from gpustat.io._genetics.pedigree import read_pedigree
 from gpustat.io._sequences.alignments import format_alignments, write_alignments
-from gpustat.io._sequences.fasta import read_sequences, stream_sequences
+from gpustat.io._sequences.fasta import pack_sequences, read_sequences, stream_sequences
 from gpustat.io._sequences.hmm import read_hmm, read_hmms
 from gpustat.io._sequences.hmm_hits import format_hmm_hits
 from gpustat.io._sequences.matrix import read_matrix
@@ -14,6 +14,7 @@ from gpustat.io._tables.table import read_table
 __all__ = [
     "format_alignments",
     "format_hmm_hits",
+    "pack_sequences",
     "read_genotypes",
     "read_hmm",
     "read_hmms",

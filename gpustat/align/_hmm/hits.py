@@ -42,6 +42,7 @@ class HMMHits(Result):
     cutoff: str | None
     _matches: Matches
     _names: dict[int, str]
+    _descriptions: dict[int, str]
     _passed: Integers
     _domain_limits: tuple[float, Floats]  # The conditional E-value, and each model's bits.
 
@@ -57,6 +58,11 @@ class HMMHits(Result):
     def target_index(self) -> Integers:
         """The position of each hit's target in the database."""
         return self._matches.hits["target"].copy()
+
+    @property
+    def description(self) -> list[str]:
+        """What follows each target's name in its header, or "" if nothing does."""
+        return list(map(self._descriptions.get, self.target_index.tolist(), [""] * len(self)))
 
     @property
     def bits(self) -> Floats:

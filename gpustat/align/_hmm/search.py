@@ -136,6 +136,7 @@ def hmm_search(
         device=chosen.name,
         _matches=tally.ranked(max_evalue / size),
         _names=tally.names,
+        _descriptions=tally.descriptions,
         _passed=np.column_stack([np.full(len(models), records), tally.passed]),
         _domain_limits=(max_domain_evalue, min_bits[:, 1]),
     )
@@ -187,6 +188,7 @@ class _Outcome(NamedTuple):
     model: int
     matches: Matches
     names: dict[int, str]
+    descriptions: dict[int, str]
     passed: list[int]
     letters: int
 
@@ -210,17 +212,23 @@ class _Searcher:
             hits = matches.hits
             is_hit = (hits["pvalue"] <= max_pvalue) & (hits["bits"] >= self.min_bits[number])
             matches = matches if is_hit.all() else matches.take(np.flatnonzero(is_hit))
-            named = matches.hits["target"].tolist()
-            names = {first + k: targets.names[k] for k in named} if targets.names else {}
+            numbers = matches.hits["target"]
+            names, descriptions = (
+                dict(zip((first + numbers).tolist(), map(texts.__getitem__, numbers), strict=True))
+                if texts
+                else {}
+                for texts in (targets.names, targets.descriptions)
+            )
             for table in matches[:2]:
                 table["model"] = number
                 table["target"] += first
-            yield _Outcome(number, matches, names, passed, len(targets._codes))
+            yield _Outcome(number, matches, names, descriptions, passed, len(targets._codes))
 
 
 class _Tally:
     def __init__(self, models: int) -> None:
         self.matches, self.names = [Matches.none()], dict[int, str]()
+        self.descriptions: dict[int, str] = {}
         self.passed = np.zeros((models, len(STAGES)), np.int64)
 
     def add(self, outcome: _Outcome) -> int:
@@ -228,6 +236,7 @@ class _Tally:
         if len(outcome.matches.hits):
             self.matches.append(outcome.matches)
         self.names |= outcome.names
+        self.descriptions |= outcome.descriptions
         self.passed[outcome.model] += outcome.passed
         return outcome.letters
 

@@ -180,7 +180,9 @@ def as_letters(targets: Sequences) -> Sequences:
     if targets.alphabet == LETTERS:
         return targets
     codes = np.array([LETTERS.find(str(symbol).upper()) for symbol in targets.alphabet], np.uint8)
-    return Sequences._of_codes(codes[targets._codes], targets.lengths, LETTERS, targets.names)
+    recoded = Sequences._of_codes(codes[targets._codes], targets.lengths, LETTERS, targets.names)
+    recoded.descriptions = targets.descriptions
+    return recoded
 
 
 def null_nats(lengths: Integers) -> Floats:

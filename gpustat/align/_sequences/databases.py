@@ -12,10 +12,12 @@ import numpy as np
 from gpustat._backend.device import CPU, Device
 from gpustat._errors import InputError
 from gpustat.align._sequences.encoder import Encoder
+from gpustat.align._sequences.letters import LETTERS
 from gpustat.align._sequences.packed import Sequences
 
 BYTES_PER_LETTER, BYTES_PER_RECORD = 16, 256  # Of a part, with its packing and one query's scores.
 MAX_PART_BYTES = 2**30
+ANY_LETTERS = Encoder(LETTERS, "the alphabet of A to Z", check_alphabet=False)
 
 
 def evalue_limit(max_evalue: Any, name: str = "max_evalue") -> float:
@@ -49,17 +51,22 @@ def pieces(database: Any, encoder: Encoder) -> tuple[Sequences, Iterator[Sequenc
     return first, chain(iter([first]), packed)
 
 
+def split(whole: Sequences, device: Device) -> Iterator[Sequences]:
+    """Parts that fit `part_bytes`, unless one sequence alone does not."""
+    start, cumulative_bytes = 0, np.cumsum(BYTES_PER_LETTER * whole.lengths + BYTES_PER_RECORD)
+    while start < len(whole):
+        limit = (cumulative_bytes[start - 1] if start else 0) + part_bytes(device)
+        stop = max(int(np.searchsorted(cumulative_bytes, limit, "right")), start + 1)
+        yield whole._part(start, stop)
+        start = stop
+
+
 def parts(packed: Iterator[Sequences], device: Device) -> Iterator[Sequences]:
     """It ends by refusing a database that had no letters."""
     records = letters = 0
     for whole in packed:
-        start, records, letters = 0, records + len(whole), letters + len(whole._codes)
-        cumulative_bytes = np.cumsum(BYTES_PER_LETTER * whole.lengths + BYTES_PER_RECORD)
-        while start < len(whole):
-            limit = (cumulative_bytes[start - 1] if start else 0) + part_bytes(device)
-            stop = max(int(np.searchsorted(cumulative_bytes, limit, "right")), start + 1)
-            yield whole._part(start, stop)
-            start = stop
+        records, letters = records + len(whole), letters + len(whole._codes)
+        yield from split(whole, device)
     if not letters:
         raise InputError(
             f"database: all its {records:,} sequences are empty"

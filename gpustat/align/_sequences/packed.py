@@ -1,7 +1,7 @@
 """Sequences packed into one array of codes."""
 
 import os
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -13,6 +13,7 @@ from gpustat._backend import batch, text
 from gpustat._backend.arrays import Integers, gpu_of, to_host
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU
+from gpustat._backend.jit import kernel
 from gpustat._backend.resident import Resident
 from gpustat._errors import InputError
 from gpustat.align._sequences import letters
@@ -21,6 +22,11 @@ from gpustat.align._sequences.letters import INVALID, LETTERS, Alphabet
 MAX_LETTERS = 2**30 - 2**16  # In one sequence, so that a row plus a column fits 32 bits.
 MAX_SYMBOLS = 4096
 _LETTER_COST = 0.3  # Rough nanoseconds to pack one.
+_ANNOTATIONS = (
+    "names",
+    "descriptions",
+    "qualities",
+)  # Each has a text for every sequence, or is None.
 
 
 class Sequences:
@@ -31,6 +37,7 @@ class Sequences:
             as integers, or the rows of an array or frame. A dict or frame gives the names too.
         literal: Take each character of a text as a symbol, whatever it is and in its own case.
         qualities: A FASTQ quality text for each sequence, which SAM output carries on.
+        descriptions: A text for each sequence, such as what follows its name in a FASTA header.
 
     Attributes:
         names: The given names, or None.
@@ -39,6 +46,7 @@ class Sequences:
     """
 
     alphabet: Alphabet
+    descriptions: tuple[str, ...] | None = None
 
     def __init__(
         self,
@@ -47,6 +55,7 @@ class Sequences:
         *,
         literal: bool = False,
         qualities: Iterable[str] | None = None,
+        descriptions: Iterable[str] | None = None,
     ) -> None:
         items, labels = _items_and_labels(texts)
         names = labels if names is None else names
@@ -60,6 +69,9 @@ class Sequences:
         self.qualities = None if qualities is None else tuple(qualities)
         if self.qualities is not None and list(map(len, self.qualities)) != self.lengths.tolist():
             raise InputError("qualities must hold a text for each sequence, of the same length")
+        self.descriptions = None if descriptions is None else tuple(map(str, descriptions))
+        if self.descriptions is not None and len(self.descriptions) != len(items):
+            raise InputError("descriptions must hold a text for each sequence")
 
     def _pack_letters(self, texts: list[Any]) -> None:
         addresses, lengths = text.locate(texts)
@@ -143,8 +155,25 @@ class Sequences:
         packed._set_lengths(lengths)
         packed._codes = codes.astype(code_type(len(alphabet)), copy=False)
         packed._used = np.zeros(len(alphabet), bool)
-        packed._used[packed._codes] = True
+        _mark_used(packed._codes, packed._used)
         return packed
+
+    @classmethod
+    def _joined(cls, parts: Sequence["Sequences"]) -> "Sequences":
+        """One after another. They keep the names, or other texts, that all of them have."""
+        first, *others = filled = [part for part in parts if len(part)] or parts[-1:]
+        if not others:
+            return first
+        if all(part.alphabet == first.alphabet for part in others):
+            codes = np.concatenate([part._codes for part in filled])
+            lengths = np.concatenate([part.lengths for part in filled])
+            joined = cls._of_codes(codes, lengths, first.alphabet, None)
+        else:
+            joined = cls([part[k] for part in filled for k in range(len(part))], literal=True)
+        for name in _ANNOTATIONS:
+            if all(texts := [getattr(part, name) for part in filled]):
+                setattr(joined, name, tuple(chain.from_iterable(texts)))
+        return joined
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -166,9 +195,27 @@ class Sequences:
         """Consecutive sequences, which share the memory of these."""
         if start == 0 and stop >= len(self):
             return self
-        lengths, names = self.lengths[start:stop], self.names and self.names[start:stop]
+        lengths = self.lengths[start:stop]
         codes = self._codes[self._starts[start] :][: lengths.sum()]
-        return self._of_codes(codes, lengths, self.alphabet, names)
+        part = self._of_codes(codes, lengths, self.alphabet, None)
+        for name in _ANNOTATIONS:
+            setattr(part, name, (texts := getattr(self, name)) and texts[start:stop])
+        return part
+
+    def _picked(self, numbers: Integers) -> "Sequences":
+        """A copy of these sequences."""
+        picked = self._pieces(numbers, np.zeros_like(numbers), self.lengths[numbers])
+        for name in _ANNOTATIONS:
+            if texts := getattr(self, name):
+                setattr(picked, name, tuple(map(texts.__getitem__, numbers.tolist())))
+        return picked
+
+    def _pieces(self, numbers: Integers, starts: Integers, stops: Integers) -> "Sequences":
+        """A copy of a stretch of each of these sequences, without names."""
+        lengths = stops - starts
+        codes = np.empty(lengths.sum(), self._codes.dtype)
+        _copy_pieces(self._codes, self._starts[numbers] + starts, lengths, codes)
+        return self._of_codes(codes, lengths, self.alphabet, None)
 
     def _counts(self, numbers: Integers) -> Integers:
         """How often each of these sequences holds each symbol."""
@@ -213,6 +260,21 @@ class Shards:
 
     def __getitem__(self, numbers: slice) -> "Shards":
         return Shards(self.sequences._part(numbers.start, numbers.stop))
+
+
+@kernel
+def _mark_used(codes: Integers, used: NDArray[np.bool_]) -> None:
+    for code in codes:
+        used[code] = True
+
+
+@kernel
+def _copy_pieces(codes: Integers, starts: Integers, lengths: Integers, copies: Integers) -> None:
+    size = 0
+    for number, start in enumerate(starts):
+        for code in codes[start : start + lengths[number]]:
+            copies[size] = code
+            size += 1
 
 
 def code_type(symbols: int) -> Any:

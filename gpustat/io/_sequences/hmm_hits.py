@@ -51,7 +51,9 @@ def format_hmm_hits(hits: "HMMHits", format: str = "tblout") -> str:
         cells = [heading, *(form % value for value in values.tolist())]
         width, justify = max(map(len, cells)), str.ljust if form == "%s" else str.rjust
         texts.append([justify(cell, width) for cell in cells])
-    texts.append(["description of target", *"-" * len(columns[0][2])])
+    descriptions = np.array([" ".join(text.split()) or "-" for text in hits.description], object)
+    owners = slice(None) if is_by_hit else hits._owners[hits._reported]
+    texts.append(["description of target", *descriptions[owners]])
     return "".join(" ".join(row) + "\n" for row in zip(*texts, strict=True))
 
 

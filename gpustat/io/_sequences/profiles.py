@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from gpustat._errors import InputError
 from gpustat.io._files.limits import SCORES, SEQUENCES
-from gpustat.io._files.lines import File, Lines, describe, naming, read_lines, stem
-from gpustat.io._sequences.fasta import read_records
+from gpustat.io._files.lines import PIECE, File, Lines, describe, naming, read_lines, stem
+from gpustat.io._sequences.records import read_records
 
 if TYPE_CHECKING:
     from gpustat.align import Profile
@@ -83,10 +83,11 @@ def read_msa(path: File) -> dict[str, str]:
     if is_stockholm or _CLUSTAL_TITLE.match(first[1]):
         return _interleaved(path, lines, needs_end=is_stockholm)
     rows: dict[str, str] = {}
-    for record in read_records(path, chain([first], lines)):
-        if record.name in rows:
-            raise _repeated(path, record.line, record.name)
-        rows[record.name] = record.text
+    for records in read_records(path, chain([first], lines), PIECE, keeps_stop=True):
+        for line, name, text in zip(records.lines, records.names, records.texts(), strict=True):
+            if name in rows:
+                raise _repeated(path, line, name)
+            rows[name] = text
     return rows
 
 
