@@ -11,6 +11,7 @@ import click
 import gpustat
 from gpustat._cli import _options, _outputs
 from gpustat.io._sequences.alignments import FORMAT_OF_ENDING, format_for
+from gpustat.io._sequences.columns import checked_columns
 
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 
@@ -25,7 +26,6 @@ _DEFAULT_GAPS = {  # BLAST's defaults for each matrix.
     "PAM250": (14, 2),
 }
 _DNA_GAPS = 5, 2
-_MIN_BASES = 0.75  # Their share of the letters, from which sequences count as nucleotides.
 
 _OPTIONS = (
     click.option(
@@ -52,6 +52,11 @@ _OPTIONS = (
     click.option(
         "--format", type=click.Choice(["blast", "paf", "sam", "view"]), help="Of the output."
     ),
+    click.option(
+        "--columns",
+        metavar="NAMES",
+        help='Of the format blast, under BLAST\'s names, as in "std qlen stitle".',
+    ),
     _outputs.file("--out", "The output file.", *FORMAT_OF_ENDING),
 )
 
@@ -68,11 +73,13 @@ class Choices:
     gap_extend: int | None
     check_alphabet: bool
     format: str | None
+    columns: str | None
     out: Path | None
 
-    def read_queries(self, path: str, *samples: Any) -> tuple[Any, Any]:
+    def read_queries(self, path: str, *samples: Any, translates: bool = False) -> tuple[Any, Any]:
         """The queries and their scoring. `samples` are sequences that they will meet."""
         from gpustat.align._sequences.letters import is_nucleotide
+        from gpustat.align._sequences.translation import holds_nucleotides
         from gpustat.io._files.lines import stem
 
         align, io = gpustat.align, gpustat.io
@@ -82,10 +89,11 @@ class Choices:
         if self.query_type == "msa":
             rows = io.read_msa(path)
             letters = ["".join(filter(str.isalpha, row.upper())) for row in rows.values()]
-            scoring = self._scoring(_holds_nucleotides(letters))
+            scoring = self._scoring(holds_nucleotides(align.Sequences(letters, literal=True)))
             return align.Profile.from_msa(rows, scoring, stem(path)), scoring
         queries = io.read_sequences(path)
-        return queries, self._scoring(all(map(_holds_nucleotides, [queries, *samples])))
+        is_dna = not translates and all(map(holds_nucleotides, [queries, *samples]))
+        return queries, self._scoring(is_dna)
 
     def _scoring(self, is_dna: bool) -> Any:
         from gpustat.align import Scoring
@@ -117,10 +125,11 @@ class Choices:
         io, format = gpustat.io, self.format or default
         if format == "blast" and getattr(alignments, "statistics", "none") == "none":
             click.echo("There are no E-values, so the last column is the raw score.", err=True)
+        options: dict[str, Any] = {"max_evalue": max_evalue, "columns": self.columns}
         if self.out:
-            io.write_alignments(alignments, self.out, format, max_evalue=max_evalue)
+            io.write_alignments(alignments, self.out, format, **options)
         else:
-            click.echo(io.format_alignments(alignments, format, max_evalue=max_evalue), nl=False)
+            click.echo(io.format_alignments(alignments, format, **options), nl=False)
 
 
 def options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -130,6 +139,11 @@ def options(command: Callable[..., Any]) -> Callable[..., Any]:
     def gathered(**given: Any) -> Any:
         if given["out"]:
             given["format"] = format_for(given["out"], given["format"])
+        if given["columns"] is not None:
+            checked_columns(given["columns"])
+            if given["format"] not in (None, "blast"):
+                raise gpustat.InputError(f"--columns needs the format blast, not {given['format']}")
+            given["format"] = "blast"
         choices = Choices(**{name: given.pop(name) for name in Choices.__annotations__})
         if list(given.values()).count("-") > 1:
             raise gpustat.InputError("only one of the two files can be standard input")
@@ -139,8 +153,3 @@ def options(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in reversed(_OPTIONS):
         decorated = option(decorated)
     return decorated
-
-
-def _holds_nucleotides(sequences: Any) -> bool:
-    text = "".join(sequences[k][:10_000] for k in range(min(len(sequences), 100)))
-    return sum(map(text.count, "ACGTUN")) >= _MIN_BASES * len(text)

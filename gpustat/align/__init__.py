@@ -9,7 +9,8 @@ from gpustat.align._pairwise.alignments import Alignments
 from gpustat.align._pairwise.distances import distances
 from gpustat.align._pairwise.pairs import PairsResult, pairs
 from gpustat.align._pairwise.scores import scores
-from gpustat.align._search.database import Hits, search
+from gpustat.align._search.database import search
+from gpustat.align._search.hits import Hits, TranslatedHits
 from gpustat.align._sequences.matrix import Matrix
 from gpustat.align._sequences.packed import Sequences
 from gpustat.align._sequences.profile import Profile
@@ -26,6 +27,7 @@ __all__ = [
     "ProfileHMM",
     "Scoring",
     "Sequences",
+    "TranslatedHits",
     "distances",
     "forward",
     "hmm_search",

@@ -61,6 +61,11 @@ def lane_count(_: Any, x: Any) -> Any:
 
 
 @primitive
+def lane_at(_: Any, x: Any, index: Any) -> Any:
+    return x.dtype(x, index), lambda context, builder, _, args: builder.extract_element(*args)
+
+
+@primitive
 def reverse(_: Any, x: Any) -> Any:
     return x(x), lanewise(x, lambda builder, lanes: shuffle(builder, lanes, range(x.count)[::-1]))
 

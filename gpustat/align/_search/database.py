@@ -1,64 +1,38 @@
 """The best local alignments of each query in a database of any size."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpustat._backend import batch
-from gpustat._backend.arrays import Floats, Integers
-from gpustat._backend.chunks import Chunk
-from gpustat._backend.device import CPU, Device, use
+from gpustat._backend.device import Device, use
 from gpustat._backend.progress import progress
-from gpustat._core.checks import whole_number
-from gpustat._errors import warn
-from gpustat.align._kernels.plan import CELL_COST, AlignmentPlan, targets_grain
+from gpustat._core.checks import choice, whole_number
+from gpustat._errors import InputError, warn
+from gpustat.align._kernels.plan import CELL_COST, targets_grain
 from gpustat.align._pairwise import solve
-from gpustat.align._pairwise.alignments import Alignments, result_fields
+from gpustat.align._pairwise.alignments import result_fields
 from gpustat.align._pairwise.effort import table_effort
+from gpustat.align._search.further import with_further_hits
+from gpustat.align._search.hits import Hits, TranslatedHits
 from gpustat.align._search.rescoring import Rescorer
+from gpustat.align._search.selection import HIT, UNLIMITED, Minima, SearchOptions, Selector, ranked
 from gpustat.align._search.significance import Significance
-from gpustat.align._sequences.databases import evalue_limit, parts, pieces
+from gpustat.align._sequences import translation
+from gpustat.align._sequences.databases import ANY_LETTERS, evalue_limit, parts, pieces
+from gpustat.align._sequences.letters import is_protein
 from gpustat.align._sequences.packed import Sequences, Shards
+from gpustat.align._sequences.profile import Profile
 from gpustat.align._sequences.queries import Queries
-from gpustat.align._sequences.scoring import Scoring
+from gpustat.align._sequences.scoring import Scoring, check_scoring
 
-BYTES_PER_PAIR, MAX_PAIRS = 256, 2**22
 MIN_EVALUE = 1e-180  # Anything less is reported as 0, as BLAST does.
-
-_HIT = np.dtype(
-    [(name, np.int64) for name in ("query", "packed_query", "target", "score")]
-    + [("bits", float), ("rate", float)]
-)
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Hits(Alignments):
-    """The hits of each query in turn, best first.
-
-    Attributes:
-        bits: The score in bits, after any correction for composition.
-        evalue: The hits this good that chance alone would give the query in the whole database.
-        statistics: Where both come from: "tabulated", "simulated", or "none" if they are NaN.
-    """
-
-    bits: Floats
-    evalue: Floats
-    statistics: str
-    database_size: int
-    database_letters: int
-
-    def _score_columns(self) -> tuple[str, ...]:
-        return "score", "bits", "evalue"
-
-    def _heading(self) -> str:
-        return (
-            f"{len(self):,} hit(s) of {len(self.queries):,} queries in {self.database_size:,} "
-            f"sequences, {self.scoring}, statistics {self.statistics}"
-        )
+FAST_SHARE = 0.2  # Of an exact search's time.
+SIDES = "queries", "database", "both"
 
 
 def search(
@@ -68,129 +42,179 @@ def search(
     *,
     top: int | None = 25,
     max_evalue: float | None = 10,
+    sensitivity: str = "exact",
+    hits_per_target: int | None = 1,
+    translate: bool | str = False,
+    genetic_code: int | tuple[int, int] = 1,
+    min_identity: float = 0,
+    min_query_coverage: float = 0,
+    min_target_coverage: float = 0,
     composition: bool = True,
     strand: str | None = None,
     device: str | None = None,
 ) -> Hits:
-    """The best local alignment of each query with each target, ranked by E-value.
+    """The best local alignments of each query in a database, ranked by E-value.
 
-    Args:
-        queries: Sequences or profiles, as in `pairs`.
-        database: Sequences as in `pairs`, or an iterable of `Sequences` such as
-            `io.stream_sequences` gives. It is searched in parts that fit the memory budget.
-        top: The most hits for one query, or None for all.
-        max_evalue: Leave out hits above this, unless it is None.
-        composition: Correct `bits` and `evalue` for biased letters and for regions of low
-            complexity. False gives the E-values of blastp with `-comp_based_stats 0`.
-        strand: As in `pairs`. The default is "both" for nucleotides.
+    Parameters
+    ----------
+    queries : sequences or profiles
+        As in `pairs`.
+    database : sequences, or an iterable of Sequences
+        Such as `io.stream_sequences` gives. It is searched in parts that fit the memory budget.
+    scoring : Scoring
+    top : int or None
+        The most targets for one query, or None for all.
+    max_evalue : float or None
+        Leave out the hits above it.
+    sensitivity : {"exact", "fast"}
+        "fast" aligns only the pairs that share a good segment without gaps, and so misses a few
+        weak hits. Those that it finds have the same scores, paths and E-values.
+    hits_per_target : int or None
+        The most alignments of one query with one target, or None for all.
+    translate : bool or {"queries", "database", "both"}
+        Search the six reading frames of that side. True means each side that holds nucleotides.
+    genetic_code : int or (int, int)
+        NCBI's number of the code, or those of the queries and of the database.
+    min_identity, min_query_coverage, min_target_coverage : float
+        Leave out the alignments that fall short of these shares, which run from 0 to 1.
+    composition : bool
+        Correct `bits` and `evalue` for biased letters and for regions of low complexity. False
+        gives the E-values of blastp with `-comp_based_stats 0`.
+    strand : {"plus", "minus", "both"}, optional
+        As in `pairs`. The default is "both" for nucleotides.
+    device : str, optional
+
+    Returns
+    -------
+    Hits
+        With `translate`, they are `TranslatedHits`.
+
+    Examples
+    --------
+    >>> from gpustat import align, datasets
+    >>> alpha, beta = datasets.haemoglobin()
+    >>> database = {"HBB": beta, "other": datasets.proteins(1)[0]}
+    >>> align.search([alpha], database, align.Scoring(), sensitivity="fast").target
+    ['HBB']
     """
-    top = 2**62 if top is None else whole_number(top, "top", 1, 2**62)
-    max_evalue = evalue_limit(max_evalue)
-    query_set = Queries(queries, scoring, strand)
-    first, packed = pieces(database, query_set.encoder)
+    options = SearchOptions(
+        top=_limit(top, "top"),
+        hits_per_target=_limit(hits_per_target, "hits_per_target"),
+        max_evalue=evalue_limit(max_evalue),
+        minima=Minima(
+            _share(min_identity, "min_identity"),
+            _share(min_query_coverage, "min_query_coverage"),
+            _share(min_target_coverage, "min_target_coverage"),
+        ),
+        composition=bool(composition),
+        is_fast=choice(sensitivity, "sensitivity", ("exact", "fast")) == "fast",
+        query_code=None,
+        target_code=None,
+    )
+    if isinstance(translate, str) or translate:
+        if strand not in (None, "both"):
+            raise InputError("a translated search reads both strands, so leave out strand")
+        first, packed = pieces(database, ANY_LETTERS)
+        given, options = _translation(queries, first, translate, genetic_code, options)
+        query_set, packed = _proteins(given, packed, scoring, options)
+        given = given if options.query_code else query_set.given
+    else:
+        query_set = Queries(queries, scoring, strand)
+        given, (first, packed) = query_set.given, pieces(database, query_set.encoder)
     effort = table_effort(query_set.packed, first)
+    effort = effort._replace(cost=effort.cost * _relative_cost(options))
     del first  # A stream holds one piece at a time.
     with use(device, effort=effort) as chosen, progress("letters searched", None) as advance:
-        ranking = _Ranking(query_set, top, max_evalue, bool(composition), chosen)
+        ranking = _Ranking(query_set, options, chosen)
         for part in parts(packed, chosen):
             ranking.add(part)
             advance(len(part._codes))
         query_set.encoder.warn()
-        return ranking.finish()
+        return ranking.finish(given)
 
 
-@dataclass(frozen=True)
-class _HitFilter:
-    """Finds the hits that may be among the best, given the database's `letters` so far."""
+def _limit(count: Any, name: str) -> int:
+    return UNLIMITED if count is None else min(whole_number(count, name, 1, 2**62), UNLIMITED)
 
-    query_set: Queries
-    groups: list[Significance]
-    top: int
-    max_evalue: float
-    device: Device
-    letters: int = 0
 
-    def hits(self, first: int, chunk: Chunk, shard: Shards) -> Iterator[NDArray[Any]]:
-        """`shard` is this chunk of a part, and the part starts at target number `first`."""
-        plan = AlignmentPlan.of(self.query_set, shard.sequences, "local")
-        pairs = min(MAX_PAIRS, CPU.budget() // BYTES_PER_PAIR)
-        for group in self.groups:
-            for start in group.members[:: (size := max(pairs // len(plan.targets), 1))]:
-                members = range(start, min(start + size, group.members.stop))
-                yield self.best(self._candidates(plan, group, members, first + chunk.start))
+def _share(value: Any, name: str) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise InputError(f"{name} must be a share from 0 to 1, such as 0.9 for 90%, not {value!r}")
+    return float(value)
 
-    def _candidates(
-        self, plan: AlignmentPlan, group: Significance, members: range, first_target: int
-    ) -> NDArray[Any]:
-        rate, hit_arrays = self.max_evalue / max(self.letters, 1), []
-        for strand in self.query_set.strands:
-            first = int(strand[members].min())
-            queries = plan.queries._part(first, first + len(members))
-            table = solve.score_table(plan._replace(queries=queries), self.device)
-            passes = group.passes_prefilter(table, queries.lengths, plan.targets.lengths, rate)
-            rows, columns = np.nonzero(passes)
-            hits = np.empty(len(rows), _HIT)
-            hits["packed_query"], hits["target"] = first + rows, columns
-            mirrored = 2 * len(self.query_set.given) - 1 - first - rows
-            hits["query"] = np.minimum(first + rows, mirrored)
-            hits["score"] = table[rows, columns]
-            hits["rate"] = group.best_rates(hits["score"], (first + rows, columns), plan.targets)
-            hit_arrays.append(hits[~(hits["rate"] * self.letters > self.max_evalue)])
-        hits = _ranked(self._evaluated(_ranked(np.concatenate(hit_arrays)), plan, group))
-        hits["target"] += first_target
-        _, better_strand = np.unique(hits[["query", "target"]], return_index=True)
-        return hits[better_strand]
 
-    def _evaluated(
-        self, hits: NDArray[Any], plan: AlignmentPlan, group: Significance
-    ) -> NDArray[Any]:
-        """The hits that can reach the top, with exact rates. They arrive ranked by lower bounds.
+def _relative_cost(options: SearchOptions) -> float:
+    """The six frames of a target have twice its letters."""
+    return (FAST_SHARE if options.is_fast else 1) * (2 if options.target_code else 1)
 
-        Each query's leading hits are evaluated first, and another only if it could beat one.
-        """
 
-        def evaluate(some: NDArray[Any]) -> NDArray[Any]:
-            pairs = some["packed_query"].copy(), some["target"].copy()
-            some["bits"], some["rate"] = group.evaluate(some["score"], pairs, plan, self.device)
-            return some
+def _translation(
+    queries: Any, targets: Sequences, translate: Any, genetic_code: Any, options: SearchOptions
+) -> tuple[Any, SearchOptions]:
+    """The queries, packed unless they are profiles, and the options with the sides' codes."""
+    is_pair = isinstance(genetic_code, tuple | list) and len(genetic_code) == 2
+    codes = list(map(translation.check_genetic_code, genetic_code if is_pair else [genetic_code]))
+    head = queries[0] if isinstance(queries, list | tuple) and queries else queries
+    if not (are_profiles := isinstance(head, Profile)):
+        queries = ANY_LETTERS.pack(queries, "queries")
+    if isinstance(translate, str):
+        side = choice(translate, "translate", SIDES)
+        of_queries, of_targets = side != "database", side != "queries"
+    else:
+        of_queries = not are_profiles and translation.holds_nucleotides(queries)
+        of_targets = translation.holds_nucleotides(targets)
+    if are_profiles and of_queries:
+        raise InputError("profiles cannot be translated; pass translate='database'")
+    if not (of_queries or of_targets):
+        raise InputError(
+            "neither the queries nor the database look like DNA or RNA, so there is nothing to "
+            "translate; leave out translate, or name the side"
+        )
+    return queries, options._replace(
+        query_code=codes[0] if of_queries else None, target_code=codes[-1] if of_targets else None
+    )
 
-        is_leader = _ranks(hits) // len(self.query_set.strands) < self.top
-        leaders, others = evaluate(hits[is_leader]), hits[~is_leader]
-        worst = np.zeros(len(self.query_set.given))
-        np.fmax.at(worst, leaders["query"], leaders["rate"])
-        return np.append(leaders, evaluate(others[others["rate"] <= worst[others["query"]]]))
 
-    def best(self, hits: NDArray[Any]) -> NDArray[Any]:
-        """E-values only grow with the database, so a hit that is dropped never comes back."""
-        hits = _ranked(hits[~(hits["rate"] * self.letters > self.max_evalue)])
-        return hits[_ranks(hits) < self.top]
+def _proteins(
+    queries: Any, packed: Iterator[Sequences], scoring: Scoring, options: SearchOptions
+) -> tuple[Queries, Iterator[Sequences]]:
+    """The queries of a translated search as proteins, and its database checked as it is read."""
+    if not is_protein((matrix := check_scoring(scoring).matrix).letters):
+        raise InputError(f"a translated search aligns proteins, which {matrix.name} does not score")
+    if options.query_code:
+        queries = translation.six_frames(queries, options.query_code, "queries")
+    query_set = Queries(queries, scoring, "plus")
+    checked = partial(query_set.encoder.pack, argument="database", is_database=True)
+    return query_set, packed if options.target_code else map(checked, packed)
 
 
 class _Ranking:
     """The best hits so far, and their targets."""
 
-    def __init__(
-        self, query_set: Queries, top: int, max_evalue: float, composition: bool, device: Device
-    ) -> None:
-        self.query_set, self.device = query_set, device
+    def __init__(self, query_set: Queries, options: SearchOptions, device: Device) -> None:
         count = len(query_set.given)
-        groups = [range(count)]
+        ranges = [range(count)]
         if query_set.are_profiles:  # Each has statistics of its own.
-            groups = [range(k, k + 1) for k in range(count)]
-        rescorer = Rescorer(query_set) if composition and query_set.encoder.is_letters else None
-        self.groups = [Significance(query_set, members, rescorer) for members in groups]
-        self.hit_filter = _HitFilter(query_set, self.groups, top, max_evalue, device)
-        self.hits, self.records, self.letters = np.empty(0, _HIT), 0, 0
-        self.targets: dict[int, tuple[Any, Any]] = {}  # The name and text, by number.
+            ranges = [range(k, k + 1) for k in range(count)]
+        is_corrected = options.composition and query_set.encoder.is_letters
+        rescorer = Rescorer(query_set) if is_corrected else None
+        variants = len(query_set.strands) * options.query_frames
+        groups = [Significance(query_set, members, rescorer, variants) for members in ranges]
+        rates_to_beat = np.full(count // options.query_frames, np.inf)
+        self.selector = Selector(query_set, groups, options, device, rates_to_beat)
+        self.hits, self.records, self.letters = np.empty(0, HIT), 0, 0
+        self.targets, self.target_numbers = Sequences([]), np.empty(0, np.int64)
 
     def add(self, part: Sequences) -> None:
-        self.letters += len(part._codes)
-        hit_filter, hit_arrays = replace(self.hit_filter, letters=self.letters), [self.hits]
+        options, hit_arrays = self.selector.options, [self.hits]
+        lengths = translation.frame_lengths(part) if options.target_code else part.lengths
+        selector = replace(self.selector, letters=self.selector.letters + int(lengths.sum()))
+        cost = CELL_COST * _relative_cost(options) * len(selector.query_set.packed._codes)
         batch.run(
-            partial(hit_filter.hits, self.records),
+            partial(selector.hits, self.records),
             len(part),
-            self.device,
-            cost=CELL_COST * len(self.query_set.packed._codes) * part.lengths.astype(float),
+            selector.device,
+            cost=cost * part.lengths.astype(float),
             label="database shards",
             inputs=[Shards(part)],
             collect=hit_arrays.append,
@@ -198,49 +222,54 @@ class _Ranking:
             schedule="whole",
             distribute=True,
         )
-        self.hits = hit_filter.best(np.concatenate(hit_arrays))
-        self.targets = {
-            number: self.targets.get(number)
-            or (part.names and part.names[number - self.records], part[number - self.records])
-            for number in np.unique(self.hits["target"]).tolist()
-        }
-        self.records += len(part)
+        self.hits, self.selector = selector.best(np.concatenate(hit_arrays)), selector
+        last = selector.last_of_top(self.hits)
+        selector.rates_to_beat[last["query"]] = last["rate"]
 
-    def finish(self) -> Hits:
-        """Trace the hits."""
-        self.hits["rate"][self.hits["rate"] * self.letters < MIN_EVALUE] = 0
-        query_set, hits = self.query_set, _ranked(self.hits)
-        names, texts = zip(*self.targets.values(), strict=True) if self.targets else ((), ())
-        is_literal = not all(isinstance(text, str) for text in texts)
-        targets = Sequences(texts, None if None in names else names, literal=is_literal)
-        plan = AlignmentPlan.of(query_set, targets, "local")
-        pairs = hits["packed_query"].copy(), np.searchsorted(list(self.targets), hits["target"])
-        paths = solve.align_pairs(plan, plan.pairs(*pairs), self.device, traceback=True)
-        known = [group.statistics for group in self.groups if group.statistics]
-        if len(known) < len(self.groups):
+        numbers = np.unique(self.hits["target"])
+        earlier, fresh = np.split(numbers, [np.searchsorted(numbers, self.records)])
+        still_hit = self.targets._picked(np.searchsorted(self.target_numbers, earlier))
+        self.targets = Sequences._joined([still_hit, part._picked(fresh - self.records)])
+        self.target_numbers = numbers
+        self.records, self.letters = self.records + len(part), self.letters + len(part._codes)
+
+    def finish(self, queries: Sequences) -> Hits:
+        """Trace the hits. `queries` are as they were given."""
+        selector, options, hits = self.selector, self.selector.options, self.hits
+
+        def round_to_zero() -> None:
+            hits["rate"][hits["rate"] * selector.letters < MIN_EVALUE] = 0
+
+        def targets() -> Any:
+            return np.searchsorted(self.target_numbers, hits["target"])
+
+        round_to_zero()
+        hits, plan, paths = ranked(hits), selector.plan(self.targets), None
+        if options.hits_per_target > 1:
+            hits, paths = with_further_hits(selector, plan, hits, targets())
+            round_to_zero()
+        pairs = (
+            hits["packed_query"].copy(),
+            options.target_frames * targets() + hits["target_frame"],
+        )
+        if paths is None:
+            paths = solve.align_pairs(plan, plan.pairs(*pairs), selector.device, traceback=True)
+        known = [group.statistics for group in selector.groups if group.statistics]
+        if len(known) < len(selector.groups):
             warn(
                 "hits are ranked by score and have no E-value: that needs proteins or nucleotides, "
                 "a negative expected score, and gaps that cost enough to keep chance matches short"
             )
-        return Hits(
-            **result_fields(query_set.given, plan, pairs, paths),
-            _target_index=hits["target"].copy(),
-            bits=hits["bits"].copy(),
-            evalue=hits["rate"] * self.letters,
-            statistics=known[0].source if known else "none",
-            database_size=self.records,
-            database_letters=self.letters,
-            scoring=query_set.scoring,
-            device=self.device.name,
-        )
-
-
-def _ranked(hits: NDArray[Any]) -> NDArray[Any]:
-    """By query, then E-value, score, position in the database and strand."""
-    keys = hits["packed_query"], hits["target"], -hits["score"], hits["rate"], hits["query"]
-    return hits[np.lexsort(keys)]
-
-
-def _ranks(hits: NDArray[Any]) -> Integers:
-    """The rank of each hit among those of its query. The hits must be sorted."""
-    return np.arange(len(hits)) - np.searchsorted(hits["query"], hits["query"])
+        fields: dict[str, Any] = result_fields(queries, plan, pairs, paths) | {
+            "_target_index": hits["target"].copy(),
+            "bits": hits["bits"].copy(),
+            "evalue": hits["rate"] * selector.letters,
+            "statistics": known[0].source if known else "none",
+            "database_size": self.records,
+            "database_letters": self.letters,
+            "scoring": selector.query_set.scoring,
+            "device": selector.device.name,
+        }
+        if max(frames := (options.query_frames, options.target_frames)) == 1:
+            return Hits(**fields)
+        return TranslatedHits(**fields, _targets=self.targets, _frames=frames)

@@ -4,7 +4,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import Device
@@ -17,7 +16,8 @@ from gpustat.align._sequences.letters import background
 from gpustat.align._sequences.packed import Sequences
 from gpustat.align._sequences.queries import Queries
 
-_SCREENED_SCORES = 256  # Higher ones always get their exact E-value.
+# The scores at which rates are bounded. Beyond the last but one, the bound is 0.
+SCORE_GRID = np.append(np.arange(1, 192), np.geomspace(192, 4096, 64)).astype(np.int64)
 MAX_GAIN = 2  # Bits. Each one doubles the chance hits that have to be aligned again.
 
 
@@ -31,10 +31,14 @@ class Significance:
 
     With a `rescorer`, hits are aligned again with their repeats masked. Where it does not adjust
     the matrix to the pair's composition, the score is scaled by the pair's lambda instead.
+    `variants` counts the strands or frames of a query, each of which is another chance of a hit.
     """
 
-    def __init__(self, queries: Queries, members: range, rescorer: Rescorer | None) -> None:
-        self.queries, self.members, self.rescorer = queries, members, rescorer
+    def __init__(
+        self, queries: Queries, members: range, rescorer: Rescorer | None, variants: int
+    ) -> None:
+        self.queries, self.members = queries, members
+        self.rescorer, self.variants = rescorer, variants
         encoder, scoring = queries.encoder, queries.scoring
         by_letter = background(encoder.alphabet) if encoder.is_letters else {}
         indices, frequencies = encoder.indices(list(by_letter)), np.array(list(by_letter.values()))
@@ -53,22 +57,20 @@ class Significance:
             key = scores.tobytes(), tuple(frequencies), gaps, queries.are_profiles
             self.statistics = _calibrated(*key)
 
-    def passes_prefilter(
-        self, scores: Integers, rows: Integers, columns: Integers, rate: float
-    ) -> NDArray[np.bool_]:
-        """For a table of scores, a cheap test that passes at least those within this rate."""
-        if self.statistics is None:
-            return scores > 0
-        # The area grows with both lengths, so the powers of two around them bound the rate.
-        row_classes, column_classes = (np.frexp(np.maximum(n, 1))[1] - 1 for n in (rows, columns))
-        shortest = 2.0 ** np.arange(max(row_classes.max(), column_classes.max()) + 1)
-        grid = np.arange(1, _SCREENED_SCORES + 1)
-        min_expected = self.statistics.expected(
-            self.ceiling(grid), shortest[:, None, None], shortest[:, None]
-        )
-        passes = min_expected * len(self.queries.strands) / (2 * shortest[:, None]) <= rate
-        passes[..., -1] = True
-        return scores >= grid[passes.argmax(axis=2)][np.ix_(row_classes, column_classes)]
+    def min_rates(self, row_classes: int, column_classes: int) -> Floats:
+        """By the `length_classes` of a pair and by `SCORE_GRID`, a bound on the rates up to there.
+
+        The area grows with both lengths, so the powers of two around them bound the rate.
+        """
+        rates = np.zeros((row_classes, column_classes, len(SCORE_GRID)))
+        if self.statistics:
+            rows, columns = 2.0 ** np.arange(row_classes), 2.0 ** np.arange(column_classes)[:, None]
+            ceilings = self.ceiling(SCORE_GRID[:-1])
+            expected = self.statistics.expected(ceilings, rows[:, None, None], columns)
+            rates[..., :-1] = np.minimum.accumulate(
+                expected * self.variants / (2 * columns), axis=2
+            )
+        return rates
 
     def ceiling(self, scores: Integers) -> Floats:
         """An upper bound on the corrected scores. It is monotone, so it can screen hits.
@@ -81,37 +83,37 @@ class Significance:
             return effective
         return effective + MAX_GAIN * np.log(2) / self.statistics.lam
 
-    def best_rates(
-        self, scores: Integers, pairs: tuple[Integers, Integers], part: Sequences
-    ) -> Floats:
-        """Lower bounds on the rates of `evaluate`, which cost little."""
+    def best_rates(self, scores: Integers, queries: Integers, columns: Integers) -> Floats:
+        """Cheap lower bounds on the rates of `evaluate`, for targets of the lengths `columns`."""
         if self.statistics is None:
             return np.full(len(scores), np.nan)
-        return self._rates(self.ceiling(scores), pairs, part)
+        return self._rates(self.ceiling(scores), queries, columns)
 
     def evaluate(
         self,
         scores: Integers,
         pairs: tuple[Integers, Integers],
+        columns: Integers,
         plan: AlignmentPlan,
         device: Device,
     ) -> Evaluation:
-        """`pairs` holds the numbers of the plan's queries and targets."""
+        """`pairs` holds the numbers of the plan's queries and targets. Those targets may be pieces
+        of longer ones, whose lengths are `columns`."""
         if self.statistics is None or not len(scores):
             return Evaluation(*np.full((2, len(scores)), np.nan))
-        effective, best = self.ceiling(scores), self.best_rates(scores, pairs, plan.targets)
+        effective, best = self.ceiling(scores), self.best_rates(scores, pairs[0], columns)
         if self.rescorer:
             rescored = self.rescorer.scores(plan, pairs, scores, self.background, device)
             effective = np.minimum(effective, rescored)
             if not self.rescorer.adjusts:
                 effective *= self._ratios(pairs, plan.targets)
-        rates = np.maximum(best, self._rates(effective, pairs, plan.targets))
+        rates = np.maximum(best, self._rates(effective, pairs[0], columns))
         return Evaluation(self.statistics.bits(effective), rates)
 
-    def _rates(self, scores: Floats, pairs: tuple[Integers, Integers], part: Sequences) -> Floats:
+    def _rates(self, scores: Floats, queries: Integers, columns: Integers) -> Floats:
         assert self.statistics
-        rows, columns = self.queries.packed.lengths[pairs[0]], part.lengths[pairs[1]]
-        return self.statistics.expected(scores, rows, columns) * len(self.queries.strands) / columns
+        expected = self.statistics.expected(scores, self.queries.packed.lengths[queries], columns)
+        return expected * self.variants / np.maximum(columns, 1)
 
     def _ratios(self, pairs: tuple[Integers, Integers], part: Sequences) -> Floats:
         """Letters that are ambiguous do not count."""
@@ -132,6 +134,11 @@ class Significance:
             part._counts(targets)[:, columns][target_rows],
             self.background.lam,
         )
+
+
+def length_classes(lengths: Integers) -> Integers:
+    """The exponent of the power of two at or below each length."""
+    return np.frexp(np.maximum(lengths, 1))[1] - 1
 
 
 @lru_cache(maxsize=256)

@@ -2,22 +2,23 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import numpy as np
 
 from gpustat._core.checks import choice
 from gpustat._errors import InputError
 from gpustat.io._files.endings import ending_of, require_ending
 from gpustat.io._files.lines import File
 from gpustat.io._files.write import write_text
+from gpustat.io._sequences.columns import checked_columns, safe, tabular
 
 if TYPE_CHECKING:
     from gpustat.align import Alignments, PairsResult
 
-# What a name cannot hold in each field; it is written as in a URL instead. Tables get opened in
-# spreadsheets, which run what starts like a formula.
-_UNSAFE = re.compile(r"^[#=+@\"-]|[\s\x00-\x1f\x7f]")
+# What a name cannot hold in each field; it is written as in a URL instead.
 _UNSAFE_IN_SAM_QUERY = re.compile(r"[^!-?A-~]|^\*$")
 _UNSAFE_IN_SAM_TARGET = re.compile(r"^[*=]|[^0-9A-Za-z!#$%&*+./:;=?@^_|~-]")
 _LONGEST_SAM_QUERY = 254
@@ -45,16 +46,10 @@ class _Row(NamedTuple):
     cigar: str
     length: int
     matches: int
-    gaps: int
     query_length: int
     target_length: int
     evalue: float | None
     bits: float | None
-
-    @property
-    def mismatches(self) -> int:
-        spans = self.query_end - self.query_start + self.target_end - self.target_start
-        return spans - self.length - self.matches
 
     @property
     def is_aligned(self) -> bool:
@@ -62,7 +57,11 @@ class _Row(NamedTuple):
 
 
 def format_alignments(
-    alignments: "Alignments", format: str = "blast", *, max_evalue: float | None = None
+    alignments: "Alignments",
+    format: str = "blast",
+    *,
+    max_evalue: float | None = None,
+    columns: str | Sequence[str] | None = None,
 ) -> str:
     """A result of `align.search`, or of `align.pairs` with a traceback, as text.
 
@@ -71,16 +70,24 @@ def format_alignments(
         max_evalue: Leave out the hits above it. By default SAM has those up to 0.0001, so that
             a read with only chance hits is unmapped, and the other formats have them all. In SAM
             it also applies to the reads that `pairs` aligned with a reference.
+        columns: For "blast", its columns under BLAST's names, as in "std qlen stitle".
     """
     from gpustat.align._search.mapping import mapping_evalues
     from gpustat.align._sequences.databases import evalue_limit
 
-    format = choice(format, "format", _WRITERS)
+    format = choice(format, "format", _FORMATS)
     if not hasattr(alignments, "_paths"):
         raise InputError(f"expected a result of align.pairs or align.search, not {alignments!r}")
+    if columns is not None and format != "blast":
+        raise InputError(f"columns can be chosen only in the format blast, not in {format}")
+    if hasattr(alignments, "query_frame") and format in ("paf", "sam"):
+        raise InputError(f"{format} cannot hold translated hits; choose the format blast or view")
     if max_evalue is None and format == "sam":
         max_evalue = MAPPED_EVALUE
     limit = evalue_limit(max_evalue)
+    if format == "blast":
+        is_wanted = ~(getattr(alignments, "evalue", np.zeros(len(alignments))) > limit)
+        return "\n".join([*tabular(alignments._paths(), is_wanted, checked_columns(columns)), ""])
     rows = [row for row in _rows(alignments._paths()) if not (row.evalue or 0) > limit]
     if format == "sam" and not hasattr(alignments, "evalue"):
         is_chance = mapping_evalues(cast("PairsResult", alignments)) > limit
@@ -94,13 +101,15 @@ def write_alignments(
     format: str | None = None,
     *,
     max_evalue: float | None = None,
+    columns: str | Sequence[str] | None = None,
 ) -> None:
     """Save `format_alignments`, in the format and compression that the name's ending says.
 
     The endings are .sam, .paf, and .tsv, .tab or .m8 for "blast", each perhaps followed by .gz,
     .bz2, .xz or .zst. A name that promises another format, such as .bam, is refused.
     """
-    text = format_alignments(alignments, format_for(path, format) or "blast", max_evalue=max_evalue)
+    format = format_for(path, format) or "blast"
+    text = format_alignments(alignments, format, max_evalue=max_evalue, columns=columns)
     try:
         write_text(text, Path(path))
     except OSError as error:
@@ -113,7 +122,7 @@ def format_for(path: File, format: str | None) -> str | None:
     promised = FORMAT_OF_ENDING.get(ending_of(Path(path)))
     if format is None:
         return promised
-    format = choice(format, "format", _WRITERS)
+    format = choice(format, "format", _FORMATS)
     if promised not in (None, format) and (promised != "blast" or format == "view"):
         raise InputError(
             f"the name {path} promises the format {promised}, not {format}; change the name's "
@@ -134,32 +143,15 @@ def _rows(alignments: Any) -> list[_Row]:
     return list(map(_Row, *lists))
 
 
-def _safe(name: Any, unsafe: re.Pattern[str] = _UNSAFE) -> str:
-    escaped = unsafe.sub(lambda match: "%" + match[0].encode().hex("%").upper(), str(name))
-    return escaped or "unnamed"
-
-
 def _line(*fields: Any) -> str:
     return "\t".join(map(str, fields))
-
-
-def _blast(_: Any, rows: list[_Row]) -> Iterator[str]:
-    for row in filter(lambda row: row.is_aligned, rows):
-        in_target = row.target_start + 1, row.target_end
-        has_bits = row.bits is not None and row.bits == row.bits
-        yield _line(
-            *(_safe(row.query), _safe(row.target), f"{100 * row.matches / row.length:.3f}"),
-            *(row.length, row.mismatches, row.gaps, row.query_start + 1, row.query_end),
-            *(in_target if row.strand == "+" else in_target[::-1]),
-            *((f"{row.evalue:.4g}", f"{row.bits:.2f}") if has_bits else ("nan", row.score)),
-        )
 
 
 def _paf(_: Any, rows: list[_Row]) -> Iterator[str]:
     for row in filter(lambda row: row.is_aligned, rows):
         yield _line(
-            *(_safe(row.query), row.query_length, row.query_start, row.query_end, row.strand),
-            *(_safe(row.target), row.target_length, row.target_start, row.target_end),
+            *(safe(row.query), row.query_length, row.query_start, row.query_end, row.strand),
+            *(safe(row.target), row.target_length, row.target_start, row.target_end),
             *(row.matches, row.length, _UNKNOWN_QUALITY, *_tags(row), f"cg:Z:{row.cigar}"),
         )
 
@@ -177,7 +169,7 @@ def _sam(alignments: Any, rows: list[_Row]) -> Iterator[str]:
     aligned = [row for row in rows if row.is_aligned]
     references: dict[str, _Row] = {}
     for row in sorted((row for row in rows if row.target_length), key=lambda row: row.target_index):
-        name = _safe(row.target, _UNSAFE_IN_SAM_TARGET)
+        name = safe(row.target, _UNSAFE_IN_SAM_TARGET)
         if references.setdefault(name, row).target_index != row.target_index:
             raise InputError(f"SAM needs distinct names, but two targets are called {row.target}")
     yield "@HD\tVN:1.6\tSO:unsorted\tGO:query"
@@ -204,7 +196,7 @@ def _templates(queries: Any, numbers: list[int]) -> dict[str, list[int]]:
     """The queries of each name: one read, or the two mates of an interleaved file."""
     templates = defaultdict[str, list[int]](list)
     for number in numbers:
-        name = _safe(queries.names[number] if queries.names else number, _UNSAFE_IN_SAM_QUERY)
+        name = safe(queries.names[number] if queries.names else number, _UNSAFE_IN_SAM_QUERY)
         if len(name) > _LONGEST_SAM_QUERY:
             raise InputError(f"SAM allows names of {_LONGEST_SAM_QUERY} characters; shorten {name}")
         if templates[name] not in ([], [number - 1]):
@@ -247,7 +239,7 @@ def _sam_records(
 
 
 def _sam_position(row: _Row | None) -> tuple[str, int]:
-    return (_safe(row.target, _UNSAFE_IN_SAM_TARGET), row.target_start + 1) if row else ("*", 0)
+    return (safe(row.target, _UNSAFE_IN_SAM_TARGET), row.target_start + 1) if row else ("*", 0)
 
 
 def _view(alignments: Any, rows: list[_Row]) -> Iterator[str]:
@@ -258,13 +250,17 @@ def _view(alignments: Any, rows: list[_Row]) -> Iterator[str]:
         if row.length:
             facts += [f"identity {row.matches}/{row.length} ({row.matches / row.length:.2%})"]
         facts += ["minus strand"] if row.strand == "-" else []
-        yield f"{_safe(row.query)} against {_safe(row.target)}: {', '.join(facts)}\n"
+        if hasattr(alignments, "query_frame"):
+            frames = alignments.query_frame[row.number], alignments.target_frame[row.number]
+            named = zip(("query", "target"), frames, strict=True)
+            facts += [f"{side} frame {frame:+}" for side, frame in named if frame]
+        yield f"{safe(row.query)} against {safe(row.target)}: {', '.join(facts)}\n"
         yield (alignments.view(row.number) or "(nothing is aligned)") + "\n"
 
 
 _WRITERS: dict[str, Callable[[Any, list[_Row]], Iterator[str]]] = {
-    "blast": _blast,
     "paf": _paf,
     "sam": _sam,
     "view": _view,
 }
+_FORMATS = "blast", *_WRITERS

@@ -1,0 +1,5 @@
+"""The kernel of the fast search that NVRTC has to compile."""
+
+from gpustat._backend.cuda import Kernel
+
+KERNELS = [Kernel("align/gapless.cu", "gapless_filter")]
