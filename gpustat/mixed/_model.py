@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
@@ -19,21 +20,22 @@ from gpustat.mixed._analysis.validation import CrossValidation, cross_validate
 from gpustat.mixed._design.fixed import FixedEffects
 from gpustat.mixed._design.formula import RandomSpec, parse_all
 from gpustat.mixed._design.matrix import Design
-from gpustat.mixed._design.records import Records
 from gpustat.mixed._design.responses import many_responses
-from gpustat.mixed._equations.categories import Categories, drop_extreme_levels
 from gpustat.mixed._equations.complete import drop_incomplete_records
 from gpustat.mixed._equations.components import random_term, residuals
-from gpustat.mixed._equations.equations import Equations, Response
+from gpustat.mixed._equations.equations import Equations
+from gpustat.mixed._equations.families import Counted, Threshold, family_named
 from gpustat.mixed._equations.variances import read_variances
 from gpustat.mixed._inference import gibbs
+from gpustat.mixed._inference.glmm import MAX_NODES
 from gpustat.mixed._inference.solution import FACTOR_LIMITS
 from gpustat.mixed._relations.genotypes import Genotypes
 from gpustat.mixed._results.estimates import Estimates
 from gpustat.mixed._results.fit import Fit
-from gpustat.mixed._results.fits import Fits, fit_many
+from gpustat.mixed._results.fits import Fits, fit_many, fit_many_counts
 from gpustat.mixed._results.fitting import MAX_ITER, TOL, Fitter
 from gpustat.mixed._results.gibbs_run import posterior_of
+from gpustat.mixed._results.glmm.fitting import GeneralizedFitter, fitter_for
 from gpustat.mixed._results.many_scans import scan_responses
 from gpustat.mixed._results.posterior import Posterior
 from gpustat.mixed._results.scans import Scans
@@ -44,28 +46,31 @@ from gpustat.mixed._solvers.plan import factorisation_effort, is_cheap_to_factor
 
 
 class Model:
-    """A linear mixed model for one or several traits, or a threshold model for one.
+    """A linear mixed model for one or several traits, or a GLMM or threshold model for one.
 
     Args:
         formula: Such as "milk ~ C(lact) + log(dim) + (1 | A(id)) + (1 | herd)". The fixed part is
-            formulaic's, and random terms read as in lme4. Several traits are "milk + fat ~ ...",
-            or a list of formulas; terms of one name are then correlated across traits.
+            formulaic's, and random terms and `offset(x)` read as in lme4. Several traits are
+            "milk + fat ~ ...", or a list of formulas; terms of one name are then correlated.
         data: A DataFrame. NaN is a missing trait, and a row with no trait is left out.
         relations: For each NAME in `(... | NAME(id))`, a `Pedigree`, `Genotypes`, `SingleStep`,
             `Covariance` or `Precision`.
         weights: A column's name, a Series, which is matched by label, or an array. A record's
-            residual variance is divided by it.
+            residual variance is divided by it. In a GLMM it multiplies the log-likelihood.
         residual_by: A column whose values each get a residual variance, named "residual[value]".
         missing: A number, or several, that stands for a missing trait. Any other usual code
             such as -999 that lies far from the other values is refused; `[]`, or NaN among
             the codes, accepts all other numbers.
         drop_incomplete: Leave out the records that lack a covariate, a group, a weight or a
             residual class, as R does. By default they are refused.
-        family: "gaussian", or "threshold" for one binary or ordered trait.
+        family: "gaussian"; "binomial", "poisson" or "negative_binomial" for a GLMM of one trait; or
+            "threshold" for one binary or ordered trait. A binomial trait is 0 or 1, two labels,
+            or `cbind(successes, failures)`.
+        link: For the binomial family, "logit", "probit" or "cloglog". Counts have the log link.
 
     Attributes:
         terms: The random terms' names, which are their text to the right of the bar.
-        components: The names of all that have a variance: the terms, and then the residuals.
+        components: The names of all that have a variance: the terms, and then any residuals.
     """
 
     def __init__(
@@ -79,24 +84,24 @@ class Model:
         missing: Any = None,
         drop_incomplete: bool = False,
         family: str = "gaussian",
+        link: str | None = None,
     ) -> None:
-        self.family = choice(family, "family", ("gaussian", "threshold"))
+        kind = family_named(family)
         if not isinstance(relations, Mapping | None):
             raise InputError("relations must be a dict, such as {'A': pedigree}")
         by_trait = [(trait, parsed) for parsed in parse_all(formula) for trait in parsed.traits]
-        is_threshold = self.family == "threshold"
-        if is_threshold and (len(by_trait) > 1 or weights is not None or residual_by is not None):
-            raise InputError("a threshold model takes one trait, and no weights or residual_by")
-        records = Records(data, [trait for trait, _ in by_trait], missing, is_threshold)
+        options = {"weights": weights, "residual_by": residual_by}
+        records = kind.read(data, [trait for trait, _ in by_trait], missing, options)
         if drop_incomplete:
             formulas = [parsed for _, parsed in by_trait]
             drop_incomplete_records(records, formulas, relations or {}, weights, residual_by)
         records.weigh(data, weights)
-        self._categories = None
-        if is_threshold:
-            Categories(records)  # Refuses an unsuitable trait before any of it is dropped.
-            drop_extreme_levels(records, by_trait[0][1].fixed)
-            self._categories = Categories(records)
+        kind.leave_out(records, by_trait[0][1])
+        records.add_offsets([parsed.offsets for _, parsed in by_trait])
+        self._family = kind(records, link)
+        if self._family.has_residuals and records.offsets.any():
+            raise InputError("a linear model takes no offset; subtract it from the trait")
+        self.family, self.link = kind.name, self._family.link
         fixed, specs = [], dict[str, dict[int, RandomSpec]]()
         for number, (_, parsed) in enumerate(by_trait):
             trait_weights = records.weights[records.observed[:, number]]
@@ -110,7 +115,7 @@ class Model:
         related = [spec for _, parsed in by_trait for spec in parsed.random if spec.relation]
         terms = [random_term(forms, records, relations or {}, related) for forms in specs.values()]
         self._equations = Equations(records, fixed, terms, residuals(records, residual_by))
-        self._y, self._response = records.y, self._equations.response([records.y])
+        self._response = self._family.response(self._equations)
         self._arguments: dict[str, Any] = {
             "formula": formula,
             "relations": dict(relations or {}),
@@ -120,7 +125,8 @@ class Model:
         }
         self.formula = formula if isinstance(formula, str) else "; ".join(formula)
         self.traits, self.records, self.terms = tuple(records.traits), len(records), tuple(specs)
-        self.components = tuple(component.name for component in self._equations.components)
+        classes = self._equations.classes * (not isinstance(self._family, Counted))
+        self.components = tuple(component.name for component in (*terms, *classes))
 
     @property
     def n_equations(self) -> int:
@@ -133,7 +139,9 @@ class Model:
     def describe(self) -> pd.DataFrame:
         """The count, mean, standard deviation and range of each trait's records."""
         records = self._equations.records
-        traits = pd.DataFrame(np.where(records.observed, self._y, np.nan), columns=records.traits)
+        traits = pd.DataFrame(
+            np.where(records.observed, self._y, np.nan), columns=records.traits
+        )
         return (
             traits.describe().loc[["count", "mean", "std", "min", "max"]].T.astype({"count": int})
         )
@@ -145,10 +153,10 @@ class Model:
             y: A `Simulation`, or the traits' values for each record. A Series or DataFrame is
                 matched by label. Values that the model's own data lack are ignored.
         """
-        self._require_linear("with_response")
+        self._family.require("with_response")
         other = copy.copy(self)
-        other._y = self._other_response(y)
-        other._response = self._equations.response([other._y])
+        other._family = self._family.with_response(self._equations.records, self._other_response(y))
+        other._response = other._family.response(self._equations)
         return other
 
     @overload
@@ -187,8 +195,9 @@ class Model:
         >>> model.simulate(model.reml(), count=5, rng=1).shape
         (5, 828)
         """
-        self._require_linear("simulate")
-        simulator, (seed, key) = Simulator(self._equations, variances), seed_and_key(rng)
+        self._family.require("simulate")
+        simulator = Simulator(self._equations, self._family, variances)
+        seed, key = seed_and_key(rng)
         if count is None:
             return simulator.one(seed, key)
         y = simulator.many(whole_number(count, "count", 0, 10**9), key)
@@ -205,22 +214,19 @@ class Model:
     ) -> Fit:
         """Fixed effects and predicted random effects, by preconditioned conjugate gradients.
 
-        For a threshold trait they are the joint posterior mode, with the cut points.
+        In a GLMM they are the joint posterior mode, and so they are for a threshold trait, with
+        its cut points.
 
         Args:
-            variances: For each of `components`, a number; a k x k matrix for k effects.
+            variances: For each of `components`, a number; a k x k matrix for k effects. A negative
+                binomial model needs its "theta" too.
             tol: The relative residual at which to stop, not squared.
             start: An earlier fit to start from. Levels are matched by id, so the data may differ.
         """
-        if not self._categories:
-            return self._blups(self._response, variances, tol, max_iter, start, device)[0]
-        if start is not None:
-            self._require_linear("blup's start")
         limits = fraction(tol, "tol"), _iterations(max_iter)
-        fitter = Fitter(self.formula, self._equations, self._response)
-        effort = solve_effort(self._equations, len(self._categories.start))
-        with use(device, effort=effort) as chosen:
-            return fitter.posterior_mode(self._categories, variances, *limits, chosen)
+        fitter = self._fitter("blup" if start is None else "blup's start")
+        with use(device, effort=solve_effort(self._equations, self._family.columns)) as chosen:
+            return fitter.blups(variances, *limits, start, chosen)[0]
 
     def blup_many(
         self,
@@ -232,14 +238,18 @@ class Model:
         device: str | None = None,
     ) -> list[Fit]:
         """`blup` for each of the `responses`, which are as in `with_response`, solved together."""
-        self._require_linear("blup_many")
-        if not (columns := list(map(self._other_response, responses))):
+        fitter, limits = self._fitter("blup_many"), (fraction(tol, "tol"), _iterations(max_iter))
+        if isinstance(fitter, GeneralizedFitter):  # Each response has its own weights.
+            models = map(self.with_response, responses)
+            return [m.blup(variances, tol=tol, max_iter=max_iter, device=device) for m in models]
+        offsets = self._equations.records.offsets
+        if not (columns := [self._other_response(y) - offsets for y in responses]):
             return []
         size = 16 * len(columns) * (columns[0].size + self._equations.size)
         CPU.require(size, "these fits", "pass fewer responses at a time")
-        return self._blups(
-            self._equations.response(columns), variances, tol, max_iter, None, device
-        )
+        fitter = replace(fitter, response=self._equations.response(columns))
+        with use(device, effort=solve_effort(self._equations, len(columns))) as chosen:
+            return fitter.blups(variances, *limits, None, chosen)
 
     def reml(
         self,
@@ -259,9 +269,8 @@ class Model:
             fixed: Variances to hold. In a matrix, NaN leaves an entry free.
             start: Variances to start from. None are needed.
         """
-        self._require_linear("reml")
         method = choice(method, "method", ("auto", "exact", "stochastic"))
-        fitter, seed = Fitter(self.formula, self._equations, self._response), seed_and_key(rng)[0]
+        fitter, seed = self._fitter("reml"), seed_and_key(rng)[0]
         if method == "auto":
             method = (
                 "exact"
@@ -277,14 +286,48 @@ class Model:
     def ml(
         self,
         *,
+        nodes: int = 1,
+        method: str = "auto",
         fixed: Mapping[str, Any] | None = None,
         start: Mapping[str, Any] | None = None,
         max_iter: int = 100,
+        rng: Any = None,
         device: str | None = None,
     ) -> Fit:
-        """Like exact `reml`, by full maximum likelihood, which can compare fixed effects."""
-        self._require_linear("ml")
-        fitter = Fitter(self.formula, self._equations, self._response)
+        """Estimate the variances by full maximum likelihood, which can compare fixed effects.
+
+        Parameters
+        ----------
+        nodes : int
+            For a GLMM, 1 is Laplace's approximation. More is adaptive Gauss-Hermite quadrature,
+            which needs a single term such as `(1 | herd)`.
+        method : {"auto", "laplace", "pql", "stochastic"}
+            For a GLMM. "pql" is penalised quasi-likelihood, and "stochastic" is PQL without a
+            factorisation. "auto" is "laplace", and turns to PQL with a warning where that fails.
+        fixed, start : dict, optional
+            As in `reml`. `fixed` may also hold the "theta" of a negative binomial model.
+        rng : int or Generator, optional
+            For the method "stochastic".
+
+        Returns
+        -------
+        Fit
+            For a GLMM, a `GeneralizedFit`.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> birds = datasets.bluetits()[0]
+        >>> model = mixed.Model("I(tarsus > 0) ~ sex + (1 | dam)", birds, family="binomial")
+        >>> model.ml(nodes=9).converged
+        True
+        """
+        fitter, nodes = self._fitter("ml"), _nodes(nodes)
+        method = choice(method, "method", ("auto", "laplace", "pql", "stochastic"))
+        if isinstance(fitter, GeneralizedFitter):
+            return fitter.ml(nodes, method, fixed, start, _iterations(max_iter), rng, device)
+        if method not in ("auto", "laplace"):
+            raise InputError(f"method={method!r} is for GLMMs; a linear model has reml's methods")
         with use(device, effort=factorisation_effort(self._equations)) as chosen:
             return fitter.exact("ML", fixed, start, _iterations(max_iter), chosen)
 
@@ -317,14 +360,21 @@ class Model:
         return self._many("REML", responses, fixed, device)
 
     def ml_many(
-        self, responses: Any, *, fixed: Mapping[str, Any] | None = None, device: str | None = None
+        self,
+        responses: Any,
+        *,
+        nodes: int = 1,
+        fixed: Mapping[str, Any] | None = None,
+        device: str | None = None,
     ) -> Fits:
         """Like `reml_many`, by full maximum likelihood, which can compare fixed effects.
 
         Parameters
         ----------
         responses, fixed
-            As for `reml_many`.
+            As for `reml_many`. Those of a GLMM are fitted one at a time.
+        nodes : int
+            As for `ml`.
 
         Returns
         -------
@@ -339,7 +389,7 @@ class Model:
         >>> bool((full.ml_many(y).loglik > null.ml_many(y).loglik).all())
         True
         """
-        return self._many("ML", responses, fixed, device)
+        return self._many("ML", responses, fixed, device, _nodes(nodes))
 
     def scan_many(
         self,
@@ -372,14 +422,20 @@ class Model:
         >>> model.scan_many(yields[["env1", "env2"]]).pvalue.shape
         (1279, 2)
         """
-        y, names = self._responses("scan_many", responses)
+        self._family.require("scan_many")
+        (y, names), offsets = self._responses(responses), self._equations.records.offsets
 
         def fit(values: Floats) -> Fit:
-            model, mask = self.with_response(np.nan_to_num(values)), ~np.isnan(values)
+            model, mask = (
+                self.with_response(np.nan_to_num(values) + offsets[:, 0]),
+                ~np.isnan(values),
+            )
             return (model if mask.all() else model._of_records(mask)).reml(rng=0)
 
         with config(device=device):
-            return scan_responses(self._equations, to_host(y), names, fit, genotypes, term, loco)
+            return scan_responses(
+                self._equations, to_host(y) - offsets, names, fit, genotypes, term, loco
+            )
 
     def cross_validate(
         self,
@@ -397,7 +453,7 @@ class Model:
             term: Whose predictions are judged; by default the first that has a relation.
             folds: How many to draw, or what assigns them: a column's name, a Series or an array.
         """
-        self._require_linear("cross_validate")
+        self._family.require("cross_validate")
         seed = seed_and_key(rng)[0]
         given = variances and read_variances(self._equations, variances, "variances")
 
@@ -436,19 +492,21 @@ class Model:
                 exists the run goes on from it, also to a larger `n_samples`.
         """
         schedule = gibbs.Schedule.checked(n_samples, burn_in, thin, chains)
-        given = self._categories, priors, fixed, start
+        self._family.require("gibbs")
+        given = self._family if isinstance(self._family, Threshold) else None, priors, fixed, start
         with use(device, effort=schedule.effort(self._equations)) as chosen, blas_threads():
             target = gibbs.Target(self._equations.explicit(chosen), self._response, *given)
             run = gibbs.Run(target, schedule, rng, checkpoint, chosen)
             run.finish(checkpoint_every)
             return posterior_of(run, self.formula, self._equations)
 
-    def _require_linear(self, what: str) -> None:
-        if self._categories:
-            raise InputError(
-                f"{what} is for linear models; a threshold model has gibbs, which estimates the "
-                "variances, and blup, which takes them as given"
-            )
+    @property
+    def _y(self) -> Floats:
+        return self._family.y
+
+    def _fitter(self, method: str) -> Fitter:
+        self._family.require(method)
+        return fitter_for(self._family, self.formula, self._equations, self._response)
 
     def _of_records(self, mask: Any) -> "Model":
         records = self._equations.records
@@ -459,12 +517,15 @@ class Model:
             )
         return model.with_response(self._y[mask])
 
-    def _many(self, method: str, responses: Any, fixed: Any, device: str | None) -> Fits:
-        y, index = self._responses(f"{method.lower()}_many", responses)
+    def _many(
+        self, method: str, responses: Any, fixed: Any, device: str | None, nodes: int = 1
+    ) -> Fits:
+        fitter, (y, index) = self._fitter(f"{method.lower()}_many"), self._responses(responses)
+        if isinstance(fitter, GeneralizedFitter):
+            return fit_many_counts(fitter, y, nodes, fixed, device, index)
         return fit_many(self.formula, self._equations, y, method, fixed, device, index)
 
-    def _responses(self, what: str, responses: Any) -> tuple[Array, pd.Index | None]:
-        self._require_linear(what)
+    def _responses(self, responses: Any) -> tuple[Array, pd.Index | None]:
         if isinstance(responses, Iterator | list | tuple):
             responses = [y.y if isinstance(y, Simulation) else y for y in responses]
         return many_responses(self._equations.records, responses)
@@ -472,20 +533,9 @@ class Model:
     def _other_response(self, y: Any) -> Floats:
         return self._equations.records.other_response(y.y if isinstance(y, Simulation) else y)
 
-    def _blups(
-        self,
-        response: Response,
-        variances: Any,
-        tol: float,
-        max_iter: int,
-        start: Fit | None,
-        device: str | None,
-    ) -> list[Fit]:
-        tol, fitter = fraction(tol, "tol"), Fitter(self.formula, self._equations, response)
-        with use(
-            device, effort=solve_effort(self._equations, response.residuals.shape[1])
-        ) as chosen:
-            return fitter.blups(variances, tol, _iterations(max_iter), start, chosen)
+
+def _nodes(nodes: int) -> int:
+    return whole_number(nodes, "nodes", 1, MAX_NODES)
 
 
 def _iterations(max_iter: int) -> int:

@@ -35,6 +35,7 @@ class Formula:
     traits: tuple[str, ...]
     fixed: str
     random: tuple[RandomSpec, ...]
+    offsets: tuple[str, ...] = ()  # Each as a formula of one column.
 
 
 def parse_all(formulas: str | Sequence[str]) -> list[Formula]:
@@ -54,26 +55,50 @@ def columns_of(formulas: str | Sequence[str]) -> tuple[set[str], set[str]]:
     labels, others = set[str](), set[str]()
     for formula in parse_all(formulas):
         labels.update(*(spec.columns for spec in formula.random))
-        others.update(*(read_trait(trait).variables for trait in formula.traits))
-        for part in (formula.fixed, *(spec.effects for spec in formula.random)):
+        for trait in formula.traits:
+            others.update(
+                *(read_trait(t).variables for t in successes_and_failures(trait) or [trait])
+            )
+        for part in (formula.fixed, *formula.offsets, *(spec.effects for spec in formula.random)):
             for factor in read_formula(part)[1].values():
                 is_label = factor.is_categorical and factor.level_column
                 (labels if is_label else others).update(factor.variables)
     return labels - others, others
 
 
+def successes_and_failures(trait: str) -> list[str]:
+    """The two parts of `cbind(successes, failures)`, and none for any other trait."""
+    if (arguments := _arguments_of("cbind", trait)) is None:
+        return []
+    if len(parts := _split(arguments, ",")) != 2 or not all(parts):
+        raise InputError(
+            f"{trait} must read like cbind(successes, failures); write several traits as a + b"
+        )
+    return parts
+
+
+def _arguments_of(function: str, text: str) -> str | None:
+    """What is in the brackets, if the whole text is one call of the function."""
+    call = re.fullmatch(rf"{function}\s*(\(.*\))", text, re.DOTALL)
+    return call[1][1:-1] if call and _is_bracketed(call[1]) else None
+
+
 def _parse(text: str) -> Formula:
     sides = _split(text, "~")
     if len(sides) != 2 or not all(sides):
         raise InputError(f"the formula must read like 'y ~ x + (1 | group)', not {text!r}")
-    fixed, random, uses = [], [], Counter[str]()
+    fixed, random, offsets, uses = [], [], [], Counter[str]()
     for term in _split(sides[1], "+"):
         # What follows a minus sign belongs to the fixed part, as in "(1 | g) - 1".
         head, *removed = _split(term, "-")
-        if not _is_random(head):
+        offset = _arguments_of("offset", head)
+        if not (offset or _is_random(head)):
             fixed.append(term)
             continue
         fixed += [f"- {other}" for other in removed]
+        if offset:
+            offsets.append(f"0 + I({offset})")
+            continue
         for name, effects, columns, relation in _expand(head[1:-1]):
             repeat = f".{uses[name]}" if uses[name] else ""
             random.append(RandomSpec(name + repeat, effects, columns, relation))
@@ -84,12 +109,14 @@ def _parse(text: str) -> Formula:
         )
     for term in fixed:
         _limit_crossing(term)
+        if re.search(r"(?<![\w.])offset\s*\(", term):
+            raise InputError(f"in {text!r}, write the offset as a term of its own: + offset(x)")
     if {"residual", "fixed"} & set(uses):
         raise InputError(
             "a random term cannot be called 'residual' or 'fixed'; put that name in backticks"
         )
     joined = "".join(f" {term}" if term.startswith("-") else f" + {term}" for term in fixed)
-    return Formula(tuple(_split(sides[0], "+")), "1" + joined, tuple(random))
+    return Formula(tuple(_split(sides[0], "+")), "1" + joined, tuple(random), tuple(offsets))
 
 
 def _limit_crossing(text: str) -> None:
@@ -128,9 +155,12 @@ def _split(text: str, separator: str) -> list[str]:
     return [text[start + 1 : stop].strip() for start, stop in pairwise(cuts)]
 
 
+def _is_bracketed(text: str) -> bool:
+    return text.startswith("(") and list(_outside_brackets(text)) == [len(text) - 1]
+
+
 def _is_random(term: str) -> bool:
-    is_bracketed = term.startswith("(") and list(_outside_brackets(term)) == [len(term) - 1]
-    return is_bracketed and len(_split(term[1:-1], "|")) > 1
+    return _is_bracketed(term) and len(_split(term[1:-1], "|")) > 1
 
 
 def _expand(term: str) -> Iterator[tuple[str, str, tuple[str, ...], str | None]]:

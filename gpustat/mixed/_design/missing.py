@@ -22,15 +22,16 @@ _IF_REAL = "if it is a real value, add NaN to missing= (--missing nan)"
 class MissingCodes:
     """The codes that the user `declared`, and the usual ones that must not be fitted by mistake.
 
-    An empty list, or one with NaN in it, says that all other numbers are real values.
+    An empty list, or one with NaN in it, says that all other numbers are real values. So is 0
+    among counts.
     """
 
-    def __init__(self, missing: Any) -> None:
+    def __init__(self, missing: Any, is_counted: bool = False) -> None:
         codes = to_host(real_array([] if missing is None else missing, "missing")).ravel()
         self.declared = codes[~np.isnan(codes)]
         is_checked = missing is None or 0 < len(self.declared) == len(codes)
         self._nines = _NINES if is_checked else ()
-        self._small = _SMALL if is_checked else ()
+        self._small = _SMALL if is_checked and not is_counted else ()
 
     def is_declared(self, values: Any) -> Any:
         return _is_among(values, self.declared)

@@ -1,7 +1,7 @@
 """The rows of the data that a model uses: those with a value of some trait."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,9 @@ from gpustat.mixed._design.columns import as_frame, plain, require_one_order, se
 from gpustat.mixed._design.factors import Columns, Factor, read_trait
 from gpustat.mixed._design.matrix import refuse_rows, require_columns
 from gpustat.mixed._design.missing import MissingCodes
+from gpustat.mixed._design.offsets import Offset
+
+Kind = Literal["measured", "ordered", "counted", "binary"]
 
 
 class Records:
@@ -21,22 +24,28 @@ class Records:
 
     `y` and `observed` are (records, traits), and `y` is 0 where a trait is missing.
 
-    If `ordered`, a trait may be an ordered Categorical, which counts as its codes.
+    Args:
+        kind: An "ordered" trait may be an ordered Categorical, and a "binary" one any two labels,
+            which count as their codes. For these and for a "counted" trait, 0 is an ordinary value.
 
     Attributes:
         categories: Those of such a trait, and otherwise None.
+        trials: Each record's successes plus failures, if the trait was given as those.
+        offset_terms, offsets: Each trait's offset, and its values like `y`.
     """
 
-    def __init__(self, data: Any, traits: list[str], missing: Any, ordered: bool = False) -> None:
-        frame, self.traits, self.missing = as_frame(data), traits, MissingCodes(missing)
+    def __init__(self, data: Any, traits: list[str], missing: Any, kind: Kind = "measured") -> None:
+        frame, self.traits = as_frame(data), traits
+        self.missing = MissingCodes(missing, kind in ("counted", "binary"))
         is_labelled = isinstance(data, pd.DataFrame) or series_labels(data)
         self._labels = frame.index if is_labelled else None
         self.categories: pd.Index | None = None
-        y = np.column_stack([self._trait(frame, read_trait(trait), ordered) for trait in traits])
+        y = np.column_stack([self._trait(frame, read_trait(trait), kind) for trait in traits])
         self._is_record: Any = ~np.isnan(y).all(axis=1)
         self.frame, self.observed = frame[self._is_record], ~np.isnan(y[self._is_record])
         self.y = np.nan_to_num(y[self._is_record])
         self.weights = np.ones(len(self))
+        self.trials: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -62,6 +71,23 @@ class Records:
         self._is_record[self._is_record] = mask
         self.frame, self.observed = self.frame[mask], self.observed[mask]
         self.y, self.weights = self.y[mask], self.weights[mask]
+        self.trials = None if self.trials is None else self.trials[mask]
+
+    def join_as_trials(self) -> None:
+        """Make the first of two traits the successes, and their sum the trials, if it has any."""
+        self.trials, self.traits = self.y.sum(axis=1), self.traits[:1]
+        self.y, self.observed = self.y[:, :1], self.observed[:, :1]
+        self.keep(self.trials > 0)
+        if not len(self):
+            raise InputError(f"no row of the data has any trials of {self.traits[0]}")
+
+    def add_offsets(self, formulas: list[tuple[str, ...]]) -> None:
+        """Evaluate each trait's offsets, once no more records are left out."""
+        self.offset_terms = [Offset(of_trait, self.missing) for of_trait in formulas]
+        self.offsets = np.zeros(self.y.shape)
+        for trait, offset in enumerate(self.offset_terms):
+            if formulas[trait]:
+                self.offsets[self.observed[:, trait], trait] = offset(self.of_trait(trait))
 
     def of_trait(self, trait: int) -> pd.DataFrame:
         observed = self.observed[:, trait]
@@ -131,18 +157,22 @@ class Records:
             )
         return y
 
-    def _trait(self, frame: pd.DataFrame, trait: Factor, ordered: bool) -> Floats:
+    def _trait(self, frame: pd.DataFrame, trait: Factor, kind: Kind) -> Floats:
         """The trait's value in each row, or NaN where it is missing."""
         names = sorted(trait.variables)
         require_columns(frame, names)
         columns, recorded = {}, np.ones(len(frame), bool)
+        kinds = "biufO" if kind == "binary" else "biuf"  # Text may be in `answer == "yes"`.
         for name in names:
             column = columns[name] = plain(frame[name])
-            if ordered and name == trait.label and getattr(column.dtype, "ordered", False):
+            if kind == "binary" and name == trait.label and column.dtype.kind == "O":
+                column = _two_labels(column)
+            is_coded = kind in ("ordered", "binary") and getattr(column.dtype, "ordered", False)
+            if is_coded and name == trait.label:
                 self.categories, columns[name] = column.cat.categories, column.cat.codes
                 column = plain(column.astype(object))
-            elif column.dtype.kind not in "biuf" and column.notna().any():
-                raise _not_numbers(frame[name], ordered)
+            elif column.dtype.kind not in kinds and column.notna().any():
+                raise _not_numbers(frame[name], kind == "ordered")
             recorded &= ~pd.isna(column.array)
             if column.dtype.kind in "biuf":
                 recorded &= ~self.missing.is_declared(column.to_numpy())
@@ -159,6 +189,22 @@ class Records:
         y[recorded] = values.ravel()
         refuse_rows(frame, recorded & ~np.isfinite(y), f"{trait.label} is not finite")
         return y
+
+
+def _two_labels(column: pd.Series) -> pd.Series:
+    """Ordered so that, as in R, the second label is a success."""
+    coded = column.astype("category")
+    if len(coded.cat.categories) > 2:
+        coded = coded.cat.remove_unused_categories()
+    labels = coded.cat.categories
+    if pd.api.types.is_bool_dtype(labels) or labels.isin([0, 1]).all():
+        return coded.astype(float)
+    if len(labels) != 2:
+        raise InputError(
+            f"a binomial trait of text needs two values, but {column.name!r} has "
+            f"{labels[:5].tolist()}; write one such as I({column.name} == {labels[-1]!r})"
+        )
+    return coded.cat.as_ordered()
 
 
 def _not_numbers(column: pd.Series, ordered: bool) -> InputError:

@@ -40,7 +40,7 @@ def drop_incomplete_records(
 def _needed_columns(
     records: Records, formula: Formula, related: list[RandomSpec], relations: Mapping[str, Any]
 ) -> list[str]:
-    texts = formula.fixed, *(spec.effects for spec in formula.random)
+    texts = formula.fixed, *formula.offsets, *(spec.effects for spec in formula.random)
     names = {name for text in texts for name in Design(text, records.missing).variables}
     for spec in formula.random:
         if spec.relation:

@@ -1,7 +1,8 @@
 """The fits of one model to many responses."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,16 @@ from gpustat._core.optimize import CONVERGED, NOT_CONVERGED
 from gpustat._core.result import Result
 from gpustat._errors import ConvergenceWarning, DataWarning
 from gpustat.mixed._equations.equations import Equations, Response
+from gpustat.mixed._equations.families import NegativeBinomial
 from gpustat.mixed._equations.variances import read_variances
+from gpustat.mixed._inference.glmm import LaplaceSolution
 from gpustat.mixed._inference.many import Estimated, lanes_of
 from gpustat.mixed._inference.solution import FACTOR_LIMITS
 from gpustat.mixed._kernels.many.tables import CONSTANT, NOT_FINITE, ROUNDING
 from gpustat.mixed._results import summaries
 from gpustat.mixed._results.fit import Fit
 from gpustat.mixed._results.fitting import Fitter
+from gpustat.mixed._results.glmm.fitting import GeneralizedFitter
 from gpustat.mixed._solvers.plan import factorisation_effort, is_cheap_to_factorise
 
 MAX_ITERATIONS = 100
@@ -30,7 +34,9 @@ STATUS_MESSAGES = {
     "not converged": "the search stopped short of a maximum",
     "not finite": "a value is missing or infinite, so the results are NaN",
     "constant": "the fixed effects leave no variation, so the results are NaN",
+    "separated": "some fixed effects are infinite, because of complete separation",
 }
+SEPARATED = len(STATUS_MESSAGES)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -42,7 +48,8 @@ class Fits(Result):
     loglik : ndarray, (count,)
         With lme4's constant; restricted unless the `method` is "ML".
     status : ndarray, (count,)
-        "ok", "not converged", "not finite" or "constant". The last two have NaN for results.
+        "ok", "not converged", "not finite" or "constant", the last two with NaN for results. A
+        GLMM's may also be "separated", if some of its fixed effects are infinite.
     fixed, fixed_se : ndarray, (count, effects)
         The fixed effects, whose labels are `effects`, and their standard errors.
     fixed_cov : ndarray, (count, effects, effects)
@@ -51,6 +58,8 @@ class Fits(Result):
         For each term and for "residual". `term_effects` has the labels of each one's k effects.
     boundary : dict of ndarray, (count,)
         For each of those, whether a variance is 0 or a correlation is +-1.
+    theta : ndarray, (count,)
+        That of a negative binomial model, and otherwise None.
 
     Examples
     --------
@@ -74,6 +83,7 @@ class Fits(Result):
     fixed_cov: Floats | None
     variances: dict[str, Floats]
     boundary: dict[str, np.ndarray]
+    theta: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.loglik)
@@ -112,7 +122,9 @@ class Fits(Result):
                     f": {label}" * (len(effects) > 1),
                 )
                 columns[f"{kind}[{name}{entry}]"] = self.variances[name][:, i, j]
-        is_boundary = np.any(list(self.boundary.values()), axis=0)
+        if self.theta is not None:
+            columns["theta"] = self.theta
+        is_boundary = np.any([np.zeros(len(self), bool), *self.boundary.values()], axis=0)
         columns |= {"loglik": self.loglik, "boundary": is_boundary, "status": self.status}
         return pd.DataFrame(columns, self.index)
 
@@ -133,6 +145,8 @@ def fit_many(
 
     The kernels take all responses if they can. What they cannot fit is fitted one at a time.
     """
+    if equations.records.offsets.any():
+        y = to_host(y) - equations.records.offsets
     held = read_variances(equations, {} if fixed is None else fixed, "fixed", partly=True)
     lanes, out = None if held else lanes_of(equations), Estimated.blank(equations, len(y))
     effort = lanes.effort(len(y)) if lanes else factorisation_effort(equations)
@@ -149,18 +163,65 @@ def fit_many(
                 _put_in_row(fit, out, row)
                 devices.append(fit.device)
 
-        batch.run(
-            work, len(remaining), CPU, cost=2e7, label="fitting", max_size=1, schedule="in order"
-        )
+        _one_at_a_time(work, len(remaining))
+    return _gathered(formula, method, equations, out, index, devices[0 if lanes else -1])
+
+
+def fit_many_counts(
+    fitter: GeneralizedFitter,
+    y: Array,
+    nodes: int,
+    fixed: Any,
+    device: str | None,
+    index: pd.Index | None = None,
+) -> Fits:
+    """Fit each of y, (count, records, 1), by the likelihood of the fitter's family."""
+    equations, out = fitter.equations, Estimated.blank(fitter.equations, len(y))
+    del out.variances["residual"], out.boundary["residual"]
+    theta, devices = np.full(len(y), np.nan), [CPU.name]
+
+    def work(chunk: Chunk) -> None:
+        values = to_host(y[row := chunk.start]).astype(float)
+        if not np.isfinite(values).all():
+            out.codes[row] = NOT_FINITE
+        elif (family := fitter.family.with_response(equations.records, values)).is_constant:
+            out.codes[row] = CONSTANT
+        else:
+            other = replace(fitter, family=family, response=family.response(equations))
+            fit = other.laplace(nodes, fixed, None, MAX_ITERATIONS, chosen)
+            assert fit
+            _put_in_row(fit, out, row)
+            theta[row], devices[0] = fit.theta or np.nan, fit.device
+            if len(fit.separated):
+                out.codes[row] = SEPARATED
+
+    with use(device, effort=factorisation_effort(equations)) as chosen:
+        _one_at_a_time(work, len(y))
+    fits = _gathered(fitter.formula, "ML", equations, out, index, devices[0])
+    return replace(fits, theta=theta) if isinstance(fitter.family, NegativeBinomial) else fits
+
+
+def _one_at_a_time(work: Callable[[Chunk], None], count: int) -> None:
+    batch.run(work, count, CPU, cost=2e7, label="fitting", max_size=1, schedule="in order")
+
+
+def _gathered(
+    formula: str,
+    method: str,
+    equations: Equations,
+    out: Estimated,
+    index: pd.Index | None,
+    device: str,
+) -> Fits:
     fields = out._asdict()
     category = DataWarning if (out.codes > NOT_CONVERGED).any() else ConvergenceWarning
     return Fits(
         formula=formula,
         method=method,
-        device=devices[0 if lanes else -1],
-        index=pd.RangeIndex(len(y)) if index is None else index,
+        device=device,
+        index=pd.RangeIndex(len(out.codes)) if index is None else index,
         effects=equations.fixed_index(),
-        term_effects={component.name: component.effects for component in equations.components},
+        term_effects={c.name: c.effects for c in equations.components if c.name in out.variances},
         status=status.report(fields.pop("codes"), STATUS_MESSAGES, "responses", category),
         **fields,
     )
@@ -189,7 +250,9 @@ def _put_in_row(fit: Fit, out: Estimated, row: int) -> None:
     out.codes[row] = CONVERGED if fit.converged else NOT_CONVERGED
     out.iterations[row], out.loglik[row] = fit.iterations, fit.loglik
     out.fixed[row], out.fixed_se[row] = fit.fixed["estimate"], fit.fixed["se"]
-    if out.fixed_cov is not None and fit._solution.factor():
+    if out.fixed_cov is not None and isinstance(fit._solution, LaplaceSolution):
+        out.fixed_cov[row] = fit._solution.fixed_covariance()
+    elif out.fixed_cov is not None and fit._solution.factor():
         out.fixed_cov[row] = fit.fixed_cov
     for name, matrix in fit.variances.items():
         out.variances[name][row], out.boundary[name][row] = matrix, name in fit.boundary

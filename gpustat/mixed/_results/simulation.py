@@ -12,8 +12,10 @@ from gpustat._core.result import Result
 from gpustat._errors import InputError
 from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.equations import Equations
+from gpustat.mixed._equations.families import Family, NegativeBinomial, Threshold
 from gpustat.mixed._equations.sampling import sample
 from gpustat.mixed._equations.variances import complete_variances
+from gpustat.mixed._inference.glmm import ModeSolution
 from gpustat.mixed._inference.solution import term_frame
 from gpustat.mixed._results.estimates import Estimates
 
@@ -38,22 +40,35 @@ class Simulation(Result):
 class Simulator:
     """Draws for a model's records at the `truth`: a fit, or variances with no fixed effects."""
 
-    def __init__(self, equations: Equations, truth: Any) -> None:
+    def __init__(self, equations: Equations, family: Family, truth: Any) -> None:
         self._equations, is_fit = equations, isinstance(truth, Estimates)
-        self._variances, _ = complete_variances(equations, truth.variances if is_fit else truth)
-        self._mean = np.zeros(equations.records.y.shape)
+        given = truth
+        if is_fit:
+            given, fitted = truth.variances, _family_of(truth)
+            if (fitted.name, fitted.link) != (family.name, family.link):
+                raise InputError(
+                    f"simulate takes the fit of a {family.name} model with the {family.link} link, "
+                    f"but this one is {fitted.name} with the {fitted.link} link"
+                )
+            if isinstance(fitted, NegativeBinomial):
+                given = given | {"theta": fitted.theta}
+        self._family, given = family.with_theta_of(given, "variances")
+        self._variances, _ = complete_variances(equations, family.with_residual(given))
+        if not family.has_residuals:
+            self._variances.matrices["residual"] = np.zeros((1, 1))
+        self._mean = equations.records.offsets.copy()
         self._of_groups = {term.name: np.zeros((term.size, 1)) for term in equations.terms}
         if is_fit:
             self._keep_fixed_effects(truth)
 
     def one(self, seed: int, key: int) -> Simulation:
         equations, records, variances = self._equations, self._equations.records, self._variances
-        y, effects = sample(equations, variances, 1, key)
+        y, effects = sample(equations, variances, 1, rng := np.random.default_rng(key))
         random = {
             term.name: term_frame(term, variances, (effects[term.name] + of_groups)[:, 0])
             for term, of_groups in zip(equations.terms, self._of_groups.values(), strict=True)
         }
-        frame = pd.DataFrame(self._in_user_units(y)[0], records.frame.index, records.traits)
+        frame = pd.DataFrame(self._responses(y, rng)[0], records.frame.index, records.traits)
         return Simulation(y=frame, random=random, seed=seed, device="cpu")
 
     def many(self, count: int, key: int) -> Floats:
@@ -64,22 +79,22 @@ class Simulator:
         size = max(DRAWS_AT_ONCE // (self._mean.size + equations.size), 1)
         for start in range(0, count, size):
             y, _ = sample(equations, self._variances, min(size, count - start), rng)
-            responses[start : start + size] = self._in_user_units(y)
+            responses[start : start + size] = self._responses(y, rng)
         return responses
 
-    def _in_user_units(self, y: Floats) -> Floats:
+    def _responses(self, y: Floats, rng: np.random.Generator) -> Floats:
         y = y.T.reshape(-1, *self._mean.shape) * self._variances.scales + self._mean
-        return np.where(self._equations.records.observed, y, np.nan)
+        return np.where(self._equations.records.observed, self._family.draw(y, rng), np.nan)
 
     def _keep_fixed_effects(self, fit: Estimates) -> None:
         """The fit's own design gives their values, so it may be of other data."""
         records, remaining = self._equations.records, fit._estimates.to_numpy()
-        if fit.thresholds is not None or len(fit._equations.fixed) != len(records.traits):
-            raise InputError("simulate takes the fit of a linear model with as many traits")
+        if len(fit._equations.fixed) != len(records.traits):
+            raise InputError("simulate takes the fit of a model with as many traits")
         for trait, fixed in enumerate(fit._equations.fixed):
             estimates, remaining = np.split(remaining, [len(fixed.labels)])
             values = fixed.design.matrix(records.of_trait(trait)) @ estimates
-            self._mean[records.observed[:, trait], trait] = values
+            self._mean[records.observed[:, trait], trait] += values
         for term in self._equations.terms:
             if len(term.relation.groups):
                 unknowns = self._of_groups[term.name] = self._inherited(term, fit)
@@ -97,4 +112,10 @@ class Simulator:
 
 def simulated_responses(fit: Estimates, count: int, key: int) -> Floats:
     """`Simulator.many` for a fit's own records."""
-    return Simulator(fit._equations, fit).many(count, key)
+    return Simulator(fit._equations, _family_of(fit), fit).many(count, key)
+
+
+def _family_of(fit: Estimates) -> Family:
+    if isinstance(solution := getattr(fit, "_solution", None), ModeSolution):
+        return solution.family
+    return (Family if fit.thresholds is None else Threshold)(fit._equations.records)
