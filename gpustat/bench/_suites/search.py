@@ -13,8 +13,8 @@ _SCORING = align.Scoring("BLOSUM62", 11, 1)
 
 
 def _relative(text: str) -> str:
-    """It differs at every third letter, and has a deletion."""
-    changed = "".join("AS"[k % 2] if k % 3 == 0 else letter for k, letter in enumerate(text))
+    """Every third letter comes from the other end, and three are deleted."""
+    changed = "".join(letter if k % 3 else text[-1 - k] for k, letter in enumerate(text))
     return changed[: len(text) // 2] + changed[len(text) // 2 + 3 :]
 
 
@@ -41,7 +41,7 @@ WORKLOADS: dict[str, Workload] = {
 
 def _search_case() -> list[Any]:
     first, second, third = (text[:70] for text in datasets.proteins(3))
-    queries = [_relative(first), "", third[:9] * 55 + second]
+    queries = [_relative(first), "", "".join(datasets.proteins(8, 1))[:490] + second]
     targets = [second[20:], "", first[:45] + "GS" + first, "W", third]
     hits = align.search(
         queries, targets, _SCORING, max_evalue=0.01, sensitivity="fast", hits_per_target=2
