@@ -68,7 +68,8 @@ def passes(
             lanes, table, (letters, letter_pairs, steps, thresholds.targets), scratch, chunk, passed
         )
 
-    share = min(CHUNK_LETTERS / len(targets._codes), 1 / (4 * settings.thread_count()))
+    min_chunks = 4 * settings.thread_count() - 3  # So that several threads finish together.
+    share = min(CHUNK_LETTERS / len(targets._codes), 1 / min_chunks)
     cost = CELL_COST * lanes.codes.size * targets.lengths.astype(float)
     grain = max(int(share * len(targets)), 1)
     batch.run(work, len(targets), device, cost=cost, label="prefilter", grain=grain)
