@@ -9,7 +9,7 @@ import click
 import gpustat
 from gpustat.io._files.write import write_table
 
-_OF_FITS = "variances", "fixed", "random", "thresholds", "summary", "samples"
+_OF_FITS = "variances", "fixed", "random", "thresholds", "family", "summary", "samples"
 _OF_TESTS = "criteria", "anova", "means", "pairs", "intervals", "residuals"
 TABLES = *_OF_FITS, *_OF_TESTS, "markers", "dropped", "predictions", "validation", "scan"
 MAX_TESTED = 500  # Fixed effects, up to which the analysis of variance is made unasked.
@@ -40,6 +40,8 @@ class Report:
             self._write("random", self._ranked())
         if summary is not fit and len(summary.criteria):
             self._write("criteria", summary.criteria.to_frame().T)
+        if isinstance(fit, gpustat.mixed.GeneralizedFit):
+            self._write("family", _family_table(fit))
         if fit.thresholds is not None:
             self._write("thresholds", fit.thresholds.rename_axis("between").reset_index())
         if fit.method == "Gibbs":
@@ -149,3 +151,10 @@ class Report:
                 part = pd.DataFrame({"term": term, "effect": effect, "id": frame.index, **values})
                 parts.append(part.sort_values("estimate", ascending=False).assign(**notes))
         return pd.concat(parts)
+
+
+def _family_table(fit: Any) -> Any:
+    import pandas as pd
+
+    names = "family", "link", "method", "nodes", "theta", "theta_se", "dispersion"
+    return pd.DataFrame([{name: getattr(fit, name) for name in names}]).dropna(axis=1)

@@ -12,6 +12,8 @@ from gpustat.io._files.write import write_figure
 
 _BETWEEN_FORMULAS = re.compile(r";(?=[^`]*(?:`[^`]*`[^`]*)*$)")  # A semicolon outside backticks.
 
+_GLMMS = "binomial", "poisson", "negative_binomial"
+
 
 @click.command()
 @click.argument("formula")
@@ -35,9 +37,15 @@ _BETWEEN_FORMULAS = re.compile(r";(?=[^`]*(?:`[^`]*`[^`]*)*$)")  # A semicolon o
     help="A code for a missing trait; nan if all else is real.",
 )
 @click.option("--drop-incomplete", is_flag=True, help="Leave out rows that lack a covariate or id.")
-@click.option("--family", type=click.Choice(["gaussian", "threshold"]), default="gaussian")
+@click.option("--family", type=click.Choice(["gaussian", *_GLMMS, "threshold"]), default="gaussian")
+@click.option("--link", metavar="LINK", help="Binomial: logit, probit or cloglog.")
+@click.option("--nodes", default=1, help="GLMM: of the quadrature. 1 is Laplace's approximation.")
+@click.option("--theta", type=float, help="Negative binomial: it is held.")
 @click.option(
-    "--method", type=click.Choice(["auto", "exact", "stochastic", "gibbs"]), default="auto"
+    "--method",
+    type=click.Choice(["auto", "exact", "stochastic", "gibbs", "laplace", "pql"]),
+    default="auto",
+    help="Exact is for linear models, and laplace and pql are for GLMMs.",
 )
 @click.option(
     "--samples", "n_samples", type=int, help="Gibbs: draws of each chain; by default 2000."
@@ -68,7 +76,7 @@ _BETWEEN_FORMULAS = re.compile(r";(?=[^`]*(?:`[^`]*`[^`]*)*$)")  # A semicolon o
     "--anova",
     type=click.IntRange(0, 3),
     metavar="TYPE",
-    help="Of the tests of terms: 1 to 3, or 0 for none. By default 3 for exact REML.",
+    help="Of the tests of terms: 1 to 3, or 0 for none. By default 3 for exact REML and ML.",
 )
 @click.option("--means", metavar="FACTORS", help="Marginal means and their differences: a or a:b.")
 @click.option("--means-by", metavar="FACTORS", help="Compare those within the levels of these.")
@@ -80,7 +88,7 @@ _BETWEEN_FORMULAS = re.compile(r";(?=[^`]*(?:`[^`]*`[^`]*)*$)")  # A semicolon o
 @click.option(
     "--residuals/--no-residuals",
     default=None,
-    help="Whether --out gets fitted values and residuals. By default it does for REML.",
+    help="Whether --out gets fitted values and residuals. By default it does for REML and ML.",
 )
 @click.option("--diagnostics", is_flag=True, help="Make --plot draw the residuals.")
 @click.option("--predict", type=click.Path(path_type=Path), help="New genotypes to predict.")
@@ -109,6 +117,9 @@ def mixed(
     missing: tuple[float, ...],
     drop_incomplete: bool,
     family: str,
+    link: str | None,
+    nodes: int,
+    theta: float | None,
     method: str,
     priors: tuple[tuple[str, float], ...],
     df: str | None,
@@ -129,7 +140,7 @@ def mixed(
     out: Path | None,
     **sampling: Any,
 ) -> int:
-    """Fit a mixed model by BLUP, REML or Gibbs sampling.
+    """Fit a mixed model by BLUP, REML or Gibbs sampling, or a GLMM by maximum likelihood.
 
     FORMULA is such as "milk ~ C(herd) + (1 | A(id))"; separate the formulas of several traits with
     semicolons. It is BLUP if every variance is given. The exit status is 1 if the fit did not
@@ -147,6 +158,10 @@ def mixed(
         raise gpustat.InputError("--predict and --scan need --genotypes FILE")
     if means_by and not means:
         raise gpustat.InputError("--means-by needs --means")
+    if theta is not None and family != "negative_binomial":
+        raise gpustat.InputError("--theta needs --family negative_binomial")
+    if nodes != 1 and family not in _GLMMS:
+        raise gpustat.InputError(f"--nodes needs a --family among {', '.join(_GLMMS)}")
     if diagnostics and not plot:
         raise gpustat.InputError("--diagnostics needs --plot FILE")
     labels |= {name for name in (residual_by, folds) if name and not name.isdigit()}
@@ -165,6 +180,7 @@ def mixed(
         missing=missing or None,
         drop_incomplete=drop_incomplete,
         family=family,
+        link=link,
     )
     if unknown := [term for term in (*given, *beliefs) if term not in model.components]:
         terms = ", ".join(map(repr, model.components))
@@ -175,6 +191,11 @@ def mixed(
 
     known = given.keys() | ({"residual"} if family == "threshold" else set())
     is_given = len(known) == len(model.components) and "nan" not in "".join(variances).lower()
+    if family == "negative_binomial":
+        given, is_given = (
+            (given | {"theta": theta}, is_given) if theta is not None else (given, False)
+        )
+    is_given &= family not in _GLMMS or bool(model.terms)
     is_sampled = method == "gibbs" or (method == "auto" and family == "threshold" and not is_given)
     if not is_sampled and (sampling or priors):
         raise gpustat.InputError("the options of Gibbs sampling need --method gibbs")
@@ -186,21 +207,25 @@ def mixed(
         )
     if is_sampled:
         fit: Any = model.gibbs(priors=beliefs, fixed=given, rng=seed, **sampling)
+    elif is_given:
+        fit = model.blup(given)
+    elif family in _GLMMS:
+        fit = model.ml(nodes=nodes, method=method, fixed=given, rng=seed)
     else:
-        fit = model.blup(given) if is_given else model.reml(method=method, fixed=given, rng=seed)
+        fit = model.reml(method=method, fixed=given, rng=seed)
     df = df or ("wald" if fit.method == "stochastic REML" else "satterthwaite")
     report = _breeding.Report(fit, out, pev, seed, df)
     report.add_fit(model.traits, relations.get("G"))
     if anova:
         report.add_anova(anova)
-    elif anova is None and fit.method == "REML" and len(fit.fixed) <= _breeding.MAX_TESTED:
+    elif anova is None and fit.method in ("REML", "ML") and len(fit.fixed) <= _breeding.MAX_TESTED:
         with suppress(gpustat.InputError):  # A model with custom contrasts may have none.
             report.add_anova(3)
     if means:
         report.add_means(means, means_by)
     if intervals:
         report.add_intervals(intervals, resamples or 999)
-    if out and (residuals or (residuals is None and fit.method.endswith("REML"))):
+    if out and (residuals or (residuals is None and fit.method.endswith(("ML", "PQL")))):
         report.add_residuals(model.traits)
     if new is not None:
         report.add_predictions(fit.predict_genotypes(new, min_overlap=min_overlap))

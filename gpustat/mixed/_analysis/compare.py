@@ -11,6 +11,7 @@ from gpustat._core.result import Result
 from gpustat._errors import InputError
 from gpustat.mixed._analysis import nesting
 from gpustat.mixed._results.fit import Fit
+from gpustat.mixed._results.glmm.fit import GeneralizedFit
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -37,7 +38,8 @@ def likelihood_ratio_test(first: Fit, second: Fit) -> LikelihoodRatio:
     """Test the smaller of two nested fits against the larger.
 
     A variance of 0 lies on a boundary, so if the smaller lacks a random effect the reference is
-    the mixture of Stram and Lee (1994). For several such effects at once it is conservative.
+    the mixture of Stram and Lee (1994). For several such effects at once it is conservative. The
+    same holds for a Poisson model within a negative binomial one.
 
     Raises:
         InputError: If the records differ, or no values of the larger model's parameters give the
@@ -46,10 +48,11 @@ def likelihood_ratio_test(first: Fit, second: Fit) -> LikelihoodRatio:
     if not (isinstance(first, Fit) and isinstance(second, Fit)):
         raise InputError("likelihood_ratio_test takes two fits of Model.reml or Model.ml")
     small, large = sorted((first, second), key=lambda fit: fit.n_parameters)
+    if small.thresholds is not None or large.thresholds is not None:
+        raise InputError("likelihood_ratio_test takes fits of linear models or GLMMs")
+    is_theta_infinite = _compare_families(small, large)
     if small._solution.restricted != large._solution.restricted or large.method == "BLUP":
         raise InputError("both fits must be by REML, or both by ML")
-    if small.thresholds is not None or large.thresholds is not None:
-        raise InputError("likelihood_ratio_test takes fits of linear models")
     small_y, large_y = (fit._link.observations(fit._solution) for fit in (small, large))
     if small_y.shape != large_y.shape or not np.allclose(
         small_y, large_y, 1e-9, 1e-9 * np.abs(large_y).max(axis=0)
@@ -78,11 +81,32 @@ def likelihood_ratio_test(first: Fit, second: Fit) -> LikelihoodRatio:
         )
     statistic = statistic if statistic > 1e-8 else 0.0
     pvalue, is_mixture = chdtrc(df, statistic), nesting.is_on_boundary(large, variances)
+    is_mixture |= is_theta_infinite
     if is_mixture:
         pvalue = (pvalue + (chdtrc(df - 1, statistic) if df > 1 else statistic == 0)) / 2
     return LikelihoodRatio(
         statistic=statistic, df=df, pvalue=float(pvalue), is_mixture=is_mixture, device="cpu"
     )
+
+
+def _compare_families(small: Fit, large: Fit) -> bool:
+    """Refuse families that are not nested. Tell if the smaller has the larger's limit of theta."""
+    if small._link.is_linear and large._link.is_linear:
+        return False
+    if not (isinstance(small, GeneralizedFit) and isinstance(large, GeneralizedFit)):
+        raise _not_nested("their families differ")
+    if small.method != "ML" or large.method != "ML":
+        raise InputError("both fits must be by ML; a mode or a fit by PQL has no likelihood")
+    if small.link != large.link or small._estimates_theta > large._estimates_theta:
+        raise _not_nested("their families or links differ")
+    if not large._estimates_theta and small.theta != large.theta:
+        raise _not_nested("their families or values of theta differ")
+    if small.nodes != large.nodes and small.variances and large.variances:
+        raise InputError("the fits have different nodes, so their likelihoods do not compare")
+    weights = [fit._family.weights * fit._family.trials for fit in (small, large)]
+    if small.records == large.records and not np.allclose(weights[0], weights[1]):
+        raise _not_nested("their trials or weights differ")
+    return large._estimates_theta and small.theta is None
 
 
 def _not_nested(reason: str) -> InputError:

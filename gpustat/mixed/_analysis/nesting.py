@@ -22,6 +22,7 @@ def has_fixed_effects_of(large: Equations, small: Equations) -> bool:
     """Whether the smaller model's fixed effects are combinations of the larger's."""
     columns = _fixed_columns(small)
     mean = columns @ np.random.default_rng(0).uniform(1, 2, columns.shape[1])
+    mean += (small.records.offsets - large.records.offsets).ravel()
     residuals = large.response([mean]).residuals[:, 0]
     limit = TOLERANCE * np.linalg.norm(mean)
     if np.linalg.norm(residuals) > limit and (columns := _fixed_columns(large)).shape[1]:
@@ -66,7 +67,8 @@ def embed_variances(large: Fit, small: Fit) -> Matrices | None:
     lengths = np.linalg.norm(directions, axis=0)
     steps = np.linalg.lstsq(directions / np.where(lengths > 0, lengths, 1), difference)[0]
     steps /= np.where(lengths > 0, lengths, 1)
-    if np.linalg.norm(difference - directions @ steps) > TOLERANCE * np.linalg.norm(target):
+    size = np.linalg.norm(target) or np.linalg.norm(difference)  # A GLMM may have no variance.
+    if np.linalg.norm(difference - directions @ steps) > TOLERANCE * size:
         return None
     matrices = large._matrices
     for step, (name, change) in zip(steps, changes, strict=True):
@@ -90,7 +92,7 @@ def is_on_boundary(fit: Fit, matrices: Matrices) -> bool:
 def _typical_variances(fit: Fit) -> Matrices:
     """The estimates with each free parameter moved, so that none is 0 or equal to another."""
     matrices, units, rng = fit._matrices, fit._solution.variances, np.random.default_rng(1)
-    for component in fit._equations.components:
+    for component in (c for c in fit._equations.components if c.name in matrices):
         is_free = np.zeros((component.k, component.k), bool)
         for name, change in fit._sampling.changes:
             if name == component.name:

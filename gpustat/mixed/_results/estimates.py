@@ -170,11 +170,12 @@ class Estimates(Result):
         return list(dict.fromkeys(map(self._equations.term, names)))
 
     def _predicted(self, frame: pd.DataFrame, trait: int, terms: list[RandomTerm]) -> Floats:
-        """One trait's fixed effects plus these terms, in rows of data."""
+        """One trait's fixed effects and offset plus these terms, in rows of data."""
         fixed = self._equations.fixed
         start = sum(len(earlier.labels) for earlier in fixed[:trait])
         estimates = self._estimates.to_numpy()[start : start + len(fixed[trait].labels)]
         total = fixed[trait].design.matrix(frame) @ estimates
+        total += self._equations.records.offset_terms[trait](frame)
         return total + sum(t.values(frame, trait, self.random[t.name].to_numpy()) for t in terms)
 
     def _table_of_variances(self, errors: dict[str, dict[str, pd.DataFrame]]) -> pd.DataFrame:

@@ -138,7 +138,7 @@ class Solved(Estimates):
         frame = records.frame if data is None else as_frame(data)
         margin, tables = ndtri((1 + fraction(level, "level")) / 2), {}
         for trait, name in enumerate(records.traits):
-            eta = self._predicted(frame, trait, terms) + self._link.offset(frame)
+            eta = self._predicted(frame, trait, terms)
             errors = (
                 prediction_errors(self._errors, self._matrices, frame, trait, terms) if se else 0
             )
@@ -203,7 +203,7 @@ class Solved(Estimates):
         equations = self._equations
         is_used = random | (np.arange(equations.size) < equations.fixed_size)
         eta = (equations.design @ (self._errors.effects * is_used)).reshape(self.records, -1)
-        return eta + self._link.offset(equations.records.frame)[:, None]
+        return eta + equations.records.offsets
 
     def _by_record(self, values: Floats) -> pd.Series | pd.DataFrame:
         records = self._equations.records

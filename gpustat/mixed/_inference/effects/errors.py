@@ -20,6 +20,7 @@ from gpustat._backend.device import CPU, use
 from gpustat._errors import ConvergenceWarning, InputError, warn
 from gpustat.mixed._equations.system import System
 from gpustat.mixed._inference.effects.information import Information
+from gpustat.mixed._inference.glmm import WeightedSolution
 from gpustat.mixed._inference.solution import QUICK_FACTOR_LIMITS, Solution
 from gpustat.mixed._solvers.effort import solve_effort
 from gpustat.mixed._solvers.factored import Factored
@@ -173,14 +174,13 @@ class Errors:
         if not contrasts.shape[0]:
             return
         equations, scales = self.solution.equations, self._scales[:, None]
-        # The uncertainty of a threshold model's cut points adds L L' to the covariance.
-        loadings = getattr(self.solution, "cut_loadings", np.empty((equations.size, 0)))
-        loadings = equations.expanded(loadings, CPU) if loadings.size else loadings
 
         def work(chunk: Chunk) -> None:
             columns = scales * contrasts[chunk.rows].toarray().T
             x, weights = estimators(columns)
-            keep(chunk.rows, scales * (x + loadings @ (loadings.T @ columns)), weights)
+            if isinstance(self.solution, WeightedSolution):
+                x = x + self.solution.added_covariance(columns)
+            keep(chunk.rows, scales * x, weights)
 
         length = equations.size + self.solution.y.size
         grain = WIDTH * max(1, int(ENTRIES_AT_ONCE / length / WIDTH))

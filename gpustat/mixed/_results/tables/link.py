@@ -20,15 +20,12 @@ class Link:
         """Of the mean by the linear predictor."""
         return np.ones_like(eta)
 
-    def offset(self, frame: pd.DataFrame) -> Floats:
-        """What the formula adds to the linear predictor of these rows, without a coefficient."""
-        return np.zeros(len(frame))
-
     def observations(self, solution: Solution) -> Floats:
         """The responses as (records, traits), with 0 where a trait is missing."""
         equations, shape = solution.equations, solution.equations.records.y.shape
         fitted = equations.design[:, : equations.fixed_size] @ solution.least_squares
-        return solution.y.reshape(shape) * solution.variances.scales + fitted.reshape(shape)
+        fitted = fitted.reshape(shape) + equations.records.offsets
+        return solution.y.reshape(shape) * solution.variances.scales + fitted
 
     def residuals(self, solution: Solution, eta: Floats, kind: str) -> Floats:
         """The "response", "pearson" or "deviance" residuals, as (records, traits) like `eta`."""
