@@ -7,16 +7,18 @@ from gpustat.bench._suites import (
     align,
     bayes,
     genomic,
+    glmm,
     hmm,
     kalman,
     many,
     mixed,
     resample,
+    search,
     smoothing,
 )
 from gpustat.bench._trial import Case, Workload
 
-_SUITES = mixed, many, genomic, bayes, kalman, smoothing, resample, align, hmm
+_SUITES = mixed, many, glmm, genomic, bayes, kalman, smoothing, resample, align, search, hmm
 
 WORKLOADS: dict[str, Workload] = {
     name: workload for suite in _SUITES for name, workload in suite.WORKLOADS.items()

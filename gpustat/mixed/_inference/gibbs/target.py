@@ -9,9 +9,9 @@ import numpy as np
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU, Device
 from gpustat._errors import InputError
-from gpustat.mixed._equations.categories import Categories
 from gpustat.mixed._equations.components import Component, RandomTerm
 from gpustat.mixed._equations.equations import Equations, Response
+from gpustat.mixed._equations.families import Threshold
 from gpustat.mixed._equations.variances import Variances, read_variances
 from gpustat.mixed._inference import reml
 from gpustat.mixed._inference.gibbs import priors as prior_kinds
@@ -36,22 +36,18 @@ class Target:
         self,
         equations: Equations,
         response: Response,
-        categories: Categories | None,
+        categories: Threshold | None,
         priors: Any,
         fixed: Any,
         start: Any,
     ) -> None:
-        self.equations, self.categories = equations, categories
+        self.equations, self.response, self.categories = equations, response, categories
         fixed = {} if fixed is None else fixed
         if categories:
-            self.response = equations.resident.get(
-                CPU, "origin", partial(categories.origin, equations)
-            )
             fixed = categories.with_residual(fixed)
             self.units = Variances(np.ones(1), {})
             self.cuts, self.first_free_cut = categories.start, categories.first_free(equations)
         else:
-            self.response = response
             scales = self._of_response("scales", partial(reml.trait_scales, equations, response))
             self.units = Variances(scales, {})
             self.cuts, self.first_free_cut = np.empty(0), 0
