@@ -131,15 +131,18 @@ def _reml_case() -> list[Any]:
     return [fit.loglik, fit.random["G(id)"], fit.pev("G(id)")]
 
 
-def _scan_case() -> list[Any]:
+def _scan_case(family: str) -> list[Any]:
     data, genotypes = datasets.wheat()
     calls = genotypes.to_frame().iloc[:60, :100]
     markers = pd.DataFrame({"chromosome": np.arange(100) // 50 + 1}, calls.columns)
     relations = {"G": mixed.Genotypes(calls, markers=markers)}
-    model = mixed.Model(
-        "env1 ~ (1 | G(id))", data[relations["G"].has(data["id"])], relations=relations
+    data = data[relations["G"].has(data["id"])]
+    if family == "binomial":
+        data = data.assign(env1=1.0 * (data["env1"] > data["env1"].quantile(0.7)))
+    model = mixed.Model("env1 ~ (1 | G(id))", data, relations=relations, family=family)
+    scan = model.blup({name: VARIANCES[name] for name in model.components}).scan(
+        loco=True, n_resamples=19, rng=1
     )
-    scan = model.blup(VARIANCES).scan(loco=True, n_resamples=19, rng=1)
     assert isinstance(scan, mixed.Scan)
     # The threshold is found in single precision, so only its first digits must agree.
     return [scan.markers[["effect", "se"]].dropna(), np.round([scan.threshold()], 2)]
@@ -152,4 +155,5 @@ def cases() -> Iterator[Case]:
     yield "Genotype products of five vectors with missing calls", partial(_case, 5, True)
     yield "Genotype products without tensor cores", partial(_case, 2, True, is_plain=True)
     yield "The exact likelihood and PEV of GBLUP", _reml_case
-    yield "A scan that leaves each chromosome out", _scan_case
+    yield "A scan that leaves each chromosome out", partial(_scan_case, "gaussian")
+    yield "A scan of a binary trait", partial(_scan_case, "binomial")

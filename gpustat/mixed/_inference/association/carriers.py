@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._backend.device import Device
 from gpustat._errors import InputError, warn
 from gpustat.mixed._design.ids import refuse_near_misses
@@ -29,14 +29,14 @@ class Carriers:
     Both maps take rows that go trait by trait within each animal or record.
 
     Attributes:
-        records: Each animal's record, if it has exactly one and no other record carries markers.
+        animals: Each record's animal, or -1 for none. It is None if markers are imputed.
     """
 
     genotypes: Genotypes
     traits: int
     _spread: Linear
     _collect: Linear
-    records: Integers | None = None
+    animals: Integers | None = None
 
     @classmethod
     def of(cls, equations: Equations, term: RandomTerm, genotypes: Genotypes | None) -> "Carriers":
@@ -71,8 +71,8 @@ class Carriers:
             fact = f"{lacking:,} record(s) are of animals without genotypes"
             genotypes._require_all(fact, term.spec.columns[0])
             warn(f"{fact}, which count as missing calls")
-        records = design.tocsc().indices if design.nnz == len(genotypes) else None
-        return cls(genotypes, traits, design.dot, design.T.dot, records)
+        animals = genotypes.ids.get_indexer(term.levels)[codes]
+        return cls(genotypes, traits, design.dot, design.T.dot, animals)
 
     def __post_init__(self) -> None:
         if not self._squares.any():
@@ -85,6 +85,20 @@ class Carriers:
     def markers(self, positions: Integers, device: Device) -> tuple[Markers, Floats]:
         """Some markers on a device, and their x' x."""
         return self.genotypes._tested_on(device).part(positions), self._squares[positions]
+
+    @cached_property
+    def records(self) -> Integers | None:
+        """Each animal's record, if records and animals match one to one."""
+        if self.animals is None or len(self.animals) != len(self.genotypes):
+            return None
+        return np.argsort(self.animals)
+
+    def on_records(self, block: Array, device: Device) -> Array:
+        """Markers with a column for each record, from a column for each animal."""
+        if self.animals is None:
+            return device.put(self._spread(to_host(block).T).T)
+        animals, is_genotyped = device.put_all([self.animals.clip(0), self.animals >= 0])
+        return block.take(animals, axis=1) * is_genotyped
 
     def spread(self, values: Floats) -> Floats:
         return self._by_trait(self._spread, values)

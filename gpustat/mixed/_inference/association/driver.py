@@ -7,11 +7,12 @@ from gpustat._backend.arrays import Floats
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import CPU, use
 from gpustat._errors import ConvergenceWarning, InputError, warn
-from gpustat.mixed._equations.equations import Response
+from gpustat.mixed._equations.equations import Equations, Response
 from gpustat.mixed._inference import reml
-from gpustat.mixed._inference.association import chromosomes, exact, sampled
+from gpustat.mixed._inference.association import binary, chromosomes, exact, sampled
 from gpustat.mixed._inference.association.carriers import Carriers
 from gpustat.mixed._inference.association.scores import Scores
+from gpustat.mixed._inference.glmm.modes import ModeSolution
 from gpustat.mixed._inference.solution import FACTOR_LIMITS, Solution
 from gpustat.mixed._relations.genomic import CALLS_PER_FLOP
 from gpustat.mixed._solvers.effort import solve_effort, total_effort
@@ -45,9 +46,11 @@ def scan_markers(
     resamples: int | None,
     seed: int,
 ) -> MarkerTests:
-    """With an `estimation`, an exact scan repeats it for each chromosome that is left out."""
+    """With an `estimation`, an exact linear scan repeats it for each chromosome left out."""
     genotypes, has_threshold = carriers.genotypes, resamples != 0
     parts = chromosomes.split(solution.equations, genotypes, loco)
+    if isinstance(solution, ModeSolution):  # A score needs the mode of all effects together.
+        solution = _at_mode(solution, solution.equations)
     is_exact = _is_exact(solution, carriers, method)
     if is_exact:
         resamples = exact.RESAMPLES if resamples is None else resamples
@@ -60,16 +63,30 @@ def scan_markers(
     def model_for(part: chromosomes.Part) -> Solution:
         if not part.left_out:
             return solution
-        model = replace(solution, equations=part.equations(solution.equations))
+        equations = part.equations(solution.equations)
+        if isinstance(solution, ModeSolution):
+            return _at_mode(solution, equations)
+        model = replace(solution, equations=equations)
         return _reestimated(model, estimation) if estimation and is_exact else model
+
+    def test(part: chromosomes.Part) -> Scores:
+        scores = tests.test(model := model_for(part), part.markers)
+        if isinstance(model, ModeSolution) and model.family.name == "binomial":
+            return binary.corrected(scores, model, carriers, part.markers, device)
+        return scores
 
     with use(None, effort=effort) as device, blas_threads():
         given = carriers, resamples, seed, device
         tests = exact.Exact(*given) if is_exact else sampled.Sampled(*given, solution)
-        scores = chromosomes.in_turn(parts, lambda part: tests.test(model_for(part), part.markers))
+        scores = chromosomes.in_turn(parts, test)
     scores = scores if has_threshold else scores._replace(maxima=scores.maxima[:, :0])
     method = "exact" if is_exact else "sampled"
     return MarkerTests(scores, method, chromosomes.is_loco(parts), device.name)
+
+
+def _at_mode(solution: ModeSolution, equations: Equations) -> ModeSolution:
+    with use(None, effort=solve_effort(equations)) as device:
+        return solution.refitted(equations, device)
 
 
 def _reestimated(model: Solution, estimation: Estimation) -> Solution:

@@ -1,0 +1,1 @@
+"""The saddlepoints of sums of binomial counts, for the tails of a score test."""
