@@ -14,7 +14,8 @@ struct Summary {
   double largest, total;
 
   __device__ void add(Summary other) {
-    if (__double_as_longlong(other.largest) > __double_as_longlong(largest)) largest = other.largest;
+    if (__double_as_longlong(other.largest) > __double_as_longlong(largest))
+      largest = other.largest;
     total += other.total;
   }
 
@@ -61,8 +62,8 @@ __global__ void measure(const double* __restrict__ values, i64 rows, int columns
   reinterpret_cast<Summary*>(parts)[column * gridDim.x + blockIdx.x] = summary;
 }
 
-// `digits` is (panels, groups of 32 rows, width, lanes), as mma wants its operand B: lane / 4 is the
-// digit. The rows are in the order in which the product's codes fall out of their words. With
+// `digits` is (panels, groups of 32 rows, width, lanes), as mma wants its operand B: lane / 4 is
+// the digit. The rows are in the order in which the product's codes fall out of their words. With
 // `gaps`, a group has `width` more columns, of the offsets. The grid's second axis is the panels.
 // This also fills `summaries`, and zeroes the panel's `sum_count` sums.
 __global__ void cut(const double* __restrict__ values, i64 rows, int columns, int width,
@@ -110,7 +111,8 @@ __global__ void finish(const i64* __restrict__ sums, i64 rows, int columns, int 
   const i64 row = global_thread() / columns, column = global_thread() % columns;
   if (row >= rows) return;
   const Summary summary = reinterpret_cast<const Summary*>(summaries)[column];
-  const i64* pair = sums + 2 * ((column / width * rows + row) * (1 + gaps) * width + column % width);
+  const i64 set = (column / width * rows + row) * (1 + gaps);
+  const i64* pair = sums + 2 * (set * width + column % width);
   auto sum = [&](int i) {
     return ldexp(fma(double(pair[2 * i + 1]), 0x1p32, double(pair[2 * i])), -summary.headroom());
   };

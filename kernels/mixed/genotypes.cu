@@ -248,6 +248,7 @@ __global__ void plain_product(const u64* __restrict__ words, int markers, int le
 #pragma unroll
     for (int digit = 3; digit >= 0; --digit) total = 256 * total + totals[k][4 * half + digit] / 64;
     const i64 set = (panel * results + result) * sum_sets + k % sum_sets;
-    atomicAdd(reinterpret_cast<u64*>(sums) + 2 * (set * blockDim.y + threadIdx.y) + half, u64(total));
+    i64* pair = sums + 2 * (set * blockDim.y + threadIdx.y);
+    atomicAdd(reinterpret_cast<u64*>(pair) + half, u64(total));
   }
 }

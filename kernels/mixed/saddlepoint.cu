@@ -53,5 +53,6 @@ __global__ void solve_saddlepoints(const double* __restrict__ columns, i64 recor
     divergence += trials[i] * (tilted.probability * tilted.exponent - log(tilted.divisor));
   }
   divergence = block_sum(divergence);
-  if (threadIdx.x == 0) out[2 * blockIdx.x] = 2 * divergence, out[2 * blockIdx.x + 1] = t * t * second;
+  if (threadIdx.x == 0)
+    out[2 * blockIdx.x] = 2 * divergence, out[2 * blockIdx.x + 1] = t * t * second;
 }
