@@ -99,8 +99,6 @@ class Model:
         kind.leave_out(records, by_trait[0][1])
         records.add_offsets([parsed.offsets for _, parsed in by_trait])
         self._family = kind(records, link)
-        if self._family.has_residuals and records.offsets.any():
-            raise InputError("a linear model takes no offset; subtract it from the trait")
         self.family, self.link = kind.name, self._family.link
         fixed, specs = [], dict[str, dict[int, RandomSpec]]()
         for number, (_, parsed) in enumerate(by_trait):
@@ -139,9 +137,7 @@ class Model:
     def describe(self) -> pd.DataFrame:
         """The count, mean, standard deviation and range of each trait's records."""
         records = self._equations.records
-        traits = pd.DataFrame(
-            np.where(records.observed, self._y, np.nan), columns=records.traits
-        )
+        traits = pd.DataFrame(np.where(records.observed, self._y, np.nan), columns=records.traits)
         return (
             traits.describe().loc[["count", "mean", "std", "min", "max"]].T.astype({"count": int})
         )

@@ -27,6 +27,8 @@ from gpustat.mixed._results import summaries
 from gpustat.mixed._results.fit import Fit
 from gpustat.mixed._results.fitting import Fitter
 from gpustat.mixed._results.glmm.fitting import GeneralizedFitter
+from gpustat.mixed._results.solved import Solved
+from gpustat.mixed._results.summaries import Matrices
 from gpustat.mixed._solvers.plan import factorisation_effort, is_cheap_to_factorise
 
 MAX_ITERATIONS = 100
@@ -199,6 +201,17 @@ def fit_many_counts(
         _one_at_a_time(work, len(y))
     fits = _gathered(fitter.formula, "ML", equations, out, index, devices[0])
     return replace(fits, theta=theta) if isinstance(fitter.family, NegativeBinomial) else fits
+
+
+def refit_counts(fit: Solved, y: Array, held: Matrices, device: str | None) -> Fits:
+    """Fit other responses as a GLMM's records were fitted, with these variances held."""
+    solution = fit._solution
+    assert isinstance(solution, LaplaceSolution)
+    family, equations = solution.family, solution.equations
+    if isinstance(family, NegativeBinomial) and solution.estimates_theta:
+        family = family.with_theta(None)
+    fitter = GeneralizedFitter(fit.formula, equations, family.response(equations), family)
+    return fit_many_counts(fitter, y, solution.nodes, held, device)
 
 
 def _one_at_a_time(work: Callable[[Chunk], None], count: int) -> None:

@@ -270,7 +270,7 @@ class Poisson(Counted):
 
     def draw(self, eta: Floats, rng: np.random.Generator) -> Floats:
         means = _exp(eta)
-        if self.theta:
+        if self.theta and self.theta < np.inf:
             means *= rng.gamma(self.theta, 1 / self.theta, eta.shape)
         if means.max(initial=0) > 1e18:
             raise InputError("these variances give counts above 1e18; they are on the log scale")
@@ -289,7 +289,7 @@ class NegativeBinomial(Poisson):
 
     name = "negative_binomial"
 
-    def with_theta(self, theta: float) -> Self:
+    def with_theta(self, theta: float | None) -> Self:
         other = copy.copy(self)
         other.theta = theta
         return other
@@ -320,9 +320,6 @@ class NegativeBinomial(Poisson):
             return super().constant()
         y = self.observed
         return -float(self.weights @ (np.log(y + self.theta) + special.betaln(self.theta, y + 1)))
-
-    def draw(self, eta: Floats, rng: np.random.Generator) -> Floats:
-        return Poisson.draw(self.with_theta(0) if self.theta == np.inf else self, eta, rng)
 
     def by_dispersion(self, eta: Floats) -> Floats:
         """The derivatives by 1 / theta of the log-likelihood, of its score, and of the weight."""

@@ -76,8 +76,6 @@ class Threshold(Family):
         constant = equations.response([np.full((len(self.codes), 1), -shift)])
         return Response(0 * constant.residuals, constant.least_squares)
 
-    origin = response
-
     def labelled(self, cuts: Floats) -> pd.Series:
         names = [
             f"{below}|{above}" for below, above in zip(self.labels, self.labels[1:], strict=False)

@@ -5,6 +5,7 @@ where W has the observed weights -l''. The determinant moves with each record's 
 -h W' / 2 for h = diag(Z inverse(C) Z'), and one more solve carries that through the mode.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from gpustat.mixed._kernels.cholesky import NotPositiveDefinite
 
 TOLERANCE = 1e-7  # Of PIRLS. The gradient's error is of this order, and the value's of its square.
 MAX_FLOPS = 1e11  # Of the products of the fixed effects' dense columns, in one iteration.
-FIRST_THETA = 2.0
+FIRST_THETA, MAX_FIRST_THETA = 2.0, 100.0
 
 
 class State(NamedTuple):
@@ -43,6 +44,18 @@ class State(NamedTuple):
     score: Floats
 
 
+class Penalty(NamedTuple):
+    """((function - centre) / width)^2 / 2, where the function gives its value and its gradient."""
+
+    function: Callable[[Floats], tuple[float, Floats]]
+    centre: float
+    width: float
+
+    def at(self, point: Floats) -> tuple[float, Floats]:
+        value, gradient = self.function(point)
+        return (value - self.centre) / self.width, gradient / self.width
+
+
 def is_within_reach(equations: Equations) -> bool:
     """Whether the fixed effects are few enough to be parameters of the search."""
     entries = float(len(equations.records)) * (effects := int(equations.ranks[0]))
@@ -52,7 +65,10 @@ def is_within_reach(equations: Equations) -> bool:
 class Laplace:
     """The likelihood of a family's records, whose linear predictor is `origin` at a point of 0.
 
+    If it `estimates_theta`, any that the family has is the start.
+
     Attributes:
+        penalty: It may be set, and is then taken off the likelihood.
         fixed: The unknowns that are fixed effects or genetic groups, and not aliased.
         cones: By name, each matrix that must stay positive semidefinite, at a point of 0.
         count: The length of a point.
@@ -64,6 +80,7 @@ class Laplace:
         family: Counted,
         origin: Floats,
         parameters: Parameters,
+        estimates_theta: bool,
         device: Device,
     ) -> None:
         self._equations, self._family, self._origin = equations, family, origin
@@ -75,10 +92,12 @@ class Laplace:
             matrix = parameters.start.matrices[name]
             self.cones[name] = Constraint(matrix, parameters.directions[name], entries)
         self.count = first + parameters.count
-        self._has_theta = isinstance(family, NegativeBinomial) and family.theta is None
-        if self._has_theta:
+        self._has_theta = estimates_theta
+        self.penalty: Penalty | None = None
+        if estimates_theta:
+            theta = min(family.theta or FIRST_THETA, MAX_FIRST_THETA)
             span, self.count = slice(self.count, self.count + 1), self.count + 1
-            self.cones["theta"] = Constraint(np.eye(1) / FIRST_THETA, np.ones((1, 1, 1)), span)
+            self.cones["theta"] = Constraint(np.eye(1) / theta, np.ones((1, 1, 1)), span)
         self._transposed = [component.design.T for component in parameters.components]
         self._inherited = self._inherited_from_groups()
         self._design = equations.design[:, self.fixed[self.fixed < equations.fixed_size]].toarray()
@@ -109,7 +128,13 @@ class Laplace:
         except NotPositiveDefinite:
             return None
         state = State(point, family, fixed + working.eta, solver, [], family.constant(), point[:0])
-        return self._integrated(state, working.eta, with_score=not matrices)
+        state = self._integrated(state, working.eta, with_score=not matrices)
+        if not self.penalty:
+            return state
+        excess, gradient = self.penalty.at(point)
+        return state._replace(
+            loglik=state.loglik - excess**2 / 2, score=state.score - excess * gradient
+        )
 
     def conditional_loglik(self, state: State, eta: Floats) -> float:
         """That of the records alone, at another linear predictor."""
@@ -132,6 +157,9 @@ class Laplace:
         shared = information[:first, first:]
         explained = shared.T @ np.linalg.solve(information[:first, :first], shared)
         information[first:, first:] = (information[first:, first:] + explained) / 2
+        if self.penalty:
+            gradient = self.penalty.at(state.point)[1]
+            information += np.outer(gradient, gradient)
         moves = projected / weights[:, None]
         if self._has_theta:
             moves[:, -2] = moves[:, -1] - variates[:, -1]

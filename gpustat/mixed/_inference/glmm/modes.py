@@ -58,6 +58,8 @@ class LaplaceSolution(ModeSolution):
     """
 
     maximum: float
+    nodes: int
+    estimates_theta: bool
     covariance: Floats = field(repr=False)
 
     def loglik(self) -> float:

@@ -4,30 +4,27 @@ Each level's nodes are centred on its mode and scaled by the curvature there. Th
 both as they move.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
 from gpustat._backend.arrays import Floats
-from gpustat._backend.device import CPU, Device
+from gpustat._backend.device import CPU
 from gpustat._errors import InputError
 from gpustat.mixed._equations.equations import Equations
-from gpustat.mixed._equations.families import Counted
 from gpustat.mixed._inference.glmm.laplace import Laplace, State
-from gpustat.mixed._inference.reml import Parameters
 
 MAX_NODES = 100
 
 
+def likelihood_by(nodes: int, equations: Equations, *others: Any) -> Laplace:
+    """The `others` are the further arguments of `Laplace`, which is the quadrature of one node."""
+    return Quadrature(nodes, equations, *others) if nodes > 1 else Laplace(equations, *others)
+
+
 class Quadrature(Laplace):
-    def __init__(
-        self,
-        equations: Equations,
-        family: Counted,
-        origin: Floats,
-        parameters: Parameters,
-        device: Device,
-        nodes: int,
-    ) -> None:
+    def __init__(self, nodes: int, equations: Equations, *others: Any) -> None:
         terms = equations.terms
         if len(terms) != 1 or terms[0].k > 1 or terms[0].spec.relation:
             raise InputError(
@@ -35,7 +32,7 @@ class Quadrature(Laplace):
                 "its independent levels, such as (1 | herd); use nodes=1"
             )
         CPU.require(128.0 * nodes * len(equations.records), "these nodes", "use fewer")
-        super().__init__(equations, family, origin, parameters, device)
+        super().__init__(equations, *others)
         self._term, self._levels = terms[0], terms[0].design.T.tocsr()
         self._covariate = terms[0].design.sum(axis=1)
         self._members = (terms[0].design != 0).astype(float)  # Gives each record its level's value.

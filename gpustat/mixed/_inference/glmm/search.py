@@ -1,14 +1,12 @@
 """The maximum of an approximate likelihood, over the fixed effects and the variances together.
 
-The steps are Newton's, with a linear model's information that the last gradients correct. At the
-end, differences of the gradient give the Hessian.
+The steps are Newton's, with a linear model's information that the last gradients correct.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from gpustat._backend.arrays import Floats
 from gpustat._backend.progress import progress
@@ -18,7 +16,7 @@ from gpustat.mixed._inference.glmm.pirls import Ending
 from gpustat.mixed._inference.reml.cone import Constraint, best_step
 
 # These are in standard errors.
-TOLERANCE, FLOOR, DIFFERENCE = 3e-5, 1e-5, 1e-5
+TOLERANCE, FLOOR = 3e-5, 1e-5
 ROUNDING = 2e-4  # Steps this short that no longer shrink are noise.
 SHORT_STEP = 0.02  # Rounding may hide the gain from a shorter one.
 FUTILE_STEP, LONG_MOVE = 2e-3, 0.2  # Such a step moves eta so far only if an effect is infinite.
@@ -26,67 +24,57 @@ CAUTIOUS_STEPS, MAX_RATIO = 3, 5  # At first no variance may fall by more than t
 USUAL_STEPS, MIN_GAIN = 15, 1e-9  # A longer search tries longer steps.
 MIN_RATIO = 1e-10  # Of a matrix's eigenvalues, below which rounding would spoil its score.
 SECANTS, SECANT_REACH = 40, 2  # The last steps that correct the information, and their total size.
-MAX_DIFFERENCED = 200  # With more fixed effects, their block of the Hessian is the linear model's.
-FLAT = 1e-4  # An eigenvalue of the Hessian, relative to the linear model's information.
 
 
-class Maximum(NamedTuple):
-    """`covariance` is that of the state's point. It is NaN for variances on a `boundary`.
+class Search:
+    """It starts from the fixed effects `start` and their eta, and from the likelihood's variances.
 
     Attributes:
         moving: Marks the records whose linear predictor is on its way to infinity.
-        is_identified: Whether the likelihood curves down in all directions.
+        floors: For each matrix, the least eigenvalue that the search allows.
     """
 
-    state: State
-    covariance: Floats
-    boundary: tuple[str, ...]
-    ending: Ending
-    iterations: int
-    moving: np.ndarray
-    is_identified: bool
+    def __init__(self, likelihood: Laplace, start: Floats, eta: Floats) -> None:
+        self.likelihood, self.floors = likelihood, dict.fromkeys(likelihood.cones, 1e-4)
+        self.state = required(likelihood.at(np.pad(start, (0, likelihood.count - len(start))), eta))
+        self.ending, self.iterations, self.moving = Ending.SHORT, 0, np.zeros(len(eta), bool)
+        self._secants, self._size = list[tuple[Floats, Floats]](), np.inf
+
+    def run(self, max_iter: int, is_hopeless: Callable[[State], bool] = lambda _: False) -> bool:
+        """Step until it ends, and return True; or False as soon as its state `is_hopeless`."""
+        with progress("iterations", None) as advance:
+            while self.iterations < max_iter and self.ending is Ending.SHORT and self._step():
+                if is_hopeless(self.state):
+                    return False
+                advance(1)
+        return True
+
+    def _step(self) -> bool:
+        """Take a step, and tell whether another is worth trying."""
+        likelihood, state, first = self.likelihood, self.state, len(self.likelihood.fixed)
+        self.iterations += 1
+        information, moves = likelihood.linearised(state)
+        curvature = _with_secants(information, self._secants[-SECANTS:])
+        is_early = self.iterations <= CAUTIOUS_STEPS and bool(likelihood.cones)
+        cones = _cones(likelihood, state, information, self.floors, is_early)
+        step = _within_growth(_newton_step(state.score, curvature, cones, first), cones, first)
+        size = float(abs(step @ curvature @ step)) ** 0.5
+        self.moving = (abs(moves @ step) > LONG_MOVE) & (size < FUTILE_STEP)
+        if self.moving.any():
+            self.ending = Ending.SEPARATED
+        elif (size < TOLERANCE or self._size <= size < ROUNDING) and not is_early:
+            self.ending = Ending.CONVERGED
+        self._size = size
+        if not (moved := _line_search(likelihood, state, step, moves, size)):
+            had_secants, self._secants = bool(self._secants), []
+            return had_secants
+        self._secants.append((moved.point - state.point, state.score - moved.score))
+        is_slow = self.iterations > USUAL_STEPS and self.ending is Ending.SHORT
+        self.state = _extrapolated(likelihood, state, moved, self.floors) if is_slow else moved
+        return True
 
 
-def maximize(
-    likelihood: Laplace,
-    start: Floats,
-    eta: Floats,
-    max_iter: int,
-    is_hopeless: Callable[[State], bool],
-) -> Maximum | None:
-    """Search from the fixed effects `start` and their eta. It is None if that `is_hopeless`."""
-    state = _required(likelihood.at(np.pad(start, (0, likelihood.count - len(start))), eta))
-    floors = dict.fromkeys(likelihood.cones, 1e-4)
-    secants, ending, iteration = list[tuple[Floats, Floats]](), Ending.SHORT, 0
-    moving, size = np.zeros(len(eta), bool), np.inf
-    with progress("iterations", None) as advance:
-        while iteration < max_iter and ending is Ending.SHORT:
-            (information, moves), iteration = likelihood.linearised(state), iteration + 1
-            curvature = _with_secants(information, secants[-SECANTS:])
-            is_early, last_size = iteration <= CAUTIOUS_STEPS, size
-            cones = _cones(likelihood, state, information, floors, is_early)
-            step = _newton_step(state.score, curvature, cones, len(start))
-            step = _within_growth(step, cones, len(start))
-            size = float(abs(step @ curvature @ step)) ** 0.5
-            if size < FUTILE_STEP and (moving := abs(moves @ step) > LONG_MOVE).any():
-                ending = Ending.SEPARATED
-            elif (size < TOLERANCE or last_size <= size < ROUNDING) and not (is_early and cones):
-                ending = Ending.CONVERGED
-            if moved := _line_search(likelihood, state, step, moves, size):
-                secants.append((moved.point - state.point, state.score - moved.score))
-                is_slow = iteration > USUAL_STEPS and ending is Ending.SHORT
-                state = _extrapolated(likelihood, state, moved, floors) if is_slow else moved
-            elif secants:
-                secants.clear()
-            else:
-                break
-            if is_hopeless(state):
-                return None
-            advance(1)
-    return _conclude(likelihood, state, floors, ending, iteration, moving)
-
-
-def _required(state: State | None) -> State:
+def required(state: State | None) -> State:
     if state is None:
         raise InputError(
             "the mode of the random effects cannot be found at these variances; they are on the "
@@ -184,66 +172,3 @@ def _within_growth(step: Floats, cones: list[Constraint], first: int) -> Floats:
         for slack, directions, span in cones
     ]
     return step / max([1, *growths])
-
-
-def _conclude(
-    likelihood: Laplace,
-    state: State,
-    floors: dict[str, float],
-    ending: Ending,
-    iterations: int,
-    moving: np.ndarray,
-) -> Maximum:
-    """Set eigenvalues at their floor to 0, and find the covariance with those held."""
-    matrices, boundary, first = likelihood.matrices(state.point), [], len(likelihood.fixed)
-    free, bending = [np.eye(first)], np.zeros((likelihood.count,) * 2)
-    for name, (_, directions, span) in likelihood.cones.items():
-        eigenvalues, axes = np.linalg.eigh(matrices[name])
-        if not (is_zero := eigenvalues < 2 * floors[name]).any():
-            free.append(np.eye(len(directions)))
-            continue
-        boundary.append(name)
-        matrices[name] = axes * np.where(is_zero, 0, eigenvalues) @ axes.T
-        # The matrix may still turn. That bends its path along the edge, against the gradient.
-        null, others = axes[:, is_zero], axes[:, ~is_zero] / np.sqrt(eigenvalues[~is_zero])
-        within, across = null.T @ directions @ null, null.T @ directions @ others
-        free.append(linalg.null_space(within.reshape(len(directions), -1).T, 1e-9))
-        gradient = np.tensordot(state.score[span], within, 1)
-        bending[span, span] = -2 * np.einsum("pia,ij,qja->pq", across, gradient, across)
-    basis = linalg.block_diag(*free)
-    covariance, is_identified = _covariance(likelihood, state, basis, bending)
-    for name, (_, _, span) in likelihood.cones.items():
-        if name in boundary or not is_identified:
-            covariance[span] = covariance[:, span] = np.nan
-    if boundary:
-        state = _required(likelihood.at(state.point, state.eta, matrices))
-    return Maximum(state, covariance, tuple(boundary), ending, iterations, moving, is_identified)
-
-
-def _covariance(
-    likelihood: Laplace, state: State, basis: Floats, bending: Floats
-) -> tuple[Floats, bool]:
-    """The inverse of the Hessian within the `basis`, and whether that Hessian is definite."""
-    (information, moves), first = likelihood.linearised(state), len(likelihood.fixed)
-    information = basis.T @ (information + bending) @ basis
-    information[first:, first:] += np.diag(1e-7 * information.diagonal()[first:] + 1e-12)
-    try:
-        root = np.linalg.cholesky(information)
-    except np.linalg.LinAlgError:
-        return np.full(bending.shape, np.nan), False
-    # Along these directions, which are one standard error long, the Hessian is near the identity.
-    directions, hessian = np.linalg.solve(root, basis.T).T, np.eye(len(root))
-    skipped = first if first > MAX_DIFFERENCED else 0
-    for column in range(skipped, len(root)):
-        step = DIFFERENCE * directions[:, column]
-        with np.errstate(all="ignore"):  # The step may leave the cone.
-            moved = likelihood.at(state.point + step, state.eta + moves @ step)
-        if moved and np.isfinite(moved.score).all():
-            change = state.score - moved.score + bending @ step
-            hessian[:, column] = directions.T @ change / DIFFERENCE
-    hessian[skipped:, :skipped] = hessian[:skipped, skipped:].T
-    eigenvalues, axes = np.linalg.eigh((hessian + hessian.T) / 2)
-    if eigenvalues.min(initial=1) < FLAT:
-        return directions[:, :first] @ directions[:, :first].T, False
-    loadings = directions @ axes
-    return loadings / eigenvalues @ loadings.T, True

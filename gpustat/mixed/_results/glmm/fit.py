@@ -10,7 +10,7 @@ import pandas as pd
 
 from gpustat._backend.arrays import Floats
 from gpustat.mixed._equations.families import Counted
-from gpustat.mixed._inference.glmm import ModeSolution
+from gpustat.mixed._inference.glmm import LaplaceSolution, ModeSolution
 from gpustat.mixed._inference.solution import Solution
 from gpustat.mixed._results.fit import Fit
 from gpustat.mixed._results.summaries import Matrices
@@ -20,7 +20,6 @@ from gpustat.mixed._results.tables.link import Link
 @dataclass(frozen=True)
 class FamilyLink(Link):
     family: Counted
-    offset_term: Callable[[pd.DataFrame], Floats]
     is_linear = False
 
     def mean(self, eta: Floats) -> Floats:
@@ -28,9 +27,6 @@ class FamilyLink(Link):
 
     def derivative(self, eta: Floats) -> Floats:
         return self.family.function.derivative(eta)
-
-    def offset(self, frame: pd.DataFrame) -> Floats:
-        return self.offset_term(frame)
 
     def observations(self, solution: Solution) -> Floats:
         return self.family.observed[:, None]
@@ -81,7 +77,6 @@ class GeneralizedFit(Fit):
     theta_se: float | None = None
     separated: pd.Index
     _solution: ModeSolution
-    _estimates_theta: bool = False
     _is_identified: bool = True
 
     @property
@@ -114,6 +109,10 @@ class GeneralizedFit(Fit):
     @property
     def _family(self) -> Counted:
         return self._solution.family
+
+    @property
+    def _estimates_theta(self) -> bool:
+        return isinstance(self._solution, LaplaceSolution) and self._solution.estimates_theta
 
     def _heritability(
         self, term: str, at: Any = None, column: str | None = None, parent: bool | None = None

@@ -12,7 +12,7 @@ from gpustat._core.streams import seed_and_key
 from gpustat._errors import ConvergenceWarning, DataWarning, InputError, warn
 from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.equations import Equations, Response
-from gpustat.mixed._equations.families import Counted, Family, Threshold
+from gpustat.mixed._equations.families import Counted, Family, NegativeBinomial, Threshold
 from gpustat.mixed._equations.families.extremes import example_of
 from gpustat.mixed._equations.variances import complete_variances
 from gpustat.mixed._inference import glmm, reml
@@ -24,10 +24,11 @@ from gpustat.mixed._results.fitting import MAX_ITER, TOL, Fitter
 from gpustat.mixed._results.glmm.fit import FamilyLink, GeneralizedFit
 from gpustat.mixed._solvers.effort import solve_effort
 from gpustat.mixed._solvers.iterative import WIDTH
-from gpustat.mixed._solvers.plan import factorisation_effort, is_cheap_to_factorise
+from gpustat.mixed._solvers.plan import factorisation_effort, is_cheap_to_factorise, within_reach
 
 ROUGH, PRECISE = 0.3, 1e-5  # Of PIRLS, at the start of a search and within PQL.
 OVERDISPERSED, MIN_EVIDENCE = 1.5, 4  # The dispersion, and its standard errors above 1.
+QUICKER_THAN_ITERATING = 60_000, 1e9  # The most unknowns and flops of such a factorisation.
 RUNAWAY = 3  # A variance, as a multiple of the latent residual one.
 _NO_MODE = (
     "the posterior mode was not reached; if fixed effects tell some categories apart perfectly "
@@ -138,9 +139,12 @@ class GeneralizedFitter(Fitter):
                 "with these records; make the largest factor random, or use ml(method='pql')"
             )
         family, parameters = self._parameters(fixed, start, None)
+        estimates_theta = isinstance(family, NegativeBinomial) and family.theta is None
+        if estimates_theta:
+            family = family.with_theta_of(start, None)[0]
         solver = glmm.Factorising(equations, parameters.start, device, ROUGH)
         finder = glmm.ModeFinder(family, self.response, solver)
-        model = equations, family, finder.origin, parameters, device
+        model = equations, family, finder.origin, parameters, estimates_theta, device
         watched = [term for term in parameters.components if may_give_up and self._is_thin(term)]
 
         def runs_off(state: State) -> bool:
@@ -150,40 +154,40 @@ class GeneralizedFitter(Fitter):
             )
 
         with blas_threads():
-            likelihood = glmm.Quadrature(*model, nodes) if nodes > 1 else glmm.Laplace(*model)
+            likelihood = glmm.likelihood_by(nodes, *model)
             finder.find(parameters.start, has_mode=True)
             first = solver.effects()[likelihood.fixed, 0]
             del solver.factored
-            maximum = glmm.maximize(likelihood, first, finder.eta, max_iter, runs_off)
-        return maximum and self._at_maximum(maximum, likelihood, finder, parameters, nodes)
+            search = glmm.Search(likelihood, first, finder.eta)
+            if not search.run(max_iter, runs_off):
+                return None
+            return self._at_maximum(search, finder, parameters, nodes)
 
     def _at_maximum(
-        self,
-        maximum: glmm.Maximum,
-        likelihood: glmm.Laplace,
-        finder: glmm.ModeFinder,
-        parameters: reml.Parameters,
-        nodes: int,
+        self, search: glmm.Search, finder: glmm.ModeFinder, parameters: reml.Parameters, nodes: int
     ) -> GeneralizedFit:
-        state, covariance, first = maximum.state, maximum.covariance, len(likelihood.fixed)
+        state, covariance, boundary, is_identified = glmm.conclude(search)
+        likelihood, first = search.likelihood, len(search.likelihood.fixed)
         variances, span = state.solver.variances, slice(first, first + parameters.count)
         solution = glmm.LaplaceSolution(
             **finder.fields(state.family, variances, likelihood.unknowns(state), state.eta),
             maximum=float(state.loglik),
+            nodes=nodes,
+            estimates_theta="theta" in likelihood.cones,
             covariance=covariance[:first, :first],
         )
         # Where a whole level is separated, all other estimates have reached their limits.
-        is_separated = maximum.moving | finder.is_extreme
-        converged = maximum.ending is not Ending.SHORT and (is_separated == finder.is_extreme).all()
+        is_separated = search.moving | finder.is_extreme
+        converged = search.ending is not Ending.SHORT and (is_separated == finder.is_extreme).all()
         errors = covariance[span, span], np.zeros((parameters.count,) * 2)
-        estimate = reml.Estimate(variances, *errors, maximum.boundary, True, maximum.iterations)
+        estimate = reml.Estimate(variances, *errors, boundary, True, search.iterations)
         fit = self._with_solution(
             "ML", parameters, estimate, solution, state.solver.factored.device
         )
         fields: dict[str, Any] = {"nodes": nodes, "converged": bool(converged)}
-        if "theta" in likelihood.cones and (theta := state.family.theta):
-            fields |= {"theta_se": theta**2 * covariance[-1, -1] ** 0.5, "_estimates_theta": True}
-        fields["_is_identified"] = maximum.is_identified
+        if solution.estimates_theta and (theta := state.family.theta):
+            fields["theta_se"] = float(theta**2 * covariance[-1, -1] ** 0.5)
+        fields["_is_identified"] = is_identified
         return _generalized(fit, is_separated, **fields)
 
     def _quasi(
@@ -195,11 +199,13 @@ class GeneralizedFitter(Fitter):
         solver: glmm.Solver
         linear: reml.Exact | reml.Stochastic
         with blas_threads():
-            if seed is None:
+            if seed is None and within_reach(equations, *QUICKER_THAN_ITERATING):
                 solver = glmm.Factorising(equations, parameters.start, device, PRECISE)
-                linear = reml.Exact(equations, y, parameters, True, device)
             else:
                 solver = glmm.Iterating(equations, parameters.start, device, TOL, MAX_ITER)
+            if seed is None:
+                linear = reml.Exact(equations, y, parameters, True, device)
+            else:
                 weights = equations.records.weights
                 linear = reml.Stochastic(equations, y, parameters, seed, device, weights)
             finder = glmm.ModeFinder(family, self.response, solver)
@@ -263,10 +269,7 @@ def _generalized(fit: Fit, is_separated: np.ndarray, **fields: Any) -> Generaliz
     family, rows = fit._solution.family, fit._equations.records.frame.index
     fields |= {"family": family.name, "link": family.link, "theta": family.theta}
     fields["variances"] = {name: m for name, m in fit.variances.items() if name != "residual"}
-    fields |= {
-        "separated": rows[is_separated],
-        "_link": FamilyLink(family, fit._equations.records.offset_terms[0]),
-    }
+    fields |= {"separated": rows[is_separated], "_link": FamilyLink(family)}
     return GeneralizedFit(**vars(fit) | fields)
 
 
