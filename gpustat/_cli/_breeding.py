@@ -11,7 +11,17 @@ from gpustat.io._files.write import write_table
 
 _OF_FITS = "variances", "fixed", "random", "thresholds", "family", "summary", "samples"
 _OF_TESTS = "criteria", "anova", "means", "pairs", "intervals", "residuals"
-TABLES = *_OF_FITS, *_OF_TESTS, "markers", "dropped", "predictions", "validation", "scan"
+_OF_TRIALS = "autocorrelation", "loadings", "line_means"
+TABLES = (
+    *_OF_FITS,
+    *_OF_TESTS,
+    *_OF_TRIALS,
+    "markers",
+    "dropped",
+    "predictions",
+    "validation",
+    "scan",
+)
 MAX_TESTED = 500  # Fixed effects, up to which the analysis of variance is made unasked.
 
 
@@ -47,11 +57,32 @@ class Report:
         if fit.method == "Gibbs":
             self._write("summary", fit.summary().rename_axis("quantity").reset_index())
             self._write("samples", fit.samples.reset_index(allow_duplicates=True))
-        elif any(term.startswith(("G(", "H(")) for term in fit.random):
+        elif any(term.startswith(("G(", "H(")) and "):" not in term for term in fit.random):
             effects = fit.marker_effects().add_prefix("effect ")
             self._write("markers", genotypes.markers.assign(**effects).reset_index())
         if genotypes is not None and len(genotypes.dropped):
             self._write("dropped", genotypes.dropped)
+
+    def add_structures(self) -> None:
+        """The tables of AR1 residuals and of factor-analytic terms, which the summary printed."""
+        import pandas as pd
+
+        fit = self.fit
+        if len(estimates := fit.autocorrelation):
+            table = pd.DataFrame({"estimate": estimates, "se": fit.autocorrelation_se})
+            names = ["axis", "class"][: table.index.nlevels]
+            self._write("autocorrelation", table.rename_axis(names).reset_index())
+        if fit.loadings:
+            self._write("loadings", pd.concat(fit.loadings, names=["term", "effect"]).reset_index())
+
+    def add_line_means(self, term: str) -> None:
+        import pandas as pd
+
+        selected = self.fit._equations.term(term)
+        methods = ["standard", "cullis"][: 1 + (selected.k == len(set(selected.traits)))]
+        values = {method: self.fit.line_mean_heritability(term, method) for method in methods}
+        table = pd.DataFrame(values, pd.Index(self.fit._equations.records.traits, name="trait"))
+        self._add_table("line_means", f"Heritability of the means of {selected.name}", table)
 
     def add_anova(self, kind: int) -> None:
         if len(table := self.fit.anova(kind, self.df)):

@@ -178,4 +178,4 @@ def options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _uses(formula: str, relation: str) -> bool:
-    return bool(re.search(rf"\|\s*{relation}\s*\(", formula))
+    return bool(re.search(rf"\|\s*(?:[^()|]*:\s*)?{relation}\s*\(", formula))

@@ -29,6 +29,8 @@ _GLMMS = "binomial", "poisson", "negative_binomial"
     help="A number, or rows as 1,0.5;0.5,2. It is held.",
 )
 @click.option("--weights", metavar="COLUMN", help="Divides each record's residual variance.")
+@click.option("--ar1", metavar="COLUMNS", help="Correlated residuals: day, or row,column.")
+@click.option("--ar1-by", metavar="COLUMNS", help="The subject or site within which they are.")
 @click.option("--residual-by", metavar="COLUMN", help="Its values each get a residual variance.")
 @click.option(
     "--missing",
@@ -90,6 +92,7 @@ _GLMMS = "binomial", "poisson", "negative_binomial"
     default=None,
     help="Whether --out gets fitted values and residuals. By default it does for REML and ML.",
 )
+@click.option("--line-means", metavar="TERM", help="The heritability of the means of its lines.")
 @click.option("--diagnostics", is_flag=True, help="Make --plot draw the residuals.")
 @click.option("--predict", type=click.Path(path_type=Path), help="New genotypes to predict.")
 @click.option("--min-overlap", default=0.8, help="The share of the fit's markers that they need.")
@@ -113,6 +116,8 @@ def mixed(
     sources: _relations.Sources,
     variances: tuple[str, ...],
     weights: str | None,
+    ar1: str | None,
+    ar1_by: str | None,
     residual_by: str | None,
     missing: tuple[float, ...],
     drop_incomplete: bool,
@@ -128,6 +133,7 @@ def mixed(
     means_by: str | None,
     intervals: str | None,
     residuals: bool | None,
+    line_means: str | None,
     diagnostics: bool,
     predict: Path | None,
     min_overlap: float,
@@ -164,6 +170,10 @@ def mixed(
         raise gpustat.InputError(f"--nodes needs a --family among {', '.join(_GLMMS)}")
     if diagnostics and not plot:
         raise gpustat.InputError("--diagnostics needs --plot FILE")
+    if ar1_by and not ar1:
+        raise gpustat.InputError("--ar1-by needs --ar1")
+    residual = gpustat.mixed.AR1(*_names(ar1), by=_names(ar1_by)) if ar1 else None
+    labels, others = labels | {*_names(ar1_by)}, others | {*_names(ar1)}
     labels |= {name for name in (residual_by, folds) if name and not name.isdigit()}
     columns = sorted(labels | others | ({weights} if weights else set()))
     table = gpustat.io.read_table(
@@ -176,21 +186,23 @@ def mixed(
         sources.records(table, formulas, relations, is_scanned=scan),
         relations=relations,
         weights=weights,
+        residual=residual,
         residual_by=residual_by,
         missing=missing or None,
         drop_incomplete=drop_incomplete,
         family=family,
         link=link,
     )
-    if unknown := [term for term in (*given, *beliefs) if term not in model.components]:
-        terms = ", ".join(map(repr, model.components))
+    components = [*model.components, *["autocorrelation"] * bool(ar1)]
+    if unknown := [term for term in (*given, *beliefs) if term not in components]:
+        terms = ", ".join(map(repr, components))
         raise gpustat.InputError(f"the model has no variance {unknown[0]!r}; its own are {terms}")
     sources.warn_if_unused(formula, is_scanned=scan)
     click.echo(f"{model.records:,} records of {len(table):,} rows, {model.n_equations:,} equations")
     click.echo(model.describe().to_string(float_format="{:.6g}".format) + "\n")
 
     known = given.keys() | ({"residual"} if family == "threshold" else set())
-    is_given = len(known) == len(model.components) and "nan" not in "".join(variances).lower()
+    is_given = len(known) == len(components) and "nan" not in "".join(variances).lower()
     if family == "negative_binomial":
         given, is_given = (
             (given | {"theta": theta}, is_given) if theta is not None else (given, False)
@@ -205,6 +217,8 @@ def mixed(
         raise gpustat.InputError(
             "--anova, --means, --intervals, --residuals and --diagnostics need BLUP or REML"
         )
+    if is_sampled and line_means:
+        raise gpustat.InputError("--line-means needs BLUP or REML")
     if is_sampled:
         fit: Any = model.gibbs(priors=beliefs, fixed=given, rng=seed, **sampling)
     elif is_given:
@@ -216,6 +230,10 @@ def mixed(
     df = df or ("wald" if fit.method == "stochastic REML" else "satterthwaite")
     report = _breeding.Report(fit, out, pev, seed, df)
     report.add_fit(model.traits, relations.get("G"))
+    if not is_sampled:
+        report.add_structures()
+    if line_means:
+        report.add_line_means(line_means)
     if anova:
         report.add_anova(anova)
     elif anova is None and fit.method in ("REML", "ML") and len(fit.fixed) <= _breeding.MAX_TESTED:
@@ -241,6 +259,10 @@ def mixed(
     elif plot:
         write_figure(fit.plot_traces() if is_sampled else shown.plot().figure, plot)
     return int(not fit.converged)
+
+
+def _names(text: str | None) -> list[str]:
+    return [name.strip() for name in text.split(",")] if text else []
 
 
 def _variance(text: str, option: str) -> tuple[str, Any]:

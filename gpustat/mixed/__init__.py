@@ -3,6 +3,7 @@
 from gpustat._core.pickling import pickle_publicly
 from gpustat.mixed._analysis.compare import LikelihoodRatio, likelihood_ratio_test
 from gpustat.mixed._analysis.validation import CrossValidation
+from gpustat.mixed._design.field import AR1
 from gpustat.mixed._inference.gibbs import HalfT, InverseWishart
 from gpustat.mixed._model import Model
 from gpustat.mixed._relations.dosages import Dosages
@@ -20,6 +21,7 @@ from gpustat.mixed._results.simulation import Simulation
 from gpustat.mixed._results.tables.summary import Summary
 
 __all__ = [
+    "AR1",
     "Covariance",
     "CrossValidation",
     "Dosages",

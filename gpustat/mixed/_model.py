@@ -17,10 +17,12 @@ from gpustat._core.checks import choice, fraction, whole_number
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import DataWarning, InputError
 from gpustat.mixed._analysis.validation import CrossValidation, cross_validate
+from gpustat.mixed._design.field import AR1
 from gpustat.mixed._design.fixed import FixedEffects
 from gpustat.mixed._design.formula import RandomSpec, parse_all
 from gpustat.mixed._design.matrix import Design
 from gpustat.mixed._design.responses import many_responses
+from gpustat.mixed._equations.autoregression import Field
 from gpustat.mixed._equations.complete import drop_incomplete_records
 from gpustat.mixed._equations.components import random_term, residuals
 from gpustat.mixed._equations.equations import Equations
@@ -57,6 +59,7 @@ class Model:
             `Covariance` or `Precision`.
         weights: A column's name, a Series, which is matched by label, or an array. A record's
             residual variance is divided by it. In a GLMM it multiplies the log-likelihood.
+        residual: An `AR1`, for residuals that are correlated in time or in a field.
         residual_by: A column whose values each get a residual variance, named "residual[value]".
         missing: A number, or several, that stands for a missing trait. Any other usual code
             such as -999 that lies far from the other values is refused; `[]`, or NaN among
@@ -80,6 +83,7 @@ class Model:
         *,
         relations: Mapping[str, Any] | None = None,
         weights: Any = None,
+        residual: AR1 | None = None,
         residual_by: str | None = None,
         missing: Any = None,
         drop_incomplete: bool = False,
@@ -89,12 +93,18 @@ class Model:
         kind = family_named(family)
         if not isinstance(relations, Mapping | None):
             raise InputError("relations must be a dict, such as {'A': pedigree}")
+        if not isinstance(residual, AR1 | None):
+            raise InputError(f"residual must be such as mixed.AR1('t', by='id'), not {residual!r}")
+        if residual and not kind.has_residuals:
+            raise InputError(f"AR1 residuals are for linear models, not the {family} family")
         by_trait = [(trait, parsed) for parsed in parse_all(formula) for trait in parsed.traits]
         options = {"weights": weights, "residual_by": residual_by}
         records = kind.read(data, [trait for trait, _ in by_trait], missing, options)
         if drop_incomplete:
             formulas = [parsed for _, parsed in by_trait]
-            drop_incomplete_records(records, formulas, relations or {}, weights, residual_by)
+            drop_incomplete_records(
+                records, formulas, relations or {}, weights, residual_by, residual
+            )
         records.weigh(data, weights)
         kind.leave_out(records, by_trait[0][1])
         records.add_offsets([parsed.offsets for _, parsed in by_trait])
@@ -112,7 +122,9 @@ class Model:
                 specs.setdefault(spec.name, {})[number] = spec
         related = [spec for _, parsed in by_trait for spec in parsed.random if spec.relation]
         terms = [random_term(forms, records, relations or {}, related) for forms in specs.values()]
-        self._equations = Equations(records, fixed, terms, residuals(records, residual_by))
+        classes = residuals(records, residual_by)
+        field = Field(residual, records, classes, residual_by) if residual else None
+        self._equations = Equations(records, fixed, terms, classes, field=field)
         self._response = self._family.response(self._equations)
         self._arguments: dict[str, Any] = {
             "formula": formula,
@@ -418,6 +430,7 @@ class Model:
         >>> model.scan_many(yields[["env1", "env2"]]).pvalue.shape
         (1279, 2)
         """
+        self._equations.require_independent_residuals("a scan")
         self._family.require("scan_many")
         (y, names), offsets = self._responses(responses), self._equations.records.offsets
 
@@ -450,6 +463,7 @@ class Model:
             folds: How many to draw, or what assigns them: a column's name, a Series or an array.
         """
         self._family.require("cross_validate")
+        self._equations.require_independent_residuals("cross_validate")
         seed = seed_and_key(rng)[0]
         given = variances and read_variances(self._equations, variances, "variances")
 
@@ -487,6 +501,9 @@ class Model:
             checkpoint: A file for the run's state, written every `checkpoint_every` seconds. If it
                 exists the run goes on from it, also to a larger `n_samples`.
         """
+        self._equations.require_independent_residuals("gibbs")
+        if any(term.k > 1 and term.spec.factors is not None for term in self._equations.terms):
+            raise InputError("gibbs cannot take diag() or fa(); use reml, or (0 + env | id)")
         schedule = gibbs.Schedule.checked(n_samples, burn_in, thin, chains)
         self._family.require("gibbs")
         given = self._family if isinstance(self._family, Threshold) else None, priors, fixed, start

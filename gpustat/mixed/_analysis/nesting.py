@@ -48,7 +48,9 @@ def _fixed_columns(equations: Equations) -> sparse.csc_array:
 
 def embed_variances(large: Fit, small: Fit) -> Matrices | None:
     """The larger model's variances that give a typical V of the smaller, or None if none do."""
-    typical, changes = _typical_variances(small), large._sampling.changes
+    if not _has_correlations_of(large, small):
+        return None
+    typical, changes = _typical_variances(small), _linear_changes(large, small)
     scales = np.tile(large._solution.variances.scales, large.records)[:, None]
     count = 1 + 4 * len(changes) // len(scales)  # More equations than unknowns, also for few data.
     probes = np.random.default_rng(0).normal(size=(len(scales), count)) / scales
@@ -74,6 +76,47 @@ def embed_variances(large: Fit, small: Fit) -> Matrices | None:
     for step, (name, change) in zip(steps, changes, strict=True):
         matrices[name] = matrices[name] + step * change
     return matrices
+
+
+def _has_correlations_of(large: Fit, small: Fit) -> bool:
+    """Whether the larger model's AR1 residuals can be the smaller's. At 0 they are independent."""
+    outer, inner = (fit._solution.variances.autoregression for fit in (large, small))
+    if not outer:
+        return not inner or not (inner.is_free.any() or inner.values.any())
+    if not inner:
+        return not outer.values[~outer.is_free].any()
+    wide, narrow = outer.field.spec, inner.field.spec
+    if {*wide.columns, *wide.by} != {*narrow.columns, *narrow.by} or {*wide.by} - {*narrow.by}:
+        return False
+    # Each record's correlations on the larger model's axes; a free one has a value of its own.
+    wanted = np.where(inner.is_free, 2.0 + np.arange(len(inner.values)), inner.per_unit)
+    by_record = wanted.reshape(inner.field.shape)[:, inner.field.sets[inner.field.cells]]
+    by_column, sets = dict(zip(narrow.columns, by_record, strict=True)), outer.field.sets
+    for axis, column in enumerate(wide.columns):
+        numbers = axis * outer.field.shape[1] + sets[outer.field.cells]
+        values, target = outer.per_unit, by_column.get(column, np.zeros(len(numbers)))
+        is_free = outer.is_free[numbers]
+        values[numbers[is_free]] = target[is_free]
+        if not np.allclose(values[numbers], target):
+            return False
+    return True
+
+
+def _linear_changes(large: Fit, small: Fit) -> list[tuple[str, Floats]]:
+    """Factors can give the G of a term with no more of them, so then all its entries are free."""
+    changes = list(large._sampling.changes)
+    inner = {term.name: term for term in small._equations.terms}
+    for name, loadings in large._solution.variances.loadings.items():
+        k, factors = loadings.shape
+        if (
+            name not in inner
+            or inner[name].k == 1
+            or inner[name].spec.factors in range(factors + 1)
+        ):
+            for a, b in np.transpose(np.triu_indices(k, 1)):
+                changes.append((name, change := np.zeros((k, k))))
+                change[a, b] = change[b, a] = 1
+    return changes
 
 
 def is_on_boundary(fit: Fit, matrices: Matrices) -> bool:

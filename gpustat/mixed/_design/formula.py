@@ -4,13 +4,15 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from gpustat._errors import InputError
 from gpustat.mixed._design.factors import read_formula, read_trait
 
 _COLUMN = r"(?:`[^`]+`|[\w.]+)"
+_RELATED = rf"(\w+)\(\s*({_COLUMN}(?:\s*,\s*{_COLUMN})*)\s*\)"
+_STRUCTURES = "diag", "fa", "us", "rr", "ar1", "cs"  # The last are glmmTMB's, and get a hint.
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 MAX_DEPTH, MAX_CROSSED = 20, 8  # Of brackets, and of factors: crossing n makes 2^n terms.
 
@@ -21,6 +23,10 @@ class RandomSpec:
 
     Without a relation, the columns' combinations are the levels. With one, each column holds ids
     and has effects of its own. In the columns that are `parents`, an animal may be unknown.
+
+    Attributes:
+        within: In `relation(id):env`, the columns whose combinations have independent effects.
+        factors: 0 for a diagonal covariance, more for a factor-analytic one, and else None.
     """
 
     name: str
@@ -28,6 +34,8 @@ class RandomSpec:
     columns: tuple[str, ...]
     relation: str | None = None
     parents: tuple[str, ...] = ()
+    within: tuple[str, ...] = ()
+    factors: int | None = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,7 @@ def columns_of(formulas: str | Sequence[str]) -> tuple[set[str], set[str]]:
     """The columns that are read only as ids or categories, and the other columns that are read."""
     labels, others = set[str](), set[str]()
     for formula in parse_all(formulas):
-        labels.update(*(spec.columns for spec in formula.random))
+        labels.update(*(spec.columns + spec.within for spec in formula.random))
         for trait in formula.traits:
             others.update(
                 *(read_trait(t).variables for t in successes_and_failures(trait) or [trait])
@@ -91,6 +99,7 @@ def _parse(text: str) -> Formula:
     for term in _split(sides[1], "+"):
         # What follows a minus sign belongs to the fixed part, as in "(1 | g) - 1".
         head, *removed = _split(term, "-")
+        head, factors = _without_structure(head)
         offset = _arguments_of("offset", head)
         if not (offset or _is_random(head)):
             fixed.append(term)
@@ -99,10 +108,10 @@ def _parse(text: str) -> Formula:
         if offset:
             offsets.append(f"0 + I({offset})")
             continue
-        for name, effects, columns, relation in _expand(head[1:-1]):
-            repeat = f".{uses[name]}" if uses[name] else ""
-            random.append(RandomSpec(name + repeat, effects, columns, relation))
-            uses[name] += 1
+        for spec in _expand(head[1:-1]):
+            repeat = f".{uses[spec.name]}" if uses[spec.name] else ""
+            random.append(replace(spec, name=spec.name + repeat, factors=factors))
+            uses[spec.name] += 1
     if any("|" in _without_python(part) for part in (sides[0], *fixed)):
         raise InputError(
             f"in {text!r}, write each random term in brackets after a +: + (1 | group)"
@@ -163,7 +172,24 @@ def _is_random(term: str) -> bool:
     return _is_bracketed(term) and len(_split(term[1:-1], "|")) > 1
 
 
-def _expand(term: str) -> Iterator[tuple[str, str, tuple[str, ...], str | None]]:
+def _without_structure(term: str) -> tuple[str, int | None]:
+    """The plain form of `diag(x | g)` or `fa(x | g, 2)`, and its number of factors."""
+    call = re.fullmatch(r"(\w+)\s*(\(.*\))", term, re.DOTALL)
+    if not (call and call[1] in _STRUCTURES and _is_random(call[2])):
+        return term, None
+    inner, *options = _split(call[2][1:-1], ",")
+    count = re.fullmatch(r"(?:(?:factors|[dk])\s*=\s*)?([1-9]\d?)", ",".join(options) or "1")
+    if call[1] == "fa" and count:
+        return f"({inner})", int(count[1])
+    if call[1] in ("diag", "us") and not options:
+        return f"({inner})", 0 if call[1] == "diag" else None
+    raise InputError(
+        f"{term} must read like diag(0 + env | line), or fa(0 + env | line, 2) for two factors; "
+        "for correlated residuals, pass residual=mixed.AR1(...)"
+    )
+
+
+def _expand(term: str) -> Iterator[RandomSpec]:
     """The terms that one bracket stands for: `a/b` nests, and `||` separates the effects."""
     effects, *between, group = _split(term, "|")
     if not effects or between not in ([], [""]):
@@ -172,22 +198,27 @@ def _expand(term: str) -> Iterator[tuple[str, str, tuple[str, ...], str | None]]
     if "legendre(" in effects:  # Its first polynomial is the constant.
         effects += " + 0"
     for part in _separate(effects) if between else [effects]:
-        if related := re.fullmatch(rf"(\w+)\(\s*({_COLUMN}(?:\s*,\s*{_COLUMN})*)\s*\)", group):
-            yield (
-                f"{related[1]}({', '.join(_split(related[2], ','))})",
-                part,
-                _columns(related[2]),
-                related[1],
-            )
-        elif re.fullmatch(rf"{_COLUMN}(\s*[:/]\s*{_COLUMN})*", group):
-            nested = _split(group, "/")
-            for depth in range(1, len(nested) + 1):
-                name = ":".join(nested[:depth])
-                yield name, part, _columns(name), None
-        else:
-            raise InputError(
-                f"in ({term}), the group must be a column, a:b, a/b or RELATION(column)"
-            )
+        nested = _split(group, "/")
+        for depth in range(1, len(nested) + 1):
+            if not (spec := _grouped(part, ":".join(nested[:depth]))):
+                raise InputError(
+                    f"in ({term}), the group must be a column, a:b, a/b, RELATION(column) or "
+                    "RELATION(column):environment"
+                )
+            yield spec
+
+
+def _grouped(effects: str, group: str) -> RandomSpec | None:
+    parts = _split(group, ":")
+    plain = ":".join(part for part in parts if re.fullmatch(_COLUMN, part))
+    if not (others := [part for part in parts if not re.fullmatch(_COLUMN, part)]):
+        return RandomSpec(group, effects, _columns(group))
+    related = re.fullmatch(_RELATED, others[0])
+    if not related or others[1:] or (plain and len(_columns(related[2])) > 1):
+        return None
+    name = f"{related[1]}({', '.join(_split(related[2], ','))})"
+    name = ":".join(name if part == others[0] else part for part in parts)
+    return RandomSpec(name, effects, _columns(related[2]), related[1], within=_columns(plain))
 
 
 def _separate(effects: str) -> list[str]:

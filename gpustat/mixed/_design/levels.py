@@ -25,7 +25,7 @@ def group_levels(columns: tuple[str, ...], frame: pd.DataFrame) -> tuple[list[In
         if len(columns) == 1:
             return [ranks], as_text(distinct[order]).rename(column)
         pairs, codes = np.unique(codes * len(order) + ranks, return_inverse=True)
-        last = _quoted(as_text(distinct[order]))[pairs % len(order)]
+        last = quoted(as_text(distinct[order]))[pairs % len(order)]
         labels = last if labels is None else labels[pairs // len(order)] + ":" + last
     return [codes], pd.Index(labels, name=":".join(columns))
 
@@ -41,7 +41,7 @@ def known_levels(
     return [codes], labels
 
 
-def _quoted(parts: pd.Index) -> pd.Index:
+def quoted(parts: pd.Index) -> pd.Index:
     """Quoted as in a CSV file whose separator is a colon, so that no two tuples share a label."""
     return parts.where(~parts.str.contains(':|^"'), '"' + parts.str.replace('"', '""') + '"')
 
@@ -82,5 +82,8 @@ def codes_in(spec: RandomSpec, frame: pd.DataFrame, levels: pd.Index) -> list[In
         is_known = frame[list(spec.parents)].notna().all(axis=1).to_numpy()
         (codes,), names = known_levels(spec.columns, frame, is_known)
         return [np.append(levels.get_indexer(names), -1)[codes]]
+    if spec.within:
+        (codes,), names = group_levels((*spec.columns, *spec.within), frame)
+        return [levels.get_indexer(names)[codes]]
     factorized = [factorize(frame[column], column) for column in spec.columns]
     return [np.append(levels.get_indexer(as_text(ids)), -1)[codes] for codes, ids in factorized]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gpustat._errors import InputError
 from gpustat.mixed._design.columns import plain
+from gpustat.mixed._design.field import AR1
 from gpustat.mixed._design.formula import Formula, RandomSpec
 from gpustat.mixed._design.matrix import Design, require_columns
 from gpustat.mixed._design.records import Records
@@ -20,6 +21,7 @@ def drop_incomplete_records(
     relations: Mapping[str, Any],
     weights: Any,
     residual_by: str | None,
+    residual: AR1 | None,
 ) -> None:
     """A trait becomes missing where a column of its formula is. An unknown parent is no gap."""
     related = [spec for formula in formulas for spec in formula.random if spec.relation]
@@ -28,6 +30,7 @@ def drop_incomplete_records(
     ]
     for trait, formula in enumerate(formulas):
         names = _needed_columns(records, formula, related, relations)
+        names += [*residual.columns, *residual.by] if residual else []
         require_columns(records.frame, names)
         for column in *shared, *(records.frame[name] for name in names):
             records.observed[_is_missing(records, column), trait] = False
@@ -44,7 +47,7 @@ def _needed_columns(
     names = {name for text in texts for name in Design(text, records.missing).variables}
     for spec in formula.random:
         if spec.relation:
-            names.add(spec.columns[0])
+            names.update(spec.columns[:1], spec.within)
             continue
         for column in spec.columns:
             if known_parents(records.frame, column, related, relations) is None:

@@ -29,6 +29,7 @@ from gpustat.mixed._design.matrix import Design
 from gpustat.mixed._design.records import Records
 from gpustat.mixed._relations.animals import known_parents, related_levels
 from gpustat.mixed._relations.relation import Relation
+from gpustat.mixed._relations.repeated import within_environments
 
 MAX_EFFECTS = 100  # The most that may share one covariance matrix.
 
@@ -186,6 +187,11 @@ def random_term(
         relation = Relation.independent(np.ones(len(levels)))
     else:
         codes, levels, relation = related_levels(spec, frame, relations)
+    known_ids = levels
+    if spec.within:
+        codes, levels, relation = within_environments(
+            spec.within, frame, codes[0], levels, relation
+        )
 
     parts, labels, traits, bases, entries = [], list[str](), list[int](), list[Floats](), []
     for trait, trait_spec in specs.items():
@@ -207,6 +213,10 @@ def random_term(
 
     k = len(labels)
     _refuse_many(k, f"effects in the term {spec.name}, over all traits")
+    if len({trait_spec.factors for trait_spec in specs.values()}) > 1:
+        raise InputError(f"{spec.name} must have one kind of covariance in all traits")
+    if spec.factors and spec.factors >= k:
+        raise InputError(f"{spec.name} has {k} effect(s), so it must have fewer factors than that")
     values, observations, _ = map(np.concatenate, zip(*entries, strict=True))
     unknowns = np.concatenate(
         [level_codes * k + effect for effect, (*_, level_codes) in enumerate(entries)]
@@ -215,7 +225,7 @@ def random_term(
     basis, design_matrix = linalg.block_diag(*bases), _of_unknowns(matrix, relation, k)
     component = spec.name, pd.Index(labels), np.array(traits), basis, design_matrix, relation
     is_combined = len(codes) < len(spec.columns)
-    ids = [factorize(frame[c], c)[1] if is_combined else levels for c in spec.columns]
+    ids = [factorize(frame[c], c)[1] if is_combined else known_ids for c in spec.columns]
     return RandomTerm(*component, spec, levels, parts, matrix, ids)
 
 
@@ -268,9 +278,11 @@ def _orthonormal(covariates: Floats, spec: RandomSpec) -> tuple[Floats, Floats]:
     term = f"({spec.effects} | {spec.name})"
     if not covariates.any():
         raise InputError(f"the random term {term} has no effect")
-    if covariates.shape[1] == 1:  # Ones then stay exactly ones.
-        scale = np.sqrt(np.mean(covariates**2))
-        return covariates / scale, np.eye(1) / scale
+    # Ones then stay exactly ones, and a diagonal covariance stays diagonal.
+    if covariates.shape[1] == 1 or spec.factors is not None:
+        if not (scales := np.sqrt(np.mean(covariates**2, axis=0))).all():
+            raise InputError(f"an effect of {term} is 0 in every record; drop it")
+        return covariates / scales, np.diag(1 / scales)
     upper = np.linalg.qr(covariates, "r") / np.sqrt(len(covariates))
     if (
         len(upper) < upper.shape[1]

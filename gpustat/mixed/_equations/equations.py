@@ -15,6 +15,7 @@ from gpustat._backend.resident import Resident
 from gpustat._errors import InputError, warn
 from gpustat.mixed._design.fixed import FixedEffects, invert_independent
 from gpustat.mixed._design.records import Records
+from gpustat.mixed._equations.autoregression import Field
 from gpustat.mixed._equations.components import Component, RandomTerm, Residual, incidence
 from gpustat.mixed._kernels.cholesky import Symbolic
 
@@ -47,6 +48,7 @@ class Equations:
         is_unknown: False for aliased effects, and for a label in a trait that lacks it.
         constrained: The numbers of those effects, which stay at 0.
         implicit: The terms for which `design` applies to the unknowns once they are `expanded`.
+        field: Where the records lie, if their residuals are AR1.
         resident: What solvers keep on each device for their next call.
         analysis: Once the sparse factor has been analysed, its structure and the most entries that
             it was allowed. The structure is None if it needs more. Neither is pickled.
@@ -59,7 +61,9 @@ class Equations:
         terms: list[RandomTerm],
         classes: list[Residual],
         warns: bool = True,
+        field: Field | None = None,
     ) -> None:
+        self.field = field
         self.records, self.fixed, self.terms, self.classes = records, fixed, terms, classes
         self.components: list[Component] = [*terms, *classes]
         traits = self.trait_count = len(fixed)
@@ -118,7 +122,17 @@ class Equations:
     @property
     def dense_bytes(self) -> float:
         """The peak memory of building the dense blocks of the `explicit` equations."""
-        return 200.0 * sum(term.relation.dense_levels * term.k for term in self.terms) ** 2
+        return 200.0 * sum(map(self.dense_size, self.terms)) ** 2
+
+    def dense_size(self, term: RandomTerm) -> float:
+        """The rows of one dense block with as many entries as the term's relation brings."""
+        if term.spec.factors is None or self.trait_count > 1:
+            return term.relation.dense_levels * term.k
+        return term.relation.dense_levels * float(np.sqrt(term.k + term.spec.factors))
+
+    def require_independent_residuals(self, what: str) -> None:
+        if self.field:
+            raise InputError(f"{what} cannot take AR1 residuals; exact reml, ml and blup can")
 
     def explicit(self, device: Device) -> "Equations":
         """The same model with no implicit term, and so with dense blocks."""
@@ -126,7 +140,7 @@ class Equations:
         def build() -> Equations:
             CPU.require(self.dense_bytes, "the dense relationships", "use fewer genotyped animals")
             terms = [term.explicit(device) for term in self.terms]
-            return Equations(self.records, self.fixed, terms, self.classes, warns=False)
+            return Equations(self.records, self.fixed, terms, self.classes, False, self.field)
 
         # The `device` only computes the blocks, which then serve every device from the host.
         return self.resident.get(CPU, "explicit", build) if self.implicit else self

@@ -19,7 +19,10 @@ def sample(
 ) -> tuple[Floats, dict[str, Floats]]:
     """Columns of standardised observations without fixed effects, and each term's effects."""
     rng, y, effects = np.random.default_rng(seed), np.zeros((equations.records.y.size, count)), {}
-    for component in equations.components:
+    if correlated := variances.autoregression:
+        noise = rng.normal(size=(len(correlated.field.series), count))
+        y += correlated.draw(noise, variances.of_classes(equations))
+    for component in equations.terms if correlated else equations.components:
         noise = rng.normal(size=(len(component.relation), component.k, count))
         effects[component.name] = component.draw(noise, variances.matrices[component.name])
         y += component.observe(effects[component.name], device)

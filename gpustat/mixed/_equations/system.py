@@ -22,6 +22,7 @@ class System:
     """
 
     def __init__(self, equations: Equations, variances: Variances) -> None:
+        equations.require_independent_residuals("a stochastic or sampled method")
         self.equations, self.variances, self.patterns = equations, variances, patterns_of(equations)
         self.pattern_precisions = self.patterns.precisions(variances.matrices)
         unit, self.axes, self.precisions = (

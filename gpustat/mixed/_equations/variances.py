@@ -1,7 +1,7 @@
 """Variance components, between the user's units and the solvers'."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,36 @@ import pandas as pd
 from gpustat._backend.arrays import Floats, to_host
 from gpustat._core.checks import real_array
 from gpustat._errors import InputError
-from gpustat.mixed._equations.components import Component, Residual
+from gpustat.mixed._equations.autoregression import NAME, Autoregression
+from gpustat.mixed._equations.components import Component, RandomTerm, Residual
 from gpustat.mixed._equations.equations import Equations
 
 
 @dataclass(frozen=True)
 class Variances:
-    """Each component's G, for orthonormal covariates and traits divided by their `scales`."""
+    """Each component's G, for orthonormal covariates and traits divided by their `scales`.
+
+    Attributes:
+        loadings: L of each G that is known to be L L' plus a diagonal.
+        autoregression: The correlations of AR1 residuals.
+    """
 
     scales: Floats
     matrices: dict[str, Floats]
+    loadings: dict[str, Floats] = field(default_factory=dict)
+    autoregression: Autoregression | None = None
+
+    def common(self, name: str) -> Floats | float:
+        """The part of G that is due to common factors."""
+        return self.loadings[name] @ self.loadings[name].T if name in self.loadings else 0.0
+
+    def specific(self, name: str) -> Floats:
+        """G less its `common` part."""
+        return self.matrices[name] - self.common(name)
+
+    def of_classes(self, equations: Equations) -> Floats:
+        """For one trait, each residual class's variance."""
+        return np.array([self.matrices[residual.name].item() for residual in equations.classes])
 
     def basis(self, component: Component) -> Floats:
         """The matrix that gives the user's effects from the solvers'."""
@@ -47,9 +67,11 @@ def read_variances(
         return str(name).replace(" ", "")
 
     by_key = {key(component.name): component for component in equations.components}
+    if equations.field and isinstance(given, Mapping):  # `autocorrelation_in` reads that entry.
+        given = {name: value for name, value in given.items() if name != NAME}
     keys = set(map(key, given)) if isinstance(given, Mapping) else {""}
     if not (keys <= set(by_key) if partly else keys == set(by_key)):
-        names = [component.name for component in equations.components]
+        names = [c.name for c in equations.components] + [NAME] * bool(equations.field)
         shown = list(given) if isinstance(given, Mapping) else given
         raise InputError(
             f"{argument} must be a dict with {'some of ' * partly}the keys {names}, not {shown!r}"
@@ -60,12 +82,19 @@ def read_variances(
     }
 
 
+def autocorrelation_in(given: Any) -> Any:
+    return given.get(NAME) if isinstance(given, Mapping) else None
+
+
 def complete_variances(equations: Equations, given: Any) -> tuple[Variances, dict[str, Floats]]:
     """Variances from a value for every component, and those values as matrices."""
     matrices = read_variances(equations, given, "variances")
     units = Variances(np.sqrt(matrices[equations.classes[0].name].diagonal()), {})
     scaled = {c.name: units.to_solver_units(c, matrices[c.name]) for c in equations.components}
-    return Variances(units.scales, scaled), matrices
+    correlated = None
+    if equations.field:
+        correlated = Autoregression.given(equations.field, autocorrelation_in(given))
+    return Variances(units.scales, scaled, {}, correlated), matrices
 
 
 def in_order_of(effects: pd.Index, value: Any, name: str) -> Any:
@@ -93,7 +122,10 @@ def _matrix(component: Component, value: Any, name: str, partly: bool) -> Floats
         rows, columns = (_positions(axis, effects, name) for axis in value.axes)
         if order := rows or columns:
             value = value.iloc[order, columns or order]
-    matrix = to_host(real_array(value, name))
+    is_diagonal = isinstance(component, RandomTerm) and component.spec.factors == 0
+    matrix = to_host(real_array(in_order_of(effects, value, name) if is_diagonal else value, name))
+    if is_diagonal and matrix.shape == (k,):
+        matrix = np.diag(matrix)
     if matrix.size == 1 and (k == 1 or matrix.item() == 0):
         matrix = np.full((k, k), matrix.item())
     if np.isinf(matrix).any() or (np.isnan(matrix).any() and not partly):

@@ -65,11 +65,8 @@ class Solution:
             return None
 
     def factor(self, reach: tuple[float, float] = FACTOR_LIMITS) -> Factored | None:
-        return (
-            self.factored
-            if vars(self).get("factored") or within_reach(self.equations, *reach)
-            else None
-        )
+        is_due = vars(self).get("factored") or self.equations.field  # AR1 has no other solver.
+        return self.factored if is_due or within_reach(self.equations, *reach) else None
 
     def factor_for(self, method: str) -> Factored | None:
         """The factorisation, or None if the method is "sampled", or "auto" beyond its limits."""

@@ -27,14 +27,14 @@ from gpustat.mixed._results.tables.summary import (
     as_text,
     fixed_lines,
 )
-from gpustat.mixed._results.tested import Tested
+from gpustat.mixed._results.trial import Trial
 
 _METHODS = "auto", "exact", "sampled"
 _AT_GIVEN_VARIANCES = "BLUP", "Posterior mode"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Fit(Tested):
+class Fit(Trial):
     """A solution at one set of variances. What needs a factorisation is computed on request.
 
     Attributes:
@@ -61,7 +61,7 @@ class Fit(Tested):
     @property
     def n_parameters(self) -> int:
         """The number of fixed effects and variance components that were estimated."""
-        return int(self._solution.equations.ranks.sum()) + len(self._sampling.changes)
+        return int(self._solution.equations.ranks.sum()) + self._variance_parameters
 
     @property
     def aic(self) -> float:
@@ -191,6 +191,7 @@ class Fit(Tested):
         >>> len(scan.pvalue)
         1279
         """
+        self._equations.require_independent_residuals("a scan")
         with config(device=device):
             return scan_fit(self, genotypes, term, loco, method, n_resamples, rng)
 
@@ -327,8 +328,10 @@ class Fit(Tested):
         return "\n".join([f"{self._heading()} ({self.device})", *lines])
 
     def _lines(self, variances: pd.DataFrame, title: str, fixed: pd.DataFrame) -> list[str]:
-        has_covariances = len(variances) > len(self.variances)
+        variances = self._without_structure(variances)
+        has_covariances = variances["sd"].isna().any()
         lines = [as_text(variances if has_covariances else variances.drop(columns="correlation"))]
+        lines += self._structure_lines()
         if self.boundary:
             lines.append(f"On a boundary: {', '.join(self.boundary)}")
         if self.thresholds is not None:

@@ -60,6 +60,8 @@ class Fits(Result):
         For each term and for "residual". `term_effects` has the labels of each one's k effects.
     boundary : dict of ndarray, (count,)
         For each of those, whether a variance is 0 or a correlation is +-1.
+    autocorrelation : ndarray, (count, correlations)
+        Of AR1 residuals, in the order of a single fit's.
     theta : ndarray, (count,)
         That of a negative binomial model, and otherwise None.
 
@@ -85,6 +87,7 @@ class Fits(Result):
     fixed_cov: Floats | None
     variances: dict[str, Floats]
     boundary: dict[str, np.ndarray]
+    autocorrelation: Floats
     theta: Floats | None = None
 
     def __len__(self) -> int:
@@ -124,6 +127,8 @@ class Fits(Result):
                     f": {label}" * (len(effects) > 1),
                 )
                 columns[f"{kind}[{name}{entry}]"] = self.variances[name][:, i, j]
+        for position, values in enumerate(self.autocorrelation.T):
+            columns[f"autocorrelation[{position}]"] = values
         if self.theta is not None:
             columns["theta"] = self.theta
         is_boundary = np.any([np.zeros(len(self), bool), *self.boundary.values()], axis=0)
@@ -161,7 +166,7 @@ def fit_many(
             row = remaining[chunk.start]
             response, out.codes[row] = _checked(equations, to_host(y[row]))
             if response:
-                fit = _fit_one(Fitter(formula, equations, response), method, held, chosen)
+                fit = _fit_one(Fitter(formula, equations, response), method, fixed, chosen)
                 _put_in_row(fit, out, row)
                 devices.append(fit.device)
 
@@ -267,5 +272,6 @@ def _put_in_row(fit: Fit, out: Estimated, row: int) -> None:
         out.fixed_cov[row] = fit._solution.fixed_covariance()
     elif out.fixed_cov is not None and fit._solution.factor():
         out.fixed_cov[row] = fit.fixed_cov
+    out.autocorrelation[row] = fit.autocorrelation
     for name, matrix in fit.variances.items():
         out.variances[name][row], out.boundary[name][row] = matrix, name in fit.boundary

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gpustat._backend.arrays import Floats
 from gpustat._backend.blas import blas_threads
-from gpustat._backend.device import Device
+from gpustat._backend.device import CPU, Device
 from gpustat._errors import ConvergenceWarning, InputError, warn
 from gpustat.mixed._equations.categories import Categories
 from gpustat.mixed._equations.equations import Equations, Response
@@ -17,10 +17,12 @@ from gpustat.mixed._equations.variances import Variances, complete_variances
 from gpustat.mixed._inference import reml
 from gpustat.mixed._inference.solution import Solution, term_frame
 from gpustat.mixed._inference.threshold_mode import ModeFinder
+from gpustat.mixed._kernels.cholesky import NotPositiveDefinite
 from gpustat.mixed._results import markers
 from gpustat.mixed._results.fit import Fit
 from gpustat.mixed._results.summaries import Matrices, Uncertainty
 from gpustat.mixed._solvers.iterative import Iterative, Outcome
+from gpustat.mixed._solvers.plan import factorise
 
 TOL, MAX_ITER = 1e-8, 10_000  # The defaults for conjugate gradients.
 _CERTAIN = Uncertainty([], np.empty((0, 0)))  # Of variances that were given.
@@ -37,9 +39,13 @@ class Fitter:
     ) -> list[Fit]:
         """A fit for each column of the response."""
         scaled, matrices = complete_variances(self.equations, variances)
-        system, y = System(self.equations, scaled), scaled.standardise(self.response.residuals)
+        y = scaled.standardise(self.response.residuals)
+        if self.equations.field:
+            return self._factorised_blups(scaled, matrices, y, device)
         guess = None if start is None else self._unknowns_of(start, scaled)
-        x, outcomes = Iterative(system, device).solve(y, tol, max_iter, guess)
+        x, outcomes = Iterative(System(self.equations, scaled), device).solve(
+            y, tol, max_iter, guess
+        )
         _warn_if_short(outcomes, tol, max_iter)
         fits = []
         for j, (converged, iterations, _) in enumerate(outcomes):
@@ -80,6 +86,8 @@ class Fitter:
 
     def stochastic(self, fixed: Any, start: Any, max_iter: int, seed: int, device: Device) -> Fit:
         parameters = reml.Parameters(self.equations, self.response, fixed, start)
+        if parameters.shapes.terms:
+            raise InputError("a factor-analytic covariance needs method='exact'")
         y = parameters.start.standardise(self.response.residuals)
         with blas_threads():
             likelihood = reml.Stochastic(self.equations, y, parameters, seed, device)
@@ -87,6 +95,23 @@ class Fitter:
         x, outcomes = likelihood.solve(estimate.variances, TOL, MAX_ITER)
         _warn_if_short(outcomes, TOL, MAX_ITER)
         return self._estimated("stochastic REML", parameters, estimate, y, x, device, seed=seed)
+
+    def _factorised_blups(
+        self, scaled: Variances, matrices: Matrices, y: Floats, device: Device
+    ) -> list[Fit]:
+        """AR1 residuals link the records, which conjugate gradients do not allow for."""
+        try:
+            factored, fits = factorise(self.equations, scaled, True, device), []
+        except NotPositiveDefinite:
+            raise InputError(reml.SINGULAR) from None
+        for column, least_squares in zip(
+            y.T[:, :, None], self.response.least_squares.T, strict=True
+        ):
+            x = factored.unknowns(column)[:, 0]
+            solution = Solution(self.equations, scaled, column, least_squares, x)
+            solution.factored = factored
+            fits.append(self._fit("BLUP", solution, matrices, CPU, converged=True, iterations=0))
+        return fits
 
     def _estimated(
         self,
@@ -110,9 +135,14 @@ class Fitter:
                 changes.append(
                     (component.name, scaled.to_user_units(component, direction) * np.isnan(held))
                 )
+        for term in parameters.shapes.terms:
+            directions = reml.loading_directions(scaled.loadings[term.name])
+            changes += [(term.name, change) for change in scaled.to_user_units(term, directions)]
+        of_matrices = np.s_[: len(changes), : len(changes)]
+        fields["_of_correlations"] = covariance.diagonal()[len(changes) :]
         least_squares = self.response.least_squares[:, 0]
         solution = Solution(self.equations, scaled, y, least_squares, x[:, 0], method != "ML")
-        errors = Uncertainty(changes, covariance), Uncertainty(changes, noise)
+        errors = (Uncertainty(changes, each[of_matrices]) for each in (covariance, noise))
         fields |= {"converged": converged, "iterations": iterations, "boundary": boundary}
         return self._fit(method, solution, matrices, device, *errors, **fields)
 

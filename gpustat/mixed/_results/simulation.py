@@ -10,6 +10,7 @@ from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU
 from gpustat._core.result import Result
 from gpustat._errors import InputError
+from gpustat.mixed._equations.autoregression import NAME
 from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._equations.families import Family, NegativeBinomial, Threshold
@@ -52,6 +53,9 @@ class Simulator:
                 )
             if isinstance(fitted, NegativeBinomial):
                 given = given | {"theta": fitted.theta}
+            correlations = getattr(truth, "autocorrelation", ())
+            if len(correlations) or equations.field:
+                given = given | {NAME: correlations if len(correlations) else 0}
         self._family, given = family.with_theta_of(given, "variances")
         self._variances, _ = complete_variances(equations, family.with_residual(given))
         if not family.has_residuals:

@@ -9,8 +9,9 @@ from scipy import sparse
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU
 from gpustat.mixed._equations.components import Component, RandomTerm
-from gpustat.mixed._solvers.direct import Direct
+from gpustat.mixed._solvers.direct import Direct, EffectsFactor
 from gpustat.mixed._solvers.factored import Factored
+from gpustat.mixed._solvers.structured import Structured, is_structured
 
 
 @dataclass(eq=False)
@@ -20,13 +21,18 @@ class ByEffects(Factored):
         self._explicit_components = {
             component.name: component for component in self._explicit.components
         }
-        self._direct = Direct(self._explicit, self.variances, self.random_only, self.weights)
+        self._direct = self._factorised(self.random_only)
 
     @cached_property
-    def _of_likelihood(self) -> Direct:
+    def _of_likelihood(self) -> EffectsFactor:
         if self.restricted or self.random_only:
             return self._direct
-        return Direct(self._explicit, self.variances, True, self.weights)
+        return self._factorised(random_only=True)
+
+    def _factorised(self, random_only: bool) -> EffectsFactor:
+        if self.weights is None and is_structured(self._explicit):
+            return Structured(self._explicit, self.variances, random_only)
+        return Direct(self._explicit, self.variances, random_only, self.weights)
 
     def projected(self, y: Floats) -> Floats:
         return self._direct.projected(y)
@@ -47,16 +53,26 @@ class ByEffects(Factored):
     def traces(self, component: Component) -> Floats:
         return self._of_likelihood.traces(self._explicit_components[component.name])
 
+    def loading_traces(self, term: RandomTerm) -> Floats:
+        if isinstance(factor := self._of_likelihood, Structured):
+            return factor.loading_traces(term)
+        return super().loading_traces(term)
+
+    def correlation_traces(self) -> Floats:
+        assert isinstance(self._of_likelihood, Structured)
+        return self._of_likelihood.correlation_traces()
+
     def fitted_variances(self) -> Floats:
+        assert isinstance(self._direct, Direct)
         return self._direct.fitted_variances[:, 0, 0]
 
     def fixed_variances(self, contrasts: sparse.csr_array) -> Floats:
         return self._error_variances(contrasts, 0)
 
     def estimators(self, contrasts: Floats) -> tuple[Floats, Floats]:
-        is_implicit, direct = bool(self.equations.implicit), self._direct
-        x = direct.inverse_times(self._from_explicit.T @ contrasts if is_implicit else contrasts)
-        weights = direct.weighted(self._explicit.design @ x)
+        is_implicit = bool(self.equations.implicit)
+        contrasts = self._from_explicit.T @ contrasts if is_implicit else contrasts
+        x, weights = self._direct.estimators(contrasts)
         return self._from_explicit @ x if is_implicit else x, weights
 
     def pev(self, term: RandomTerm) -> Floats:

@@ -1,5 +1,6 @@
 """The equations solved by a sparse Cholesky factor, with all that only a factor can give."""
 
+from abc import ABC, abstractmethod
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,7 +14,6 @@ from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._equations.precisions import term_axes
 from gpustat.mixed._equations.variances import Variances
 from gpustat.mixed._kernels.cholesky import Factor, SelectedInverse, Symbolic, analyse, assembly
-from gpustat.mixed._kernels.cholesky.symbolic import flops
 from gpustat.mixed._solvers.layout import Layout, pattern
 
 BYTES_PER_ENTRY = 40  # For each entry of L: two factors and an inverse, with their padding.
@@ -31,17 +31,6 @@ def structure(equations: Equations) -> Symbolic | None:
     return symbolic if symbolic and symbolic.panel_starts[-1] <= 1.5 * max_entries else None
 
 
-def within_reach(equations: Equations, max_unknowns: float, max_flops: float) -> bool:
-    """Whether a factorisation stays within these limits.
-
-    A system with more unknowns is not analysed to find out, since the ordering itself is slow.
-    """
-    if equations.iterated > max_unknowns and not equations.analysis:
-        return False
-    symbolic = structure(equations)
-    return symbolic is not None and flops(symbolic).sum() <= max_flops
-
-
 def layout_of(equations: Equations) -> Layout:
     if (symbolic := structure(equations)) is None:
         raise InputError(
@@ -51,7 +40,59 @@ def layout_of(equations: Equations) -> Layout:
     return equations.resident.get(CPU, "direct", partial(Layout, equations, symbolic))
 
 
-class Direct:
+def prior_log_determinant(term: RandomTerm, eigenvalues: Floats) -> float:
+    """Of K (x) diag(eigenvalues), without the unknowns that have no variance or no prior."""
+    precisions = term.relation.precisions
+    eigenvalues, precisions = eigenvalues[eigenvalues > 0], precisions[precisions > 0]
+    return float(
+        len(precisions) * np.log(eigenvalues).sum() - len(eigenvalues) * np.log(precisions).sum()
+    )
+
+
+class EffectsFactor(ABC):
+    """A sparse factor of the equations. Its methods mean what those of `Factored` do."""
+
+    _factor: Factor
+
+    @abstractmethod
+    def solve(self, y: Floats) -> Floats: ...
+
+    @abstractmethod
+    def projected(self, y: Floats) -> Floats: ...
+
+    @abstractmethod
+    def estimators(self, contrasts: Floats) -> tuple[Floats, Floats]: ...
+
+    @abstractmethod
+    def log_determinant(self) -> float: ...
+
+    @abstractmethod
+    def traces(self, component: Component) -> Floats: ...
+
+    @abstractmethod
+    def error_variances(self, contrasts: sparse.csr_array) -> Floats: ...
+
+    def _inverse_forms(
+        self, contrasts: sparse.csr_array, is_spread: np.ndarray | bool = False
+    ) -> Floats:
+        """c' inverse(C) c for each row c, which is over the factor's own unknowns.
+
+        A row that `is_spread` has pairs of entries outside the factor's pattern.
+        """
+        is_long = (np.diff(contrasts.indptr) > MAX_FORM_LENGTH) | is_spread
+        variances, long = np.empty(len(is_long)), np.flatnonzero(is_long)
+        variances[~is_long] = self._inverse.forms(contrasts[~is_long] if len(long) else contrasts)
+        for start in range(0, len(long), COLUMNS_PER_SOLVE):
+            rhs = contrasts[rows := long[start : start + COLUMNS_PER_SOLVE]].toarray().T
+            variances[rows] = (rhs * self._factor.solve(rhs)).sum(axis=0)
+        return variances
+
+    @cached_property
+    def _inverse(self) -> SelectedInverse:
+        return self._factor.selected_inverse()
+
+
+class Direct(EffectsFactor):
     """A factor of C = W' inverse(R) W + the terms' priors, for equations with no implicit term.
 
     The model's `Layout` is prepared once, so that kernels only fill in the numbers. Inside the
@@ -106,6 +147,10 @@ class Direct:
         """inverse(C) @ rhs. An effect that is aliased, left out or without variance gets 0."""
         return self._rotated(self._factor.solve(self._rotated(rhs, onto_axes=True)))
 
+    def estimators(self, contrasts: Floats) -> tuple[Floats, Floats]:
+        x = self.inverse_times(contrasts)
+        return x, self.weighted(self.equations.design @ x)
+
     def weighted(self, y: Floats) -> Floats:
         """inverse(R) y."""
         if self.equations.trait_count == 1:
@@ -123,12 +168,9 @@ class Direct:
         total = self._factor.log_determinant
         total += patterns.counts @ np.linalg.slogdet(patterns.covariances(self._matrices))[1]
         total -= (np.log(self._weights) @ equations.records.observed).sum()
-        for term in equations.terms:
-            eigenvalues, precisions = self._eigenvalues[term.name], term.relation.precisions
-            eigenvalues, precisions = eigenvalues[eigenvalues > 0], precisions[precisions > 0]
-            total += len(precisions) * np.log(eigenvalues).sum()
-            total -= len(eigenvalues) * np.log(precisions).sum()
-        return total
+        return total + sum(
+            prior_log_determinant(term, self._eigenvalues[term.name]) for term in equations.terms
+        )
 
     def traces(self, component: Component) -> Floats:
         """The matrix T with trace(P dV) = sum(dG * T)."""
@@ -166,17 +208,7 @@ class Direct:
         """The error variance of each linear combination of the unknowns, given one a row."""
         if self._layout.rotated and (contrasts.indices >= self.equations.fixed_size).any():
             contrasts = contrasts @ self._rotation()
-        is_long = np.diff(contrasts.indptr) > MAX_FORM_LENGTH
-        variances, long = np.empty(len(is_long)), np.flatnonzero(is_long)
-        variances[~is_long] = self._inverse.forms(contrasts[~is_long] if len(long) else contrasts)
-        for start in range(0, len(long), COLUMNS_PER_SOLVE):
-            rhs = contrasts[rows := long[start : start + COLUMNS_PER_SOLVE]].toarray().T
-            variances[rows] = (rhs * self._factor.solve(rhs)).sum(axis=0)
-        return variances
-
-    @cached_property
-    def _inverse(self) -> SelectedInverse:
-        return self._factor.selected_inverse()
+        return self._inverse_forms(contrasts)
 
     def _design(self) -> Floats:
         """The layout's design, along the axes."""

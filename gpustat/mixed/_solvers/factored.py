@@ -45,6 +45,14 @@ class Factored(ABC):
     def traces(self, component: Component) -> Floats:
         """The matrix T with trace(P dV) = sum(dG * T)."""
 
+    def loading_traces(self, term: RandomTerm) -> Floats:
+        """T @ loadings. Of a factor-analytic term's T, `traces` may give only the diagonal."""
+        return self.traces(term) @ self.variances.loadings[term.name]
+
+    def correlation_traces(self) -> Floats:
+        """trace(P dV) for each free correlation of AR1 residuals."""
+        return np.empty(0)
+
     @abstractmethod
     def fitted_variances(self) -> Floats:
         """For one trait, the error variance of each record's fitted value."""

@@ -19,13 +19,13 @@ MAX_SPARSE_ROW = 100
 
 def pattern(equations: Equations) -> sparse.csr_array:
     """Where the equations have entries off the diagonal, in whole blocks of effects."""
-    rows, shape = _Rows.of(equations), (equations.size,) * 2
+    rows, shape = Rows.of(equations), (equations.size,) * 2
     starts, columns, is_long = rows.starts, rows.columns, rows.is_long
     if is_long.any():  # One row with all their unknowns stands for the long ones.
         lengths, in_long = np.diff(starts), np.repeat(is_long, np.diff(starts))
         columns = np.append(columns[~in_long], np.unique(columns[in_long]))
         starts = np.concatenate([[0], np.cumsum(lengths[~is_long]), [len(columns)]])
-    records = _ones(columns, starts, (len(starts) - 1, equations.size))
+    records = ones(columns, starts, (len(starts) - 1, equations.size))
     crossed = records.T.tocsr() @ records
     if all(term.spec.relation is None for term in equations.terms):
         return crossed  # Each level has a record, which has brought its whole block.
@@ -34,10 +34,10 @@ def pattern(equations: Equations) -> sparse.csr_array:
         related, unknowns = _prior_pattern(term), equations.unknowns[term.name]
         starts[1:][unknowns] = starts[unknowns.start] + related.indptr[1:]
         parts.append(related.indices + unknowns.start)
-    return crossed + _ones(np.concatenate(parts), starts, shape)
+    return crossed + ones(np.concatenate(parts), starts, shape)
 
 
-def _ones(columns: Integers, starts: Integers, shape: tuple[int, ...]) -> sparse.csr_array:
+def ones(columns: Integers, starts: Integers, shape: tuple[int, ...]) -> sparse.csr_array:
     index = sparse.get_index_dtype(maxval=max(*shape, len(columns)))
     entries = np.ones(len(columns), bool), columns.astype(index), starts.astype(index)
     return sparse.csr_array(entries, shape)
@@ -61,7 +61,7 @@ def _prior_pattern(term: RandomTerm) -> sparse.csr_array:
     return sparse.bsr_array((blocks, related.indices, related.indptr), (term.size,) * 2).tocsr()
 
 
-class _Rows(NamedTuple):
+class Rows(NamedTuple):
     """The design with a row for each record, and in each entry a value for each trait.
 
     A record that has one effect of a level has entries for them all, so that they can be rotated.
@@ -72,7 +72,7 @@ class _Rows(NamedTuple):
     values: Floats
 
     @classmethod
-    def of(cls, equations: Equations) -> "_Rows":
+    def of(cls, equations: Equations) -> "Rows":
         design, size, traits = equations.design, equations.size, equations.trait_count
         effects, widths = np.zeros(size, np.int32), np.ones(size, np.int32)
         for term in equations.terms:
@@ -100,7 +100,7 @@ class _Rows(NamedTuple):
 class LongRows:
     """The `records` with long rows, whose unknowns make one dense block of the equations."""
 
-    def __init__(self, rows: _Rows, symbolic: Symbolic) -> None:
+    def __init__(self, rows: Rows, symbolic: Symbolic) -> None:
         self.records, lengths = np.flatnonzero(rows.is_long), np.diff(rows.starts)
         self._entries = np.repeat(rows.is_long, lengths)
         used, self._columns = np.unique(rows.columns[self._entries], return_inverse=True)
@@ -135,22 +135,15 @@ class Layout:
     """
 
     def __init__(self, equations: Equations, symbolic: Symbolic) -> None:
-        rows = _Rows.of(equations)
+        rows = Rows.of(equations)
         self.symbolic, self.design, self.patterns = symbolic, rows.values, patterns_of(equations)
-        self.incidence, self.transposed = _incidence(rows, symbolic), equations.design.T
+        self.incidence = incidence_of(rows, symbolic, rows.is_long)
+        self.transposed = equations.design.T
         self.long = LongRows(rows, symbolic) if rows.is_long.any() else None
         self.priors, self.rotated, self.is_rotated = {}, {}, {}
         for term in equations.terms:
             unknowns, relation = equations.unknowns[term.name], term.relation
-            precision, positions = _precision(relation), symbolic.positions[unknowns]
-            self.priors[term.name] = Prior(
-                precision.indptr.astype(np.int64),
-                precision.indices.astype(np.int32, copy=False),
-                precision.data,
-                (relation.precisions == 0).astype(np.int8),
-                positions.reshape(-1, term.k),
-                np.argsort(positions),
-            )
+            self.priors[term.name] = prior_of(relation, symbolic.positions[unknowns], term.k)
             if term.k > 1:
                 is_first = np.zeros(equations.size, bool)
                 is_first[unknowns][:: term.k] = relation.precisions > 0
@@ -159,10 +152,22 @@ class Layout:
                 self.rotated[term.name] = firsts[:, None] + np.arange(term.k)
 
 
-def _incidence(rows: _Rows, symbolic: Symbolic) -> Incidence:
+def prior_of(relation: Relation, positions: Integers, k: int) -> Prior:
+    precision = _precision(relation)
+    return Prior(
+        precision.indptr.astype(np.int64),
+        precision.indices.astype(np.int32, copy=False),
+        precision.data,
+        (relation.precisions == 0).astype(np.int8),
+        np.ascontiguousarray(positions).reshape(-1, k),
+        np.argsort(positions),
+    )
+
+
+def incidence_of(rows: Rows, symbolic: Symbolic, is_left_out: np.ndarray) -> Incidence:
     size, lengths = len(symbolic.positions), np.diff(rows.starts)
     positions = symbolic.positions[rows.columns].astype(np.int32)
-    entries = np.flatnonzero(np.repeat(~rows.is_long, lengths))
+    entries = np.flatnonzero(np.repeat(~is_left_out, lengths))
     entries = entries[np.argsort(positions[entries], kind="stable")]
     column_starts = np.searchsorted(positions[entries], np.arange(size + 1))
     records = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)[entries]

@@ -11,8 +11,9 @@ from gpustat._backend.prediction import Effort
 from gpustat._backend.settings import config
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._equations.variances import Variances
+from gpustat.mixed._kernels.cholesky.symbolic import flops as supernode_flops
 from gpustat.mixed._relations.genomic import Genomic
-from gpustat.mixed._solvers import direct
+from gpustat.mixed._solvers import direct, structured
 from gpustat.mixed._solvers.by_effects import ByEffects
 from gpustat.mixed._solvers.by_records import ByRecords
 from gpustat.mixed._solvers.effort import solve_effort, total_effort
@@ -62,11 +63,21 @@ def within_reach(equations: Equations, max_unknowns: float, max_flops: float) ->
         levels = sum(len(term.levels) * term.k for term in equations.implicit)
         if levels > max_unknowns or not _dense_blocks(equations).is_within(max_flops, CPU):
             return False
-        return direct.within_reach(equations.explicit(device), max_unknowns, max_flops)
+        explicit = equations.explicit(device)
+    # A system with more unknowns is not analysed to find out, since the ordering itself is slow.
+    if explicit.iterated > max_unknowns and not explicit.analysis:
+        return False
+    if structured.is_structured(explicit):
+        symbolic = structured.layout_for(explicit).symbolic
+    else:
+        symbolic = direct.structure(explicit)
+    return symbolic is not None and supernode_flops(symbolic).sum() <= max_flops
 
 
 def is_cheap_to_factorise(equations: Equations, max_unknowns: float, device: str | None) -> bool:
     """Whether an exact fit is to be preferred to a stochastic one on this device."""
+    if equations.field or any(term.spec.factors for term in equations.terms):
+        return True  # These have no stochastic fit.
     with use(device, effort=solve_effort(equations, WIDTH)) as stochastic_device:
         gain = _GPU_GAIN if stochastic_device.is_gpu else 1
     flops = _FLOPS_PER_ENTRY_OF_W * equations.design.nnz / gain
@@ -100,7 +111,7 @@ def _is_by_records(equations: Equations) -> bool:
 
 
 def _by_records(equations: Equations) -> _Cost:
-    if any(len(term.relation.groups) for term in equations.terms):
+    if equations.field or any(len(term.relation.groups) for term in equations.terms):
         return _Cost(np.inf, np.inf)
     size, traits = float(equations.records.observed.sum()), equations.trait_count
     flops, matrices = size**3 / 3 + size**2 * equations.ranks.sum(), 6.0
@@ -116,6 +127,6 @@ def _dense_blocks(equations: Equations) -> _Cost:
     size, flops = 0.0, 0.0
     for term in equations.terms:
         if levels := term.relation.dense_levels:
-            size += levels * term.k
+            size += equations.dense_size(term)
             flops += term.relation.flops_for(levels, levels)
     return _Cost(flops + size**3 / 3 + _FLOPS_PER_ENTRY * size**2, equations.dense_bytes)

@@ -9,9 +9,12 @@ from scipy import linalg
 
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import use
-from gpustat.mixed._equations.components import Component, Residual
+from gpustat.mixed._equations.autoregression import Autoregression
+from gpustat.mixed._equations.components import Component, RandomTerm, Residual
 from gpustat.mixed._equations.covariances import covariance_times
+from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._equations.variances import Variances
+from gpustat.mixed._inference.reml.shapes import loading_directions, with_loadings
 from gpustat.mixed._inference.solution import FACTOR_LIMITS, Solution
 from gpustat.mixed._solvers.factored import Factored
 from gpustat.mixed._solvers.plan import factorise, within_reach
@@ -20,6 +23,7 @@ from gpustat.mixed._solvers.plan import factorise, within_reach
 # variance that the data could show. Differences of the score step STEP to either side.
 FLOOR, STEP = 1e-4, 5e-5
 MAX_HESSIAN_FLOPS = 4e11  # Of all its factorisations. Beyond, the average information serves.
+MAX_DENSE_ENTRIES = 2e7  # Of all dV P, which give the expected information where V is not linear.
 FLAT = 1e-6  # An eigenvalue of the information, scaled to a unit diagonal.
 
 
@@ -45,8 +49,38 @@ class Scores(dict[Component, Floats]):
         self.factored, self.projected = factored, factored.projected(y)
 
     def __missing__(self, component: Component) -> Floats:
-        quadratics = component.quadratics(self.projected, self.factored.device)[0]
+        correlated, projected = self.factored.variances.autoregression, self.projected
+        if correlated and isinstance(component, Residual):
+            quadratics = projected[component.members].T @ self._in_field[component.members]
+        else:
+            quadratics = component.quadratics(projected, self.factored.device)[0]
         return self.setdefault(component, (quadratics - self.factored.traces(component)) / 2)
+
+    @cached_property
+    def by_loadings(self) -> dict[str, Floats]:
+        factored = self.factored
+        return {
+            term.name: term.quadratics(self.projected, factored.device)[0] @ loadings
+            - factored.loading_traces(term)
+            for term in factored.equations.terms
+            if (loadings := factored.variances.loadings.get(term.name)) is not None
+        }
+
+    @cached_property
+    def by_correlations(self) -> Floats:
+        variances, traces = self.factored.variances, self.factored.correlation_traces()
+        assert variances.autoregression
+        residuals, parameters = (
+            variances.of_classes(self.factored.equations),
+            np.arange(len(traces)),
+        )
+        changes = variances.autoregression.changes_times(self.projected, parameters, residuals)
+        return (changes[:, :, 0] @ self.projected[:, 0] - traces) / 2
+
+    @cached_property
+    def _in_field(self) -> Floats:
+        assert self.factored.variances.autoregression
+        return self.factored.variances.autoregression.times(self.projected)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +89,12 @@ class Linear(Direction):
 
     component: Component
     change: Floats
+    correlated: Autoregression | None = None
 
     def times(self, columns: Floats) -> Floats:
         design = self.component.design
+        if self.correlated and isinstance(self.component, Residual):
+            return self.change * self.correlated.times(design @ (design.T @ columns))
         return design @ covariance_times(self.component, self.change, design.T @ columns)
 
     def moved(self, variances: Variances, step: float) -> Variances:
@@ -66,6 +103,61 @@ class Linear(Direction):
 
     def score(self, scores: Scores) -> float:
         return float((self.change * scores[self.component]).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Loading(Direction):
+    """One entry of a factor-analytic term's loadings, by its `position` among them."""
+
+    term: RandomTerm
+    position: int
+    at: Variances
+
+    def times(self, columns: Floats) -> Floats:
+        change = loading_directions(self.at.loadings[self.term.name])[self.position]
+        return Linear(self.term, change).times(columns)
+
+    def moved(self, variances: Variances, step: float) -> Variances:
+        loadings = variances.loadings[self.term.name].copy()
+        loadings.flat[self.position] += step
+        return with_loadings(variances, self.term.name, loadings)
+
+    def score(self, scores: Scores) -> float:
+        return float(scores.by_loadings[self.term.name].flat[self.position])
+
+
+@dataclass(frozen=True, eq=False)
+class Correlation(Direction):
+    """The atanh of one of the free correlations of AR1 residuals, which have these variances."""
+
+    position: int
+    at: Autoregression
+    residuals: Floats
+
+    def times(self, columns: Floats) -> Floats:
+        return self.at.changes_times(columns, np.array([self.position]), self.residuals)[0]
+
+    def moved(self, variances: Variances, step: float) -> Variances:
+        steps = step * (np.arange(self.at.is_free.sum()) == self.position)
+        return replace(variances, autoregression=self.at.moved(steps))
+
+    def score(self, scores: Scores) -> float:
+        return float(scores.by_correlations[self.position])
+
+
+def _shape_directions(equations: Equations, variances: Variances) -> list[Direction]:
+    """All loadings, and the free correlations that are not on a boundary."""
+    directions: list[Direction] = [
+        Loading(equations.term(name), position, variances)
+        for name, loadings in variances.loadings.items()
+        for position in range(loadings.size)
+    ]
+    if correlated := variances.autoregression:
+        inside = np.flatnonzero(~correlated.is_on_boundary[correlated.is_free]).tolist()
+        directions += [
+            Correlation(at, correlated, variances.of_classes(equations)) for at in inside
+        ]
+    return directions
 
 
 class _Block:
@@ -128,13 +220,22 @@ class Information:
         variances = solution.variances
         for component in solution.equations.components:
             if free := [change for name, change in changes if name == component.name]:
-                matrix, is_singular = variances.matrices[component.name], component.name in boundary
+                matrix, is_singular = variances.specific(component.name), component.name in boundary
+                free = free[: component.k] if component.name in variances.loadings else free
                 in_solver_units = variances.to_solver_units(component, np.array(free))
                 units = self._least_variances(component, boundary)
                 self._blocks.append(_Block(component, matrix, in_solver_units, units, is_singular))
-        lifted = {block.component.name: block.matrix for block in self._blocks}
+        lifted = {
+            b.component.name: b.matrix + variances.common(b.component.name) for b in self._blocks
+        }
         self._inside = replace(variances, matrices=variances.matrices | lifted)
-        self.directions: list[Direction] = [d for b in self._blocks for d in b.directions]
+        linear = (d for block in self._blocks for d in block.directions)
+        shapes = _shape_directions(solution.equations, variances)
+        self.directions = [
+            *(replace(d, correlated=variances.autoregression) for d in linear),
+            *shapes,
+        ]
+        self._of_shapes = np.eye(len(shapes))
         flops = MAX_HESSIAN_FLOPS / (2 * len(self.directions))
         self._is_exact = within_reach(solution.equations, FACTOR_LIMITS[0], flops)
 
@@ -148,15 +249,22 @@ class Information:
         if self._is_exact and any(0 < block.is_null.mean() < 1 for block in self._blocks):
             scores = self._scores(self._inside)
             information = information + linalg.block_diag(
-                *(block.curvature(scores) for block in self._blocks)
+                *(block.curvature(scores) for block in self._blocks), 0 * self._of_shapes
             )
-        tangents = linalg.block_diag(*(block.tangents() for block in self._blocks))
+        tangents = linalg.block_diag(*(block.tangents() for block in self._blocks), self._of_shapes)
         return tangents @ _root_of_inverse(tangents.T @ information @ tangents)
 
     @cached_property
     def expected_root(self) -> Floats:
         """The same for the expected information, which as in pbkrtest ignores any boundary."""
-        return _root_of_inverse(2 * self._average - self._observed)
+        if not len(self._of_shapes):  # Then V is linear in the parameters.
+            return _root_of_inverse(2 * self._average - self._observed)
+        size = self._solution.y.size
+        if len(self.directions) * size**2 > MAX_DENSE_ENTRIES:
+            return _root_of_inverse(self._average)
+        projector = self._factored.projected(np.eye(size))
+        products = np.array([direction.times(projector) for direction in self.directions])
+        return _root_of_inverse(np.tensordot(products, products, ((1, 2), (2, 1))) / 2)
 
     @cached_property
     def _average(self) -> Floats:

@@ -33,6 +33,8 @@ def _prepare(equations: Equations) -> Lanes | None:
     factors = sum(term.k * (term.k + 1) // 2 for term in terms)
     if equations.trait_count > 1 or len(equations.classes) > 1 or factors > MAX_FACTORS:
         return None
+    if equations.field or any(term.k > 1 and term.spec.factors is not None for term in terms):
+        return None
     single_fit = MIN_SINGLE_FIT + SINGLE_FIT_PER_RECORD * len(records)
     single_fit += float(min(sum(term.relation.dense_levels for term in terms), len(records))) ** 3
     max_updates = min(single_fit / evaluations(factors), MAX_UPDATES)

@@ -23,6 +23,7 @@ class Estimated(NamedTuple):
     fixed_cov: Floats | None
     variances: dict[str, Floats]
     boundary: dict[str, np.ndarray]
+    autocorrelation: Floats
 
     @classmethod
     def blank(cls, equations: Equations, count: int) -> "Estimated":
@@ -33,6 +34,7 @@ class Estimated(NamedTuple):
             c.k**2 for c in equations.components
         )
         CPU.require(16 * count * numbers, "these fits", "pass fewer responses at a time")
+        correlations = len(equations.field.labels) if equations.field else 0
         return cls(
             codes=np.full(count, NOT_CONVERGED),
             iterations=np.zeros(count, int),
@@ -42,4 +44,5 @@ class Estimated(NamedTuple):
             fixed_cov=np.full((count, effects, effects), np.nan) if has_covariance else None,
             variances={c.name: np.full((count, c.k, c.k), np.nan) for c in equations.components},
             boundary={c.name: np.zeros(count, bool) for c in equations.components},
+            autocorrelation=np.full((count, correlations), np.nan),
         )

@@ -1,16 +1,18 @@
 """The iteration that exact and stochastic REML share."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from gpustat._backend.arrays import Floats
+from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.progress import progress
 from gpustat._errors import warn
-from gpustat.mixed._equations.components import Component, Residual
+from gpustat.mixed._equations.autoregression import NAME
+from gpustat.mixed._equations.components import Component, RandomTerm, Residual
 from gpustat.mixed._equations.variances import Variances
 from gpustat.mixed._inference.reml.cone import Constraint, best_step
 from gpustat.mixed._inference.reml.parameters import Parameters
@@ -21,6 +23,7 @@ CAUTIOUS_STEPS, MAX_RATIO = 2, 10
 # from a short step, and can keep the steps from shrinking below a negligible one.
 SHORT_STEP, NEGLIGIBLE_STEP = 0.1, 1e-3
 NEAR, SECANTS = 0.5, 3  # Once steps are shorter than NEAR, the last SECANTS give BFGS updates.
+SECANTS_WITH_FACTORS = 12  # For loadings the average information is further from the Hessian.
 UNIDENTIFIED = 1e-8  # An eigenvalue of the information, scaled to a unit diagonal.
 
 
@@ -74,8 +77,10 @@ def maximize(likelihood: Likelihood, parameters: Parameters, max_iter: int) -> E
     if not parameters.count:
         return Estimate(variances, np.empty((0, 0)), np.empty((0, 0)), (), True, 0)
     floors = {
-        name: 1e-3 * np.linalg.eigvalsh(variances.matrices[name])[0] for name in parameters.spans
+        name: 1e-3 * np.linalg.eigvalsh(variances.specific(name))[0] for name in parameters.spans
     }
+    shapes = parameters.shapes
+    secants = SECANTS_WITH_FACTORS if shapes.terms else SECANTS
     converged, iteration, history = False, 0, list[tuple[Floats, Floats]]()
     with progress("REML iterations", None) as advance:
         while iteration < max_iter and not converged:
@@ -87,8 +92,11 @@ def maximize(likelihood: Likelihood, parameters: Parameters, max_iter: int) -> E
             constraints = _constraints(parameters, variances, information, floors, is_early)
             score, is_exact = derivatives.score, not derivatives.noise.any()
             is_near = last_size < NEAR and is_exact
-            history = [*(history[-SECANTS:] if is_near else []), (last_step, score)]
-            step = _early_step(parameters, variances, score, information) if is_early else None
+            history = [*(history[-secants:] if is_near else []), (last_step, score)]
+            information = shapes.damped(variances, score, information)
+            step = None
+            if is_early and not shapes.count:
+                step = _early_step(parameters, variances, score, information)
             if step is None:
                 step = best_step(score, _with_secants(information, history), constraints)
             size = float(abs(step @ derivatives.information @ step)) ** 0.5
@@ -155,14 +163,26 @@ def _constraints(
     is_early: bool,
 ) -> list[Constraint]:
     """Keep each matrix above its floor, which is first lowered if the information allows."""
-    constraints = []
+    constraints = parameters.shapes.constraints(variances)
     for component in parameters.components:
         name, span = component.name, parameters.spans[component.name]
         floors[name] = min(floors[name], _floor(component, information.diagonal()[span]))
-        slack = variances.matrices[name] - floors[name] * np.eye(component.k)
+        slack = variances.specific(name) - floors[name] * np.eye(component.k)
         share = 1 - 1 / MAX_RATIO if is_early or isinstance(component, Residual) else 1
-        constraints.append(Constraint(share * slack, parameters.directions[name], span))
+        if (effects := _separate_effects(parameters, component)) is None:
+            constraints.append(Constraint(share * slack, parameters.directions[name], span))
+            continue
+        for at, variance in enumerate(slack.diagonal()[effects], span.start):
+            bound = np.full((1, 1), share * max(variance, 1e-6 * floors[name]))
+            constraints.append(Constraint(bound, np.ones((1, 1, 1)), slice(at, at + 1)))
     return constraints
+
+
+def _separate_effects(parameters: Parameters, component: Component) -> Integers | None:
+    """For a diagonal or factor-analytic G, the effect whose variance each parameter is."""
+    if isinstance(component, RandomTerm) and component.spec.factors is not None:
+        return np.nonzero(parameters.directions[component.name])[1]
+    return None
 
 
 def _relative_noise(information: Floats, noise: Floats) -> Floats:
@@ -179,6 +199,34 @@ def _floor(component: Component, information: Floats) -> float:
     return (1e-3 if is_delicate else 1e-6) / np.sqrt(information.max())
 
 
+def _on_boundaries(
+    parameters: Parameters, variances: Variances, floors: dict[str, float]
+) -> tuple[Variances, list[str], np.ndarray]:
+    """The estimate with exact zeros, the names on a boundary, and which parameters are inside."""
+    matrices, boundary, inside = dict(variances.matrices), [], np.ones(parameters.count, bool)
+    for component in parameters.components:
+        name, span = component.name, parameters.spans[component.name]
+        effects, specific = _separate_effects(parameters, component), variances.specific(name)
+        eigenvalues, axes = specific.diagonal(), np.eye(component.k)
+        if effects is None:
+            eigenvalues, axes = np.linalg.eigh(specific)
+        is_residual = isinstance(component, Residual)
+        if (is_zero := eigenvalues < (100 if is_residual else 2) * floors[name]).any():
+            boundary.append(name)
+            inside[span] = False if effects is None else ~is_zero[effects]
+            if not is_residual:  # The equations need the inverse of R.
+                specific = axes * np.where(is_zero, 0, eigenvalues) @ axes.T
+                matrices[name] = specific + variances.common(name)
+        elif name in variances.loadings:  # A factor that the data do not support has vanished.
+            boundary += [name] * int(
+                np.linalg.norm(variances.loadings[name], -2) ** 2 < floors[name]
+            )
+    if (correlated := variances.autoregression) and correlated.is_on_boundary.any():
+        boundary.append(NAME)
+        inside[parameters.shapes.spans[NAME]] = ~correlated.is_on_boundary[correlated.is_free]
+    return replace(variances, matrices=matrices), boundary, inside
+
+
 def _conclude(
     parameters: Parameters,
     variances: Variances,
@@ -188,16 +236,7 @@ def _conclude(
     iterations: int,
 ) -> Estimate:
     """Set eigenvalues at their floor to 0, and compute the other errors with those held."""
-    matrices, boundary, inside = dict(variances.matrices), [], np.ones(parameters.count, bool)
-    for component in parameters.components:
-        eigenvalues, axes = np.linalg.eigh(matrices[component.name])
-        is_residual = isinstance(component, Residual)
-        if (is_zero := eigenvalues < (100 if is_residual else 2) * floors[component.name]).any():
-            boundary.append(component.name)
-            inside[parameters.spans[component.name]] = False
-            if not is_residual:  # The equations need the inverse of R.
-                matrices[component.name] = axes * np.where(is_zero, 0, eigenvalues) @ axes.T
-
+    variances, boundary, inside = _on_boundaries(parameters, variances, floors)
     information = derivatives.information[np.ix_(inside, inside)]
     scale = np.sqrt(information.diagonal().clip(1e-300))
     eigenvalues, axes = np.linalg.eigh(information / np.outer(scale, scale))
@@ -208,20 +247,15 @@ def _conclude(
     )
     noise, unknown = inverse @ derivatives.noise @ inverse, ~inside
     unknown[inside] = (np.abs(axes[:, is_flat]) > 1e-3).any(axis=1)
-    if confounded := [
-        name for name, span in parameters.spans.items() if (unknown & inside)[span].any()
-    ]:
+    spans = parameters.shapes.spans | parameters.spans
+    for name in variances.loadings:  # Other loadings give the same G, whose errors are still right.
+        for span in spans[name], parameters.shapes.spans[name]:
+            unknown[span] = ~inside[span]
+    if confounded := [name for name, span in spans.items() if (unknown & inside)[span].any()]:
         warn(
             f"the data cannot tell apart the variances of {', '.join(confounded)}; "
             "drop a term or hold it fixed"
         )
     for matrix in (inverse, noise):
         matrix[unknown] = matrix[:, unknown] = np.nan
-    return Estimate(
-        Variances(variances.scales, matrices),
-        inverse,
-        noise,
-        tuple(boundary),
-        converged,
-        iterations,
-    )
+    return Estimate(variances, inverse, noise, tuple(boundary), converged, iterations)

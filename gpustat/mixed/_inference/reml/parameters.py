@@ -1,6 +1,7 @@
 """Which variances are free, where they start, and the likelihood's derivatives along them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise, starmap
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU
 from gpustat._errors import InputError
-from gpustat.mixed._equations.components import Component, Residual
+from gpustat.mixed._equations.components import Component, RandomTerm, Residual
 from gpustat.mixed._equations.equations import Equations, Response
-from gpustat.mixed._equations.variances import Variances, read_variances
+from gpustat.mixed._equations.variances import Variances, autocorrelation_in, read_variances
+from gpustat.mixed._inference.reml.shapes import Shapes
 
 
 class Parameters:
@@ -21,12 +23,13 @@ class Parameters:
 
     Attributes:
         held: For every component, the user's matrix with NaN in its free entries.
+        shapes: Loadings and residual correlations, whose parameters follow those of the `spans`.
     """
 
     def __init__(
         self, equations: Equations, response: Response | None, fixed: Any, start: Any
     ) -> None:
-        count = sum(component.k * (component.k + 1) // 2 for component in equations.components)
+        count = sum(map(parameter_count, equations.components))
         size = 32.0 * count * (count + equations.records.y.size + equations.size)
         CPU.require(size, f"the derivatives for {count:,} variances", "fit fewer traits or effects")
         units = Variances(trait_scales(equations, response) if response else np.ones(1), {})
@@ -44,22 +47,28 @@ class Parameters:
                 seen = equations.records.observed[component.members].astype(float)
                 guess *= component.relation.precisions.mean()
                 held[:] = np.where(np.isnan(held) & (seen.T @ seen == 0), guess, held)
+            is_free = _free_entries(component, held)
             wished = guesses.get(component.name, blank)
             guess = np.where(np.isnan(wished), guess, wished + 1e-4 * guess)
             matrices[component.name] = _starting_matrix(component, units, held, guess)
-            if np.isnan(held).any():
+            if is_free is not None and is_free.any():
+                unit = np.eye(component.k)[is_free]
+                self.directions[component.name] = unit[:, :, None] * unit[:, None]
+            elif np.isnan(held).any():
                 self.directions[component.name] = _free_directions(component, units, held)
-        self.start = Variances(units.scales, matrices)
         self.components = [c for c in equations.components if c.name in self.directions]
         ends = np.cumsum([0, *map(len, self.directions.values())]).tolist()
         self.spans = dict(zip(self.directions, starmap(slice, pairwise(ends)), strict=True))
-        self.count = ends[-1]
+        factored = [t for t in equations.terms if t.spec.factors and t.name in self.directions]
+        y, correlations = response and response.residuals, map(autocorrelation_in, (fixed, start))
+        guessed = Variances(units.scales, matrices)
+        self.shapes = Shapes(equations, guessed, factored, y, correlations, ends[-1])
+        self.start, self.count = self.shapes.start, ends[-1] + self.shapes.count
 
     def moved(self, variances: Variances, step: Floats) -> Variances:
         changes = {name: self.directions[name].T @ step[span] for name, span in self.spans.items()}
-        return Variances(
-            variances.scales, {k: v + changes.get(k, 0) for k, v in variances.matrices.items()}
-        )
+        matrices = {k: v + changes.get(k, 0) for k, v in variances.matrices.items()}
+        return self.shapes.moved(variances, replace(variances, matrices=matrices), step)
 
     def along(self, matrices_of: Callable[[Component], Floats]) -> Floats:
         """sum(dG * matrix) / 2 for each parameter, along the last axis. They may be stacked."""
@@ -84,6 +93,26 @@ def trait_scales(equations: Equations, response: Response) -> Floats:
                 f"the fixed effects leave no variation in {trait}, so it has no variance"
             )
     return np.sqrt(squares / freedom)
+
+
+def parameter_count(component: Component) -> int:
+    """The free parameters of its G. A rotation of the factors changes nothing, and so is none."""
+    k, factors = component.k, component.spec.factors if isinstance(component, RandomTerm) else None
+    entries = k * (k + 1) // 2
+    return (
+        entries if factors is None else min(entries, k + k * factors - factors * (factors - 1) // 2)
+    )
+
+
+def _free_entries(component: Component, held: Floats) -> np.ndarray | None:
+    """Which variances are free in a diagonal or factor-analytic G. A diagonal one is held so."""
+    if not isinstance(component, RandomTerm) or component.spec.factors is None:
+        return None
+    if not component.spec.factors:
+        held[np.isnan(held) & ~np.eye(component.k, dtype=bool)] = 0
+    elif 0 < np.isnan(held).mean() < 1:
+        raise InputError(f"hold all of the factor-analytic {component.name}, or none of it")
+    return np.isnan(held.diagonal())
 
 
 def _starting_matrix(component: Component, units: Variances, held: Floats, guess: Floats) -> Floats:

@@ -14,6 +14,7 @@ import numpy as np
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import Device
 from gpustat._errors import DataWarning
+from gpustat.mixed._equations.autoregression import NAME
 from gpustat.mixed._equations.equations import Response
 from gpustat.mixed._equations.variances import Variances
 from gpustat.mixed._inference.reml.exact import Exact
@@ -154,7 +155,9 @@ class Profile:
         iterations: int = MAX_ITERATIONS,
     ) -> _Point:
         equations, restricted = self._solution.equations, self._solution.restricted
-        parameters = Parameters(equations, self._response, self._held, start)
+        correlated = self._solution.variances.autoregression
+        guesses = start | ({NAME: correlated.per_unit} if correlated else {})
+        parameters = Parameters(equations, self._response, self._held, guesses)
         # That start is moved off any boundary, by too much where the residuals are tiny.
         moved, share = parameters.start, min(1, 100 * self._least_residual)
         matrices = {

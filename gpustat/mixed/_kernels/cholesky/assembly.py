@@ -128,3 +128,44 @@ def exchange_prior(
                     blocks[kind, other_kind, a, b] += share * weight * panels[at]
                 else:
                     panels[at] += weight * blocks[kind, other_kind, a, b]
+
+
+@kernel
+def exchange_links(
+    symbolic: Symbolic,
+    incidence: Incidence,
+    links: tuple[Integers, Floats],
+    design: Floats,
+    panels: Floats,
+    gradients: tuple[Floats, Floats],
+) -> None:
+    """Add W' Q W, where `links` has each record's neighbours, or -1, and its entries of Q for them.
+
+    Given `gradients` that are not empty, the panels hold a symmetric S instead. Then add to those
+    the derivatives of trace(S W' Q W) / 2 by the entries of Q and of the design.
+    """
+    (neighbours, precisions), (by_link, by_entry) = links, gradients
+    size, starts, positions = len(symbolic.positions), incidence.starts, incidence.positions
+    offsets, node = np.empty(size, np.int64), -1
+    for column in range(size):
+        node = _visit(symbolic, column, node, offsets)
+        for index in range(incidence.column_starts[column], incidence.column_starts[column + 1]):
+            record, entry = incidence.records[index], incidence.entries[index]
+            for link in range(neighbours.shape[1]):
+                neighbour = neighbours[record, link]
+                if neighbour < 0:
+                    continue
+                weighted, total = precisions[record, link] * design[entry], 0.0
+                for other in range(starts[neighbour], starts[neighbour + 1]):
+                    row = positions[other]
+                    if row < column:
+                        continue
+                    if len(by_link):
+                        value = panels[offsets[row] + column] * (0.5 if row == column else 1.0)
+                        total += value * design[other]
+                        by_entry[other] += value * weighted
+                    else:
+                        panels[offsets[row] + column] += weighted * design[other]
+                if len(by_link):
+                    by_link[record, link] += total * design[entry]
+                    by_entry[entry] += total * precisions[record, link]

@@ -14,6 +14,7 @@ from gpustat._backend.settings import config
 from gpustat._core.checks import choice, fraction, whole_number
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import ConvergenceWarning, InputError, warn
+from gpustat.mixed._equations.autoregression import NAME
 from gpustat.mixed._inference.reml.profile import Profile
 from gpustat.mixed._results import summaries
 from gpustat.mixed._results.simulation import simulated_responses
@@ -108,6 +109,8 @@ def _by_profile(
             "a profile needs a fit by exact REML or ML; use method='bootstrap', or the standard "
             "errors"
         )
+    if fit._solution.variances.loadings:
+        raise InputError("a factor-analytic covariance has no profile; use method='bootstrap'")
     limits, drop = dict[Key, Any](), ndtri((1 + level) / 2) ** 2 / 2
     with config(device=device), factorising_device(fit._equations) as chosen, blas_threads():
         profile = Profile(fit._solution, fit._matrices, _held(fit), chosen)
@@ -143,6 +146,8 @@ def _held(fit: Solved) -> Matrices:
     held = fit._matrices
     for name, change in fit._sampling.changes:
         held[name] = np.where(change != 0, np.nan, held[name])
+    if correlated := fit._solution.variances.autoregression:
+        held[NAME] = np.where(correlated.is_free, np.nan, correlated.per_unit)
     return held
 
 
