@@ -10,13 +10,11 @@ from gpustat._backend.arrays import Floats
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import CPU, Device
 from gpustat._errors import ConvergenceWarning, InputError, warn
-from gpustat.mixed._equations.categories import Categories
 from gpustat.mixed._equations.equations import Equations, Response
 from gpustat.mixed._equations.system import System
 from gpustat.mixed._equations.variances import Variances, complete_variances
 from gpustat.mixed._inference import reml
 from gpustat.mixed._inference.solution import Solution, term_frame
-from gpustat.mixed._inference.threshold_mode import ModeFinder
 from gpustat.mixed._kernels.cholesky import NotPositiveDefinite
 from gpustat.mixed._results import markers
 from gpustat.mixed._results.fit import Fit
@@ -54,22 +52,6 @@ class Fitter:
             ending: dict[str, Any] = {"converged": converged, "iterations": iterations}
             fits.append(self._fit("BLUP", solution, matrices, device, **ending))
         return fits
-
-    def posterior_mode(
-        self, categories: Categories, variances: Any, tol: float, max_iter: int, device: Device
-    ) -> Fit:
-        """The joint mode of a threshold model's effects and cut points."""
-        scaled, matrices = complete_variances(self.equations, categories.with_residual(variances))
-        mode = ModeFinder(self.equations, categories, scaled, tol, max_iter, device).find()
-        fields = mode._asdict()
-        return self._fit(
-            "Posterior mode",
-            fields.pop("solution"),
-            matrices,
-            device,
-            categories=categories.labels,
-            **fields,
-        )
 
     def exact(self, method: str, fixed: Any, start: Any, max_iter: int, device: Device) -> Fit:
         """The fit by a factorisation, for the method "REML" or "ML"."""

@@ -30,7 +30,7 @@ MAX_POINTS, MAX_ITERATIONS = 60, 50
 NEAR = 3e-3  # In standard errors. From so near a point, a limit is extrapolated.
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
     """A point of the profile, with the profile's slope and the function's standard error there."""
 
     matrices: Matrices
@@ -69,7 +69,7 @@ class _Penalised(Exact):
         scale += np.diag(1e-10 * scale.diagonal() + 1e-12)
         error = np.sqrt(max(gradient @ np.linalg.solve(scale, gradient), 0))
         slope = (value - self._centre) / self._width**2
-        self.point = _Point(self._in_user_units(variances), self._loglik, value, slope, error)
+        self.point = Point(self._in_user_units(variances), self._loglik, value, slope, error)
         information = information + np.outer(gradient, gradient) / self._width**2
         return Derivatives(score - slope * gradient, information, noise)
 
@@ -111,7 +111,7 @@ class Profile:
         ]
 
     def _limit(
-        self, function: Function, point: _Point, target: float, sign: int, bound: float
+        self, function: Function, point: Point, target: float, sign: int, bound: float
     ) -> float:
         """Newton's method, kept between the nearest values `inside` and `outside` the interval."""
         inside, outside = point.value, bound
@@ -153,7 +153,7 @@ class Profile:
         centre: float,
         width: float,
         iterations: int = MAX_ITERATIONS,
-    ) -> _Point:
+    ) -> Point:
         equations, restricted = self._solution.equations, self._solution.restricted
         correlated = self._solution.variances.autoregression
         guesses = start | ({NAME: correlated.per_unit} if correlated else {})

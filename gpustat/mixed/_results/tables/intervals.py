@@ -15,6 +15,8 @@ from gpustat._core.checks import choice, fraction, whole_number
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import ConvergenceWarning, InputError, warn
 from gpustat.mixed._equations.autoregression import NAME
+from gpustat.mixed._inference.glmm import LaplaceSolution
+from gpustat.mixed._inference.glmm.profile import LaplaceProfile
 from gpustat.mixed._inference.reml.profile import Profile
 from gpustat.mixed._results import summaries
 from gpustat.mixed._results.simulation import simulated_responses
@@ -55,7 +57,9 @@ def quantities(fit: Solved) -> dict[Key, Quantity]:
 def heritabilities(fit: Solved, term: str, **options: Any) -> dict[Key, Quantity]:
     function, selected = fit._heritability(term, **options), fit._equations.term(term)
     # All of the variance is a heritability of 1; or of 4, if the term is that of the sires.
-    alone = {name: np.eye(len(m)) * (name == selected.name) for name, m in fit._matrices.items()}
+    alone = {
+        name: 1e12 * np.eye(len(m)) * (name == selected.name) for name, m in fit._matrices.items()
+    }
     with np.errstate(invalid="ignore"):
         highest = np.fmax(np.where(function(alone) > 1.5, 4, 1), function(fit._matrices))
 
@@ -76,8 +80,8 @@ def table(
     device: str | None,
 ) -> pd.DataFrame:
     method, level = choice(method, "method", ("profile", "bootstrap")), fraction(level, "level")
-    if not (fit._sampling.changes and fit._link.is_linear):
-        raise InputError("intervals need a linear model whose variances were estimated")
+    if not (fit._sampling.changes and (fit._link.is_linear or fit.method == "ML")):
+        raise InputError("intervals need a fit whose variances were estimated by REML or ML")
     # A quantity is constant if it has no derivative, even away from any boundary.
     inside = {name: matrix + np.eye(len(matrix)) for name, matrix in fit._matrices.items()}
     free = {
@@ -113,7 +117,12 @@ def _by_profile(
         raise InputError("a factor-analytic covariance has no profile; use method='bootstrap'")
     limits, drop = dict[Key, Any](), ndtri((1 + level) / 2) ** 2 / 2
     with config(device=device), factorising_device(fit._equations) as chosen, blas_threads():
-        profile = Profile(fit._solution, fit._matrices, _held(fit), chosen)
+        solution, others = fit._solution, (fit._matrices, _held(fit), chosen)
+        profile = (
+            LaplaceProfile(solution, *others)
+            if isinstance(solution, LaplaceSolution)
+            else Profile(solution, *others)
+        )
         for key, (function, bounds, undefined) in wanted.items():
             if any(limits[other][0] == 0 for other in undefined if other in limits):
                 limits[key] = bounds
@@ -127,11 +136,14 @@ def _by_profile(
 def _by_bootstrap(
     fit: Solved, wanted: dict[Key, Quantity], level: float, count: int, key: int, device: str | None
 ) -> dict[Key, Any]:
-    from gpustat.mixed._results.fits import fit_many  # It builds on Fit, which imports this file.
+    from gpustat.mixed._results.fits import fit_many, refit_counts  # They import this file.
 
     y, method = simulated_responses(fit, count, key), "REML" if fit._solution.restricted else "ML"
     held = {name: matrix for name, matrix in _held(fit).items() if not np.isnan(matrix).all()}
-    fits = fit_many(fit.formula, fit._equations, y, method, held, device)
+    if fit._link.is_linear:
+        fits = fit_many(fit.formula, fit._equations, y, method, held, device)
+    else:
+        fits = refit_counts(fit, y, held, device)
     limits = {}
     for name, quantity in wanted.items():
         draws = quantity.function(fits.variances)
