@@ -15,6 +15,10 @@ from gpustat.mixed._solvers.iterative.diagonals import Precisions, Visits, block
 from gpustat.mixed._solvers.iterative.markers import Spectrum
 from gpustat.mixed._solvers.iterative.relations import Expansion, Inheritance
 
+# A pedigree's incomplete factor leaves eigenvalues up to about this, so the fixed effects' are
+# raised to match. That lifts the smallest ones, in which the two offset each other.
+BESIDE_PEDIGREE = 1.5
+
 
 class Prepared:
     """It is shared between threads, so nobody writes to it.
@@ -108,7 +112,9 @@ class PreparedFixed:
         for fixed, unknowns in parts:
             is_diagonal[unknowns] = (fixed.diagonal > 0) & equations.is_unknown[unknowns]
         design = equations.design[:, : self.size]
-        design.data *= is_diagonal[design.indices]
+        has_pedigree = any(term.relation.parents is not None for term in equations.terms)
+        gain = BESIDE_PEDIGREE if has_pedigree else 1
+        design.data *= is_diagonal[design.indices] / np.sqrt(gain)
         design.eliminate_zeros()
         visits, each_trait = Visits.of(design, traits, traits), np.arange(traits)
         self.blocks = prepared.block_map(visits, self.size // traits, each_trait)
@@ -118,7 +124,9 @@ class PreparedFixed:
             return
         identity, records = sparse.eye_array(self.size, format="csc"), np.arange(prepared.records)
         outer = sparse.hstack([identity[:, at] @ fixed.residuals for fixed, at in parts], "csr")
-        inverses = [sparse.csr_array(f.schur_inverse * f.weights.sum()) for f in equations.fixed]
+        inverses = [
+            sparse.csr_array(gain * f.weights.sum() * f.schur_inverse) for f in equations.fixed
+        ]
         self.outer, self.outer_transposed = matrix(outer), matrix(outer.T.tocsr())
         self.middle = matrix(sparse.block_diag(inverses, "csr"))
         everyone = Visits(records, 0 * records, np.ones((len(records), traits)))

@@ -24,8 +24,20 @@ class Links:
     def __init__(self, links: sparse.csr_array, order: Integers, device: Device) -> None:
         stages = generations(links, order)
         self.stages = stages.max(initial=0) - stages
-        self.down = KERNELS.on(device).Matrix(links, stages)
+        self.down = KERNELS.on(device).Matrix(_in_pairs(links), stages)
         self.up = KERNELS.on(device).Matrix(links.T.tocsr(), self.stages)
+
+
+def _in_pairs(links: sparse.csr_array) -> sparse.csr_array:
+    """Give each row of a pedigree two links, with weightless ones to itself for unknown parents."""
+    lengths = np.diff(links.indptr)
+    if lengths.max(initial=0) != 2:
+        return links
+    is_link = (np.arange(2) < lengths[:, None]).ravel()
+    columns, values = np.arange(len(lengths), dtype=np.int32).repeat(2), np.zeros(len(is_link))
+    columns[is_link], values[is_link] = links.indices, links.data
+    starts = np.arange(0, len(values) + 1, 2, dtype=np.int32)
+    return sparse.csr_array((values, columns, starts), links.shape)
 
 
 class Inheritance:

@@ -22,7 +22,13 @@ from gpustat.mixed._kernels.sparse.arguments import (
     Grouping,
     require_indexable,
 )
-from gpustat.mixed._kernels.sparse.cpu.arrangement import Rows, groups_of, padded, parts_of
+from gpustat.mixed._kernels.sparse.cpu.arrangement import (
+    MAX_PADDED_LENGTH,
+    Rows,
+    groups_of,
+    padded,
+    parts_of,
+)
 from gpustat.mixed._kernels.sparse.cpu.rows import (
     LARGE,
     MAX_K,
@@ -170,6 +176,11 @@ def _residual(form: _Form, width: int, known: tuple[int, ...]) -> Any:
             has(len(twins), has_twins),
             has(len(covariates), has_covariates),
         )
+        # Adding to -0 changes no number, so the compiler drops such additions.
+        empty = splat(-0.0, width)
+        shared = stack(zero, MAX_PADDED_LENGTH)
+        for j in range(length if shares_values else 0):
+            shared[j] = zero + values[j]
         for part in range(first_part, stop_part):
             for ghost in range(ghost_starts[part], ghost_starts[part + 1]):
                 source = pointer(ghosts, 0)[ghost] * width
@@ -193,11 +204,12 @@ def _residual(form: _Form, width: int, known: tuple[int, ...]) -> Any:
                     precision, at = pointer(matrices, pattern * traits**2), (r - first) * traits
                     weight = pointer(scales, 0)[r] if has(len(scales), has_scales) else 1.0
                     for t in range(traits):
-                        row, total = r * traits + t, splat(-0.0, width)
+                        row, total = r * traits + t, empty
                         begin = row * length if length else np.int64(start_of[row])
                         for j in range(length or start_of[row + 1] - begin):
                             term = load(x, column_of[begin + j] * width, width)
-                            total = fma(term, -value_of[j if shares_values else begin + j], total)
+                            value = shared[j] if shares_values else empty + value_of[begin + j]
+                            total = fma(term, -value, total)
                         if has(len(y), has_y):
                             total += load(y, (record_of[r] * traits + t) * width, width)
                         errors[t] = total
@@ -218,7 +230,7 @@ def _residual(form: _Form, width: int, known: tuple[int, ...]) -> Any:
                         sums[a] = fma(by_trait[t], covariate, sums[a])
 
                 for a in range(k):
-                    total = splat(-0.0, width)
+                    total = empty
                     if level >= 0:
                         for b in range(k):
                             total = fma(sums[b], pointer(inverses, (level * k + a) * k)[b], total)
@@ -247,10 +259,8 @@ def _residual(form: _Form, width: int, known: tuple[int, ...]) -> Any:
                         row, by_trait[s] = r * traits + s, total
                         begin = row * length if length else np.int64(start_of[row])
                         for j in range(length or start_of[row + 1] - begin):
-                            at, value = (
-                                column_of[begin + j] * width,
-                                value_of[j if shares_values else begin + j],
-                            )
+                            at = column_of[begin + j] * width
+                            value = shared[j] if shares_values else empty + value_of[begin + j]
                             store(out, at, fma(total, value, load(out, at, width)))
                     for a in range(k if with_twins else 0):
                         covariate = pointer(covariates, r * k)[a] if with_covariates else 1.0

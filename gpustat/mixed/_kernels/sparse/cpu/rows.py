@@ -55,13 +55,18 @@ class Matrix:
     def __init__(self, matrix: sparse.csr_array, stages: Integers | None = None) -> None:
         require_indexable(matrix)
         count, targets, bounds = matrix.shape[0], NO_INTEGERS, np.array([0, matrix.shape[0]])
+        lengths = np.diff(matrix.indptr)
         if stages is not None:
-            lengths = np.diff(matrix.indptr).clip(max=31)
-            keys = (stages.astype(np.int64) << 32) + np.arange(count) // TILE * 32 + lengths
-            targets = np.argsort(keys, kind="stable").astype(np.int32)
-            matrix, bounds = matrix[targets], np.append(0, np.cumsum(np.bincount(stages)))
-        indices = (np.asarray(array, np.int32) for array in (matrix.indptr, matrix.indices))
-        self._rows = targets, *indices, np.asarray(matrix.data, np.float64)
+            keys = (stages.astype(np.int64) << 32) + np.arange(count) // TILE * 32
+            keys += lengths.clip(max=31)
+            bounds = np.append(0, np.cumsum(np.bincount(stages)))
+            if (np.diff(keys) < 0).any():
+                targets = np.argsort(keys, kind="stable").astype(np.int32)
+                matrix = matrix[targets]
+        starts, columns = (np.asarray(a, np.int32) for a in (matrix.indptr, matrix.indices))
+        # Rows that are all pairs, such as animals' parents, need no starts.
+        starts = NO_INTEGERS if (lengths == 2).all() else starts
+        self._rows = targets, starts, columns, np.asarray(matrix.data, np.float64)
         self._bounds, self._work = bounds.tolist(), (matrix.indptr[bounds] + bounds).tolist()
         is_small = np.diff(self._work) < SMALL_STAGE
         cuts = np.flatnonzero(~(is_small[1:] & is_small[:-1])) + 1
@@ -118,7 +123,7 @@ def _step(
     is_large = out.size >= LARGE and k <= 4
     # Only the sweeps of a large pedigree, which every iteration runs, get a kernel of their own.
     is_sweep = is_large and diagonal is not None
-    known = *presence((*rows[:2], *inputs[1:]), is_sweep), int(add) if is_sweep else -1
+    known = *presence((*rows[:3], *inputs[1:]), is_sweep), int(add) if is_sweep else -1
     if width in (1, WIDTH) and (k == 1 or is_large):
         times = _times(k, width, known)
     else:
@@ -136,9 +141,8 @@ def _add_entry(
 
 @cache
 def _times(known_k: int | None, known_width: int | None, known: tuple[int, ...]) -> Any:
-    has_targets, has_starts, has_rhs, has_diagonal, has_matrices, has_index, has_scales, adds = (
-        known
-    )
+    has_targets, has_starts, has_columns, has_rhs, has_diagonal = known[:5]
+    has_matrices, has_index, has_scales, adds = known[5:]
     lanes, capacity = known_width or 1, known_k or MAX_K
 
     def times(
@@ -169,18 +173,16 @@ def _times(known_k: int | None, known_width: int | None, known: tuple[int, ...])
                 for a in range(k):
                     sums[a] = empty
                 if has(len(starts), has_starts):
-                    begin, end = np.int64(start_of[row]), np.int64(start_of[row + 1])
-                    if end - begin == 2:  # Most animals have two parents.
-                        for entry in (begin, begin + 1):
-                            _add_entry(
-                                sums, x, column_of[entry], value_of[entry], k, width, lane, lanes
-                            )
-                    else:
-                        for entry in range(begin, end):
-                            keep_loop_rolled()
-                            _add_entry(
-                                sums, x, column_of[entry], value_of[entry], k, width, lane, lanes
-                            )
+                    for entry in range(np.int64(start_of[row]), start_of[row + 1]):
+                        keep_loop_rolled()
+                        _add_entry(
+                            sums, x, column_of[entry], value_of[entry], k, width, lane, lanes
+                        )
+                elif has(len(columns), has_columns):
+                    for entry in (2 * row, 2 * row + 1):
+                        _add_entry(
+                            sums, x, column_of[entry], value_of[entry], k, width, lane, lanes
+                        )
                 for a in range(k):
                     if has(len(diagonal), has_diagonal):
                         sums[a] *= pointer(diagonal, 0)[a]
