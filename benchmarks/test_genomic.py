@@ -69,7 +69,7 @@ def test_single_step(record):
         "result = taken, fit.iterations, error",
     )
     name = "Single-step, 700,000 animals, 50,000 x 50,000 genotypes"
-    record(name, f"{taken:.3g} s, {iterations} iterations", "1,000", iterations <= 1000)
+    record(name, f"{taken:.3g} s, {iterations} iterations", "165 s", taken <= 165)
     record("  farthest from a solve to 1e-9", f"{error:.1e} genetic SD", "1e-3", error < 1e-3)
     record("  peak memory, with the simulation", f"{peak:.2f} GB", "6 GB", peak < 6)
 

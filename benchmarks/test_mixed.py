@@ -5,8 +5,9 @@ import pytest
 from cvxopt import cholmod, spmatrix
 from scipy import sparse
 
+import gpustat
 from benchmarks import equations
-from benchmarks.conftest import seconds
+from benchmarks.conftest import CORES, seconds
 from benchmarks.processes import in_a_fresh_process
 from gpustat import datasets, mixed
 from gpustat.bench import WORKLOADS
@@ -26,7 +27,7 @@ def test_blup(race, dairy, scipy_solve):
     values = dairy.run().random["A(id)"].to_numpy()[:, 0]
     np.testing.assert_allclose(values, scipy_solve()[: len(values)], atol=1e-4)
     options = {"simd_bound": False, "peer_runs": 3, "headline": "BLUP, 1.4 million equations"}
-    race(dairy.description, dairy.run, "SciPy", scipy_solve, 2.5, **options)
+    race(dairy.description, dairy.run, "SciPy", scipy_solve, 5, scales=True, **options)
 
 
 def test_blup_of_three_traits(race):
@@ -79,7 +80,7 @@ def test_exact_reml(race):
 def test_stochastic_reml(record, scipy_solve):
     before = seconds(scipy_solve)
     (errors, taken), peak = in_a_fresh_process(
-        "build(datasets.dairy(4000)).reml(method='stochastic')  # Compiles.",
+        "build(datasets.dairy(220_000)).reml(method='stochastic')  # Compiles.",
         "herd = datasets.dairy()",
         "fit, taken = timed(lambda: build(herd).reml(rng=1))",
         "table = fit.variance_table()",
@@ -89,13 +90,26 @@ def test_stochastic_reml(record, scipy_solve):
     record(
         "Dairy REML from the defaults, 1.4 million",
         f"{taken:.3g} s: {solves:.3g} SciPy solves",
-        "60",
-        solves <= 60,
+        "8",
+        solves <= 8,
     )
     record(
         "  farthest from the simulated variances", f"{worst:.2f} standard errors", "3", worst <= 3
     )
     record("  peak memory", f"{peak:.2f} GB", "6 GB", peak < 6)
+
+
+def test_stochastic_reml_on_two_threads(record, request, dairy):
+    if request.config.stash[CORES] < 2:
+        pytest.skip("there is only one core")
+    herd, times = dairy.inputs, []
+    model = mixed.Model(herd.formula, herd.data, relations={"A": herd.pedigree})
+    model.reml(method="stochastic", rng=1)  # Compiles, and prepares the equations.
+    for threads in (1, 2):
+        with gpustat.config(threads=threads):
+            times.append(seconds(lambda: model.reml(method="stochastic", rng=1)))
+    gain = times[0] / times[1]
+    record("Dairy REML, 1.4 million: two threads", f"{gain:.2f}x one", "1.5x", gain >= 1.5)
 
 
 def test_seven_million_animals(record):

@@ -115,6 +115,13 @@ def _blup_case(traits: str, responses: int) -> list[Any]:
     return [fit.to_frame()["estimate"] for fit in model.blup_many(variances, simulated, tol=1e-10)]
 
 
+def _sampled_case() -> list[Any]:
+    herd = datasets.dairy(1000)
+    fit = _model(herd).blup(herd.variances)
+    return [fit.pev("A(id)", method="sampled", n_resamples=WIDTH, rng=1)]
+
+
 def cases() -> Iterator[Case]:
     yield "BLUP", partial(_blup_case, "y", 1)
     yield "BLUP of two traits, three responses", partial(_blup_case, "y + z", 3)
+    yield "Sampled prediction error variances", _sampled_case

@@ -25,7 +25,7 @@ from gpustat.mixed._kernels.sparse.arguments import (
 THREADS = 256
 TEAMS = THREADS, 32, 1  # The threads that share a long, a middling and a short row.
 MAX_MIDDLING, MAX_SHORT = 512, 16
-MAX_LONG = 8192  # A longer row is cut into pieces, which are summed afterwards.
+MAX_LONG = 4096  # A longer row is cut into pieces, which are summed afterwards.
 MAX_BLOCKS, MAX_DOT_BLOCKS = 2**15, 1056
 SMALL_STAGE = 4 * THREADS  # Stages of at most so many threads follow each other in one block.
 
