@@ -46,9 +46,8 @@ class Imputation:
         The rows are the given values, the forward and the backward solve, and the animals.
         """
         hidden, count, given = self._hidden, len(pedigree), self._links.shape[1]
-        lower, positions = sparse.csr_array((0, 0)), np.arange(0)
-        if hidden:
-            lower, positions = self._factor.triangle()
+        empty = sparse.csr_array((0, 0)), np.arange(0)
+        lower, positions = self._factor.triangle() if hidden else empty
         by_position = np.argsort(positions)
         lower = sparse.csr_array(lower)[by_position]
         scales = sparse.diags_array(1 / lower.diagonal(), shape=lower.shape, format="csr")

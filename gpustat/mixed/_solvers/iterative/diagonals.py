@@ -61,8 +61,8 @@ def block_map(
     for a, b in combinations_with_replacement(range(k), 2):
         products = weights * visits.values[:, a] * visits.values[:, b]
         sums[:, a, b] = sums[:, b, a] = np.bincount(cells, products, len(names))
-    cell, a, b = np.nonzero(sums)
-    rows = (levels[cell] * k + a) * k + b
-    columns = (cell_keys[cell] * traits + effect_traits[a]) * traits + effect_traits[b]
+    cell, row, column = np.nonzero(sums)
+    rows = (levels[cell] * k + row) * k + column
+    columns = (cell_keys[cell] * traits + effect_traits[row]) * traits + effect_traits[column]
     shape = level_count * k * k, table_size * traits * traits
-    return sparse.csr_array((sums[cell, a, b], (rows, columns)), shape)
+    return sparse.csr_array((sums[cell, row, column], (rows, columns)), shape)

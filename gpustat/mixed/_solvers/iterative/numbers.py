@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,6 @@ class Numbers:
     def __getitem__(self, name: Hashable) -> Array:
         return self._views[name]
 
-    def write(self, values: Mapping[Hashable, Floats]) -> None:
+    def write(self, values: Mapping[Any, Floats]) -> None:
         flat = np.concatenate([values[name].ravel() for name in self._views])
         self._kernels.write(self._buffer, flat)

@@ -181,7 +181,7 @@ class PreparedTerm:
         self.expansion = self.spectrum = None
         if isinstance(relation, Genomic):
             squares = (visits.values**2).sum(axis=1) * equations.records.weights[visits.records]
-            weights = np.bincount(visits.levels, squares, self.count)
+            weights = np.bincount(visits.levels, squares, self.count).astype(float)
             self.expansion = Expansion(relation, device)
             self.spectrum = Spectrum(relation, weights, device)
 
