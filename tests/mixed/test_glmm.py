@@ -20,6 +20,8 @@ from tests.oracles.genomic import single_step, vanraden
 from tests.oracles.mixed import relationships
 from tests.support import case, expected
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 REFERENCES = [
     "agq_bernoulli_bacteria",
     "agq_binomial_cbpp",
@@ -141,6 +143,16 @@ def test_every_relation_is_at_the_maximum_of_a_dense_laplace(kind, records):
         others = [[dense(point + a - b)[0] + dense(point - a + b)[0] for a in steps] for b in steps]
         errors = np.diag(np.linalg.inv(np.subtract(others, sums) / 4e-6)) ** 0.5
         assert_allclose([*fit.fixed["se"], fit.variance_se["K(id)"].iloc[0, 0]], errors, rtol=2e-3)
+
+
+def test_a_gpu_factorises_the_covariance_of_genotyped_records(device):
+    data, parents, _ = counted(records=60)
+    relations = {"G": relation_of("genotypes", parents)[0]}
+    model = Model("count ~ x + (1 | G(id))", data, relations=relations, family="poisson")
+    fit, reference = model.ml(), model.ml(device="cpu")
+    assert fit.device.startswith("cuda") == (device != "cpu")
+    assert fit.loglik == pytest.approx(reference.loglik)
+    assert_allclose(fit.tests(), reference.tests(), rtol=1e-4)
 
 
 def test_genetic_groups_are_fixed_effects():

@@ -213,6 +213,7 @@ def test_held_values_give_the_likelihood_there():
     )
 
 
+@pytest.mark.usefixtures("one_thread")
 def test_laplace_gives_way_to_pql_where_it_runs_off():
     rng = np.random.default_rng(1)
     related = np.kron(np.eye(100), np.full((4, 4), 0.25) + 0.75 * np.eye(4))
