@@ -47,6 +47,12 @@ def test_spellings_of_a_binary_trait(trait, values):
     assert_allclose(fit.fixed, reference.fixed, atol=1e-6)
 
 
+def test_a_proportion_may_be_rounded():
+    formula, data = SICK.replace("cbind(sick, n - sick)", "share"), DATA.round({"share": 2})
+    fit = binomial(formula, data, weights="n").ml()
+    assert fit.loglik == pytest.approx(binomial(SICK).ml().loglik)
+
+
 def test_rows_without_trials_or_counts_are_no_records():
     data = DATA.assign(n=DATA["n"].mask(DATA.index == 0).mask(DATA.index == 1, 0))
     data.loc[1, "sick"], data.loc[2, "x"] = 0, np.nan

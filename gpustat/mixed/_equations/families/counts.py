@@ -24,6 +24,7 @@ from gpustat.mixed._kernels.families.arguments import MAX_EXPONENT, Counts
 from gpustat.mixed._kernels.families.cpu import derivatives
 
 NEARLY_NONE = 1e-7  # The mean that stands for 0 in a fixed level whose effect is infinite.
+ROUNDED = 0.00501  # A proportion may have been saved with two decimals.
 LARGE_THETA = 1e3  # Beyond it a series gives differences of digamma functions more accurately.
 
 
@@ -86,7 +87,7 @@ class Counted(Family, ABC):
         self._divisors = self.trials  # What turns y into `observed`.
         records.weights = np.ones(len(records))
         self._find_trials(records)
-        self._observe(records, records.y)
+        self.observed = self._observed(records, records.y[:, 0])
 
     @classmethod
     def read(cls, data: Any, traits: list[str], missing: Any, options: dict[str, Any]) -> Records:
@@ -109,7 +110,7 @@ class Counted(Family, ABC):
 
     def with_response(self, records: Records, y: Floats) -> Self:
         other = copy.copy(self)
-        other._observe(records, y)
+        other.y, other.observed = y, self._observed(records, y[:, 0])
         return other
 
     def with_means(self, means: Floats) -> Self:
@@ -176,12 +177,9 @@ class Counted(Family, ABC):
     def _find_trials(self, records: Records) -> None:
         """A count has one."""
 
-    def _observe(self, records: Records, y: Floats) -> None:
-        self._check(records, y[:, 0])
-        self.y, self.observed = y, y[:, 0] / self._divisors
-
     @abstractmethod
-    def _check(self, records: Records, y: Floats) -> None: ...
+    def _observed(self, records: Records, y: Floats) -> Floats:
+        """`observed`, from a response that it checks."""
 
     @abstractmethod
     def _start(self, offsets: Floats) -> Floats: ...
@@ -235,16 +233,18 @@ class Binomial(Counted):
         elif _is_whole(self.weights).all():
             self.trials, self.weights = self.weights.round(), self.trials
 
-    def _check(self, records: Records, y: Floats) -> None:
-        successes, name = y * self.trials / self._divisors, records.traits[0]
-        is_outside, frame = (y < 0) | (y > self._divisors), records.frame
+    def _observed(self, records: Records, y: Floats) -> Floats:
+        name, frame = records.traits[0], records.frame
         if records.trials is not None:
-            what = f"{name} is not a whole number from 0 to the trials"
-            return refuse_rows(frame, is_outside | ~_is_whole(y), what)
+            is_bad = (y < 0) | (y > self.trials) | ~_is_whole(y)
+            refuse_rows(frame, is_bad, f"{name} is not a whole number from 0 to the trials")
+            return y / self.trials
+        shares = (y * self.trials).round() / self.trials
+        is_bad = (y < 0) | (y > 1) | (abs(y - shares) > ROUNDED * (self.trials > 1))
+        what = "a proportion of its weight" if (self.trials > 1).any() else "0 or 1"
         hint = ", or write cbind(successes, failures), or give a proportion's trials as weights"
-        # Proportions are often saved with few digits, which R allows for in this way too.
-        is_fraction = abs(successes - successes.round()) > 1e-3 * np.sqrt(self.trials)
-        return refuse_rows(frame, is_outside | is_fraction, f"{name} is not 0 or 1", hint)
+        refuse_rows(frame, is_bad, f"{name} is not {what}", hint)
+        return shares
 
     def _start(self, offsets: Floats) -> Floats:
         mean = ((self.trials @ self.observed) + 0.5) / (self.trials.sum() + 1)
@@ -276,8 +276,9 @@ class Poisson(Counted):
             raise InputError("these variances give counts above 1e18; they are on the log scale")
         return rng.poisson(means).astype(float)
 
-    def _check(self, records: Records, y: Floats) -> None:
+    def _observed(self, records: Records, y: Floats) -> Floats:
         _require_counts(records, y, records.traits[0])
+        return y
 
     def _start(self, offsets: Floats) -> Floats:
         exposures = np.exp((offsets - offsets.max()).clip(-MAX_EXPONENT))
@@ -298,8 +299,8 @@ class NegativeBinomial(Poisson):
         if not (isinstance(values, Mapping) and "theta" in values):
             if argument:
                 raise InputError(
-                    f"a negative binomial model needs a 'theta' among its {argument}, as in "
-                    "{**fit.variances, 'theta': fit.theta}"
+                    f"a negative binomial model needs a 'theta' in {argument}, such as "
+                    "{..., 'theta': 2.5}; a fit's own is fit.theta"
                 )
             return self, values
         theta = to_host(real_array(values["theta"], "theta"))

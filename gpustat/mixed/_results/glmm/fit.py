@@ -125,7 +125,7 @@ class GeneralizedFit(Fit):
         facts = [f"Family {self.family}, {self.link} link"]
         if (labels := self._equations.records.categories) is not None:
             facts.append(f"for the chance of {labels[1]!r}")
-        if self.nodes:
+        if self.nodes and self.variances:
             is_laplace = self.nodes == 1
             facts.append("by Laplace's method" if is_laplace else f"by {self.nodes} adaptive nodes")
         lines, others = [", ".join(facts)], super()._lines(variances, title, fixed)

@@ -10,7 +10,6 @@ from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import Device, use
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import ConvergenceWarning, DataWarning, InputError, warn
-from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.equations import Equations, Response
 from gpustat.mixed._equations.families import Counted, Family, NegativeBinomial, Threshold
 from gpustat.mixed._equations.families.extremes import example_of
@@ -145,13 +144,11 @@ class GeneralizedFitter(Fitter):
         solver = glmm.Factorising(equations, parameters.start, device, ROUGH)
         finder = glmm.ModeFinder(family, self.response, solver)
         model = equations, family, finder.origin, parameters, estimates_theta, device
-        watched = [term for term in parameters.components if may_give_up and self._is_thin(term)]
+        limits = self._runaway_limits(parameters) if may_give_up else {}
 
         def runs_off(state: State) -> bool:
-            variances = state.solver.variances.matrices
-            return any(
-                variances[t.name].max() > RUNAWAY * family.latent_variance() for t in watched
-            )
+            matrices = state.solver.variances.matrices
+            return any(matrices[name].max() > limit for name, limit in limits.items())
 
         with blas_threads():
             likelihood = glmm.likelihood_by(nodes, *model)
@@ -195,7 +192,7 @@ class GeneralizedFitter(Fitter):
     ) -> GeneralizedFit:
         """PQL, which is stochastic if it has a seed."""
         equations, y = self.equations, self.response.residuals
-        family, parameters = self._parameters(fixed, start, "fixed values, to be fitted by PQL")
+        family, parameters = self._parameters(fixed, start, "fixed= to be fitted by PQL")
         solver: glmm.Solver
         linear: reml.Exact | reml.Stochastic
         with blas_threads():
@@ -248,11 +245,16 @@ class GeneralizedFitter(Fitter):
             )
         return self.family
 
-    def _is_thin(self, term: Any) -> bool:
-        """Whether the term has a relation, and most of its recorded levels one binary record."""
-        if not (self.family.is_binary and isinstance(term, RandomTerm) and term.spec.relation):
-            return False
-        return 2 * len(np.unique(term.incidence.indices // term.k)) > len(self.equations.records)
+    def _runaway_limits(self, parameters: reml.Parameters) -> dict[str, float]:
+        """For each term with a relation, most of whose recorded levels have one binary record."""
+        limits = {}
+        for term in self.equations.terms if self.family.is_binary else ():
+            if term.spec.relation and term.name in parameters.directions:
+                levels = np.unique(term.incidence.indices // term.k)
+                if 2 * len(levels) > len(self.equations.records):
+                    typical = term.relation.typical_variance(levels)
+                    limits[term.name] = RUNAWAY * self.family.latent_variance() / typical
+        return limits
 
 
 def _warn_of_quasi(reason: str, method: str) -> None:
