@@ -43,7 +43,7 @@ from gpustat.align._kernels.plan import SHUFFLE_CODES
 from gpustat.align._sequences.packed import Sequences
 
 REGISTERS, LANES = HEIGHT // 2, BYTES // 2
-CHUNK_LETTERS = 2**20  # Of targets. They repay the making of each strip's rows.
+CHUNK_LETTERS = 2**19  # Of targets. They repay the making of each strip's rows.
 
 _ROW = REGISTERS * BYTES
 _STRIDE = SHUFFLE_CODES + 1  # An odd one spreads the rows of common letters over the cache's sets.
@@ -56,8 +56,12 @@ def passes(
     lanes = lay_out(queries, thresholds.queries, len(table) - 1, LANES)
     passed = np.zeros((len(queries), len(targets)), bool)
     letters = np.append(np.flatnonzero(targets._used), _PADDING)
+    threads, total = settings.thread_count(), len(targets._codes)
+    groups = -(-total // (CHUNK_LETTERS * threads)) * threads
+    bounds = np.searchsorted(targets._starts, np.arange(groups + 1) * total // groups)
 
-    def work(chunk: Chunk) -> None:
+    def work(some: Chunk) -> None:
+        chunk = some._replace(start=int(bounds[some.start]), stop=int(bounds[some.stop]))
         starts = targets._starts[chunk.start : chunk.stop + 1]
         steps = np.append(0, np.cumsum((np.diff(starts) + 1) // 2))
         _pair_letters(targets._codes, starts, letter_pairs := np.empty(steps[-1], np.uint16))
@@ -68,11 +72,8 @@ def passes(
             lanes, table, (letters, letter_pairs, steps, thresholds.targets), scratch, chunk, passed
         )
 
-    min_chunks = 4 * settings.thread_count() - 3  # So that several threads finish together.
-    share = min(CHUNK_LETTERS / len(targets._codes), 1 / min_chunks)
-    cost = CELL_COST * lanes.codes.size * targets.lengths.astype(float)
-    grain = max(int(share * len(targets)), 1)
-    batch.run(work, len(targets), device, cost=cost, label="prefilter", grain=grain)
+    cost = CELL_COST * lanes.codes.size * total / groups
+    batch.run(work, groups, device, cost=cost, label="prefilter")
     return passed
 
 
