@@ -73,12 +73,12 @@ class _Table:
 
     def lengths(self, side: int) -> Integers:
         sequences, numbers = self.given[side]
-        return sequences.lengths[numbers]  # type: ignore[no-any-return]
+        return sequences.lengths[numbers]
 
     def frames(self, side: int) -> Integers:
         """As in BLAST, it is the target that is reversed for a hit on the minus strand."""
         if hasattr(self.of, "query_frame"):
-            return (self.of.query_frame, self.of.target_frame)[side]  # type: ignore[no-any-return]
+            return (self.of.query_frame, self.of.target_frame)[side]
         return np.where((self.of.strand == "-") & (side == 1), -1, 1)
 
     def bounds(self, side: int) -> tuple[Integers, Integers]:
