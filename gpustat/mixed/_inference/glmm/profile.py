@@ -64,6 +64,6 @@ class LaplaceProfile(Profile):
         # On a boundary the information can vanish, and then the score sets the scale.
         score = state.score + slope * gradient
         scale = likelihood.linearised(state)[0] + np.outer(score, score) / 4
-        error = np.sqrt(max(gradient @ np.linalg.solve(scale, gradient), 0))
+        error = max(float(gradient @ np.linalg.solve(scale, gradient)), 0) ** 0.5
         loglik = state.loglik + (slope * width) ** 2 / 2 if slope else state.loglik
         return Point(in_user_units(state.point), loglik, value, slope, error)
