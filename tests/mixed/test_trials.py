@@ -228,7 +228,7 @@ def test_hard_fits_end_on_a_boundary():
     flat = Model("y ~ 1", PLOTS.assign(y=offsets), residual=FIELD).reml()
     assert flat.converged
     assert "autocorrelation" in flat.boundary
-    assert flat.autocorrelation["row"] > 0.9999
+    assert flat.autocorrelation["row"] > 0.998
     assert np.isnan(flat.autocorrelation_se["row"])
     within = Y - PLOTS.groupby(["site", "line"])["y"].transform("mean")
     plots = PLOTS.assign(y=np.where(SITES == "S01", within, Y))

@@ -18,7 +18,9 @@ from gpustat.mixed._equations.components import Residual
 from gpustat.mixed._relations.relation import Relation
 
 NAME = "autocorrelation"  # Its key among given variances, and its name on a boundary.
-START, CLOSEST = 0.4, 1e-5  # A guess, and the least distance from 1, both at a typical gap.
+# A guess, and the least distance from 1 with one axis and with two, all at a typical gap. Nearer
+# to 1 rounding swamps the likelihood.
+START, CLOSEST = 0.4, {1: 1e-5, 2: 1e-3}
 
 
 class Field(Grid):
@@ -51,7 +53,7 @@ class Field(Grid):
         self.deviations = np.ones(len(self.series))
         self.deviations[self.cells] = records.weights**-0.5
         self.typical = self._by_label([np.median(a.steps[a.steps > 0]) for a in self.axes])
-        greatest = np.arctanh((1 - CLOSEST) ** (1 / self.typical.clip(max=1e6)))
+        greatest = np.arctanh((1 - CLOSEST[len(self.axes)]) ** (1 / self.typical.clip(max=1e6)))
         self.is_signed = self._by_label([axis.is_signed for axis in self.axes])
         self.units = self._by_label([axis.unit for axis in self.axes])
         self.limits = np.array([-greatest * self.is_signed, greatest])

@@ -24,6 +24,7 @@ CAUTIOUS_STEPS, MAX_RATIO = 2, 10
 SHORT_STEP, NEGLIGIBLE_STEP = 0.1, 1e-3
 NEAR, SECANTS = 0.5, 3  # Once steps are shorter than NEAR, the last SECANTS give BFGS updates.
 SECANTS_WITH_FACTORS = 12  # For loadings the average information is further from the Hessian.
+MIN_DAMPING = 0.1  # Of loadings and correlations, after a step that failed.
 UNIDENTIFIED = 1e-8  # An eigenvalue of the information, scaled to a unit diagonal.
 
 
@@ -76,11 +77,11 @@ def maximize(likelihood: Likelihood, parameters: Parameters, max_iter: int) -> E
     likelihood.move_to(variances, must_increase=False)
     if not parameters.count:
         return Estimate(variances, np.empty((0, 0)), np.empty((0, 0)), (), True, 0)
-    floors = {
-        name: 1e-3 * np.linalg.eigvalsh(variances.specific(name))[0] for name in parameters.spans
-    }
+    floors = {c.name: 1e-3 * _spectrum(parameters, c, variances)[0] for c in parameters.components}
     shapes = parameters.shapes
-    secants = SECANTS_WITH_FACTORS if shapes.terms else SECANTS
+    secants, damping = SECANTS_WITH_FACTORS if shapes.terms else SECANTS, 0.0
+    # Where V is not linear, the average information can be so low that short steps overshoot too.
+    unchecked = NEGLIGIBLE_STEP if shapes.count else SHORT_STEP
     converged, iteration, history = False, 0, list[tuple[Floats, Floats]]()
     with progress("REML iterations", None) as advance:
         while iteration < max_iter and not converged:
@@ -93,7 +94,7 @@ def maximize(likelihood: Likelihood, parameters: Parameters, max_iter: int) -> E
             score, is_exact = derivatives.score, not derivatives.noise.any()
             is_near = last_size < NEAR and is_exact
             history = [*(history[-secants:] if is_near else []), (last_step, score)]
-            information = shapes.damped(variances, score, information)
+            shapes.damp(variances, score, information, damping)
             step = None
             if is_early and not shapes.count:
                 step = _early_step(parameters, variances, score, information)
@@ -108,11 +109,14 @@ def maximize(likelihood: Likelihood, parameters: Parameters, max_iter: int) -> E
                 break  # Without this last step, the factorisation at hand is that of the estimate.
             if step @ information @ last_step < -0.5 * last_step @ information @ last_step:
                 step /= 2  # The steps oscillate about the optimum.
+            damping /= 4
             for _ in range(30):
                 moved = parameters.moved(variances, step)
-                if converged or likelihood.move_to(moved, must_increase=size > SHORT_STEP):
+                if converged or likelihood.move_to(moved, must_increase=size > unchecked):
                     break
                 step /= 2
+                if shapes.count:
+                    size, damping = size / 2, max(8 * damping, MIN_DAMPING)
             else:
                 break
             variances, last_step, last_size = moved, step * (not has_more_samples), size
@@ -159,21 +163,27 @@ def _constraints(
     parameters: Parameters,
     variances: Variances,
     information: Floats,
-    floors: dict[str, float],
+    floors: dict[str, Floats],
     is_early: bool,
 ) -> list[Constraint]:
     """Keep each matrix above its floor, which is first lowered if the information allows."""
     constraints = parameters.shapes.constraints(variances)
     for component in parameters.components:
         name, span = component.name, parameters.spans[component.name]
-        floors[name] = min(floors[name], _floor(component, information.diagonal()[span]))
+        effects, known = _separate_effects(parameters, component), information.diagonal()[span]
+        of_effects = np.full(component.k, known.max())
+        if effects is not None:
+            of_effects[effects] = known
+        floors[name] = np.minimum(floors[name], _floor(component, of_effects))
+        if effects is None:
+            floors[name][:] = floors[name].min()
         slack = variances.specific(name) - floors[name] * np.eye(component.k)
         share = 1 - 1 / MAX_RATIO if is_early or isinstance(component, Residual) else 1
-        if (effects := _separate_effects(parameters, component)) is None:
+        if effects is None:
             constraints.append(Constraint(share * slack, parameters.directions[name], span))
             continue
-        for at, variance in enumerate(slack.diagonal()[effects], span.start):
-            bound = np.full((1, 1), share * max(variance, 1e-6 * floors[name]))
+        bounds = share * np.maximum(slack.diagonal(), 1e-6 * floors[name])[effects, None, None]
+        for at, bound in enumerate(bounds, span.start):
             constraints.append(Constraint(bound, np.ones((1, 1, 1)), slice(at, at + 1)))
     return constraints
 
@@ -185,31 +195,39 @@ def _separate_effects(parameters: Parameters, component: Component) -> Integers 
     return None
 
 
+def _spectrum(
+    parameters: Parameters, component: Component, variances: Variances
+) -> tuple[Floats, Floats]:
+    """The eigenvalues and eigenvectors of G less its common factors; by effect if diagonal."""
+    specific = variances.specific(component.name)
+    if _separate_effects(parameters, component) is None:
+        return np.linalg.eigh(specific)
+    return specific.diagonal(), np.eye(component.k)
+
+
 def _relative_noise(information: Floats, noise: Floats) -> Floats:
     covariance = np.linalg.inv(information)
     return np.sqrt((covariance @ noise @ covariance).diagonal().clip(0) / covariance.diagonal())
 
 
-def _floor(component: Component, information: Floats) -> float:
+def _floor(component: Component, information: Floats) -> Floats:
     """The least eigenvalue of G at which its score is still accurate, in standard errors.
 
     The score is a difference that cancels at 0, and more so for residuals and with groups.
     """
     is_delicate = isinstance(component, Residual) or len(component.relation.groups)
-    return (1e-3 if is_delicate else 1e-6) / np.sqrt(information.max())
+    return (1e-3 if is_delicate else 1e-6) / np.sqrt(information)
 
 
 def _on_boundaries(
-    parameters: Parameters, variances: Variances, floors: dict[str, float]
+    parameters: Parameters, variances: Variances, floors: dict[str, Floats]
 ) -> tuple[Variances, list[str], np.ndarray]:
     """The estimate with exact zeros, the names on a boundary, and which parameters are inside."""
     matrices, boundary, inside = dict(variances.matrices), [], np.ones(parameters.count, bool)
     for component in parameters.components:
         name, span = component.name, parameters.spans[component.name]
-        effects, specific = _separate_effects(parameters, component), variances.specific(name)
-        eigenvalues, axes = specific.diagonal(), np.eye(component.k)
-        if effects is None:
-            eigenvalues, axes = np.linalg.eigh(specific)
+        effects = _separate_effects(parameters, component)
+        eigenvalues, axes = _spectrum(parameters, component, variances)
         is_residual = isinstance(component, Residual)
         if (is_zero := eigenvalues < (100 if is_residual else 2) * floors[name]).any():
             boundary.append(name)
@@ -219,7 +237,7 @@ def _on_boundaries(
                 matrices[name] = specific + variances.common(name)
         elif name in variances.loadings:  # A factor that the data do not support has vanished.
             boundary += [name] * int(
-                np.linalg.norm(variances.loadings[name], -2) ** 2 < floors[name]
+                np.linalg.norm(variances.loadings[name], -2) ** 2 < floors[name].min()
             )
     if (correlated := variances.autoregression) and correlated.is_on_boundary.any():
         boundary.append(NAME)
@@ -230,7 +248,7 @@ def _on_boundaries(
 def _conclude(
     parameters: Parameters,
     variances: Variances,
-    floors: dict[str, float],
+    floors: dict[str, Floats],
     derivatives: Derivatives,
     converged: bool,
     iterations: int,

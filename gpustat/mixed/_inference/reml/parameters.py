@@ -41,6 +41,8 @@ class Parameters:
             held = self.held[component.name] = given.get(component.name, blank).copy()
             share = np.bincount(component.traits)[component.traits] * (len(equations.terms) + 1)
             guess = units.to_user_units(component, np.diag(1 / share))
+            if response and _has_sites(equations, component):
+                guess *= _mean_squares(component, units.standardise(response.residuals))
             if isinstance(
                 component, Residual
             ):  # No record informs a pair that is never seen together.
@@ -102,6 +104,21 @@ def parameter_count(component: Component) -> int:
     return (
         entries if factors is None else min(entries, k + k * factors - factors * (factors - 1) // 2)
     )
+
+
+def _has_sites(equations: Equations, component: Component) -> bool:
+    """Whether its variances are those of a trial series, whose sites may differ widely in scale."""
+    is_diagonal = isinstance(component, RandomTerm) and component.spec.factors is not None
+    is_series = equations.field or any(term.spec.factors is not None for term in equations.terms)
+    is_site = isinstance(component, Residual) and is_series and len(equations.classes) > 1
+    return equations.trait_count == 1 and bool(is_diagonal or is_site)
+
+
+def _mean_squares(component: Component, y: Floats) -> Floats:
+    """For each effect, that of the observations which have it."""
+    weights = component.on_levels.power(2).T @ np.hstack([y**2, np.ones_like(y)])
+    squares, counts = weights.reshape(-1, component.k, 2).sum(axis=0).T
+    return np.where(squares > 1e-12 * counts, squares / counts, 1)
 
 
 def _free_entries(component: Component, held: Floats) -> np.ndarray | None:

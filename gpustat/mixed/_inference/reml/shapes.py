@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._equations.variances import Variances
 from gpustat.mixed._inference.reml.cone import Constraint
 
-MAX_STEP = 1.0  # Of a correlation's atanh, and twice that of the log of its residual variance.
+MAX_STEP = 1.0  # Of a correlation's atanh.
 RIDGE = 1e-4  # Of the information about loadings. A rotation of the factors has none.
 SHRINKAGE = 0.3  # Of the first guess of the genetic correlations, towards a common one.
 
@@ -71,13 +72,16 @@ class Shapes:
             variances = with_loadings(variances, name, moved)
         if not before.autoregression:
             return variances
-        # Towards a random walk, the log of the variance is linear in atanh of the correlation.
-        matrices = variances.matrices | {
-            name: before.matrices[name] * np.exp(change.clip(max=4 * MAX_STEP))
-            for name in self._classes
-            if (change := variances.matrices[name] / before.matrices[name] - 1).any()
-        }
-        correlated = before.autoregression.moved(step[self.spans[NAME]].real)
+        # Towards a random walk the variance grows as 1 / (1 - correlation^2), so that part of its
+        # step is taken in its log.
+        old, matrices = before.autoregression, dict(variances.matrices)
+        correlated = old.moved(step[self.spans[NAME]].real)
+        growths = 2 * old.values * (np.arctanh(correlated.values) - np.arctanh(old.values))
+        of_sets = growths.reshape(old.field.shape).sum(axis=0)
+        for name, growth in zip(self._classes, cycle(of_sets)):
+            change = (matrices[name] / before.matrices[name]).item() - 1
+            in_log = sorted([0, growth, change.real])[1]
+            matrices[name] = before.matrices[name] * (1 + change - in_log) * np.exp(in_log)
         return replace(variances, matrices=matrices, autoregression=correlated)
 
     def constraints(self, variances: Variances) -> list[Constraint]:
@@ -94,19 +98,26 @@ class Shapes:
                 constraints.append(Constraint(slack, between, slice(at, at + 1)))
         return constraints
 
-    def damped(self, variances: Variances, score: Floats, information: Floats) -> Floats:
+    def damp(
+        self, variances: Variances, score: Floats, information: Floats, damping: float
+    ) -> None:
         """Add the curvature of L L', which the average information lacks, in place.
 
         The score along a factor over its length gives the size of that curvature. So no step is
-        longer than its factor, and one that the data do not support shrinks to 0.
+        longer than its factor, and one that the data do not support shrinks to 0. `damping` is
+        Levenberg and Marquardt's, for where earlier steps have overshot.
         """
         for name, loadings in variances.loadings.items():
             span, (_, lengths, axes) = self.spans[name], np.linalg.svd(loadings, False)
             pulls = np.linalg.norm(score[span].reshape(loadings.shape) @ axes.T, axis=0)
             curvature = axes.T * (pulls / lengths.clip(1e-150)) @ axes
             information[span, span] += np.kron(np.eye(len(loadings)), curvature)
-            information[span, span] += RIDGE * np.diag(information.diagonal()[span])
-        return information
+            information[span, span] += (RIDGE + damping / 10) * np.diag(
+                information.diagonal()[span]
+            )
+        if NAME in self.spans:
+            span = self.spans[NAME]
+            information[span, span] += damping * np.eye(span.stop - span.start)
 
 
 def _with_first_loadings(term: RandomTerm, start: Variances, y: Floats) -> Variances:
