@@ -14,7 +14,7 @@ from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.linking import pointer
 from gpustat._backend.loops import keep_loop_rolled
 from gpustat._backend.programs import Step
-from gpustat._backend.simd import constant_or, fma, load, splat, stack, store
+from gpustat._backend.simd import constant_or, fma, load, prefetch, splat, stack, store
 from gpustat.mixed._kernels.sparse.arguments import (
     WIDTH,
     Absorbed,
@@ -35,6 +35,7 @@ from gpustat.mixed._kernels.sparse.cpu.rows import (
     NO_FLOATS,
     NO_INTEGERS,
     NO_VECTOR,
+    TILE,
     block_arrays,
     given,
     has,
@@ -191,6 +192,10 @@ def _residual(form: _Form, width: int, known: tuple[int, ...]) -> Any:
                 stop = pointer(group_starts, 1)[group] if k else group + 1
                 level = pointer(levels, 0)[group] if k else -1
                 twin = pointer(twins, 0)[group] if with_twins else 0
+                for a in range(k if with_twins and width > 1 else 0):
+                    # A tile's groups come by size, an order that the hardware cannot foresee.
+                    prefetch(x, (twin + a + TILE) * width)
+                    prefetch(out, (twin + a + TILE) * width)
                 for a in range(k):
                     is_loaded = has(len(loads), has_loads) and level >= 0
                     sums[a] = load(loads, (level * k + a) * width, width) if is_loaded else zero
