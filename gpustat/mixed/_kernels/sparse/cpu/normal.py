@@ -30,6 +30,7 @@ from gpustat.mixed._kernels.sparse.cpu.arrangement import (
     parts_of,
 )
 from gpustat.mixed._kernels.sparse.cpu.rows import (
+    AHEAD,
     LARGE,
     MAX_K,
     NO_FLOATS,
@@ -212,6 +213,10 @@ def _residual(form: _Form, width: int, known: tuple[int, ...]) -> Any:
                         row, total = r * traits + t, empty
                         begin = row * length if length else np.int64(start_of[row])
                         for j in range(length or start_of[row + 1] - begin):
+                            if width > 1:
+                                later = column_of[min(begin + j + AHEAD, len(columns) - 1)] * width
+                                prefetch(x, later)
+                                prefetch(out, later)
                             term = load(x, column_of[begin + j] * width, width)
                             value = shared[j] if shares_values else empty + value_of[begin + j]
                             total = fma(term, -value, total)

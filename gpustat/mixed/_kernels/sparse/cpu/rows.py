@@ -13,7 +13,7 @@ from gpustat._backend.jit import inline
 from gpustat._backend.linking import pointer
 from gpustat._backend.loops import keep_loop_rolled
 from gpustat._backend.programs import Step
-from gpustat._backend.simd import constant_or, fma, load, splat, stack, store
+from gpustat._backend.simd import constant_or, fma, load, prefetch, splat, stack, store
 from gpustat.mixed._kernels.sparse.arguments import (
     IDENTITY,
     PASSED_ON,
@@ -24,6 +24,7 @@ from gpustat.mixed._kernels.sparse.arguments import (
 
 SMALL_STAGE = 8192  # Stages with fewer rows and entries follow each other in one thread.
 TILE = 2048  # Rows that are sorted by their length, so that branches are regular.
+AHEAD = 48  # Entries. A wide row takes a cache line, which is asked for so much earlier.
 MAX_K = 100
 LARGE = 200_000  # So many values are worth the time to compile a kernel for their sizes.
 
@@ -168,6 +169,10 @@ def _times(known_k: int | None, known_width: int | None, known: tuple[int, ...])
         column_of, value_of, start_of = pointer(columns, 0), pointer(values, 0), pointer(starts, 0)
         for row in range(start, stop):
             i = pointer(targets, 0)[row] if has(len(targets), has_targets) else row
+            if lanes > 1 and has(len(targets), has_targets):
+                later = pointer(targets, 0)[min(row + AHEAD, stop - 1)] * k * width
+                prefetch(out, later)
+                prefetch(rhs, later if has(len(rhs), has_rhs) else 0)
             for lane in range(0, width, lanes):
                 first = i * k * width + lane
                 for a in range(k):
@@ -175,6 +180,8 @@ def _times(known_k: int | None, known_width: int | None, known: tuple[int, ...])
                 if has(len(starts), has_starts):
                     for entry in range(np.int64(start_of[row]), start_of[row + 1]):
                         keep_loop_rolled()
+                        if lanes > 1:
+                            prefetch(x, column_of[min(entry + AHEAD, len(columns) - 1)] * k * width)
                         _add_entry(
                             sums, x, column_of[entry], value_of[entry], k, width, lane, lanes
                         )
