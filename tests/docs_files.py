@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpustat import datasets
+from tests.oracles.trials import trial_series
 from tests.support import ROOT
 
 COPIES = {
@@ -54,6 +55,8 @@ def write_files(examples):
         patients(TABLES[name]).to_csv(name, index=False)
     if "sales.csv" in examples:
         datasets.airline().to_csv("sales.csv")
+    if "plots.csv" in examples:
+        trial_series(3).rename(columns={"y": "grain"}).to_csv("plots.csv", index=False)
     if "wheat.bed" in examples:
         for file in ROOT.glob("tests/data/mixed/wheat_gblup/geno.*"):
             shutil.copy(file, f"wheat{file.suffix}")
