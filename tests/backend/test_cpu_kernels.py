@@ -32,8 +32,8 @@ WIDEST = """
     from numba.core.registry import cpu_target
     codegen = type(cpu_target.target_context.codegen())
     real, codegen.magic_tuple = codegen.magic_tuple, lambda _: ("x86_64", "", "+avx512bw")
-    from gpustat._backend.simd import memory
-    codegen.magic_tuple, memory.ISA = real, "generic"
+    from gpustat._backend.simd import memory, pairs
+    codegen.magic_tuple, memory.ISA, pairs.ISA = real, "generic", "generic"
 """
 
 
@@ -55,7 +55,7 @@ def test_the_cache_outlasts_other_edits_but_not_a_change_to_a_helper(tmp_path):
     for path in streams, tmp_path / "gpustat/resample/__init__.py":
         path.write_text(path.read_text() + "UNUSED = 1\n")
     assert run() == (answer, files)
-    streams.write_text(streams.read_text().replace("range(10)", "range(9)"))
+    streams.write_text(streams.read_text().replace("p1 >> 32", "p1 >> 31"))
     changed, new_files = run()
     assert changed != first
     assert len(new_files) == len(files)
