@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.hot_loops import keep_loop_rolled
 from gpustat._backend.linking import pointer
-from gpustat._backend.loops import keep_loop_rolled
 from gpustat._backend.programs import Step
 from gpustat._backend.simd import constant_or, fma, load, prefetch, splat, stack, store
 from gpustat.mixed._kernels.sparse.arguments import (
