@@ -8,6 +8,7 @@ from gpustat.io._sequences.hmm import read_hmm, read_hmms
 from gpustat.io._sequences.hmm_hits import format_hmm_hits
 from gpustat.io._sequences.matrix import read_matrix
 from gpustat.io._sequences.profiles import read_msa, read_pssm
+from gpustat.io._tables.distances import read_distances
 from gpustat.io._tables.series import read_series
 from gpustat.io._tables.table import read_table
 
@@ -15,6 +16,7 @@ __all__ = [
     "format_alignments",
     "format_hmm_hits",
     "pack_sequences",
+    "read_distances",
     "read_genotypes",
     "read_hmm",
     "read_hmms",

@@ -19,7 +19,7 @@ _SEPARATORS = "\t", ";", ",", "|", " "
 _COMMENT = re.compile(r"^(#+ |##\w|#+$).*", re.MULTILINE)
 
 
-def read_blocks(path: File, limits: Limits) -> tuple[str, Iterator[Block]]:
+def read_blocks(path: File, limits: Limits, is_ragged: bool = False) -> tuple[str, Iterator[Block]]:
     """The file's separator, and its rows."""
     runs, head, sample = _without_comments(path, limits), [], list[str]()
     for run in runs:
@@ -27,7 +27,8 @@ def read_blocks(path: File, limits: Limits) -> tuple[str, Iterator[Block]]:
         sample += filter(None, run[1].split("\n"))
         if len(sample) >= SAMPLE_ROWS or (len(sample) > 4 and sum(map(len, sample)) > PIECE):
             break
-    separator = max(_SEPARATORS, key=lambda mark: _regularity(sample[:SAMPLE_ROWS], mark))
+    score = _is_common if is_ragged else _regularity
+    separator = max(_SEPARATORS, key=lambda mark: score(sample[:SAMPLE_ROWS], mark))
     return separator, _blocks(path, chain(head, runs), separator)
 
 
@@ -62,6 +63,11 @@ def _regularity(sample: list[str], separator: str) -> float:
         return 0
     width, count = usual_width(rows)
     return count * (width > 1) * (0.5 if separator == " " else 1)
+
+
+def _is_common(sample: list[str], separator: str) -> float:
+    """The rows of a triangle all differ in width, and its first ones may have one cell."""
+    return sum(separator in line for line in sample) > max(len(sample) / 2 - 2, 1)
 
 
 def _split(first: int, text: str, separator: str, progress: float) -> Block | None:

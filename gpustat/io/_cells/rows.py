@@ -24,7 +24,7 @@ _WORKSPACE = 5  # The peak of memory while cells become values, over the size of
 
 
 class Rows:
-    """To be read once: one by one, or by `columns`. Empty rows and comments are left out.
+    """To be read once: one by one, in `blocks` or by `columns`, without empty rows and comments.
 
     Attributes:
         sample: The first rows.
@@ -32,7 +32,9 @@ class Rows:
         separator: The delimiter of a text file, and None for other formats.
     """
 
-    def __init__(self, path: File, sheet: str | None = None, limits: Limits = TABLE) -> None:
+    def __init__(
+        self, path: File, sheet: str | None = None, limits: Limits = TABLE, is_ragged: bool = False
+    ) -> None:
         self.path, suffix = path, Path(path).suffix.lower()
         self.has_names = suffix in PARQUET
         self.separator: str | None = None
@@ -45,7 +47,7 @@ class Rows:
 
             blocks = parquet.read_blocks(path)
         else:
-            self.separator, blocks = delimited.read_blocks(path, limits)
+            self.separator, blocks = delimited.read_blocks(path, limits, is_ragged)
         blocks, head = self._without_summary(blocks), []
         self.sample: list[Row] = []
         sample_size = SAMPLE_ROWS
@@ -55,10 +57,10 @@ class Rows:
             size = _BYTES_PER_SAMPLED_CELL * sample_size * block.widths.max()
             CPU.require(size, f"reading {path}", "split its columns over several files")
             self.sample += islice(block, max(sample_size - len(self.sample), 0))
-        self._blocks = chain(head, blocks)
+        self.blocks = chain(head, blocks)
 
     def __iter__(self) -> Iterator[Row]:
-        return chain.from_iterable(self._blocks)
+        return chain.from_iterable(self.blocks)
 
     def columns(
         self, groups: Sequence[Sequence[int]], skip: int, header: list[str], widths: range
@@ -71,7 +73,7 @@ class Rows:
             widths: How many cells a row may have, apart from empty ones at its end.
         """
         lines, pieces, size = [np.empty(0, int)], [list[Texts]() for _ in groups], 0
-        for block in self._blocks:
+        for block in self.blocks:
             block = block.only(block.lines > (self.sample[skip - 1][0] if skip else 0))
             block = _without(header, block)
             if wrong := block.only((block.widths < widths.start) | (block.filled >= widths.stop)):

@@ -30,6 +30,7 @@ class Table:
 
     Attributes:
         sample: The first rows of data, each at least as long as the header.
+        descriptions: The row of units or types under the header, or an empty list.
     """
 
     def __init__(self, path: File, sheet: str | None = None, decimal: str | None = None) -> None:
@@ -42,8 +43,9 @@ class Table:
         self.sample = [
             row + [""] * (len(self.header) - len(row)) for _, row in sample[self._skip :]
         ]
+        self.descriptions: list[str] = []
         if len(self.sample) > 1 and describes_columns(self.sample[0], self.sample[1:]):
-            self._skip, self.sample = self._skip + 1, self.sample[1:]
+            self._skip, self.descriptions = self._skip + 1, self.sample.pop(0)
         if not self.sample:
             raise InputError(f"{path} has no rows under its header")
 
@@ -95,6 +97,8 @@ class Table:
 
 def describes_columns(row: list[str], later: list[list[str]]) -> bool:
     """Whether the row under a header is a ruled line, or gives units for the columns of numbers."""
+    if row[0].lower() == "#q2:types":  # QIIME 2's metadata.
+        return True
     present = {position: cell for position, cell in enumerate(row) if cell.lower() not in MISSING}
     if any(NUMBER.fullmatch(cell) for cell in present.values()):
         return False

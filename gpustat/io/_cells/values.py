@@ -56,7 +56,7 @@ def labels(path: File, name: str, texts: Texts, lines: Integers, verbatim: bool)
     refuse_mangled_ids(path, texts, lines)
     if verbatim:
         return pc.if_else(matches(texts, f"|{NULL}"), None, texts).to_pandas().array
-    return _text_column(name, texts, _is_missing(texts))
+    return _text_column(name, texts, missing_cells(texts))
 
 
 def refuse_mangled_ids(path: File, ids: Texts, lines: Any) -> None:
@@ -90,7 +90,7 @@ def values(
     """Each column as numbers, or else as text. `cells` holds one row after another."""
     encoded = cells.dictionary_encode().combine_chunks()
     texts, codes = encoded.dictionary, encoded.indices.to_numpy().reshape(len(lines), -1)
-    is_missing = _is_missing(texts)
+    is_missing = missing_cells(texts)
     is_other = ~(is_missing | matches(texts, NUMBER.pattern))
     is_numeral = matches_among(is_other, texts, _NUMERAL)
     is_word = is_other & ~is_numeral | matches_among(is_numeral, texts, _DATE_OR_TIME)
@@ -126,7 +126,7 @@ def _text_column(name: str, texts: Texts, is_missing: Any) -> Any:
     return pc.if_else(is_missing, None, texts).to_pandas().array
 
 
-def _is_missing(texts: Texts) -> Any:
+def missing_cells(texts: Texts) -> Any:
     return np.asarray(pc.is_in(pc.ascii_lower(texts), pa.array(sorted(MISSING), texts.type)))
 
 
