@@ -15,4 +15,4 @@ def covariance_times(
     gathered = relation.gather(np.ascontiguousarray(columns).reshape(len(relation), -1), device)
     related = relation.expand(relation.root(relation.root_transposed(gathered)), device)
     by_effect = related.reshape(len(relation), component.k, -1)
-    return np.einsum("ab,lbs->las", matrix, by_effect).reshape(columns.shape)
+    return (matrix * by_effect if component.k == 1 else matrix @ by_effect).reshape(columns.shape)

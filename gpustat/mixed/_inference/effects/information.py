@@ -23,6 +23,7 @@ from gpustat.mixed._solvers.plan import factorise, within_reach
 # variance that the data could show. Differences of the score step STEP to either side.
 FLOOR, STEP = 1e-4, 5e-5
 MAX_HESSIAN_FLOPS = 4e11  # Of all its factorisations. Beyond, the average information serves.
+MAX_HESSIAN_SHAPES = 40  # So it does for more loadings and correlations than this.
 MAX_DENSE_ENTRIES = 2e7  # Of all dV P, which give the expected information where V is not linear.
 FLAT = 1e-6  # An eigenvalue of the information, scaled to a unit diagonal.
 
@@ -237,7 +238,9 @@ class Information:
         ]
         self._of_shapes = np.eye(len(shapes))
         flops = MAX_HESSIAN_FLOPS / (2 * len(self.directions))
-        self._is_exact = within_reach(solution.equations, FACTOR_LIMITS[0], flops)
+        self._is_exact = len(shapes) <= MAX_HESSIAN_SHAPES and within_reach(
+            solution.equations, FACTOR_LIMITS[0], flops
+        )
 
     @cached_property
     def observed_root(self) -> Floats:
