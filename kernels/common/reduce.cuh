@@ -28,3 +28,15 @@ __device__ T block_sum(T value) {
   __syncthreads();
   return team_sum<kWarp>(lane < warps ? of_warp[lane] : T(0));
 }
+
+// The maximum over a block of whole warps, in all of its threads. NaN is ignored.
+template <typename T>
+__device__ T block_max(T value) {
+  __shared__ T of_warp[kWarp];
+  const int lane = threadIdx.x % kWarp;
+  value = team_max<kWarp>(value);
+  __syncthreads();  // An earlier call may still be reading.
+  if (lane == 0) of_warp[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  return team_max<kWarp>(of_warp[lane % (blockDim.x / kWarp)]);
+}

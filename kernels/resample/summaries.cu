@@ -5,19 +5,8 @@
 
 constexpr double kEpsilon = 2.220446049250313e-16;
 
-// The maximum over a block of whole warps, in all of its threads. NaN is ignored.
-__device__ inline double block_max(double value) {
-  __shared__ double of_warp[kWarp];
-  const int lane = threadIdx.x % kWarp;
-  value = team_max<kWarp>(value);
-  __syncthreads();  // An earlier call may still be reading.
-  if (lane == 0) of_warp[threadIdx.x / kWarp] = value;
-  __syncthreads();
-  return team_max<kWarp>(of_warp[lane % (blockDim.x / kWarp)]);
-}
-
 // A block takes a row.
-__global__ void __launch_bounds__(512)
+__global__ void __launch_bounds__(512, 1)
     describe(const double* __restrict__ values, i64 size, const double* __restrict__ estimates,
              const double* __restrict__ roundings, double min_tie, double max_span,
              double* __restrict__ descriptions) {

@@ -17,3 +17,12 @@ def regression_t(values, design):
     coefficients = inverse @ design.T @ values
     variance = ((values - design @ coefficients) ** 2).sum(axis=0) / np.subtract(*design.shape)
     return coefficients[0] / np.sqrt(inverse[0, 0] * variance)
+
+
+def regression_f(values, tested, nuisance):
+    """The F of some columns after others, for each column of values, or of a stack of them."""
+    full = np.column_stack([tested, nuisance])
+    without, within = (
+        ((values - x @ np.linalg.pinv(x) @ values) ** 2).sum(axis=-2) for x in (nuisance, full)
+    )
+    return (without - within) / tested.shape[1] / (within / np.subtract(*full.shape))

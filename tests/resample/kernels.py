@@ -3,6 +3,7 @@
 from gpustat._backend.cuda import Kernel
 from gpustat.resample._inference import intervals
 from gpustat.resample._kernels.cuda import formula_kernel
+from gpustat.resample._kernels.features import cuda as features
 from gpustat.resample._kernels.summaries import cuda as summaries
 from gpustat.resample._statistics import fused, moments
 
@@ -24,7 +25,6 @@ TEMPLATES = {
     ("arrangements", "enumerate_labels"): [()],
     ("scans", "scan"): [(kind,) for kind in range(7)],
     ("concordance", "concordance"): [(False,), (True,)],
-    ("maxima", "step_down"): [()],
 }
 KERNELS = [
     Kernel(f"resample/{file}.cu", name, template)
@@ -38,6 +38,10 @@ KERNELS += [
     formula_kernel("drawn_moments", fused.of_resample(PEARSON), 2, True, 32, 0),
     formula_kernel("split_moments", fused.of_split(DIFFERENCE, False), False),
     formula_kernel("split_moments", fused.of_split(WELCH, True), True),
+    features.STANDARDISE,
+    features.POOL,
+    features.CLUSTERS,
+    *(features.step_down_kernel(*template) for template in [(1, 0), (2, 1), (9, -1)]),
     summaries.DESCRIBE,
     summaries.COUNT_TAILS,
     *summaries.SHORT_QUANTILES,

@@ -45,6 +45,24 @@ def test_a_workload_keeps_to_its_limits_at_two_sizes(name):
 
 @pytest.mark.usefixtures("simulator")
 @pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("max-t-equal", [(50, 40), (2100, 70)]),
+        ("max-t-unequal", [(50, 40), (100, 300)]),
+        ("cluster-mass", [((6, 6), 10), ((20, 20), 30)]),
+        ("cluster-tfce", [((6, 6), 10), ((9, 9), 20)]),
+    ],
+)
+def test_features_go_up_once_and_are_never_picked_on_the_host(name, sizes):
+    trials = [WORKLOADS[name].prepare(size) for size in sizes]
+    few, many = (counts_of(trial.run) for trial in trials)
+    assert few["launches"] == many["launches"] <= 30
+    assert few["waits"] == many["waits"] <= 3
+    assert many["bytes_up"] < 1.5 * trials[1].inputs[0].nbytes + 2**18 * (name == "cluster-tfce")
+
+
+@pytest.mark.usefixtures("simulator")
+@pytest.mark.parametrize(
     ("procedure", "field"),
     [
         (resample.bootstrap, "bootstrap_distribution"),

@@ -9,8 +9,8 @@ from scipy import stats
 import gpustat
 from gpustat import DataWarning, InputError
 from gpustat.resample import Clusters, Strata, max_t
-from gpustat.resample._procedures import max_t as max_t_module
-from tests.oracles.westfall_young import adjusted, regression_t
+from gpustat.resample._inference.features import counting, matrix
+from tests.oracles.westfall_young import adjusted, regression_f, regression_t
 
 VALUES = np.random.default_rng(0).normal(size=(10, 23)).round(1)
 VALUES[:4, :3] += 2
@@ -76,6 +76,53 @@ def test_within_strata_and_by_cluster(device):
     )
 
 
+@pytest.mark.parametrize("covariates", [0, 1, 3])
+def test_three_groups(device, covariates):
+    values, groups = VALUES[1:8], pd.Categorical([5, 5, 2, 2, 2, 9, 9])
+    given = np.random.default_rng(1).normal(size=(7, covariates))
+    nuisance, tested = np.column_stack([np.ones(7), given]), np.eye(3)[groups.codes, 1:]
+    residuals = values - nuisance @ np.linalg.pinv(nuisance) @ values
+    null = regression_f(residuals[list(permutations(range(7)))], tested, nuisance)
+    result = max_t(values, groups, given if covariates else None)
+    assert_matches(result, null[0], null)
+    if not covariates:
+        assert_allclose(result.statistic, stats.f_oneway(*np.split(values, [2, 5])).statistic)
+
+
+@pytest.mark.parametrize("labels", ["abbaab", "abcabc"])
+def test_groups_change_between_clusters_of_any_size(device, labels):
+    clusters = np.array([0, 0, 0, 1, 2, 2, 3, 4, 4, 5])
+
+    def statistic(labels):
+        samples = [VALUES[np.array(labels)[clusters] == x] for x in sorted(set(labels))[::-1]]
+        return (stats.ttest_ind if len(samples) == 2 else stats.f_oneway)(*samples).statistic
+
+    result = max_t(VALUES, np.array(list(labels))[clusters], scheme=Clusters(clusters))
+    assert_matches(result, statistic(list(labels)), list(map(statistic, set(permutations(labels)))))
+
+
+def test_clusters_that_vary_within_are_exchanged_with_those_of_their_size(device):
+    dose, members = np.arange(10.0) ** 2, [[0, 1], [2, 3], [4, 5, 6], [7, 8, 9]]
+    orders = (0, 1, 2, 3), (1, 0, 2, 3), (0, 1, 3, 2), (1, 0, 3, 2)
+    design = np.column_stack([dose, np.ones(10)])
+    null = [regression_t(VALUES[[i for k in o for i in members[k]]], design) for o in orders]
+    result = max_t(VALUES, dose, scheme=Clusters(np.repeat(range(4), [2, 2, 3, 3])))
+    assert_matches(result, null[0], null)
+    assert "of one size" in result.unit
+
+
+@pytest.mark.parametrize("alternative", ["two-sided", "less"])
+def test_the_pooled_false_discovery_rate(device, alternative):
+    null = [welch(VALUES, np.isin(range(10), subset)) for subset in combinations(range(10), 4)]
+    null = SIDES[alternative](null)
+    expected = stats.false_discovery_control([(null >= t - 1e-9).mean() for t in null[0]])
+    options = {"alternative": alternative, "fdr": "pooled"}
+    assert_allclose(max_t(VALUES, GROUPS, **options).pvalue_fdr, expected)
+    sampled = max_t(VALUES, GROUPS, n_resamples=209, rng=1, **options).pvalue_fdr
+    assert_allclose(sampled, expected, atol=0.1)
+    assert sampled.min() >= 1 / 210
+
+
 def test_text_covariates_become_indicators():
     site = pd.Series(list("xyzxyzxyzx"))
     result = max_t(VALUES, GROUPS, site.to_frame("site"), n_resamples=9)
@@ -116,7 +163,8 @@ def test_blocks_threads_and_types_change_nothing(device, monkeypatch):
     groups, options = np.arange(40) < 15, {"n_resamples": 301, "rng": 1}
     with gpustat.config(device="cpu"):
         usual = max_t(genotypes.astype(float), groups, **options).to_frame().iloc[:, :-1]
-    monkeypatch.setattr(max_t_module, "BLOCK_VALUES", 3000)
+    monkeypatch.setattr(matrix, "BLOCK_VALUES", 3000)
+    monkeypatch.setattr(counting, "DESIGN_VALUES", 6000)
     with gpustat.config(threads=3):
         assert_allclose(
             max_t(genotypes, groups, **options).to_frame().iloc[:, :-1], usual, atol=1e-12
@@ -148,14 +196,17 @@ def test_results_return_to_the_gpu(cuda):
         (VALUES[:, :0], GROUPS, {}, "samples x features"),
         (np.where(VALUES.max() == VALUES, np.nan, VALUES), GROUPS, {}, r"values\[\d, \d\] is nan"),
         (np.ones((10, 3)), GROUPS, {}, "nothing to test"),
-        (VALUES, list("abcabcabca"), {}, "3 label"),
+        (VALUES, list("abcabcabca"), {"alternative": "less"}, "F has no direction"),
+        (VALUES, list("abcdefghij"), {}, "too few for 10 groups"),
+        (VALUES, list("aabbccccca"), {"covariates": np.arange(10) // 2 == 1}, "a difference"),
+        (np.where(VALUES > 2, np.inf, np.nan), GROUPS, {"nan_policy": "omit"}, "is inf"),
         (VALUES, [1] * 10, {}, "1 label"),
         (VALUES, [None, *GROUPS[1:]], {}, r"groups\[0\] is missing"),
         (VALUES, np.arange(10) < 1, {}, "at least 2"),
         (VALUES, GROUPS, {"covariates": GROUPS == "a"}, "explain all"),
         (VALUES, GROUPS, {"covariates": VALUES[:, :9]}, "too few"),
         (VALUES, GROUPS, {"covariates": np.ones(9)}, "a row for each"),
-        (VALUES, GROUPS, {"scheme": Clusters(np.arange(10) // 3)}, "one size"),
+        (VALUES, GROUPS, {"scheme": Clusters(np.repeat(range(3), [2, 3, 5]))}, "of one size"),
         (VALUES, GROUPS, {"scheme": Strata(GROUPS)}, "no other arrangement"),
         (pd.DataFrame(VALUES), pd.Series(GROUPS, range(1, 11)), {}, "lacks 1 of the labels"),
     ],

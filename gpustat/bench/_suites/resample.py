@@ -98,10 +98,34 @@ def _max_t(first: int, shape: tuple[int, int]) -> Trial:
     return Trial(description, run, finds_what_was_planted, tests, "tests", (values, count), demand)
 
 
+def _clusters(threshold: float | None, sizes: tuple[tuple[int, ...], int]) -> Trial:
+    from scipy.ndimage import gaussian_filter
+
+    (shape, count), groups = sizes, np.arange(40) >= 20
+    noise = np.random.default_rng(2026).normal(size=(40, *shape))
+    values = gaussian_filter(noise, (0, *[1] * len(shape)), mode="wrap")
+    planted = np.zeros(shape, bool)
+    planted[tuple(slice(2, 2 + length // 3) for length in shape)] = True
+    values[groups] += 2 * values.std() * planted
+
+    def finds_what_was_planted(result: resample.ClusterResult) -> bool:
+        """A cluster also takes in some noise that touches it."""
+        found = result.pvalue <= 0.01
+        return bool(found[planted].mean() > 0.95 and found[~planted].sum() < planted.sum() / 2)
+
+    method, grid = "TFCE" if threshold is None else "Cluster mass", " x ".join(map(str, shape))
+    description = f"{method}, {grid}, 20 + 20, B = {count:,}"
+    run = partial(resample.cluster_test, values, groups, None, threshold, n_resamples=count, rng=1)
+    tests, inputs = planted.size * count, (values, groups, threshold, count)
+    demand: Demand = {"float64": 2 * values.size * count}
+    return Trial(description, run, finds_what_was_planted, tests, "tests", inputs, lambda _: demand)
+
+
 # Observations or features, and resamples, at each size.
 _SMALL_SAMPLE = (1000, 10_000), (1000, 100_000), (1000, 20_000_000)
 _LARGE_SAMPLE = (10_000, 2000), (100_000, 2000), (100_000, 300_000)
 _FEATURES = (2000, 1000), (20_000, 10_000), (200_000, 100_000)
+_IMAGES = ((24, 24), 199), ((24, 24, 24), 1999), ((64, 64, 48), 9999)
 
 WORKLOADS: dict[str, Workload] = {
     "bootstrap-mean": Workload(partial(_bootstrap, "mean"), *_SMALL_SAMPLE),
@@ -112,6 +136,8 @@ WORKLOADS: dict[str, Workload] = {
     "permutation": Workload(_permutation, 10_000, 100_000, 20_000_000),
     "max-t-equal": Workload(partial(_max_t, 50), *_FEATURES),
     "max-t-unequal": Workload(partial(_max_t, 30), *_FEATURES),
+    "cluster-mass": Workload(partial(_clusters, 2.0), *_IMAGES),
+    "cluster-tfce": Workload(partial(_clusters, None), *_IMAGES),
 }
 
 
@@ -164,10 +190,17 @@ def _permutation_case(statistic: Any, sizes: tuple[int, ...]) -> list[Any]:
     return [result.null_distribution, result.pvalue]
 
 
-def _max_t_case() -> list[Any]:
+def _max_t_case(groups: Any, covariates: int) -> list[Any]:
     values = np.random.default_rng(1).normal(size=(29, 41))
-    result = resample.max_t(values, np.arange(29) < 11, n_resamples=301, rng=1)
-    return [result.null_distribution, result.pvalue, result.pvalue_stepdown]
+    others = values[:, :covariates] ** 2 if covariates else None
+    result = resample.max_t(values, groups, others, n_resamples=301, fdr="pooled", rng=1)
+    return [result.null_distribution, result.pvalue, result.pvalue_stepdown, result.pvalue_fdr]
+
+
+def _cluster_case(threshold: float | None) -> list[Any]:
+    values = np.random.default_rng(1).normal(size=(13, 17, 19)).cumsum(axis=2)
+    result = resample.cluster_test(values, None, None, threshold, step=0.3, n_resamples=21, rng=1)
+    return [result.null_distribution, result.score, result.pvalue]
 
 
 def cases() -> Iterator[Case]:
@@ -200,4 +233,7 @@ def cases() -> Iterator[Case]:
         yield f"BCa of {statistic}, B = {count}", partial(_interval_case, statistic, count)
     yield "two models' precision", partial(_models_case, "average_precision_difference")
     yield "studentized bootstrap of pearson", _studentized_case
-    yield "max-T of Welch's t", _max_t_case
+    yield "max-T of Welch's t", partial(_max_t_case, np.arange(29) < 11, 0)
+    yield "max-T of F with covariates", partial(_max_t_case, np.resize(list("abc"), 29), 3)
+    yield "cluster mass", partial(_cluster_case, 1.0)
+    yield "TFCE", partial(_cluster_case, None)

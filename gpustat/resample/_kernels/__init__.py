@@ -12,7 +12,6 @@ from gpustat.resample._kernels.arguments import (
     Draws,
     RankedPairs,
     Scan,
-    Score,
     Sorted,
     SortedPool,
     Split,
@@ -72,10 +71,6 @@ class Kernels(Protocol):
     ) -> Array: ...
 
     def concordance(self, kendall: bool, pairs: RankedPairs, tile: Tile) -> Array: ...
-
-    def step_down(
-        self, factors: list[tuple[Array, Array]], score: Score, thresholds: Array, maxima: Array
-    ) -> Array: ...
 
 
 kernels = Twins[Kernels](cpu, cuda).on

@@ -184,23 +184,6 @@ class RankedPairs(NamedTuple):
     levels: int  # The largest number of levels of y in any data set.
 
 
-class Score(NamedTuple):
-    """A feature's score, which increases with |t|: s^2 / (offset + sum(linear p + quadratic p^2)).
-
-    s is the first of the feature's products with the permuted design, and p runs over the others.
-    If there are no others, the offset is 1. `side` is 0 for that score, and 1 or -1 to give it the
-    sign of s or of -s.
-    """
-
-    offset: float
-    linear: float
-    quadratic: float
-    side: float
-
-
-MIN_DIVISOR = 1e-14  # Of a score. Below it, the covariates explain all of a permuted feature.
-
-
 def term_count(width: int, products: bool) -> int:
     """The number of sums: the count, each of `width` variables, and their products with j <= i."""
     return 1 + width + products * width * (width + 1) // 2

@@ -12,14 +12,12 @@ from gpustat._backend.cuda import DEFAULT_SHARED_BYTES, WARP, Kernel, blocks_for
 from gpustat._backend.trace import Program
 from gpustat.resample._kernels.arguments import (
     COIN_STREAM,
-    MIN_DIVISOR,
     REPAIR_STREAM,
     RESTART_ATTEMPT,
     Centred,
     Draws,
     RankedPairs,
     Scan,
-    Score,
     Sorted,
     SortedPool,
     Split,
@@ -38,7 +36,6 @@ CACHED_VALUES = 4096  # The most float64 values that a block keeps in shared mem
 SMALL_SAMPLE = 256  # Below this, a warp's lanes would have too few draws each to share a resample.
 ROUNDS = 8  # Resamples for each team of a block, to amortise loading the values.
 MAX_COUNTED_SORT = 2048  # Up to this length, counting ranks beats the launches of a real sort.
-PRODUCT_BYTES = 64e6
 
 
 def _launch(file: str, name: str, template: tuple[Any, ...], threads: int, *args: Any) -> None:
@@ -217,20 +214,3 @@ def concordance(kendall: bool, pairs: RankedPairs, tile: Tile) -> Array:
     args = *pairs, data_sets, size, *_as_arguments(tile), tables, sums
     _launch("concordance", "concordance", (kendall,), data_sets * tile.replicates, *args)
     return sums
-
-
-def step_down(
-    factors: list[tuple[Array, Array]], score: Score, thresholds: Array, maxima: Array
-) -> Array:
-    xp, permutations = gpu.cupy(), len(maxima)
-    at_once = min(max(int(PRODUCT_BYTES / (8 * len(factors) * permutations)), 1), len(thresholds))
-    products = xp.empty((len(factors), at_once, permutations))
-    counts = xp.zeros((len(thresholds), 2), np.uint32)
-    for start in range(0, len(thresholds), at_once):
-        piece = slice(start, start + at_once)
-        size = len(thresholds[piece])
-        for number, (features, design) in enumerate(factors):
-            xp.matmul(features[piece], design.T, out=products[number, :size])
-        args = products, *products.shape, *score, MIN_DIVISOR, thresholds[piece], size, maxima
-        _launch("maxima", "step_down", (), permutations, *args, counts[piece])
-    return counts.T

@@ -4,7 +4,6 @@ from gpustat.resample._kernels.cpu.arrangements import enumerate_labels, shuffle
 from gpustat.resample._kernels.cpu.concordance import concordance
 from gpustat.resample._kernels.cpu.draws import count_draws, list_draws, normal_draws
 from gpustat.resample._kernels.cpu.formulas import apply
-from gpustat.resample._kernels.cpu.maxima import step_down
 from gpustat.resample._kernels.cpu.moments import centre, drawn_moments, weighted_sums
 from gpustat.resample._kernels.cpu.quantiles import drawn_quantiles, sort
 from gpustat.resample._kernels.cpu.scans import scan
@@ -27,6 +26,5 @@ __all__ = [
     "sort",
     "split",
     "split_moments",
-    "step_down",
     "weighted_sums",
 ]
