@@ -206,8 +206,10 @@ def report(result: Any, out: Path | None, plot: Path | None) -> None:
     if len(table) > _MAX_PRINTED and not out:
         say(f"That is a part of the {len(table):,} rows; --out FILE saves them all.")
     if out:
-        write_table(table.rename_axis("name").reset_index(), out)
+        axes = table.index.nlevels
+        names = ["name"] if axes == 1 else [f"axis_{axis}" for axis in range(axes)]
+        write_table(table.rename_axis(names).reset_index(), out)
         say(f"Wrote {len(table):,} row(s) to {out}")
     if plot:
         write_figure(result.plot().figure, plot)
-        say(f"Drew the distribution in {plot}")
+        say(f"Drew the result in {plot}")

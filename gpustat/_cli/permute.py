@@ -4,8 +4,11 @@ from typing import Any
 import click
 
 import gpustat
-from gpustat._cli import _options, _resampling
+from gpustat._cli import _features, _options, _outputs, _resampling
 from gpustat._cli._resampling import Table, say
+from gpustat.io._files.write import write_table
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
@@ -16,11 +19,20 @@ from gpustat._cli._resampling import Table, say
     default="two-sided",
 )
 @click.option(
-    "--max-t", is_flag=True, help="Test every column by its t, and adjust for their number."
+    "--max-t", is_flag=True, help="Test every column by its t or F, and adjust for their number."
 )
-@click.option("--predictor", metavar="COLUMN", help="For max-T: test the slope on this column.")
+@click.option("--pooled-fdr", is_flag=True, help="For max-T: pool all columns' null statistics.")
+@click.option("--tfce", is_flag=True, help="Test the columns as a series or image, by TFCE.")
 @click.option(
-    "--covariate", "covariates", multiple=True, metavar="COLUMN", help="For max-T: adjust for it."
+    "--cluster-mass", type=float, metavar="T", help="Likewise, by clusters beyond this |t| or F."
+)
+@click.option("--grid", metavar="SHAPE", help="The columns are an image, such as 8x12, by rows.")
+@click.option("--neighbours", type=_FILE, help="A table of the pairs of columns that touch.")
+@_outputs.table("--out-clusters", "A CSV or TSV file for the clusters that were found.")
+@click.option("--values", type=_FILE, help="A .npy file whose samples are the rows of DATA.")
+@click.option("--predictor", metavar="COLUMN", help="Test each column's slope on this one.")
+@click.option(
+    "--covariate", "covariates", multiple=True, metavar="COLUMN", help="Adjust each t or F for it."
 )
 @_options.scheduler
 @_options.settings
@@ -36,6 +48,13 @@ def permute(
     plot: Path | None,
     alternative: str,
     max_t: bool,
+    pooled_fdr: bool,
+    tfce: bool,
+    cluster_mass: float | None,
+    grid: str | None,
+    neighbours: Path | None,
+    out_clusters: Path | None,
+    values: Path | None,
     covariates: tuple[str, ...],
     **roles: str | None,
 ) -> None:
@@ -46,15 +65,30 @@ def permute(
     Several columns and two groups or a predictor get max-T, unless a statistic is named. If no
     column is named at all, a group or predictor is looked for. A difference between models, such as
     auc_difference, takes the true labels and then the columns of two models.
+
+    With --tfce or --cluster-mass, the columns are a series, or as --grid or --neighbours says.
+    These tests and max-T also take an array as --values, or as DATA to test for a mean of 0.
     """
-    table = Table.read(data, columns, covariates, **roles)
-    max_t = max_t or bool(roles["predictor"] or covariates)
-    if max_t and statistic:
-        raise gpustat.InputError("max-T has its own statistic, so leave out --statistic")
+    is_spatial = tfce or cluster_mass is not None
+    if tfce + (cluster_mass is not None) + (max_t or pooled_fdr) > 1:
+        raise gpustat.InputError("choose one of max-T, --tfce and --cluster-mass")
+    if (grid or neighbours or out_clusters) and not is_spatial:
+        raise gpustat.InputError(
+            "--grid, --neighbours and --out-clusters need --tfce or --cluster-mass"
+        )
+    table, array = _read(data, values, columns, covariates, roles)
+    is_scan = bool(max_t or pooled_fdr or is_spatial or roles["predictor"] or covariates)
+    is_scan = is_scan or array is not None
+    test = "TFCE" if tfce else "Cluster mass" if is_spatial else "Max-T"
+    if is_scan and (statistic or roles["event"]):
+        raise gpustat.InputError(
+            f"{test} has its own statistic, so leave out --{'statistic' if statistic else 'event'}"
+        )
     chosen = statistic and _resampling.parse_statistic(statistic)
     compares = not chosen or not (chosen.is_rowwise or chosen.samples == (1, 1))
-    if compares and not (columns or roles["group"] or max_t):
+    if compares and not (columns or roles["group"] or is_scan):
         _find_contrast(table, may_predict=not chosen)
+    lines = table.frame.index
     table.require_complete(omit_missing, *covariates)
     groups = len(table.groups(first)) if "group" in table.roles else 0
     options: dict[str, Any] = {
@@ -63,17 +97,30 @@ def permute(
         "rng": seed,
     }
 
-    is_scan = groups == 2 and len(table.columns) > 1 and not (chosen or roles["event"])
-    if max_t or is_scan or "predictor" in table.roles:
-        result = gpustat.resample.max_t(
-            table.numbers(),
-            _tested(table, first),
-            table.frame[list(covariates)] if covariates else None,
-            alternative="two-sided" if alternative == "absolute" else alternative,
-            scheme=table.scheme(),
-            **options,
+    is_scan |= groups == 2 and len(table.columns) > 1 and not (chosen or roles["event"])
+    if is_scan or "predictor" in table.roles:
+        if array is None:
+            array = table.numbers()
+        elif len(table.frame) < len(array):
+            array = array[lines.isin(table.frame.index)]
+        where = f"{' x '.join(f'{length:,}' for length in array.shape[1:]) or 1} column(s)"
+        options |= {
+            "groups": _features.tested(table, first, test, where),
+            "covariates": table.frame[list(covariates)] if covariates else None,
+            "alternative": "two-sided" if alternative == "absolute" else alternative,
+            "scheme": table.scheme(),
+        }
+        if not is_spatial:
+            fdr = "pooled" if pooled_fdr else "separate"
+            return _resampling.report(gpustat.resample.max_t(array, fdr=fdr, **options), out, plot)
+        array = _features.on_grid(array, grid) if grid else array
+        adjacency = _features.read_neighbours(neighbours, array) if neighbours else None
+        found = gpustat.resample.cluster_test(
+            array, adjacency=adjacency, threshold=cluster_mass, **options
         )
-        return _resampling.report(result, out, plot)
+        if out_clusters:
+            write_table(found.clusters.reset_index(), out_clusters)
+        return _resampling.report(found, out, plot)
 
     chosen = chosen or _default_statistic(table, groups)
     samples = table.samples(chosen, first)
@@ -81,7 +128,7 @@ def permute(
     by_rows = by_rows and not _resampling.compares_models(chosen)
     kind = "independent" if groups else "pairings" if by_rows else "samples"
     say(f"Permutation type: {kind}")
-    test = gpustat.resample.permutation_test(
+    result = gpustat.resample.permutation_test(
         samples,
         chosen,
         permutation_type=kind,
@@ -90,7 +137,39 @@ def permute(
         keep_replicates=bool(plot),
         **options,
     )
-    return _resampling.report(test, out, plot)
+    return _resampling.report(result, out, plot)
+
+
+def _read(
+    data: Path,
+    values: Path | None,
+    columns: tuple[str, ...],
+    covariates: tuple[str, ...],
+    roles: dict[str, str | None],
+) -> tuple[Table, Any]:
+    """The table, and any array that stands in for its columns."""
+    import pandas as pd
+
+    if not values and data.suffix.lower() != ".npy":
+        return Table.read(data, columns, covariates, **roles), None
+    array = _features.read_array(values or data)
+    named = (
+        *covariates,
+        *(x for role, x in roles.items() if x and role not in ("sheet", "decimal")),
+    )
+    if columns or bool(named) != bool(values) or not array.ndim:
+        raise gpustat.InputError(
+            "an array of samples takes no COLUMNS; pass it as DATA to test for a mean of 0, or as "
+            "--values with a table as DATA and that table's --group, --predictor or --covariate"
+        )
+    if not values:
+        return Table(data, pd.DataFrame(index=range(len(array))), [], {}), array
+    table = Table.read(data, named, (), **roles)
+    if len(table.frame) != len(array):
+        raise gpustat.InputError(
+            f"{data} has {len(table.frame):,} rows, but {values} has {len(array):,} samples"
+        )
+    return table, array
 
 
 def _find_contrast(table: Table, may_predict: bool) -> None:
@@ -122,15 +201,3 @@ def _default_statistic(table: Table, groups: int) -> Any:
         name = "pearson" if len(table.columns) == 2 else "mean"
     say(f"Statistic: {name}; choose another with --statistic")
     return _resampling.parse_statistic(name)
-
-
-def _tested(table: Table, first: str | None) -> Any:
-    """The `groups` argument of max-T."""
-    if "group" not in table.roles:
-        tested = table.roles.get("predictor", "the mean")
-        say(f"Max-T of {tested} in {len(table.columns):,} column(s)")
-        return table.labels("predictor")
-    if len(labels := table.groups(first)) != 2 or "predictor" in table.roles:
-        raise gpustat.InputError("max-T takes either a --group of two labels or a --predictor")
-    say(f"Max-T of {labels[0]} less {labels[1]} in {len(table.columns):,} column(s)")
-    return table.labels("group") == labels[0]

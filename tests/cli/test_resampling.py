@@ -173,7 +173,12 @@ def test_a_missing_value_names_its_line_unless_omitted(run, table, tmp_path):
         (["bootstrap", ASAT, "--group", "group", "--statistic", "median"], "does not compare"),
         (["permute", ASAT, "--first", "Placebo"], "--first must be"),
         (["permute", ASAT, "--max-t", "--statistic", "mean"], "own statistic"),
-        (["permute", FIRMS, "--max-t", "--group", "firm"], "two labels"),
+        (["permute", FIRMS, "--group", "firm", "--predictor", "year"], "either a --group"),
+        (["permute", CD4, "--tfce", "--max-t"], "choose one"),
+        (["permute", CD4, "--grid", "1x2"], "need --tfce"),
+        (["permute", CD4, "--tfce", "--grid", "2x2"], "product is the 2 features"),
+        (["permute", CD4, "--tfce", "--neighbours", CD4], "is not one of the features"),
+        (["permute", CD4, "--tfce", "--values", CD4], "must be a .npy file"),
     ],
 )
 def test_bad_input_is_one_line_and_status_2(run, args, message):
@@ -229,3 +234,42 @@ def test_a_cluster_with_rows_in_both_groups_is_drawn_whole(run, table, tmp_path)
     error = table("bootstrap", *args)[0]["standard_error"].item()
     assert error == pytest.approx((means[1] - means[0]).sem(ddof=0), rel=0.03)
     assert "--strata" in run("permute", *args)[2]
+
+
+@pytest.fixture
+def images(tmp_path):
+    """Twelve images of 2 x 3 in three arms, as columns of a table and as an array."""
+    values = np.random.default_rng(1).normal(size=(12, 2, 3)).round(3)
+    values[:4, 0] += 4
+    frame = pd.DataFrame(values.reshape(12, -1), columns=list("uvwxyz"))
+    frame.assign(arm=np.repeat([1, 2, 3], 4)).to_csv(tmp_path / "a.csv", index=False)
+    np.save(tmp_path / "a.npy", values)
+    return values, np.repeat(list("abc"), 4)
+
+
+def test_max_t_of_three_groups(table, tmp_path, images):
+    values, groups = images
+    result, _ = table("permute", tmp_path / "a.csv", "--group", "arm", "--pooled-fdr", "--seed", 1)
+    expected = resample.max_t(values.reshape(12, -1), groups, fdr="pooled", rng=1)
+    assert result["statistic"].tolist() == pytest.approx(expected.statistic)
+    assert result["pvalue_fdr"].tolist() == pytest.approx(expected.pvalue_fdr)
+
+
+@pytest.mark.parametrize("threshold", [None, 3])
+@pytest.mark.parametrize("source", ["grid", "values", "pairs", "bare pairs", "array"])
+def test_clusters_from_files(run, tmp_path, monkeypatch, images, source, threshold):
+    monkeypatch.chdir(tmp_path)
+    pairs = "u,v\nv,w\nx,y\ny,z\nu,x\nv,y\nw,z\n"
+    (tmp_path / "pairs.csv").write_text("from,to\n" * (source == "pairs") + pairs)
+    layouts = {"grid": "--grid 2x3", "values": "--values a.npy"}
+    inputs = f"a.csv --group arm {layouts.get(source, '--neighbours pairs.csv')}"
+    test = "--tfce" if threshold is None else f"--cluster-mass {threshold}"
+    outputs = "--out out.csv --out-clusters clusters.csv --seed 1 --resamples 999"
+    status, _, err = run(
+        *f"permute {'a.npy' if source == 'array' else inputs} {test} {outputs}".split()
+    )
+    assert status == 0, err
+    groups = None if source == "array" else images[1]
+    expected = resample.cluster_test(images[0], groups, threshold=threshold, rng=1)
+    assert pd.read_csv("out.csv")["pvalue"].tolist() == pytest.approx(expected.pvalue.ravel())
+    assert pd.read_csv("clusters.csv")["size"].tolist() == expected.clusters["size"].tolist()
