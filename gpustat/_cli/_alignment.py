@@ -10,7 +10,7 @@ import click
 
 import gpustat
 from gpustat._cli import _options, _outputs
-from gpustat.io._sequences.alignments import FORMAT_OF_ENDING, format_for
+from gpustat.io._sequences.alignments import FORMAT_OF_ENDING, FORMATS, format_for
 from gpustat.io._sequences.columns import checked_columns
 
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
@@ -49,9 +49,7 @@ _OPTIONS = (
         default=True,
         help="Refuse what looks like DNA under a protein matrix, and the reverse.",
     ),
-    click.option(
-        "--format", type=click.Choice(["blast", "paf", "sam", "view"]), help="Of the output."
-    ),
+    click.option("--format", type=click.Choice(FORMATS), help="Of the output."),
     click.option(
         "--columns",
         metavar="NAMES",

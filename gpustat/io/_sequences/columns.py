@@ -19,11 +19,48 @@ STANDARD = (
 # spreadsheets, which run what starts like a formula.
 UNSAFE = re.compile(r"^[#=+@\"-]|[\s\x00-\x1f\x7f]")
 _UNSAFE_IN_TITLE = re.compile(r"^[#=+@\"-]|[^\S ]|[\x00-\x1f\x7f]")
+UNKNOWN_QUALITY = 255  # Of a mapping, in PAF and SAM.
 
 
 def safe(name: Any, unsafe: re.Pattern[str] = UNSAFE) -> str:
     escaped = unsafe.sub(lambda match: "%" + match[0].encode().hex("%").upper(), str(name))
     return escaped or "unnamed"
+
+
+def all_safe(names: list[str], unsafe: re.Pattern[str]) -> Any:
+    if "" in names or any(map(unsafe.search, names)):
+        names = [safe(name, unsafe) for name in names]
+    return np.array(names, object)
+
+
+def lines(form: str, *columns: Any) -> Iterator[str]:
+    """The form filled in with each row of these arrays."""
+    return map(form.__mod__, zip(*(column.tolist() for column in columns), strict=True))
+
+
+def texts_where(is_shown: Any, form: str, values: Any) -> Any:
+    """The form filled in with each value that is shown, and "" for the others."""
+    texts = np.full(len(values), "", object)
+    texts[is_shown] = list(map(form.__mod__, values[is_shown].tolist()))
+    return texts
+
+
+def oriented(text: str, is_reversed: Any, complement: dict[str, str]) -> Any:
+    """The lines of the text, of which some are read backwards and complemented."""
+    along = np.array(text.split("\n")[:-1], object)
+    if not is_reversed.any():
+        return along
+    against = text.translate(str.maketrans(complement))[::-1].split("\n")[:0:-1]
+    return np.where(is_reversed, np.array(against, object), along)
+
+
+def spelt(alphabet: str, codes: Integers, lengths: Integers, is_reversed: Any) -> Any:
+    """Consecutive sequences as texts, with the reverse complement of some."""
+    from gpustat.align._sequences.letters import COMPLEMENT
+
+    letters = np.frombuffer(alphabet.encode(), np.uint8)[codes]
+    text = np.insert(letters, np.cumsum(lengths), ord("\n")).tobytes().decode()
+    return oriented(text, is_reversed, COMPLEMENT)
 
 
 def checked_columns(columns: str | Sequence[str] | None) -> list[str]:
@@ -39,14 +76,26 @@ def checked_columns(columns: str | Sequence[str] | None) -> list[str]:
 
 def tabular(alignments: Any, is_wanted: Any, columns: list[str]) -> Iterator[str]:
     """A line for each wanted alignment in which two letters meet."""
-    table = _Table(alignments)
+    table = Table(alignments)
     is_wanted = is_wanted & (table.paired > 0)
     forms, values = zip(*(_COLUMNS[name] for name in columns), strict=True)
-    lists = (np.asarray(value(table))[is_wanted].tolist() for value in values)
-    return map("\t".join(forms).__mod__, zip(*lists, strict=True))
+    return lines("\t".join(forms), *(np.asarray(value(table))[is_wanted] for value in values))
 
 
-class _Table:
+def paf(alignments: Any, is_wanted: Any) -> Iterator[str]:
+    """As `tabular`, in PAF."""
+    of, table = alignments, Table(alignments)
+    columns = (
+        *(table.names(0), table.lengths(0), of.query_start, of.query_end, of.strand),
+        *(table.names(1), table.lengths(1), of.target_start, of.target_end),
+        *(of.matches, of.length, table.tags(), np.array(of.cigar, object)),
+    )
+    is_wanted = is_wanted & (table.paired > 0)
+    form = "%s\t" * 11 + f"{UNKNOWN_QUALITY}%s\tcg:Z:%s"
+    return lines(form, *(column[is_wanted] for column in columns))
+
+
+class Table:
     """Makes a column's values for all alignments at once. Side 0 is the query, and 1 the target."""
 
     def __init__(self, alignments: Any) -> None:
@@ -56,20 +105,20 @@ class _Table:
         self.given = (alignments.queries, alignments.query_index), targets
         self.spans = [self.paths[f"end_{name}"] - self.paths[name] for name in ("row", "column")]
         self.paired = self.spans[0] + self.spans[1] - alignments.length
+        self.evalues = getattr(alignments, "evalue", np.full(len(alignments), np.nan))
 
-    def names(self, side: int, with_description: bool = False) -> Any:
+    def names(
+        self, side: int, unsafe: re.Pattern[str] = UNSAFE, with_description: bool = False
+    ) -> Any:
         sequences, numbers = self.given[side]
         if sequences.names is None:
             return (self.of.query_index, self.of.target_index)[side]
         distinct, ranks = np.unique(numbers, return_inverse=True)
         texts = list(map(sequences.names.__getitem__, distinct.tolist()))
-        unsafe = _UNSAFE_IN_TITLE if with_description else UNSAFE
         if with_description and sequences.descriptions:
             descriptions = map(sequences.descriptions.__getitem__, distinct.tolist())
             texts = list(map(str.rstrip, map(" ".join, zip(texts, descriptions, strict=True))))
-        if "" in texts or any(map(unsafe.search, texts)):
-            texts = [safe(text, unsafe) for text in texts]
-        return np.array(texts, object)[ranks]
+        return all_safe(texts, unsafe)[ranks]
 
     def lengths(self, side: int) -> Integers:
         sequences, numbers = self.given[side]
@@ -109,8 +158,14 @@ class _Table:
     def bits(self) -> Any:
         """Without statistics, the raw score."""
         bits = getattr(self.of, "bits", np.full(len(self.paths), np.nan))
-        texts = np.array(list(map("%.2f".__mod__, bits.tolist())), object)
-        return np.where(np.isnan(bits), self.of.score, texts)
+        return np.where(np.isnan(bits), self.of.score, texts_where(slice(None), "%.2f", bits))
+
+    def tags(self) -> Any:
+        """The optional fields of PAF and SAM, each after a tab."""
+        score = self.of.score
+        tags = texts_where(slice(None), "\tNM:i:%d", self.of.length - self.of.matches)
+        tags += texts_where(np.abs(score) < 2**31, "\tAS:i:%d", score)
+        return tags + texts_where(self.evalues >= 0, "\tev:f:%.4g", self.evalues)
 
     @cached_property
     def codes(self) -> list[Any]:
@@ -130,18 +185,11 @@ class _Table:
 
     def letters(self, side: int) -> Any:
         """Nucleotides on the minus strand are shown along the query, as BLAST does."""
-        from gpustat.align._sequences.letters import COMPLEMENT
-
         alphabet = (self.of._plan.queries, self.of._plan.targets)[side].alphabet
         if not isinstance(alphabet, str):
             raise InputError("the columns qseq and sseq need sequences of letters")
-        letters = np.frombuffer(f"{alphabet}-".encode(), np.uint8)[self.codes[side]]
-        text = np.insert(letters, np.cumsum(self.of.length), ord("\n")).tobytes().decode()
-        along = np.array(text.split("\n")[:-1], object)
-        if not self.of._is_stranded:
-            return along
-        against = text.translate(str.maketrans(COMPLEMENT))[::-1].split("\n")[:0:-1]
-        return np.where(self.of.strand == "-", np.array(against, object), along)
+        is_reversed = self.of._is_stranded & (self.of.strand == "-")
+        return spelt(f"{alphabet}-", self.codes[side], self.of.length, is_reversed)
 
     def positives(self) -> Integers:
         """The columns that score above 0. A gap's code leads to the padding, which scores 0."""
@@ -152,11 +200,11 @@ class _Table:
         return 100 * counts / np.maximum(self.of.length, 1)
 
 
-_COLUMNS: dict[str, tuple[str, Callable[[_Table], Any]]] = {
+_COLUMNS: dict[str, tuple[str, Callable[[Table], Any]]] = {
     "qseqid": ("%s", lambda table: table.names(0)),
     "sseqid": ("%s", lambda table: table.names(1)),
-    "qtitle": ("%s", lambda table: table.names(0, with_description=True)),
-    "stitle": ("%s", lambda table: table.names(1, with_description=True)),
+    "qtitle": ("%s", lambda table: table.names(0, _UNSAFE_IN_TITLE, with_description=True)),
+    "stitle": ("%s", lambda table: table.names(1, _UNSAFE_IN_TITLE, with_description=True)),
     "qlen": ("%d", lambda table: table.lengths(0)),
     "slen": ("%d", lambda table: table.lengths(1)),
     "qstart": ("%d", lambda table: table.position(0, is_first=True)),
@@ -169,18 +217,18 @@ _COLUMNS: dict[str, tuple[str, Callable[[_Table], Any]]] = {
     "qseq": ("%s", lambda table: table.letters(0)),
     "sseq": ("%s", lambda table: table.letters(1)),
     "cigar": ("%s", lambda table: np.array(table.of.cigar, object)),
-    "evalue": ("%.4g", lambda table: getattr(table.of, "evalue", np.nan * table.paired)),
-    "bitscore": ("%s", _Table.bits),
+    "evalue": ("%.4g", lambda table: table.evalues),
+    "bitscore": ("%s", Table.bits),
     "score": ("%d", lambda table: table.of.score),
     "length": ("%d", lambda table: table.of.length),
     "pident": ("%.3f", lambda table: table.percent(table.of.matches)),
     "nident": ("%d", lambda table: table.of.matches),
     "mismatch": ("%d", lambda table: table.paired - table.of.matches),
-    "positive": ("%d", _Table.positives),
+    "positive": ("%d", Table.positives),
     "ppos": ("%.2f", lambda table: table.percent(table.positives())),
     "gapopen": ("%d", lambda table: table.of.gaps),
     "gaps": ("%d", lambda table: table.of.length - table.paired),
     "qcovhsp": ("%.0f", lambda table: table.coverage(0)),
     "scovhsp": ("%.0f", lambda table: table.coverage(1)),
-    "qcovs": ("%.0f", _Table.joint_coverage),
+    "qcovs": ("%.0f", Table.joint_coverage),
 }
