@@ -84,11 +84,6 @@ class ProfileHMM:
     ProfileHMM(AG, 2 nodes, letters ACGT)
     """
 
-    accession: str | None = None
-    statistics: HMMStatistics | None = None
-    cutoffs: Mapping[str, tuple[float, float]] = {}
-    composition: Floats | None = None
-
     def __init__(
         self,
         letters: str,
@@ -125,6 +120,7 @@ class ProfileHMM:
         self.cutoffs = {choice(k, "a cutoff", CUTOFFS): v for k, v in (cutoffs or {}).items()}
         if any(finite_array(bits, "cutoffs").shape != (2,) for bits in self.cutoffs.values()):
             raise InputError(f"{name}: a cutoff must be the bits of a sequence and of a domain")
+        self.composition: Floats | None = None
         if composition is not None:
             self.composition = shares = finite_array(composition, "composition").copy()
             if shares.shape != (len(letters),) or abs(shares.sum() - 1) > 0.01 or shares.min() < 0:

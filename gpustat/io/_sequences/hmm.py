@@ -18,6 +18,8 @@ _TRANSITIONS = 7
 _CUTOFFS = {"GA": "gathering", "TC": "trusted", "NC": "noise"}
 _STATISTICS = "MSV", "VITERBI", "FORWARD"
 
+_Row = tuple[int, list[str]]  # The number of a line, and the numerals on it.
+
 
 def read_hmm(path: File, name: str | None = None) -> "ProfileHMM":
     """The one model of a HMMER3 file, compressed or not, or the model with this name."""
@@ -38,6 +40,10 @@ def read_hmms(path: File) -> Iterator["ProfileHMM"]:
         yield reader.model()
 
 
+def _numerals(words: list[str]) -> list[str]:
+    return ["inf" if word == "*" else word for word in words] if "*" in words else words
+
+
 class _Reader:
     def __init__(self, path: File) -> None:
         self.path, self.line = path, 0
@@ -52,14 +58,20 @@ class _Reader:
             raise self.error("the model does not end with '//'; is the file cut short?")
         return words
 
-    def probabilities(self, words: list[str], count: int) -> Floats:
+    def row(self, words: list[str], count: int) -> _Row:
+        if len(words) != count:
+            raise self.error(f"expected {count} numbers, not {' '.join(words)[:40]!r}")
+        return self.line, words
+
+    def probabilities(self, rows: list[_Row]) -> Floats:
         """The file holds their negative logarithms, and "*" for that of 0."""
         try:
-            if len(words) == count:
-                return np.exp([-np.inf if word == "*" else -abs(float(word)) for word in words])
+            return np.exp(-np.abs(np.array([_numerals(words) for _, words in rows], float)))
         except ValueError:
-            pass
-        raise self.error(f"expected {count} numbers, not {' '.join(words)[:40]!r}")
+            if len(rows) > 1:  # One of them names its line.
+                return np.vstack([self.probabilities([row]) for row in rows])
+        self.line, words = rows[0]
+        raise self.error(f"expected {len(words)} numbers, not {' '.join(words)[:40]!r}")
 
     def pair(self, words: list[str]) -> tuple[float, float]:
         """Pfam ends its cutoffs with ";", and a model of DNA has one number for both."""
@@ -82,25 +94,25 @@ class _Reader:
         letters, size = "".join(words[1:]), len(words) - 1
         self.words()  # The names of the transitions.
         if (words := self.words())[0] == "COMPO":
-            composition = self.probabilities(words[1:], size)
+            composition = self.probabilities([self.row(words[1:], size)])[0]
             self.words()  # HMMER scores insertions by the background, whatever the file says.
-        emissions: list[Floats] = []
-        transitions = [self.probabilities(self.words(), _TRANSITIONS)]
+        emissions: list[_Row] = []
+        transitions = [self.row(self.words(), _TRANSITIONS)]
         while (words := self.words()) != ["//"]:
             if words[0] != str(len(emissions) + 1):
                 raise self.error(f"expected node {len(emissions) + 1}, not {words[0][:20]!r}")
-            emissions.append(self.probabilities(words[1 : 1 + size], size))
-            self.probabilities(self.words(), size)
-            transitions.append(self.probabilities(self.words(), _TRANSITIONS))
+            emissions.append(self.row(words[1 : 1 + size], size))
+            self.row(self.words(), size)
+            transitions.append(self.row(self.words(), _TRANSITIONS))
         if tags.get("LENG") != str(len(emissions)):
             raise self.error(f"there are {len(emissions)} nodes, but LENG is {tags.get('LENG')}")
+        tables = self.probabilities(emissions), self.probabilities(transitions)
         with naming(self.path):
             pairs = [distributions[kind] for kind in _STATISTICS if kind in distributions]
             return ProfileHMM(
                 letters,
-                emissions,
-                transitions,
-                tags.get("NAME") or stem(self.path),
+                *tables,
+                name=tags.get("NAME") or stem(self.path),
                 accession=tags.get("ACC"),
                 statistics=HMMStatistics(*pairs) if len(pairs) == len(_STATISTICS) else None,
                 cutoffs=cutoffs,
