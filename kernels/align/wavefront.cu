@@ -5,7 +5,7 @@
 #include "align/task.cuh"
 
 constexpr int kRows = 8;
-constexpr int kLast = 0x7fffffff;
+[[maybe_unused]] constexpr int kLast = 0x7fffffff;
 
 // Keeps the best of a team's ends in the task, unless an earlier strip left one that is as good.
 template <int TEAM, typename Score>
@@ -152,6 +152,28 @@ __global__ void sweep_pairs(const Query* queries, const Target* targets, const i
     strip.sweep(edges + edge_starts[number], strip.bottom < rows, Relay{}, stored, end);
   }
   report<TEAM>(end, task);
+}
+
+// Local scores alone. A block is one warp, which takes the listed pairs in turn and skips the large ones.
+template <typename Query, typename Target>
+__global__ void score_survivors(const Query* queries, const i64* query_starts, const Target* targets,
+                                const i64* target_starts, const int* table, int table_width, int gap_open,
+                                int gap_extend, i64 max_cells, int* edges, i64 edge_words, i64 count,
+                                const i64* query_numbers, const i64* target_numbers, i64* scores) {
+  for (i64 pair = blockIdx.x; pair < count; pair += gridDim.x) {
+    const i64 *query = query_starts + query_numbers[pair], *target = target_starts + target_numbers[pair];
+    const i64 rows = query[1] - query[0], columns = target[1] - target[0];
+    if (rows * columns > max_cells) continue;
+    const Task task{query[0], rows, target[0], columns, -rows, columns};
+    End<int> end{0, 0, 0};
+    for (int top = 0; top < rows; top += kWarp * kRows) {
+      Strip<int, Query, Target, kWarp> strip({queries, targets, table, table_width}, {kLocal, gap_open, gap_extend},
+                                             task, top, int(rows), 0, int(columns));
+      strip.sweep(edges + blockIdx.x * edge_words, strip.bottom < rows, Relay{}, {nullptr, task, 0, 0, 0}, end);
+    }
+    const int best = team_max<kWarp>(end.score);
+    if (threadIdx.x == 0) scores[pair] = best;
+  }
 }
 
 // A warp to each strip of each task's window, a little behind the strip above. `progress` starts as

@@ -1,5 +1,8 @@
-"""The kernel of the fast search that NVRTC has to compile."""
+"""The kernels of the fast search that NVRTC has to compile."""
 
 from gpustat._backend.cuda import Kernel
 
-KERNELS = [Kernel("align/gapless.cu", "gapless_filter")]
+KERNELS = [
+    Kernel("align/gapless.cu", "gapless_filter"),
+    Kernel("align/wavefront.cu", "score_survivors", ("u8", "u8")),
+]

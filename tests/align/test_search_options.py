@@ -1,6 +1,7 @@
 """The prefilter, several hits in a target, translation, and filters on identity and coverage."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,12 @@ import gpustat
 from benchmarks import ledger
 from gpustat import InputError, align, datasets, io
 from gpustat._backend.arrays import to_host
-from gpustat._backend.device import use
-from gpustat.align._kernels import gapless
-from gpustat.align._kernels.cpu import survivors
-from gpustat.align._kernels.cuda import memory
+from gpustat._backend.device import CPU, use
+from gpustat.align._kernels import cpu, gapless
+from gpustat.align._kernels.cuda import memory, survivors
 from gpustat.align._kernels.gapless.layout import MAX_THRESHOLD, Thresholds
 from gpustat.align._kernels.plan import UNSCORED, AlignmentPlan
+from gpustat.align._pairwise import solve
 from gpustat.align._sequences.letters import AMINO_ACIDS
 from gpustat.align._sequences.queries import Queries
 from gpustat.align._sequences.translation import six_frames
@@ -91,8 +92,34 @@ def test_lanes_that_take_one_survivor_after_another_give_their_local_scores():
     plan = AlignmentPlan.of(Queries(queries, PROTEIN), align.Sequences(targets), "local")
     rows, columns = np.nonzero(np.random.default_rng(0).random((3, 400)) < [[1], [0.5], [0.01]])
     wanted = align.scores(queries, targets, PROTEIN, mode="local")[rows, columns]
-    scores = survivors.local_scores(plan, rows, columns)
+    scores = cpu.score_survivors(plan, rows, columns, CPU)
     assert_array_equal(scores, np.where((wanted > 116) | (rows == 2), UNSCORED, wanted))
+
+
+def test_a_warp_scores_one_survivor_after_another_and_leaves_the_large_ones(cuda, monkeypatch):
+    monkeypatch.setattr(survivors, "MAX_WARPS", 2)
+    monkeypatch.setattr(survivors, "MAX_CELLS", 20_000)
+    text = "".join(datasets.proteins(5))
+    queries, targets = [text[:300], "", text[5:20]], [text[230:290], text[:9], "", text[:80]]
+    plan = AlignmentPlan.of(Queries(queries, PROTEIN), align.Sequences(targets), "local")
+    with use("cuda") as device:
+        pairs = device.put_all(np.divmod(np.arange(12), 4))
+        scores = to_host(solve.score_survivors(plan, *pairs, device))
+    wanted = align.scores(queries, targets, PROTEIN, mode="local", device="cpu")
+    assert_array_equal(scores, wanted.ravel())
+
+
+def test_a_fast_search_downloads_only_its_top_hits():
+    query = datasets.proteins(1)[0][:40]
+
+    def downloaded(lesser_hits):
+        database = align.Sequences([query] + [query[:15]] * lesser_hits)
+        search = partial(align.search, [query], database, PROTEIN, top=1, sensitivity="fast")
+        with ledger.simulated_h100():
+            assert search().target == [0]
+            return ledger.record(search)[0].totals()["bytes_down"]
+
+    assert downloaded(2) == downloaded(30)
 
 
 def test_a_fast_search_finds_nearly_all_the_exact_hits(real_device):
@@ -118,7 +145,7 @@ def test_a_fast_search_of_dna_at_any_scale_of_scores(scale):
 
 
 @pytest.mark.parametrize(
-    ("sensitivity", "limits"), [("exact", (70, 12, 24)), ("fast", (16, 10, 20))]
+    ("sensitivity", "limits"), [("exact", (70, 12, 24)), ("fast", (85, 14, 24))]
 )
 def test_launches_and_waits_do_not_grow_with_the_targets(sensitivity, limits):
     texts = [text[:40] for text in datasets.proteins(3)]
@@ -237,3 +264,8 @@ def test_filters_apply_before_the_top_is_taken(device):
 def test_bad_options(queries, options, message):
     with pytest.raises(InputError, match=message):
         align.search([queries], ["MKW"], **{"scoring": PROTEIN} | options)
+
+
+def test_a_stream_of_queries_is_refused_by_name():
+    with pytest.raises(InputError, match="queries: only a database can be a stream"):
+        align.search(iter([align.Sequences(["MKW"])]), ["MKW"], PROTEIN)

@@ -30,6 +30,14 @@ class Kernels(Protocol):
         complete.
         """
 
+    def score_survivors(
+        self, plan: AlignmentPlan, queries: Array, targets: Array, device: Device
+    ) -> Array:
+        """The local scores of the pairs that passed a prefilter, or `UNSCORED` where the fast
+        kernel does not suit one. The pairs are in the order of their queries, and all three arrays
+        are on the device.
+        """
+
     def align_listed(
         self,
         plan: AlignmentPlan,

@@ -67,6 +67,15 @@ def score_block(plan: AlignmentPlan, device: Device) -> Array:
     return _fill(plan, table, False, device)
 
 
+def score_survivors(plan: AlignmentPlan, queries: Array, targets: Array, device: Device) -> Array:
+    """The local scores of pairs in the order of their queries, all in the device's memory."""
+    scores = KERNELS.on(device).score_survivors(plan, queries, targets, device)
+    if len(rest := (scores == UNSCORED).nonzero()[0]):
+        pairs = plan.pairs(to_host(queries[rest]), to_host(targets[rest]))
+        scores[rest] = device.put(score_pairs(plan, pairs, device))
+    return scores
+
+
 def _fill(plan: AlignmentPlan, table: Array, mirrored: bool, device: Device) -> Array:
     rows, columns = len(plan.queries._codes), len(plan.targets._codes)
     takes_bit_vectors = rows > MIN_BIT_VECTOR_ROWS * len(table) and plan.has_unit_costs()

@@ -3,11 +3,10 @@
 import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
-from gpustat._backend.device import CPU, Device
+from gpustat._backend.device import Device
 from gpustat.align._kernels import gapless
-from gpustat.align._kernels.cpu import survivors
 from gpustat.align._kernels.gapless.layout import MAX_SCORE, Thresholds
-from gpustat.align._kernels.plan import SHUFFLE_CODES, UNSCORED, AlignmentPlan
+from gpustat.align._kernels.plan import SHUFFLE_CODES, AlignmentPlan
 from gpustat.align._pairwise import solve
 from gpustat.align._search.significance import SCORE_GRID, Significance, length_classes
 
@@ -34,25 +33,25 @@ class Shortlist:
     ) -> None:
         classes = length_classes(plan.queries.lengths), length_classes(plan.targets.lengths)
         min_rates = group.min_rates(*(int(side.max()) + 1 for side in classes))
-        if is_fast and group.statistics and plan.table.shape[1] == SHUFFLE_CODES:
+        floors = np.append(0, SCORE_GRID)[(min_rates <= max_rate).argmax(axis=2)]
+        row_classes, column_classes, floors, min_rates, grid = device.put_all(
+            [*classes, floors, min_rates, SCORE_GRID]
+        )
+        if is_fast and group.statistics and _can_prefilter(plan):
             rows, columns = _prefiltered(plan, group, device)
-            scores = _scores(plan, rows, columns, device)
-            rows, columns, scores = (side[scores > 0] for side in (rows, columns, scores))
-            device, grid = CPU, SCORE_GRID
+            scores = solve.score_survivors(plan, rows, columns, device)
+            kept = (scores > floors[row_classes[rows], column_classes[columns]]).nonzero()[0]
+            rows, columns, scores = rows[kept], columns[kept], scores[kept]
         else:
-            floors = np.append(0, SCORE_GRID)[(min_rates <= max_rate).argmax(axis=2)]
-            *placed, floors, min_rates, grid = device.put_all(
-                [*classes, floors, min_rates, SCORE_GRID]
-            )
-            classes, table = (placed[0], placed[1]), solve.score_block(plan, device)
-            rows, columns = (table > floors[classes[0]][:, classes[1]]).nonzero()
+            table = solve.score_block(plan, device)
+            rows, columns = (table > floors[row_classes][:, column_classes]).nonzero()
             scores = table[rows, columns]
         xp, self.device = device.xp, device
         order = xp.argsort((rows << _SCORE_BITS) - scores, kind="stable")
         self.pairs = rows, columns, scores = xp.stack([rows, columns, scores])[:, order]
         self.ranks = xp.arange(len(rows)) - xp.searchsorted(rows, rows)
         steps = xp.searchsorted(grid[:-1], scores)
-        self.min_rates = min_rates[classes[0][rows], classes[1][columns], steps]
+        self.min_rates = min_rates[row_classes[rows], column_classes[columns], steps]
 
     def __len__(self) -> int:
         return len(self.ranks)
@@ -65,21 +64,14 @@ class Shortlist:
         return to_host(self.pairs[:, is_wanted.nonzero()[0]])
 
 
-def _scores(plan: AlignmentPlan, rows: Integers, columns: Integers, device: Device) -> Integers:
-    """Most survivors are unrelated, so the CPU first tries them in lanes of one byte."""
-    if device.is_gpu:
-        return solve.score_pairs(plan, plan.pairs(rows, columns), device)
-    scores = survivors.local_scores(plan, rows, columns)
-    rest = scores == UNSCORED
-    scores[rest] = solve.score_pairs(plan, plan.pairs(rows[rest], columns[rest]), device)
-    return scores
+def _can_prefilter(plan: AlignmentPlan) -> bool:
+    has_letters = len(plan.queries._codes) > 0 and len(plan.targets._codes) > 0
+    return has_letters and plan.table.shape[1] == SHUFFLE_CODES
 
 
-def _prefiltered(plan: AlignmentPlan, group: Significance, device: Device) -> Array:
+def _prefiltered(plan: AlignmentPlan, group: Significance, device: Device) -> tuple[Array, Array]:
     """A pair of lengths m and n passes at the score S for which K m n exp(-lambda S) is P."""
     queries, targets = plan.queries, plan.targets
-    if not (len(queries._codes) and len(targets._codes)):
-        return np.empty((2, 0), np.int64)
     unit = max(group.background.scores.max() / _TOP_SCORE, 1)
     table = np.rint(plan.table / unit).clip(-MAX_SCORE, MAX_SCORE).astype(np.int8)
     query_terms, target_terms = (
@@ -88,4 +80,5 @@ def _prefiltered(plan: AlignmentPlan, group: Significance, device: Device) -> Ar
     )
     thresholds = Thresholds(query_terms, target_terms)
     passed = gapless.KERNELS.on(device).passes(queries, targets, table, thresholds, device)
-    return np.divmod(to_host(passed.reshape(-1).nonzero()[0]), len(targets))
+    numbers = passed.reshape(-1).nonzero()[0]
+    return numbers // len(targets), numbers % len(targets)

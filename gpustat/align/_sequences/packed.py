@@ -22,11 +22,8 @@ from gpustat.align._sequences.letters import INVALID, LETTERS, Alphabet
 MAX_LETTERS = 2**30 - 2**16  # In one sequence, so that a row plus a column fits 32 bits.
 MAX_SYMBOLS = 4096
 _LETTER_COST = 0.3  # Rough nanoseconds to pack one.
-_ANNOTATIONS = (
-    "names",
-    "descriptions",
-    "qualities",
-)  # Each has a text for every sequence, or is None.
+# Each has a text for every sequence, or is None.
+_ANNOTATIONS = "names", "descriptions", "qualities"
 
 
 class Sequences:
@@ -304,4 +301,7 @@ def _items_and_labels(texts: Any) -> tuple[list[Any], Iterable[Any] | None]:
         return list(to_host(texts)), None
     if not isinstance(texts, Iterable):
         raise InputError(f"sequences must be a list of texts, not {type(texts).__name__}")
-    return list(texts), None
+    items = list(texts)
+    if items and isinstance(items[0], Sequences):
+        raise InputError("only a database can be a stream of parts; pass io.read_sequences(path)")
+    return items, None

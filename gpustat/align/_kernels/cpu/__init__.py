@@ -21,6 +21,7 @@ from gpustat._backend.simd import BYTES
 from gpustat.align._kernels.cpu import edits, paired, similar, striped
 from gpustat.align._kernels.cpu.interleaved import fill_table
 from gpustat.align._kernels.cpu.striped import stored_cells
+from gpustat.align._kernels.cpu.survivors import score_survivors
 from gpustat.align._kernels.paths import OpLog, max_ops
 from gpustat.align._kernels.plan import AlignmentPlan, PairList, Tasks, Window
 
@@ -29,6 +30,7 @@ __all__ = [
     "align_listed",
     "fill_table",
     "max_stored_cells",
+    "score_survivors",
     "stored_cells",
     "sweep_pairs",
     "sweep_window",

@@ -76,7 +76,7 @@ def fill_table(plan: AlignmentPlan, table: Integers, mirrored: bool, device: Dev
         def work(
             chunk: Chunk, bits: int = bits, inputs: Any = (queries_in_order, blocks, usable, matrix)
         ) -> None:
-            scratch = _scratch(int(rows[chunk.start // len(columns), 0]), len(plan.table), bits)
+            scratch = new_scratch(int(rows[chunk.start // len(columns), 0]), len(plan.table), bits)
             _sweep(bits, shuffles)(*inputs, plan.rules, mirrored, chunk, scratch, table)
 
         if usable.any():
@@ -85,7 +85,7 @@ def fill_table(plan: AlignmentPlan, table: Integers, mirrored: bool, device: Dev
     return False
 
 
-def _scratch(rows: int, codes: int, bits: int) -> Scratch:
+def new_scratch(rows: int, codes: int, bits: int) -> Scratch:
     lanes, letters = 8 * BYTES // bits, min(rows, codes)
     return Scratch(
         edge=aligned(2 * rows * lanes, f"int{bits}"),
@@ -98,7 +98,7 @@ def _scratch(rows: int, codes: int, bits: int) -> Scratch:
 
 
 @inline
-def _number_letters(query: Any, scratch: Scratch, lanes: int) -> int:
+def number_letters(query: Any, scratch: Scratch, lanes: int) -> int:
     """Give each distinct letter of the query an offset in the profile, and count them."""
     _, _, distinct, profile_of_code, profile_of_row, _ = scratch
     count = 0
@@ -123,7 +123,7 @@ def _opened(cell: Any, first_gap: int, local: bool, edge: Integers) -> Any:
 
 
 @inline
-def _sweep_rows(
+def sweep_rows(
     rows: int, scratch: Scratch, columns: Any, rules: Rules, best: Any, lanes: int, local: bool
 ) -> Any:
     """Take COLUMNS columns down the query. Returns the best match and the last cell."""
@@ -181,7 +181,7 @@ def _sweep(bits: int, shuffles: bool) -> Any:
             if query != queries[rank]:
                 query = queries[rank]
                 query_codes = codes[starts[query] : starts[query + 1]]
-                rows, letter_count = len(query_codes), _number_letters(query_codes, scratch, lanes)
+                rows, letter_count = len(query_codes), number_letters(query_codes, scratch, lanes)
             members = blocks.members[block * BYTES : (block + 1) * BYTES]
             letters = blocks.letters[blocks.starts[block] : blocks.starts[block + 1]]
             passed = np.searchsorted(handover_rows, blocks.starts[block] + 1)
@@ -210,7 +210,7 @@ def _sweep(bits: int, shuffles: bool) -> Any:
                         gap_down[c] = _opened(
                             zero + top_border(rules, j + c + 1), first_gap, local, edge
                         )
-                    matched, last = _sweep_rows(
+                    matched, last = sweep_rows(
                         rows, scratch, (above, gap_down), rules, best, lanes, local
                     )
                     if local:

@@ -10,11 +10,11 @@ import numpy as np
 from gpustat._backend import batch
 from gpustat._backend.arrays import Integers
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.device import CPU
+from gpustat._backend.device import Device
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import BYTES, aligned, is_set, load, lookup32, splat, stack, store
 from gpustat.align._kernels.cpu.blocks import COLUMNS
-from gpustat.align._kernels.cpu.interleaved import Scratch, _number_letters, _scratch, _sweep_rows
+from gpustat.align._kernels.cpu.interleaved import Scratch, new_scratch, number_letters, sweep_rows
 from gpustat.align._kernels.plan import CELL_COST, SHUFFLE_CODES, UNSCORED, AlignmentPlan, Rules
 
 MAX_SCORE = 63  # Of the matrix or of a gap's first letter, either way.
@@ -22,8 +22,10 @@ MIN_BUSY_LANES = BYTES // 2  # On average, while the longest target lasts.
 _IDLE, _PADDING = -1, SHUFFLE_CODES - 1
 
 
-def local_scores(plan: AlignmentPlan, queries: Integers, targets: Integers) -> Integers:
-    """For pairs in the order of their queries. Those that lanes do not suit are `UNSCORED`."""
+def score_survivors(
+    plan: AlignmentPlan, queries: Integers, targets: Integers, device: Device
+) -> Integers:
+    """Most survivors are unrelated, so their scores fit lanes of one byte."""
     scores, lengths = np.full(len(queries), UNSCORED), plan.targets.lengths[targets]
     largest = max(np.abs(plan.table).max(), plan.rules.gap_open + plan.rules.gap_extend)
     if largest > MAX_SCORE or plan.table.shape[1] != SHUFFLE_CODES:
@@ -34,12 +36,12 @@ def local_scores(plan: AlignmentPlan, queries: Integers, targets: Integers) -> I
     inputs = plan.queries._codes, plan.queries._starts, plan.table.astype(np.int8)
 
     def work(chunk: Chunk) -> None:
-        scratch = _scratch(int(plan.queries.lengths[chunk.rows].max()) + 1, len(plan.table), 8)
+        scratch = new_scratch(int(plan.queries.lengths[chunk.rows].max()) + 1, len(plan.table), 8)
         lanes = np.empty((2, BYTES), np.int64), aligned(COLUMNS * BYTES, np.uint8)
         _sweep(inputs, texts, (order, bounds), plan.rules, chunk, scratch, lanes, scores)
 
     cost = CELL_COST * plan.queries.lengths * np.bincount(queries, lengths, len(plan.queries))
-    batch.run(work, len(plan.queries), CPU, cost=cost, label="alignment")
+    batch.run(work, len(plan.queries), device, cost=cost, label="alignment")
     return scores
 
 
@@ -76,7 +78,7 @@ def _sweep(
         taken = _first_shared(waiting, lengths)
         if taken == len(waiting):
             continue
-        letter_count, pairs[:] = _number_letters(query, scratch, BYTES), _IDLE
+        letter_count, pairs[:] = number_letters(query, scratch, BYTES), _IDLE
         while not is_set(chunk.cancelled):
             busy = 0
             for lane in range(BYTES):
@@ -102,8 +104,8 @@ def _sweep(
                 for k in range(letter_count):
                     row = lookup32(matrix, SHUFFLE_CODES * distinct[k], column)
                     store(profile, (k * COLUMNS + c) * BYTES, row)
-            so_far, kind = load(best, 0, BYTES), (True, False)
-            reached, _ = _sweep_rows(
-                len(query), scratch, (above, gap_down), rules, so_far, BYTES, kind
+            so_far = load(best, 0, BYTES)
+            reached, _ = sweep_rows(
+                len(query), scratch, (above, gap_down), rules, so_far, BYTES, True
             )
             store(best, 0, reached)

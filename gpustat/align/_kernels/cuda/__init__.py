@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gpustat._backend.arrays import Integers
 from gpustat._backend.device import Device
 from gpustat.align._kernels.cuda import edits, short_pairs
+from gpustat.align._kernels.cuda.survivors import score_survivors
 from gpustat.align._kernels.cuda.table import fill_table
 from gpustat.align._kernels.cuda.wavefront import (
     MIN_BITS,
@@ -29,6 +30,7 @@ __all__ = [
     "align_listed",
     "fill_table",
     "max_stored_cells",
+    "score_survivors",
     "stored_cells",
     "sweep_pairs",
     "sweep_window",
