@@ -20,6 +20,7 @@ from gpustat.resample._samples.units import Units
 from gpustat.resample._schemes.arrangements import Shuffles
 
 MAX_SIDE = 128  # More columns would save little, and their sums would leave the cache.
+_STEP = 16  # Columns come in whole vectors.
 
 
 class Grid:
@@ -53,7 +54,7 @@ class Grid:
             return
         generator = np.random.default_rng(key)
         self._own_cell = int(generator.integers(self.count + 1))
-        width = min(4 * math.ceil(math.sqrt(self.count + 1) / 4), MAX_SIDE)
+        width = min(_STEP * max(round(math.sqrt(self.count) / _STEP), 1), MAX_SIDE)
         identity, column_key = np.arange(units.count, dtype=np.int32), generator.integers(2**63)
         shuffles = Shuffles(identity, units.bounds, int(column_key), self.count, device)
         self.columns = _orders(shuffles, members, Chunk(0, width, np.zeros(1, np.uint8)))

@@ -295,7 +295,10 @@ class _Plan:
         with serial_blas():  # Its threads would change the rounding.
             bases, model = design.bases(self.is_marginal)
             # The model's own sum of squares is needed only if the terms do not add up to it.
-            projections = list(map(_projection, [*bases.values(), *[model] * self.is_marginal]))
+            projections = [
+                _projection(basis, design.cells)
+                for basis in (*bases.values(), *[model] * self.is_marginal)
+            ]
             total = float(np.vdot(distances.matrix, distances.matrix)) / (2 * samples)
         df = np.array([basis.shape[1] for basis in bases.values()])
         residual_df = samples - 1 - model.shape[1]
@@ -366,8 +369,10 @@ class _Plan:
         return frame.assign(pvalue_holm=inference.holm(frame["pvalue"].to_numpy()))
 
 
-def _projection(basis: Floats) -> Symmetric:
+def _projection(basis: Floats, cell_of: Integers) -> Symmetric:
     cells, rank = basis.shape
+    if rank == cells - 1:  # It takes the cells' means less the grand mean.
+        return Symmetric(np.diag(1 / np.bincount(cell_of)), constant=-1 / len(cell_of))
     if cells > MAX_TABLE_CELLS and 0 < rank <= _MAX_FACTORED_RANK:
         return Symmetric(basis, is_factored=True)
     CPU.require(8 * cells**2, "a term's projection", "give it fewer levels")

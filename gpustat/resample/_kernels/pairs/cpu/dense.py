@@ -11,33 +11,35 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU
 from gpustat._backend.hot_loops import borrowed
 from gpustat._backend.jit import inline, kernel
-from gpustat._backend.simd import BYTES, aligned, fma, gather, is_set, load, prefetch, splat, store
+from gpustat._backend.simd import aligned, fma, gather, is_set, load, prefetch, splat, store
 from gpustat.resample._kernels.pairs.arguments import Symmetric
+from gpustat.resample._kernels.pairs.cpu.bands import (
+    GATHER_COST,
+    LANES,
+    band_start,
+    count_bands,
+    padded,
+    read_only,
+)
 
-LANES = BYTES // 8
 LINE = 8  # The values in a cache line.
 TILE_ROWS, TILE_COLUMNS = 3, 4  # Twelve sums and their factors fill AVX2's registers.
 MAX_ROWS = 132  # The left orders that one task takes.
 RUN = 256  # Pairs that are multiplied at once, so that their values stay in the cache.
-SAMPLES_PER_BAND, MAX_BANDS = 24, 128
-PRODUCT_COST, GATHER_COST = 0.04, 0.6  # Nanoseconds for one pair of samples.
+
+
+PRODUCT_COST = 0.04  # Nanoseconds for one pair of samples.
 
 
 def inner_products(
     left: Symmetric, left_orders: Integers, right: Symmetric, right_orders: Integers
 ) -> Floats:
-    """For each left order s and right order t, the sum of left[s_i, s_j] right[t_i, t_j], i > j.
-
-    Threads share bands of the triangle. The bands depend only on the number of samples, so the
-    rounding does not depend on the threads.
-    """
     (rows, samples), columns = left_orders.shape, len(right_orders)
-    bands = min(max(samples // SAMPLES_PER_BAND, 1), MAX_BANDS)
-    sums, height = np.empty((bands, rows, columns)), min(rows, MAX_ROWS)
-    shape = _padded(height, TILE_ROWS), _padded(columns, TILE_COLUMNS)
+    sums, height = np.empty((count_bands(samples), rows, columns)), min(rows, MAX_ROWS)
+    shape = padded(height, TILE_ROWS), padded(columns, TILE_COLUMNS)
     # An odd number of cache lines, so that the buffer's rows do not compete for one cache set.
-    capacity = _padded(max(samples, RUN), 2 * LINE) + LINE
-    sides = (_read_only(left), left_orders), (_read_only(right), right_orders)
+    capacity = padded(max(samples, RUN), 2 * LINE) + LINE
+    sides = (read_only(left), left_orders), (read_only(right), right_orders)
 
     def work(chunk: Chunk) -> None:
         buffer = aligned(sum(shape) * capacity, np.float64).reshape(-1, capacity)
@@ -45,30 +47,18 @@ def inner_products(
         _inner_products(sides, chunk, buffer, lanes, sums)
 
     per_pair = PRODUCT_COST * math.prod(shape) + GATHER_COST * (height + columns)
-    cost = per_pair * samples**2 / 2 / bands
-    batch.run(work, bands * -(-rows // MAX_ROWS), CPU, cost=cost, label="permutations")
+    cost = per_pair * samples**2 / 2 / len(sums)
+    batch.run(work, len(sums) * -(-rows // MAX_ROWS), CPU, cost=cost, label="permutations")
     return sums.sum(axis=0)
 
 
-def between_groups(orders: Integers, bounds: Integers, values: Floats) -> Floats:
-    """For each order and each column of `values`, the sum over the groups of total**2 / size.
-
-    Group g holds the rows `order[bounds[g] : bounds[g + 1]]` of `values`.
-    """
-    squares = np.zeros((len(orders), values.shape[1]))
-    _between_groups(orders, bounds, values, squares)
-    return squares
-
-
-def _padded(count: int, multiple: int) -> int:
-    return count + -count % multiple
-
-
-def _read_only(matrix: Symmetric) -> Symmetric:
-    """Numba would compile again for the arrays of pandas, which cannot be written."""
-    table = matrix.table.view()
-    table.flags.writeable = False
-    return matrix._replace(table=table)
+@inline
+def _prefetch_row(table: Any, row: int, reads: int) -> None:
+    """Fetch a row in order, if that many reads at random would touch much of it."""
+    width = table.shape[1]
+    if 2 * LINE * reads > width:
+        for position in range(row * width, (row + 1) * width, LINE):
+            prefetch(table, position)
 
 
 @inline
@@ -78,10 +68,8 @@ def _gather_row(side: Any, count: int, first: int, i: int, buffer: Any, start: i
     width, samples = table.shape[1], orders.shape[1]
     for number in range(first, first + count):
         row, at = orders[number, i], start + (number - first) * buffer.shape[1]
-        if number + 1 < first + count and not is_factored and 2 * LINE * i > width:
-            following = orders[number + 1, i] * width
-            for position in range(following, following + width, LINE):
-                prefetch(table, position)
+        if number + 1 < first + count and not is_factored:
+            _prefetch_row(table, orders[number + 1, i], i)
         whole = i - i % LANES
         for j in range(0, whole, LANES):
             others = load(orders, number * samples + j, LANES)
@@ -151,8 +139,8 @@ def _inner_products(sides: Any, chunk: Chunk, buffer: Floats, lanes: Floats, sum
         height, filled = min(rows - first, MAX_ROWS), 0
         for position in range(len(flat_lanes)):
             flat_lanes[position] = 0
-        stop = int(samples * math.sqrt((band + 1) / bands))
-        for i in range(int(samples * math.sqrt(band / bands)), stop):
+        stop = band_start(band + 1, bands, samples)
+        for i in range(band_start(band, bands, samples), stop):
             if is_set(chunk.cancelled):
                 return
             for side in range(2):
@@ -168,18 +156,3 @@ def _inner_products(sides: Any, chunk: Chunk, buffer: Floats, lanes: Floats, sum
                 for lane in range(LANES):
                     total += lanes[row, column, lane]
                 sums[band, first + row, column] = total
-
-
-@kernel
-def _between_groups(orders: Integers, bounds: Integers, values: Floats, squares: Floats) -> None:
-    totals = np.zeros(values.shape[1])
-    for number in range(len(orders)):
-        for group in range(len(bounds) - 1):
-            for position in range(bounds[group], bounds[group + 1]):
-                row = values[orders[number, position]]
-                for column in range(len(totals)):
-                    totals[column] += row[column]
-            weight = 1 / (bounds[group + 1] - bounds[group])
-            for column in range(len(totals)):
-                squares[number, column] += weight * totals[column] ** 2
-                totals[column] = 0
