@@ -16,6 +16,8 @@ COPIES = {
     "yields.csv": "mixed/wheat_gblup/data.csv",
     "cd4.csv": "resample/cd4/data.csv",
     "firms.csv": "resample/grunfeld_cluster/data.csv",
+    "bray.csv": "resample/community/distances.csv",
+    "meadows.csv": "resample/community/samples.csv",
     "query.fa": "align/haemoglobin/query.fa",
     "queries.fa": "align/haemoglobin/query.fa",
     "db.fa": "align/haemoglobin/target.fa",

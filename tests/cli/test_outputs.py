@@ -18,6 +18,7 @@ import pytest
 from gpustat._cli import _outputs, engine
 from tests.bench.conftest import brief  # noqa: F401
 from tests.bench.machines import simulate
+from tests.docs_files import TEXTS
 from tests.support import ROOT
 
 MODEL = "y ~ (1 | herd)"
@@ -34,6 +35,18 @@ COMMANDS = {
         {"--out": "o.csv", "--plot": "o.png"},
     ),
     "permute": (("permute", "data.csv", "y"), "data.csv", {"--out": "o.csv", "--plot": "o.svg"}),
+    "permanova": (
+        ("permanova", "d.tsv", "C(herd)", "data.csv"),
+        "d.tsv",
+        {"--out": "o", "--plot": "o.png"},
+    ),
+    "mantel": (("mantel", "d.tsv", "d.tsv"), "d.tsv", {"--out": "o.csv", "--plot": "o.png"}),
+    "hmmsearch": (
+        ("hmmsearch", "m.hmm", "q.fa"),
+        "m.hmm",
+        {"--tblout": "o.tbl", "--domtblout": "o.domtbl"},
+    ),
+    "pack": (("pack", "q.fa"), "q.fa", {"--out": "o.seqdb"}),
     "kalman": (KALMAN, "sales.csv", {"--out": "o", "--plot": "o.png"}),
     "mixed": (GIBBS, "data.csv", {"--out": "o", "--plot": "o.png", "--checkpoint": "o.npz"}),
     "study": (("study", "my.py:power"), "my.py", {"--summary": "o.csv", "--plot": "o.pdf"}),
@@ -56,8 +69,10 @@ def inputs(tmp_path, monkeypatch):
     rng = np.random.default_rng(1)
     y = rng.normal(size=40)
     pd.DataFrame({"herd": np.arange(40) // 5, "y": y}).to_csv("data.csv", index=False)
+    np.savetxt("d.tsv", np.abs(y[:, None] - y), delimiter="\t")
     pd.DataFrame({"sales": y.cumsum()}).to_csv("sales.csv", index=False)
     Path("q.fa").write_text(">q\nMKWVTFISLLFLFSSAYSRGVFRRDAHKSEVAHRFKDLGEENFK\n")
+    Path("m.hmm").write_text(TEXTS["family.hmm"])
     Path("my.py").write_text(TRIAL)
     simulate(rng, workloads=1).save("old.json")
 

@@ -71,6 +71,9 @@ def read_distances(
     rows, heading = _read_rows(path, sheet, decimal and choice(decimal, "decimal", (".", ",")))
     if len(rows) < 3:
         raise InputError(f"{path} must hold the distances among at least 3 samples")
+    # Only an upper triangle, whose rows begin with empty cells, may end without a distance.
+    if not rows[-1].width and not np.isnan(rows[-2].numbers[1:2]).any():
+        raise InputError(f"{path}, line {rows[-1].line}: {rows[-1].label[:50]!r} has no distances")
     is_triangle = rows[-1].width == rows[-2].width + 1 == rows[-3].width + 2
     labels, matrix = (_triangle if is_triangle else _square)(path, rows, heading)
     if labels is not None and (repeats := pd.Index(labels).duplicated()).any():
@@ -150,14 +153,16 @@ def _square(path: File, rows: list[_Row], heading: dict[int, list[str]]) -> tupl
         target[: len(numbers)] = numbers
     header = above[-size:] if len(above) >= size else None
     labels = header if is_bare else [row.label for row in body]
-    if header and labels and header != labels:
-        if sorted(header) == sorted(labels):
-            matrix = matrix[:, np.argsort(header)[np.argsort(np.argsort(labels))]]
-        elif not _are_column_names(header, labels):
-            odd = sorted(set(header) ^ set(labels))[:5]
+    if header and labels and header != labels and not _are_column_names(header, labels):
+        spell = str.lower if len(set(map(str.lower, labels))) == size else str
+        names, keys = ([spell(text) for text in texts] for texts in (header, labels))
+        if sorted(names) != sorted(keys):
             raise InputError(
-                f"{path} is not square: its header and its rows' labels differ in {odd}"
+                f"{path} must be square, but its last {size:,} rows are not labelled as line "
+                f"{rows[-size - 1].line} names the columns: they differ in "
+                f"{sorted(set(names) ^ set(keys))[:5] or 'their repeats'}"
             )
+        matrix = matrix[:, np.argsort(names)[np.argsort(np.argsort(keys))]]
     return labels, _completed(path, matrix, body)
 
 
