@@ -78,3 +78,12 @@ def test_responses_that_cannot_be_scanned_are_named():
         model().scan_many(responses.assign(**{"trait 1": np.inf}))
     with pytest.raises(InputError, match="share a name"):
         model().scan_many(responses.set_axis(list("aab"), axis=1))
+
+
+def test_an_offset_is_taken_from_each_response_once():
+    model, data, responses, _ = trial("y ~ offset(3 * w) + (1 | K(id))", count=2)
+    responses.iloc[10:30, 1] = np.nan
+    scans = model().scan_many(responses)
+    expected = trial("y ~ (1 | K(id))")[0]().scan_many(responses.sub(3 * data["w"], axis=0))
+    for name in responses:
+        assert_same(scans, name, expected[name])

@@ -172,19 +172,14 @@ class Model(Single):
         """
         self._equations.require_independent_residuals("a scan")
         self._family.require("scan_many")
-        (y, names), offsets = self._responses(responses), self._equations.records.offsets
+        y, names = self._responses(responses)
 
         def fit(values: Floats) -> Fit:
-            model, mask = (
-                self.with_response(np.nan_to_num(values) + offsets[:, 0]),
-                ~np.isnan(values),
-            )
+            model, mask = self.with_response(np.nan_to_num(values)), ~np.isnan(values)
             return (model if mask.all() else model._of_records(mask)).reml(rng=0)
 
         with config(device=device):
-            return scan_responses(
-                self._equations, to_host(y) - offsets, names, fit, genotypes, term, loco
-            )
+            return scan_responses(self._equations, to_host(y), names, fit, genotypes, term, loco)
 
     def _many(
         self, method: str, responses: Any, fixed: Any, device: str | None, nodes: int = 1

@@ -42,9 +42,9 @@ def scan_responses(
     parts, tested = chromosomes.split(equations, carriers.genotypes, loco), carriers.genotypes
     CPU.require(64 * tested.shape[1] * len(y), "these scans", "pass fewer responses at a time")
     effects, errors = np.full((2, tested.shape[1], len(y)), np.nan)
-    is_usable, methods = _can_be_scanned(equations, y, names), {"exact"}
+    is_usable = _can_be_scanned(equations, y - equations.records.offsets.T, names)
     is_shared = is_usable & ~np.isnan(y).any(axis=1) & spectral.serves(equations)
-    alone = np.flatnonzero(is_usable & ~is_shared)
+    alone, methods = np.flatnonzero(is_usable & ~is_shared), {"exact"}
 
     def scan_alone(chunk: Chunk) -> None:
         fit = fit_one(y[column := alone[chunk.start]])
@@ -88,4 +88,5 @@ def _together(
     equations = part.equations(whole) if part.left_out else whole
     fits = fit_many("", equations, y[:, :, None], "REML", None, None)
     genetic, residual = (fits.variances[c.name][:, 0, 0] for c in equations.components)
-    return spectral.Spectral(equations, carriers, device).test(y, genetic, residual, part.markers)
+    tests = spectral.Spectral(equations, carriers, device)
+    return tests.test(y - equations.records.offsets.T, genetic, residual, part.markers)
