@@ -181,3 +181,25 @@ def test_the_scans_of_several_traits_are_shown_and_stored():
 def test_a_joint_p_value_that_underflows_keeps_its_deviate():
     chisq = np.array([0, 3, 1200, 5000])
     assert_close(normal_deviates(chisq, 1), chisq**0.5, 1e-6)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_chromosome_is_left_out_within_environments_too(family):
+    _, genotypes = families(4, 8, 600)
+    counts = np.random.default_rng(1).poisson(4, 64)
+    data = {"id": np.tile(genotypes.ids, 2), "site": np.repeat(["a", "b"], 32), "y": counts}
+    residual = {"residual": 1} if family == "gaussian" else {}
+
+    def scan(terms, variances):
+        model = Model(f"y ~ site + {terms}", data, relations={"K": genotypes}, family=family)
+        return model.blup(variances | residual).scan(loco=True, n_resamples=0).statistic.dropna()
+
+    assert_close(
+        scan("(1 | K(id):site) + (1 | K(id))", {"K(id)": 1, "K(id):site": 0.5}),
+        scan("(0 + site | K(id))", {"K(id)": 1 + 0.5 * np.eye(2)}),
+        1e-4,
+    )
+    with pytest.raises(InputError, match="a term of the ids alone"):
+        scan("(1 | K(id):site)", {"K(id):site": 0.5})
+    with pytest.raises(InputError, match="no random term has a relation"):
+        scan("(1 | id)", {"id": 0.5})

@@ -124,12 +124,13 @@ class RandomTerm(Component):
         return self.incidence
 
     def explicit(self, device: Device) -> "RandomTerm":
-        if not self.relation.is_implicit:
-            return self
-        relation = self.relation.explicit(device)
-        return replace(
-            self, relation=relation, design=_of_unknowns(self.incidence, relation, self.k)
-        )
+        is_implicit = self.relation.is_implicit
+        return self.with_relation(self.relation.explicit(device)) if is_implicit else self
+
+    def with_relation(self, relation: Relation) -> "RandomTerm":
+        """The same levels, related in another way."""
+        design = of_unknowns(self.incidence, relation, self.k)
+        return replace(self, relation=relation, design=design)
 
     def by_level(self, unknowns: Floats, device: Device = CPU) -> Floats:
         """(levels, k, ...) in the user's effects, from unknowns along the first axis."""
@@ -222,14 +223,14 @@ def random_term(
         [level_codes * k + effect for effect, (*_, level_codes) in enumerate(entries)]
     )
     matrix = incidence(values, observations, unknowns, (records.y.size, len(levels) * k))
-    basis, design_matrix = linalg.block_diag(*bases), _of_unknowns(matrix, relation, k)
+    basis, design_matrix = linalg.block_diag(*bases), of_unknowns(matrix, relation, k)
     component = spec.name, pd.Index(labels), np.array(traits), basis, design_matrix, relation
     is_combined = len(codes) < len(spec.columns)
     ids = [factorize(frame[c], c)[1] if is_combined else known_ids for c in spec.columns]
     return RandomTerm(*component, spec, levels, parts, matrix, ids)
 
 
-def _of_unknowns(on_levels: sparse.csr_array, relation: Relation, k: int) -> sparse.csr_array:
+def of_unknowns(on_levels: sparse.csr_array, relation: Relation, k: int) -> sparse.csr_array:
     """The design of a term's unknowns; for an implicit relation, of what they expand to."""
     if relation.expansion is not None:
         return on_levels @ sparse.kron(relation.expansion, sparse.eye_array(k), "csr")

@@ -156,13 +156,20 @@ class Equations:
         return x
 
     def term(self, name: str) -> RandomTerm:
-        terms = {term.name: term for term in self.terms}
+        if not (terms := {term.name: term for term in self.terms}):
+            raise InputError("the model has no random term")
         return terms[name_among(name, terms)]
 
     def related_term(self, name: str | None) -> RandomTerm:
         """The term of this name; by default the first genomic one, or the first with a relation."""
-        related = [*self.implicit, *(term for term in self.terms if term.spec.relation)]
-        return related[0] if name is None and related else self.term(str(name))
+        if name is not None:
+            return self.term(name)
+        if not (related := [*self.implicit, *(term for term in self.terms if term.spec.relation)]):
+            raise InputError(
+                "no random term has a relation; add one such as (1 | G(id)), or name a term of "
+                "the individuals with term="
+            )
+        return min(related, key=lambda term: bool(term.spec.within))
 
     def fixed_index(self) -> pd.Index:
         if self.trait_count == 1:

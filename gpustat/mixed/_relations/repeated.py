@@ -14,8 +14,13 @@ from gpustat.mixed._relations.relation import Relation
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Repeated(Relation):
-    """K (x) I. Levels and unknowns go id by id, and then environment by environment."""
+    """K (x) I. Levels and unknowns go id by id, and then environment by environment.
 
+    Attributes:
+        source: K as it was given. `once` is its explicit form.
+    """
+
+    source: Relation
     once: Relation
     count: int
 
@@ -36,6 +41,7 @@ class Repeated(Relation):
             np.add.outer(order * count, np.arange(count)).astype(order.dtype).ravel(),
             expansion=repeat(once.expansion),
             known_precision=repeat(once.precision),
+            source=relation,
             once=once,
             count=count,
         )

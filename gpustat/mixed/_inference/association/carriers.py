@@ -42,6 +42,9 @@ class Carriers:
     def of(cls, equations: Equations, term: RandomTerm, genotypes: Genotypes | None) -> "Carriers":
         """By default the genotypes are those of the term, whose ids they must have."""
         relation, traits = term.relation, equations.trait_count
+        if term.spec.within:
+            ids = f"{term.spec.relation}({term.spec.columns[0]})"
+            raise InputError(f"a scan needs a term of the ids alone, such as (1 | {ids})")
         if genotypes is None and isinstance(relation, Genomic):
             genotypes = relation.genotypes
         if not isinstance(genotypes, Genotypes):

@@ -16,6 +16,8 @@ from gpustat.mixed._inference.association.scores import Scores
 from gpustat.mixed._relations.genome import Remainder, chromosomes_of
 from gpustat.mixed._relations.genomic import Genomic
 from gpustat.mixed._relations.genotypes import Genotypes
+from gpustat.mixed._relations.relation import Relation
+from gpustat.mixed._relations.repeated import Repeated
 
 MAX_PARTS = 64  # Beyond this, as with scaffolds, several neighbours are left out together.
 
@@ -40,9 +42,9 @@ def split(equations: Equations, tested: Genotypes, loco: bool | None) -> list[Pa
         raise InputError(f"loco must be True, False or None, not {loco!r}")
     whole = [Part(np.arange(tested.shape[1]), {})]
     fitted = {
-        term.name: _chromosomes_that_vary(term.relation.genotypes)
+        term.name: _chromosomes_that_vary(relation.genotypes)
         for term in equations.terms
-        if isinstance(term.relation, Genomic) and (loco or loco is None)
+        if isinstance(relation := _in_one_environment(term), Genomic) and (loco or loco is None)
     }
     if not fitted:
         return whole
@@ -96,11 +98,17 @@ def _why_not(in_fit: pd.Index, tested: pd.Index) -> str:
     )
 
 
+def _in_one_environment(term: RandomTerm) -> Relation:
+    return term.relation.source if isinstance(term.relation, Repeated) else term.relation
+
+
 def _without(term: RandomTerm, is_left_out: np.ndarray) -> RandomTerm:
     """The other markers share the term's variance, as they would in a fit to them alone."""
-    relation = term.relation
+    relation = _in_one_environment(term)
     assert isinstance(relation, Genomic)
     others = Remainder(relation.genotypes, is_left_out)
     gain = relation.genotypes._scale / others._scale if others._sums_of_squares.any() else 0
-    weight = relation.weight * gain**0.5
-    return replace(term, relation=replace(relation, genotypes=others, weight=weight))
+    remainder = replace(relation, genotypes=others, weight=relation.weight * gain**0.5)
+    if isinstance(term.relation, Repeated):
+        return term.with_relation(Repeated.of(remainder, term.relation.count))
+    return replace(term, relation=remainder)

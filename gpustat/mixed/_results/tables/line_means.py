@@ -6,7 +6,7 @@ from scipy import sparse
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._errors import InputError
 from gpustat.mixed._design.levels import group_levels
-from gpustat.mixed._equations.components import RandomTerm, _of_unknowns
+from gpustat.mixed._equations.components import RandomTerm, of_unknowns
 from gpustat.mixed._equations.covariances import covariance_times
 from gpustat.mixed._inference.effects.errors import WALD
 from gpustat.mixed._results.solved import Solved
@@ -49,7 +49,7 @@ def cullis(fit: Solved, term: RandomTerm, pev: Floats, trait: int) -> float:
     columns = np.unique(term.incidence.indices[term.incidence.indices % term.k == effect])
     lines, size = columns // term.k, term.incidence.shape[1]
     on_levels = sparse.csr_array((np.ones(len(lines)), columns, [0, len(lines)]), (1, size))
-    total = _of_unknowns(on_levels, term.relation, term.k)
+    total = of_unknowns(on_levels, term.relation, term.k)
     placed = sparse.eye_array(term.size, equations.size, k=equations.unknowns[term.name].start)
     contrast = sparse.csr_array(term.basis[effect, effect] * total @ placed)
     of_total = fit._errors.separate(contrast, WALD).covariance.item()

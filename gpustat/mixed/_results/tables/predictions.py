@@ -6,7 +6,7 @@ from scipy import sparse
 
 from gpustat._backend.arrays import Floats
 from gpustat.mixed._design.levels import codes_in, respell_booleans
-from gpustat.mixed._equations.components import RandomTerm, _of_unknowns
+from gpustat.mixed._equations.components import RandomTerm, of_unknowns
 from gpustat.mixed._inference.effects.errors import WALD, Errors
 from gpustat.mixed._results.summaries import Matrices
 from gpustat.mixed._results.tables.effects import estimable, of_centred
@@ -33,7 +33,7 @@ def prediction_errors(
         on_levels @= sparse.kron(sparse.eye_array(len(term.levels)), term.basis, "csr")
         start = equations.unknowns[term.name].start
         placed = sparse.eye_array(term.size, equations.size, k=start, format="csr")
-        contrasts += _of_unknowns(on_levels, term.relation, term.k) @ placed
+        contrasts += of_unknowns(on_levels, term.relation, term.k) @ placed
     variance = errors.separate(contrasts, WALD).covariance + of_new_levels
     return np.where(is_known, np.sqrt(variance.clip(0)), np.nan)
 
