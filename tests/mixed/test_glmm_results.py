@@ -264,3 +264,23 @@ def test_refusals():
     ]:
         with pytest.raises(InputError, match=message):
             call()
+
+
+def test_rows_without_trials_are_left_out_in_every_spelling():
+    data = pd.DataFrame({"k": [1, 0, 4, 2, 6], "n": [5, 0, 6, 7, 9], "x": [1, 2, 3, 4, 6]})
+    data["share"] = (data["k"] / data["n"]).fillna(0)
+    expected = Model("cbind(k, n - k) ~ x", data, family="binomial").ml()
+    for trait in "k / n", "share":
+        fit = Model(f"{trait} ~ x", data, family="binomial", weights="n").ml()
+        assert fit.loglik == pytest.approx(expected.loglik)
+        assert fit.fitted.index.tolist() == [0, 2, 3, 4]
+
+
+def test_other_responses_may_have_the_traits_labels():
+    data = pd.DataFrame({"y": list("nynnyyny"), "z": list("yynynnyy"), "x": range(8)})
+    model = Model("y ~ x", data, family="binomial")
+    expected = Model("z ~ x", data, family="binomial").ml().fixed["estimate"]
+    assert_allclose(model.with_response(data["z"][::-1]).ml().fixed["estimate"], expected)
+    assert_allclose(model.ml_many(data[["y", "z"]]).fixed[1], expected)
+    with pytest.raises(InputError, match="real numbers"):
+        model.with_response(data["z"].str.upper())

@@ -171,7 +171,11 @@ def test_responses_are_matched_to_the_records():
     assert list(frame.index) == ["z", "w"]
     assert {"se[Intercept]", "covariance[day: Intercept, x]", "variance[residual]"} < set(frame)
     assert model.reml_many([]).to_frame().shape == (0, frame.shape[1])
-    for wrong in columns.to_numpy(), data["z"].to_numpy():
+    for one in data["z"].to_numpy(), shuffled["z"], {"z": shuffled["z"]}:
+        assert_allclose(model.reml_many(one).loglik, expected[:1])
+    assert list(model.reml_many(dict(shuffled.items())).index) == ["z", "w"]
+    assert len(model.reml_many(model.simulate(model.reml(), rng=1))) == 1
+    for wrong in columns.to_numpy(), data["z"].to_numpy()[:7]:
         with pytest.raises(InputError, match="a row for each response"):
             model.reml_many(wrong)
 

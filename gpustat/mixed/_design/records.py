@@ -36,7 +36,8 @@ class Records:
 
     def __init__(self, data: Any, traits: list[str], missing: Any, kind: Kind = "measured") -> None:
         frame, self.traits = as_frame(data), traits
-        self.missing = MissingCodes(missing, kind in ("counted", "binary"))
+        self._is_counted = kind in ("counted", "binary")
+        self.missing = MissingCodes(missing, self._is_counted)
         is_labelled = isinstance(data, pd.DataFrame) or series_labels(data)
         self._labels = frame.index if is_labelled else None
         self.categories: pd.Index | None = None
@@ -56,12 +57,15 @@ class Records:
         return len(self._is_record)
 
     def weigh(self, data: Any, weights: Any) -> None:
-        """Take the user's weights, if there are any."""
+        """Take the user's weights, if there are any. In a GLMM, 0 leaves a record out."""
         if weights is None:
             return
         if isinstance(data, Mapping):
             require_one_order(data, weights, "weights")
         values = to_host(real_array(self.column(weights, "weights"), "weights"))
+        if self._is_counted and values.any() and not values.all():
+            self.keep(values != 0)
+            values = values[values != 0]
         refuse_rows(self.frame, ~(np.isfinite(values) & (values > 0)), "the weight is not above 0")
         self.missing.check_required(values, "the weight")
         self.weights = values.copy()  # Solvers cache what they make of it, so it is not the user's.
@@ -111,11 +115,19 @@ class Records:
             y = self._trait_columns(pd.DataFrame(y))
         if labels_of(y) is not None:
             y = self.by_label(y, "y")
-        values = self.by_position(np.atleast_1d(to_host(real_array(y, "y"))), "y")
+        values = self.by_position(np.atleast_1d(to_host(real_array(self.as_numbers(y), "y"))), "y")
         values = values[:, None] if values.ndim == 1 else values
         if values.shape != self.y.shape:
             raise InputError(f"y must have the records' shape {self.y.shape}, not {values.shape}")
         return values
+
+    def as_numbers(self, y: Any) -> Any:
+        """A frame of responses, with codes in place of the trait's labels if it has those."""
+        is_text = isinstance(y, pd.DataFrame) and all(dtype.kind == "O" for dtype in y.dtypes)
+        if self.categories is None or not is_text:
+            return y
+        codes = y.apply(self.categories.get_indexer)
+        return codes.where(y.notna()) if ((codes >= 0) | y.isna()).all(axis=None) else y
 
     def other_response(self, y: Any) -> Floats:
         """`of_records`, checked, and with 0 where the model has no value."""
@@ -187,6 +199,8 @@ class Records:
             raise InputError(f"the trait {trait.label} must have one number for each record")
         y = np.full(len(frame), np.nan)
         y[recorded] = values.ravel()
+        if kind == "binary" and "/" in trait.label and not np.isnan(y).all():
+            recorded &= ~np.isnan(y)  # A proportion of no trials is 0 / 0.
         refuse_rows(frame, recorded & ~np.isfinite(y), f"{trait.label} is not finite")
         return y
 

@@ -1,5 +1,6 @@
 """Many responses for a model's records, as one array."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,19 +19,21 @@ def many_responses(records: Records, given: Any) -> tuple[Array, pd.Index | None
     Each response has a value for every record, or for every row of the data.
     """
     index, lengths = None, (len(records), records.rows)
+    if isinstance(given, Mapping):
+        given, index = list(given.values()), pd.Index(list(given))
+    elif isinstance(given, pd.Series):
+        given, index = [given], None if given.name is None else pd.Index([given.name])
     if isinstance(given, pd.DataFrame):
         is_by_column = given.shape[1] not in lengths and len(given) in lengths
         frame = given if is_by_column else given.T
-        given, index = (
-            real_array(records.by_label(frame, "responses"), "responses").T,
-            frame.columns,
-        )
+        given, index = records.as_numbers(records.by_label(frame, "responses")).T, frame.columns
     elif isinstance(given, list) and not given:
         given = np.empty((0, *records.y.shape))
     elif isinstance(given, list) and any(labels_of(y) is not None for y in given):
         given = [records.of_records(y) for y in given]
     y = real_array(given, "responses")
     with on_device_of(y):
+        y = y[None] if y.ndim == 1 else y
         y = y[:, :, None] if y.ndim == 2 else y
     if y.ndim != 3 or y.shape[1] not in lengths or y.shape[2] != len(records.traits):
         shape = ", ".join(map(str, records.y.shape[: 1 + (len(records.traits) > 1)]))

@@ -86,9 +86,9 @@ class Model(Single):
 
         Parameters
         ----------
-        responses : array_like, DataFrame or list
+        responses : array_like, DataFrame, list or dict
             Of the shape (count, records), or (count, records, traits) for several traits. A list
-            may hold anything that `with_response` takes.
+            or dict may hold anything that `with_response` takes.
         fixed : dict, optional
             Variances to hold, as in `reml`. The responses are then fitted one at a time.
 
@@ -190,6 +190,7 @@ class Model(Single):
         return fit_many(self.formula, self._equations, y, method, fixed, device, index)
 
     def _responses(self, responses: Any) -> tuple[Array, pd.Index | None]:
+        responses = [responses] if isinstance(responses, Simulation) else responses
         if isinstance(responses, Iterator | list | tuple):
             responses = [y.y if isinstance(y, Simulation) else y for y in responses]
         return many_responses(self._equations.records, responses)
