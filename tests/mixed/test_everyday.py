@@ -100,3 +100,12 @@ def test_diagnostic_plots(fit):
     pyplot.close(figure)
     with pytest.raises(InputError, match="trait"):
         fit.plot_diagnostics("z")
+
+
+def test_formulas_take_the_usual_functions_of_r():
+    ours = Model("y ~ C(pen) + np.sin(2 * np.pi * x) + np.log1p(w)", DATA).reml()
+    theirs = Model("y ~ factor(pen) + sin(2 * np.pi * x) + log1p(w)", DATA).reml()
+    assert_allclose(theirs.fixed, ours.fixed)
+    assert_allclose(theirs.means("factor(pen)"), ours.means("pen"))
+    with pytest.raises(InputError, match=r"as np\.pi"):
+        Model("y ~ sin(pi * x)", DATA)

@@ -48,8 +48,12 @@ def legendre(
     return {degree: (degree + 0.5) ** 0.5 * values[:, degree] for degree in range(order + 1)}
 
 
-# Formulaic's exp10(x) is x to the 10th.
-_FUNCTIONS = TRANSFORMS | {"legendre": legendre, "exp10": partial(np.power, 10.0), "sqrt": np.sqrt}
+_FUNCTIONS = TRANSFORMS | {
+    "legendre": legendre,
+    "exp10": partial(np.power, 10.0),  # Formulaic's is x to the 10th.
+    "factor": TRANSFORMS["C"],
+    **{name: getattr(np, name) for name in ("sqrt", "log1p", "sin", "cos", "floor")},
+}
 
 _NAME = r"[^\W\d][\w.]*"
 _TOKEN = re.compile(
@@ -93,7 +97,7 @@ class Expression(Factor):
         except SyntaxError:  # Then `or`, `in` and the like are operators here, and not columns.
             tree, aliases = _parse(code, _CONSTANTS | _OPERATORS)
         function = ast.unparse(tree.func) if isinstance(tree, ast.Call) else ""
-        self.is_categorical = function in ("C", "hashed")
+        self.is_categorical = function in ("C", "factor", "hashed")
         if self.is_categorical:
             _restore_contrasts(tree, aliases)
         text = ast.unparse(_Elementwise().visit(tree))
@@ -102,7 +106,8 @@ class Expression(Factor):
         self.source = self.label if function.isidentifier() else f"{{{self.label}}}"
         self._columns = {alias: name for alias, (name, _) in aliases.items()}
         self.variables = set(self._columns.values())
-        self.level_column = self._columns.get(text[2:-1]) if function == "C" else None
+        is_coded = function in ("C", "factor")
+        self.level_column = self._columns.get(text[len(function) + 1 : -1]) if is_coded else None
         self._root, self._fitted = _Step(tree, exact=self.is_categorical), pd.DataFrame()
 
     def __call__(self, given: Columns) -> Any:

@@ -36,7 +36,10 @@ def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
         if not isinstance(name, str):
             raise InputError(f"give the name of a column, not a {type(name).__name__}")
         if columns.count(name) != 1:
-            raise InputError(f"the data must have one column {name!r}, but have {columns[:30]}")
+            hint = "; write the constant as np.pi" * (name == "pi")
+            raise InputError(
+                f"the data must have one column {name!r}, but have {columns[:30]}{hint}"
+            )
 
 
 def refuse_rows(frame: pd.DataFrame, bad: Any, what: str, hint: str = "") -> None:
