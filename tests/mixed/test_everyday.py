@@ -109,3 +109,19 @@ def test_formulas_take_the_usual_functions_of_r():
     assert_allclose(theirs.means("factor(pen)"), ours.means("pen"))
     with pytest.raises(InputError, match=r"as np\.pi"):
         Model("y ~ sin(pi * x)", DATA)
+
+
+def test_rows_that_the_model_dropped_are_predicted_as_nan():
+    data = DATA.dropna(subset="y").astype({"pen": object})
+    data.loc[data.index[2], "x"], data.loc[data.index[5], "pen"] = np.nan, None
+    fit = Model("y ~ x + (1 | pen)", data, drop_incomplete=True).reml()
+    assert_allclose(fit.predict(data), fit.fitted.reindex(data.index))
+    assert np.flatnonzero(fit.predict(data, random=False, se=True)["se"].isna()).tolist() == [2]
+    assert fit.predict(data.iloc[[2]]).isna().all()
+
+
+def test_a_trait_is_not_predicted_in_records_that_lack_its_covariate():
+    data = DATA.dropna(subset="y").copy()
+    data.loc[data.index[:3], ["y", "x"]] = np.nan
+    predictions = Model(["y ~ x", "w ~ 1"], data).blup({"residual": np.eye(2)}).predict()
+    assert predictions.isna().sum().tolist() == [3, 0]

@@ -14,6 +14,7 @@ class Offset:
 
     def __init__(self, formulas: tuple[str, ...], missing: MissingCodes) -> None:
         self._designs = [Design(formula, missing) for formula in formulas]
+        self.variables = [name for design in self._designs for name in design.variables]
 
     def __call__(self, frame: pd.DataFrame) -> Floats:
         total = np.zeros(len(frame))

@@ -31,6 +31,7 @@ class Records:
     Attributes:
         categories: Those of such a trait, and otherwise None.
         trials: Each record's successes plus failures, if the trait was given as those.
+        drops_incomplete: Whether a row that lacks a covariate is passed over, and not refused.
         offset_terms, offsets: Each trait's offset, and its values like `y`.
     """
 
@@ -47,6 +48,7 @@ class Records:
         self.y = np.nan_to_num(y[self._is_record])
         self.weights = np.ones(len(self))
         self.trials: Floats | None = None
+        self.drops_incomplete = False
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -96,6 +98,14 @@ class Records:
     def of_trait(self, trait: int) -> pd.DataFrame:
         observed = self.observed[:, trait]
         return self.frame if observed.all() else self.frame[observed]
+
+    def is_missing(self, column: pd.Series) -> np.ndarray:
+        """Where a covariate, a group or a weight has no value."""
+        column = plain(column)
+        is_missing = np.asarray(column.isna())
+        if column.dtype.kind in "iuf":
+            return is_missing | self.missing.is_gap(column.to_numpy())
+        return is_missing
 
     def column(self, value: Any, name: str) -> pd.Series:
         """A value for each record, from the name of a column or from values beside the data."""

@@ -3,11 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from gpustat._errors import InputError
-from gpustat.mixed._design.columns import plain
 from gpustat.mixed._design.field import AR1
 from gpustat.mixed._design.formula import Formula, RandomSpec
 from gpustat.mixed._design.matrix import Design, require_columns
@@ -33,10 +29,11 @@ def drop_incomplete_records(
         names += [*residual.columns, *residual.by] if residual else []
         require_columns(records.frame, names)
         for column in *shared, *(records.frame[name] for name in names):
-            records.observed[_is_missing(records, column), trait] = False
+            records.observed[records.is_missing(column), trait] = False
         if not records.observed[:, trait].any():
             raise InputError(f"no record of {records.traits[trait]} has all of {names}")
     records.y *= records.observed
+    records.drops_incomplete = True
     records.keep(records.observed.any(axis=1))
 
 
@@ -53,11 +50,3 @@ def _needed_columns(
             if known_parents(records.frame, column, related, relations) is None:
                 names.add(column)
     return sorted(names)
-
-
-def _is_missing(records: Records, column: pd.Series) -> np.ndarray:
-    column = plain(column)
-    is_missing = np.asarray(column.isna())
-    if column.dtype.kind in "iuf":
-        return is_missing | records.missing.is_gap(column.to_numpy())
-    return is_missing

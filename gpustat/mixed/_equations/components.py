@@ -141,6 +141,14 @@ class RandomTerm(Component):
         values = values.reshape(len(values), self.k, *unknowns.shape[1:])
         return np.einsum("ab,lb...->la...", self.basis, values)
 
+    def needed_columns(self, trait: int) -> list[str]:
+        """Those that a record of the trait must have. A parent may be unknown."""
+        if not (design := dict(self.parts).get(trait)):
+            return []
+        spec = self.spec
+        ids = spec.columns[:1] if spec.relation else set(spec.columns) - set(spec.parents)
+        return [*design.variables, *ids, *spec.within]
+
     def values(self, frame: pd.DataFrame, trait: int, effects: Floats) -> Floats:
         """What the levels' effects add to a trait in new data. A new level adds 0."""
         if trait in dict(self.parts):

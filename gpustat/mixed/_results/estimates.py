@@ -14,6 +14,7 @@ from gpustat._core.plotting import load_pyplot
 from gpustat._core.result import Result
 from gpustat._errors import InputError
 from gpustat.mixed._design.columns import as_frame
+from gpustat.mixed._design.matrix import require_columns
 from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.equations import Equations, name_among
 from gpustat.mixed._results import heritability, summaries
@@ -115,7 +116,10 @@ class Estimates(Result):
         """
         records, terms = self._equations.records, self._chosen_terms(random)
         frame = records.frame if data is None else as_frame(data)
-        traits = {name: self._predicted(frame, t, terms) for t, name in enumerate(records.traits)}
+        traits = {
+            name: self._where_complete(self._predicted, frame, trait, terms)
+            for trait, name in enumerate(records.traits)
+        }
         predictions = pd.DataFrame(traits, frame.index)
         return predictions if len(traits) > 1 else predictions.iloc[:, 0]
 
@@ -168,6 +172,31 @@ class Estimates(Result):
             return self._equations.terms if random else []
         names = [random] if isinstance(random, str) else random
         return list(dict.fromkeys(map(self._equations.term, names)))
+
+    def _where_complete(
+        self,
+        function: Callable[[pd.DataFrame, int, list[RandomTerm]], Floats],
+        frame: pd.DataFrame,
+        trait: int,
+        terms: list[RandomTerm],
+    ) -> Floats:
+        """The function of rows of data. It is NaN where they lack what the model let them lack."""
+        records, is_complete = self._equations.records, np.ones(len(frame), bool)
+        if records.drops_incomplete or frame is records.frame:
+            names = [*self._equations.fixed[trait].design.variables]
+            names += records.offset_terms[trait].variables
+            names += [name for term in terms for name in term.needed_columns(trait)]
+            require_columns(frame, names)
+            for name in names:
+                is_complete &= ~records.is_missing(frame[name])
+            if frame is records.frame:
+                is_complete |= records.observed[:, trait]
+        if is_complete.all():
+            return function(frame, trait, terms)
+        values = np.full(len(frame), np.nan)
+        if is_complete.any():
+            values[is_complete] = function(frame[is_complete], trait, terms)
+        return values
 
     def _predicted(self, frame: pd.DataFrame, trait: int, terms: list[RandomTerm]) -> Floats:
         """One trait's fixed effects and offset plus these terms, in rows of data."""

@@ -13,6 +13,7 @@ from gpustat._backend.arrays import Floats
 from gpustat._core.checks import choice, fraction
 from gpustat._errors import InputError
 from gpustat.mixed._design.columns import as_frame
+from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._inference.effects.errors import Errors
 from gpustat.mixed._inference.solution import Solution
@@ -109,7 +110,8 @@ class Solved(Estimates):
         Parameters
         ----------
         data : DataFrame or dict of columns, optional
-            By default the model's records.
+            By default the model's records. If the model has `drop_incomplete`, a row that lacks a
+            covariate or a group gets NaN.
         random : bool, str or list of str
             Which random terms to add: all, none, or those named. The data need no columns for the
             others.
@@ -138,10 +140,8 @@ class Solved(Estimates):
         frame = records.frame if data is None else as_frame(data)
         margin, tables = ndtri((1 + fraction(level, "level")) / 2), {}
         for trait, name in enumerate(records.traits):
-            eta = self._predicted(frame, trait, terms)
-            errors = (
-                prediction_errors(self._errors, self._matrices, frame, trait, terms) if se else 0
-            )
+            eta = self._where_complete(self._predicted, frame, trait, terms)
+            errors = self._where_complete(self._prediction_errors, frame, trait, terms) if se else 0
             columns = {"se": errors, "low": eta - margin * errors, "high": eta + margin * errors}
             table = pd.DataFrame({"estimate": eta, **columns}, frame.index)
             table = self._link.on_scale(table, scale)
@@ -197,6 +197,11 @@ class Solved(Estimates):
     def _errors(self) -> Errors:
         changes = self._sampling.changes if self._link.is_linear else []
         return Errors(self._solution, changes, self.boundary)
+
+    def _prediction_errors(
+        self, frame: pd.DataFrame, trait: int, terms: list[RandomTerm]
+    ) -> Floats:
+        return prediction_errors(self._errors, self._matrices, frame, trait, terms)
 
     def _linear_predictor(self, random: bool) -> Floats:
         """(records, traits)."""
