@@ -249,6 +249,7 @@ def test_simulated_residuals_have_the_covariance():
     fits = model.reml_many(y[:3], fixed={"autocorrelation": {"row": 0.7}})
     single = model.with_response(y[2]).reml(fixed={"autocorrelation": [0.7, np.nan]})
     assert_allclose(fits.autocorrelation[2], single.autocorrelation)
+    assert (fits.to_frame()["autocorrelation[row]"] == fits.autocorrelation[:, 0]).all()
     assert single.autocorrelation["row"] == 0.7
     assert model.simulate(single, rng=1).y.shape == (len(Y), 1)
 

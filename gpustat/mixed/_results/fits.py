@@ -61,7 +61,7 @@ class Fits(Result):
     boundary : dict of ndarray, (count,)
         For each of those, whether a variance is 0 or a correlation is +-1.
     autocorrelation : ndarray, (count, correlations)
-        Of AR1 residuals, in the order of a single fit's.
+        Of AR1 residuals, whose labels are `axes`.
     theta : ndarray, (count,)
         That of a negative binomial model, and otherwise None.
 
@@ -88,6 +88,7 @@ class Fits(Result):
     variances: dict[str, Floats]
     boundary: dict[str, np.ndarray]
     autocorrelation: Floats
+    axes: pd.Index
     theta: Floats | None = None
 
     def __len__(self) -> int:
@@ -117,9 +118,8 @@ class Fits(Result):
         """
         columns: dict[str, Any] = {}
         for position, effect in enumerate(self.effects):
-            label = ":".join(effect) if isinstance(effect, tuple) else effect
-            columns[f"estimate[{label}]"] = self.fixed[:, position]
-            columns[f"se[{label}]"] = self.fixed_se[:, position]
+            columns[f"estimate[{_joined(effect)}]"] = self.fixed[:, position]
+            columns[f"se[{_joined(effect)}]"] = self.fixed_se[:, position]
         for name, effects in self.term_effects.items():
             for i, j, label in summaries.entries(effects):
                 kind, entry = (
@@ -127,8 +127,8 @@ class Fits(Result):
                     f": {label}" * (len(effects) > 1),
                 )
                 columns[f"{kind}[{name}{entry}]"] = self.variances[name][:, i, j]
-        for position, values in enumerate(self.autocorrelation.T):
-            columns[f"autocorrelation[{position}]"] = values
+        for axis, values in zip(self.axes, self.autocorrelation.T, strict=True):
+            columns[f"autocorrelation[{_joined(axis)}]"] = values
         if self.theta is not None:
             columns["theta"] = self.theta
         is_boundary = np.any([np.zeros(len(self), bool), *self.boundary.values()], axis=0)
@@ -137,6 +137,10 @@ class Fits(Result):
 
     def _heading(self) -> str:
         return f"{self.method} of {self.formula} for {len(self):,} responses"
+
+
+def _joined(label: str | tuple[str, ...]) -> str:
+    return ":".join(label) if isinstance(label, tuple) else label
 
 
 def fit_many(
@@ -239,6 +243,7 @@ def _gathered(
         device=device,
         index=pd.RangeIndex(len(out.codes)) if index is None else index,
         effects=equations.fixed_index(),
+        axes=equations.field.labels if equations.field else pd.Index([]),
         term_effects={c.name: c.effects for c in equations.components if c.name in out.variances},
         status=status.report(fields.pop("codes"), STATUS_MESSAGES, "responses", category),
         **fields,

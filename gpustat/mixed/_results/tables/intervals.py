@@ -41,11 +41,12 @@ class Quantity(NamedTuple):
 def quantities(fit: Solved) -> dict[Key, Quantity]:
     """Every variance, then every correlation, and then the heritabilities that need no options."""
     variances, others = {}, {}
+    diagonal = {term.name for term in fit._equations.terms if term.spec.factors == 0}
     for term, frame in fit.variances.items():
         for i, j, label in summaries.entries(frame.index):
             if i == j:
                 variances["variance", term, label] = Quantity(_entry(term, i, j), (0, np.inf))
-            else:
+            elif term not in diagonal:
                 of = tuple(("variance", term, frame.index[effect]) for effect in (i, j))
                 others["correlation", term, label] = Quantity(_entry(term, i, j), (-1, 1), of)
     for related in (term for term in fit._equations.terms if term.spec.relation):

@@ -111,7 +111,9 @@ def _variables(equations: Equations, given: Any) -> list[str]:
 
 def _variable(equations: Equations, name: Any) -> str:
     known = sorted({column for fixed in equations.fixed for column in fixed.design.variables})
-    bare = re.sub(r"^(?:C|factor)\(\s*(`[^`]+`|[^,]+?)\s*(,.*)?\)$", r"\1", str(name).strip()).strip("`")
+    bare = re.sub(
+        r"^(?:C|factor)\(\s*(`[^`]+`|[^,]+?)\s*(,.*)?\)$", r"\1", str(name).strip()
+    ).strip("`")
     if name not in known and bare not in known:
         raise InputError(f"{name!r} is not in the fixed part of the formula, which reads {known}")
     return name if name in known else bare
