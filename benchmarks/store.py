@@ -21,10 +21,12 @@ PEERS = (
     "cvxopt",
     "distributed",
     "edlib",
+    "mne",
     "parasail",
     "pyhmmer",
     "pyopal",
     "pywfa",
+    "scikit-bio",
     "statsforecast",
     "statsmodels",
 )

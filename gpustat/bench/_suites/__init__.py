@@ -6,6 +6,7 @@ from gpustat.bench._ceilings import probes
 from gpustat.bench._suites import (
     align,
     bayes,
+    distances,
     genomic,
     glmm,
     hmm,
@@ -18,7 +19,20 @@ from gpustat.bench._suites import (
 )
 from gpustat.bench._trial import Case, Workload
 
-_SUITES = mixed, many, glmm, genomic, bayes, kalman, smoothing, resample, align, search, hmm
+_SUITES = (
+    mixed,
+    many,
+    glmm,
+    genomic,
+    bayes,
+    kalman,
+    smoothing,
+    resample,
+    distances,
+    align,
+    search,
+    hmm,
+)
 
 WORKLOADS: dict[str, Workload] = {
     name: workload for suite in _SUITES for name, workload in suite.WORKLOADS.items()
