@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.conftest import fastest
+from gpustat import resample
 from gpustat.bench import WORKLOADS
 
 stats = pytest.importorskip("mne.stats", reason="MNE is not installed")
@@ -36,3 +37,18 @@ def test_against_mne(race, name, peer_count):
     timed = partial(peer, graphs[best], peer_count)
     options = {"simd_bound": False, "scales": True, "peer_runs": 3}
     race(trial.description, trial.run, "MNE", timed, 20, peer_share=peer_count / count, **options)
+
+
+def test_one_sample_against_mne(race):
+    """MNE flips signs faster than it permutes groups."""
+    values, count, peer_count = WORKLOADS["cluster-mass"]().inputs[0][:20], 1999, 500
+    ours = partial(resample.cluster_test, values, threshold=2.1, n_resamples=count, rng=1)
+    test = partial(stats.permutation_cluster_1samp_test, values, 2.1, verbose="error")
+    peers = {
+        key: partial(test, peer_count, adjacency=adjacency, buffer_size=None)
+        for key, adjacency in enumerate([None, stats.combine_adjacency(*values.shape[1:])])
+    }
+    peer = peers[fastest(peers)]
+    np.testing.assert_allclose(ours().statistic, peer()[0])
+    name = f"Cluster mass, 24 x 24 x 24, one sample of 20, B = {count:,}"
+    race(name, ours, "MNE", peer, 20, simd_bound=False, peer_share=peer_count / count)

@@ -111,6 +111,7 @@ def permute(
             "scheme": table.scheme(),
         }
         if not is_spatial:
+            array = array.reshape(len(array), -1) if array.ndim > 2 else array
             fdr = "pooled" if pooled_fdr else "separate"
             return _resampling.report(gpustat.resample.max_t(array, fdr=fdr, **options), out, plot)
         array = _features.on_grid(array, grid) if grid else array

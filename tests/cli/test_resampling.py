@@ -273,3 +273,10 @@ def test_clusters_from_files(run, tmp_path, monkeypatch, images, source, thresho
     expected = resample.cluster_test(images[0], groups, threshold=threshold, rng=1)
     assert pd.read_csv("out.csv")["pvalue"].tolist() == pytest.approx(expected.pvalue.ravel())
     assert pd.read_csv("clusters.csv")["size"].tolist() == expected.clusters["size"].tolist()
+
+
+def test_max_t_takes_the_cells_of_an_array_in_order(table, tmp_path, images):
+    result, _ = table("permute", tmp_path / "a.npy")
+    assert result["statistic"].tolist() == pytest.approx(
+        stats.ttest_1samp(images[0], 0).statistic.ravel()
+    )

@@ -14,7 +14,9 @@ from gpustat._backend.simd import any_lane, convert, iota, store, vabs
 from gpustat.resample._kernels.features.arguments import MAX_LEVELS, MAX_SCORE, Clustering
 from gpustat.resample._kernels.features.cpu.scores import LANES, scores_at
 
-_PRODUCT_VALUES, _MIN_PERMUTATIONS = 2**18, 48  # Of one matrix product.
+# Few permutations at once keep their products in cache. If the features do not fit there either,
+# more of them share each pass through memory.
+_CACHE_BYTES, _FEW_PERMUTATIONS, _MANY_PERMUTATIONS = 2**22, 16, 96
 Index = np.uint32  # An unsigned index needs no test for wrapping around.
 
 
@@ -30,7 +32,8 @@ def cluster_scores(
     """
     powers, count, samples = features.shape
     factors, columns = powers * designs.shape[1], features.reshape(-1, samples).T
-    at_once = min(max(_PRODUCT_VALUES // (factors * count), _MIN_PERMUTATIONS), len(designs))
+    few = _FEW_PERMUTATIONS * max(_CACHE_BYTES // (64 * _FEW_PERMUTATIONS * factors * count), 1)
+    at_once = min(few if features.nbytes <= _CACHE_BYTES else _MANY_PERMUTATIONS, len(designs))
     products = np.empty(at_once * factors * count + LANES)  # The last load runs past the end.
     kept = np.zeros((len(designs) * keep, count))
     for start in range(0, len(designs), at_once):
