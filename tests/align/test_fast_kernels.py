@@ -9,7 +9,7 @@ from gpustat import InputError, align, datasets
 from gpustat._backend.device import use
 from gpustat.align._kernels.cuda import edits, memory, short_pairs, wavefront
 from gpustat.align._kernels.plan import AlignmentPlan
-from gpustat.align._pairwise import solve
+from gpustat.align._pairwise import solve, stretches
 from gpustat.align._sequences.packed import MAX_LETTERS
 from gpustat.align._sequences.queries import Queries
 from tests.align.cases import DNA, MODES, PROTEIN, mutated, paths, random_text, rules
@@ -158,3 +158,16 @@ def test_texts_are_packed_where_they_lie():
         align.Sequences(["A", "AC\ud800"])
     with pytest.raises(InputError, match="sequence 1 must be text, not bytes"):
         align.Sequences(["A", b"AC"])
+
+
+@pytest.mark.parametrize("scheme", [(2, -3, 5, 2), (1, -2, 0, 1), (15, -20, 3, 4)])
+def test_the_best_stretch_of_a_long_target_gives_the_whole_targets_path(monkeypatch, scheme):
+    monkeypatch.setattr(stretches, "MIN_CELLS", 0)
+    rng = np.random.default_rng(0)
+    genome, repeats = random_text(rng, 16_000), random_text(rng, 7) * 2000
+    queries = [genome[k : k + 12] + genome[k + 18 : k + 30] for k in range(0, 16_000, 97)]
+    queries += [genome[-20:], repeats[3:30], "", "NN", "A"]
+    which = [(query, target) for query in range(len(queries)) for target in (1, 2)]
+    targets, scoring = ["", genome, genome[:999] + repeats], align.Scoring.dna(*scheme)
+    with gpustat.config(device="cpu"):
+        check_against_the_whole_matrix(queries, targets, scoring, mode="local", which=which)

@@ -12,6 +12,7 @@ from gpustat._backend.device import Device
 from gpustat.align._kernels import KERNELS
 from gpustat.align._kernels.paths import DELETION, INSERTION, MOVE_BITS, PATH, OpLog, Paths
 from gpustat.align._kernels.plan import UNSCORED, AlignmentPlan, PairList, Tasks
+from gpustat.align._pairwise import stretches
 from gpustat.align._pairwise.band import can_narrow, set_band, sufficient_slack
 from gpustat.align._pairwise.long_pairs import LongPair, scratch_bytes
 from gpustat.align._sequences.packed import MAX_LETTERS
@@ -105,11 +106,15 @@ def _solve(
     plan: AlignmentPlan, tasks: Tasks, band: int | None, log: OpLog | None, device: Device
 ) -> NDArray[Any]:
     """Returns the fields of the tasks that a path has too."""
+    may_narrow = band is None and not device.is_gpu
+    skipped = stretches.narrow(plan, tasks, score_table) if may_narrow else 0
     pending = _choose_bands(plan, tasks, band, device, then_traces=log is not None)
     if log is None:
         KERNELS.on(device).sweep_pairs(plan, tasks, np.flatnonzero(pending), None, device)
     else:
         _trace(plan, tasks, log, device)
+    tasks["column"] += skipped
+    tasks["end_column"] += skipped
     return tasks[list(PATH.names or ())]
 
 
