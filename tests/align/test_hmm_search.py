@@ -227,3 +227,8 @@ def test_requests_of_the_gpu_do_not_grow_with_the_targets():
     few, many = counts(1), counts(4)
     for kind, limit in {"launches": 8, "waits": 8, "copies": 13}.items():
         assert few[kind] == many[kind] <= limit, kind
+
+
+def test_dna_under_a_protein_model_is_told_to_be_translated():
+    with pytest.raises(InputError, match="is for proteins; translate them first"):
+        align.hmm_search(inputs(REPEATS)[0], ["ACGT" * 9])

@@ -257,6 +257,8 @@ def test_filters_apply_before_the_top_is_taken(device):
         ("MKW", {"translate": True}, "nothing to translate"),
         ("ATGE", {"translate": "queries"}, "position 3 of sequence 0 is 'E'"),
         ("ATG", {"translate": True, "genetic_code": 7}, "NCBI's numbers"),
+        ("MKW", {"genetic_code": 2}, "only with translate"),
+        ("ACGT" * 9, {}, "or search with translate=True"),
         ("ATG", {"translate": True, "strand": "plus"}, "both strands"),
         ("ATG", {"translate": True, "scoring": DNA}, "aligns proteins"),
     ],

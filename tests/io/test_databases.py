@@ -1,5 +1,7 @@
 """Packed databases, descriptions, and the chosen columns of a search's output."""
 
+import gzip
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -120,3 +122,10 @@ def test_columns_are_blastns():
     for options in {"columns": "evalues"}, {"columns": "std", "format": "sam"}:
         with pytest.raises(InputError, match="column"):
             io.format_alignments(hits, **options)
+
+
+def test_a_packed_database_that_was_compressed_is_refused_by_name(tmp_path):
+    io.pack_sequences(align.Sequences(["MKW"]), path := tmp_path / "db.seqdb")
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    with pytest.raises(InputError, match="packed database, which cannot be compressed"):
+        io.read_sequences(path)

@@ -138,7 +138,8 @@ class ProfileHMM:
 
     def _encoder(self, check_alphabet: bool) -> Encoder:
         known = "".join(_meanings(self._is_protein))
-        return Encoder(f"{known}*", self.name, check_alphabet)
+        remedy = "translate them first" if self._is_protein else "use a model of proteins"
+        return Encoder(f"{known}*", self.name, check_alphabet, remedy)
 
     def _background(self) -> Floats:
         return np.array(_SWISS_PROT if self._is_protein else [0.25] * 4)

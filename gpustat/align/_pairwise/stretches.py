@@ -35,7 +35,7 @@ def narrow(plan: AlignmentPlan, tasks: Tasks, score_table: ScoreTable) -> Intege
     spans = rows + plan.queries._tally(plan.table.max(axis=1))[queries] // gap_extend
     long = long[columns[long] >= MIN_STRETCHES * STEP * spans[long]]
     targets, owners = np.unique(tasks[["target", "columns"]][long], return_inverse=True)
-    cells = np.bincount(owners, rows[long] * columns[long])
+    cells = np.bincount(owners, rows[long] * columns[long]).astype(float)
     large = np.flatnonzero(cells >= MIN_CELLS)
 
     def work(_: Chunk, numbers: Integers) -> None:

@@ -118,6 +118,8 @@ def search(
         given, options = _translation(queries, first, translate, genetic_code, options)
         query_set, packed = _proteins(given, packed, scoring, options)
         given = given if options.query_code else query_set.given
+    elif set(np.ravel(genetic_code)) != {1}:
+        raise InputError("a genetic code applies only with translate=True (--translate)")
     else:
         query_set = Queries(queries, scoring, strand)
         given, (first, packed) = query_set.given, pieces(database, query_set.encoder)

@@ -19,6 +19,12 @@ from gpustat.align._sequences.molecules import refuse_nucleotides, refuse_protei
 from gpustat.align._sequences.packed import Sequences
 from gpustat.align._sequences.scoring import Scoring
 
+_FOR_PROTEINS = "choose another scoring, such as BLOSUM62 for proteins"
+_FOR_NUCLEOTIDES = (
+    "score nucleotides as such, as Scoring.dna() and --match do, or search with translate=True "
+    "(--translate)"
+)
+
 
 class Encoder:
     """An alphabet, and a count of the letters that had to be read as its wildcard.
@@ -26,10 +32,13 @@ class Encoder:
     Args:
         name: What messages call the matrix, profile or model.
         check_alphabet: Refuse nucleotides if the alphabet is that of proteins, and the reverse.
+        remedy: What messages advise for letters that do not suit, if not another scoring.
     """
 
-    def __init__(self, alphabet: Alphabet, name: str, check_alphabet: bool) -> None:
-        self.alphabet, self.name = alphabet, name
+    def __init__(
+        self, alphabet: Alphabet, name: str, check_alphabet: bool, remedy: str | None = None
+    ) -> None:
+        self.alphabet, self.name, self._remedy = alphabet, name, remedy
         self.is_letters = isinstance(alphabet, str)
         self.is_nucleotide = self.is_letters and is_nucleotide(alphabet)
         self._check_alphabet = check_alphabet and self.is_letters
@@ -58,11 +67,10 @@ class Encoder:
                 texts = Sequences(texts, literal=not self.is_letters)
             if (unknown := texts._used & (self.indices(texts.alphabet) < 0)).any():
                 offset = int(unknown[texts._codes].argmax())
+                remedy = _FOR_PROTEINS if self.is_nucleotide else "choose another scoring"
                 raise InputError(
                     f"{texts._locate(offset)} is {texts.alphabet[texts._codes[offset]]!r}, which "
-                    f"{self.name} does not score; remove it or choose another scoring"
-                    + ", such as BLOSUM62 for proteins"
-                    * self.is_nucleotide
+                    f"{self.name} does not score; remove it or {self._remedy or remedy}"
                 )
             self.check_molecule(texts, each=not is_database)
         except InputError as error:
@@ -75,9 +83,9 @@ class Encoder:
     def check_molecule(self, sequences: Sequences, *, each: bool) -> None:
         """Pass `each=False` for a database: public protein ones hold a few records of DNA."""
         if self._check_alphabet and self.is_nucleotide:
-            refuse_proteins(sequences, self.name)
+            refuse_proteins(sequences, self.name, self._remedy or _FOR_PROTEINS)
         elif self._check_alphabet and is_protein(self.alphabet):
-            refuse_nucleotides(sequences, self.name, each=each)
+            refuse_nucleotides(sequences, self.name, self._remedy or _FOR_NUCLEOTIDES, each=each)
 
     def fold(self, symbol: Hashable) -> Hashable:
         return symbol.upper() if self.is_letters and isinstance(symbol, str) else symbol

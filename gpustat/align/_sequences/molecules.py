@@ -19,7 +19,7 @@ MAX_AMBIGUOUS_SHARE = 0.5  # A protein that spells only IUPAC codes has about 0.
 _HINT = "or pass check_alphabet=False (--no-check-alphabet) if that is wrong"
 
 
-def refuse_nucleotides(sequences: Sequences, scheme: str, *, each: bool) -> None:
+def refuse_nucleotides(sequences: Sequences, scheme: str, remedy: str, *, each: bool) -> None:
     """Judge the sequences together and, with `each`, the longer ones by themselves too."""
     alphabet, subject = sequences.alphabet, ""
     bases = sequences._tally(_is_among(alphabet, "ACGTUN"))
@@ -32,12 +32,11 @@ def refuse_nucleotides(sequences: Sequences, scheme: str, *, each: bool) -> None
         subject = f"{sequences._describe(suspects[0])} looks" if len(suspects) else ""
     if subject:
         raise InputError(
-            f"{subject} like DNA or RNA, but {scheme} is for proteins, and nothing is translated; "
-            f"score nucleotides as such, as Scoring.dna() and --match do, {_HINT}"
+            f"{subject} like DNA or RNA, but {scheme} is for proteins; {remedy}, {_HINT}"
         )
 
 
-def refuse_proteins(sequences: Sequences, scheme: str) -> None:
+def refuse_proteins(sequences: Sequences, scheme: str, remedy: str) -> None:
     """For sequences that hold only bases and ambiguity codes. Any other letter is an error."""
     is_ambiguous = _is_among(sequences.alphabet, AMBIGUOUS_BASES.replace("N", ""))
     letters = len(sequences._codes)
@@ -46,7 +45,7 @@ def refuse_proteins(sequences: Sequences, scheme: str) -> None:
     if (share := sequences._tally(is_ambiguous).sum() / letters) > MAX_AMBIGUOUS_SHARE:
         raise InputError(
             f"the letters look like protein, since {share:.0%} are not A, C, G, T, U or N, but "
-            f"{scheme} is for nucleotides; score proteins as such, as BLOSUM62 does, {_HINT}"
+            f"{scheme} is for nucleotides; {remedy}, {_HINT}"
         )
 
 

@@ -63,6 +63,11 @@ def _from_first_header(path: File, runs: Lines) -> tuple[int, str]:
     for number, run in runs:
         if match := _FIRST_LINE.search(run):
             line = number + run.count("\n", 0, match.start(1))
+            if match[1].startswith("ARROW1\0"):
+                raise InputError(
+                    f"{describe(path)} is a packed database, which cannot be compressed or piped; "
+                    "pass the path of the file as it was packed"
+                )
             if match[1][0] not in ">@":
                 raise InputError(
                     f"{describe(path)}, line {line}: expected a header that starts with '>' "

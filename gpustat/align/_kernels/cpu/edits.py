@@ -27,7 +27,7 @@ HEIGHT = LANES * WORD
 FIRST_SLACK, GROWTH = 32, 4
 STEP_COST = 6.0  # Rough nanoseconds for a column of a strip.
 
-_PLUS, _MINUS = 1, 2  # A carry: how a cell differs from the one to its left.
+_PLUS = 1  # A carry is 1 if its cell is one above the cell to its left, and 2 if one below.
 _UNKNOWN_KINDS = 2  # Kinds start at minus this.
 _BYTES_PER_COLUMN = 12
 
