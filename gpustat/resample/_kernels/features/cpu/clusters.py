@@ -10,7 +10,8 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.jit import inline, kernel
-from gpustat._backend.simd import any_lane, convert, iota, store, vabs
+from gpustat._backend.simd import store, vabs
+from gpustat._backend.simd.masks import lane_bits, lowest_bit
 from gpustat.resample._kernels.features.arguments import MAX_LEVELS, MAX_SCORE, Clustering
 from gpustat.resample._kernels.features.cpu.scores import LANES, scores_at
 
@@ -48,20 +49,21 @@ def cluster_scores(
 def _above_floor(
     products: Floats, row: int, factors: int, rule: Clustering, members: Integers, scores: Floats
 ) -> int:
-    """List the features that are in any cluster, with their scores, and return their number.
-
-    Whole vectors are kept first, and then single lanes. Neither pass branches on the data.
-    """
-    count, vectors, listed = len(rule.starts) - 1, 0, 0
-    for first in range(0, count, LANES):
-        value = scores_at(products, row + first, count, factors, rule.score)
-        store(scores, vectors * LANES, value)
-        store(members, vectors * LANES, convert(iota(LANES) + first, members.dtype))
-        vectors += any_lane((vabs(value) if rule.both_signs else value) > rule.floor)
-    for k in range(np.uint64(vectors * LANES)):
-        feature, score = members[k], scores[k]
-        members[np.uint64(listed)], scores[np.uint64(listed)] = feature, score
-        listed += ((abs(score) if rule.both_signs else score) > rule.floor) & (feature < count)
+    """List the features that are in any cluster, with their scores, and return their number."""
+    count, listed = len(rule.starts) - 1, 0
+    for start in range(0, count, 64):
+        bits, length = np.uint64(0), min(count - start, 64)
+        for first in range(0, length, LANES):
+            value = scores_at(products, row + start + first, count, factors, rule.score)
+            store(scores, start + first, value)
+            is_above = (vabs(value) if rule.both_signs else value) > rule.floor
+            bits |= lane_bits(is_above) << np.uint64(first)
+        bits &= ~np.uint64(0) >> np.uint64(64 - length)
+        while bits:
+            feature = Index(start + lowest_bit(bits))
+            members[Index(listed)], scores[Index(listed)] = feature, scores[feature]
+            listed += 1
+            bits &= bits - np.uint64(1)
     return listed
 
 
@@ -96,7 +98,7 @@ def _cluster_scores(
 ) -> None:
     count = len(rule.starts) - 1
     starts, neighbours = rule.starts, rule.neighbours
-    members, scores = np.empty(count + LANES, Index), np.empty(count + LANES)
+    members, scores = np.empty(count, Index), np.empty(count + LANES)
     heights, levels = np.empty(count), np.empty(count, np.int32)
     order, ends = np.arange(count, dtype=Index), np.empty(MAX_LEVELS + 1, Index)
     # A node is a feature, numbered by when it joins. `signs` and `nodes` go by feature.
