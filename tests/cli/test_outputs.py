@@ -34,7 +34,11 @@ COMMANDS = {
         "data.csv",
         {"--out": "o.csv", "--plot": "o.png"},
     ),
-    "permute": (("permute", "data.csv", "y"), "data.csv", {"--out": "o.csv", "--plot": "o.svg"}),
+    "permute": (
+        ("permute", "data.csv", "y", "--tfce"),
+        "data.csv",
+        {"--out": "o.csv", "--plot": "o.svg", "--out-clusters": "c.csv"},
+    ),
     "permanova": (
         ("permanova", "d.tsv", "C(herd)", "data.csv"),
         "d.tsv",
