@@ -41,15 +41,6 @@ __device__ Derivatives of_record(int link, double successes, double failures, do
 }
 
 // The maximum of values that are not negative, in the block's first warp.
-__device__ double block_max(double value) {
-  __shared__ double of_warp[kWarp];
-  value = team_max<kWarp>(value);
-  __syncthreads();  // An earlier call may still be reading.
-  if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = value;
-  __syncthreads();
-  return team_max<kWarp>(threadIdx.x < blockDim.x / kWarp ? of_warp[threadIdx.x] : 0.0);
-}
-
 // `changes` gets each block's longest move, plain and weighted. Without `projected`, eta stays.
 __global__ void advance_pirls(i64 records, int link, const double* __restrict__ successes,
                               const double* __restrict__ failures,

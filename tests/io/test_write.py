@@ -7,7 +7,7 @@ import pytest
 
 from gpustat.io import read_table
 from gpustat.io._files.write import Drafts, draft, write_table, write_text
-from gpustat.io._sequences.alignments import _safe
+from gpustat.io._sequences.columns import safe
 
 
 def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -47,7 +47,7 @@ def test_text_like_a_formula_stays_text(tmp_path):
 
 def test_names_like_a_formula_stay_text_in_tables_of_alignments():
     names = "=1+1", '"=1"', "-A1", "a-b=c"
-    assert list(map(_safe, names)) == ["%3D1+1", '%22=1"', "%2DA1", "a-b=c"]
+    assert list(map(safe, names)) == ["%3D1+1", '%22=1"', "%2DA1", "a-b=c"]
 
 
 @pytest.mark.parametrize("failing", range(5))
