@@ -40,7 +40,6 @@ __device__ Derivatives of_record(int link, double successes, double failures, do
   return {successes * a.score + failures * b.score, successes * a.weight + failures * b.weight};
 }
 
-// The maximum of values that are not negative, in the block's first warp.
 // `changes` gets each block's longest move, plain and weighted. Without `projected`, eta stays.
 __global__ void advance_pirls(i64 records, int link, const double* __restrict__ successes,
                               const double* __restrict__ failures,
