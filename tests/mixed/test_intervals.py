@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 from gpustat import InputError
-from gpustat.mixed import Model, Pedigree
+from gpustat.mixed import AR1, Model, Pedigree
 from tests.mixed.cases import flock, reference_model
 from tests.oracles import mixed, reml
 from tests.support import case
@@ -116,3 +116,21 @@ def test_refusals():
         model.blup({"g": 1, "residual": 1}).intervals()
     with pytest.raises(InputError, match="method must be"):
         model.reml().intervals("wald")
+
+
+def test_a_limit_is_found_where_the_profile_is_convex():
+    """As the subjects' variance falls, the autocorrelation takes over from it."""
+    y = np.array(
+        [
+            [2.28, 1.51, 4.19, 4.57, 0.34, 0.42, -0.17, 0.63, -2.28, -0.31, 2.13, 0.49],
+            [11.52, 10.18, 12.43, 10.86, 2.42, 5.36, 2.48, 1.59, -1.84, -2.08, -0.98, -2.96],
+            [2.18, 2.23, 0.71, 1.54, 3.86, 7.04, 3.99, 4.24, 0.68, 1.4, 1.74, 2.52],
+            [5.79, 6.22, 4.98, 5.57, 8.26, 6.55, 4.72, 4.17, 1.64, 2.6, 2.65, 1.87],
+        ]
+    )
+    data = {"y": y.ravel(), "g": np.arange(48) // 4, "t": np.arange(48) % 4}
+    data["a"] = list("cbbcccbccbcccbcabccbbabbccacbbcbaacbbbcbacaacbaa")
+    model = Model("y ~ a + (1 | g)", data, residual=AR1("t", by="g"))
+    fit = model.reml()
+    for limit in fit.intervals().loc["variance", "g"].iloc[0][["low", "high"]]:
+        assert fit.loglik - model.reml(fixed={"g": limit}).loglik == pytest.approx(DROP, abs=0.01)

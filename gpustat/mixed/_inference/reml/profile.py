@@ -69,7 +69,10 @@ class _Penalised(Exact):
         scale += np.diag(1e-10 * scale.diagonal() + 1e-12)
         error = np.sqrt(max(gradient @ np.linalg.solve(scale, gradient), 0))
         slope = (value - self._centre) / self._width**2
-        self.point = Point(self._in_user_units(variances), self._loglik, value, slope, error)
+        matrices = self._in_user_units(variances)
+        if variances.autoregression:
+            matrices[NAME] = variances.autoregression.per_unit
+        self.point = Point(matrices, self._loglik, value, slope, error)
         information = information + np.outer(gradient, gradient) / self._width**2
         return Derivatives(score - slope * gradient, information, noise)
 
@@ -114,7 +117,7 @@ class Profile:
         self, function: Function, point: Point, target: float, sign: int, bound: float
     ) -> float:
         """Newton's method, kept between the nearest values `inside` and `outside` the interval."""
-        inside, outside = point.value, bound
+        inside, outside, relative_width = point.value, bound, WIDTH
         for _ in range(MAX_POINTS):
             if not 0 < point.error < np.inf:  # Rounding has swamped the information.
                 break
@@ -135,13 +138,15 @@ class Profile:
             # The centre lies beyond the aim, by as much as the profile pulls back. A stronger pull
             # takes a narrower penalty, or in a long tail the two would have several maxima.
             pull = max(descent + step, 0)
-            width = WIDTH * point.error / max(pull, 1)
+            width = relative_width * point.error / max(pull, 1)
             centre = aim + sign * pull * width**2 / point.error
             last, point = point, self._point(function, point.matrices, centre, width)
             if point.loglik < target:
                 outside = point.value
             elif sign * (point.value - inside) > NEAR * abs(aim - inside):
                 inside = point.value
+            elif sign * (inside - point.value) > width:  # The profile is convex, and it slid back.
+                point, relative_width = last, relative_width / 4
             else:  # On a boundary the likelihood can be far steeper than its information says.
                 point = point._replace(slope=0, error=last.error / 10)
         return np.nan
@@ -156,7 +161,7 @@ class Profile:
     ) -> Point:
         equations, restricted = self._solution.equations, self._solution.restricted
         correlated = self._solution.variances.autoregression
-        guesses = start | ({NAME: correlated.per_unit} if correlated else {})
+        guesses = ({NAME: correlated.per_unit} if correlated else {}) | start
         parameters = Parameters(equations, self._response, self._held, guesses)
         # That start is moved off any boundary, by too much where the residuals are tiny.
         moved, share = parameters.start, min(1, 100 * self._least_residual)
