@@ -14,7 +14,7 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device, use
 from gpustat._errors import ConvergenceWarning, InputError, warn
 from gpustat.mixed._equations.components import RandomTerm
-from gpustat.mixed._equations.equations import Equations
+from gpustat.mixed._equations.equations import Equations, Response
 from gpustat.mixed._equations.system import System
 from gpustat.mixed._equations.variances import Variances
 from gpustat.mixed._kernels.cholesky import NotPositiveDefinite
@@ -91,6 +91,12 @@ class Solution:
                 variances = np.where(effects.is_aliased, np.nan, computed)
             errors.append(scale * np.sqrt(variances))
         return np.concatenate(errors)
+
+    def response(self) -> Response:
+        """The one that was solved for, in the traits' own units."""
+        scales = self.variances.scales
+        residuals = (self.y.reshape(-1, len(scales)) * scales).reshape(-1, 1)
+        return Response(residuals, self.least_squares[:, None])
 
     def loglik(self) -> float:
         factored = self.factor()

@@ -148,18 +148,10 @@ def scan_fit(
     method = choice(method, "method", ("auto", "exact", "sampled"))
     count = n_resamples and whole_number(n_resamples, "n_resamples", 8, 10**6)
     carriers = Carriers.of(equations, equations.related_term(term), genotypes)
-    tests = scan_markers(fit._solution, _estimation(fit), carriers, loco, method, count, seed)
+    estimation = Estimation(fit._matrices, fit._held) if fit.method in ("REML", "ML") else None
+    tests = scan_markers(fit._solution, estimation, carriers, loco, method, count, seed)
     scans = scans_of(tests, carriers.genotypes.markers, pd.Index(equations.records.traits), seed)
     return scans if scans.joint else scans[equations.records.traits[0]]
-
-
-def _estimation(fit: "Fit") -> Estimation | None:
-    if fit.method not in ("REML", "ML"):
-        return None
-    held = {name: matrix.copy() for name, matrix in fit._matrices.items()}
-    for name, change in fit._sampling.changes:
-        held[name][change != 0] = np.nan
-    return Estimation(fit._matrices, held)
 
 
 def scans_of(tests: MarkerTests, markers: pd.DataFrame, traits: pd.Index, seed: int) -> Scans:

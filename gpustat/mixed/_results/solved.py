@@ -13,6 +13,7 @@ from gpustat._backend.arrays import Floats
 from gpustat._core.checks import choice, fraction
 from gpustat._errors import InputError
 from gpustat.mixed._design.columns import as_frame
+from gpustat.mixed._equations.autoregression import NAME
 from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._inference.effects.errors import Errors
@@ -192,6 +193,16 @@ class Solved(Estimates):
     @property
     def _matrices(self) -> Matrices:
         return {name: frame.to_numpy() for name, frame in self.variances.items()}
+
+    @property
+    def _held(self) -> Matrices:
+        """The matrices and any autocorrelation, with NaN where they were estimated."""
+        held = self._matrices
+        for name, change in self._sampling.changes:
+            held[name] = np.where(change != 0, np.nan, held[name])
+        if correlated := self._solution.variances.autoregression:
+            held[NAME] = np.where(correlated.is_free, np.nan, correlated.per_unit)
+        return held
 
     @cached_property
     def _errors(self) -> Errors:

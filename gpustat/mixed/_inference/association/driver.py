@@ -7,7 +7,7 @@ from gpustat._backend.arrays import Floats
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import CPU, use
 from gpustat._errors import ConvergenceWarning, InputError, warn
-from gpustat.mixed._equations.equations import Equations, Response
+from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._inference import reml
 from gpustat.mixed._inference.association import binary, chromosomes, exact, sampled
 from gpustat.mixed._inference.association.carriers import Carriers
@@ -91,11 +91,9 @@ def _at_mode(solution: ModeSolution, equations: Equations) -> ModeSolution:
 
 def _reestimated(model: Solution, estimation: Estimation) -> Solution:
     """What the chromosome explained must go to the other variances, or its tests are too bold."""
-    equations, scales = model.equations, model.variances.scales
-    residuals = (model.y.reshape(-1, len(scales)) * scales).reshape(-1, 1)
-    response = Response(residuals, model.least_squares[:, None])
+    equations, response = model.equations, model.response()
     parameters = reml.Parameters(equations, response, estimation.held, estimation.values)
-    y = parameters.start.standardise(residuals)
+    y = parameters.start.standardise(response.residuals)
     with factorising_device(equations) as device:
         likelihood = reml.Exact(equations, y, parameters, model.restricted, device)
         likelihood.tolerance = TOLERANCE

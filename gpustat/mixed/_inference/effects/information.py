@@ -9,6 +9,7 @@ from scipy import linalg
 
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import use
+from gpustat._errors import InputError
 from gpustat.mixed._equations.autoregression import Autoregression
 from gpustat.mixed._equations.components import Component, RandomTerm, Residual
 from gpustat.mixed._equations.covariances import covariance_times
@@ -318,6 +319,11 @@ def _root_of_inverse(information: Floats) -> Floats:
 
     A test that depends on it, as that of a factor which is random too, then has no df.
     """
+    if not np.isfinite(information).all():
+        raise InputError(
+            "the variances are too extreme to give degrees of freedom, as when the model fits the "
+            "records exactly; simplify it, or use df='wald'"
+        )
     scales = np.sqrt(abs(information.diagonal()).clip(1e-3))
     eigenvalues, axes = np.linalg.eigh(information / np.outer(scales, scales))
     return axes / np.sqrt(abs(eigenvalues).clip(FLAT)) / scales[:, None]

@@ -15,7 +15,6 @@ from gpustat._backend.arrays import Floats
 from gpustat._backend.device import Device
 from gpustat._errors import DataWarning
 from gpustat.mixed._equations.autoregression import NAME
-from gpustat.mixed._equations.equations import Response
 from gpustat.mixed._equations.variances import Variances
 from gpustat.mixed._inference.reml.exact import Exact
 from gpustat.mixed._inference.reml.newton import Derivatives, maximize
@@ -87,15 +86,8 @@ class Profile:
     def __init__(
         self, solution: Solution, estimates: Matrices, held: Matrices, device: Device
     ) -> None:
-        self._solution, self._estimates, self._held, self._device = (
-            solution,
-            estimates,
-            held,
-            device,
-        )
-        scales, self._maximum = solution.variances.scales, solution.loglik()
-        residuals = (solution.y.reshape(-1, len(scales)) * scales).reshape(-1, 1)
-        self._response = Response(residuals, solution.least_squares[:, None])
+        self._solution, self._estimates, self._held = solution, estimates, held
+        self._device, self._maximum, self._response = device, solution.loglik(), solution.response()
         self._least_residual = min(
             np.linalg.eigvalsh(solution.variances.matrices[c.name])[0] * c.relation.variances.mean()
             for c in solution.equations.classes

@@ -14,7 +14,6 @@ from gpustat._backend.settings import config
 from gpustat._core.checks import choice, fraction, whole_number
 from gpustat._core.streams import seed_and_key
 from gpustat._errors import ConvergenceWarning, InputError, warn
-from gpustat.mixed._equations.autoregression import NAME
 from gpustat.mixed._inference.glmm import LaplaceSolution
 from gpustat.mixed._inference.glmm.profile import LaplaceProfile
 from gpustat.mixed._inference.reml.profile import Profile
@@ -118,7 +117,7 @@ def _by_profile(
         raise InputError("a factor-analytic covariance has no profile; use method='bootstrap'")
     limits, drop = dict[Key, Any](), ndtri((1 + level) / 2) ** 2 / 2
     with config(device=device), factorising_device(fit._equations) as chosen, blas_threads():
-        solution, others = fit._solution, (fit._matrices, _held(fit), chosen)
+        solution, others = fit._solution, (fit._matrices, fit._held, chosen)
         profile = (
             LaplaceProfile(solution, *others)
             if isinstance(solution, LaplaceSolution)
@@ -140,7 +139,7 @@ def _by_bootstrap(
     from gpustat.mixed._results.fits import fit_many, refit_counts  # They import this file.
 
     y, method = simulated_responses(fit, count, key), "REML" if fit._solution.restricted else "ML"
-    held = {name: matrix for name, matrix in _held(fit).items() if not np.isnan(matrix).all()}
+    held = {name: matrix for name, matrix in fit._held.items() if not np.isnan(matrix).all()}
     if fit._link.is_linear:
         fits = fit_many(fit.formula, fit._equations, y, method, held, device)
     else:
@@ -152,16 +151,6 @@ def _by_bootstrap(
             ends = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], method="weibull")
             limits[name] = ends.clip(*quantity.bounds)
     return limits
-
-
-def _held(fit: Solved) -> Matrices:
-    """The fit's matrices, with NaN where they were estimated."""
-    held = fit._matrices
-    for name, change in fit._sampling.changes:
-        held[name] = np.where(change != 0, np.nan, held[name])
-    if correlated := fit._solution.variances.autoregression:
-        held[NAME] = np.where(correlated.is_free, np.nan, correlated.per_unit)
-    return held
 
 
 def _entry(term: str, i: int, j: int) -> Callable[[Matrices], Floats]:
