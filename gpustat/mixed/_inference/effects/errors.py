@@ -28,6 +28,7 @@ from gpustat.mixed._solvers.iterative import WIDTH, Iterative
 
 METHODS = SATTERTHWAITE, KENWARD_ROGER, WALD = "satterthwaite", "kenward-roger", "wald"
 MAX_WEIGHTS = 2e7  # Observations times contrasts, up to which a joint test gets Satterthwaite's df.
+MAX_WALD_EFFECTS = 3000  # Whose whole covariance may serve many contrasts, which need no weights.
 ENTRIES_AT_ONCE = 2e6  # In the dense columns of one solve.
 TOL, MAX_ITER = 1e-7, 10_000  # Of conjugate gradients. A variance's error is about the square.
 
@@ -124,7 +125,8 @@ class Errors:
     def separate(self, contrasts: sparse.csr_array, method: str) -> Moments:
         """The moments' diagonals."""
         used = np.unique(contrasts.indices)
-        if len(used) < min(contrasts.shape[0], MAX_WEIGHTS / self.solution.y.size):
+        limit = max(MAX_WEIGHTS / self.solution.y.size, MAX_WALD_EFFECTS * (method == WALD))
+        if len(used) < min(contrasts.shape[0], limit):
             effects = sparse.eye_array(contrasts.shape[1], format="csr")[used]
             return self.joint(effects, method).map(lambda m: forms(contrasts[:, used], m))
         parts: list[Moments] = []
