@@ -38,10 +38,11 @@ def read_samples(
     from gpustat.resample._samples import terms
 
     table = Table(path, given["sheet"], given["decimal"])
-    variables = terms.parse(formula, table.header).variables if formula else []
     is_labelled = distances.index.dtype.kind != "i"
     key = given["key"] or (_find_key(table, set(distances.index)) if is_labelled else None)
     keys = [] if key is None else [key]
+    columns = [name for name in table.header if name != key or name in (formula or "")]
+    variables = terms.parse(formula, columns).variables if formula else []
     roles = [name for name in (given["strata"], given["cluster"]) if name]
     declared = zip(table.header, map(str.lower, table.descriptions), strict=False)
     groups = [name for name, kind in declared if kind == "categorical" and name in variables]

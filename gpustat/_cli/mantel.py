@@ -44,8 +44,10 @@ def mantel(
     if len({matrix.index.dtype.kind == "i" for matrix in matrices}) > 1:
         raise gpustat.InputError("either all the matrices must have labels, or none of them")
     result = gpustat.resample.mantel(
-        *matrices,
-        method=method,
+        matrices[0],
+        matrices[1],
+        method,
+        control=matrices[2] if control else None,
         alternative=alternative,
         n_resamples=given["resamples"],
         scheme=_distances.read_samples(data, matrices[0], None, given)[1] if data else None,

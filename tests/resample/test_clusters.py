@@ -205,3 +205,8 @@ def test_plots(shape):
 def test_bad_input(values, options, message):
     with pytest.raises(InputError, match=message):
         cluster_test(values, **options)
+
+
+def test_a_list_of_groups_is_not_taken_for_two_samples():
+    with pytest.raises(InputError, match="concatenate"):
+        cluster_test(list(np.random.default_rng(1).normal(size=(2, 7, 5))))

@@ -94,8 +94,8 @@ def test_dispersion_agrees_with_vegan():
 def test_mantel_agrees_with_vegan():
     matrices = {"x": pdist(PLOTS[["x"]]).round(2), "depth": pdist(PLOTS[["depth"]]).round(1)}
     for row in VEGAN["mantel"].itertuples():
-        others = map(matrices.get, row.formula.split())
-        test = resample.mantel(BRAY, *others, method=row.option, **options(row.strata))
+        second, control, *_ = *map(matrices.get, row.formula.split()), None
+        test = resample.mantel(BRAY, second, row.option, control=control, **options(row.strata))
         assert_agrees(test, row.statistic, row.pvalue)
 
 
@@ -293,13 +293,62 @@ def test_refusals(distances, formula, message):
 
 
 def test_mantel_refuses_what_has_no_correlation():
-    for others, message in (
-        ([np.full(435, 0.1)], "equal"),
-        ([BRAY**2, BRAY], "explains"),
-        ([np.ones(6)], "same samples"),
+    for second, control, message in (
+        (np.full(435, 0.1), None, "equal"),
+        (BRAY**2, BRAY, "explains"),
+        (np.ones(6), None, "same samples"),
     ):
         with pytest.raises(InputError, match=message):
-            resample.mantel(BRAY, *others)
+            resample.mantel(BRAY, second, control=control)
+
+
+@pytest.mark.parametrize(
+    ("formula", "same"),
+    [
+        ("depth + I(k^2)", "depth + I(k * k)"),
+        ("I((depth + k)^2)", "I((depth + k) * (depth + k))"),
+        ("(depth + k)^2", "depth * k"),
+        ("depth + soil type * k", "depth + soil * k"),
+        ("depth + `soil type`", "depth + soil"),
+        ("C(soil-k2) + pH (H2O)", "soil + depth"),
+        ("as.factor(k) + I(0.5 * depth)", "C(k) + depth"),
+        ("d ~ . - soil type - soil-k2 - pH (H2O)", "soil + depth + k"),
+    ],
+)
+def test_a_formula_means_what_it_does_in_r(formula, same):
+    more = {"soil type": PLOTS["soil"], "soil-k2": PLOTS["soil"], "pH (H2O)": PLOTS["depth"]}
+    data = PLOTS[["soil", "depth"]].assign(k=np.arange(30) % 4, **more)
+    tests = (resample.permanova(BRAY, text, data, n_resamples=1) for text in (formula, same))
+    assert_allclose(*(test.statistic for test in tests))
+
+
+def test_samples_are_found_by_their_numbers_as_text_or_by_a_column_of_names():
+    def run(distances, data):
+        scheme = resample.Strata(data["block"])
+        return resample.permanova(distances, "depth + soil", data, scheme=scheme, rng=1).to_frame()
+
+    numbers = pd.RangeIndex(1, 31)
+    as_text = pd.DataFrame(BRAY.to_numpy(), numbers.astype(str), numbers.astype(str))
+    for distances, data in (
+        (as_text, PLOTS.loc[BRAY.index].set_axis(numbers)[::-1]),
+        (BRAY, PLOTS[::-1].reset_index()),
+        (np.ma.masked_invalid(BRAY.to_numpy()), PLOTS.loc[BRAY.index]),
+    ):
+        pd.testing.assert_frame_equal(run(distances, data), run(BRAY, PLOTS))
+    numbered = pd.DataFrame(BRAY.to_numpy(), numbers, numbers).iloc[::-1, ::-1]
+    assert resample.mantel(as_text, numbered).statistic == pytest.approx(1)
+    with pytest.raises(InputError, match="lacks"):  # These numbers only count the rows.
+        run(as_text, pd.concat([PLOTS, PLOTS], ignore_index=True))
+
+
+def test_pairs_of_numbered_groups_are_asked_for_by_their_column():
+    test = resample.permanova(BRAY, "C(k)", {"k": np.arange(30) % 3}, pairwise="k", n_resamples=1)
+    assert len(test.pairwise) == 3
+
+
+def test_dispersion_refuses_distances_whose_squares_overflow():
+    with pytest.raises(InputError, match="squared"):
+        resample.permdisp(BRAY * 1e170, PLOTS["soil"])
 
 
 def test_memory_does_not_grow_with_the_permutations():

@@ -92,6 +92,11 @@ def cluster_test(
     >>> result.clusters.loc[1, ["first", "last", "pvalue"]].tolist()
     [40.0, 49.0, 0.001]
     """
+    if groups is None and _is_list_of_groups(values):
+        raise InputError(
+            f"values is a list of {len(values)} arrays, which would each be one sample; "
+            "to compare groups, pass numpy.concatenate(values) and a label for each sample"
+        )
     alpha = fraction(alpha, "alpha")
     rule = _rule(threshold, alternative, step, extent_power, height_power)
     options = n_resamples, alternative, scheme, nan_policy, rng, device
@@ -132,6 +137,12 @@ def cluster_test(
         alpha=alpha,
         **comparison.result_fields(),
     )
+
+
+def _is_list_of_groups(values: Any) -> bool:
+    """MNE takes an array for each group. As samples, so few could never reach p = 0.05."""
+    is_short = isinstance(values, list | tuple) and 2 <= len(values) <= 4
+    return is_short and all(getattr(array, "ndim", 0) > 1 for array in values)
 
 
 def _rule(

@@ -11,6 +11,7 @@ from gpustat._backend.device import CPU
 from gpustat._core.checks import real_array
 from gpustat._core.labels import labels_of
 from gpustat._errors import InputError
+from gpustat.resample._samples.labels import align
 from gpustat.resample._samples.ties import precision_of
 
 MAX_SAMPLES = 20_000
@@ -46,6 +47,21 @@ class Distances:
         positions = np.arange(len(self))
         return positions if self.labels is None else pd.Series(positions, self.labels)
 
+    def labelled_as(self, table: Any) -> Self:
+        """With the table's index, if the samples' names are not in that but in one text column."""
+        import pandas as pd
+
+        if self.labels is None or labels_of(table) is None or self.labels.isin(table.index).all():
+            return self
+        keys = [
+            column.dropna().drop_duplicates(keep=False)
+            for _, column in table.select_dtypes(exclude="number").items()
+        ]
+        keys = [key for key in keys if self.labels.isin(key).all()]
+        if len(keys) != 1:
+            return self
+        return replace(self, labels=keys[0].index[pd.Index(keys[0]).get_indexer(self.labels)])
+
     def take(self, rows: Integers) -> Self:
         """The distances among those samples, in that order."""
         if np.array_equal(rows, np.arange(len(self))):
@@ -77,7 +93,7 @@ def as_distances(value: Any, name: str, partner: Any, is_strict: bool) -> Distan
         is_strict: Whether to refuse negative entries and a diagonal, in place of ignoring that.
     """
     labels = None
-    if hasattr(value, "ids") and hasattr(value, "data"):  # scikit-bio's DistanceMatrix.
+    if hasattr(value, "ids") and hasattr(value, "condensed_form"):  # scikit-bio's DistanceMatrix.
         import pandas as pd
 
         labels, value = pd.Index(value.ids), value.data
@@ -95,6 +111,27 @@ def as_distances(value: Any, name: str, partner: Any, is_strict: bool) -> Distan
 
         matrix = squareform(matrix)
     return _checked(Distances(matrix, labels, 0, eps), name, is_strict)
+
+
+def align_with_distances(inputs: dict[str, Any]) -> dict[str, Any]:
+    """As `align`, with the `rows` of some distances first. The label 7 also matches "7".
+
+    `read_distances` and scikit-bio keep labels as text, where pandas reads numbers.
+    """
+    indexes = {name: x for name, value in inputs.items() if (x := labels_of(value)) is not None}
+    if any(index.inferred_type == "string" for index in indexes.values()):
+        samples = len(next(iter(inputs.values())))
+        inputs = inputs | {
+            name: inputs[name].set_axis(index.astype(str))
+            for name, index in indexes.items()
+            if _are_numbered(index, samples)
+        }
+    return align(inputs)
+
+
+def _are_numbered(index: Any, samples: int) -> bool:
+    """Whether the labels are the samples' numbers. Those of a longer table may only count rows."""
+    return index.dtype.kind in "iu" and (len(index) == samples or index.min() > 0)
 
 
 def _count_samples(shape: tuple[int, ...], name: str) -> int:

@@ -44,13 +44,13 @@ class Factor(NamedTuple):
 
 
 def parse(text: str, columns: Iterable[Any]) -> Formula:
-    """A column's name needs no quotes if it stands alone. What precedes a ~ is ignored."""
+    """What precedes a ~ is ignored."""
     names = [name for name in columns if isinstance(name, str)]
     if text not in names:
         text = text.split("~", 1)[-1].strip()
     if text in names:
         return Formula({text: (text,)}, [text])
-    terms, variables = _terms_of(text), []
+    terms, variables = _terms_of(_translated(text, names)), []
     for factor in chain(*terms.values()):
         if not (used := [factor] if factor in names else _mentioned(factor, names)):
             raise InputError(
@@ -60,14 +60,33 @@ def parse(text: str, columns: Iterable[Any]) -> Formula:
     return Formula(terms, list(dict.fromkeys(variables)))
 
 
+def _translated(text: str, names: list[str]) -> str:
+    """From R's spelling to formulaic's, with backticks around names such as `soil type`.
+
+    Python would take ^ for an exclusive or, and formulaic would take body-site for a subtraction.
+    """
+    spellings = {"^": "**", ".": f"(`{'` + `'.join(names)}`)"}
+    for name in _mentioned(text, names):
+        words = re.findall(r"[^\W\d][\w.]*", name)
+        if not set(words) <= set(names):
+            spellings[name] = f"`{name}`"
+    longest_first = map(re.escape, sorted(spellings, key=len, reverse=True))
+    whole = "|".join(w if w == r"\^" else _whole(w) for w in longest_first)
+    text = text.replace("as.factor(", "factor(")
+    return re.sub(rf"""`.*?`|".*?"|'.*?'|{whole}""", lambda m: spellings.get(m[0], m[0]), text)
+
+
+def _whole(pattern: str) -> str:
+    """It matches only where it is not part of a longer name, nor that of a function."""
+    return rf"(?<![\w.]){pattern}(?![\w(])"
+
+
 def _mentioned(expression: str, names: Iterable[str]) -> list[str]:
-    """The columns that an expression reads. A name before a bracket is a function's."""
+    """The columns that an expression reads."""
     return [
         name
         for name in names
-        if name
-        and name in expression
-        and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w(])", expression)
+        if name and name in expression and re.search(_whole(re.escape(name)), expression)
     ]
 
 

@@ -33,8 +33,9 @@ def urn_of(slots: int, choices: int, device: Device) -> Urn:
 
 
 def tabled_urn(lows: Integers, sizes: Integers, device: Device) -> Urn:
-    tables = (np.pad(table, (0, -len(table) % 4), constant_values=1) for table in (lows, sizes))
-    return Urn(len(lows), 0, *device.put_all([table.astype(np.int32) for table in tables]))
+    padding = np.ones(-len(lows) % 4, np.int32)
+    tables = [np.concatenate([table, padding], dtype=np.int32) for table in (lows, sizes)]
+    return Urn(len(lows), 0, *device.put_all(tables))
 
 
 class _UnitCounting(CountingResampler):

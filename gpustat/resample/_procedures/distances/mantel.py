@@ -18,8 +18,7 @@ from gpustat.resample._kernels.pairs import pair_kernels
 from gpustat.resample._kernels.pairs.arguments import Symmetric
 from gpustat.resample._procedures.permutation import PermutationResult
 from gpustat.resample._procedures.result import when_read
-from gpustat.resample._samples.distances import Distances, as_distances
-from gpustat.resample._samples.labels import align
+from gpustat.resample._samples.distances import Distances, align_with_distances, as_distances
 from gpustat.resample._samples.ties import EPS
 from gpustat.resample._samples.units import Units
 from gpustat.resample._schemes.arrangements import check_count
@@ -32,9 +31,9 @@ _COLLINEAR = 1e-12  # The least share of a matrix's variance that the control mu
 def mantel(
     first: Any,
     second: Any,
-    control: Any = None,
-    *,
     method: str = "pearson",
+    *,
+    control: Any = None,
     alternative: str = "greater",
     n_resamples: float = 9999,
     scheme: Scheme | None = None,
@@ -49,11 +48,11 @@ def mantel(
     first, second : array or DataFrame
         Square and symmetric, or condensed as by ``scipy.spatial.distance.pdist``, for 3 to 20,000
         samples. Frames are matched by their labels. The diagonal is ignored.
+    method : {"pearson", "spearman"}
+        Whether the distances or their ranks are correlated.
     control : array or DataFrame, optional
         A third matrix to hold constant. The statistic is then the partial correlation, and the
         samples of `first` are permuted against both of the others.
-    method : {"pearson", "spearman"}
-        Whether the distances or their ranks are correlated.
     alternative : {"greater", "less", "two-sided", "absolute"}
         "two-sided" doubles the smaller tail, and "absolute" compares absolute values.
     n_resamples : int
@@ -83,6 +82,8 @@ def mantel(
     0.85 2 True
     """
     max_count, scheme = check_count(n_resamples), check_scheme(scheme, Strata, Clusters)
+    if not isinstance(method, str):
+        raise InputError("method must be 'pearson' or 'spearman'; pass a third matrix as control=")
     method = choice(method, "method", ("pearson", "spearman"))
     alternative = choice(alternative, "alternative", ALTERNATIVES)
     given = {"first": first, "second": second} | ({} if control is None else {"control": control})
@@ -154,7 +155,8 @@ def _matched(given: dict[str, Any], scheme: Scheme) -> tuple[list[Distances], Sc
         name: as_distances(value, name, given["second" if name == "first" else "first"], False)
         for name, value in given.items()
     }
-    aligned = align({name: matrix.rows for name, matrix in matrices.items()} | scheme.inputs)
+    rows = {name: matrix.rows for name, matrix in matrices.items()}
+    aligned = align_with_distances(rows | scheme.inputs)
     if len({len(aligned[name]) for name in matrices}) > 1:
         sizes = ", ".join(f"{name} has {len(matrix):,}" for name, matrix in matrices.items())
         raise InputError(f"the matrices must be of the same samples, but {sizes}")

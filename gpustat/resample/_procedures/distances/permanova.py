@@ -26,8 +26,7 @@ from gpustat.resample._procedures.distances import permdisp
 from gpustat.resample._procedures.permutation import PermutationResult, describe_arrangements
 from gpustat.resample._procedures.result import when_read
 from gpustat.resample._samples import terms
-from gpustat.resample._samples.distances import Distances, as_distances
-from gpustat.resample._samples.labels import align
+from gpustat.resample._samples.distances import Distances, align_with_distances, as_distances
 from gpustat.resample._samples.terms import Design
 from gpustat.resample._samples.ties import EPS
 from gpustat.resample._samples.units import Units
@@ -216,12 +215,13 @@ def permanova(
 def _compared_term(pairwise: str | bool, factors: list[str]) -> str | None:
     if not isinstance(pairwise, str) and (not pairwise or len(factors) == 1):
         return factors[0] if pairwise else None
-    if pairwise not in factors:
-        raise InputError(
-            f"pairwise must name one of the categorical terms {factors}, not {pairwise!r}; "
-            "write C(name) for groups that are coded as numbers"
-        )
-    return str(pairwise)
+    for term in pairwise, f"C({pairwise})", f"factor({pairwise})":
+        if term in factors:
+            return str(term)
+    raise InputError(
+        f"pairwise must name one of the categorical terms {factors}, not {pairwise!r}; "
+        "write C(name) for groups that are coded as numbers"
+    )
 
 
 def _matched(
@@ -241,10 +241,10 @@ def _matched(
     else:
         raise InputError(f"with data, formula must be text, not {type(formula).__name__}")
     labelled = next((column for column in given.values() if labels_of(column) is not None), None)
-    matrix = as_distances(distances, "distances", labelled, True)
+    matrix = as_distances(distances, "distances", labelled, True).labelled_as(data)
     keys = {name: f"data[{name!r}]" if has_formula else "formula" for name in given}
     inputs = {keys[name]: column for name, column in given.items()}
-    aligned = align({"distances": matrix.rows} | inputs | scheme.inputs)
+    aligned = align_with_distances({"distances": matrix.rows} | inputs | scheme.inputs)
     columns = {name: terms.as_column(aligned[keys[name]], name, len(matrix)) for name in given}
 
     is_complete = np.ones(len(matrix), bool)

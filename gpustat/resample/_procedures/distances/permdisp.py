@@ -18,8 +18,7 @@ from gpustat.resample._inference.effort import resampling_effort
 from gpustat.resample._kernels.pairs import pair_kernels
 from gpustat.resample._procedures.permutation import PermutationResult
 from gpustat.resample._procedures.result import when_read
-from gpustat.resample._samples.distances import Distances, as_distances
-from gpustat.resample._samples.labels import align
+from gpustat.resample._samples.distances import Distances, align_with_distances, as_distances
 from gpustat.resample._samples.terms import Factor, as_column, as_groups
 from gpustat.resample._samples.units import Units
 from gpustat.resample._schemes.arrangements import check_count
@@ -121,10 +120,12 @@ def permdisp(
     max_count, scheme = check_count(n_resamples), check_scheme(scheme, Strata, Clusters)
     centre = choice(centre, "centre", ("centroid", "median"))
     matrix = as_distances(distances, "distances", groups, True)
-    aligned = align({"distances": matrix.rows, "groups": groups} | scheme.inputs)
+    aligned = align_with_distances({"distances": matrix.rows, "groups": groups} | scheme.inputs)
     factor = as_groups(as_column(aligned["groups"], "groups", len(matrix)), "groups")
     if len(factor.levels) < 2:
         raise InputError("groups must hold at least two labels")
+    if matrix.largest and not 1e-140 < matrix.largest < 1e140:
+        raise InputError("the distances are too small or large to be squared; rescale them")
     scheme = scheme.with_inputs(aligned)
     units = Units(len(matrix), *scheme.codes(len(matrix)))
     name = str(groups.name if labels_of(groups) is not None and groups.name else "groups")
