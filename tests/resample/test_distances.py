@@ -339,6 +339,8 @@ def test_samples_are_found_by_their_numbers_as_text_or_by_a_column_of_names():
     assert resample.mantel(as_text, numbered).statistic == pytest.approx(1)
     with pytest.raises(InputError, match="lacks"):  # These numbers only count the rows.
         run(as_text, pd.concat([PLOTS, PLOTS], ignore_index=True))
+    with pytest.raises(InputError, match="repeats"):
+        run(BRAY, PLOTS[::-1].reset_index().set_axis([0] * 30))
 
 
 def test_pairs_of_numbered_groups_are_asked_for_by_their_column():

@@ -58,7 +58,7 @@ class Distances:
             for _, column in table.select_dtypes(exclude="number").items()
         ]
         keys = [key for key in keys if self.labels.isin(key).all()]
-        if len(keys) != 1:
+        if len(keys) != 1 or not table.index.is_unique:
             return self
         return replace(self, labels=keys[0].index[pd.Index(keys[0]).get_indexer(self.labels)])
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, Integers, as_array
+from gpustat._backend.jit import kernel
 from gpustat._backend.threads import map_rows
 
 EPS = float(np.finfo(float).eps)
@@ -53,11 +54,10 @@ def _tolerances(values: Array, strata: Integers | None, precision: Any, gain: fl
     size = values.shape[1]
     if values.dtype.kind not in "fiu":
         return np.zeros(len(values))
-    largest = np.maximum(values.max(axis=1).astype(float), -values.min(axis=1).astype(float))
+    largest, std = np.empty((2, len(values)))
+    _scales(np.ascontiguousarray(values, float), largest, std)
     subsample = slice(None, None, -(-size // _MAX_OBSERVATIONS))
-    if strata is None:
-        std = values[:, subsample].std(axis=1)
-    else:  # Each value is compared with one member of its stratum.
+    if strata is not None:  # Each value is compared with one member of its stratum.
         member = np.empty(strata.max() + 1, np.int32)
         member[strata] = np.arange(size, dtype=np.int32)
         differences = np.subtract(
@@ -67,6 +67,18 @@ def _tolerances(values: Array, strata: Integers | None, precision: Any, gain: fl
     arithmetic = 4 * EPS * largest * math.sqrt(size) / std
     storage = gain * storage_error(values[:, subsample], std, precision, np)
     return np.nan_to_num(arithmetic + storage, posinf=0)
+
+
+@kernel
+def _scales(values: Floats, largest: Floats, std: Floats) -> None:
+    """Each row's largest magnitude and standard deviation. NumPy is slow on many short rows."""
+    for number, row in enumerate(values):
+        magnitude = total = squares = 0.0
+        for value in row:
+            magnitude, deviation = max(magnitude, abs(value)), value - row[0]
+            total, squares = total + deviation, squares + deviation * deviation
+        largest[number] = magnitude
+        std[number] = math.sqrt(squares / len(row) - (total / len(row)) ** 2)
 
 
 def storage_error(values: Array, spread: Array, precision: Any, xp: Any) -> Array:

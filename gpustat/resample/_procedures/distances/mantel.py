@@ -55,16 +55,8 @@ def mantel(
         samples of `first` are permuted against both of the others.
     alternative : {"greater", "less", "two-sided", "absolute"}
         "two-sided" doubles the smaller tail, and "absolute" compares absolute values.
-    n_resamples : int
-        The number of random permutations. If there are no more in all, each is used once.
-    scheme : Strata or Clusters, optional
-        Permute within strata, or exchange whole clusters of one size.
-    keep_replicates : bool
-        Whether the result holds the null distribution.
-    rng : int or numpy.random.Generator, optional
-        The seed.
-    device : str, optional
-        "auto", "cpu", "cuda" or "cuda:N".
+    n_resamples, scheme, keep_replicates, rng, device
+        As for `permanova`.
 
     Returns
     -------
@@ -175,6 +167,7 @@ def _products(matrices: list[Symmetric], grid: Grid) -> Floats:
     """The inner product of each two matrices, in the data's own order."""
     multiply, own = pair_kernels(grid.device).inner_products, grid.own_column
     sums = [multiply(a, own, b, own) for a, b in combinations_with_replacement(matrices, 2)]
-    products, (i, j) = np.empty((len(matrices),) * 2), np.triu_indices(len(matrices))
+    products = np.empty((len(matrices),) * 2)
+    i, j = zip(*combinations_with_replacement(range(len(matrices)), 2), strict=True)
     products[i, j] = products[j, i] = to_host(grid.device.xp.stack(sums)).ravel()
     return products
