@@ -14,6 +14,8 @@ from gpustat.kalman._linear.forecasting import forecast
 from gpustat.kalman._linear.james_stein import james_stein, shrink
 from gpustat.kalman._linear.simulation import sample_states, simulate
 from gpustat.kalman._linear.smoothing import smooth
+from gpustat.kalman._models.nonlinear.built_in import Lorenz96, PoissonLevel, StochasticVolatility
+from gpustat.kalman._models.nonlinear.model import Nonlinear
 from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._results.draws import Simulation, StateSamples
 from gpustat.kalman._results.estimates import Interval
@@ -45,6 +47,9 @@ __all__ = [
     "Harmonics",
     "Interval",
     "JamesSteinResult",
+    "Lorenz96",
+    "Nonlinear",
+    "PoissonLevel",
     "Selection",
     "Simulation",
     "SmoothResult",
@@ -52,6 +57,7 @@ __all__ = [
     "State",
     "StateSamples",
     "StateSpace",
+    "StochasticVolatility",
     "Structural",
     "Theta",
     "cross_validate",

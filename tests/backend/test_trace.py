@@ -120,7 +120,7 @@ def filled(x):
         (lambda x: np.sort(x), "cannot branch"),
         (lambda x: math.exp(x[0]), "NumPy's functions in place of math's"),
         (filled, "np.stack in place of filling"),
-        (lambda x: special.j0(x), "j0 cannot be traced"),
+        (lambda x: special.j0(x), "j0 is not supported"),
         (lambda x: np.linalg.inv(np.diag(x)), "cannot be traced"),
         (lambda x: x[x > 0], "cannot be traced: IndexError"),
         (lambda x: [x[0], None], "cannot be traced: TypeError"),

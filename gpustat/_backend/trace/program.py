@@ -1,7 +1,9 @@
 """The record of a traced function, and its translations to NumPy and to C++."""
 
 import itertools
+import linecache
 import math
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +13,11 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.trace.operations import OPCODES, in_c, in_numpy
-from gpustat._backend.trace.symbols import Symbol, Symbols, TraceError
+from gpustat._backend.trace.symbols import NO_INDEX, RULES, Symbol, Symbols, TraceError, where
 
 Shape = tuple[int, ...]
 MAX_STEPS = 50_000  # A longer program would take minutes to compile.
+_LIBRARIES = "gpustat", "numpy", "scipy"
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,23 @@ class Program:
                     values.append(1.0 * in_numpy(operation)(*(values[k] for k in fields)))
         outputs = zip(arrays[len(inputs) :], self.outputs, strict=True)
         return [array.reshape(batch + shape) for array, shape in outputs]
+
+    def replay(self, *inputs: Any) -> list[Any]:
+        """The outputs as symbols, so that a function that is being traced can use this program."""
+        arrays = [np.asarray(x, object).ravel() for x in inputs]
+        outputs = [np.empty(shape, object) for shape in self.outputs]
+        values: list[Any] = []
+        for operation, *fields in steps(self.text):
+            if operation == "store":
+                outputs[fields[0] - len(inputs)].flat[fields[1]] = values[fields[2]]
+            elif operation == "load":
+                values.append(arrays[fields[0]][fields[1]])
+            elif operation == "number":
+                values.append(fields[0])
+            else:
+                rule = where if operation == "where" else RULES[operation]
+                values.append(rule(*(values[k] for k in fields)))
+        return [output.view(Symbols) for output in outputs]
 
     def known(self) -> list[Floats]:
         """The outputs where they are constants, and NaN where they depend on the inputs."""
@@ -137,12 +157,25 @@ def record(function: Callable[..., Any], *shapes: int | Shape) -> Program:
         result = function(*(symbols[()] for symbols in inputs))
         outputs = [np.array(x, object) for x in (result if type(result) is tuple else [result])]
         text = _text(outputs, len(inputs))
-    except TraceError:
-        raise
     except Exception as error:
+        # NumPy reports an array that refuses a symbol as a ValueError, with our error as its cause.
+        cause = error.__cause__ if isinstance(error.__cause__, TraceError) else error
+        reason = str(cause) if isinstance(cause, TraceError) else f"{type(cause).__name__}: {cause}"
+        if isinstance(cause, IndexError) and "integer" in reason:  # NumPy's own refusal.
+            reason += f"; {NO_INDEX}"
         name = getattr(function, "__name__", "the function")
-        raise TraceError(f"{name} cannot be traced: {type(error).__name__}: {error}") from error
+        raise TraceError(f"{name} cannot be traced: {reason}{_user_line(error)}") from cause
     return Program(text, tuple(x.shape for x in inputs), tuple(x.shape for x in outputs))
+
+
+def _user_line(error: Exception) -> str:
+    """The innermost line of the traceback that is not a library's."""
+    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            file = frame.f_code.co_filename
+            source = linecache.getline(file, number, frame.f_globals).strip()
+            return f"\n  {file}, line {number}{f': {source}' * bool(source)}"
+    return ""
 
 
 def _symbols(array: int, shape: int | Shape) -> Any:

@@ -11,6 +11,10 @@ import numpy as np
 from gpustat._backend.trace.operations import OPERATIONS, in_numpy
 from gpustat._errors import InputError
 
+NO_INDEX = (
+    "a traced value cannot be an index or a count; choose with np.where, and give a model the "
+    "values that change with time as its inputs"
+)
 _MAX_MULTIPLIED_POWER = 8
 _serials = itertools.count()
 
@@ -26,7 +30,10 @@ class _NumPyProtocols:
             options["out"] = tuple(map(_plain, options["out"]))
         if ufunc is not np.matmul:
             if ufunc.__name__ not in RULES:
-                raise TraceError(f"{ufunc.__name__} cannot be traced")
+                raise TraceError(
+                    f"{ufunc.__name__} is not supported; write it with arithmetic, np.where and "
+                    "NumPy's elementary functions"
+                )
             identity = {"identity": ufunc.identity} if ufunc.nin == 2 else {}
             ufunc = np.frompyfunc(RULES[ufunc.__name__], ufunc.nin, 1, **identity)
         return _wrapped(getattr(ufunc, method)(*map(_plain, inputs), **options))
@@ -55,10 +62,14 @@ class Symbol(_NumPyProtocols):
     def __float__(self) -> NoReturn:
         raise TraceError(
             "a traced value cannot become a plain number; use NumPy's functions in place of "
-            "math's, and build arrays with np.array or np.stack in place of filling them"
+            "math's (and scipy.special.gammaln), and build arrays with np.array or np.stack in "
+            "place of filling them"
         )
 
-    __int__ = __index__ = __float__
+    def __index__(self) -> NoReturn:
+        raise TraceError(NO_INDEX)
+
+    __int__ = __index__
 
 
 class Symbols(_NumPyProtocols, np.ndarray):
@@ -171,6 +182,8 @@ RULES |= {
     "log2": lambda x: np.log(x) / math.log(2),
     "log10": lambda x: np.log(x) / math.log(10),
     "logaddexp": _logaddexp,
+    "loggamma": lambda x: where(x < 0, math.nan, apply("gammaln", x)),
+    "xlogy": lambda x, y: where(x == 0, 0.0, x * np.log(y)),
     "expit": lambda x: 1 / (1 + np.exp(-x)),
     "logit": lambda x: np.log(x) - np.log1p(-x),
     "ndtr": lambda x: apply("erfc", -x / math.sqrt(2)) / 2,

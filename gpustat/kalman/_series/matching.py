@@ -34,7 +34,7 @@ def for_fit(given: Any, y: Any, batch: Batch, columns: Columns) -> Regressors:
         regressors = _by_position(as_regressors(given), batch, is_frame=hasattr(y, "iloc"))
     regressors.require(len(batch.y), 0)
     is_needed = ~np.isnan(batch.y).all(axis=2)
-    _require_known(regressors, batch, is_needed, "y has a value there, so they need finite ones")
+    require_known(regressors, batch, is_needed, "y has a value there, so they need finite ones")
     return regressors.with_values(regressors.with_gaps(batch.y.shape[1]))
 
 
@@ -66,7 +66,7 @@ def require_future(regressors: Regressors, batch: Batch, steps: int) -> None:
     if regressors.names:
         ends = batch.up_to_last_values().lengths[:, None]
         offsets = np.arange(ends.max() + steps) - ends
-        _require_known(regressors, batch, (offsets >= 0) & (offsets < steps), NEEDS_FUTURE)
+        require_known(regressors, batch, (offsets >= 0) & (offsets < steps), NEEDS_FUTURE)
 
 
 def _by_position(regressors: Regressors, batch: Batch, is_frame: bool) -> Regressors:
@@ -114,7 +114,7 @@ def _after_the_end(future: Regressors, past: Regressors, batch: Batch, steps: in
     return result
 
 
-def _require_known(regressors: Regressors, batch: Batch, is_needed: Any, reason: str) -> None:
+def require_known(regressors: Regressors, batch: Batch, is_needed: Any, reason: str) -> None:
     if (missing := regressors.first_unknown(is_needed)) is not None:
         series, step = missing
         layout = batch.layout.only(np.array([series]), len(batch.y))

@@ -1,0 +1,1 @@
+"""Models that are written as Python functions, and their matching to data."""

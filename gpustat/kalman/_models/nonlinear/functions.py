@@ -1,0 +1,66 @@
+"""Traces the functions of a nonlinear model, whose last argument is a dict of named values."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gpustat._backend import trace
+from gpustat._errors import InputError
+
+MAX_INFERRED_OBSERVED = 64
+
+
+class Named(dict[str, Any]):
+    """The `p` of a model's functions."""
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise trace.TraceError(f"p has no {name!r}, only {list(self)}; add it to params")
+
+
+def traced(
+    function: Callable[..., Any], role: str, names: Sequence[str], *shapes: int | tuple[()]
+) -> trace.Program:
+    """`function(*arrays, p)` as a program that takes `p` as a vector in the order of `names`."""
+    if not callable(function):
+        raise InputError(f"{role} must be a function, not {type(function).__name__}")
+
+    def of_arrays(*arrays: Any) -> Any:
+        result = function(*arrays[:-1], Named(zip(names, arrays[-1], strict=True)))
+        if result is None:
+            raise trace.TraceError("it returns nothing")
+        if isinstance(result, list | tuple):  # Like NumPy, take an array of one as a number.
+            result = [np.ravel(entry)[0] if np.shape(entry) == (1,) else entry for entry in result]
+        return np.atleast_1d(np.array(result, object))
+
+    of_arrays.__name__ = role
+    program = trace.record(of_arrays, *shapes, len(names))
+    if program != trace.record(of_arrays, *shapes, len(names)):
+        raise trace.TraceError(
+            f"{role} gives another answer each time, but it is called only to record its "
+            "arithmetic; take all randomness from the transition's noise, not from np.random"
+        )
+    return program
+
+
+def traced_density(
+    function: Callable[..., Any], names: Sequence[str], states: int, observed: int | None
+) -> trace.Program:
+    """Without `observed`, y has the fewest entries with which the function works."""
+    failures = []
+    for size in [observed] if observed else range(1, max(MAX_INFERRED_OBSERVED, states) + 1):
+        try:
+            program = traced(function, "log_density", names, size, states, ())
+        except trace.TraceError as error:
+            if not isinstance(error.__cause__, IndexError | ValueError):
+                raise
+            failures.append(error)
+        else:
+            require_output(program, "log_density", (1,), "one number; sum the variables' terms")
+            return program
+    raise failures[0]
+
+
+def require_output(program: trace.Program, role: str, shape: tuple[int, ...], what: str) -> None:
+    if program.outputs != (shape,):
+        raise InputError(f"{role} returns the shape {program.outputs[0]}, but must return {what}")
