@@ -13,7 +13,7 @@ from benchmarks import equations
 from benchmarks.conftest import CORES, seconds
 from benchmarks.single_site import SingleSite
 from gpustat import ConvergenceWarning, datasets, mixed
-from gpustat.mixed._inference.gibbs.diagnostics import bulk_ess
+from gpustat._core.diagnostics import bulk_ess
 
 DF, HERITABILITY = 4, "heritability A(id)"
 LAG = 20

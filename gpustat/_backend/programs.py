@@ -54,10 +54,11 @@ class Step(NamedTuple):
     def total_cost(self) -> float:
         return float(np.sum(self.cost) if np.ndim(self.cost) else self.cost * len(self.items))
 
-    def bounds(self, workers: int) -> list[int]:
+    def bounds(self, workers: int, one_each: bool = False) -> list[int]:
         """Of tasks that cost about the same."""
         total, count = self.total_cost, len(self.items)
         shares = min(total / SHORTEST_TASK, TASKS_PER_THREAD * workers) if workers > 1 else 1
+        shares = workers if one_each and shares < TASKS_PER_THREAD * workers else shares
         tasks = 1 if self.in_order else int(max(shares, total / LONGEST_CHUNK, 1))
         if np.ndim(self.cost):
             cuts = np.searchsorted(np.cumsum(self.cost), np.arange(1, tasks) * total / tasks)
@@ -67,21 +68,24 @@ class Step(NamedTuple):
 
 
 class Program:
-    """Steps that each begin when the one before has ended. `cost` is of all, on one core."""
+    """Steps that each begin when the one before has ended. `cost` is of all, on one core.
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    A caller that knows how many `workers` pay gets one task for each of them from a short step.
+    """
+
+    def __init__(self, steps: Sequence[Step], workers: int | None = None) -> None:
         steps = [step for step in steps if step.items]
         self.cost = sum(step.total_cost for step in steps)
         shared = sum(step.total_cost for step in steps if not step.in_order)
         # A thread spins while it waits, so no more take part than the steps in order leave busy.
         useful = shared / max(MIN_SHARE, (self.cost - shared) / 2)
-        self._workers = int(max(min(settings.thread_count(), useful), 1))
+        self._workers = workers or int(max(min(settings.thread_count(), useful), 1))
         # The tasks hold addresses, so the arrays behind them must live as long as they do.
         self._owners = [(step, np.array(_words(step.arguments), np.int64)) for step in steps]
         tasks: list[tuple[int, ...]] = []
         for step, words in self._owners:
             call = len(tasks), _address_of(step), words.ctypes.data
-            bounds = step.bounds(self._workers)
+            bounds = step.bounds(self._workers, one_each=workers is not None)
             tasks += [(*call, start, stop) for start, stop in pairwise(bounds)]
         self._tasks = np.array(tasks, np.int64)
 

@@ -2,7 +2,7 @@
 
 from gpustat._core.pickling import pickle_publicly
 from gpustat.datasets._dairy import Dairy, dairy
-from gpustat.datasets._examples import airline, bluetits, cd4, haemoglobin, nile, wheat
+from gpustat.datasets._examples import airline, bluetits, cd4, haemoglobin, nile, us_gdp, wheat
 from gpustat.datasets._gene_drop import genotypes
 from gpustat.datasets._simulated import proteins, trend_series
 
@@ -17,6 +17,7 @@ __all__ = [
     "nile",
     "proteins",
     "trend_series",
+    "us_gdp",
     "wheat",
 ]
 pickle_publicly(__name__)

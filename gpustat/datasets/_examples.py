@@ -36,6 +36,23 @@ def airline() -> pd.Series:
     return table["passengers"].asfreq("MS")
 
 
+def us_gdp() -> pd.Series:
+    """Real GDP of the United States in billions of 2005 dollars, by quarter from 1959 to 2009.
+
+    Returns
+    -------
+    pandas.Series
+
+    Examples
+    --------
+    >>> from gpustat import datasets
+    >>> len(datasets.us_gdp())
+    203
+    """
+    table = pd.read_csv(_FOLDER / "us_gdp.csv")
+    return table["gdp"].set_axis(pd.PeriodIndex(table["quarter"], freq="Q"))
+
+
 def cd4() -> pd.DataFrame:
     """CD4 counts of 20 patients, at baseline and after one year (DiCiccio and Efron 1996)."""
     return pd.read_csv(_FOLDER / "cd4.csv")

@@ -17,6 +17,9 @@ from gpustat.kalman._linear.smoothing import smooth
 from gpustat.kalman._models.nonlinear.built_in import Lorenz96, PoissonLevel, StochasticVolatility
 from gpustat.kalman._models.nonlinear.model import Nonlinear
 from gpustat.kalman._models.state_space import StateSpace
+from gpustat.kalman._particles.filtering import particle_filter
+from gpustat.kalman._particles.mcmc import ParticlePosterior, particle_mcmc
+from gpustat.kalman._particles.results import ParticleEstimates, ParticleResult, ParticleState
 from gpustat.kalman._results.draws import Simulation, StateSamples
 from gpustat.kalman._results.estimates import Interval
 from gpustat.kalman._results.filtered import FilterResult, Forecast, SmoothResult
@@ -49,6 +52,10 @@ __all__ = [
     "JamesSteinResult",
     "Lorenz96",
     "Nonlinear",
+    "ParticleEstimates",
+    "ParticlePosterior",
+    "ParticleResult",
+    "ParticleState",
     "PoissonLevel",
     "Selection",
     "Simulation",
@@ -67,6 +74,8 @@ __all__ = [
     "james_stein",
     "loglik",
     "matrix",
+    "particle_filter",
+    "particle_mcmc",
     "sample_states",
     "shrink",
     "simulate",

@@ -8,6 +8,7 @@ from scipy import signal, stats
 import gpustat
 from benchmarks import ledger
 from gpustat import ConvergenceWarning, DataWarning, InputError, datasets
+from gpustat._core import diagnostics
 from gpustat.bench._suites import WORKLOADS
 from gpustat.mixed import (
     Covariance,
@@ -19,7 +20,6 @@ from gpustat.mixed import (
     Precision,
     SingleStep,
 )
-from gpustat.mixed._inference.gibbs import diagnostics
 from tests.mixed.cases import briefly, flock, stored_run_model
 from tests.oracles import mixed as oracle
 from tests.oracles.posterior import restricted_loglik, weighted_mean

@@ -1,12 +1,16 @@
 """A program as LLVM IR on SIMD lanes, of which Numba has to type nothing."""
 
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
 
+from gpustat._backend import elementary
+from gpustat._backend.linking import address_of
 from gpustat._backend.simd.stacks import Slots, Stack
-from gpustat._backend.simd.vector import I32, broadcast, call, llvm, primitive
+from gpustat._backend.simd.target import BYTES
+from gpustat._backend.simd.vector import I32, Vec, broadcast, call, llvm, primitive
 from gpustat._backend.trace.operations import (
     ARITHMETIC,
     COMPARISONS,
@@ -18,14 +22,20 @@ from gpustat._backend.trace.operations import (
 from gpustat._backend.trace.program import steps
 
 _METHODS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
+_ON_VECTORS = {"exp": elementary.any_exp, "log": elementary.any_log}
+SWEEP_LANES = BYTES // 4  # Two registers, so that one's latency hides behind the other's work.
 
 
 def _number(vector: Any, value: float) -> Any:
     return vector([value] * vector.count)
 
 
-def _emit(builder: Any, operation: str, *operands: Any) -> Any:
+def _emit(context: Any, builder: Any, operation: str, *operands: Any) -> Any:
     vector = operands[0].type
+    if operation in _ON_VECTORS:
+        function, vec = types.Dispatcher(_ON_VECTORS[operation]), Vec(types.float64, vector.count)
+        signature = function.get_call_type(context.typing_context, (vec,), {})
+        return context.get_function(function, signature)(builder, operands)
     if operation in ARITHMETIC:
         return getattr(builder, _METHODS[ARITHMETIC[operation]])(*operands)
     if operation in COMPARISONS:
@@ -41,6 +51,8 @@ def _emit(builder: Any, operation: str, *operands: Any) -> Any:
     for lane in map(I32, range(vector.count)):
         scalars = (builder.extract_element(operand, lane) for operand in operands)
         value = call(builder, LIBRARY[operation], vector.element, *scalars)
+        # Told that it is pure, LLVM calls it once for equal lanes, and moves it out of loops.
+        set.update(value.callee.attributes, ("readnone", "nounwind", "willreturn", "speculatable"))
         result = builder.insert_element(result, value, lane)
     return result
 
@@ -71,7 +83,7 @@ def evaluate(_: Any, text: Any, *arrays: Any) -> Any:
             elif operation == "number":
                 values.append(_number(vector, *fields))
             else:
-                values.append(_emit(builder, operation, *(values[k] for k in fields)))
+                values.append(_emit(context, builder, operation, *(values[k] for k in fields)))
 
     if isinstance(text, types.StringLiteral):
         return types.none(text, types.StarArgTuple.from_types(arrays)), lower
@@ -104,10 +116,62 @@ def interpret(_: Any, code: Any, memory: Any) -> Any:
                     used = operands[: operand_count(operation)]
                     values = [builder.load(slots.address(builder, k)) for k in used]
                     value = (
-                        values[0] if operation == "store" else _emit(builder, operation, *values)
+                        values[0]
+                        if operation == "store"
+                        else _emit(context, builder, operation, *values)
                     )
                 builder.store(value, slots.address(builder, target))
                 builder.branch(done)
             builder.position_at_end(done)
 
     return types.none(code, memory), lower
+
+
+@cache
+def sweep_address(text: str, shared: int = -1) -> int:
+    """Compile a loop that runs a program on many points, for a general kernel to `call_at`.
+
+    Its argument is a tuple of integers: the count, and then for each of three inputs and for the
+    output an address and a stride. Entry k of point i is the float64 at `k * stride + i`, but the
+    input `shared` has one point. The count is rounded up to a multiple of `SWEEP_LANES`.
+    """
+
+    def sweep(arguments: Any) -> int:
+        _sweep(text, shared, arguments)
+        return 0
+
+    return address_of(sweep, (0,) * 9)
+
+
+@primitive
+def _sweep(_: Any, text: Any, shared: Any, arguments: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        count, *arrays = cgutils.unpack_tuple(builder, args[2])
+        vec, word = Vec(types.float64, SWEEP_LANES), cgutils.intp_t
+        vector, lines = context.get_value_type(vec), list(steps(text.literal_value))
+
+        def address(array: int, entry: int, point: Any, pointee: Any) -> Any:
+            data = builder.inttoptr(arrays[2 * array], vector.element.as_pointer())
+            offset = builder.add(builder.mul(arrays[2 * array + 1], word(entry)), point)
+            return builder.bitcast(builder.gep(data, [offset]), pointee.as_pointer())
+
+        values: dict[int, Any] = {}
+        for line, (operation, *fields) in enumerate(lines):
+            if operation == "load" and fields[0] == shared.literal_value:
+                scalar = builder.load(address(fields[0], fields[1], word(0), vector.element))
+                values[line] = broadcast(context, builder, scalar, types.float64, vec)
+        with cgutils.for_range_slice(builder, word(0), count, word(SWEEP_LANES)) as (point, _):
+            for line, (operation, *fields) in enumerate(lines):
+                if operation == "store":
+                    target = address(fields[0], fields[1], point, vector)
+                    builder.store(values[fields[2]], target, align=8)
+                elif operation == "number":
+                    values[line] = _number(vector, *fields)
+                elif operation != "load":
+                    values[line] = _emit(context, builder, operation, *(values[k] for k in fields))
+                elif line not in values:
+                    source = address(fields[0], fields[1], point, vector)
+                    values[line] = builder.load(source, align=8)
+
+    if isinstance(text, types.StringLiteral) and isinstance(shared, types.IntegerLiteral):
+        return types.none(text, shared, arguments), lower

@@ -74,6 +74,24 @@ class Program:
                 values.append(rule(*(values[k] for k in fields)))
         return [output.view(Symbols) for output in outputs]
 
+    def is_affine_in(self, array: int) -> bool:
+        """Whether every output is a constant plus multiples of this input's entries."""
+        degrees: list[int] = []
+        for operation, *fields in steps(self.text):
+            if operation in ("load", "number"):
+                degrees.append(int(operation == "load" and fields[0] == array))
+            elif operation != "store":
+                used = [degrees[k] for k in fields]
+                is_linear = operation in ("add", "subtract", "negative") or (
+                    (operation == "divide" and not used[1])
+                    or (operation == "multiply" and not all(used))
+                    or (operation == "where" and not used[0])
+                )
+                if any(used) and not is_linear:
+                    return False
+                degrees.append(max(used))
+        return True
+
     def known(self) -> list[Floats]:
         """The outputs where they are constants, and NaN where they depend on the inputs."""
         outputs = [np.full(shape, np.nan) for shape in self.outputs]

@@ -12,13 +12,27 @@ from gpustat.bench._suites import (
     kalman,
     many,
     mixed,
+    particles,
     resample,
     search,
     smoothing,
 )
 from gpustat.bench._trial import Case, Workload
 
-_SUITES = mixed, many, glmm, genomic, bayes, kalman, smoothing, resample, align, search, hmm
+_SUITES = (
+    mixed,
+    many,
+    glmm,
+    genomic,
+    bayes,
+    kalman,
+    smoothing,
+    particles,
+    resample,
+    align,
+    search,
+    hmm,
+)
 
 WORKLOADS: dict[str, Workload] = {
     name: workload for suite in _SUITES for name, workload in suite.WORKLOADS.items()

@@ -19,7 +19,9 @@ from gpustat.kalman._linear.arguments import begin, require_model
 from gpustat.kalman._linear.delivery import deliver
 from gpustat.kalman._linear.plan import FilterPlan
 from gpustat.kalman._models.model import Model
+from gpustat.kalman._models.nonlinear.model import Nonlinear
 from gpustat.kalman._models.state_space import StateSpace
+from gpustat.kalman._particles.simulation import simulate_nonlinear
 from gpustat.kalman._results.draws import Simulation, StateSamples
 from gpustat.kalman._series.batch import Columns
 
@@ -27,7 +29,7 @@ MAX_STEPS = 2**32 - 1
 
 
 def simulate(
-    model: StateSpace,
+    model: StateSpace | Nonlinear,
     steps: int,
     *,
     series: int | None = None,
@@ -36,14 +38,18 @@ def simulate(
 ) -> Simulation:
     """Draw series from a model. A diffuse state starts at its `initial_mean`.
 
+    A `Nonlinear` with a `log_density` needs its `sample` function to draw observations.
+
     Args:
         series: How many. The default is as many as the model has arrays for, or one.
     """
-    available = require_model(model)._series_count or 1
+    available = (model if isinstance(model, Nonlinear) else require_model(model))._series_count or 1
     count = whole_number(available if series is None else series, "series", 1, MAX_REPLICATES)
     if available not in (1, count):
         raise InputError(f"the model has arrays for {available:,} series, but series is {count:,}")
     steps, (seed, key) = whole_number(steps, "steps", 1, MAX_STEPS), seed_and_key(rng)
+    if isinstance(model, Nonlinear):
+        return simulate_nonlinear(model, count, steps, seed, device)
     source = model._source(count, range(steps))
     roots = source.structure._replace(square_root=True)
     values = count * steps * (roots.reported + roots.observed)

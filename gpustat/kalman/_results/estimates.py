@@ -61,12 +61,16 @@ class Estimates(Result):
         return axes
 
     def _draw(self, ax: Any, series: Any, column: int, label: str) -> None:
+        index, times = self._locate(series)
+        mean, var = (to_host(array[*index, :, column]) for array in (self.mean, self.var))
+        plots.band(ax, times, mean, var, label)
+
+    def _locate(self, series: Any) -> tuple[tuple[int, ...], Any]:
+        """A series' index into the arrays, and its times."""
         count = np.size(self.status)
         row = self._layout.position(series, count) if self._layout.batched else 0
-        index = (row,) * self._layout.batched
-        mean, var = (to_host(array[*index, :, column]) for array in (self.mean, self.var))
-        times = self._layout.only(np.array([row]), count).on_calendar().time_index(len(mean))
-        plots.band(ax, times, mean, var, label)
+        layout = self._layout.only(np.array([row]), count).on_calendar()
+        return (row,) * self._layout.batched, layout.time_index(self.mean.shape[-2])
 
     def _labels(self) -> Sequence[Any]:
         return range(self.mean.shape[-1]) if self._names is None else self._names

@@ -23,9 +23,13 @@ def positions(times: Any) -> Any:
 
 def band(ax: Any, times: Any, mean: Floats, var: Floats, label: str) -> None:
     """A line with its 95% interval."""
-    half_width, times = 1.96 * np.sqrt(var), positions(times)
+    half_width = 1.96 * np.sqrt(var)
+    shaded(ax, times, mean, mean - half_width, mean + half_width, label)
+
+
+def shaded(ax: Any, times: Any, mean: Floats, low: Floats, high: Floats, label: str) -> None:
+    times = positions(times)
     (line,) = ax.plot(times, mean, linewidth=1.2)
-    low, high = mean - half_width, mean + half_width
     ax.fill_between(times, low, high, color=line.get_color(), alpha=0.25, linewidth=0)
     ax.set_ylabel(label, parse_math=False)
 

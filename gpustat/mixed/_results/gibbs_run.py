@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Floats
-from gpustat._errors import ConvergenceWarning, warn
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._inference.gibbs.run import Run
 from gpustat.mixed._inference.gibbs.target import Target
-from gpustat.mixed._results.posterior import MAX_RHAT, MIN_ESS, Posterior
+from gpustat.mixed._results.posterior import Posterior
 from gpustat.mixed._results.summaries import Matrices
 
 
@@ -72,7 +71,7 @@ def posterior_of(run: Run, formula: str, model: Equations) -> Posterior:
         _cuts=cut_draws,
         _effects={name: traced[..., j] for j, name in enumerate(names)},
     )
-    _warn_if_unconverged(posterior)
+    posterior._warn_if_unconverged()
     return posterior
 
 
@@ -91,18 +90,6 @@ def _variances(
             draws[component.name] = np.broadcast_to(mean, shape)
         variances[component.name] = pd.DataFrame(mean, component.effects, component.effects)
     return draws, variances
-
-
-def _warn_if_unconverged(posterior: Posterior) -> None:
-    if names := list(posterior.unconverged):
-        rhat, ess, _ = posterior.diagnostics.loc[names[0]]
-        warn(
-            f"the chains have not converged in {len(names)} of {len(posterior.diagnostics)} "
-            f"quantities: {names[0]} has an R-hat of {rhat:.3f} and {ess:.0f} effective samples, "
-            f"where at most {MAX_RHAT} and at least {MIN_ESS} are wanted; "
-            "raise n_samples or burn_in",
-            ConvergenceWarning,
-        )
 
 
 def _origins_and_scales(target: Target) -> tuple[Floats, Floats]:

@@ -23,9 +23,9 @@ def cholesky(cov: Any) -> Any:
     return lower
 
 
-def gaussian_log_density(y: Any, mean: Any, cov: Any) -> Any:
+def gaussian_log_density(y: Any, mean: Any, cov: Any, has_gaps: bool = True) -> Any:
     """Of the entries of y that are not NaN. A missing one gets a row of the identity in `cov`."""
-    is_present = [entry == entry for entry in y]
+    is_present = [entry == entry if has_gaps else True for entry in y]
     masked = np.zeros(cov.shape, object)
     for i, j in zip(*np.tril_indices(len(y)), strict=True):
         if trace.is_traced(cov[i, j]) or cov[i, j] != 0 or i == j:

@@ -8,16 +8,14 @@ import numpy as np
 from gpustat._backend import batch
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU
-from gpustat._backend.elementary import _polynomial, log
+from gpustat._backend.elementary import exp, log
 from gpustat._backend.jit import inline, kernel
-from gpustat._backend.simd import BYTES, fma, load, splat, store, view, vmax, vmin
+from gpustat._backend.simd import BYTES, load, splat, store, vmax, vmin
 
 LANES = BYTES // 8
 MAX_STEPS, TOLERANCE = 60, 1e-8
 EDGE = 1 - 1e-6  # The share of its largest value at which T counts as being there.
 MAX_EXPONENT = 300.0
-_ROUNDER = 1.5 * 2.0**52 + 1023  # Added to a number, it leaves an exponent in the low bits.
-_EXPONENTIAL = tuple(1 / math.factorial(k) for k in reversed(range(13)))
 
 
 def solve(columns: Floats, means: Floats, trials: Floats, deviates: Floats) -> Floats:
@@ -36,14 +34,6 @@ def solve(columns: Floats, means: Floats, trials: Floats, deviates: Floats) -> F
 
 
 @inline
-def _exp(x: Any) -> Any:
-    """2^k exp(x - k log 2), for the nearest whole k."""
-    shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    rest = fma(shifted - _ROUNDER, -math.log(2), x)
-    return _polynomial(_EXPONENTIAL, rest) * view(view(shifted, np.uint64) << 52, np.float64)
-
-
-@inline
 def _total(vector: Any, lanes: Floats) -> float:
     store(lanes, 0, vector)
     total = 0.0
@@ -56,7 +46,7 @@ def _total(vector: Any, lanes: Floats) -> float:
 def _tilted(x: Any, mean: Any, t: float) -> tuple[Any, Any, Any]:
     """t x, the probability of success with its log odds moved by that, and the divisor in it."""
     exponent = vmax(vmin(x * t, MAX_EXPONENT), -MAX_EXPONENT)
-    odds = mean * _exp(exponent)
+    odds = mean * exp(exponent)
     divisor = 1.0 - mean + odds
     return exponent, odds / divisor, divisor
 

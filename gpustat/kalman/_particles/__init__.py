@@ -1,0 +1,1 @@
+"""The particle filter and smoother, particle MCMC, and draws from nonlinear models."""
