@@ -76,7 +76,7 @@ def sample_chains(
     decide = partial(chain_kernel(prior).launch, blocks_for(count, WARP), WARP, *sizes, *arrays)
     decide()
     length = blocks_for(iterations, replays := blocks_for(iterations, GRAPH_LENGTH))
-    graph = Graph(lambda: [(launch(cloud.WHOLE), decide()) for _ in range(length)])  # type: ignore[func-returns-value]
+    graph = Graph(lambda: [(launch(cloud.WHOLE), decide()) for _ in range(length)])
     _replay(
         graph, replays, length * max(count, MANY_SERIES) * settings.particles * problem.y.shape[1]
     )

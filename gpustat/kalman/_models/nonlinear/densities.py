@@ -27,7 +27,7 @@ def gaussian_log_density(y: Any, mean: Any, cov: Any, has_gaps: bool = True) -> 
     """Of the entries of y that are not NaN. A missing one gets a row of the identity in `cov`."""
     is_present = [entry == entry if has_gaps else True for entry in y]
     masked = np.zeros(cov.shape, object)
-    for i, j in zip(*np.tril_indices(len(y)), strict=True):
+    for i, j in np.argwhere(np.tri(len(y))).tolist():
         if trace.is_traced(cov[i, j]) or cov[i, j] != 0 or i == j:
             masked[i, j] = _where(is_present[i] & is_present[j], cov[i, j], float(i == j))
     lower, whitened = cholesky(masked), np.zeros(len(y), object)

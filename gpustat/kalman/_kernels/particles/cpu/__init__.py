@@ -70,7 +70,7 @@ def simulate_series(
     y: Array,
     chunk: Chunk,
 ) -> None:
-    model = Model(*(sweep_address(f.text) for f in functions), noises=functions.noises)
+    model = Model(functions.noises, *(sweep_address(f.text) for f in functions))
     simulate_lanes(model, constants, inputs, key, chunk.start, states, y, chunk.cancelled)
 
 
@@ -85,9 +85,9 @@ def _arguments(
         np.zeros((count, slots if settings.smooths else 1, settings.particles), np.int32),
         np.zeros((count, cloud.MOMENTS + 2 * states, -(-padded // TILE))),
     )
-    model = Model(*(sweep_address(f.text, _KNOWN) for f in functions), noises=functions.noises)
+    model = Model(functions.noises, *(sweep_address(f.text, _KNOWN) for f in functions))
     # A read-only array is another type, for which the kernel would be compiled again.
-    return model, Problem._make(np.require(a, requirements="CW") for a in problem), work, settings
+    return model, Problem._make(np.require(a, None, ["C", "W"]) for a in problem), work, settings
 
 
 def _phases(arguments: tuple[Model, Problem, Workspace, Settings], cost: float) -> list[Step]:

@@ -57,13 +57,13 @@ class Workspace(NamedTuple):
 
 
 class Model(NamedTuple):
-    """The addresses of the `Functions`."""
+    """The number of noises, and the addresses of the `Functions`."""
 
+    noises: int
     start: int
     move: int
     observe: int
     link: int
-    noises: int
 
 
 @inline

@@ -10,12 +10,12 @@ from gpustat._backend.elementary import exp
 from gpustat._backend.jit import inline
 from gpustat._backend.linking import call_at
 from gpustat._backend.simd import fma, iota, load, select, splat, store, view, vmax
-from gpustat._backend.trace import SWEEP_LANES as LANES
+from gpustat._backend.trace import SWEEP_LANES
 from gpustat._core.normals import box_muller
 from gpustat._core.streams import unrolled_philox
 from gpustat.kalman._kernels.particles.cloud import GROUP, MIN_LOG_WEIGHT, QUARTER
 
-TILE = 512
+TILE, LANES = 512, SWEEP_LANES
 _ONE, _LOW = 1023 << 52, 0xFFFFFFFF
 
 
@@ -23,7 +23,7 @@ _ONE, _LOW = 1023 << 52, 0xFFFFFFFF
 def rows_of(array: Floats, row: int, column: int) -> tuple[int, int]:
     """The address and stride by which `sweep` finds the rows of a matrix from this entry on."""
     width = array.shape[1]
-    return np.int64(array.ctypes.data) + 8 * (row * width + column), width  # type: ignore[return-value]
+    return np.int64(array.ctypes.data) + 8 * (row * width + column), width
 
 
 @inline
