@@ -10,7 +10,7 @@ from gpustat._backend.simd import fma, select, view, vmax, vmin
 
 _MANTISSA, _ONE, _TWO_TO_52 = (1 << 52) - 1, 1023 << 52, 1075 << 52
 _ATANH = tuple(1 / (2 * k + 1) for k in reversed(range(11)))
-_EXPONENTIAL = tuple(1 / math.factorial(k) for k in reversed(range(13)))
+_EXP_EVEN, _EXP_ODD = (tuple(1 / math.factorial(k) for k in range(n, 0, -2)) for n in (12, 11))
 _ROUNDER = 1.5 * 2.0**52 + 1023  # Added to a number, it leaves an exponent in the low bits.
 # Their sum is log(2), and a whole number up to 2^20 times the first is exact.
 _LOG_2_HIGH, _LOG_2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
@@ -55,7 +55,9 @@ def _reduced_exp(x: Any) -> tuple[Any, Any]:
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
     k = shifted - _ROUNDER
     rest = fma(k, -_LOG_2_LOW, fma(k, -_LOG_2_HIGH, x))
-    return _polynomial(_EXPONENTIAL, rest), view(shifted, np.uint64)
+    # The even and the odd terms are summed apart, which halves the chain of latencies.
+    even, odd = _polynomial(_EXP_EVEN, rest * rest), _polynomial(_EXP_ODD, rest * rest)
+    return fma(fma(even, rest, odd), rest, 1.0), view(shifted, np.uint64)
 
 
 @inline

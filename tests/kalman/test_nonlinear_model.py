@@ -54,6 +54,21 @@ def test_a_mistake_is_named(changes, message):
         walk(**changes)
 
 
+@pytest.mark.parametrize(
+    ("log_density", "observed"),
+    [
+        (lambda y, x, t, p: y[0] * x[1], 1),
+        (lambda y, x, t, p: y * x[1], 1),
+        (lambda y, x, t, p: y[2] * x[1], 3),
+        (lambda y, x, t, p: -np.sum((y - x) ** 2), 2),
+        (lambda y, x, t, p: -np.sum((y - np.ones((5, 2)) @ x) ** 2), 5),
+    ],
+)
+def test_a_log_density_tells_how_many_variables_are_observed(log_density, observed):
+    model = walk(observe=None, obs_cov=None, log_density=log_density, initial_mean=[0, 0])
+    assert model.observed == observed
+
+
 def test_a_move_has_the_time_and_inputs_of_the_step_that_it_leaves():
     u = np.arange(8.0).reshape(2, 4) ** 2
     model = walk(

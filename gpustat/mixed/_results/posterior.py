@@ -22,7 +22,7 @@ from gpustat.mixed._results.summaries import Matrices
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Posterior(Estimates, Draws):
+class Posterior(Draws, Estimates):
     """The names of a `Fit`, as posterior means; standard errors are posterior standard deviations.
 
     `samples` holds the variances, heritabilities, cut points and the traced effects.

@@ -35,7 +35,9 @@ class StochasticVolatility(Nonlinear):
             transition=lambda x, noise, t, p: (
                 p["mu"] + p["rho"] * (x - p["mu"]) + p["sigma"] * noise
             ),
-            log_density=lambda y, x, t, p: -0.5 * (np.log(2 * np.pi) + x + y**2 * np.exp(-x)),
+            log_density=lambda y, x, t, p: (
+                -(np.log(2 * np.pi) + x[0] + y[0] ** 2 * np.exp(-x[0])) / 2
+            ),
             initial_mean=lambda p: [p["mu"]],
             initial_cov=lambda p: p["sigma"] ** 2 / (1 - p["rho"] ** 2),
             params={"mu": mu, "rho": rho, "sigma": sigma},
@@ -63,7 +65,7 @@ class PoissonLevel(Nonlinear):
     def __init__(self, sigma: Any = 0.1, initial_mean: Any = 0.0, initial_cov: Any = 4.0) -> None:
         super().__init__(
             transition=lambda x, noise, t, p: x + p["sigma"] * noise,
-            log_density=lambda y, x, t, p: y * x - np.exp(x) - gammaln(y + 1),
+            log_density=lambda y, x, t, p: y[0] * x[0] - np.exp(x[0]) - gammaln(y[0] + 1),
             initial_mean=initial_mean,
             initial_cov=initial_cov,
             params={"sigma": sigma},

@@ -46,19 +46,31 @@ def traced(
 def traced_density(
     function: Callable[..., Any], names: Sequence[str], states: int, observed: int | None
 ) -> trace.Program:
-    """Without `observed`, y has the fewest entries with which the function works."""
-    failures = []
-    for size in [observed] if observed else range(1, max(MAX_INFERRED_OBSERVED, states) + 1):
+    """Without `observed`, y has the fewest entries with which the function works.
+
+    One entry would also be broadcast against a vector, whose length is then the one meant.
+    """
+
+    def attempt(size: int) -> trace.Program | trace.TraceError:
         try:
-            program = traced(function, "log_density", names, size, states, ())
+            return traced(function, "log_density", names, size, states, ())
         except trace.TraceError as error:
-            if not isinstance(error.__cause__, IndexError | ValueError):
-                raise
-            failures.append(error)
-        else:
-            require_output(program, "log_density", (1,), "one number; sum the variables' terms")
-            return program
-    raise failures[0]
+            return error
+
+    def works(outcome: trace.Program | trace.TraceError) -> bool:
+        return isinstance(outcome, trace.Program) and outcome.outputs == ((1,),)
+
+    outcome = attempt(observed or 1)
+    may_be_longer = works(outcome) or isinstance(
+        getattr(outcome, "__cause__", None), LookupError | ValueError
+    )
+    if not observed and may_be_longer and not all(works(attempt(size)) for size in (3, 2, 1)):
+        longer = map(attempt, range(2, max(MAX_INFERRED_OBSERVED, states) + 1))
+        outcome = next(filter(works, longer), outcome)
+    if isinstance(outcome, trace.TraceError):
+        raise outcome
+    require_output(outcome, "log_density", (1,), "one number; sum the variables' terms")
+    return outcome
 
 
 def require_output(program: trace.Program, role: str, shape: tuple[int, ...], what: str) -> None:

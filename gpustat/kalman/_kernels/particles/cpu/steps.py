@@ -95,8 +95,9 @@ def run_phase(
     steps, levels = problem.y.shape[1], problem.options[1:]
     width = 1 + problem.constants.shape[1] + problem.inputs.shape[2] + problem.y.shape[2]
     known, lanes = np.empty((width, 1)), np.empty(LANES)
-    noise, parents = np.zeros((max(states, model.noises), TILE)), np.zeros((states, TILE))
-    spare = np.zeros((3, TILE))
+    size = TILE if phase in (ADVANCE, WHOLE) else 0
+    noise, parents = np.zeros((max(states, model.noises), size)), np.zeros((states, size))
+    spare = np.zeros((3, size))
     known_rows, noise_rows = rows_of(known, 0, 0), rows_of(noise, 0, 0)
     parent_rows, spare_rows = rows_of(parents, 0, 0), rows_of(spare, 0, 0)
     items = 1 if phase in (COMBINE, WHOLE) else tiles
