@@ -14,6 +14,9 @@ _EXP_EVEN, _EXP_ODD = (tuple(1 / math.factorial(k) for k in range(n, 0, -2)) for
 _ROUNDER = 1.5 * 2.0**52 + 1023  # Added to a number, it leaves an exponent in the low bits.
 # Their sum is log(2), and a whole number up to 2^20 times the first is exact.
 _LOG_2_HIGH, _LOG_2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
+# Likewise for pi, in three parts.
+_PI_HIGH, _PI_MIDDLE, _PI_LOW = 3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21
+MAX_ANGLE = 1e6
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11)))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in reversed(range(11)))
 
@@ -80,5 +83,27 @@ def any_exp(x: Any) -> Any:
 def cos_and_sin(angle: Any) -> tuple[Any, Any]:
     """For angles from -pi to pi, by Taylor series at half the angle."""
     half = angle * 0.5
-    cos, sin = _polynomial(_COSINE, half * half), half * _polynomial(_SINE, half * half)
-    return (cos - sin) * (cos + sin), (sin + sin) * cos
+    cosine, sine = _polynomial(_COSINE, half * half), half * _polynomial(_SINE, half * half)
+    return (cosine - sine) * (cosine + sine), (sine + sine) * cosine
+
+
+@inline
+def _shifted_sin(x: Any, offset: float) -> Any:
+    """sin(x + offset pi) = (-1)^k sin(x - (k - offset) pi), for the k that leaves least."""
+    shifted = fma(x, 1 / math.pi, offset) + 1.5 * 2.0**52
+    turns = 1.5 * 2.0**52 - shifted + offset
+    rest = fma(turns, _PI_LOW, fma(turns, _PI_MIDDLE, fma(turns, _PI_HIGH, x)))
+    value = vmax(-1.0, vmin(1.0, rest * _polynomial(_SINE, rest * rest)))
+    return view(view(value, np.uint64) ^ view(shifted, np.uint64) << 63, np.float64)
+
+
+@inline
+def sin(x: Any) -> Any:
+    """For x up to `MAX_ANGLE` in size."""
+    return _shifted_sin(x, 0.0)
+
+
+@inline
+def cos(x: Any) -> Any:
+    """For x up to `MAX_ANGLE` in size."""
+    return _shifted_sin(x, 0.5)

@@ -68,6 +68,19 @@ def test_a_program_equals_its_function_on_lanes():
     np.testing.assert_allclose(ys.T, EXPECTED, 1e-13, 1e-15)
 
 
+def test_the_functions_on_vectors_hold_for_every_number():
+    def functions(x, t):
+        return [np.exp(x[0]), np.log(x[0]), np.sin(x[0]), np.cos(x[0])]
+
+    edges = [np.nan, np.inf, -np.inf, 0, 5e-324, 1e-310, 1e308, -1e308, 709.78, 709.79, -745, 1]
+    zeros = np.pi / 2 * np.arange(0, 800_000, 801)
+    xs = np.tile(np.concatenate([edges, zeros[:-3], np.linspace(-750, 750, 10_000)]), (3, 1))
+    ys = np.empty((4, xs.shape[1]))
+    on_lanes(trace.record(functions, 3, ()).text, 4)(xs, 0.0, ys)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(ys, functions(xs, 0), 1e-15, 1e-323)
+
+
 @kernel
 def interpreted(code, size, arena, inputs, ys):
     memory = simd.carve(arena, simd.splat(0.0, LANES), size)

@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from gpustat._backend.elementary import any_exp, any_log, cos_and_sin, log
+from gpustat._backend.elementary import cos_and_sin, log
 from gpustat._backend.jit import kernel
 from gpustat._backend.simd import iota, load, store
 from gpustat._core.normals import normal_pair
@@ -24,19 +24,3 @@ def test_elementary_functions_and_normal_draws():
     assert_allclose(out[1:3], [np.cos(angles), np.sin(angles)], 0, 1e-15)
     for draws in out[3], out[4], (out[3] + out[4]) / 2**0.5:
         assert stats.kstest(draws, "norm").pvalue > 0.001
-
-
-@kernel
-def exp_and_log(x, out):
-    for i in range(0, len(x), 4):
-        store(out, i, any_exp(load(x, i, 4)))
-        store(out, len(x) + i, any_log(load(x, i, 4)))
-
-
-def test_exp_and_log_hold_for_every_number():
-    edges = [np.nan, np.inf, -np.inf, 0, 5e-324, 1e-310, 1e308, -1e308, 709.78, 709.79, -745, 1]
-    x = np.concatenate([edges, np.linspace(-750, 750, 10_000)])
-    out = np.empty((2, len(x)))
-    exp_and_log(x, out)
-    with np.errstate(all="ignore"):
-        assert_allclose(out, [np.exp(x), np.log(x)], 1e-15, 1e-323)

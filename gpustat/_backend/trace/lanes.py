@@ -23,6 +23,7 @@ from gpustat._backend.trace.program import steps
 
 _METHODS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
 _ON_VECTORS = {"exp": elementary.any_exp, "log": elementary.any_log}
+_PERIODIC = {"sin": elementary.sin, "cos": elementary.cos}
 SWEEP_LANES = BYTES // 4  # Two registers, so that one's latency hides behind the other's work.
 
 
@@ -33,9 +34,9 @@ def _number(vector: Any, value: float) -> Any:
 def _emit(context: Any, builder: Any, operation: str, *operands: Any) -> Any:
     vector = operands[0].type
     if operation in _ON_VECTORS:
-        function, vec = types.Dispatcher(_ON_VECTORS[operation]), Vec(types.float64, vector.count)
-        signature = function.get_call_type(context.typing_context, (vec,), {})
-        return context.get_function(function, signature)(builder, operands)
+        return _call_inline(context, builder, _ON_VECTORS[operation], *operands)
+    if operation in _PERIODIC:
+        return _periodic(context, builder, operation, *operands)
     if operation in ARITHMETIC:
         return getattr(builder, _METHODS[ARITHMETIC[operation]])(*operands)
     if operation in COMPARISONS:
@@ -47,6 +48,32 @@ def _emit(context: Any, builder: Any, operation: str, *operands: Any) -> Any:
     if operation == "where":
         is_true = builder.fcmp_unordered("!=", operands[0], _number(vector, 0.0))
         return builder.select(is_true, *operands[1:])
+    return _lane_by_lane(builder, operation, *operands)
+
+
+def _call_inline(context: Any, builder: Any, helper: Any, x: Any) -> Any:
+    function, vec = types.Dispatcher(helper), Vec(types.float64, x.type.count)
+    signature = function.get_call_type(context.typing_context, (vec,), {})
+    return context.get_function(function, signature)(builder, [x])
+
+
+def _periodic(context: Any, builder: Any, operation: str, x: Any) -> Any:
+    """Only a huge angle goes to libm, and it does not change the lanes beside it."""
+    value = _call_inline(context, builder, _PERIODIC[operation], x)
+    limit = _number(x.type, elementary.MAX_ANGLE)
+    is_huge = builder.fcmp_ordered(">", llvm("fabs")(builder, x), limit)
+    mask, result = (
+        builder.bitcast(is_huge, ir.IntType(x.type.count)),
+        cgutils.alloca_once(builder, x.type),
+    )
+    builder.store(value, result)
+    with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, mask)):
+        builder.store(builder.select(is_huge, _lane_by_lane(builder, operation, x), value), result)
+    return builder.load(result)
+
+
+def _lane_by_lane(builder: Any, operation: str, *operands: Any) -> Any:
+    vector = operands[0].type
     result = ir.Constant(vector, None)
     for lane in map(I32, range(vector.count)):
         scalars = (builder.extract_element(operand, lane) for operand in operands)
