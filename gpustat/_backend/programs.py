@@ -39,7 +39,7 @@ class Step(NamedTuple):
 
     Attributes:
         function: Written as for `@kernel`, but not decorated.
-        arguments: Arrays, integers and tuples of them. What changes belongs in an array.
+        arguments: Arrays, integers, None and tuples of them. What changes belongs in an array.
         cost: Nanoseconds an item on one core: one figure for all, or one each.
         in_order: Whether one thread must take the items, from first to last.
     """
@@ -121,8 +121,8 @@ def _words(values: tuple[Any, ...]) -> list[int]:
             )
         elif isinstance(value, tuple):
             words += _words(value)
-        elif type(value) is int:
-            words.append(value)
+        elif type(value) is int or value is None:
+            words.append(value or 0)
         else:
             raise TypeError(f"a step takes arrays, integers and tuples, not {type(value).__name__}")
     return words

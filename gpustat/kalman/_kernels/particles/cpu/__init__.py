@@ -17,6 +17,7 @@ from gpustat.kalman._kernels.particles.cpu.simulation import simulate_lanes
 from gpustat.kalman._kernels.particles.cpu.steps import Model, Workspace, run_phase
 from gpustat.kalman._kernels.particles.cpu.tiles import TILE
 
+_Arguments = tuple[Model, Problem, Workspace, Settings, int | None]
 _KNOWN = 2  # The position of `known` among a program's inputs.
 _PROGRESS_UPDATES = 100
 
@@ -74,9 +75,7 @@ def simulate_series(
     simulate_lanes(model, constants, inputs, key, chunk.start, states, y, chunk.cancelled)
 
 
-def _arguments(
-    functions: Functions, problem: Problem, settings: Settings
-) -> tuple[Model, Problem, Workspace, Settings]:
+def _arguments(functions: Functions, problem: Problem, settings: Settings) -> _Arguments:
     count, states, padded = len(problem.totals), functions.states, settings.padded
     slots = settings.slots(problem.y.shape[1])
     work = Workspace(
@@ -87,10 +86,12 @@ def _arguments(
     )
     model = Model(functions.noises, *(sweep_address(f.text, _KNOWN) for f in functions))
     # A read-only array is another type, for which the kernel would be compiled again.
-    return model, Problem._make(np.require(a, None, ["C", "W"]) for a in problem), work, settings
+    problem = Problem._make(np.require(array, None, ["C", "W"]) for array in problem)
+    has_extras = settings.is_auxiliary or settings.smooths or len(problem.options) > 1
+    return model, problem, work, settings, 1 if has_extras else None
 
 
-def _phases(arguments: tuple[Model, Problem, Workspace, Settings], cost: float) -> list[Step]:
+def _phases(arguments: _Arguments, cost: float) -> list[Step]:
     count, _, tiles = arguments[2].sums.shape
     return [
         Step(run_phase, range(count * tiles), (cloud.ADVANCE, 1, *arguments), cost / tiles),

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats
 from gpustat._backend.jit import inline
+from gpustat._backend.loops import keep_loop_rolled
 from gpustat.kalman._kernels.particles.cloud import (
     AHEAD,
     KEY_BITS,
@@ -29,12 +30,15 @@ def normalise(sums: Floats, row: int) -> tuple[float, float]:
     """Set the tiles' scales. Returns the log of the weights' sum, and their effective size."""
     tiles, peak, total, squares = sums.shape[1], -math.inf, 0.0, 0.0
     for tile in range(tiles):
+        keep_loop_rolled()
         peak = max(peak, sums[row + PEAK, tile])
     for tile in range(tiles):
+        keep_loop_rolled()
         scale = sums[row + SCALE, tile] = math.exp(sums[row + PEAK, tile] - peak)
         total += scale * sums[row + TOTAL, tile]
         squares += scale * scale * sums[row + SQUARES, tile]
     for tile in range(tiles):
+        keep_loop_rolled()
         sums[row + SCALE, tile] /= total
     return peak + math.log(total) if total > 0 else -math.inf, total * total / squares
 
@@ -45,8 +49,10 @@ def join_moments(sums: Floats, out: Floats) -> None:
     for state in range(states):
         row, mean, var = MOMENTS + 2 * state, 0.0, 0.0
         for tile in range(sums.shape[1]):
+            keep_loop_rolled()
             mean += sums[SCALE, tile] * sums[TOTAL, tile] * sums[row, tile]
         for tile in range(sums.shape[1]):
+            keep_loop_rolled()
             between = sums[TOTAL, tile] * (sums[row, tile] - mean) ** 2
             var += sums[SCALE, tile] * (sums[row + 1, tile] + between)
         out[1 + state], out[1 + states + state] = mean, var
@@ -67,6 +73,7 @@ def _scales(sums: Floats, totals: Floats, tile: int) -> tuple[float, float]:
 def accumulate(sums: Floats, totals: Floats) -> None:
     start = 0.0
     for tile in range(sums.shape[1]):
+        keep_loop_rolled()
         plain, ahead = _scales(sums, totals, tile)
         sums[START, tile] = start
         start += plain * sums[TOTAL, tile] + ahead * sums[AHEAD + TOTAL, tile]

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.jit import inline
-from gpustat._backend.linking import keep_loops_plain
+from gpustat._backend.loops import keep_loop_rolled
 from gpustat._core.streams import philox
 from gpustat._core.variates import open_uniform
 from gpustat.kalman._kernels.particles import cloud
@@ -71,8 +71,10 @@ def _know(known: Floats, time: int, inputs: Floats, y: Floats) -> bool:
     """Set all but the constants. Returns whether anything is observed."""
     known[0, 0], end, is_observed = time, len(known) - len(y), False
     for k in range(len(inputs)):
+        keep_loop_rolled()
         known[end - len(inputs) + k, 0] = inputs[k]
     for k in range(len(y)):
+        keep_loop_rolled()
         known[end + k, 0] = y[k]
         is_observed |= not math.isnan(y[k])
     return is_observed
@@ -87,9 +89,12 @@ def run_phase(
     problem: Problem,
     work: Workspace,
     settings: Settings,
+    extras: int | None,
 ) -> None:
-    """An item is a series in the phases COMBINE and WHOLE, and otherwise a tile of a series."""
-    keep_loops_plain()
+    """An item is a series in the phases COMBINE and WHOLE, and otherwise a tile of a series.
+
+    If `extras` is None, the smoother, the look ahead and the quantiles are not compiled.
+    """
     _, slots, states, _ = work.generations.shape
     states, particles, tiles = states - 1, settings.particles, work.sums.shape[2]
     steps, levels = problem.y.shape[1], problem.options[1:]
@@ -113,6 +118,7 @@ def run_phase(
             problem.constants[series % len(problem.constants)],
         )
         for k in range(len(constants)):
+            keep_loop_rolled()
             known[1 + k, 0] = constants[k]
         length, replicate = int(totals[LENGTH]), settings.first_series + series
         key = settings.key ^ int(totals[cloud.ROUND])
@@ -130,7 +136,7 @@ def run_phase(
                     end = first + (count + LANES - 1) // LANES * LANES
                     logs, own_rows = now[states, first:end], rows_of(now, 0, first)
                     ancestors = lineage[slot * settings.smooths, first : first + count]
-                    if not is_forward:
+                    if extras is not None and not is_forward:
                         paths = lineage[0, first : first + count]
                         if step == length:
                             for i in range(count):
@@ -151,6 +157,7 @@ def run_phase(
                     elif step < 0:
                         for row in range(states + 1):
                             for i in range(first, first + count):
+                                keep_loop_rolled()
                                 now[row, i] = problem.saved[series, row, i]
                     else:
                         rows = model.noises if time else states
@@ -178,7 +185,8 @@ def run_phase(
                         )
                     if is_forward:
                         logs[count:] = -math.inf
-                    if looks_ahead:  # The next observation's density after a move without noise.
+                    if extras is not None and looks_ahead:
+                        # The next observation's density after a move without noise.
                         looks, noise[:] = weights[2 + (t + 1) % 2, first:end], 0.0
                         _know(known, time, inputs[t + 1], y[t + 1])
                         sweep(model.move, count, own_rows, noise_rows, known_rows, parent_rows)
@@ -200,6 +208,7 @@ def run_phase(
                         sums[MOMENTS + 2 * state + 1, tile] = squares
                     for row in range(states + 1 if step == length - 1 and len(problem.end) else 0):
                         for i in range(first, first + count):
+                            keep_loop_rolled()
                             problem.end[series, row, i] = now[row, i]
             if phase in (COMBINE, WHOLE):
                 totals[ROW] = totals[SHIFT] = -1
@@ -218,6 +227,8 @@ def run_phase(
                     if totals[SHIFT] >= 0:
                         ancestors = lineage[following * settings.smooths]
                         combine.choose_ancestors(weights, sums, totals, tile, ancestors)
+                    if extras is None:
+                        continue
                     for task in range(tile, states * len(levels) if row >= 0 else 0, tiles):
                         state, level = task // len(levels), levels[task % len(levels)]
                         x = generations[(row + 1) % slots if row < steps else 0, state, :particles]
