@@ -5,10 +5,15 @@ from gpustat.kalman._automatic.box_cox import BoxCox, BoxCoxFit, BoxCoxForecast
 from gpustat.kalman._automatic.combination import Auto, Combination
 from gpustat.kalman._automatic.smoothing import ETS, AutoETS, Theta
 from gpustat.kalman._automatic.smoothing_fit import SmoothingFit
+from gpustat.kalman._ensemble.filtering import ensemble_filter
+from gpustat.kalman._ensemble.result import EnsembleResult, EnsembleState
+from gpustat.kalman._ensemble.simulator import Simulator
 from gpustat.kalman._fitting.driver import fit
+from gpustat.kalman._fitting.nonlinear_fit import NonlinearFit
 from gpustat.kalman._fitting.result import Fit
 from gpustat.kalman._fitting.selection import Selection
 from gpustat.kalman._fitting.validation import cross_validate
+from gpustat.kalman._gaussian.methods import Unscented
 from gpustat.kalman._linear.filtering import filter, loglik
 from gpustat.kalman._linear.forecasting import forecast
 from gpustat.kalman._linear.james_stein import james_stein, shrink
@@ -44,6 +49,8 @@ __all__ = [
     "Combination",
     "CrossValidation",
     "Custom",
+    "EnsembleResult",
+    "EnsembleState",
     "FilterResult",
     "Fit",
     "Forecast",
@@ -52,6 +59,7 @@ __all__ = [
     "JamesSteinResult",
     "Lorenz96",
     "Nonlinear",
+    "NonlinearFit",
     "ParticleEstimates",
     "ParticlePosterior",
     "ParticleResult",
@@ -59,6 +67,7 @@ __all__ = [
     "PoissonLevel",
     "Selection",
     "Simulation",
+    "Simulator",
     "SmoothResult",
     "SmoothingFit",
     "State",
@@ -67,7 +76,9 @@ __all__ = [
     "StochasticVolatility",
     "Structural",
     "Theta",
+    "Unscented",
     "cross_validate",
+    "ensemble_filter",
     "filter",
     "fit",
     "forecast",

@@ -1,27 +1,47 @@
 """Checks the arguments of a fit, and chooses its device."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, overload
 
 from gpustat._backend.device import use
 from gpustat._backend.prediction import Effort
 from gpustat._core.status import warn_of
 from gpustat._errors import ConvergenceWarning, InputError
+from gpustat.kalman._fitting.coordinates import Bounds
+from gpustat.kalman._fitting.nonlinear import NonlinearFamily
+from gpustat.kalman._fitting.nonlinear_fit import NonlinearFit
 from gpustat.kalman._fitting.result import Fit
 from gpustat.kalman._fitting.selection import Selection, criteria
 from gpustat.kalman._fitting.specification import Specification
 from gpustat.kalman._fitting.task import Forecaster, Task, earlier_fit, estimate
+from gpustat.kalman._gaussian.methods import Method
 from gpustat.kalman._kernels.statuses import STATUS_MESSAGES
+from gpustat.kalman._models.nonlinear import data
+from gpustat.kalman._models.nonlinear.model import Nonlinear
 from gpustat.kalman._series import matching
 from gpustat.kalman._series.batch import Batch, Columns
 from gpustat.kalman._series.copying import copy_if_small
 from gpustat.kalman._series.reading import as_batch
-from gpustat.kalman._series.regressors import Regressors
+from gpustat.kalman._series.regressors import Regressors, as_regressors
 
 _LAUNCHES = 8  # For each candidate.
 _TEAM = 8  # The lanes of a GPU that one series keeps busy.
 
 
+@overload
+def fit(
+    specification: Nonlinear,
+    y: Any,
+    *,
+    series: Any = ...,
+    time: Any = ...,
+    values: Any = ...,
+    start: Any = ...,
+    fixed: Collection[str] = ...,
+    bounds: Bounds | None = ...,
+    method: Method = ...,
+    device: str | None = ...,
+) -> NonlinearFit: ...
 @overload
 def fit(
     specification: Specification,
@@ -67,13 +87,17 @@ def fit(
     values: Any = None,
     regressors: Any = None,
     start: Any = None,
+    fixed: Collection[str] = (),
+    bounds: Bounds | None = None,
+    method: Method = None,
     device: str | None = None,
 ) -> Any:
-    """Estimate each series' parameters by exact maximum likelihood.
+    """Estimate each series' parameters by maximum likelihood.
 
     Args:
         specification: A model such as `ARIMA`, `Structural`, `Custom` or `ETS`, or an automatic one
-            such as `Auto`. Given a list of models, each series chooses one by AICc.
+            such as `Auto`. Given a list of models, each series chooses one by AICc. A
+            `Nonlinear` starts from its own parameters, and its likelihood is approximate.
         y: As in `loglik`. The fit keeps it: a copy up to 32 MB, and else the array itself.
         series: The column of ids in a long DataFrame.
         time: The column of times, if they are not the index.
@@ -84,9 +108,15 @@ def fit(
         start: An earlier fit of the same specification, whose estimates each series starts from.
             Series are matched by name. A new one, or one that does not converge from there, takes
             the usual starts. An automatic model still chooses afresh.
+        fixed: The parameters of a `Nonlinear` that keep their values.
+        bounds: (low, high) for any of its other parameters, with None for no bound.
+        method: Its approximation, as in `loglik`.
     """
     columns = Columns(series, time, values)
-    batch, inputs = read_inputs(specification, y, columns, regressors)
+    options = {"fixed": fixed, "bounds": bounds, "method": method}
+    if not isinstance(specification, Nonlinear) and any(map(len, [fixed, bounds or ()])):
+        raise InputError("fixed= and bounds= are for a kalman.Nonlinear")
+    specification, batch, inputs = read_inputs(specification, y, columns, regressors, **options)
     batch = batch._replace(y=copy_if_small(batch.y), origin=None)
     with use(device, batch.y, effort=effort_of(specification, batch, inputs)) as selected:
         task = Task(batch, columns, inputs, selected, start)
@@ -98,8 +128,14 @@ def fit(
 
 
 def read_inputs(
-    specification: Any, y: Any, columns: Columns, regressors: Any
-) -> tuple[Batch, Regressors]:
+    specification: Any, y: Any, columns: Columns, regressors: Any, **options: Any
+) -> tuple[Any, Batch, Regressors]:
+    """A `Nonlinear` becomes a specification for these series, with the `options` of `fit`."""
+    if isinstance(specification, Nonlinear):
+        if regressors is not None:
+            raise InputError("a Nonlinear takes no regressors: make them its inputs")
+        batch, values = data.read(specification, y, columns, looks_ahead=True)
+        return NonlinearFamily(specification, values, **options), batch, as_regressors(None)
     candidates = _candidates(specification)
     names = [regressors] if isinstance(regressors, str) else regressors
     if isinstance(names, list | tuple) and names and isinstance(names[0], str):
@@ -108,7 +144,7 @@ def read_inputs(
         y, regressors = y.drop(columns=list(names)), y[list(names)]
     axes = (spec._time_axis() for spec in candidates if isinstance(spec, Specification))
     batch = as_batch(y, candidates[0].observed, columns, min(filter(None, axes), default=None))
-    return batch, matching.for_fit(regressors, y, batch, columns)
+    return specification, batch, matching.for_fit(regressors, y, batch, columns)
 
 
 def effort_of(specification: Any, batch: Batch, regressors: Regressors) -> Effort:
@@ -123,7 +159,8 @@ def fit_task(specification: Any, task: Task) -> Any:
     if isinstance(specification, Forecaster):
         return specification._fit(task)
     if isinstance(specification, Specification):
-        return estimate(specification, task)
+        is_nonlinear = isinstance(specification, NonlinearFamily)
+        return estimate(specification, task, NonlinearFit if is_nonlinear else Fit)
     fits, device = tuple(fit_task(spec, task) for spec in specification), task.device.name
     return Selection(fits=fits, _criteria=criteria(fits, device), device=device)
 

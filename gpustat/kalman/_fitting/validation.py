@@ -64,7 +64,8 @@ def cross_validate(
     steps, level = whole_number(steps, "steps", 1, MAX_STEPS), fraction(level, "level")
     windows = whole_number(windows, "windows", 1, MAX_STEPS)
     stride = whole_number(steps if stride is None else stride, "stride", 1, MAX_STEPS)
-    batch, inputs = read_inputs(specification, y, Columns(series, time, values), regressors)
+    columns = Columns(series, time, values)
+    specification, batch, inputs = read_inputs(specification, y, columns, regressors)
     period = _period_of(specification) if period is None else period
     period = whole_number(period, "period", 1, MAX_STEPS)
     data, (count, length, observed) = to_host(batch.y), batch.y.shape

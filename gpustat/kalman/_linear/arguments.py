@@ -8,8 +8,9 @@ import numpy as np
 
 from gpustat._backend.device import use
 from gpustat._backend.prediction import Effort
-from gpustat._core.checks import choice
 from gpustat._errors import InputError
+from gpustat.kalman._gaussian.methods import Method, checked
+from gpustat.kalman._gaussian.plan import require_options
 from gpustat.kalman._linear.plan import FilterPlan
 from gpustat.kalman._models.model import Model
 from gpustat.kalman._results.state import State
@@ -31,6 +32,7 @@ def begin(
     device: str | None,
     columns: Columns = NO_COLUMNS,
     *,
+    method: Method = None,
     square_root: bool = False,
     dtype: Any = np.float64,
     state: State | None = None,
@@ -43,11 +45,8 @@ def begin(
     With a `horizon`, each labelled series ends at its last value. `repeats` and `keeps_states`
     tell how much work and output there will be.
     """
-    if not isinstance(state, State | None):
-        raise InputError(
-            f"state must be the .state of a filter's result, not {type(state).__name__}"
-        )
-    dtype = choice(getattr(dtype, "__name__", str(dtype)), "dtype", ("float64", "float32"))
+    dtype = require_options(state, dtype)
+    checked(method)  # On a linear model, every method is the Kalman filter.
     axis, fitted = require_model(model)._time_axis, model._layout
     first, earlier = (int(state._steps.max(initial=0)), state._layout) if state else (0, fitted)
     batch = as_batch(y, model.observed, columns, axis and axis - first, earlier)

@@ -14,11 +14,11 @@ from gpustat._core.status import report
 from gpustat._errors import InputError
 from gpustat.kalman._kernels.system import Outputs
 from gpustat.kalman._linear.arguments import begin
-from gpustat.kalman._linear.delivery import deliver
 from gpustat.kalman._linear.plan import FilterPlan
 from gpustat.kalman._models.covariances import are_invalid, diagonal
 from gpustat.kalman._models.matrices import Matrices, during
 from gpustat.kalman._models.state_space import StateSpace
+from gpustat.kalman._results.delivery import deliver
 from gpustat.kalman._results.shrunk import JamesSteinResult
 from gpustat.kalman._series.batch import Columns
 
@@ -79,7 +79,7 @@ def james_stein(
         arrays = {"mean": out.mean, "observed_only": out.var, "weight": out.innovations[:, :, 0]}
         status = report((~is_finite).astype(int), _STATUS_MESSAGES, "series")
         return JamesSteinResult(
-            **deliver(plan, batch.layout, **arrays), status=batch.layout.restore(status)
+            **deliver(plan.device, batch.layout, **arrays), status=batch.layout.restore(status)
         )
 
 

@@ -16,12 +16,12 @@ from gpustat.kalman._kernels.system import Outputs
 from gpustat.kalman._kernels.totals import CANCELLATION, Totals
 from gpustat.kalman._linear import segments
 from gpustat.kalman._linear.arguments import begin, require_model
-from gpustat.kalman._linear.delivery import deliver
 from gpustat.kalman._linear.plan import FilterPlan
 from gpustat.kalman._models.model import Model
 from gpustat.kalman._models.nonlinear.model import Nonlinear
 from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._particles.simulation import simulate_nonlinear
+from gpustat.kalman._results.delivery import deliver
 from gpustat.kalman._results.draws import Simulation, StateSamples
 from gpustat.kalman._series.batch import Columns
 
@@ -115,7 +115,7 @@ def sample_states(
         paths = out.mean.reshape(count, draws, steps, structure.reported)
         status = plan.finish(Totals(*totals[::draws].T), [paths])
         return StateSamples(
-            **deliver(plan, batch.layout, states=paths),
+            **deliver(plan.device, batch.layout, states=paths),
             status=batch.layout.restore(status),
             seed=seed,
             _names=plan.source.names,

@@ -8,13 +8,17 @@ import numpy as np
 
 from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.chunks import Chunk
+from gpustat.kalman._gaussian import estimates as gaussian
+from gpustat.kalman._gaussian.methods import Method
+from gpustat.kalman._gaussian.plan import Matched
 from gpustat.kalman._kernels.system import Outputs
 from gpustat.kalman._kernels.totals import CANCELLATION, SINGULAR, Totals
 from gpustat.kalman._linear import scan, segments
 from gpustat.kalman._linear.arguments import begin
-from gpustat.kalman._linear.delivery import deliver, state_fields, var_width
 from gpustat.kalman._linear.plan import FilterPlan
 from gpustat.kalman._models.model import Model
+from gpustat.kalman._models.nonlinear.model import Nonlinear
+from gpustat.kalman._results.delivery import deliver, state_fields, var_width
 from gpustat.kalman._results.filtered import SmoothResult
 from gpustat.kalman._series.batch import Batch, Columns
 
@@ -25,12 +29,13 @@ _MAX_REDONE_VALUES = 2**25  # Of the output, in one pass.
 
 
 def smooth(
-    model: Model,
+    model: Model | Nonlinear | Matched,
     y: Any,
     *,
     series: Any = None,
     time: Any = None,
     values: Any = None,
+    method: Method = None,
     cov: str = "diag",
     square_root: bool = False,
     dtype: Any = np.float64,
@@ -38,9 +43,12 @@ def smooth(
 ) -> SmoothResult:
     """The distribution of the state at each time, given all the data. Arguments are `filter`'s."""
     columns = Columns(series, time, values)
-    options = {"square_root": square_root, "dtype": dtype, "keeps_states": True}
-    with begin(model, y, device, columns, **options) as (plan, batch):
-        out = plan.outputs(plan.steps, (plan.structure.reported, var_width(plan, cov)))
+    options = {"method": method, "square_root": square_root, "dtype": dtype}
+    if isinstance(model, Nonlinear | Matched):
+        return gaussian.smooth(model, y, device, columns, cov, **options)
+    with begin(model, y, device, columns, keeps_states=True, **options) as (plan, batch):
+        states = plan.structure.reported
+        out = plan.outputs(plan.steps, (states, var_width(states, cov)))
         return _run(plan, batch, out, cov, None)
 
 
@@ -59,7 +67,8 @@ def smooth_states(
 def _run(
     plan: FilterPlan, batch: Batch, out: Outputs, cov: str, columns: list[int] | None
 ) -> SmoothResult:
-    widths, layout = (plan.structure.reported, var_width(plan, cov)), batch.layout
+    states, layout = plan.structure.reported, batch.layout
+    widths = states, var_width(states, cov)
     if not scan.is_faster(plan) or (sums := _scan(plan, out, widths, columns)) is None:
         sums = _smooth(plan, out, widths, columns)
     totals = Totals(*sums.T)
@@ -75,7 +84,9 @@ def _run(
         out.mean[indices], out.var[indices] = redone[:2]
     status = plan.finish(totals, out)
     return SmoothResult(
-        **state_fields(plan, layout, out, cov) | deliver(plan, layout, loglik=totals.loglik.copy()),
+        **state_fields(plan.device, layout, out, cov)
+        | deliver(plan.device, layout, loglik=totals.loglik.copy()),
+        _names=plan.source.names,
         status=layout.restore(status),
     )
 

@@ -11,8 +11,10 @@ from gpustat._errors import InputError
 from gpustat.kalman._kernels.system import EMPTY, NEGLIGIBLE, Moments, Structure
 from gpustat.kalman._kernels.totals import Totals
 from gpustat.kalman._models.covariances import root
-from gpustat.kalman._series.batch import Rows
-from gpustat.kalman._series.layout import Layout
+from gpustat.kalman._models.nonlinear.model import Nonlinear
+from gpustat.kalman._series.batch import Batch, Rows
+from gpustat.kalman._series.layout import Layout, rows_named
+from gpustat.kalman._series.reading import is_labelled
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -71,10 +73,25 @@ class State:
         )
 
     def _require_match(self, structure: Structure, series: int) -> None:
-        wanted = series, structure.reported, structure.diffuse_states
-        saved = len(self._steps), *self._moments.loadings.shape[2:]
-        if saved != wanted:
-            sizes = "{} series of {} state(s), {} diffuse".format
-            raise InputError(f"state is for {sizes(*saved)}, but this call has {sizes(*wanted)}")
+        self._require_sizes(series, structure.reported, structure.diffuse_states)
         if structure.varies and len(np.unique(self._steps)) > 1:
             raise InputError("a time-varying model cannot resume series of different lengths")
+
+    def _require_sizes(self, *wanted: int) -> None:
+        if (saved := (len(self._steps), *self._moments.loadings.shape[2:])) != wanted:
+            sizes = "{} series of {} state(s), {} diffuse".format
+            raise InputError(f"state is for {sizes(*saved)}, but this call has {sizes(*wanted)}")
+
+
+def resumed_rows(model: Nonlinear, batch: Batch, saved: Layout, steps: Integers) -> Integers | None:
+    """Where y's series are in a state that has these labels and steps, if they need matching."""
+    rows = rows_named(batch.layout.names, saved.names, "the state")
+    if rows is not None and model._series_count and model._series_names is None:
+        raise InputError(
+            "the model's arrays go with the series by position, so y must have the state's "
+            f"series in the state's order: {saved.series.tolist()[:10]}"
+        )
+    is_dated = batch.layout.timeline and all(map(is_labelled, model._inputs.values()))
+    if model._inputs and not is_dated and len(np.unique(steps)) > 1:
+        raise InputError("a model with inputs needs dates to resume series of different lengths")
+    return rows

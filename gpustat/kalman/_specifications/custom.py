@@ -10,6 +10,7 @@ from gpustat._backend.arrays import Floats, Integers, to_host
 from gpustat._backend.trace import TraceError
 from gpustat._core.checks import finite_array, real_array, whole_number
 from gpustat._errors import InputError
+from gpustat.kalman._fitting.coordinates import MAX_PARAMETERS, Ranges
 from gpustat.kalman._fitting.likelihood_search import estimator_for
 from gpustat.kalman._fitting.objective import SymbolicModel
 from gpustat.kalman._fitting.specification import Estimator, Specification
@@ -20,8 +21,6 @@ from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._series.regressors import Regressors
 from gpustat.kalman._specifications import custom_tracing
 from gpustat.kalman._specifications.custom_search import CustomObjective, Parameters
-
-MAX_PARAMETERS = 100
 
 
 class Custom(Specification):
@@ -56,18 +55,8 @@ class Custom(Specification):
         self.start = {name: finite_array(value, name).flatten() for name, value in start.items()}
         variances = [variances] if isinstance(variances, str) else variances
         limits = dict.fromkeys(variances, (0, None)) | dict(bounds or {})
-        if unknown := limits.keys() - start.keys():
-            raise InputError(f"{sorted(unknown)} are not among the parameters {list(start)}")
         self._is_variance = np.array([name in variances for name in start])
-        low, high = np.array([limits.get(name, (None, None)) for name in start], float).T
-        self._low, self._high = np.fmax(low, -np.inf), np.fmin(high, np.inf)
-        for (name, value), lower, upper in zip(
-            self.start.items(), self._low, self._high, strict=True
-        ):
-            if not ((lower < value) & (value < upper)).all():
-                raise InputError(
-                    f"the start of {name} must lie strictly between {lower} and {upper}"
-                )
+        self._ranges = Ranges.around(self.start, limits)
 
     def __repr__(self) -> str:
         return f"Custom({getattr(self.build, '__name__', 'model')})"
@@ -132,7 +121,7 @@ class Custom(Specification):
             if len(start) not in (1, count):
                 raise InputError(f"{name} has {len(start)} starts, but y has {count} series")
         typical = self._source(*self._first_start(), task.regressors, steps)
-        parameters = Parameters([*self.start.values()], self._low, self._high, self._is_variance)
+        parameters = Parameters([*self.start.values()], self._ranges, self._is_variance)
         objective = CustomObjective(self, typical, self._symbolic_model, parameters, task.errors)
         return estimator_for(objective, task.device)
 

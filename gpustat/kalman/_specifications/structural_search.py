@@ -14,13 +14,13 @@ import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, to_host
 from gpustat._core.optimize import CHECK, Coordinate, Plan, Space
+from gpustat.kalman._fitting import coordinates
 from gpustat.kalman._fitting.objective import Objective, SymbolicModel, respond, status_of
 from gpustat.kalman._fitting.specification import Block, Specification
 from gpustat.kalman._kernels.statuses import EXACT, MIN_VARIANCE, ROUNDING
 from gpustat.kalman._kernels.system import Structure
 from gpustat.kalman._kernels.totals import Totals
 from gpustat.kalman._kernels.traced.model import BEGIN, END, FIRST_VALUE, LARGEST
-from gpustat.kalman._specifications import coordinates
 
 MAX_DAMPING = 0.9999
 # These are standard deviations, beside the observations' 1. At its resolution, a search turns from

@@ -1,0 +1,1 @@
+"""The ensemble transform filter, for models with too many states to keep a covariance."""
