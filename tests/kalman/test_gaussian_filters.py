@@ -89,6 +89,24 @@ def test_a_linear_model_gets_the_kalman_filter(method, sigma):
     close(kalman.loglik(straight(), y, method=method), kalman.loglik(straight(), y))
 
 
+def test_exact_observations_of_a_moving_average():
+    """Rounding leaves tiny variances, and the smoother's gain magnifies them at each step."""
+    y, start = np.random.default_rng(1).normal(size=(20, 60)), {"initial_cov": np.eye(2)}
+    model = kalman.Nonlinear(
+        transition=lambda x, noise, t, p: [0.6 * x[0] + x[1] + noise[0], 0.4 * noise[0]],
+        observe=lambda x, t, p: x[0],
+        obs_cov=0,
+        initial_mean=[0, 0],
+        **start,
+    )
+    arrays = {"transition": [[0.6, 1], [0, 0]], "selection": [[1], [0.4]], "design": [[1, 0]]}
+    exact = kalman.smooth(kalman.StateSpace(**arrays, state_cov=1, obs_cov=0, **start), y)
+    result = kalman.smooth(model, y)
+    close(result.loglik, exact.loglik)
+    assert_allclose(result.mean, exact.mean, 0, 1e-5)
+    assert_allclose(result.var, exact.var, 0, 1e-3)
+
+
 def test_a_larger_model_without_noise(device):
     model = kalman.Lorenz96(7, initial_cov=0.1)
     mean = model._moments["initial_mean"][0]

@@ -169,6 +169,8 @@ def _candidates(specification: Any) -> Sequence[Any]:
     is_list = isinstance(specification, list | tuple) and len(specification) > 0
     candidates: Sequence[Any] = specification if is_list else [specification]
     for spec in candidates:
+        if isinstance(spec, Nonlinear):
+            raise InputError("fit each Nonlinear on its own, and compare the fits' aicc")
         if not isinstance(spec, Specification | Forecaster):
             raise InputError(
                 "fit takes a model such as kalman.ARIMA, Structural or Auto, or a list of models, "

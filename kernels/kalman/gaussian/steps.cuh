@@ -187,8 +187,11 @@ struct Filter {
     squares += error * inverse * error, log_determinant += log(variance);
     informative += 1, singular |= !usable;
     each<STATES>([&](int i) { w.mean[i] += error * inverse * seen.cross(k, i); });
-    each_lower<STATES>(
-        [&](int i, int j) { w.cov(i, j) -= seen.cross(k, i) * inverse * seen.cross(k, j); });
+    each_lower<STATES>([&](int i, int j) {
+      const double explained = seen.cross(k, i) * inverse * seen.cross(k, j);
+      const double rest = w.cov(i, j) - explained;
+      w.cov(i, j) = i == j && rest <= ZERO_VARIANCE * explained ? 0 : rest;
+    });
     each<OBSERVED>([&](int i) {
       if (i > k) seen.mean[i] += seen.cov(i, k) * inverse * error;
     });

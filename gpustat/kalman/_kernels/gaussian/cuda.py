@@ -8,7 +8,13 @@ from gpustat._backend.arrays import Array
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.cuda import WARP, Kernel, blocks_for
 from gpustat._core import optimize
-from gpustat.kalman._kernels.gaussian.model import ZERO_PIVOT, FittedModel, GaussianModel, Series
+from gpustat.kalman._kernels.gaussian.model import (
+    ZERO_PIVOT,
+    ZERO_VARIANCE,
+    FittedModel,
+    GaussianModel,
+    Series,
+)
 from gpustat.kalman._kernels.system import Mode, Outputs
 from gpustat.kalman._kernels.totals import LOG_TWO_PI
 from gpustat.kalman._kernels.traced.model import END
@@ -84,6 +90,7 @@ def _macros(model: GaussianModel) -> dict[str, int | str]:
         "CURVATURE_WEIGHT": repr(model.curvature_weight),
         "SHIFT_WEIGHT": repr(model.shift_weight),
         "ZERO_PIVOT": repr(ZERO_PIVOT),
+        "ZERO_VARIANCE": repr(ZERO_VARIANCE),
         "LOG_TWO_PI": repr(LOG_TWO_PI),
     }
 

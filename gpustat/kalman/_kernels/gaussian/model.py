@@ -17,6 +17,7 @@ from gpustat._backend.trace import Program
 from gpustat._core.optimize import Plan
 
 ZERO_PIVOT = 1e-13  # A pivot within this share of its variance is rounding error.
+ZERO_VARIANCE = 1e-15  # So is a variance that an observation reduces to this share.
 
 
 class GaussianModel(NamedTuple):

@@ -9,7 +9,7 @@ from gpustat._backend.jit import inline
 from gpustat._backend.simd import add_scaled, assign, carve, fma, part, select, sqrt
 from gpustat._backend.trace import evaluate
 from gpustat.kalman._kernels.cpu.arrays import load_matrix, load_row
-from gpustat.kalman._kernels.gaussian.model import ZERO_PIVOT
+from gpustat.kalman._kernels.gaussian.model import ZERO_PIVOT, ZERO_VARIANCE
 
 
 class Work(NamedTuple):
@@ -124,6 +124,9 @@ def update(work: Any, seen: Any, k: int, value: Any, present: Any) -> Any:
         cross[i] = select(usable, cross[i], 0.0)
     add_scaled(work.mean, error * inverse, cross)
     add_outer(work.cov, -inverse, cross)
+    for i in range(len(cross)):
+        is_settled = work.cov[i, i] <= ZERO_VARIANCE * (cross[i] * inverse * cross[i])
+        work.cov[i, i] = select(is_settled, 0.0, work.cov[i, i])
     for i in range(k + 1, len(seen.mean)):
         seen.cov[i, k] = select(usable, seen.cov[i, k], 0.0)
         gain = seen.cov[i, k] * inverse
