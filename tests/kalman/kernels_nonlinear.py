@@ -9,12 +9,13 @@ from gpustat.kalman._kernels.ensemble.model import Dynamics
 from gpustat.kalman._kernels.gaussian.cuda import filter_kernel, fit_kernel
 from gpustat.kalman._kernels.system import Mode
 from gpustat.kalman._models.nonlinear.data import values_for
+from tests.kalman.pendulum import pendulum
 
-GLIDER = glider()
+GLIDER, PENDULUM = glider(), pendulum()
 KERNELS = [
     filter_kernel(approximation(GLIDER, "unscented"), Mode.FILTER),
     filter_kernel(approximation(kalman.Lorenz96(5), "extended"), Mode.SMOOTH),
-    fit_kernel(Search(NonlinearFamily(GLIDER, values_for(GLIDER, 1, range(1))), True).fitted),
+    fit_kernel(Search(NonlinearFamily(PENDULUM, values_for(PENDULUM, 1, range(1))), True).fitted),
     ensemble.DRAW,
     ensemble.ANALYSE,
     ensemble.filter_kernel(Dynamics(GLIDER._transition, GLIDER._observe), 2),

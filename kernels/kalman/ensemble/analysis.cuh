@@ -56,6 +56,7 @@ struct Group {
   template <typename Body>
   __device__ static void each(int rows, int columns, Body body) {
     sync();
+#pragma unroll 1
     for (int entry = threadIdx.x % SIZE; entry < rows * columns; entry += SIZE)
       body(entry / columns, entry % columns);
     sync();
@@ -67,9 +68,11 @@ struct Group {
     const bool is_long = terms >= kLongSum;
     const int team = is_long ? kWarp : 1, lane = threadIdx.x % team;
     sync();
+#pragma unroll 1
     for (int entry = threadIdx.x % SIZE / team; entry < rows * columns; entry += SIZE / team) {
       const int i = entry / columns, j = entry % columns;
       double total = 0;
+#pragma unroll 4
       for (int k = lane; k < terms; k += team) total += term(i, j, k);
       if (is_long) total = team_sum<kWarp>(total);
       if (lane == 0) store(i, j, total);
@@ -82,6 +85,7 @@ struct Group {
   __device__ static double sum(int terms, Term term) {
     double total = 0;
     sync();
+#pragma unroll 1
     for (int k = threadIdx.x % kWarp; k < terms; k += kWarp) total += term(k);
     return team_sum<kWarp>(total);
   }
@@ -117,6 +121,7 @@ struct Group {
     each(size, size, [&](int i, int j) { root[i * size + j] = i == j; });
     for (int j = threadIdx.x % kWarp; j < size; j += kWarp) {
       double total = 0;
+#pragma unroll 1
       for (int i = 0; i < size; ++i) {
         const double excess = matrix[i * size + j] - (i == j);
         total += fabs(excess), squares += excess * excess;

@@ -13,14 +13,18 @@ from gpustat._backend.simd import BYTES, convert, fma, iota, load, select, splat
 from gpustat.kalman._kernels.ensemble.model import CONVERGED, MAX_CONDITION, ROUNDING, TILE
 
 _ROWS = 8 if BYTES == 64 else 4  # Of a product at a time. Their sums must stay in registers.
+# Mirroring the products makes the iteration unstable, which matters above this condition number.
+_MAX_MIRRORED = 30
 
 
 def _multiply(arguments: Any) -> int:
-    memory, product, left, right, (rows, inner, columns), scale, diagonal = borrowed(arguments)
+    memory, product, left, right, (rows, inner, columns, is_symmetric), scale, diagonal = borrowed(
+        arguments
+    )
     (left_at, row_stride, inner_stride), zero = left, splat(0.0, TILE)
     sums = stack(zero, _ROWS)
     for row in range(0, rows, _ROWS):
-        for column in range(0, columns, TILE):
+        for column in range(0, row + 1 if is_symmetric else columns, TILE):
             for i in range(_ROWS):
                 sums[i] = zero
             for k in range(inner):
@@ -32,12 +36,17 @@ def _multiply(arguments: Any) -> int:
             for i in range(_ROWS):
                 added = select(places == float(i), diagonal, zero)
                 store(memory, product + (row + i) * columns + column, fma(sums[i], scale, added))
+    entries = pointer(memory, product)
+    for i in range(TILE, rows if is_symmetric else 0):
+        for column in range(0, i - TILE + 1, TILE):
+            for j in range(TILE):
+                entries[(column + j) * columns + i] = entries[i * columns + column + j]
     return 0
 
 
 def multiplier(memory: Floats) -> int:
     """The address of the product's code, so that it is compiled once and not at each use."""
-    return address_of(_multiply, (memory, 0, (0, 0, 0), 0, (0, 0, 0), 0.0, 0.0))
+    return address_of(_multiply, (memory, 0, (0, 0, 0), 0, (0, 0, 0, False), 0.0, 0.0))
 
 
 @inline
@@ -46,15 +55,16 @@ def multiply(
 ) -> None:
     """product = scale left right + diagonal I, for `sizes` of the rows, terms and columns.
 
-    `space` is the array and its `multiplier`. `left` is an offset and its two strides.
+    `space` is the array and its `multiplier`. `left` is an offset and its two strides. A fourth
+    entry of `sizes` says whether the product is symmetric, so that half of it is enough.
     """
-    strided = left[0] + 0, left[1] + 0, left[2] + 0
-    call_at(space[1], (space[0], product, strided, right, sizes, scale, diagonal))
+    strided, shape = (left[0] + 0, left[1] + 0, left[2] + 0), (*sizes[:3], bool(sizes[3]))
+    call_at(space[1], (space[0], product, strided, right, shape, scale, diagonal))
 
 
 @inline
-def multiply_square(space: Any, product: int, left: int, right: int, size: int) -> None:
-    multiply(space, product, (left, size, 1), right, (size, size, size), 1.0, 0.0)
+def multiply_square(space: Any, product: int, left: int, right: int, sizes: Any) -> None:
+    multiply(space, product, (left, sizes[0], 1), right, sizes, 1.0, 0.0)
 
 
 @inline
@@ -129,6 +139,7 @@ def inverse_root(space: Any, root: int, matrix: int, factor: int, spare: int, si
     bound = min(bound, 1 + math.sqrt(sum_of_lanes(memory, squares)))
     if bound > MAX_CONDITION:
         return False
+    sizes = size, size, size, bound < _MAX_MIRRORED
     low = unit = 1 / math.sqrt(bound)
     tolerance = max(CONVERGED * low, ROUNDING)
     while 1 - low > tolerance:
@@ -140,12 +151,11 @@ def inverse_root(space: Any, root: int, matrix: int, factor: int, spare: int, si
                 memory[factor + i * size + i] += 1.5 * step
             scale_into(memory, spare, 1.0, factor, size * size)
         else:
-            sizes = size, size, size
             multiply(space, factor, (root, size, 1), matrix, sizes, -0.5 * step**3, 1.5 * step)
-            multiply_square(space, spare, factor, root, size)
+            multiply_square(space, spare, factor, root, sizes)
         root, spare, unit = spare, root, 1.0
         if 1 - low > tolerance:
-            multiply_square(space, spare, matrix, factor, size)
+            multiply_square(space, spare, matrix, factor, sizes)
             matrix, spare = spare, matrix
     scale_into(memory, result, 1.0, root, size * size)
     return True

@@ -109,6 +109,7 @@ def _whiten(job: Job, y: Floats, series: int, t: int) -> tuple[bool, float]:
     memory, at, width, size, all_cov = job.memory, job.at, job.width, len(y), job.ensembles.obs_cov
     given = all_cov[series % len(all_cov), t % all_cov.shape[1]]
     is_correlated, deviance = given.shape[1] > 1, 0.0
+    previous = scale = term = 0.0
     for i in range(size):
         memory[at.errors + i] = y[i] - memory[at.errors + i]
         for j in range((i + 1) * is_correlated):
@@ -126,10 +127,12 @@ def _whiten(job: Job, y: Floats, series: int, t: int) -> tuple[bool, float]:
             memory[at.errors + i] -= gain * memory[at.errors + k]
             for j in range(k + 1, i + 1):
                 memory[at.obs_cov + i * size + j] -= gain * memory[column + j * size]
-        scale = 1 / math.sqrt(variance * (job.ensembles.members.shape[1] - 1))
+        if variance != previous:  # Equal variances are common, and a logarithm is slow.
+            scale = 1 / math.sqrt(variance * (job.ensembles.members.shape[1] - 1))
+            previous, term = variance, LOG_TWO_PI + math.log(variance)
         scale_into(memory, row, scale, row, width)
         memory[at.errors + k] *= scale
-        deviance += LOG_TWO_PI + math.log(variance)
+        deviance += term
     return True, deviance
 
 
@@ -161,10 +164,14 @@ def _solve(job: Job, count: int) -> int:
         for k in range(size):
             for j in range(width):
                 memory[at.transposed + j * size + k] = memory[at.local + k * width + j]
-        multiply(space, at.gram, (at.local, width, 1), at.transposed, (size, width, size), 1.0, 1.0)
+        multiply(
+            space, at.gram, (at.local, width, 1), at.transposed, (size, width, size, True), 1.0, 1.0
+        )
         scale_into(memory, at.rhs, 1.0, at.local_errors, size)
     else:
-        multiply(space, at.gram, (at.local, 1, width), at.local, (size, count, size), 1.0, 1.0)
+        multiply(
+            space, at.gram, (at.local, 1, width), at.local, (size, count, size, True), 1.0, 1.0
+        )
         algebra.clear(memory, at.rhs, size)
         for k in range(count):
             add_scaled(memory, at.rhs, memory[at.local_errors + k], at.local + k * width, size)
@@ -200,12 +207,15 @@ def _transform(job: Job, first: int, rows: int, size: int) -> bool:
         for k in range(size):
             memory[at.gram + k * size + k] += 1.0
         algebra.inverse_root(space, at.second_root, at.gram, at.factor, at.spare, size)
-        algebra.multiply_square(space, at.factor, at.second_root, at.root, size)
-        algebra.multiply_square(space, at.spare, at.factor, at.factor, size)
+        square = size, size, size, False
+        algebra.multiply_square(space, at.factor, at.second_root, at.root, square)
+        algebra.multiply_square(space, at.spare, at.factor, at.factor, square)
         left, right, cross = at.product, at.local, at.cross
-        multiply(space, cross, (anomalies, width, 1), at.transposed, (rows, width, size), 1.0, 0.0)
-        multiply(space, left, (cross, size, 1), at.spare, (rows, size, size), -1.0, 0.0)
-    multiply(space, at.result, (left, size, 1), right, (rows, size, width), 1.0, 0.0)
+        multiply(
+            space, cross, (anomalies, width, 1), at.transposed, (rows, width, size, False), 1.0, 0.0
+        )
+        multiply(space, left, (cross, size, 1), at.spare, (rows, size, size, False), -1.0, 0.0)
+    multiply(space, at.result, (left, size, 1), right, (rows, size, width, False), 1.0, 0.0)
     for i in range(rows):
         memory[at.means + first + i] += dot(memory, cross + i * size, at.weights, size)
     if is_narrow:

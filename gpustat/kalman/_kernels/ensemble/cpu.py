@@ -5,7 +5,7 @@ from typing import Any
 
 from gpustat._backend.arrays import Array, Floats, Integers
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.hot_loops import borrowed
+from gpustat._backend.hot_loops import align_spills, borrowed
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.linking import keep_loops_plain
 from gpustat._backend.simd import (
@@ -129,6 +129,7 @@ def _filter_kernel(transition: str, observe: str, noises: int) -> Any:
         job: Job, params: Floats, inputs: Floats, draws: Draws, arena: Any, cancelled: Any
     ) -> None:
         unroll_sparingly()
+        align_spills()
         job = borrowed(job)
         ensembles, zero, count = job.ensembles, splat(0.0, TILE), params.shape[1]
         x = carve(arena, zero, ensembles.members.shape[2])
