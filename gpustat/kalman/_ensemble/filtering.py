@@ -172,6 +172,8 @@ def _read(
         batch, values = data.read(traced, y, columns, earlier, first)
         obs_cov = np.asarray(values.obs_cov)[:, None]
         if varying is not None:
+            if state and len(np.unique(state._steps)) > 1:
+                raise InputError("a time-varying model cannot resume series of different lengths")
             steps = range(first, first + batch.y.shape[1])
             model._source(len(batch.y), steps)  # This checks the arrays' lengths.
             obs_cov = varying[:, steps.start : steps.stop]

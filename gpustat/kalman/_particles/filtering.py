@@ -27,8 +27,8 @@ from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._particles import arguments
 from gpustat.kalman._particles.functions import compose
 from gpustat.kalman._particles.results import ParticleEstimates, ParticleResult, ParticleState
+from gpustat.kalman._results.state import resumed_rows
 from gpustat.kalman._series.batch import Batch, Columns
-from gpustat.kalman._series.layout import rows_named
 
 DEFAULT_PARTICLES = 1000
 COLLAPSED_SIZE = 2  # Or 1 plus a hundredth of the particles, if that is less.
@@ -160,21 +160,14 @@ def _resume(
     state: ParticleState, model: Nonlinear, batch: Batch, particles: int, totals: Floats
 ) -> ParticleState:
     """The state in the order of y's series. Their `totals` go on from it."""
-    if (rows := rows_named(batch.layout.names, state._layout.names, "the state")) is not None:
-        if model._series_count and model._series_names is None:
-            raise InputError(
-                "the model's values go with the series by position, so y must have the state's "
-                f"series in the state's order: {state._layout.names.tolist()[:10]}"
-            )
+    steps = state._totals[:, cloud.FIRST]
+    if (rows := resumed_rows(model, batch, state._layout, steps)) is not None:
         state = state._only(rows)
     count, states, saved_particles = state._cloud.shape
     saved = count, saved_particles, states - 1, state._inputs.shape[1]
     if saved != (wanted := (len(batch.y), particles, model.states, len(model._inputs))):
         sizes = "{:,} series of {:,} particles, {} state(s) and {} input(s)".format
         raise InputError(f"state is for {sizes(*saved)}, but this call has {sizes(*wanted)}")
-    has_arrays = any(isinstance(given, np.ndarray) for given in model._inputs.values())
-    if has_arrays and len(np.unique(state._totals[:, cloud.FIRST])) > 1:
-        raise InputError("inputs without dates cannot resume series of different lengths")
     carried = [cloud.FIRST, cloud.LOGLIK, cloud.MIN_ESS]
     totals[:, carried] = state._totals[:, carried]
     totals[:, cloud.STEP] = np.where(state._totals[:, cloud.STEP] == cloud.FAILED, cloud.FAILED, -1)

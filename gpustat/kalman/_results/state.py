@@ -83,15 +83,16 @@ class State:
             raise InputError(f"state is for {sizes(*saved)}, but this call has {sizes(*wanted)}")
 
 
-def resumed_rows(model: Nonlinear, batch: Batch, saved: Layout, steps: Integers) -> Integers | None:
+def resumed_rows(model: Nonlinear, batch: Batch, saved: Layout, steps: Any) -> Integers | None:
     """Where y's series are in a state that has these labels and steps, if they need matching."""
     rows = rows_named(batch.layout.names, saved.names, "the state")
     if rows is not None and model._series_count and model._series_names is None:
         raise InputError(
             "the model's arrays go with the series by position, so y must have the state's "
-            f"series in the state's order: {saved.series.tolist()[:10]}"
+            f"series in the state's order: {saved.names.tolist()[:10]}"
         )
-    is_dated = batch.layout.timeline and all(map(is_labelled, model._inputs.values()))
+    has_times = batch.layout.times is not None or batch.layout.timeline is not None
+    is_dated = has_times and all(map(is_labelled, model._inputs.values()))
     if model._inputs and not is_dated and len(np.unique(steps)) > 1:
-        raise InputError("a model with inputs needs dates to resume series of different lengths")
+        raise InputError("inputs without dates cannot resume series of different lengths")
     return rows
