@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import Floats
+from gpustat._backend.hot_loops import keep_loop_rolled
 from gpustat._backend.jit import inline
-from gpustat._backend.loops import keep_loop_rolled
 from gpustat.kalman._kernels.particles.cloud import (
     AHEAD,
     KEY_BITS,

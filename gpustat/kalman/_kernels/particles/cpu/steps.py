@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._backend.hot_loops import keep_loop_rolled
 from gpustat._backend.jit import inline
-from gpustat._backend.loops import keep_loop_rolled
 from gpustat._core.streams import philox
 from gpustat._core.variates import open_uniform
 from gpustat.kalman._kernels.particles import cloud
