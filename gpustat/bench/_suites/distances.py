@@ -71,7 +71,8 @@ def _with_terms() -> list[Any]:
 
 
 def _with_ranks() -> list[Any]:
-    test = resample.mantel(*map(pdist, _points(15)), method="spearman", n_resamples=199, rng=1)
+    first, second = map(pdist, _points(15))
+    test = resample.mantel(first, second, method="spearman", n_resamples=199, rng=1)
     return [test.statistic, test.null_distribution, test.pvalue]
 
 
