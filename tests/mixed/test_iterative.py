@@ -14,7 +14,7 @@ from gpustat.mixed._equations.system import System
 from gpustat.mixed._equations.variances import complete_variances
 from gpustat.mixed._kernels.sparse import cuda as cuda_kernels
 from gpustat.mixed._kernels.sparse.cpu import arrangement, normal, rows
-from gpustat.mixed._solvers.iterative import Iterative
+from gpustat.mixed._solvers.iterative import Iterative, prepared
 from tests.oracles import mixed as dense
 
 ANIMALS, RECORDS = 40, 120
@@ -122,12 +122,13 @@ def test_a_gpu_takes_the_same_iterations_and_probes_as_the_cpu(cuda, monkeypatch
         assert_allclose(on_gpu, on_cpu, atol=1e-7)
 
 
-def test_kernels_for_large_models_solve_alike_on_any_threads(monkeypatch):
+@pytest.mark.parametrize("name", ["blup", "blup-3-traits"])
+def test_kernels_for_large_models_solve_alike_on_any_threads(monkeypatch, name):
     for module in (normal, rows):
         monkeypatch.setattr(module, "LARGE", 1)
     monkeypatch.setattr(rows, "SMALL_STAGE", 100)
     monkeypatch.setattr(arrangement, "MIN_ENTRIES_PER_PART", 2000)
-    trial, fits = WORKLOADS["blup-3-traits"].prepare(8000), []
+    trial, fits = WORKLOADS[name].prepare(8000), []
     for threads in (1, 3):
         with gpustat.config(device="cpu", threads=threads):
             fits.append(trial.run())
@@ -135,7 +136,25 @@ def test_kernels_for_large_models_solve_alike_on_any_threads(monkeypatch):
     assert fits[0].random["A(id)"].equals(fits[1].random["A(id)"])
 
 
-def test_single_step_takes_under_twice_the_iterations_of_the_pedigree():
+def test_linking_animals_to_their_contemporaries_saves_iterations(device, monkeypatch):
+    herd = datasets.dairy(1000)
+    data = herd.data.assign(x=np.random.default_rng(0).normal(size=len(herd.data)))
+
+    def fit():
+        model = Model(
+            "y ~ x + C(hys) + (1 | A(id)) + (1 | id)", data, relations={"A": herd.pedigree}
+        )
+        return model.blup(herd.variances, device=device)
+
+    linked = fit()
+    monkeypatch.setattr(prepared, "MIN_GROUPS", np.inf)
+    separate = fit()
+    assert linked.iterations < 0.75 * separate.iterations
+    assert_allclose(linked.random["A(id)"], separate.random["A(id)"], atol=1e-6)
+
+
+def test_single_step_takes_under_twice_the_iterations_of_the_pedigree(monkeypatch):
+    monkeypatch.setattr(prepared, "MIN_GROUPS", np.inf)  # Single-step has no such link.
     herd = datasets.dairy(4000)
     ids = np.union1d(np.unique(herd.parents["sire"])[1:], herd.parents["id"][-300:])
     single_step = SingleStep(herd.pedigree, datasets.genotypes(herd.pedigree, ids, 500))

@@ -88,8 +88,13 @@ class Operators:
             blocks = Blocks(coefficients.inverses[term.name])
             if links := term.inheritance and term.inheritance.links:
                 prior = self._numbers[term.name, "precisions"]
+                if groups := fixed.contemporaries.get(term.name):
+                    steps.append(groups.to_animals.times(residual[:, None], result, rhs=given))
+                    given = result
                 steps.append(links.up.times(result, result, blocks, rhs=given, diagonal=prior))
                 steps.append(links.down.times(result, result, blocks, diagonal=prior, add=True))
+                if groups:
+                    steps.append(groups.to_groups.times(result, out[: fixed.size, None], add=True))
             else:
                 steps.append(kernels.transform(given, result, blocks))
             if term.spectrum:

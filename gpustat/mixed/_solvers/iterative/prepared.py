@@ -11,13 +11,16 @@ from gpustat.mixed._equations.system import patterns_of
 from gpustat.mixed._kernels.sparse.arguments import Grouping
 from gpustat.mixed._kernels.sparse.twins import KERNELS, NormalEquations, SparseMatrix
 from gpustat.mixed._relations.genomic import Genomic
+from gpustat.mixed._solvers.iterative.contemporaries import Contemporaries
 from gpustat.mixed._solvers.iterative.diagonals import Precisions, Visits, block_map
 from gpustat.mixed._solvers.iterative.markers import Spectrum
 from gpustat.mixed._solvers.iterative.relations import Expansion, Inheritance
 
 # A pedigree's incomplete factor leaves eigenvalues up to about this, so the fixed effects' are
 # raised to match. That lifts the smallest ones, in which the two offset each other.
+# `Contemporaries` deals with those, where a model has them.
 BESIDE_PEDIGREE = 1.5
+MIN_GROUPS = 20  # With fewer fixed levels, `Contemporaries` would not repay its two products.
 
 
 class Prepared:
@@ -103,6 +106,7 @@ class PreparedFixed:
         blocks: Gives each label's block for its traits, for the diagonal part.
         totals: Gives the sum of all records' inverse(R), which scales the rest.
         entries: For each row of `middle`, its trait's place on the diagonal of that sum.
+        contemporaries: By name, for a pedigree's term with one effect in a model of one trait.
     """
 
     def __init__(self, prepared: Prepared, equations: Equations) -> None:
@@ -112,10 +116,17 @@ class PreparedFixed:
         for fixed, unknowns in parts:
             is_diagonal[unknowns] = (fixed.diagonal > 0) & equations.is_unknown[unknowns]
         design = equations.design[:, : self.size]
-        has_pedigree = any(term.relation.parents is not None for term in equations.terms)
-        gain = BESIDE_PEDIGREE if has_pedigree else 1
-        design.data *= is_diagonal[design.indices] / np.sqrt(gain)
+        design.data *= is_diagonal[design.indices]
         design.eliminate_zeros()
+        pedigrees = [term for term in equations.terms if term.relation.parents is not None]
+        weights = equations.records.weights
+        self.contemporaries = {
+            term.name: Contemporaries(design, term.design, weights, prepared.kernels)
+            for term in pedigrees
+            if traits == term.k == 1 and is_diagonal.sum() >= MIN_GROUPS
+        }
+        gain = BESIDE_PEDIGREE if pedigrees and not self.contemporaries else 1
+        design.data /= np.sqrt(gain)
         visits, each_trait = Visits.of(design, traits, traits), np.arange(traits)
         self.blocks = prepared.block_map(visits, self.size // traits, each_trait)
         widths = [fixed.residuals.shape[1] for fixed in equations.fixed]

@@ -122,9 +122,10 @@ def _step(
     count, k, width = out.shape
     inputs = x, given(rhs, NO_VECTOR), given(diagonal, NO_FLOATS), *block_arrays(blocks)
     is_large = out.size >= LARGE and k <= 4
-    # Only the sweeps of a large pedigree, which every iteration runs, get a kernel of their own.
-    is_sweep = is_large and diagonal is not None
-    known = *presence((*rows[:3], *inputs[1:]), is_sweep), int(add) if is_sweep else -1
+    # Only what every iteration runs on a large pedigree gets a kernel of its own: the sweeps, and
+    # the plain product whose rows are sorted.
+    is_known = is_large and (diagonal is not None or (blocks is IDENTITY and len(rows[0]) > 0))
+    known = *presence((*rows[:3], *inputs[1:]), is_known), int(add) if is_known else -1
     if width in (1, WIDTH) and (k == 1 or is_large):
         times = _times(k, width, known)
     else:

@@ -12,7 +12,7 @@ from gpustat.mixed._kernels.sparse.cpu.rows import NO_FLOATS, given
 
 MIN_ROWS_PER_PART, MAX_PARTIAL_SUMS = 2048, 256
 _FIRST_NORM, _GOAL, _NORM, _TRUE_NORM, _ITERATIONS, _FACTOR = map(int, Scalar)
-_BEGIN, _RESTART, _STEP, _TURN, _CHECK = map(int, Use)
+_BEGIN, _STEP, _TURN, _CHECK = map(int, (Use.BEGIN, Use.STEP, Use.TURN, Use.CHECK))
 
 
 def combine(
