@@ -15,7 +15,7 @@ MAX_ENTRIES = 2**31 - 1  # Offsets have 32 bits.
 
 # Of an animal's information, the part that each parent gets: 1/4 would be exact if the mate were
 # known, and 1/2 if the mates erred alike.
-PASSED_ON = 0.375
+PASSED_ON = 0.32
 
 # Work that is bound to its arrays, for a `Program`. Any function without arguments is a step too.
 Step: TypeAlias = Any
