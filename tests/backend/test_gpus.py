@@ -81,7 +81,7 @@ def test_idle_memory_is_freed_for_a_launch(simulator, monkeypatch, is_enough):
         DOT.launch(1, 32, 5, ones, ones, out)
         assert out.get()[0] == 5
     else:
-        with pytest.raises(gpustat.DeviceError, match="out of memory to start partial_dot"):
+        with pytest.raises(gpustat.DeviceError, match="out of memory to start dot"):
             DOT.launch(1, 32, 5, ones, ones, out)
 
 
@@ -94,9 +94,9 @@ def test_a_complex_step_survives_cupys_arithmetic(cuda):
     np.testing.assert_allclose(found, expected, 1e-9)
 
 
-def test_sorting_counts_against_the_budget(cuda):
+def test_replicates_count_against_the_budget(cuda):
     with gpustat.config(memory="3MB"), pytest.raises(gpustat.InputError, match="lower n_resamples"):
-        resample.bootstrap((Y[0],), "mean", n_resamples=100_000)
+        resample.bootstrap((Y[0],), "mean", n_resamples=1_000_000)
 
 
 def test_offsets_past_32_bits_are_refused(cuda):

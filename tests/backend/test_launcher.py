@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from gpustat._backend.cuda import Kernel
+from tests.support import ROOT
 
-DOT = Kernel("mixed/conjugate_gradients.cu", "partial_dot", (1,))
+DOT = Kernel(str(ROOT / "tests/backend/dot.cu"), "dot")
 
 
 def test_python_numbers_take_the_declared_width(cuda):
