@@ -10,7 +10,7 @@ OLD_CARDS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>
 CUDA := $(if $(DRIVER),$(if $(OLD_CARDS),12,$(DRIVER)))
 LOWEST := .venv/lowest
 
-.PHONY: demo test lint bench install-check lowest clean
+.PHONY: demo test widths lint bench install-check lowest clean
 
 demo: .venv/with-base
 	$(BIN)/gpustat-engine demo
@@ -19,7 +19,10 @@ demo: .venv/with-base
 test: .venv/with-test
 	@$(if $(CUDA),true,$(MAKE) --no-print-directory .venv/with-simulator) || \
 	  echo "The CUDA wheels cannot be installed here, so the simulator tests will skip."
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal $(PYTEST_FLAGS)
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m "not widths" $(PYTEST_FLAGS)
+
+widths: .venv/with-test
+	$(BIN)/pytest -q -n 2 -m widths tests/backend/test_cpu_kernels.py
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .

@@ -50,5 +50,5 @@ def _difference(actual: Any, expected: Any) -> float:
     actual, expected = np.asarray(actual), np.asarray(expected)
     if actual.shape != expected.shape or (np.isnan(actual) != np.isnan(expected)).any():
         return np.inf
-    scale = 1 if expected.dtype.kind == "i" else np.nanmax(np.abs(expected))
-    return float(np.nanmax(np.abs(actual - expected)) / scale)
+    scale = 1 if expected.dtype.kind in "biu" else np.nanmax(np.abs(expected))
+    return float(np.nanmax(np.abs(np.subtract(actual, expected, dtype=float))) / scale)

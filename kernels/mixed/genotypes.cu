@@ -94,10 +94,17 @@ struct Ring {
   }
 };
 
+// Unless it is told that one block is enough, the compiler for sm_120 spills to fit more of them.
+#if __CUDA_ARCH__ >= 1200
+#define MIN_BLOCKS 1
+#else
+#define MIN_BLOCKS 0
+#endif
+
 // For each marker, the sum over animals. A warp takes 16 * TILES markers, and a step 64 * CHUNKS
 // animals. With GAPS, the same pass gives VECTORS more columns: the sums over the missing calls.
 template <int VECTORS, int KIND, bool GAPS, int WARPS, int TILES, int CHUNKS, int STAGES>
-__global__ void __launch_bounds__(WARPS * kWarp)
+__global__ void __launch_bounds__(WARPS * kWarp, MIN_BLOCKS)
     over_animals(const u64* __restrict__ words, int markers, int length,
                  const u64* __restrict__ digits, int steps, i64* __restrict__ sums) {
   constexpr int kRows = WARPS * TILES * 16, kColumns = VECTORS * (1 + GAPS);
@@ -142,7 +149,7 @@ __global__ void __launch_bounds__(WARPS * kWarp)
 // For each animal, the sum over markers. A warp takes 64 * TILES animals, and a step ROWS markers.
 // With GAPS, the digits have VECTORS more columns, which are added where a call is missing.
 template <int VECTORS, int KIND, bool GAPS, int WARPS, int TILES, int ROWS, int STAGES>
-__global__ void __launch_bounds__(WARPS * kWarp)
+__global__ void __launch_bounds__(WARPS * kWarp, MIN_BLOCKS)
     over_markers(const u64* __restrict__ words, int markers, int length,
                  const u64* __restrict__ digits, int steps, i64* __restrict__ sums, i64 animals) {
   constexpr int kChunks = WARPS * TILES, kColumns = VECTORS * (1 + GAPS);

@@ -45,7 +45,9 @@ CALLS = {
     ),
     "nested": lambda: resample.bootstrap((X,), "mean", method="studentized", n_inner=20, **FEW),
     "wild": lambda: resample.wild_test((Y, X), 1, n_resamples=9999, rng=1),
-    "independent sets": lambda: resample.bootstrap((SETS,), "mean", independent=True, **BY_ROW),
+    "independent sets": lambda: resample.bootstrap(
+        (SETS,), "mean", independent=True, **BY_ROW | {"n_resamples": 9999}
+    ),
     "gaps": lambda: resample.bootstrap((GAPPY,), "mean", nan_policy="omit", **BY_ROW),
     "jackknife": lambda: resample.jackknife((GAPPY,), "mean", axis=1, nan_policy="omit"),
     "permutation": lambda: resample.permutation_test(

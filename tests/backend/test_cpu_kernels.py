@@ -73,6 +73,7 @@ def native():
     return np.array(python(EVERYTHING.format(prelude=""), GPUSTAT_DEVICE="cpu").split(), float)
 
 
+@pytest.mark.widths
 @pytest.mark.parametrize(
     ("prelude", "environment"),
     [("", {"NUMBA_CPU_NAME": "generic"}), (WIDEST, {"NUMBA_BOUNDSCHECK": "1"})],

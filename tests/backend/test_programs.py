@@ -1,4 +1,5 @@
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -51,9 +52,11 @@ def test_an_error_in_a_step_ends_every_thread(times):
 def test_ctrl_c_ends_a_long_program():
     program = program_of(np.arange(1000))
     program.repeat(1)
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell may ignore it.
     threading.Timer(0.05, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         program.repeat(10**12)
+    signal.signal(signal.SIGINT, earlier)
 
 
 def test_a_float_is_refused():

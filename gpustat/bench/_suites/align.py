@@ -118,7 +118,8 @@ def _edits(shape: tuple[int, int]) -> Trial:
     run = partial(align.pairs, queries, targets, scoring)
     cells = sum(len(query) * len(target) for query, target in zip(queries, targets, strict=True))
     description = f"Edit distances, {count:,} of {length:,} x {length:,}"
-    return Trial(description, run, is_right, cells, "cells", (queries, targets))
+    demand = {"memory": 2.0 * count * length}
+    return Trial(description, run, is_right, cells, "cells", (queries, targets), lambda _: demand)
 
 
 WORKLOADS: dict[str, Workload] = {

@@ -39,7 +39,8 @@ def _permanova(size: tuple[int, int]) -> Trial:
 
     run = partial(resample.permanova, distances, groups, n_resamples=count, rng=1)
     description = f"PERMANOVA of {GROUPS} groups, {samples:,} samples, B = {count:,}"
-    return Trial(description, run, is_right, count, "permutations", (distances, groups, count))
+    inputs, demand = (distances, groups, count), {"float64": count * samples**2 / (2 * GROUPS)}
+    return Trial(description, run, is_right, count, "permutations", inputs, lambda _: demand)
 
 
 def _mantel(size: tuple[int, int]) -> Trial:
@@ -53,7 +54,8 @@ def _mantel(size: tuple[int, int]) -> Trial:
 
     run = partial(resample.mantel, *matrices, n_resamples=count, rng=1)
     description = f"Mantel test, {samples:,} samples, B = {count:,}"
-    return Trial(description, run, is_right, count, "permutations", (*matrices, count))
+    inputs, demand = (*matrices, count), {"float64": 2.0 * count * len(condensed[0])}
+    return Trial(description, run, is_right, count, "permutations", inputs, lambda _: demand)
 
 
 _SIZES = (40, 999), (1000, 9999), (10_000, 99_999)

@@ -47,7 +47,8 @@ def _search(shape: tuple[int, int]) -> Trial:
 
     description = f"Search with a profile HMM of {nodes} nodes, {count:,} proteins"
     run, cells = partial(align.hmm_search, model, database), nodes * int(database.lengths.sum())
-    return Trial(description, run, is_right, cells, "cells", (model, targets))
+    demand = {"short": 2.0 * cells}  # The gapless filter's addition and maximum.
+    return Trial(description, run, is_right, cells, "cells", (model, targets), lambda _: demand)
 
 
 WORKLOADS: dict[str, Workload] = {

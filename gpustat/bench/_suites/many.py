@@ -31,7 +31,8 @@ def _slopes(count: int) -> Trial:
         return bool(fits.converged.all()) and np.allclose(fits.loglik[[0, -1]], singly, 0, 1e-5)
 
     description = f"REML of random slopes, {count:,} responses of {SUBJECTS * DAYS} records"
-    return Trial(description, partial(model.reml_many, y), is_right, count, "fits", (data, y))
+    run, demand = partial(model.reml_many, y), {"memory": float(y.nbytes)}
+    return Trial(description, run, is_right, count, "fits", (data, y), lambda _: demand)
 
 
 WORKLOADS: dict[str, Workload] = {"reml-many": Workload(_slopes, 48, 2000, 1_000_000, 6)}

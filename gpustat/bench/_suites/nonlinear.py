@@ -69,7 +69,9 @@ def _fit_trial(series: int, steps: int = 200) -> Trial:
 
     description = f"Unscented fit (4,2), {series:,} series x {steps:,}"
     run = partial(kalman.fit, model.with_params({"drag": 0.05, "gusts": 2}), y)
-    return Trial(description, run, beats_the_truth, series, "fits", y)
+    return Trial(
+        description, run, beats_the_truth, series, "fits", y, lambda _: {"memory": y.nbytes}
+    )
 
 
 def lorenz_trial(series: int, steps: int = 200, **options: Any) -> Trial:
@@ -83,7 +85,11 @@ def lorenz_trial(series: int, steps: int = 200, **options: Any) -> Trial:
     kind = "Local ensemble" if "radius" in options else "Ensemble"
     description = f"{kind} filter, {series:,} Lorenz 96 x {steps:,}, {options['members']} members"
     run = partial(kalman.ensemble_filter, model, truth.y, rng=1, **options)
-    return Trial(description, run, tracks, series * steps, "steps", (model, truth))
+    # The anomalies' cross-products, and their product with the transform.
+    demand = {"float64": 4.0 * options["members"] ** 2 * truth.y.size}
+    return Trial(
+        description, run, tracks, series * steps, "steps", (model, truth), lambda _: demand
+    )
 
 
 LOCAL: dict[str, Any] = {"members": 8, "inflation": 1.04, "radius": 6}

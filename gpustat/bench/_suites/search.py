@@ -31,7 +31,8 @@ def _search(shape: tuple[int, int]) -> Trial:
     description = f"Fast search, {query_count} x {count:,} proteins"
     run = partial(align.search, queries, database, _SCORING, sensitivity="fast")
     cells = int(queries.lengths.sum()) * int(database.lengths.sum())
-    return Trial(description, run, is_right, cells, "cells", (texts, targets))
+    demand = {"short": 2.0 * cells}  # The gapless filter's addition and maximum.
+    return Trial(description, run, is_right, cells, "cells", (texts, targets), lambda _: demand)
 
 
 WORKLOADS: dict[str, Workload] = {
