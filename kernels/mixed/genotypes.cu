@@ -26,9 +26,11 @@ __device__ inline void multiply_add(int (&sums)[4], const u32 (&codes)[4], int k
 
 // A lane has the sums of two neighbouring digits. The quad adds all eight to one result's pair.
 __device__ inline void add_to_pair(i64* pair, bool wanted, int lower, int upper) {
-  const i64 two = lower / 64 + i64(upper) * 4, next = __shfl_down_sync(kWholeWarp, two, 1);
-  if (wanted && threadIdx.x % 2 == 0)
-    atomicAdd(reinterpret_cast<u64*>(pair) + threadIdx.x % 4 / 2, u64(two + next * 65536));
+  const int next_lower = __shfl_down_sync(kWholeWarp, lower, 1);
+  const int next_upper = __shfl_down_sync(kWholeWarp, upper, 1);
+  if (!wanted || threadIdx.x % 2) return;
+  const i64 two = lower / 64 + i64(upper) * 4, next = next_lower / 64 + i64(next_upper) * 4;
+  atomicAdd(reinterpret_cast<u64*>(pair) + threadIdx.x % 4 / 2, u64(two + next * 65536));
 }
 
 // Where a tile starts.
@@ -94,17 +96,10 @@ struct Ring {
   }
 };
 
-// Unless it is told that one block is enough, the compiler for sm_120 spills to fit more of them.
-#if __CUDA_ARCH__ >= 1200
-#define MIN_BLOCKS 1
-#else
-#define MIN_BLOCKS 0
-#endif
-
 // For each marker, the sum over animals. A warp takes 16 * TILES markers, and a step 64 * CHUNKS
 // animals. With GAPS, the same pass gives VECTORS more columns: the sums over the missing calls.
 template <int VECTORS, int KIND, bool GAPS, int WARPS, int TILES, int CHUNKS, int STAGES>
-__global__ void __launch_bounds__(WARPS * kWarp, MIN_BLOCKS)
+__global__ void __launch_bounds__(WARPS * kWarp)
     over_animals(const u64* __restrict__ words, int markers, int length,
                  const u64* __restrict__ digits, int steps, i64* __restrict__ sums) {
   constexpr int kRows = WARPS * TILES * 16, kColumns = VECTORS * (1 + GAPS);
@@ -149,7 +144,7 @@ __global__ void __launch_bounds__(WARPS * kWarp, MIN_BLOCKS)
 // For each animal, the sum over markers. A warp takes 64 * TILES animals, and a step ROWS markers.
 // With GAPS, the digits have VECTORS more columns, which are added where a call is missing.
 template <int VECTORS, int KIND, bool GAPS, int WARPS, int TILES, int ROWS, int STAGES>
-__global__ void __launch_bounds__(WARPS * kWarp, MIN_BLOCKS)
+__global__ void __launch_bounds__(WARPS * kWarp)
     over_markers(const u64* __restrict__ words, int markers, int length,
                  const u64* __restrict__ digits, int steps, i64* __restrict__ sums, i64 animals) {
   constexpr int kChunks = WARPS * TILES, kColumns = VECTORS * (1 + GAPS);
