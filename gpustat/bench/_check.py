@@ -27,7 +27,7 @@ class Comparison:
 
     def __str__(self) -> str:
         verdict = "ok" if self.agrees else "DIFFERENT"
-        return f"{self.name:<44}{verdict:<10}{self.error or f'{self.difference:.1e}'}"
+        return f"{self.name:<55} {verdict:<10}{self.error or f'{self.difference:.1e}'}"
 
 
 def check(device: str = "cuda") -> Iterator[Comparison]:
@@ -51,4 +51,4 @@ def _difference(actual: Any, expected: Any) -> float:
     if actual.shape != expected.shape or (np.isnan(actual) != np.isnan(expected)).any():
         return np.inf
     scale = 1 if expected.dtype.kind in "biu" else np.nanmax(np.abs(expected))
-    return float(np.nanmax(np.abs(np.subtract(actual, expected, dtype=float))) / scale)
+    return float(np.nanmax(np.abs(np.subtract(actual, expected, dtype=float))) / (scale or 1))

@@ -51,7 +51,12 @@ def _mode(family: str, animals: int) -> Trial:
 
     description = f"Dairy {family} model at given variances, {model.n_equations:,} equations"
     run = partial(_quietly, partial(model.blup, VARIANCES))
-    return Trial(description, run, is_right, model.n_equations, "equations", herd)
+
+    def demand(fit: mixed.Fit) -> dict[str, float]:
+        """Each iteration reads and writes a value for every record and unknown."""
+        return {"memory": 16.0 * fit.iterations * (model.n_equations + model.records)}
+
+    return Trial(description, run, is_right, model.n_equations, "equations", herd, demand)
 
 
 WORKLOADS: dict[str, Workload] = {
