@@ -98,6 +98,7 @@ def _scan(shape: tuple[int, int]) -> Trial:
         shape[1],
         "markers",
         genotypes,
+        lambda _: {"float64": float(shape[1]) * shape[0] ** 2},  # A quadratic form for each marker.
     )
 
 
