@@ -13,6 +13,7 @@ import statistics
 import time
 import warnings
 from contextlib import contextmanager
+from importlib import import_module
 from unittest.mock import patch
 
 import click
@@ -21,8 +22,6 @@ import gpustat
 from benchmarks.interpreter import cpu_milliseconds
 from gpustat._backend import cuda, gpu, transfers
 from gpustat.bench._suites import WORKLOADS
-from tests import cusim
-from tests.cusim.module import Order
 
 H100_MEMORY = 80 * 10**9
 # What each request costs beside an H100, in milliseconds. A launch is priced between our own
@@ -38,12 +37,19 @@ STAGING, LARGE_COPY = ("send_staged", "receive_staged"), 2**20  # Their time is 
 REPEAT_SECONDS, MAX_REPEATS = 5, 5
 
 
+def _simulator():
+    """It needs CuPy, without which the tests that import this module must still be collected."""
+    return import_module("tests.cusim")
+
+
 @contextmanager
 def simulated_h100():
     """The simulator with that card's memory, so that batches are cut as they are there."""
+    cusim = _simulator()
+    in_order = cusim.module.Order.FORWARD
     with (
         patch.object(gpu, "cupy", lambda: cusim.xp),
-        patch.multiple(cusim.settings, memory=H100_MEMORY, checks=False, order=Order.FORWARD),
+        patch.multiple(cusim.settings, memory=H100_MEMORY, checks=False, order=in_order),
         patch.multiple(
             transfers, **{name: _unless_small(getattr(transfers, name)) for name in STAGING}
         ),
@@ -57,7 +63,7 @@ def simulated_h100():
 
 
 def _unless_small(stage):
-    untimed = cusim.ledger.off_the_clock(stage)
+    untimed = _simulator().ledger.off_the_clock(stage)
 
     def call(pairs, ready):
         is_large = sum(pair.host.nbytes for pair in pairs) >= LARGE_COPY
@@ -73,7 +79,7 @@ def _forget_kernels():
 
 def record(job):
     """The ledger of one call, and the milliseconds that it spent outside the simulator."""
-    with cusim.ledger.recording() as ledger:
+    with _simulator().ledger.recording() as ledger:
         start = time.perf_counter()
         answer = job()
         seconds = time.perf_counter() - start - ledger.simulator_seconds
@@ -116,10 +122,11 @@ def print_row(cells):
 
 
 def print_table(reports, with_lines):
+    kinds = _simulator().ledger.COUNTS
     print_row(
         [
             "",
-            *cusim.ledger.COUNTS[:3],
+            *kinds[:3],
             "MB up",
             "MB down",
             "host ms",
@@ -129,8 +136,8 @@ def print_table(reports, with_lines):
         ]
     )
     for report in reports:
-        counts = [f"{report[kind]:,}" for kind in cusim.ledger.COUNTS[:3]]
-        sizes = [f"{report[kind] / 1e6:,.2f}" for kind in cusim.ledger.COUNTS[3:]]
+        counts = [f"{report[kind]:,}" for kind in kinds[:3]]
+        sizes = [f"{report[kind] / 1e6:,.2f}" for kind in kinds[3:]]
         times = [f"{report[kind]:,.2f}" for kind in ("host_ms", "overhead_ms", "cpu_ms")]
         print_row([report["workload"], *counts, *sizes, *times, f"{report['gil_share']:.1%}"])
         for kind, lines in report["lines"].items() if with_lines else ():
