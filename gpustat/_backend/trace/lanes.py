@@ -32,11 +32,16 @@ def _number(vector: Any, value: float) -> Any:
 
 
 def _emit(context: Any, builder: Any, operation: str, *operands: Any) -> Any:
-    vector = operands[0].type
     if operation in _ON_VECTORS:
         return _call_inline(context, builder, _ON_VECTORS[operation], *operands)
     if operation in _PERIODIC:
         return _periodic(context, builder, operation, *operands)
+    return _emit_with_libm(builder, operation, *operands)
+
+
+def _emit_with_libm(builder: Any, operation: str, *operands: Any) -> Any:
+    """The interpreter holds every operation, used or not, so it takes the shortest code."""
+    vector = operands[0].type
     if operation in ARITHMETIC:
         return getattr(builder, _METHODS[ARITHMETIC[operation]])(*operands)
     if operation in COMPARISONS:
@@ -145,7 +150,7 @@ def interpret(_: Any, code: Any, memory: Any) -> Any:
                     value = (
                         values[0]
                         if operation == "store"
-                        else _emit(context, builder, operation, *values)
+                        else _emit_with_libm(builder, operation, *values)
                     )
                 builder.store(value, slots.address(builder, target))
                 builder.branch(done)
