@@ -10,10 +10,14 @@ OLD_CARDS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>
 CUDA := $(if $(DRIVER),$(if $(OLD_CARDS),12,$(DRIVER)))
 LOWEST := .venv/lowest
 
-.PHONY: demo test widths lint bench install-check lowest clean
+.PHONY: demo docs test widths lint bench install-check lowest clean
 
 demo: .venv/with-base
 	$(BIN)/gpustat-engine demo
+
+docs: .venv/with-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --jobs auto docs build/manual
+	@echo "Open build/manual/index.html"
 
 # Stealing keeps neighbouring tests in one process, so that few kernels are compiled twice.
 test: .venv/with-test
@@ -48,7 +52,7 @@ lowest: $(LOWEST)/installed
 	  "tests/test_docs.py::test_commands_run[README.md]"
 
 clean:
-	rm -rf .venv .*_cache
+	rm -rf .venv .*_cache build docs/reference
 
 .venv/with-base: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

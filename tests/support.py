@@ -1,5 +1,6 @@
 """Reference cases, the list of CUDA kernels, child processes, and a local cluster."""
 
+import doctest
 import gzip
 import json
 import os
@@ -26,6 +27,17 @@ def case(name):
 
 def expected(name):
     return json.loads((case(name) / "expected.json").read_text())
+
+
+def assert_examples_hold(text, name):
+    """Run the `>>>` examples of a text, and compare what they print."""
+    examples = doctest.DocTestParser().get_doctest(text, {}, name, name, 0)
+    runner = doctest.DocTestRunner(None, False, doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    report = []
+    runner.run(examples, out=report.append)
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
+    assert not runner.failures, "".join(report)
 
 
 def fasta(path):

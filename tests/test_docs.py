@@ -1,20 +1,16 @@
 """The manual's examples run, its links lead somewhere, and its names exist."""
 
-import inspect
 import re
 import shlex
-from importlib import import_module
-from operator import attrgetter
 
 import pytest
 
-import gpustat
 from benchmarks import publish
 from gpustat._cli import engine
 from tests.bench.conftest import brief  # noqa: F401
 from tests.cli.conftest import run  # noqa: F401
 from tests.docs_files import write_files
-from tests.support import ROOT
+from tests.support import ROOT, assert_examples_hold
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -59,6 +55,17 @@ def test_python_examples_run(page):
     compile(blocks(page, "py"), page, "exec")  # These need a cluster.
 
 
+@pytest.mark.parametrize(
+    "page", sorted(ROOT.glob("docs/*-tutorial.md")), ids=lambda page: page.name
+)
+@pytest.mark.usefixtures("one_thread")
+def test_tutorials_print_what_they_show(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert_examples_hold(blocks(page, "pycon"), page.name)
+    for figure in re.findall(r"\]\(figures/(.+?)\)", text_of(page)):
+        assert (tmp_path / figure).exists()
+
+
 @pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
 @pytest.mark.usefixtures("files", "brief", "one_thread")
 def test_commands_run(page, run):  # noqa: F811
@@ -81,28 +88,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings]
 
 
-def test_the_readme_leads_to_every_page():
-    assert {page.name for page in PAGES[1:]} == set(
-        re.findall(r"docs/(\S+\.md)", text_of(PAGES[0]))
-    )
-
-
 @every_page
 def test_options_exist(page):
     named = set(re.findall(r"`(--[A-Za-z][\w-]+)", text_of(page)))
     if page.name != "architecture.md":  # Its options are pytest's.
         assert named <= options_of(engine)
-
-
-@pytest.mark.parametrize("part", ["gpustat", *(f"gpustat.{name}" for name in gpustat._PARTS)])
-def test_the_reference_has_every_public_name_and_real_arguments(part):
-    module = import_module(part)
-    section = text_of(ROOT / "docs/api.md").split(f"## `{part}`\n")[1].split("\n## ")[0]
-    rows = dict(re.findall(r"^\| \[`([\w.]+)(.*?)`\]", section, re.MULTILINE))
-    assert {name for name in rows if "." not in name} == set(module.__all__)
-    for name, arguments in rows.items():
-        if listed := set(re.findall(r"\w+", arguments)):
-            assert listed <= inspect.signature(attrgetter(name)(module)).parameters.keys(), name
 
 
 def test_published_figures_are_the_stored_ones():

@@ -12,15 +12,22 @@ if TYPE_CHECKING:
 class Result(ABC):
     """Frozen and picklable. It prints as a heading and a short table.
 
-    Attributes:
-        device: Where the job ran: "cpu" or "cuda:N".
+    Attributes
+    ----------
+    device : str
+        Where the job ran: "cpu" or "cuda:N".
     """
 
     device: str
 
     @abstractmethod
     def to_frame(self) -> "pd.DataFrame":
-        """The result as one table."""
+        """Give the result as one table.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
 
     @abstractmethod
     def _heading(self) -> str: ...

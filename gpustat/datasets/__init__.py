@@ -2,7 +2,16 @@
 
 from gpustat._core.pickling import pickle_publicly
 from gpustat.datasets._dairy import Dairy, dairy
-from gpustat.datasets._examples import airline, bluetits, cd4, haemoglobin, nile, us_gdp, wheat
+from gpustat.datasets._examples import (
+    airline,
+    bluetits,
+    cd4,
+    folder,
+    haemoglobin,
+    nile,
+    us_gdp,
+    wheat,
+)
 from gpustat.datasets._gene_drop import genotypes
 from gpustat.datasets._simulated import proteins, trend_series
 
@@ -12,6 +21,7 @@ __all__ = [
     "bluetits",
     "cd4",
     "dairy",
+    "folder",
     "genotypes",
     "haemoglobin",
     "nile",

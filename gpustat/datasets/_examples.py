@@ -11,6 +11,22 @@ from gpustat.mixed import Genotypes, Pedigree
 _FOLDER = Path(__file__).parent / "data"
 
 
+def folder() -> Path:
+    """The folder that holds the files of the real examples, with a README of their sources.
+
+    Returns
+    -------
+    pathlib.Path
+
+    Examples
+    --------
+    >>> from gpustat import datasets, io
+    >>> io.read_table(datasets.folder() / "cd4.csv").shape
+    (20, 2)
+    """
+    return _FOLDER
+
+
 def bluetits() -> tuple[pd.DataFrame, Pedigree]:
     """Records of 828 cross-fostered blue tits, and their pedigree (Hadfield et al. 2007)."""
     birds = pd.read_csv(_FOLDER / "bluetit_pedigree.csv")
