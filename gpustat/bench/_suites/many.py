@@ -11,7 +11,7 @@ from gpustat.bench._trial import Case, Trial, Workload
 
 FAMILY = "Mixed models"
 SUBJECTS, DAYS = 18, 10
-VARIANCES = {"subject": [[612, 10], [10, 35]], "residual": 655}
+VARIANCES: dict[str, Any] = {"subject": [[612, 10], [10, 35]], "residual": 655}
 
 
 def _growth() -> dict[str, Any]:

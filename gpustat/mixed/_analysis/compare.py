@@ -18,7 +18,26 @@ from gpustat.mixed._results.glmm.fit import GeneralizedFit
 class LikelihoodRatio(Result):
     """The result of `likelihood_ratio_test`.
 
-    `is_mixture` tells if the reference is half chi-square(df - 1) and half chi-square(df).
+    Attributes
+    ----------
+    statistic : float
+        Twice the difference of the log-likelihoods.
+    df : int
+        The number of parameters that only the larger model has.
+    pvalue : float
+        The chance of so large a statistic if the smaller model is true.
+    is_mixture : bool
+        Whether the reference is half chi-square(df - 1) and half chi-square(df).
+    device : str
+        Always "cpu".
+
+    Examples
+    --------
+    >>> from gpustat import datasets, mixed
+    >>> model = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0])
+    >>> test = mixed.likelihood_ratio_test(model.reml(), model.reml(fixed={"dam": 0}))
+    >>> test.df, test.is_mixture
+    (1, True)
     """
 
     statistic: float
@@ -27,6 +46,22 @@ class LikelihoodRatio(Result):
     is_mixture: bool
 
     def to_frame(self) -> pd.DataFrame:
+        """Give the test as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row, with the `statistic`, `df` and `pvalue`.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> model = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0])
+        >>> test = mixed.likelihood_ratio_test(model.reml(), model.reml(fixed={"dam": 0}))
+        >>> test.to_frame().round(1)
+           statistic  df  pvalue
+        0      143.2   1     0.0
+        """
         return pd.DataFrame({name: [getattr(self, name)] for name in ("statistic", "df", "pvalue")})
 
     def _heading(self) -> str:
@@ -37,13 +72,43 @@ class LikelihoodRatio(Result):
 def likelihood_ratio_test(first: Fit, second: Fit) -> LikelihoodRatio:
     """Test the smaller of two nested fits against the larger.
 
-    A variance of 0 lies on a boundary, so if the smaller lacks a random effect the reference is
-    the mixture of Stram and Lee (1994). For several such effects at once it is conservative. The
-    same holds for a Poisson model within a negative binomial one.
+    The larger model must be able to give the smaller's fixed effects and covariance, with its own
+    relations, weights and held variances. The formulas may be spelt differently, so `x` is nested
+    in `poly(x, 2)`.
 
-    Raises:
-        InputError: If the records differ, or no values of the larger model's parameters give the
-            smaller's fixed effects and covariance.
+    A variance of 0 lies on a boundary. So if the smaller model lacks a random effect, the reference
+    is the mixture of Stram and Lee (1994), which is conservative if it lacks several. The same
+    holds for a Poisson model within a negative binomial one.
+
+    Parameters
+    ----------
+    first, second : Fit
+        Fits of the same records, in either order. Both are by REML, or both by ML. Only ML can
+        compare fixed effects.
+
+    Returns
+    -------
+    LikelihoodRatio
+        The statistic, its degrees of freedom and its p-value.
+
+    Raises
+    ------
+    InputError
+        If the records differ, or the fits are not nested.
+
+    References
+    ----------
+    Stram, D. O. and Lee, J. W. (1994). Variance components testing in the longitudinal mixed
+    effects model. Biometrics 50, 1171-1177.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, mixed
+    >>> birds = datasets.bluetits()[0]
+    >>> small = mixed.Model("tarsus ~ sex + (1 | dam)", birds).ml()
+    >>> large = mixed.Model("tarsus ~ sex + hatchdate + (1 | dam)", birds).ml()
+    >>> round(mixed.likelihood_ratio_test(small, large).pvalue, 2)
+    0.52
     """
     if not (isinstance(first, Fit) and isinstance(second, Fit)):
         raise InputError("likelihood_ratio_test takes two fits of Model.reml or Model.ml")

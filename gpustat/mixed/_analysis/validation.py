@@ -24,12 +24,30 @@ DRAWS = 64  # Simulated sets of true values, which give their variance to a few 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class CrossValidation(Result):
-    """Predictions for animals whose records were left out, beside those records.
+    """The predictions of `Model.cross_validate`, beside the records that were left out.
 
-    Attributes:
-        predictions: For each trait and animal: its fold, what was `predicted`, and the mean of its
-            records less all effects that are not its own, as `observed`.
-        true_variances: By trait and fold, the variance of its animals' true values in the model.
+    Attributes
+    ----------
+    term : str
+        The term whose predictions are judged.
+    predictions : pandas.DataFrame
+        A row for each trait and animal, with its `fold` and what was `predicted`. `observed` is the
+        mean of its records, less the full fit's fixed effects and the random effects of other ids.
+    true_variances : pandas.Series
+        By trait and fold, the variance of the animals' true values as the model has them.
+    seed : int
+        The seed, which repeats the folds when passed as `rng`.
+    device : str
+        Where the fits ran.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, mixed
+    >>> birds, pedigree = datasets.bluetits()
+    >>> model = mixed.Model("tarsus ~ sex + (1 | A(animal))", birds, relations={"A": pedigree})
+    >>> validation = model.cross_validate({"A(animal)": 0.5, "residual": 0.35}, rng=1)
+    >>> list(validation.predictions)
+    ['trait', 'fold', 'id', 'predicted', 'observed']
     """
 
     term: str
@@ -38,8 +56,23 @@ class CrossValidation(Result):
     seed: int
 
     def by_fold(self) -> pd.DataFrame:
-        """`predictive_ability` is the correlation of observed and predicted, and `accuracy` that
-        of true and predicted. The `slope` of observed on predicted should be 1.
+        """Measure how well each fold was predicted.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each trait and fold, with its number of `animals`. `predictive_ability` is the
+            correlation of the predictions with the observed values, and `accuracy` estimates that
+            with the true values. The `slope` of observed on predicted values should be near 1.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> birds, pedigree = datasets.bluetits()
+        >>> model = mixed.Model("tarsus ~ sex + (1 | A(animal))", birds, relations={"A": pedigree})
+        >>> validation = model.cross_validate({"A(animal)": 0.5, "residual": 0.35}, folds=3, rng=1)
+        >>> validation.by_fold()["animals"].tolist()
+        [276, 276, 276]
         """
         groups = self.predictions.groupby(["trait", "fold"])[["predicted", "observed"]]
         moments = groups.cov().unstack()
@@ -54,11 +87,41 @@ class CrossValidation(Result):
         return pd.DataFrame(columns)
 
     def summary(self) -> pd.DataFrame:
-        """For each trait, the means of `by_fold` and their standard errors."""
+        """Average the measures of `by_fold` over the folds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each trait, with the mean of each measure and its standard error.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> birds, pedigree = datasets.bluetits()
+        >>> model = mixed.Model("tarsus ~ sex + (1 | A(animal))", birds, relations={"A": pedigree})
+        >>> validation = model.cross_validate({"A(animal)": 0.5, "residual": 0.35}, rng=1)
+        >>> validation.summary()["predictive_ability"].round(1).to_dict()
+        {'tarsus': 0.5}
+        """
         folds = self.by_fold().drop(columns="animals").groupby("trait", sort=False)
         return folds.mean().join(folds.sem().add_suffix("_se"))
 
     def to_frame(self) -> pd.DataFrame:
+        """Give each animal's prediction beside its records.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The table `predictions`.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> birds, pedigree = datasets.bluetits()
+        >>> model = mixed.Model("tarsus ~ sex + (1 | A(animal))", birds, relations={"A": pedigree})
+        >>> len(model.cross_validate({"A(animal)": 0.5, "residual": 0.35}, rng=1).to_frame())
+        828
+        """
         return self.predictions
 
     def _summary(self) -> pd.DataFrame:

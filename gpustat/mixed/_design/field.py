@@ -32,6 +32,12 @@ class AR1:
         Whether all classes of the model's `residual_by` have the same correlations. By default
         they do, unless `residual_by` is a column of `by`.
 
+    References
+    ----------
+    Gilmour, A. R., Cullis, B. R. and Verbyla, A. P. (1997). Accounting for natural and extraneous
+    variation in the analysis of field experiments. Journal of Agricultural, Biological, and
+    Environmental Statistics 2, 269-293.
+
     Examples
     --------
     >>> from gpustat import mixed

@@ -3,28 +3,37 @@
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, overload
+from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from gpustat._backend.arrays import Floats
 from gpustat._core.checks import whole_number
 from gpustat._core.streams import seed_and_key
+from gpustat._core.types import Seed
 from gpustat._errors import DataWarning, InputError
 from gpustat.mixed._design.field import AR1
 from gpustat.mixed._design.fixed import FixedEffects
 from gpustat.mixed._design.formula import RandomSpec, parse_all
 from gpustat.mixed._design.matrix import Design
+from gpustat.mixed._design.types import GivenVariances, Table
 from gpustat.mixed._equations.autoregression import Field
 from gpustat.mixed._equations.complete import drop_incomplete_records
 from gpustat.mixed._equations.components import random_term, residuals
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._equations.families import Counted, family_named
+from gpustat.mixed._relations.genotypes import Genotypes
+from gpustat.mixed._relations.matrices import Covariance, Precision
+from gpustat.mixed._relations.pedigree import Pedigree
+from gpustat.mixed._relations.single_step import SingleStep
 from gpustat.mixed._results.estimates import Estimates
 from gpustat.mixed._results.fitting import Fitter
 from gpustat.mixed._results.glmm.fitting import fitter_for
 from gpustat.mixed._results.simulation import Simulation, Simulator
+
+UserRelation: TypeAlias = Pedigree | Genotypes | SingleStep | Covariance | Precision
 
 
 class Built:
@@ -33,13 +42,13 @@ class Built:
     def __init__(
         self,
         formula: str | Sequence[str],
-        data: Any,
+        data: Table,
         *,
-        relations: Mapping[str, Any] | None = None,
-        weights: Any = None,
+        relations: Mapping[str, UserRelation] | None = None,
+        weights: str | ArrayLike | None = None,
         residual: AR1 | None = None,
         residual_by: str | None = None,
-        missing: Any = None,
+        missing: ArrayLike | None = None,
         drop_incomplete: bool = False,
         family: str = "gaussian",
         link: str | None = None,
@@ -94,6 +103,7 @@ class Built:
 
     @property
     def n_equations(self) -> int:
+        """The number of unknowns: the fixed effects, and those of every level of every term."""
         equations = self._equations
         return sum(map(len, equations.fixed_unknowns)) + equations.size - equations.fixed_size
 
@@ -101,19 +111,49 @@ class Built:
         return f"Model({self.formula!r}, {self.records:,} records, {self.n_equations:,} equations)"
 
     def describe(self) -> pd.DataFrame:
-        """The count, mean, standard deviation and range of each trait's records."""
+        """Summarise the records of each trait, which shows wrong units and stray codes at a glance.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each trait, with its `count`, `mean`, `std`, `min` and `max`.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> model = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0])
+        >>> model.describe()[["count", "min", "max"]].round(2)
+                count   min   max
+        tarsus    828 -3.86  4.62
+        """
         records = self._equations.records
         traits = pd.DataFrame(np.where(records.observed, self._y, np.nan), columns=records.traits)
         return (
             traits.describe().loc[["count", "mean", "std", "min", "max"]].T.astype({"count": int})
         )
 
-    def with_response(self, y: Any) -> Self:
-        """The same model for other values of the traits. It shares all of this one's structure.
+    def with_response(self, y: Simulation | Table | ArrayLike) -> Self:
+        """Give the same model other values of the traits, without building its structure again.
 
-        Args:
-            y: A `Simulation`, or the traits' values for each record. A Series or DataFrame is
-                matched by label. Values that the model's own data lack are ignored.
+        Parameters
+        ----------
+        y : Simulation, pandas.Series, pandas.DataFrame or array_like
+            The values of the traits for each record. A Series or DataFrame is matched by label.
+            Values that the model's own data lack are ignored. If the trait is `log(y)`, give
+            logarithms; a column that is named `y` is refused.
+
+        Returns
+        -------
+        Model
+            A model that shares this one's equations, and what it keeps on a device.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> model = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0])
+        >>> draw = model.simulate({"dam": 1, "residual": 1}, rng=1)
+        >>> model.with_response(draw).reml().converged
+        True
         """
         self._family.require("with_response")
         other = copy.copy(self)
@@ -123,32 +163,36 @@ class Built:
 
     @overload
     def simulate(
-        self, variances: Mapping[str, Any] | Estimates, *, rng: Any = None
+        self, variances: GivenVariances | Estimates, *, rng: Seed = None
     ) -> Simulation: ...
 
     @overload
     def simulate(
-        self, variances: Mapping[str, Any] | Estimates, *, count: int, rng: Any = None
+        self, variances: GivenVariances | Estimates, *, count: int, rng: Seed = None
     ) -> Floats: ...
 
     def simulate(
-        self, variances: Mapping[str, Any] | Estimates, *, count: int | None = None, rng: Any = None
+        self, variances: GivenVariances | Estimates, *, count: int | None = None, rng: Seed = None
     ) -> Simulation | Floats:
         """Draw new random effects and residuals for the model's records.
 
         Parameters
         ----------
         variances : Fit, Posterior or dict
-            A fit, also of other data, gives its variances and its fixed effects. With a dict, as
-            for `blup`, the fixed effects are 0.
+            A fit gives its variances, fixed effects and genetic groups. It may be of other data
+            with the same formula, such as a pilot study. With a dict, as for `blup`, the fixed
+            effects are 0.
         count : int, optional
-            How many responses to draw, without their random effects.
+            The number of responses to draw. They come without their random effects.
+        rng : int or numpy.random.Generator, optional
+            The seed.
 
         Returns
         -------
         Simulation or ndarray
-            With a `count`, the array that `reml_many` takes: (count, records), or
-            (count, records, traits) with NaN where the data lack a trait.
+            Without a `count`, one `Simulation`. With it, the array that `reml_many` takes, of the
+            shape (count, records), or (count, records, traits) with NaN where the data lack a
+            trait.
 
         Examples
         --------

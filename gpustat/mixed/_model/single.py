@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import use
 from gpustat._core.checks import choice, fraction, whole_number
 from gpustat._core.streams import seed_and_key
+from gpustat._core.types import FilePath, Seed
 from gpustat._errors import InputError
 from gpustat.mixed._analysis.validation import CrossValidation, cross_validate
+from gpustat.mixed._design.types import GivenVariances
 from gpustat.mixed._equations.families import Threshold
 from gpustat.mixed._equations.variances import read_variances
 from gpustat.mixed._inference import gibbs
@@ -30,23 +34,61 @@ class Single(Built):
 
     def blup(
         self,
-        variances: Mapping[str, Any],
+        variances: GivenVariances,
         *,
         tol: float = TOL,
         max_iter: int = MAX_ITER,
         start: Fit | None = None,
         device: str | None = None,
     ) -> Fit:
-        """Fixed effects and predicted random effects, by preconditioned conjugate gradients.
+        """Estimate the fixed effects and predict the random effects at given variances.
 
-        In a GLMM they are the joint posterior mode, and so they are for a threshold trait, with
-        its cut points.
+        The equations are solved by preconditioned conjugate gradients, and are never assembled. For
+        a generalised or threshold model, the result is the joint posterior mode of all effects and
+        any cut points.
 
-        Args:
-            variances: For each of `components`, a number; a k x k matrix for k effects. A negative
-                binomial model needs its "theta" too.
-            tol: The relative residual at which to stop, not squared.
-            start: An earlier fit to start from. Levels are matched by id, so the data may differ.
+        Parameters
+        ----------
+        variances : dict
+            For each name in `components`, a number, or a k x k matrix if it has k effects. A term's
+            matrix may be singular or 0. A negative binomial model also needs "theta", and AR1
+            residuals need "autocorrelation".
+        tol : float
+            The relative residual at which to stop. It is not squared, so BLUPF90's 1e-12 is about
+            1e-6 here.
+        max_iter : int
+            The most iterations of conjugate gradients.
+        start : Fit, optional
+            An earlier fit to start from. Levels are matched by id, so it may be of other data.
+        device : str, optional
+            Where to run: "cpu", "cuda", "cuda:N" or "auto". The default is the configured device.
+
+        Returns
+        -------
+        Fit
+            The solution, with the given variances.
+
+        Notes
+        -----
+        The preconditioner inverts each level's block of effects and each trait's X'X, and sweeps
+        through the pedigree a generation at a time. With one trait it also links the animals to
+        their contemporary groups. The residual is measured in the preconditioner's norm, after
+        least squares has taken the fixed effects out of the data. The accuracy therefore does not
+        depend on the origin and units of traits and covariates, or on the coding of factors.
+
+        References
+        ----------
+        Strandén, I. and Lidauer, M. (1999). Solving large mixed linear models using preconditioned
+        conjugate gradient iteration. Journal of Dairy Science 82, 2779-2787.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> birds, pedigree = datasets.bluetits()
+        >>> model = mixed.Model("tarsus ~ sex + (1 | A(animal))", birds, relations={"A": pedigree})
+        >>> fit = model.blup({"A(animal)": 0.5, "residual": 0.35})
+        >>> fit.random["A(animal)"]["Intercept"].nlargest(2).round(2).to_dict()
+        {'R187255': 1.98, 'R187028': 1.66}
         """
         limits = fraction(tol, "tol"), checked_iterations(max_iter)
         fitter = self._fitter("blup" if start is None else "blup's start")
@@ -57,19 +99,62 @@ class Single(Built):
         self,
         *,
         method: str = "auto",
-        fixed: Mapping[str, Any] | None = None,
-        start: Mapping[str, Any] | None = None,
+        fixed: GivenVariances | None = None,
+        start: GivenVariances | None = None,
         max_iter: int = 100,
-        rng: Any = None,
+        rng: Seed = None,
         device: str | None = None,
     ) -> Fit:
-        """Estimate the variances by restricted maximum likelihood, and predict at them.
+        """Estimate the variances by restricted maximum likelihood, and predict the effects at them.
 
-        Args:
-            method: "exact" factorises the equations, and "stochastic" only solves them. "auto"
-                chooses by predicted time and memory.
-            fixed: Variances to hold. In a matrix, NaN leaves an entry free.
-            start: Variances to start from. None are needed.
+        Each step uses the average information and stays among valid covariance matrices. A variance
+        of 0 or a correlation of 1 is reached exactly, and is listed in `Fit.boundary`.
+
+        Parameters
+        ----------
+        method : {"auto", "exact", "stochastic"}
+            "exact" factorises the equations. "stochastic" only solves them, and takes its traces
+            from simulated data, so it reaches millions of equations. "auto" is exact if the factor
+            fits the memory budget, and the fit is predicted to take under a minute or less than a
+            stochastic one.
+        fixed : dict, optional
+            Variances to hold, by name. In a matrix, NaN leaves an entry free.
+        start : dict, optional
+            Variances to start from. None are needed.
+        max_iter : int
+            The most Newton steps.
+        rng : int or numpy.random.Generator, optional
+            The seed of the stochastic method.
+        device : str, optional
+            Where to run: "cpu", "cuda", "cuda:N" or "auto". The default is the configured device.
+
+        Returns
+        -------
+        Fit
+            The variances, their standard errors, and the effects.
+
+        Notes
+        -----
+        The exact method converges to 1e-6 standard errors. The stochastic method takes at least 31
+        samples, and more until each `Fit.monte_carlo_error` is under a quarter of its standard
+        error. A residual variance stops a thousandth of a standard error above 0, and a residual
+        covariance that no record informs is held at 0.
+
+        References
+        ----------
+        Patterson, H. D. and Thompson, R. (1971). Recovery of inter-block information when block
+        sizes are unequal. Biometrika 58, 545-554.
+
+        Gilmour, A. R., Thompson, R. and Cullis, B. R. (1995). Average information REML: an
+        efficient algorithm for variance parameter estimation in linear mixed models. Biometrics 51,
+        1440-1450.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> model = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0])
+        >>> model.reml().variance_table()["estimate"].round(3).tolist()
+        [0.25, 0.603]
         """
         method = choice(method, "method", ("auto", "exact", "stochastic"))
         fitter, seed = self._fitter("reml"), seed_and_key(rng)[0]
@@ -90,39 +175,58 @@ class Single(Built):
         *,
         nodes: int = 1,
         method: str = "auto",
-        fixed: Mapping[str, Any] | None = None,
-        start: Mapping[str, Any] | None = None,
+        fixed: GivenVariances | None = None,
+        start: GivenVariances | None = None,
         max_iter: int = 100,
-        rng: Any = None,
+        rng: Seed = None,
         device: str | None = None,
     ) -> Fit:
         """Estimate the variances by full maximum likelihood, which can compare fixed effects.
 
+        This is also the method that fits a binomial, Poisson or negative binomial model.
+
         Parameters
         ----------
         nodes : int
-            For a GLMM, 1 is Laplace's approximation. More is adaptive Gauss-Hermite quadrature,
-            which needs a single term such as `(1 | herd)`.
+            For a generalised model, 1 is Laplace's approximation. More nodes give adaptive
+            Gauss-Hermite quadrature, which needs a single term with one effect, such as ``(1 |
+            herd)``.
         method : {"auto", "laplace", "pql", "stochastic"}
-            For a GLMM. "pql" is penalised quasi-likelihood, and "stochastic" is PQL without a
-            factorisation. "auto" is "laplace", and turns to PQL with a warning where that fails.
-        fixed, start : dict, optional
-            As in `reml`. `fixed` may also hold the "theta" of a negative binomial model.
-        rng : int or Generator, optional
-            For the method "stochastic".
+            For a generalised model. "pql" is penalised quasi-likelihood, and "stochastic" is the
+            same without a factorisation. "auto" is "laplace", and turns to "pql" with a warning
+            where that is out of reach or fails.
+        fixed : dict, optional
+            Variances to hold, as in `reml`. It may also hold the "theta" of a negative binomial
+            model.
+        start : dict, optional
+            Variances to start from.
+        max_iter : int
+            The most Newton steps.
+        rng : int or numpy.random.Generator, optional
+            The seed of the stochastic method.
+        device : str, optional
+            Where to run: "cpu", "cuda", "cuda:N" or "auto". The default is the configured device.
 
         Returns
         -------
         Fit
-            For a GLMM, a `GeneralizedFit`.
+            For a generalised model it is a `GeneralizedFit`.
+
+        References
+        ----------
+        Breslow, N. E. and Clayton, D. G. (1993). Approximate inference in generalized linear mixed
+        models. Journal of the American Statistical Association 88, 9-25.
+
+        Liu, Q. and Pierce, D. A. (1994). A note on Gauss-Hermite quadrature. Biometrika 81,
+        624-629.
 
         Examples
         --------
         >>> from gpustat import datasets, mixed
         >>> birds = datasets.bluetits()[0]
         >>> model = mixed.Model("I(tarsus > 0) ~ sex + (1 | dam)", birds, family="binomial")
-        >>> model.ml(nodes=9).converged
-        True
+        >>> model.ml(nodes=9).fixed["estimate"].round(2).to_dict()
+        {'Intercept': -0.51, 'sex[T.Male]': 1.6, 'sex[T.UNK]': 0.4}
         """
         fitter, nodes = self._fitter("ml"), checked_nodes(nodes)
         method = choice(method, "method", ("auto", "laplace", "pql", "stochastic"))
@@ -135,19 +239,44 @@ class Single(Built):
 
     def cross_validate(
         self,
-        variances: Mapping[str, Any] | None = None,
+        variances: GivenVariances | None = None,
         *,
         term: str | None = None,
-        folds: Any = 5,
-        rng: Any = None,
+        folds: int | str | ArrayLike = 5,
+        rng: Seed = None,
         device: str | None = None,
     ) -> CrossValidation:
         """Predict each fold of animals from the records of the others.
 
-        Args:
-            variances: As for `blup`. By default each fold estimates its own by REML.
-            term: Whose predictions are judged; by default the first that has a relation.
-            folds: How many to draw, or what assigns them: a column's name, a Series or an array.
+        An animal's records stay in one fold. Random folds leave close relatives in the training
+        data, so they flatter predictions for new families or generations.
+
+        Parameters
+        ----------
+        variances : dict, optional
+            The variances, as in `blup`. By default each fold estimates its own by REML.
+        term : str, optional
+            The term whose predictions are judged. The default is the first with a relation.
+        folds : int, str, pandas.Series or array_like
+            The number of random folds, or the fold of each row as a column's name or its values.
+        rng : int or numpy.random.Generator, optional
+            The seed. The result records the one that was used.
+        device : str, optional
+            Where to run: "cpu", "cuda", "cuda:N" or "auto". The default is the configured device.
+
+        Returns
+        -------
+        CrossValidation
+            The predictions, and how well they agree with the records.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> yields, genotypes = datasets.wheat()
+        >>> model = mixed.Model("env1 ~ (1 | G(id))", yields, relations={"G": genotypes})
+        >>> validation = model.cross_validate({"G(id)": 0.3, "residual": 0.54}, folds=3, rng=1)
+        >>> validation.summary()["predictive_ability"].round(1).to_dict()
+        {'env1': 0.5}
         """
         self._family.require("cross_validate")
         self._equations.require_independent_residuals("cross_validate")
@@ -167,26 +296,78 @@ class Single(Built):
         n_samples: int = 2000,
         burn_in: int = 500,
         chains: int = 4,
-        priors: Mapping[str, Any] | None = None,
+        priors: Mapping[str, gibbs.HalfT | gibbs.InverseWishart] | None = None,
         *,
         thin: int = 1,
-        fixed: Mapping[str, Any] | None = None,
-        start: Mapping[str, Any] | None = None,
-        checkpoint: Any = None,
+        fixed: GivenVariances | None = None,
+        start: GivenVariances | None = None,
+        checkpoint: FilePath | None = None,
         checkpoint_every: float = 60,
-        rng: Any = None,
+        rng: Seed = None,
         device: str | None = None,
     ) -> Posterior:
         """Sample the posterior of the variances and effects.
 
-        Args:
-            n_samples: The draws that each chain keeps: one every `thin` sweeps after `burn_in`.
-            priors: A `HalfT` or `InverseWishart` for any of `components`. The default is a half-t
-                whose scale is the trait's standard deviation about its fixed effects.
-            fixed: Variances to hold.
-            start: Variances for all chains to start from. By default each has its own.
-            checkpoint: A file for the run's state, written every `checkpoint_every` seconds. If it
-                exists the run goes on from it, also to a larger `n_samples`.
+        One seed gives the same chains, to rounding, on any device and with any number of threads.
+        Fixed effects, genetic groups and cut points have flat priors.
+
+        Parameters
+        ----------
+        n_samples : int
+            The number of draws that each chain keeps.
+        burn_in : int
+            The number of sweeps before the first draw.
+        chains : int
+            The number of chains, up to 64. A CPU runs four in one vector, so two or three cost as
+            much as four.
+        priors : dict, optional
+            A `HalfT` or an `InverseWishart` for any name in `components`. The default is a half-t
+            whose scale is the trait's standard deviation about its fixed effects, adjusted for
+            weights and for the diagonal of the relation.
+        thin : int
+            The number of sweeps for each draw.
+        fixed : dict, optional
+            Whole covariance matrices to hold. If all are held, the posterior means are BLUP.
+        start : dict, optional
+            Variances for all chains to start from. By default their starts differ, which R-hat
+            relies on.
+        checkpoint : str or path, optional
+            A file for the state of the run. If it exists, the run goes on from it, also to a larger
+            `n_samples`.
+        checkpoint_every : float
+            The seconds between two writes of that file.
+        rng : int or numpy.random.Generator, optional
+            The seed. The result records the one that was used.
+        device : str, optional
+            Where to run: "cpu", "cuda", "cuda:N" or "auto". The default is the configured device.
+
+        Returns
+        -------
+        Posterior
+            The draws, their summaries and their diagnostics.
+
+        Notes
+        -----
+        A sweep draws each level's effects together, and an animal's together with its permanent
+        environment. Levels that share no record and no relative are drawn at once. Three further
+        steps speed up mixing: each term is rescaled with its variance (Yu and Meng 2011), each is
+        shifted against the fixed effects, and cut points move with the liabilities.
+
+        References
+        ----------
+        Sorensen, D. and Gianola, D. (2002). Likelihood, Bayesian, and MCMC Methods in Quantitative
+        Genetics. Springer.
+
+        Yu, Y. and Meng, X.-L. (2011). To center or not to center: that is not the question. Journal
+        of Computational and Graphical Statistics 20, 531-570.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> model = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0])
+        >>> posterior = model.gibbs(500, 100, rng=1)
+        >>> posterior.converged, posterior.variances["residual"].round(1).squeeze().item()
+        (True, 0.6)
         """
         self._equations.require_independent_residuals("gibbs")
         if any(term.k > 1 and term.spec.factors is not None for term in self._equations.terms):

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import CPU, Device
 from gpustat._core.checks import real_array
+from gpustat._core.types import Data
 from gpustat._errors import InputError
 from gpustat.mixed._kernels import packing
 from gpustat.mixed._kernels.packing import NO_CALL, Words
@@ -22,33 +23,44 @@ ROUNDING = 0.01  # Programs that print few digits can pass 0 or 2 by this much.
 
 
 class Dosages(Genotypes):
-    """Genotypes whose copies may be fractions, at four bytes each.
+    """Genotypes whose copies may be fractions, as imputation gives them.
 
     A scan tests the dosages themselves, and `markers`, `filter` and `to_frame` use them too. G,
-    marker effects, predictions and the products use the nearest whole calls.
+    marker effects, predictions and the products use the nearest whole calls. A dosage takes four
+    bytes, which is 16 times as much as a call.
 
     Parameters
     ----------
-    calls
-        Animals by markers, from 0 to 2, with NaN for a missing one.
-    ids, markers, ungenotyped
-        As for `Genotypes`.
+    calls : array_like or pandas.DataFrame
+        A row for each animal and a column for each marker, with values from 0 to 2, or NaN.
+    ids : array_like, optional
+        The animals, as in `Genotypes`.
+    markers : array_like or pandas.DataFrame, optional
+        The names of the markers or their map, as in `Genotypes`.
+    ungenotyped : {"refuse", "unrelated"}
+        What a model does with a recorded animal that is not among these.
 
     Examples
     --------
-    >>> dosages = Dosages([[0.25, 2], [0.75, 1.5]], ids=["a", "b"], markers=["rs1", "rs2"])
+    >>> from gpustat import mixed
+    >>> dosages = mixed.Dosages([[0.25, 2], [0.75, 1.5]], ids=["a", "b"], markers=["rs1", "rs2"])
     >>> dosages.markers["frequency"].tolist()
     [0.25, 0.875]
     """
 
     def __init__(
-        self, calls: Any, ids: Any = None, markers: Any = None, *, ungenotyped: str = "refuse"
+        self,
+        calls: Data,
+        ids: ArrayLike | None = None,
+        markers: ArrayLike | pd.DataFrame | None = None,
+        *,
+        ungenotyped: str = "refuse",
     ) -> None:
-        calls, ids, markers = labelled_calls(calls, ids, markers)
-        self._values = np.empty(calls.shape[::-1], np.float32)
-        words = np.empty((calls.shape[1], packing.words_for(len(calls))), np.uint64)
-        for piece in packing.pieces(len(words), len(calls)):
-            block = to_host(real_array(calls[:, piece], "calls")).T
+        matrix, ids, markers = labelled_calls(calls, ids, markers)
+        self._values = np.empty(matrix.shape[::-1], np.float32)
+        words = np.empty((matrix.shape[1], packing.words_for(len(matrix))), np.uint64)
+        for piece in packing.pieces(len(words), len(matrix)):
+            block = to_host(real_array(matrix[:, piece], "calls")).T
             if (bad := is_no_dosage(block)).any():
                 marker, animal = np.argwhere(bad)[0].tolist()
                 raise InputError(
@@ -67,6 +79,7 @@ class Dosages(Genotypes):
 
     @property
     def nbytes(self) -> int:
+        """The memory of the dosages and of their nearest calls."""
         return self._words.nbytes + self._values.nbytes
 
     @property
@@ -75,7 +88,19 @@ class Dosages(Genotypes):
         return super().markers.assign(frequency=self._moments[0] / 2)
 
     def to_frame(self) -> pd.DataFrame:
-        """The dosages, with NaN where one is missing."""
+        """Copy the dosages into a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each animal and a column for each marker, with NaN for a missing dosage.
+
+        Examples
+        --------
+        >>> from gpustat import mixed
+        >>> mixed.Dosages([[0.25], [1.5]], ids=["a", "b"]).to_frame()["1"].to_dict()
+        {'a': 0.25, 'b': 1.5}
+        """
         CPU.require(self._values.nbytes, "a copy of the dosages", "select fewer")
         return pd.DataFrame(self._values.T, self.ids, self._map.index, copy=True)
 

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._backend.device import CPU, Device, use
 from gpustat._backend.prediction import Effort
 from gpustat._backend.resident import Resident
 from gpustat._core.checks import choice, proportion, real_array
+from gpustat._core.types import Data, ResultArray
 from gpustat._errors import InputError
 from gpustat.mixed._design.ids import (
     as_ids,
@@ -32,33 +34,60 @@ CALL_COST, WIDE_CALL_COST = 0.06, 0.22
 
 
 class Genotypes:
-    """Each animal's copies of one allele at each marker, at two bits a call.
+    """Each animal's copies of one allele at each marker, packed at two bits a call.
 
-    As a relation it is VanRaden's (2008) G = Z Z' / sum(2 p (1 - p)), where Z is the calls less
-    twice the observed frequencies p, and 0 for a missing call.
+    As a relation they give G = Z Z' / sum(2 p (1 - p)). Z is the calls less twice the observed
+    frequencies p, and is 0 for a missing call. `io.read_genotypes` reads them from a file.
 
-    Args:
-        calls: Animals by markers, of 0, 1, 2 and NaN. A DataFrame's labels are the default names;
-            if they are the given names in another order, the calls are matched to them.
-        markers: Their names, or a frame indexed by name with any of the columns chromosome,
-            position, allele (the one that is counted) and other.
-        ungenotyped: What a model does with a recorded animal that is not among these: "refuse"
-            it, or take it as "unrelated" to all others.
+    Parameters
+    ----------
+    calls : array_like or pandas.DataFrame
+        A row for each animal and a column for each marker, with the values 0, 1, 2 or NaN. A
+        DataFrame's labels are the default names. If they are the given names in another order, the
+        calls are matched to them, and if only some of them are, it is refused.
+    ids : array_like, optional
+        The animals. An array of calls needs them.
+    markers : array_like or pandas.DataFrame, optional
+        The names of the markers, or a table that is indexed by name and has any of the columns
+        `chromosome`, `position`, `allele` (the one that is counted) and `other`.
+    ungenotyped : {"refuse", "unrelated"}
+        Whether a model refuses a recorded animal that is not among these, or takes it as unrelated
+        to all others.
 
-    Attributes:
-        dropped: What `filter` took out, in the columns kind, name and reason.
+    Attributes
+    ----------
+    dropped : pandas.DataFrame
+        What `filter` took out, in the columns `kind`, `name` and `reason`.
+
+    References
+    ----------
+    VanRaden, P. M. (2008). Efficient methods to compute genomic predictions. Journal of Dairy
+    Science 91, 4414-4423.
+
+    Examples
+    --------
+    >>> from gpustat import mixed
+    >>> calls = [[0, 2, 1], [1, 2, 1], [2, 2, 0], [1, 2, float("nan")]]
+    >>> genotypes = mixed.Genotypes(calls, ids=list("abcd"), markers=["rs1", "rs2", "rs3"])
+    >>> genotypes
+    Genotypes(4 animals, 3 markers, 1 monomorphic, 8.33% of calls missing)
     """
 
     # Each animal's position, or -1, in a block of Z Z' on the host; and that block.
     _cache: tuple[Integers, Floats] | None = None
 
     def __init__(
-        self, calls: Any, ids: Any = None, markers: Any = None, *, ungenotyped: str = "refuse"
+        self,
+        calls: Data,
+        ids: ArrayLike | None = None,
+        markers: ArrayLike | pd.DataFrame | None = None,
+        *,
+        ungenotyped: str = "refuse",
     ) -> None:
-        calls, ids, markers = labelled_calls(calls, ids, markers)
-        words = np.empty((calls.shape[1], packing.words_for(len(calls))), np.uint64)
-        for piece in packing.pieces(len(words), len(calls)):
-            block = to_host(real_array(calls[:, piece], "calls")).T
+        matrix, ids, markers = labelled_calls(calls, ids, markers)
+        words = np.empty((matrix.shape[1], packing.words_for(len(matrix))), np.uint64)
+        for piece in packing.pieces(len(words), len(matrix)):
+            block = to_host(real_array(matrix[:, piece], "calls")).T
             if (bad := ~np.isin(block, (0, 1, 2)) & ~np.isnan(block)).any():
                 marker, animal = np.argwhere(bad)[0].tolist()
                 raise InputError(
@@ -116,14 +145,17 @@ class Genotypes:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of animals and of markers."""
         return len(self._ids), len(self._words)
 
     @property
     def nbytes(self) -> int:
+        """The memory of the packed calls."""
         return self._words.nbytes
 
     @cached_property
     def ids(self) -> pd.Index:
+        """The ids of the animals, as text."""
         return as_text(self._ids).rename("id")
 
     @property
@@ -139,26 +171,66 @@ class Genotypes:
         return pd.Series(1 - gaps / self.shape[1], self.ids, name="call_rate")
 
     def to_frame(self) -> pd.DataFrame:
-        """The calls unpacked, with NaN where one is missing."""
+        """Unpack the calls into a table, which takes 32 times their memory.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each animal and a column for each marker, with NaN for a missing call.
+
+        Examples
+        --------
+        >>> from gpustat import mixed
+        >>> mixed.Genotypes([[0], [2]], ids=[7, 8]).to_frame()["1"].to_dict()
+        {'7': 0.0, '8': 2.0}
+        """
         CPU.require(64 * self.nbytes, "the unpacked genotypes", "select fewer")
         return pd.DataFrame(packing.copies(self._words, len(self)).T, self.ids, self._map.index)
 
-    def has(self, ids: Any) -> Any:
-        """Tell which of some animals are genotyped.
+    def has(self, ids: ArrayLike) -> NDArray[np.bool_]:
+        """Tell which of some animals are genotyped, for example to pick their records.
 
-        Returns:
-            A boolean array with an entry for each id, to pick the records of genotyped animals.
+        Parameters
+        ----------
+        ids : array_like
+            The animals to look for.
 
-        Examples:
-            >>> Genotypes([[0], [2]], ids=[7, 8]).has([8, 9, 7]).tolist()
-            [True, False, True]
+        Returns
+        -------
+        ndarray of bool
+            An entry for each id.
+
+        Examples
+        --------
+        >>> from gpustat import mixed
+        >>> mixed.Genotypes([[0], [2]], ids=[7, 8]).has([8, 9, 7]).tolist()
+        [True, False, True]
         """
         codes, distinct = factorize(ids, "ids")
         refuse_near_misses(self._ids, distinct, getattr(ids, "name", None) or "ids")
         return np.append(self.ids.get_indexer(as_text(distinct)) >= 0, False)[codes]
 
-    def select(self, ids: Any = None, markers: Any = None) -> "Genotypes":
-        """Some animals or markers, by name or by a mask. Frequencies are those among them."""
+    def select(self, ids: ArrayLike | None = None, markers: ArrayLike | None = None) -> "Genotypes":
+        """Take some of the animals or markers.
+
+        Parameters
+        ----------
+        ids, markers : array_like, optional
+            The names to keep, or a boolean mask. By default all are kept.
+
+        Returns
+        -------
+        Genotypes
+            The part, whose frequencies are those among its own animals.
+
+        Examples
+        --------
+        >>> from gpustat import mixed
+        >>> calls = [[0, 2, 1], [1, 2, 1], [2, 2, 0], [1, 2, float("nan")]]
+        >>> genotypes = mixed.Genotypes(calls, ids=list("abcd"), markers=["rs1", "rs2", "rs3"])
+        >>> genotypes.select(["a", "b"], ["rs1"]).markers["frequency"].to_dict()
+        {'rs1': 0.25}
+        """
         if ids is not None and np.asarray(ids).dtype != bool:
             ids = as_ids(ids, "ids")
         return self._take(
@@ -173,7 +245,34 @@ class Genotypes:
         animal_call_rate: float = 0,
         drop_monomorphic: bool = False,
     ) -> "Genotypes":
-        """Drop the animals under their limit, and then the markers under theirs among the rest."""
+        """Drop the animals with too few calls, and then the poor markers among the rest.
+
+        Parameters
+        ----------
+        maf : float
+            The lowest frequency of a marker's minor allele.
+        call_rate : float
+            The lowest share of the animals that a marker must be called in.
+        animal_call_rate : float
+            The lowest share of the markers that an animal must have calls for.
+        drop_monomorphic : bool
+            Whether to drop the markers that do not vary. Any `maf` above 0 does so too.
+
+        Returns
+        -------
+        Genotypes
+            What remains. Its `dropped` lists what went, and why.
+
+        Examples
+        --------
+        >>> from gpustat import mixed
+        >>> calls = [[0, 2, 1], [1, 2, 1], [2, 2, 0], [1, 2, float("nan")]]
+        >>> genotypes = mixed.Genotypes(calls, ids=list("abcd"), markers=["rs1", "rs2", "rs3"])
+        >>> genotypes.filter(maf=0.05, call_rate=0.9).dropped
+             kind name               reason
+        0  marker  rs2          monomorphic
+        1  marker  rs3  call rate under 0.9
+        """
         maf, call_rate = proportion(maf, "maf", 0.5), proportion(call_rate, "call_rate")
         rounding, remaining = 1e-12, self
         if proportion(animal_call_rate, "animal_call_rate"):
@@ -191,22 +290,84 @@ class Genotypes:
         reason = np.select(list(reasons.values()), list(reasons), "")
         return remaining._without("marker", reason != "", reason[reason != ""])
 
-    def matvec(self, effects: Any, *, device: str | None = None) -> Any:
-        """Z @ effects, for a vector or matrix with a row per marker, by label or in order."""
+    def matvec(self, effects: Data, *, device: str | None = None) -> ResultArray:
+        """Multiply the centred calls Z by marker effects, without unpacking them.
+
+        Most products are summed exactly in integers, after each vector is rounded to at least 14
+        digits of its largest entry. On a CPU they take twice as long if any call is missing.
+
+        Parameters
+        ----------
+        effects : array_like
+            A vector or matrix with a row for each marker. Labelled rows are matched by name.
+        device : str, optional
+            Where to run: "cpu", "cuda", "cuda:N" or "auto". The default is the configured device.
+
+        Returns
+        -------
+        ndarray
+            ``Z @ effects``, with a row for each animal. It is on a GPU if the effects are.
+
+        Examples
+        --------
+        >>> from gpustat import mixed
+        >>> calls = [[0, 2, 1], [1, 2, 1], [2, 2, 0], [1, 2, float("nan")]]
+        >>> genotypes = mixed.Genotypes(calls, ids=list("abcd"), markers=["rs1", "rs2", "rs3"])
+        >>> genotypes.matvec([1, 0, 0]).tolist()
+        [-1.0, 0.0, 1.0, 0.0]
+        """
         with use(device, effects, effort=self._effort(_column_count(effects))) as chosen:
             columns = _columns(effects, self._map.index, "effects", "marker")
-            return chosen.deliver(
-                self._on(chosen).times(columns).reshape(-1, *np.shape(effects)[1:])
-            )
+            return chosen.deliver(self._on(chosen).times(columns).reshape(-1, *_shape(effects)[1:]))
 
-    def rmatvec(self, values: Any, *, device: str | None = None) -> Any:
-        """Z' @ values, for a vector or matrix with a row per animal, by label or in order."""
+    def rmatvec(self, values: Data, *, device: str | None = None) -> ResultArray:
+        """Multiply the transposed centred calls Z' by values of the animals, as `matvec` does.
+
+        Parameters
+        ----------
+        values : array_like
+            A vector or matrix with a row for each animal. Labelled rows are matched by id.
+        device : str, optional
+            Where to run: "cpu", "cuda", "cuda:N" or "auto". The default is the configured device.
+
+        Returns
+        -------
+        ndarray
+            ``Z.T @ values``, with a row for each marker. It is on a GPU if the values are.
+
+        Examples
+        --------
+        >>> from gpustat import mixed
+        >>> calls = [[0, 2, 1], [1, 2, 1], [2, 2, 0], [1, 2, float("nan")]]
+        >>> genotypes = mixed.Genotypes(calls, ids=list("abcd"), markers=["rs1", "rs2", "rs3"])
+        >>> genotypes.rmatvec([3, 0, 0, 0]).round(6).tolist()
+        [-3.0, 0.0, 1.0]
+        """
         with use(device, values, effort=self._effort(_column_count(values))) as chosen:
             sums = self._on(chosen).transposed_times(_columns(values, self.ids, "values", "animal"))
-            return chosen.deliver(sums.reshape(-1, *np.shape(values)[1:]))
+            return chosen.deliver(sums.reshape(-1, *_shape(values)[1:]))
 
     def relationships(self, *, device: str | None = None) -> pd.DataFrame:
-        """The genomic relationship matrix G, labelled by id."""
+        """Form the genomic relationship matrix G. A model does not need this.
+
+        Parameters
+        ----------
+        device : str, optional
+            Where to run: "cpu", "cuda", "cuda:N" or "auto". The default is the configured device.
+
+        Returns
+        -------
+        pandas.DataFrame
+            G, labelled by id on both sides.
+
+        Examples
+        --------
+        >>> from gpustat import mixed
+        >>> calls = [[0, 2, 1], [1, 2, 1], [2, 2, 0], [1, 2, float("nan")]]
+        >>> genotypes = mixed.Genotypes(calls, ids=list("abcd"), markers=["rs1", "rs2", "rs3"])
+        >>> genotypes.relationships().loc["a", "c"].round(2).item()
+        -1.29
+        """
         CPU.require(16 * len(self) ** 2, "G", "select fewer animals; models do not need it")
         with use(device, effort=self._effort(len(self))) as chosen:
             products = self._products(np.arange(len(self)), np.arange(len(self)), chosen)
@@ -374,6 +535,10 @@ def _positions(names: pd.Index, selection: Any, argument: str) -> Integers | Non
 
 def _column_count(values: Any) -> int:
     return math.prod(getattr(values, "shape", ())[1:])
+
+
+def _shape(values: Any) -> tuple[int, ...]:
+    return np.shape(values)
 
 
 def _columns(values: Any, labels: pd.Index, name: str, row: str) -> Array:

@@ -1,9 +1,10 @@
 """A user's own covariance or precision matrix between levels."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 
 from gpustat._backend.arrays import Floats, Integers
@@ -18,6 +19,7 @@ from gpustat.mixed._relations.relation import Relation
 
 RANK_TOLERANCE = 1e-9  # A level is redundant if the others explain all but this of its variance.
 ROUNDING = 1e-6  # Allowed in symmetry and semidefiniteness, on the scale of correlations.
+Matrix: TypeAlias = ArrayLike | pd.DataFrame | sparse.sparray | sparse.spmatrix
 
 
 class UserMatrix:
@@ -53,6 +55,7 @@ class UserMatrix:
 
     @property
     def ids(self) -> pd.Index:
+        """The ids of the rows and columns, as text."""
         return as_text(self._ids).rename("id")
 
     def __repr__(self) -> str:
@@ -66,27 +69,61 @@ def _positions(labels: pd.Index, ids: pd.Index) -> Integers | None:
 
 
 class Covariance(UserMatrix):
-    """A dense, positive semidefinite covariance between the `ids`. It may be singular."""
+    """A relation from your own dense covariance matrix, which suits up to a few thousand ids.
 
-    def __init__(self, matrix: Any, ids: Any = None) -> None:
-        matrix = self._take(matrix, ids)
+    Parameters
+    ----------
+    matrix : array_like or pandas.DataFrame
+        A symmetric, positive semidefinite matrix. It may be singular.
+    ids : array_like, optional
+        The id of each row, by which it is matched to the data. A DataFrame needs none if its rows
+        or its columns are labelled with them.
+
+    Examples
+    --------
+    >>> from gpustat import mixed
+    >>> kinship = mixed.Covariance([[1, 0.5], [0.5, 1]], ids=["dam", "calf"])
+    >>> data = {"id": ["dam"], "y": [4]}
+    >>> model = mixed.Model("y ~ 0 + (1 | K(id))", data, relations={"K": kinship})
+    >>> model.blup({"K(id)": 1, "residual": 1}).random["K(id)"]["Intercept"].round(3).to_dict()
+    {'dam': 2.0, 'calf': 1.0}
+    """
+
+    def __init__(self, matrix: Matrix, ids: ArrayLike | None = None) -> None:
+        ordered = self._take(matrix, ids)
         CPU.require(100 * len(self._ids) ** 2, "this covariance matrix", "pass a sparse Precision")
-        matrix = finite_array(matrix.toarray() if sparse.issparse(matrix) else matrix, "matrix")
-        self._relation = from_covariance(matrix.copy())
+        dense = finite_array(ordered.toarray() if sparse.issparse(ordered) else ordered, "matrix")
+        self._relation = from_covariance(dense.copy())
 
 
 class Precision(UserMatrix):
-    """The inverse of the covariance between the `ids`: positive definite, and usually sparse."""
+    """A relation from the inverse of your own covariance matrix, which is usually sparse.
 
-    def __init__(self, matrix: Any, ids: Any = None) -> None:
-        matrix = self._take(matrix, ids)
-        matrix = sparse.csr_array(
-            matrix if sparse.issparse(matrix) else finite_array(matrix, "matrix")
+    Parameters
+    ----------
+    matrix : array_like, sparse array or pandas.DataFrame
+        A symmetric, positive definite matrix, with both of its triangles.
+    ids : array_like, optional
+        The id of each row, by which it is matched to the data. A DataFrame needs none if its rows
+        or its columns are labelled with them.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, mixed
+    >>> pedigree = datasets.bluetits()[1]
+    >>> mixed.Precision(pedigree.inverse(), pedigree.ids)
+    Precision(1,040 ids, rank 1,040)
+    """
+
+    def __init__(self, matrix: Matrix, ids: ArrayLike | None = None) -> None:
+        ordered = self._take(matrix, ids)
+        inverse = sparse.csr_array(
+            ordered if sparse.issparse(ordered) else finite_array(ordered, "matrix")
         )
-        finite_array(matrix.data, "the matrix's entries")
-        if abs(matrix - matrix.T).max() > ROUNDING * abs(matrix).max():
+        finite_array(inverse.data, "the matrix's entries")
+        if abs(inverse - inverse.T).max() > ROUNDING * abs(inverse).max():
             raise InputError("the precision matrix is not symmetric; give both of its triangles")
-        self._relation = from_precision(sparse.csr_array((matrix + matrix.T) / 2))
+        self._relation = from_precision(sparse.csr_array((inverse + inverse.T) / 2))
 
 
 def from_covariance(matrix: Floats) -> Relation:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from gpustat._backend.arrays import Floats, Integers
@@ -27,40 +28,66 @@ MAX_ANIMALS = 2**29
 
 
 class Pedigree:
-    """Animals and their parents, in any order. A parent needs no row of its own.
+    """Animals and their parents, which give a model the relationship matrix A.
 
-    Ids are text: 6489, 6489.0 and "6489" are one animal, while "007" and "7" are two. An unknown
-    parent is 0, NaN, None, "NA", "missing", "." or empty. Series are matched by their labels.
+    The animals may come in any order, and a parent needs no row of its own. Ids are text, so 6489,
+    6489.0 and "6489" are one animal, while "007" and "7" are two. `io.read_pedigree` reads a
+    pedigree from a file.
 
-    Args:
-        groups: The parents that are genetic groups: fixed effects, in place of unknown parents.
-        use_inbreeding: If False, `inverse` follows Henderson's rules for a population without it.
-        unknown: Further codes for an unknown parent, such as 9999.
+    Parameters
+    ----------
+    ids : array_like
+        The animals.
+    sires, dams : array_like
+        Their parents. An unknown parent is 0, NaN, None, empty, punctuation alone, or a word such
+        as "NA" or "unknown". Series are matched by their labels.
+    groups : iterable
+        The parents that stand for genetic groups of unknown parents. They become fixed effects.
+    use_inbreeding : bool
+        Whether A accounts for inbreeding. If not, its inverse follows Henderson's simple rules.
+    unknown : str, int or list of those
+        Further codes for an unknown parent, such as 9999.
+
+    References
+    ----------
+    Henderson, C. R. (1976). A simple method for computing the inverse of a numerator relationship
+    matrix used in prediction of breeding values. Biometrics 32, 69-83.
+
+    Colleau, J.-J. (2002). An indirect approach to the extensive calculation of relationship
+    coefficients. Genetics Selection Evolution 34, 409-421.
+
+    Examples
+    --------
+    >>> from gpustat import mixed
+    >>> ids = ["Rex", "Bella", "Molly", "Luna"]
+    >>> pedigree = mixed.Pedigree(ids, [0, 0, "Rex", "Rex"], [0, 0, "Bella", "Molly"])
+    >>> pedigree.inbreeding.to_dict()
+    {'Rex': 0.0, 'Bella': 0.0, 'Molly': 0.0, 'Luna': 0.25}
     """
 
     def __init__(
         self,
-        ids: Any,
-        sires: Any,
-        dams: Any,
-        groups: Iterable[Any] = (),
+        ids: ArrayLike,
+        sires: ArrayLike,
+        dams: ArrayLike,
+        groups: Iterable[str | int] = (),
         use_inbreeding: bool = True,
         *,
-        unknown: Any = (),
+        unknown: str | int | Iterable[str | int] = (),
     ) -> None:
         shapes = [np.shape(column) for column in (ids, sires, dams)]
-        if len(set(shapes)) > 1 or len(shapes[0]) != 1 or not 0 < len(ids) <= MAX_ANIMALS:
+        if len(set(shapes)) > 1 or len(shapes[0]) != 1 or not 0 < shapes[0][0] <= MAX_ANIMALS:
             raise InputError(
                 f"ids, sires and dams must be lists of one length from 1 to {MAX_ANIMALS:,}, but "
                 f"have shapes {shapes}"
             )
-        rows = ids.index if isinstance(ids, pd.Series) else pd.RangeIndex(len(ids))
+        rows = ids.index if isinstance(ids, pd.Series) else pd.RangeIndex(shapes[0][0])
         self._unknown = unknown
         names = [groups] if isinstance(groups, str) else list(groups)
         animals, self._ids = known_animals(ids, "ids", unknown, names)
         if (animals < 0).any():
             raise InputError(f"{_name(rows, int(animals.argmin()))} of the pedigree has no id")
-        listed, parents = len(self._ids), np.empty((len(ids), 2), np.int32)
+        listed, parents = len(self._ids), np.empty((len(rows), 2), np.int32)
         for side, (name, column) in enumerate(_matched_parents(ids, sires, dams).items()):
             known = known_animals(column, name, unknown, names)
             parents[:, side], self._ids = recode_among(self._ids, *known)
@@ -109,7 +136,24 @@ class Pedigree:
         return pd.Series(self._inbreeding[1:], self.ids, name="inbreeding", copy=True)
 
     def inverse(self) -> sparse.csr_array:
-        """The inverse of A, in the order of `ids`. With groups it is Quaas's (1988) form."""
+        """Build the inverse of A, without forming A itself.
+
+        Returns
+        -------
+        scipy.sparse.csr_array
+            The inverse, in the order of `ids`. With genetic groups it has the form of Quaas (1988).
+
+        References
+        ----------
+        Quaas, R. L. (1988). Additive genetic model with groups and relationships. Journal of Dairy
+        Science 71, 1338-1345.
+
+        Examples
+        --------
+        >>> from gpustat import mixed
+        >>> mixed.Pedigree([1, 2, 3], [0, 0, 1], [0, 0, 2]).inverse().toarray().tolist()
+        [[1.5, 0.5, -1.0], [0.5, 1.5, -1.0], [-1.0, -1.0, 2.0]]
+        """
         return self._relation_with(0).precision
 
     @property

@@ -27,14 +27,52 @@ MAX_FLOPS_FOR_VARIANCES = 1e13  # Beyond any factorisation's reach.
 
 
 class SingleStep:
-    """H is A, given that the genotyped animals' block is a + b ((1 - blend) G + blend A22).
+    """The relationships H of a pedigree in which some animals are genotyped.
 
-    Args:
-        tune: Choose a and b to match the mean diagonal and the overall mean of A22. Otherwise
-            they are 0 and 1.
+    H is A, given that the block of the genotyped animals is a + b ((1 - blend) G + blend A22),
+    where A22 is their block of A. Genotyped animals that the pedigree lacks are added as founders,
+    with a warning.
 
-    Attributes:
-        tuning: (a, b).
+    Parameters
+    ----------
+    pedigree : Pedigree
+        All animals. It must use inbreeding, and have no genetic groups.
+    genotypes : Genotypes
+        The genotyped animals.
+    blend : float
+        The share of A22 in their block. It may be 0.
+    tune : bool
+        Whether to choose a and b so that the block has the mean diagonal and the overall mean of
+        A22. Otherwise they are 0 and 1.
+
+    Attributes
+    ----------
+    tuning : tuple of float
+        The values of a and b.
+
+    Notes
+    -----
+    `Model.blup` forms neither G nor A22, nor their inverses. Its unknowns are an ordinary pedigree
+    term and the marker effects, and a sparse factor for the ancestors of the genotyped animals
+    passes their departures on to all relatives. The preconditioner inverts the leading eigenvectors
+    of the markers' equations, and gives the rest the second-level scaling of Vandenplas et al.
+    (2019).
+
+    References
+    ----------
+    Legarra, A., Aguilar, I. and Misztal, I. (2009). A relationship matrix including full pedigree
+    and genomic information. Journal of Dairy Science 92, 4656-4663.
+
+    Vandenplas, J., Calus, M. P. L., Eding, H. and Vuik, C. (2019). A second-level diagonal
+    preconditioner for single-step SNPBLUP. Genetics Selection Evolution 51, 30.
+
+    Examples
+    --------
+    >>> from gpustat import mixed
+    >>> pedigree = mixed.Pedigree([1, 2, 3, 4], [0, 0, 1, 1], [0, 0, 2, 2])
+    >>> genotypes = mixed.Genotypes([[0, 1, 2], [2, 1, 1]], ids=[3, 4])
+    >>> mixed.SingleStep(pedigree, genotypes, tune=False)
+    SingleStep(4 animals, 2 genotyped, blend 0.05, a 0, b 1)
     """
 
     def __init__(

@@ -4,18 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
 
 from gpustat._backend.arrays import Floats
 from gpustat._backend.settings import config
-from gpustat._core.checks import choice, whole_number
-from gpustat._core.streams import seed_and_key
-from gpustat.mixed._inference.solution import FACTOR_LIMITS
+from gpustat._core.types import Seed
 from gpustat.mixed._relations.genotypes import Genotypes
-from gpustat.mixed._results import markers
+from gpustat.mixed._results.estimates import HeritabilityOptions
 from gpustat.mixed._results.scan import Scan
 from gpustat.mixed._results.scans import Scans, scan_fit
 from gpustat.mixed._results.summaries import Matrices, Uncertainty
@@ -29,17 +27,53 @@ from gpustat.mixed._results.tables.summary import (
 )
 from gpustat.mixed._results.trial import Trial
 
-_METHODS = "auto", "exact", "sampled"
 _AT_GIVEN_VARIANCES = "BLUP", "Posterior mode"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Fit(Trial):
-    """A solution at one set of variances. What needs a factorisation is computed on request.
+    """A mixed model that was solved at one set of variances, by `Model.blup`, `reml` or `ml`.
 
-    Attributes:
-        method: "BLUP" or "Posterior mode" at given variances; "REML", "stochastic REML" or "ML".
-        iterations: Of conjugate gradients at given variances, and otherwise of the likelihood.
+    What needs a factorisation, such as a standard error, is computed when it is first asked for.
+
+    Attributes
+    ----------
+    formula : str
+        The model's formula.
+    method : str
+        "REML", "stochastic REML" or "ML"; or at given variances "BLUP" or "Posterior mode".
+    records : int
+        The number of records.
+    variances : dict of pandas.DataFrame
+        A k x k covariance matrix for each term with k effects, and for "residual".
+    random : dict of pandas.DataFrame
+        The predictions of each term, with a row for each id and a column for each effect.
+    aliased : tuple of str
+        The fixed effects and genetic groups that depend on others, and so were set to 0.
+    converged : bool
+        Whether the iteration reached its tolerance.
+    iterations : int
+        The Newton steps, or at given variances the iterations of conjugate gradients.
+    boundary : tuple of str
+        The terms whose estimate has a variance of 0 or a correlation of 1 or -1.
+    seed : int or None
+        The seed of a stochastic fit, which repeats it when passed as `rng`.
+    thresholds : pandas.Series or None
+        The cut points of a threshold trait.
+    categories : tuple
+        The categories of a threshold trait, in order.
+    device : str
+        Where the fit ran.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, mixed
+    >>> fit = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0]).reml()
+    >>> fit.fixed.round(2)
+                 estimate    se
+    Intercept       -0.40  0.06
+    sex[T.Male]      0.77  0.06
+    sex[T.UNK]       0.16  0.13
     """
 
     converged: bool
@@ -47,7 +81,10 @@ class Fit(Trial):
 
     @cached_property
     def fixed(self) -> pd.DataFrame:
-        """`estimate` and `se`. The `se` is NaN if factorising would take more than seconds."""
+        """The `estimate` and `se` of each fixed effect, by trait first if there are several.
+
+        The `se` is NaN if the model is too large to factorise.
+        """
         return self._estimates.to_frame().assign(se=self._solution.fixed_errors())
 
     @cached_property
@@ -65,88 +102,27 @@ class Fit(Trial):
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion, which counts the `n_parameters`."""
         return 2 * self.n_parameters - 2 * self.loglik
 
     @property
     def bic(self) -> float:
-        """The Bayesian information criterion, for the number of observed values of all traits.
-
-        Returns
-        -------
-        float
-
-        Examples
-        --------
-        >>> from gpustat import datasets, mixed
-        >>> fit = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0]).ml()
-        >>> fit.bic > fit.aic
-        True
-        """
+        """The Bayesian information criterion, for the number of observed values of all traits."""
         observations = self._equations.records.observed.sum()
         return float(np.log(observations)) * self.n_parameters - 2 * self.loglik
 
     @property
     def variance_se(self) -> dict[str, pd.DataFrame]:
-        """Standard errors from the average information; NaN if held or on a boundary."""
+        """The standard errors of the `variances`, from the average information.
+
+        They are NaN for what was held or lies on a boundary, and the others take that as known.
+        """
         return self._errors_of_variances(self._sampling)
 
     @property
     def monte_carlo_error(self) -> dict[str, pd.DataFrame]:
         """The standard deviation of stochastic REML's variances about exact REML's."""
         return self._errors_of_variances(self._monte_carlo)
-
-    def pev(
-        self,
-        term: str,
-        *,
-        method: str = "auto",
-        n_resamples: int = 128,
-        rng: Any = 0,
-        device: str | None = None,
-    ) -> pd.DataFrame:
-        """Prediction error variances, which include the uncertainty of the fixed effects.
-
-        Args:
-            method: "exact", "sampled" from simulated data, or "auto", which is exact where a
-                factorisation is within reach. The frame's `attrs["method"]` says which it was.
-        """
-        selected, solution = self._equations.term(term), self._solution
-        method = choice(method, "method", _METHODS)
-        samples = whole_number(n_resamples, "n_resamples", 8, 10**6)
-        with config(device=device):
-            factored = solution.factor_for(method)
-            is_quick = factored and factored.pev_flops(selected) <= FACTOR_LIMITS[1]
-            if factored and (method == "exact" or is_quick):
-                method, values = "exact", solution.exact_pev(selected, factored)
-            else:
-                key = seed_and_key(rng)[1]
-                method, values = "sampled", solution.sampled_pev(selected, samples, key)
-        frame = pd.DataFrame(values, selected.levels, selected.effects, copy=True)
-        frame.attrs["method"] = method
-        return frame
-
-    def marker_effects(self, term: str | None = None) -> pd.DataFrame:
-        """The effect of one more copy of each marker's counted allele.
-
-        The default `term` is the first genomic one.
-        """
-        return markers.marker_effects(self._solution, self._equations.related_term(term))
-
-    def predict_genotypes(
-        self,
-        genotypes: Genotypes,
-        term: str | None = None,
-        *,
-        min_overlap: float = markers.MIN_OVERLAP,
-        device: str | None = None,
-    ) -> pd.DataFrame:
-        """Breeding values of other animals, from their markers, which are matched by name.
-
-        Args:
-            min_overlap: The least share of the fit's markers at which each animal must have a call.
-        """
-        selected = self._equations.related_term(term)
-        return markers.predict(self._solution, selected, genotypes, device, min_overlap)
 
     def scan(
         self,
@@ -156,47 +132,76 @@ class Fit(Trial):
         loco: bool | None = False,
         method: str = "auto",
         n_resamples: int | None = None,
-        rng: Any = None,
+        rng: Seed = None,
         device: str | None = None,
     ) -> Scan | Scans:
         """Test each marker as one more fixed effect, at this fit's variances.
 
+        A generalised model gets score tests, whose binomial tails are corrected by the saddlepoint
+        approximation.
+
         Parameters
         ----------
-        genotypes
-            The markers to test; by default the term's own.
-        term
-            The one whose ids are the genotypes'; by default the first with a relation.
-        loco
+        genotypes : Genotypes, optional
+            The markers to test. The default is the term's own.
+        term : str, optional
+            The term whose ids are those of the genotypes. The default is the first with a relation.
+        loco : bool or None
             Whether to leave each marker's chromosome out of the genomic terms while it is tested.
-            None does so if there are several chromosomes. An exact scan of an exact REML or ML
-            fit estimates the variances again for each.
-        method
-            As in `pev`, for the standard errors.
-        n_resamples
-            Data sets to simulate for the threshold: by default 999, or 199 if sampled. With 0
-            there is no threshold.
+            None does so if there are several chromosomes. An exact scan of an exact REML or ML fit
+            then estimates the variances again for each chromosome.
+        method : {"auto", "exact", "sampled"}
+            How the standard errors are found. "exact" needs a factorisation, and "auto" uses one
+            where it is within reach.
+        n_resamples : int, optional
+            The number of data sets to simulate for the genome-wide threshold. The default is 999,
+            or 199 for the sampled method. With 0 there is no threshold.
+        rng : int or numpy.random.Generator, optional
+            The seed. The result records the one that was used.
+        device : str, optional
+            Where to run: "cpu", "cuda", "cuda:N" or "auto". The default is the configured device.
 
         Returns
         -------
         Scan or Scans
-            A `Scan` for one trait. Several give `Scans`, with a joint test of them all.
+            One trait gives a `Scan`. Several give `Scans`, with a joint test of them all.
+
+        References
+        ----------
+        Kang, H. M. et al. (2010). Variance component model to account for sample structure in
+        genome-wide association studies. Nature Genetics 42, 348-354.
+
+        Zhou, W. et al. (2018). Efficiently controlling for case-control imbalance and sample
+        relatedness in large-scale genetic association studies. Nature Genetics 50, 1335-1341.
 
         Examples
         --------
         >>> from gpustat import datasets, mixed
         >>> yields, genotypes = datasets.wheat()
         >>> model = mixed.Model("env1 ~ (1 | G(id))", yields, relations={"G": genotypes})
-        >>> scan = model.blup({"G(id)": 0.3, "residual": 0.5}).scan(n_resamples=0)
-        >>> len(scan.pvalue)
-        1279
+        >>> model.reml().scan(n_resamples=0).pvalue.nsmallest(2).round(4).to_dict()
+        {'wPt.2185': 0.0001, 'c.304701': 0.0002}
         """
         self._equations.require_independent_residuals("a scan")
         with config(device=device):
             return scan_fit(self, genotypes, term, loco, method, n_resamples, rng)
 
     def variance_table(self) -> pd.DataFrame:
-        """Each variance and covariance, with any errors, and its `sd` or `correlation`."""
+        """List all variances and covariances in one table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each term and effect, with the `estimate`, its `se` if it was estimated, and
+            its `sd` or `correlation`. A stochastic fit adds the `monte_carlo_error`.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> fit = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0]).reml()
+        >>> fit.variance_table()["sd"].round(2).tolist()
+        [0.5, 0.78]
+        """
         columns = {}
         if self._sampling.changes:
             columns["se"] = self.variance_se
@@ -210,30 +215,32 @@ class Fit(Trial):
         *,
         level: float = 0.95,
         n_resamples: int = 999,
-        rng: Any = None,
+        rng: Seed = None,
         device: str | None = None,
     ) -> pd.DataFrame:
-        """Confidence intervals for the variances, correlations and heritabilities.
+        """Compute confidence intervals for the variances, correlations and heritabilities.
 
         Parameters
         ----------
         method : {"profile", "bootstrap"}
-            "profile" keeps the values that a likelihood-ratio test would not reject, by the fit's
-            own likelihood. "bootstrap" refits data simulated from the fit, and takes percentiles.
+            "profile" keeps the values that a likelihood-ratio test would not reject. It uses the
+            fit's own likelihood, and so needs exact REML or ML. "bootstrap" refits data that are
+            simulated from the fit, and takes percentiles.
         level : float
-            The confidence level.
+            The confidence level of the intervals.
         n_resamples : int
-            How many data sets the bootstrap simulates.
+            The number of data sets that the bootstrap simulates.
         rng : int or numpy.random.Generator, optional
-            For the bootstrap. The table's `attrs["seed"]` repeats it.
+            The seed of the bootstrap. The table's ``attrs["seed"]`` repeats it.
         device : str, optional
-            Where the refits run.
+            Where to run: "cpu", "cuda", "cuda:N" or "auto". The default is the configured device.
 
         Returns
         -------
         pandas.DataFrame
-            `estimate`, `low` and `high`, by quantity, term and effect. It has the heritability of
-            each term with a relation, unless that needs the options of `heritability_interval`.
+            The `estimate`, `low` and `high` by quantity, term and effect. What was held has no
+            limits. Each term with a relation has its heritability here, unless that needs the
+            options of `heritability_interval`.
 
         Examples
         --------
@@ -252,32 +259,41 @@ class Fit(Trial):
         *,
         method: str = "profile",
         n_resamples: int = 999,
-        rng: Any = None,
+        rng: Seed = None,
         device: str | None = None,
-        **options: Any,
+        **options: Unpack[HeritabilityOptions],
     ) -> pd.Series | pd.DataFrame:
-        """A confidence interval for `heritability`.
+        """Compute a confidence interval for `heritability`.
 
         Parameters
         ----------
         term : str
             The genetic term.
-        level, method, n_resamples, rng, device
-            As in `intervals`.
+        level : float
+            The confidence level.
+        method : {"profile", "bootstrap"}
+            The kind of interval, as in `intervals`.
+        n_resamples : int
+            The number of data sets that the bootstrap simulates.
+        rng : int or numpy.random.Generator, optional
+            The seed of the bootstrap.
+        device : str, optional
+            Where to run: "cpu", "cuda", "cuda:N" or "auto". The default is the configured device.
         **options
-            Those of `heritability`: `at`, `column` and `parent`.
+            The options `at`, `column` and `parent` of `heritability`.
 
         Returns
         -------
         pandas.Series or pandas.DataFrame
-            `low` and `high`; with several traits, in a row for each.
+            The limits `low` and `high`. Several traits get a row each.
 
         Examples
         --------
         >>> from gpustat import datasets, mixed
         >>> birds, pedigree = datasets.bluetits()
         >>> model = mixed.Model("tarsus ~ sex + (1 | A(animal))", birds, relations={"A": pedigree})
-        >>> low, high = model.reml().heritability_interval("A(animal)")
+        >>> model.reml().heritability_interval("A(animal)").round(2).to_dict()
+        {'low': 0.44, 'high': 0.76}
         """
         quantities = intervals.heritabilities(self, term, **options)
         table = intervals.table(self, quantities, method, level, n_resamples, rng, device)
@@ -285,26 +301,26 @@ class Fit(Trial):
         return table if len(table) > 1 else table.iloc[0].rename(None)
 
     def summary(self, df: str = "satterthwaite", *, level: float = 0.95) -> Summary:
-        """The likelihood, the variances and the tests of the fixed effects, as one report.
+        """Report the likelihood, the variances and the tests of the fixed effects together.
 
         Parameters
         ----------
         df : {"satterthwaite", "kenward-roger", "wald"}
-            As in `tests`.
+            How to allow for the uncertainty of the variances, as in `tests`.
         level : float
-            Of the confidence intervals.
+            The confidence level of the intervals.
 
         Returns
         -------
         Summary
-            Print it, or read its tables.
+            A report to print, whose tables can also be read.
 
         Examples
         --------
         >>> from gpustat import datasets, mixed
         >>> fit = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0]).reml()
-        >>> "sex[T.Male]" in str(fit.summary())
-        True
+        >>> fit.summary().criteria.round(1).to_dict()
+        {'loglik': -1043.4, 'aic': 2096.8, 'bic': 2120.4}
         """
         tests, variances = self.tests(df, level=level), self.variance_table()
         names = ["loglik", "aic", "bic"] if self.method not in _AT_GIVEN_VARIANCES else []

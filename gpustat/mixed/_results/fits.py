@@ -43,27 +43,45 @@ SEPARATED = len(STATUS_MESSAGES)
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Fits(Result):
-    """REML or ML estimates for many responses, as arrays with a row for each.
+    """The estimates of `Model.reml_many` or `ml_many`, as arrays with a row for each response.
 
     Attributes
     ----------
+    formula : str
+        The model's formula.
+    method : str
+        "REML" or "ML".
+    index : pandas.Index
+        The labels of the responses.
+    effects : pandas.Index
+        The labels of the fixed effects.
+    term_effects : dict of pandas.Index
+        The labels of the k effects of each term, and of "residual".
     loglik : ndarray, (count,)
-        With lme4's constant; restricted unless the `method` is "ML".
+        The log-likelihoods, with lme4's constant. They are restricted unless `method` is "ML".
     status : ndarray, (count,)
-        "ok", "not converged", "not finite" or "constant", the last two with NaN for results. A
-        GLMM's may also be "separated", if some of its fixed effects are infinite.
+        "ok" or "not converged". A response that lacks a value is "not finite", and one that the
+        fixed effects explain exactly is "constant"; their results are NaN. That of a generalised
+        model is "separated" if some of its fixed effects are infinite.
+    iterations : ndarray, (count,)
+        The steps of each search.
     fixed, fixed_se : ndarray, (count, effects)
-        The fixed effects, whose labels are `effects`, and their standard errors.
-    fixed_cov : ndarray, (count, effects, effects)
-        Their covariance, or None for more than 200 effects.
+        The fixed effects and their standard errors. An aliased effect is 0, and has no error.
+    fixed_cov : ndarray, (count, effects, effects), or None
+        Their covariance. It is None for more than 200 effects.
     variances : dict of ndarray, (count, k, k)
-        For each term and for "residual". `term_effects` has the labels of each one's k effects.
+        The covariance matrices of each term, and of "residual".
     boundary : dict of ndarray, (count,)
-        For each of those, whether a variance is 0 or a correlation is +-1.
+        For each of those, whether a variance is 0 or a correlation is 1 or -1. Such a fit has still
+        converged.
     autocorrelation : ndarray, (count, correlations)
-        Of AR1 residuals, whose labels are `axes`.
-    theta : ndarray, (count,)
-        That of a negative binomial model, and otherwise None.
+        The correlations of AR1 residuals.
+    axes : pandas.Index
+        The labels of those correlations.
+    theta : ndarray, (count,), or None
+        The theta of a negative binomial model.
+    device : str
+        Where the fits ran.
 
     Examples
     --------

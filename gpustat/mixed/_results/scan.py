@@ -11,6 +11,7 @@ from gpustat._backend.arrays import Floats
 from gpustat._core.checks import fraction
 from gpustat._core.plotting import load_pyplot
 from gpustat._core.result import Result
+from gpustat._core.types import Axes
 from gpustat.mixed._design.ids import as_ids
 from gpustat.mixed._relations.genome import NO_CHROMOSOME
 
@@ -19,15 +20,36 @@ _MAX_CENTIMORGANS = 10_000  # Positions beyond this are base pairs, which count 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Scan(Result):
-    """A test of each marker. One that does not vary, given the fixed effects, has NaN.
+    """A test of each marker, from `Fit.scan`.
 
-    Attributes:
-        markers: Those of the genotypes, with the `effect` of one more copy and its `se`. A joint
-            test of several traits has `chisq` and `df` in their place.
-        null_distribution: The largest absolute statistic in each simulated data set. Without
-            any, the threshold and the genome-wide p-values are NaN.
-        method: Whether the standard errors are "exact" or "sampled".
-        loco: Whether each marker's chromosome was left out of the genomic terms.
+    A marker that does not vary, given the fixed effects, has NaN for its results.
+
+    Attributes
+    ----------
+    trait : str
+        The name of the trait.
+    markers : pandas.DataFrame
+        The genotypes' table of markers, with the `effect` of one more copy and its `se`. A joint
+        test of several traits has `chisq` and `df` in their place.
+    null_distribution : ndarray
+        The largest absolute statistic in each simulated data set. If it is empty, the threshold and
+        the genome-wide p-values are NaN.
+    method : str
+        Whether the standard errors are "exact" or "sampled".
+    seed : int
+        The seed, which repeats the simulation when passed as `rng`.
+    loco : bool
+        Whether each marker's chromosome was left out of the genomic terms.
+    device : str
+        Where the scan ran.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, mixed
+    >>> yields, genotypes = datasets.wheat()
+    >>> model = mixed.Model("env1 ~ (1 | G(id))", yields, relations={"G": genotypes})
+    >>> round(model.reml().scan(n_resamples=0).inflation, 2)
+    0.96
     """
 
     trait: str
@@ -47,7 +69,7 @@ class Scan(Result):
 
     @property
     def pvalue(self) -> pd.Series:
-        """Two-sided, and not adjusted for the other markers."""
+        """The two-sided p-value of each marker, which is not adjusted for the other markers."""
         return 2 * ndtr(-self.statistic.abs()).rename("pvalue")
 
     @property
@@ -63,18 +85,75 @@ class Scan(Result):
         return float((self.statistic**2).median() / chdtri(1, 0.5))
 
     def threshold(self, alpha: float = 0.05) -> float:
-        """The absolute statistic above which a marker is significant across the genome."""
+        """Find the absolute statistic above which a marker is significant across the genome.
+
+        Parameters
+        ----------
+        alpha : float
+            The chance of any finding when no marker has an effect beyond the model's.
+
+        Returns
+        -------
+        float
+            A quantile of `null_distribution`. It is NaN if no data sets were simulated, and
+            infinite if they are too few for this `alpha`.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> yields, genotypes = datasets.wheat()
+        >>> model = mixed.Model("env1 ~ (1 | G(id))", yields, relations={"G": genotypes})
+        >>> round(model.reml().scan(rng=1).threshold())
+        4
+        """
         count = int(fraction(alpha, "alpha") * (len(self.null_distribution) + 1) + 1e-9)
         if not len(self.null_distribution):
             return np.nan
         return float(np.sort(self.null_distribution)[-count]) if count else np.inf
 
     def to_frame(self) -> pd.DataFrame:
+        """List all markers with their tests.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The table `markers`, with the `statistic`, `pvalue` and `pvalue_genomewide`.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> yields, genotypes = datasets.wheat()
+        >>> model = mixed.Model("env1 ~ (1 | G(id))", yields, relations={"G": genotypes})
+        >>> model.reml().scan(n_resamples=0).to_frame().columns[-5:].tolist()
+        ['effect', 'se', 'statistic', 'pvalue', 'pvalue_genomewide']
+        """
         tests = self.statistic, self.pvalue, self.pvalue_genomewide
         return self.markers.assign(**{column.name: column.to_numpy() for column in tests})
 
-    def plot(self, alpha: float = 0.05, ax: Any = None) -> Any:
-        """Draw a Manhattan plot, with the genome-wide threshold. Returns the axes."""
+    def plot(self, alpha: float = 0.05, ax: "Axes | None" = None) -> "Axes":
+        """Draw a Manhattan plot, with the genome-wide threshold.
+
+        Markers whose chromosome or position is NaN, 0 or -9 are drawn last, as "unplaced".
+
+        Parameters
+        ----------
+        alpha : float
+            The level of the threshold.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> yields, genotypes = datasets.wheat()
+        >>> model = mixed.Model("env1 ~ (1 | G(id))", yields, relations={"G": genotypes})
+        >>> axes = model.reml().scan(n_resamples=99, rng=1).plot()
+        """
         ax = ax or load_pyplot().subplots(figsize=(8, 3.5), layout="constrained")[1]
         frame = _layout(self.markers).assign(height=_height(self.statistic.to_numpy()))
         chromosomes = frame.sort_values("is_unplaced", kind="stable").groupby("block", sort=False)

@@ -1,6 +1,6 @@
 """The scans of several traits, and the way from a fit to its scans."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from gpustat._backend.arrays import Floats
 from gpustat._core.checks import choice, whole_number
 from gpustat._core.result import Result
 from gpustat._core.streams import seed_and_key
+from gpustat._core.types import Axes
 from gpustat._errors import InputError
 from gpustat.mixed._inference.association import Carriers, Estimation, MarkerTests, scan_markers
 from gpustat.mixed._relations.genotypes import Genotypes
@@ -23,18 +24,29 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Scans(Result):
-    """A test of each marker for each of several traits. `scans[trait]` is that trait's `Scan`.
+    """A test of each marker for each of several traits. ``scans[trait]`` is that trait's `Scan`.
+
+    It comes from `Model.scan_many`, or from `Fit.scan` if the model has several traits.
 
     Attributes
     ----------
-    markers
-        Those of the genotypes.
-    effect, se
-        Of one more copy, with a row for each marker and a column for each trait.
-    joint
-        For the traits of one model, the `Scan` that tests whether a marker affects any of them.
-    null_distributions
-        A row for each trait, as `Scan.null_distribution` has it.
+    markers : pandas.DataFrame
+        The genotypes' table of markers.
+    effect, se : pandas.DataFrame
+        The effect of one more copy and its standard error, with a row for each marker and a column
+        for each trait.
+    joint : Scan or None
+        For the traits of one model, the test of whether a marker affects any of them.
+    null_distributions : ndarray
+        A row for each trait, which is its `Scan.null_distribution`.
+    method : str
+        Whether the standard errors are "exact" or "sampled".
+    loco : bool
+        Whether each marker's chromosome was left out of the genomic terms.
+    seed : int
+        The seed, which repeats the simulation when passed as `rng`.
+    device : str
+        Where the scans ran.
 
     Examples
     --------
@@ -59,10 +71,10 @@ class Scans(Result):
     def __len__(self) -> int:
         return self.effect.shape[1]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Hashable]:
         return iter(self.effect.columns)
 
-    def __getitem__(self, trait: Any) -> Scan:
+    def __getitem__(self, trait: Hashable) -> Scan:
         column = self.effect.columns.get_loc(trait)
         effect, se = (frame.iloc[:, column].to_numpy() for frame in (self.effect, self.se))
         markers = self.markers.assign(effect=effect, se=se)
@@ -75,7 +87,7 @@ class Scans(Result):
 
     @property
     def pvalue(self) -> pd.DataFrame:
-        """Two-sided, and adjusted for neither the other markers nor the other traits."""
+        """The two-sided p-values, which are adjusted for neither other markers nor other traits."""
         return 2 * ndtr(-self.statistic.abs())
 
     @property
@@ -84,7 +96,21 @@ class Scans(Result):
         return ((self.statistic**2).median() / chdtri(1, 0.5)).rename("inflation")
 
     def to_frame(self) -> pd.DataFrame:
-        """Each trait's table in turn, with the joint test's p-values beside it if there is one."""
+        """List the tests of all traits in one long table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The column `trait`, that trait's `Scan.to_frame`, and the p-values of any joint test.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> yields, genotypes = datasets.wheat()
+        >>> model = mixed.Model("env1 ~ (1 | G(id))", yields, relations={"G": genotypes})
+        >>> model.scan_many(yields[["env1", "env2"]]).to_frame()["trait"].value_counts().to_dict()
+        {'env1': 1279, 'env2': 1279}
+        """
         frames = [self[trait].to_frame().assign(trait=trait) for trait in self]
         if self.joint:
             tests = self.joint.pvalue, self.joint.pvalue_genomewide
@@ -93,17 +119,27 @@ class Scans(Result):
         frame = pd.concat(frames)
         return frame[["trait", *frame.columns.drop("trait")]]
 
-    def plot(self, alpha: float = 0.05, ax: Any = None) -> Any:
+    def plot(self, alpha: float = 0.05, ax: "Axes | None" = None) -> "Axes":
         """Draw a Manhattan plot of the joint test, or else of each marker's smallest p-value.
 
         Parameters
         ----------
-        alpha, ax
-            As in `Scan.plot`.
+        alpha : float
+            The level of the joint test's genome-wide threshold.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
 
         Returns
         -------
         matplotlib.axes.Axes
+            The axes that were drawn on.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> yields, genotypes = datasets.wheat()
+        >>> model = mixed.Model("env1 ~ (1 | G(id))", yields, relations={"G": genotypes})
+        >>> axes = model.scan_many(yields[["env1", "env2"]]).plot()
         """
         if self.joint:
             return self.joint.plot(alpha, ax)

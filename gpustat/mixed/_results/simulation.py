@@ -25,13 +25,47 @@ DRAWS_AT_ONCE = 2**20
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Simulation(Result):
-    """New values `y` of the traits for the model's records, and the true `random` effects."""
+    """One data set that `Model.simulate` drew, with the true effects behind it.
+
+    Attributes
+    ----------
+    y : pandas.DataFrame
+        A row for each record of the model, and a column for each trait.
+    random : dict of pandas.DataFrame
+        The true effects of each term, laid out as in a `Fit`.
+    seed : int
+        The seed, which repeats the draw when passed as `rng`.
+    device : str
+        Always "cpu".
+
+    Examples
+    --------
+    >>> from gpustat import datasets, mixed
+    >>> model = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0])
+    >>> draw = model.simulate({"dam": 1, "residual": 1}, rng=1)
+    >>> draw.y.shape, draw.random["dam"].shape
+    ((828, 1), (106, 1))
+    """
 
     y: pd.DataFrame
     random: dict[str, pd.DataFrame]
     seed: int
 
     def to_frame(self) -> pd.DataFrame:
+        """Give the simulated traits.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The table `y`.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> model = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0])
+        >>> list(model.simulate({"dam": 1, "residual": 1}, rng=1).to_frame())
+        ['tarsus']
+        """
         return self.y
 
     def _heading(self) -> str:

@@ -1,28 +1,39 @@
-"""What a fit says about records: fitted values, residuals and predictions."""
+"""What a fit predicts: fitted values, residuals, new records and new genotypes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
 from gpustat._backend.arrays import Floats
-from gpustat._core.checks import choice, fraction
+from gpustat._backend.settings import config
+from gpustat._core.checks import choice, fraction, whole_number
+from gpustat._core.streams import seed_and_key
+from gpustat._core.types import Seed
 from gpustat._errors import InputError
 from gpustat.mixed._design.columns import as_frame
+from gpustat.mixed._design.types import Table
 from gpustat.mixed._equations.autoregression import NAME
 from gpustat.mixed._equations.components import RandomTerm
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._inference.effects.errors import Errors
-from gpustat.mixed._inference.solution import Solution
+from gpustat.mixed._inference.solution import FACTOR_LIMITS, Solution
+from gpustat.mixed._relations.genotypes import Genotypes
+from gpustat.mixed._results import markers
 from gpustat.mixed._results.estimates import Estimates
 from gpustat.mixed._results.summaries import Matrices, Uncertainty
 from gpustat.mixed._results.tables import diagnostics
 from gpustat.mixed._results.tables.link import Link
 from gpustat.mixed._results.tables.predictions import prediction_errors
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_METHODS = "auto", "exact", "sampled"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -35,60 +46,38 @@ class Solved(Estimates):
 
     @property
     def fitted(self) -> pd.Series | pd.DataFrame:
-        """Each record's mean, given the fixed effects and the predicted random effects.
+        """Each record's mean given the fixed and random effects, under its label in the data.
 
-        Returns
-        -------
-        pandas.Series or pandas.DataFrame
-            With the labels of the data's rows. Several traits give a column each, which is NaN
-            where the trait is missing.
-
-        Examples
-        --------
-        >>> from gpustat import datasets, mixed
-        >>> fit = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0]).reml()
-        >>> len(fit.fitted)
-        828
+        Several traits give a column each, which is NaN where the trait is missing.
         """
         return self._by_record(self._link.mean(self._linear_predictor(random=True)))
 
     @property
     def residuals(self) -> pd.Series | pd.DataFrame:
-        """Each record's value less its `fitted` value.
-
-        Returns
-        -------
-        pandas.Series or pandas.DataFrame
-            Laid out as `fitted` is.
-
-        Examples
-        --------
-        >>> from gpustat import datasets, mixed
-        >>> fit = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0]).reml()
-        >>> worst = fit.residuals.abs().nlargest(3)
-        """
+        """Each record's value less its `fitted` value."""
         return self.residuals_of("response")
 
     def residuals_of(self, kind: str) -> pd.Series | pd.DataFrame:
-        """Residuals of one kind.
+        """Compute residuals of one kind.
 
         Parameters
         ----------
         kind : {"response", "marginal", "pearson", "deviance"}
             "response" gives `residuals`, and "marginal" leaves the random effects in them.
             "pearson" divides each by the residual standard deviation of its record. In a linear
-            model "deviance" is the same.
+            model "deviance" is the same as "pearson".
 
         Returns
         -------
         pandas.Series or pandas.DataFrame
-            Laid out as `fitted` is.
+            The residuals, laid out as `fitted` is.
 
         Examples
         --------
         >>> from gpustat import datasets, mixed
         >>> fit = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0]).reml()
-        >>> outliers = fit.residuals_of("pearson").abs() > 3
+        >>> int((fit.residuals_of("pearson").abs() > 3).sum())
+        4
         """
         kind = choice(kind, "kind", ("response", "marginal", "pearson", "deviance"))
         if self.thresholds is not None:
@@ -99,43 +88,49 @@ class Solved(Estimates):
 
     def predict(
         self,
-        data: pd.DataFrame | dict[str, Any] | None = None,
+        data: Table | None = None,
         *,
         random: bool | str | Iterable[str] = True,
         se: bool = False,
         level: float = 0.95,
         scale: str = "response",
     ) -> pd.Series | pd.DataFrame:
-        """Fixed plus random effects for rows of data. A new level of a random term adds 0.
+        """Add up the fixed and random effects for rows of data.
+
+        A new level of a random term adds 0. An id that differs from a fitted one only by leading
+        zeros or letter case is refused.
 
         Parameters
         ----------
-        data : DataFrame or dict of columns, optional
-            By default the model's records. If the model has `drop_incomplete`, a row that lacks a
-            covariate or a group gets NaN.
+        data : pandas.DataFrame or dict of columns, optional
+            The rows to predict, by default the model's records. If the model has `drop_incomplete`,
+            a row that lacks a covariate or a group gets NaN.
         random : bool, str or list of str
             Which random terms to add: all, none, or those named. The data need no columns for the
             others.
         se : bool
-            Whether to give standard errors, which take the variances as known. They cover the
-            fixed effects, the predicted effects and the variance of a new level, but no residual.
+            Whether to give standard errors. They cover the fixed effects, the predicted effects and
+            the variance of a new level. They take the variances as known, and leave out the
+            residual of a new record.
         level : float
-            Of the normal intervals that come with the standard errors.
+            The confidence level of the normal intervals that come with the standard errors.
         scale : {"response", "link"}
-            They differ only in a model with a link function.
+            The scale of a generalised model's predictions.
 
         Returns
         -------
         pandas.Series or pandas.DataFrame
             A value for each row, and with several traits a column for each. With `se`, the columns
-            `estimate`, `se`, `low` and `high`, each of which is such a result.
+            `estimate`, `se`, `low` and `high` are each such a result.
 
         Examples
         --------
         >>> from gpustat import datasets, mixed
         >>> fit = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0]).reml()
-        >>> fit.predict({"sex": ["Fem", "Male"]}, random=False, se=True).columns.tolist()
-        ['estimate', 'se', 'low', 'high']
+        >>> fit.predict({"sex": ["Fem", "Male"]}, random=False, se=True).round(2)
+           estimate    se   low  high
+        0     -0.40  0.06 -0.53 -0.27
+        1      0.37  0.06  0.25  0.49
         """
         records, terms = self._equations.records, self._chosen_terms(random)
         frame = records.frame if data is None else as_frame(data)
@@ -152,13 +147,153 @@ class Solved(Estimates):
         table = pd.concat(tables, axis=1)
         return table.swaplevel(axis=1)[["estimate", *columns]] if se else table
 
-    def plot_diagnostics(self, trait: str | None = None) -> Any:
+    def pev(
+        self,
+        term: str,
+        *,
+        method: str = "auto",
+        n_resamples: int = 128,
+        rng: Seed = 0,
+        device: str | None = None,
+    ) -> pd.DataFrame:
+        """Compute the prediction error variances of a term's effects.
+
+        They include the uncertainty of the fixed effects. With genetic groups they include that of
+        the groups too, and so depend on which group was set to 0.
+
+        Parameters
+        ----------
+        term : str
+            The name of a random term.
+        method : {"auto", "exact", "sampled"}
+            "exact" needs a factorisation. "sampled" measures the errors of predictions on simulated
+            data. "auto" is exact where a factorisation is within reach.
+        n_resamples : int
+            The number of data sets that the sampled method simulates.
+        rng : int or numpy.random.Generator
+            The seed of the sampled method.
+        device : str, optional
+            Where to run: "cpu", "cuda", "cuda:N" or "auto". The default is the configured device.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A table like ``random[term]``, whose ``attrs["method"]`` says which method was used.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> fit = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0]).reml()
+        >>> fit.pev("dam").head(2).round(3)
+               Intercept
+        dam
+        Fem2       0.083
+        Fem20      0.047
+        """
+        selected, solution = self._equations.term(term), self._solution
+        method = choice(method, "method", _METHODS)
+        samples = whole_number(n_resamples, "n_resamples", 8, 10**6)
+        with config(device=device):
+            factored = solution.factor_for(method)
+            is_quick = factored and factored.pev_flops(selected) <= FACTOR_LIMITS[1]
+            if factored and (method == "exact" or is_quick):
+                method, values = "exact", solution.exact_pev(selected, factored)
+            else:
+                key = seed_and_key(rng)[1]
+                method, values = "sampled", solution.sampled_pev(selected, samples, key)
+        frame = pd.DataFrame(values, selected.levels, selected.effects, copy=True)
+        frame.attrs["method"] = method
+        return frame
+
+    def marker_effects(self, term: str | None = None) -> pd.DataFrame:
+        """Compute the effect of one more copy of each marker's counted allele.
+
+        The centred calls times these effects are the genomic breeding values. Under single-step
+        they leave out the part that is blended in from the pedigree.
+
+        Parameters
+        ----------
+        term : str, optional
+            A term with `Genotypes` or `SingleStep`. The default is the first with a relation.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each marker, and a column for each effect of the term.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> yields, genotypes = datasets.wheat()
+        >>> model = mixed.Model("env1 ~ (1 | G(id))", yields, relations={"G": genotypes})
+        >>> effects = model.blup({"G(id)": 0.3, "residual": 0.54}).marker_effects()
+        >>> effects.nlargest(2, "Intercept").round(3)
+                  Intercept
+        marker
+        wPt.9256      0.034
+        wPt.3697      0.029
+        """
+        return markers.marker_effects(self._solution, self._equations.related_term(term))
+
+    def predict_genotypes(
+        self,
+        genotypes: Genotypes,
+        term: str | None = None,
+        *,
+        min_overlap: float = markers.MIN_OVERLAP,
+        device: str | None = None,
+    ) -> pd.DataFrame:
+        """Predict the breeding values of other animals from their markers.
+
+        Markers are matched by name and alleles, and a swap of alleles is undone. Markers without
+        names must be the fit's, in the same order.
+
+        Parameters
+        ----------
+        genotypes : Genotypes
+            The new animals.
+        term : str, optional
+            A term with `Genotypes` or `SingleStep`. The default is the first with a relation.
+        min_overlap : float
+            Each new animal must have calls for this share of the markers that vary in the fit.
+            Missing markers pull its prediction towards the mean.
+        device : str, optional
+            Where to run: "cpu", "cuda", "cuda:N" or "auto". The default is the configured device.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each new animal, on the scale of the fit's own breeding values.
+
+        Notes
+        -----
+        A marker counts as missing, with a warning, if it is absent, has other alleles, or has an
+        allele that could be either of the fit's. The last holds for PLINK's `rs1_0`, and for
+        `rs1_1` or `rs1_T` after a fit to `rs1_A`, which may be the same allele in another coding or
+        on the other strand. PLINK's `include-alt` names both alleles.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> yields, genotypes = datasets.wheat()
+        >>> model = mixed.Model("env1 ~ (1 | G(id))", yields, relations={"G": genotypes})
+        >>> fit = model.blup({"G(id)": 0.3, "residual": 0.54})
+        >>> fit.predict_genotypes(genotypes.select(genotypes.ids[:2])).round(2)
+              Intercept
+        id
+        775        0.43
+        2166      -0.35
+        """
+        selected = self._equations.related_term(term)
+        return markers.predict(self._solution, selected, genotypes, device, min_overlap)
+
+    def plot_diagnostics(self, trait: str | None = None) -> "Figure":
         """Draw the residuals against the fitted values, and normal quantile plots.
 
         Parameters
         ----------
         trait : str, optional
-            By default the first.
+            The trait to show, by default the first.
 
         Returns
         -------

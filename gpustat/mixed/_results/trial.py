@@ -1,7 +1,6 @@
 """What a fit says about a field trial or a time series: correlations, loadings and line means."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,17 +25,7 @@ class Trial(Tested):
     def autocorrelation(self) -> pd.Series:
         """The correlation of two residuals at a distance of 1 in each column of `AR1`.
 
-        Returns
-        -------
-        pandas.Series
-            By column, and also by site if each has its own. It is empty without AR1 residuals.
-
-        Examples
-        --------
-        >>> from gpustat import mixed
-        >>> data = {"t": [1, 2, 3, 5, 6, 7], "y": [1.0, 1.2, 0.9, 2.1, 2.6, 2.2]}
-        >>> list(mixed.Model("y ~ 1", data, residual=mixed.AR1("t")).ml().autocorrelation.index)
-        ['t']
+        It is given by column, and also by site if each has its own. Without AR1 it is empty.
         """
         if not (correlated := self._solution.variances.autoregression):
             return pd.Series(name=NAME, dtype=float)
@@ -44,19 +33,7 @@ class Trial(Tested):
 
     @property
     def autocorrelation_se(self) -> pd.Series:
-        """Standard errors from the average information; NaN if held or on a boundary.
-
-        Returns
-        -------
-        pandas.Series
-            Labelled like `autocorrelation`.
-
-        Examples
-        --------
-        >>> from gpustat import mixed
-        >>> data = {"t": [1, 2, 3, 5, 6, 7], "y": [1.0, 1.2, 0.9, 2.1, 2.6, 2.2]}
-        >>> errors = mixed.Model("y ~ 1", data, residual=mixed.AR1("t")).ml().autocorrelation_se
-        """
+        """The standard errors of `autocorrelation`, which are NaN if held or on a boundary."""
         errors = np.nan * self.autocorrelation.rename("se")
         correlated = self._solution.variances.autoregression
         if correlated and self._of_correlations is not None:
@@ -69,22 +46,11 @@ class Trial(Tested):
 
     @property
     def loadings(self) -> dict[str, pd.DataFrame]:
-        """For each estimated `fa` term, L in its covariance L L' + diag(specific).
+        """For each estimated `fa` term, the matrix L in its covariance L L' + diag(specific).
 
-        Returns
-        -------
-        dict of pandas.DataFrame
-            A row for each effect. The columns "factor 1", "factor 2", ... are rotated to principal
-            axes, the largest first. Then come the `specific` variance, and the share of the
-            effect's variance that the factors have `explained`.
-
-        Examples
-        --------
-        >>> from gpustat import datasets, mixed
-        >>> yields = datasets.wheat()[0].melt("id", ["env1", "env2", "env4", "env5"], "env")
-        >>> model = mixed.Model("value ~ env + fa(0 + env | id, 1)", yields)
-        >>> list(model.reml(fixed={"residual": 0.1}).loadings["id"])
-        ['factor 1', 'specific', 'explained']
+        Each table has a row for each effect. The columns "factor 1", "factor 2" and so on are
+        rotated to principal axes, with the largest first. Then come the `specific` variance, and
+        the share of the effect's variance that the factors have `explained`.
         """
         variances, tables = self._solution.variances, {}
         for name, in_solver_units in variances.loadings.items():
@@ -99,32 +65,41 @@ class Trial(Tested):
             )
         return tables
 
-    def line_mean_heritability(self, term: str, method: str = "standard") -> Any:
-        """The heritability of a line's mean over all its plots, where `heritability` is of one.
+    def line_mean_heritability(self, term: str, method: str = "standard") -> float | pd.Series:
+        """Compute the heritability of a line's mean over all its plots.
+
+        `heritability` is that of a single plot.
 
         Parameters
         ----------
         term : str
-            The lines' term. If it has an effect for each environment, the genetic variance is the
-            mean covariance between two of those, and the rest is interaction.
+            The term of the lines. If it has an effect for each environment, the genetic variance is
+            the mean covariance between two of those, and the rest is interaction.
         method : {"standard", "cullis"}
             "standard" is Vg / (Vg + Vge / environments + Ve / plots), with the harmonic means of
-            those counts over the lines. "cullis" is 1 less the prediction error variance of the
-            difference between two lines over its prior variance (Cullis et al. 2006), which also
-            allows for the design and for AR1 residuals.
+            those counts over the lines. Terms that lines share, such as blocks, do not count.
+            "cullis" is 1 less the prediction error variance of the difference between two recorded
+            lines over its prior variance. It allows for the design, the relation and AR1 residuals,
+            and needs a term such as ``(1 | line)``.
 
         Returns
         -------
         float or pandas.Series
-            With several traits, one for each.
+            The heritability. Several traits get one each.
+
+        References
+        ----------
+        Cullis, B. R., Smith, A. B. and Coombes, N. E. (2006). On the design of early generation
+        variety trials with correlated data. Journal of Agricultural, Biological, and Environmental
+        Statistics 11, 381-393.
 
         Examples
         --------
         >>> from gpustat import datasets, mixed
         >>> yields = datasets.wheat()[0].melt("id", ["env1", "env2", "env4", "env5"], "env")
         >>> fit = mixed.Model("value ~ env + (1 | id)", yields).reml()
-        >>> fit.line_mean_heritability("id") > fit.heritability("id")
-        True
+        >>> round(fit.heritability("id"), 2), round(fit.line_mean_heritability("id"), 2)
+        (0.19, 0.48)
         """
         selected = self._equations.term(term)
         method = choice(method, "method", ("standard", "cullis"))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpustat._backend.device import CPU
 from gpustat._core.checks import finite_array
@@ -17,14 +18,30 @@ from gpustat.mixed._equations.variances import Variances, in_order_of, read_vari
 
 @dataclass(frozen=True)
 class HalfT:
-    """Half-t on each standard deviation (Huang and Wand 2013). At df=2, correlations are uniform.
+    """A half-t prior on each standard deviation of a covariance matrix, for `Model.gibbs`.
 
-    Args:
-        scale: In the trait's units: one number, or one for each effect. Slopes count as effects of
-            uncorrelated covariates with a mean square of 1.
+    Parameters
+    ----------
+    scale : float or array_like
+        The scale in the trait's units, as one number or one for each effect. Slopes count as
+        effects of uncorrelated covariates with a mean square of 1.
+    df : float
+        The degrees of freedom. At 2, each correlation has a uniform prior.
+
+    References
+    ----------
+    Huang, A. and Wand, M. P. (2013). Simple marginally noninformative prior distributions for
+    covariance matrices. Bayesian Analysis 8, 439-452.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, mixed
+    >>> model = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0])
+    >>> model.gibbs(500, 100, priors={"dam": mixed.HalfT(0.5)}, rng=1).priors["dam"]
+    HalfT(0.5, df=2)
     """
 
-    scale: Any
+    scale: ArrayLike
     df: float = 2
 
     def __repr__(self) -> str:
@@ -33,12 +50,27 @@ class HalfT:
 
 @dataclass(frozen=True)
 class InverseWishart:
-    """Worth `df` levels whose covariance is `scale`: MCMCglmm's V and nu.
+    """The conjugate prior of a covariance matrix, for `Model.gibbs`.
 
-    For one effect it is the scaled inverse chi-square.
+    It is worth `df` levels whose covariance is `scale`, which MCMCglmm calls nu and V. For one
+    effect it is the scaled inverse chi-square.
+
+    Parameters
+    ----------
+    scale : float or array_like
+        A variance, or a positive definite k x k matrix for k effects.
+    df : float
+        The degrees of belief, which must exceed k - 1.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, mixed
+    >>> model = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0])
+    >>> model.gibbs(500, 100, priors={"dam": mixed.InverseWishart(0.2, 4)}, rng=1).priors["dam"]
+    InverseWishart(0.2, df=4)
     """
 
-    scale: Any
+    scale: ArrayLike
     df: float
 
     def __repr__(self) -> str:

@@ -88,17 +88,8 @@ class GeneralizedFit(Fit):
     def dispersion(self) -> float:
         """The sum of squared Pearson residuals, over the records less the estimated parameters.
 
-        Returns
-        -------
-        float
-            Well above 1, it shows overdispersion. It is NaN for single trials, which cannot.
-
-        Examples
-        --------
-        >>> from gpustat import mixed
-        >>> fit = mixed.Model("y ~ 1", {"y": [2, 5, 3, 6, 4]}, family="poisson").ml()
-        >>> round(fit.dispersion, 3)
-        0.625
+        A value well above 1 shows overdispersion. It is NaN for single trials, which cannot show
+        it.
         """
         freedom = self.records - self.n_parameters
         if freedom < 1 or self._family.is_binary:

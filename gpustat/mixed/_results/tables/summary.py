@@ -31,6 +31,8 @@ class Summary(Result):
         The table of `Fit.variance_table`.
     fixed : pandas.DataFrame
         The table of `Fit.tests`, which `to_frame` returns too.
+    device : str
+        Where the fit ran.
 
     Examples
     --------
@@ -46,6 +48,20 @@ class Summary(Result):
     _text: str
 
     def to_frame(self) -> pd.DataFrame:
+        """Give the tests of the fixed effects.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The table `fixed`.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, mixed
+        >>> fit = mixed.Model("tarsus ~ sex + (1 | dam)", datasets.bluetits()[0]).reml()
+        >>> fit.summary().to_frame().columns.tolist()
+        ['estimate', 'se', 'df', 'statistic', 'pvalue', 'low', 'high']
+        """
         return self.fixed
 
     def _heading(self) -> str:
