@@ -6,6 +6,7 @@ import pytest
 
 import gpustat
 from gpustat import InputError, io
+from gpustat.io._cells import delimited, rows
 from gpustat.io._files import limits, lines
 
 
@@ -50,7 +51,11 @@ def test_the_memory_budget_holds(tmp_path, read, text):
 
 
 @pytest.mark.parametrize("piece", [1, 7, 64])
-def test_it_does_not_matter_where_a_file_is_cut_into_pieces(tmp_path, monkeypatch, piece):
+@pytest.mark.parametrize("sample", [2, 200])
+def test_it_does_not_matter_where_a_file_is_cut_into_pieces(tmp_path, monkeypatch, piece, sample):
+    monkeypatch.setattr(rows, "SAMPLE_ROWS", sample)
+    monkeypatch.setattr(delimited, "_CHARACTERS_PER_COLUMN", 1)
+    monkeypatch.setattr(delimited, "SAMPLE_ROWS", sample)
     notes = ["plain", "Zoë", "a, b", "two\nlines", '5" wide'][: 2 + piece % 4]
     expected = pd.DataFrame({"x": [0.5, 1, 2, 3, 4][: len(notes)], "y": 1.0, "note": notes})
     expected.to_csv(tmp_path / "a.csv", index=False, lineterminator="\r\n")

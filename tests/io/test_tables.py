@@ -66,6 +66,46 @@ def test_ambiguous_and_damaged_tables(tmp_path, text, message):
         read(tmp_path, text)
 
 
+LONG = "id,sex,weight\n" + "1,F,1.5\n" * 300  # Arrow reads the rows that follow the sample.
+
+
+@pytest.mark.parametrize(
+    ("tail", "line"),
+    [
+        ("2,M,-2", 302),
+        (' 2 ,"M", -2\xa0\n', 302),
+        ('2, "M", -2,\n', 302),
+        ("\n,,\n# Second part\nid,sex,weight\n2,M,-2\n\n", 306),
+        ("   \n2,M,\N{MINUS SIGN}2\n", 303),
+        ('1,"F\n",1.5\n2,M,-2\n', 304),
+    ],
+)
+@pytest.mark.parametrize("separator", ",;")
+def test_the_end_of_a_long_file_follows_the_same_rules(tmp_path, tail, line, separator):
+    text = LONG + tail
+    table = read(tmp_path, text if separator == "," else text.replace(",", ";").replace(".", ","))
+    assert table.drop_duplicates().to_dict("index") == {
+        2: {"id": 1, "sex": "F", "weight": 1.5},
+        line: {"id": 2, "sex": "M", "weight": -2},
+    }
+
+
+@pytest.mark.parametrize(
+    ("tail", "message"),
+    [
+        ("2,M\n", "has 2 cell"),
+        ('2,M,"3', "is never closed"),
+        ("2,M,inf\n", "not a plain number"),
+        ("2,M,1e999\n", "too large"),
+        ('2,M,"1,250"\n', "thousands"),
+        ("Total,,450\n,,\n", "summary"),
+    ],
+)
+def test_faults_at_the_end_of_a_long_file(tmp_path, tail, message):
+    with pytest.raises(InputError, match=f"line 302.*{message}"):
+        read(tmp_path, LONG + tail)
+
+
 def test_levels_that_look_alike(tmp_path):
     table = read(tmp_path, "id,sex,weight\nZo\xeb,AA,1\nZoe\u0308,Aa,2\n")
     assert table.nunique().tolist() == [1, 2, 2]

@@ -1,6 +1,8 @@
 """Numbers as people write them, with a decimal point or comma and perhaps thousands separators."""
 
 import re
+from collections.abc import Iterable
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpustat._backend.arrays import Floats, Integers
-from gpustat.io._cells.block import Texts, matches, matches_among
+from gpustat.io._cells.texts import TEXT, Texts, matches, matches_among
 
 _PLAIN = r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?"
 _AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1.250 is a decimal or a whole number.
@@ -18,6 +20,11 @@ _GROUPED = {  # By decimal mark. India groups in twos: 1,23,456.
     ",": r"[+-]?[1-9]\d{0,2}((\.\d{3})+|" + _SPACED + r")(,\d+)?",
 }
 NUMBER = re.compile("|".join([_PLAIN, *_GROUPED.values()]))
+SEPARATOR_HINT = (
+    "a thousands separator; say which mark is the decimal one, with --decimal . or --decimal , "
+    "(decimal= in Python)"
+)
+_EVIDENCE = 2000  # Cells that are searched for the decimal mark.
 
 
 class Notation(NamedTuple):
@@ -32,6 +39,25 @@ class Notation(NamedTuple):
     decimal: str | None
     separator: str | None
     unread: list[str]
+
+
+def parse_plain(cells: Texts, sample: Iterable[str], notation: Notation) -> Floats | None:
+    """The values, if all the cells are null or are plain numbers that leave nothing in doubt.
+
+    That is so in most files, and Arrow then converts them much faster than `parse` can.
+    """
+    marked = (cell for cell in chain(sample, notation.unread) if "." in cell or "," in cell)
+    shown = notation._replace(unread=list(islice(marked, _EVIDENCE)))
+    decimal, grouping = _marks(pa.array([], TEXT), shown)
+    if len(decimal) > 1 or (grouping and not notation.decimal):
+        return None
+    if "." not in decimal and _holds(cells, "."):
+        return None
+    try:
+        numbers = (pc.replace_substring(cells, ",", ".") if "," in decimal else cells).cast("f8")
+    except pa.ArrowInvalid:
+        return None
+    return np.asarray(numbers) if pc.all(pc.is_finite(numbers), min_count=0).as_py() else None
 
 
 def parse(texts: Texts, codes: Integers, notation: Notation) -> tuple[Floats, Any]:
@@ -67,7 +93,7 @@ def _marks(texts: Texts, notation: Notation) -> tuple[set[str], set[str]]:
     """The decimal marks and the thousands separators that the unambiguous numbers show."""
     if notation.decimal:
         return {notation.decimal}, {".", ","} - {notation.decimal}
-    unread = pa.array(notation.unread, texts.type)
+    unread = pa.array(notation.unread, TEXT)
     texts = pa.concat_arrays([texts, unread.filter(~matches(unread, _AMBIGUOUS))])
     is_plain = matches(texts, _PLAIN)
     decimal, grouping = set(), set()
@@ -95,7 +121,7 @@ def _may_group_by_points(
 
 
 def _holds(texts: Texts, mark: str) -> bool:
-    return pc.match_substring(texts, mark).true_count > 0
+    return bool(pc.any(pc.match_substring(texts, mark)).as_py())
 
 
 def _without_grouping(texts: Texts, decimal: str) -> Texts:

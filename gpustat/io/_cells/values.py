@@ -1,18 +1,18 @@
 """What cells mean: ids, numbers, text, or nothing."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpustat._backend.arrays import Integers
+from gpustat._backend.arrays import Floats, Integers
 from gpustat._errors import InputError
 from gpustat.io._cells import numerals
-from gpustat.io._cells.block import Texts, matches, matches_among
 from gpustat.io._cells.numerals import NUMBER, Notation
+from gpustat.io._cells.texts import TEXT, Texts, matches, matches_among
 from gpustat.io._cells.workbook import UNCALCULATED
 from gpustat.io._files.lines import File
 
@@ -39,10 +39,12 @@ def is_text(cells: Sequence[str]) -> bool:
 
 def integers(texts: Texts) -> tuple[Integers, Texts]:
     """The numbers that lose nothing as integers, with 0 for the other texts; and those texts."""
-    is_integer, numbers = matches(texts, _INTEGER), np.zeros(len(texts), np.int64)
-    digits = pc.replace_substring(texts.filter(is_integer), ".0", "")
-    numbers[is_integer] = digits.cast(pa.int64()).to_numpy()
-    return numbers, texts.filter(~is_integer)
+    is_usual = np.asarray(pc.ascii_is_decimal(texts)) & (np.asarray(pc.binary_length(texts)) < 19)
+    is_usual &= ~np.asarray(pc.starts_with(texts, "0"))
+    is_unusual, numbers = matches_among(~is_usual, texts, _INTEGER), np.zeros(len(texts), np.int64)
+    numbers[is_usual] = texts.filter(is_usual).cast("i8")
+    numbers[is_unusual] = pc.replace_substring(texts.filter(is_unusual), ".0", "").cast("i8")
+    return numbers, texts.filter(~(is_usual | is_unusual))
 
 
 def labels(path: File, name: str, texts: Texts, lines: Integers, verbatim: bool) -> Any:
@@ -84,12 +86,29 @@ def refuse_grouped_twins(ids: Texts, columns: list[Texts], lines: Integers) -> N
             )
 
 
+def plain_numbers(cells: Texts, sample: Iterable[str], notation: Notation) -> Floats | None:
+    """The values, if all are missing or `numerals.parse_plain` reads them or they were stored."""
+    if cells.type != TEXT:
+        return None if np.isinf(numbers := np.asarray(cells)).any() else numbers
+    is_missing = missing_cells(cells)
+    present = pc.if_else(is_missing, None, cells) if is_missing.any() else cells
+    return numerals.parse_plain(present, sample, notation)
+
+
+def by_column(flat: Any, cells: Texts, columns: int) -> Any:
+    """A value a cell, as (columns, rows). Each chunk of `cells` holds part of each column."""
+    pieces = np.split(flat, np.cumsum([len(chunk) for chunk in cells.chunks])[:-1])
+    return np.hstack([piece.reshape(columns, -1) for piece in pieces])
+
+
 def values(
     path: File, cells: Texts, lines: Integers, names: Sequence[str], notation: Notation
 ) -> list[Any]:
-    """Each column as numbers, or else as text. `cells` holds one row after another."""
+    """Each column as numbers, or else as text."""
+    cells = pa.chunked_array([chunk.cast(TEXT).fill_null(NULL) for chunk in cells.chunks])
     encoded = cells.dictionary_encode().combine_chunks()
-    texts, codes = encoded.dictionary, encoded.indices.to_numpy().reshape(len(lines), -1)
+    texts = encoded.dictionary
+    codes = by_column(np.asarray(encoded.indices, np.intp), cells, len(names)).T
     is_missing = missing_cells(texts)
     is_other = ~(is_missing | matches(texts, NUMBER.pattern))
     is_numeral = matches_among(is_other, texts, _NUMERAL)
@@ -106,28 +125,28 @@ def values(
     refuse(matches_among(is_other, texts, _FAILURE), True)
     refuse(is_other, is_numeric, "which is not a plain number; write NA if it is missing")
     numbers, in_doubt = numerals.parse(texts, codes[:, is_numeric], notation)
-    refuse(
-        in_doubt,
-        is_numeric,
-        "which may have a thousands separator; say which mark is the decimal one, with "
-        "--decimal . or --decimal , (decimal= in Python)",
-    )
+    refuse(in_doubt, is_numeric, f"which may have {numerals.SEPARATOR_HINT}")
     refuse(np.isinf(numbers), is_numeric, "which is too large a number")
-    return [
-        numbers[column] if numeric else _text_column(name, texts.take(column), is_missing[column])
-        for name, column, numeric in zip(names, codes.T, is_numeric, strict=True)
-    ]
+
+    def text_column(k: int) -> Any:
+        pieces = [chunk[k * (rows := len(chunk) // len(names)) :][:rows] for chunk in cells.chunks]
+        return _text_column(names[k], pa.chunked_array(pieces), is_missing[codes[:, k]])
+
+    return [numbers[codes[:, k]] if is_numeric[k] else text_column(k) for k in range(len(names))]
 
 
 def _text_column(name: str, texts: Texts, is_missing: Any) -> Any:
     """In a column of two-letter codes for places, NA is Namibia or North America."""
     if _COUNTRY.search(name) and matches(texts.filter(~is_missing), "[A-Z]{2}").all():
         is_missing = is_missing & ~matches(texts, "NA")
-    return pc.if_else(is_missing, None, texts).to_pandas().array
+    return (pc.if_else(is_missing, None, texts) if is_missing.any() else texts).to_pandas().array
 
 
 def missing_cells(texts: Texts) -> Any:
-    return np.asarray(pc.is_in(pc.ascii_lower(texts), pa.array(sorted(MISSING), texts.type)))
+    is_missing = np.asarray(pc.binary_length(texts)) <= max(map(len, MISSING))
+    short = pc.ascii_lower(texts.filter(is_missing))
+    is_missing[is_missing] = pc.is_in(short, pa.array(sorted(MISSING), TEXT))
+    return is_missing
 
 
 def _failure(text: str) -> str:

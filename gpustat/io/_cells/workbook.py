@@ -14,7 +14,7 @@ import numpy as np
 
 from gpustat._backend.device import CPU
 from gpustat._errors import InputError
-from gpustat.io._cells.block import SAMPLE_ROWS, Block, Row, in_blocks
+from gpustat.io._cells.texts import SAMPLE_ROWS, Row, batched
 from gpustat.io._files.limits import WORKBOOK
 from gpustat.io._files.lines import File, reading, size_of
 
@@ -23,15 +23,15 @@ MAX_ROWS, MAX_CELLS = 2**20, 2**27
 _EXACT = 1e15  # Spreadsheets keep 15 digits.
 
 
-def read_blocks(path: File, sheet: str | None) -> Iterator[Block]:
-    blocks = in_blocks(_padded(path, _rows(path, sheet)))
+def read_rows(path: File, sheet: str | None) -> Iterator[Row]:
+    batches = batched(_padded(path, _rows(path, sheet)))
     while True:
         # openpyxl warns of the styles and extensions that it would lose in saving.
         with reading(path), warnings.catch_warnings(action="ignore", category=UserWarning):
-            block = next(blocks, None)
-        if block is None:
+            rows = next(batches, None)
+        if rows is None:
             return
-        yield block
+        yield from rows
 
 
 def _padded(path: File, rows: Iterator[Row]) -> Iterator[Row]:

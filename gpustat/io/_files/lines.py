@@ -17,7 +17,7 @@ Lines: TypeAlias = Iterator[tuple[int, str]]
 
 STANDARD_INPUT = "-"
 PIECE = 2**20  # Characters.
-_MAX_READ_BYTES = 2**13
+_MAX_READ_BYTES = 2**16
 
 
 def read_lines(path: File, limits: Limits) -> Lines:

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 from gpustat._errors import InputError
-from gpustat.io._cells.block import Row, usual_width
 from gpustat.io._cells.rows import Rows
 from gpustat.io._cells.table import describes_columns
+from gpustat.io._cells.texts import Row, usual_width
 from gpustat.io._cells.values import MISSING, refuse_mangled_ids
 from gpustat.io._files.limits import TABLE
 from gpustat.io._files.lines import File, read_lines

@@ -9,7 +9,7 @@ from gpustat._errors import InputError
 from gpustat.io._files.lines import File, naming
 
 if TYPE_CHECKING:
-    from gpustat.io._cells.block import Row, Texts
+    from gpustat.io._cells.texts import Row, Texts
     from gpustat.mixed import Pedigree
 
 # For the animal, the sire and the dam, in order of preference. "ID" may be added to any.
@@ -47,9 +47,9 @@ def read_pedigree(
     import pandas as pd
     import pyarrow as pa
 
-    from gpustat.io._cells.block import usual_width
     from gpustat.io._cells.rows import Rows
     from gpustat.io._cells.table import describes_columns
+    from gpustat.io._cells.texts import usual_width
     from gpustat.io._genetics.families import require_joined
     from gpustat.mixed import Pedigree
 
@@ -61,7 +61,7 @@ def read_pedigree(
         width = usual_width(rows.sample)[0]
         is_plink = _is_plink(path, sample) and 0 not in (columns or ())
         skip, positions = _layout(rows.sample, width, columns or ((1, 2, 3) if is_plink else None))
-        skip = max(skip, rows.has_names)
+        skip = max(skip, bool(rows.parquet))
         header = sample[skip - 1] if skip and sample else []
         if header and sample[skip + 1 :] and describes_columns(sample[skip], sample[skip + 1 :]):
             skip += 1

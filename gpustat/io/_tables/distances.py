@@ -1,5 +1,7 @@
 """Distance matrices from files, as QIIME, R, mothur and spreadsheets save them."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,9 @@ from gpustat.io._files.lines import File
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from gpustat.io._cells.numerals import Notation
+    from gpustat.io._cells.texts import Row
 
 MAX_SAMPLES = 20_000
 _MAX_HEADING = 20  # Rows above the matrix.
@@ -85,38 +90,48 @@ def _read_rows(
     path: File, sheet: str | None, decimal: str | None
 ) -> tuple[list[_Row], dict[int, list[str]]]:
     """All the rows as numbers, and the first ones as text by their line."""
-    from gpustat.io._cells import numerals, values
+    from gpustat.io._cells.numerals import Notation
     from gpustat.io._cells.rows import Rows
+    from gpustat.io._cells.texts import batched
 
     source, rows, size = Rows(path, sheet, is_ragged=True), list[_Row](), 0
-    notation = numerals.Notation(decimal if source.separator else None, source.separator, [])
-    for block in filter(None, source.blocks):
-        if max(block.filled.max(), len(rows) + len(block) - _MAX_HEADING) > MAX_SAMPLES + 1:
-            raise InputError(f"{path} has more than the {MAX_SAMPLES:,} samples that it may have")
-        size += 16 * len(block.cells)
+    notation = Notation(decimal if source.separator else None, source.separator, [])
+    for batch in batched(source):
+        size += 16 * sum(len(cells) for _, cells in batch)
         CPU.require(size, f"reading {path}", "use fewer samples")
-        distances = np.setdiff1d(np.arange(len(block.cells)), block.starts, assume_unique=True)
-        numbers, in_doubt = numerals.parse(block.cells, distances[:, None], notation)
-        is_present = ~np.isnan(numbers)
-        is_present[~is_present] = ~values.missing_cells(block.cells.filter(~is_present))
-        is_bad = is_present & ~np.isfinite(numbers) | in_doubt
-        labels = block.at([0]).to_pylist()
-        for line, label, start, width in zip(
-            block.lines, labels, block.starts, block.widths, strict=True
-        ):
-            stop, problem = (
-                start + np.flatnonzero(is_present[start : start + width]).max(initial=0),
-                "",
-            )
-            if len(bad := start + 1 + np.flatnonzero(is_bad[start + 1 : stop + 1])):
-                problem = f"{block.cells[bad[0]].as_py()[:50]!r} " + (
-                    "may have a thousands separator; say which mark is the decimal one, with "
-                    "--decimal . or --decimal , (decimal= in Python)"
-                    if in_doubt[bad[0]]
-                    else "is not a finite number"
-                )
-            rows.append(_Row(int(line), label, numbers[start : stop + 1], problem))
+        rows += _as_numbers(batch, notation)
+        if max(rows[-1].width, len(rows) - _MAX_HEADING - 1) > MAX_SAMPLES:
+            raise InputError(f"{path} has more than the {MAX_SAMPLES:,} samples that it may have")
     return rows, {line: list(filter(None, cells)) for line, cells in source.sample}
+
+
+def _as_numbers(batch: "list[Row]", notation: "Notation") -> Iterator[_Row]:
+    import pyarrow as pa
+
+    from gpustat.io._cells import numerals, values
+    from gpustat.io._cells.texts import TEXT
+
+    labels = pa.array([cells[0] for _, cells in batch], TEXT)
+    firsts = numerals.parse(labels, np.arange(len(labels))[:, None], notation)[0]
+    texts = list(chain.from_iterable(cells[1:] for _, cells in batch))
+    cells = pa.array(texts, TEXT)
+    if (numbers := values.plain_numbers(cells, texts, notation)) is not None:
+        is_present, in_doubt = ~np.isnan(numbers), np.zeros(len(cells), bool)
+    else:
+        numbers, in_doubt = numerals.parse(cells, np.arange(len(cells))[:, None], notation)
+        is_present = ~values.missing_cells(cells)
+    is_bad, start = is_present & ~np.isfinite(numbers) | in_doubt, 0
+    for (line, row), first in zip(batch, firsts, strict=True):
+        stop = start + 1 + np.flatnonzero(is_present[start:][: len(row) - 1]).max(initial=-1)
+        problem = ""
+        if len(bad := start + np.flatnonzero(is_bad[start:stop])):
+            problem = f"{texts[bad[0]][:50]!r} " + (
+                f"may have {numerals.SEPARATOR_HINT}"
+                if in_doubt[bad[0]]
+                else "is not a finite number"
+            )
+        yield _Row(line, row[0], np.append(first, numbers[start:stop]), problem)
+        start += len(row) - 1
 
 
 def _above(path: File, rows: list[_Row], size: int, heading: dict[int, list[str]]) -> list[str]:

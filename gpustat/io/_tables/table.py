@@ -42,11 +42,13 @@ def read_table(
 
 def _warn_of_lookalikes(path: File, column: "pd.Series") -> None:
     """East, EAST and "East." are most likely one level. AA and Aa are not."""
-    levels = column.dropna().drop_duplicates()
+    import pandas as pd
+
+    levels = pd.Series(column.unique()).dropna()
     keys = levels.str.lower().str.rstrip(".")
     if (is_alike := keys.duplicated() & (keys.str.len() > 2)).any():
-        line = is_alike.idxmax()
+        level, key = levels[is_alike.idxmax()], keys[is_alike.idxmax()]
         warn(
-            f"{path}, line {line}: {column.name} is {levels[line]!r}, which is kept apart from "
-            f"{levels[keys == keys[line]].iloc[0]!r}; if they are one, spell them alike"
+            f"{path}, line {(column == level).idxmax()}: {column.name} is {level!r}, which is kept "
+            f"apart from {levels[keys == key].iloc[0]!r}; if they are one, spell them alike"
         )
