@@ -4,17 +4,22 @@ import hashlib
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpustat._backend.arrays import to_host
 from gpustat._backend.threads import stop_if_abandoned
+from gpustat._core.types import Data
 from gpustat._errors import InputError
-from gpustat.study._grid import RESERVED, Cell
+from gpustat.study._grid import RESERVED, Cell, Condition
 
-Trial: TypeAlias = Callable[..., Any]
+if TYPE_CHECKING:
+    import pandas as pd
+
+Outputs: TypeAlias = "Mapping[str, Data] | pd.DataFrame"
+Trial: TypeAlias = Callable[..., Outputs]
 Columns: TypeAlias = dict[str, NDArray[Any]]
 
 
@@ -43,22 +48,66 @@ class Finished(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Failure:
-    """A block whose trial raised an exception.
+    """A block of a study whose trial raised an exception.
 
-    Attributes:
-        block: Its number within the cell, from 0.
-        seed: The trial's `rng` was `numpy.random.default_rng(seed)`.
+    Attributes
+    ----------
+    cell : dict
+        The conditions that the trial was called with.
+    block : int
+        The number of the block within its cell, from 0.
+    size : int
+        The number of replicates that were asked for.
+    seed : int
+        The trial's `rng` was ``numpy.random.default_rng(seed)``.
+    error : str
+        The type and the message of the exception.
+    traceback : str
+        Its traceback.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from gpustat import study
+    >>> def trial(rng, size, n):
+    ...     return {"estimate": rng.random(size) * (1 / n)}
+    >>> with warnings.catch_warnings(action="ignore"):
+    ...     failure = study.run(trial, {"n": [0, 1]}, replicates=10, rng=1).failures[0]
+    >>> failure.cell, failure.error
+    ({'n': 0}, 'ZeroDivisionError: division by zero')
     """
 
-    cell: dict[str, Any]
+    cell: dict[str, Condition]
     block: int
     size: int
     seed: int
     error: str
     traceback: str
 
-    def rerun(self, trial: Trial) -> Any:
-        """Make the same call again in this process, where a debugger can catch its exception."""
+    def rerun(self, trial: Trial) -> Outputs:
+        """Make the same call again in this process, where a debugger can catch its exception.
+
+        Parameters
+        ----------
+        trial : callable
+            The study's trial, or a corrected one.
+
+        Returns
+        -------
+        dict of ndarray
+            Whatever the trial returns, if it no longer raises.
+
+        Examples
+        --------
+        >>> import warnings
+        >>> from gpustat import study
+        >>> def trial(rng, size, n):
+        ...     return {"estimate": rng.random(size) * (1 / n)}
+        >>> with warnings.catch_warnings(action="ignore"):
+        ...     failure = study.run(trial, {"n": [0, 1]}, replicates=10, rng=1).failures[0]
+        >>> failure.rerun(lambda rng, size, n: {"n and size": [n, size]})
+        {'n and size': [0, 10]}
+        """
         return trial(np.random.default_rng(self.seed), self.size, **self.cell)
 
     def __repr__(self) -> str:

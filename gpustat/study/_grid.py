@@ -4,14 +4,23 @@ import itertools
 import json
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from gpustat._errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Condition: TypeAlias = float | str | bool | tuple["Condition", ...] | None
+Grid: TypeAlias = (
+    "Mapping[str, Iterable[Condition] | Condition] | Sequence[Mapping[str, Condition]] "
+    "| pd.DataFrame | None"
+)
 
 MAX_CELLS = 10**6
 RESERVED = "replicate", "replicates", "failed"  # Columns of the results.

@@ -1,8 +1,8 @@
 """The replicates of a study, and their summary."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from gpustat.study._summary import ERROR, MISSING, measures
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
+
+Truth: TypeAlias = float | str | Callable[..., float] | None
 
 
 class _Replicates(NamedTuple):
@@ -30,12 +33,27 @@ class _Replicates(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class StudyResult(Result):
-    """What a trial returned in each cell.
+    """What a trial returned in each cell of a study.
 
-    Attributes:
-        seed, block: They repeat the study when passed as `rng` and `block`.
-        failures: The blocks that raised an exception, whose replicates are absent.
-        pending: The replicates that have not been run, in a folder that is unfinished.
+    Attributes
+    ----------
+    name : str
+        The name of the trial.
+    seed, block : int
+        Passing them as `rng` and `block` repeats the study.
+    failures : tuple of Failure
+        The blocks that raised an exception. Their replicates are absent.
+    pending : int
+        The number of replicates that an unfinished folder still lacks.
+
+    Examples
+    --------
+    >>> from gpustat import study
+    >>> def trial(rng, size, n):
+    ...     return {"estimate": rng.normal(size=(size, n)).mean(axis=1)}
+    >>> result = study.run(trial, {"n": [4, 100]}, rng=1)
+    >>> result.seed, result.block, result.failures
+    (1, 100, ())
     """
 
     name: str
@@ -46,7 +64,23 @@ class StudyResult(Result):
     _cells: tuple[_Replicates, ...]
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each replicate: its cell, its number there, and what the trial returned."""
+        """Return the replicates as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each replicate, with its cell, its number in that cell and the trial's
+            outputs.
+
+        Examples
+        --------
+        >>> from gpustat import study
+        >>> def trial(rng, size, n):
+        ...     return {"estimate": rng.normal(size=(size, n)).mean(axis=1)}
+        >>> result = study.run(trial, {"n": [4, 100]}, rng=1)
+        >>> result.to_frame().columns.tolist()
+        ['n', 'replicate', 'estimate']
+        """
         import pandas as pd
 
         counts = [len(group.numbers) for group in self._cells]
@@ -55,16 +89,45 @@ class StudyResult(Result):
         columns = _joined([group.columns for group in self._cells], counts)
         return pd.concat([cells, pd.DataFrame({"replicate": numbers} | columns)], axis=1)
 
-    def summary(self, truth: Any = None, *, alpha: float = 0.05) -> "pd.DataFrame":
-        """A row for each cell, with the mean of each output and its Monte Carlo error.
+    def summary(self, truth: Truth = None, *, alpha: float = 0.05) -> "pd.DataFrame":
+        """Measure how well the method does in each cell.
 
-        An `estimate` also gives `bias` and `rmse`; `low` and `high` give `coverage` and `width`;
-        a `pvalue` gives `power`. A prefix carries over: `bca_low` gives `bca_coverage`.
+        Besides the mean of each output, an `estimate` gives `bias` and `rmse`, `low` and `high`
+        give `coverage` and `width`, and a `pvalue` gives `power`. A prefix carries over, so
+        `bca_low` and `bca_high` give `bca_coverage`. A measure whose name is already that of an
+        output or a condition gets a final underscore.
 
-        Args:
-            truth: A number, the name of an output or of the grid, or `truth(**cell)`. The default
-                is whichever of them is called `truth`, with the prefix or else without.
-            alpha: A p-value up to this is a rejection.
+        Parameters
+        ----------
+        truth : float or str or callable, optional
+            The true value, as a number, the name of an output or a condition, or a function
+            ``truth(**cell)``. The default is whichever is called `truth`, with the method's prefix
+            or else without.
+        alpha : float
+            A p-value up to this is a rejection.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each cell, with the number of `replicates`, the number that `failed`, and
+            each measure. A measure's Monte Carlo error is in a column that ends in ``_mc_error``.
+            NaN is left out, and counted in one that ends in ``_missing``.
+
+        References
+        ----------
+        Morris, T. P., White, I. R. and Crowther, M. J. (2019). Using simulation studies to evaluate
+        statistical methods. Statistics in Medicine 38, 2074-2102.
+
+        Examples
+        --------
+        >>> from gpustat import study
+        >>> def trial(rng, size, n):
+        ...     return {"estimate": rng.normal(size=(size, n)).mean(axis=1)}
+        >>> result = study.run(trial, {"n": [4, 100]}, rng=1)
+        >>> result.summary(truth=0)[["n", "rmse"]].round(1)
+             n  rmse
+        0    4   0.5
+        1  100   0.1
         """
         import pandas as pd
 
@@ -84,19 +147,37 @@ class StudyResult(Result):
 
     def plot(
         self,
-        measures: Any = None,
+        measures: str | Sequence[str] | None = None,
         *,
         x: str | None = None,
-        truth: Any = None,
+        truth: Truth = None,
         alpha: float = 0.05,
-    ) -> Any:
-        """Draw the summary across the grid, give or take two Monte Carlo errors. Returns a figure.
+    ) -> "Figure":
+        """Draw the summary across the grid, with bars of two Monte Carlo errors on each side.
 
-        Args:
-            measures: Columns of `summary`, or their endings: "coverage" is that of every method.
-                Each gets a row of panels. The default is bias, RMSE, coverage and power, or else
-                the means.
-            x: The condition along the axis. The default is the one with the most values.
+        Parameters
+        ----------
+        measures : str or sequence of str, optional
+            Columns of `summary`, or their endings: "coverage" stands for that of every method.
+            Each gets a row of panels. The default is bias, RMSE, coverage and power, or else
+            the means.
+        x : str, optional
+            The condition on the horizontal axis. The default is the one with the most values.
+        truth, alpha
+            As in `summary`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A figure of at most 36 panels.
+
+        Examples
+        --------
+        >>> from gpustat import study
+        >>> def trial(rng, size, n):
+        ...     return {"estimate": rng.normal(size=(size, n)).mean(axis=1)}
+        >>> result = study.run(trial, {"n": [4, 100]}, rng=1)
+        >>> figure = result.plot("rmse", truth=0)
         """
         conditions = list(self._grid().columns)
         return _plot.draw(self.summary(truth, alpha=alpha), conditions, measures, x)

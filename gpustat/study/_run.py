@@ -15,10 +15,11 @@ from gpustat._backend.progress import progress
 from gpustat._backend.threads import stop_if_abandoned
 from gpustat._core.checks import whole_number
 from gpustat._core.streams import seed_and_key
+from gpustat._core.types import DeviceChoice, FilePath, Seed
 from gpustat._errors import InputError, warn
 from gpustat.study._blocks import Block, Finished, Outcome, Trial, attempt
 from gpustat.study._folder import Folder
-from gpustat.study._grid import Cell, cells_of
+from gpustat.study._grid import Cell, Grid, cells_of
 from gpustat.study._manifest import MAX_REPLICATES, Manifest
 from gpustat.study._replay import require_same_trial
 from gpustat.study._result import StudyResult, assemble
@@ -31,30 +32,70 @@ _BLOCKS_IN_A_PIECE = 32
 
 def run(
     trial: Trial,
-    grid: Any = None,
+    grid: Grid = None,
     *,
     replicates: int = 1000,
     block: int | None = None,
-    rng: Any = None,
-    out: Any = None,
+    rng: Seed = None,
+    out: FilePath | None = None,
     same_trial: bool = False,
-    device: str | None = None,
+    device: DeviceChoice = None,
 ) -> StudyResult:
-    """Repeat a trial in every cell of a grid.
+    """Repeat a trial in every cell of a grid of conditions.
 
-    A block's seed depends only on `rng`, its cell's values and its number. So results do not
-    depend on order or workers, and more cells or replicates leave the earlier ones as they were.
+    The trial is called for a block of replicates at a time. A block's seed depends only on `rng`,
+    the values of its cell and its number. So the results do not depend on order or workers, and
+    more cells or replicates leave the earlier ones as they were.
 
-    Args:
-        trial: `trial(rng, size, **cell)` returns a dict of arrays of length `size`.
-        grid: A dict of lists, for all their combinations; or a list of cells, each a dict.
-        replicates: For each cell.
-        block: The `size` of every call. The default is that in `out`, else at most 100.
-        rng: Whatever `numpy.random.default_rng` takes. The default is the seed in `out`, if any.
-        out: A folder for the finished blocks. The same call resumes from them, after running a few
-            again to see that the trial still gives their results.
-        same_trial: Skip that check, and vouch that the trial's results belong with those in `out`.
-        device: The default for the trial's own calls.
+    Parameters
+    ----------
+    trial : callable
+        ``trial(rng, size, **cell)`` returns a dict of arrays of length `size`, which hold numbers,
+        booleans or text. It must take all its randomness from the NumPy Generator `rng`.
+    grid : dict of lists, list of dicts or pandas.DataFrame, optional
+        A dict gives all combinations of its values. A list or a frame gives the cells one by one.
+        Values are numbers, text, booleans, None, or tuples of them.
+    replicates : int
+        The number of replicates in each cell.
+    block : int, optional
+        The `size` of every call. The default is the one in `out`, and otherwise at most 100.
+    rng : int or numpy.random.Generator, optional
+        The seed. The default is the one in `out`, and otherwise a new one.
+    out : str or path, optional
+        A folder for the finished blocks. The same call resumes from them, after it has replayed a
+        few to see that the trial still gives their results.
+    same_trial : bool
+        Skip that replay, and vouch that the trial's results belong with those in `out`.
+    device : str, optional
+        The default device for the calls that the trial makes.
+
+    Returns
+    -------
+    StudyResult
+        The replicates, and any blocks that failed.
+
+    Notes
+    -----
+    The replay takes one block from each cell that is to grow, and from other cells until it has 20.
+    It goes on to a tenth of the stored blocks, but stops at about 100 replicates of each cell once
+    it has taken a few seconds.
+
+    Real numbers must agree to six digits, or four in float32, which allows for another processor's
+    rounding. Those that vary only in later digits must agree more closely. Whole numbers, booleans
+    and text must be equal.
+
+    A block that differs is run once more. An output that differs even between those two runs, such
+    as a timing, is ignored. But the study is refused if that output is an `estimate`, `pvalue`,
+    `low` or `high`, or if only constants are left to compare.
+
+    Examples
+    --------
+    >>> from gpustat import study
+    >>> def trial(rng, size, n):
+    ...     return {"estimate": rng.normal(size=(size, n)).mean(axis=1)}
+    >>> result = study.run(trial, {"n": [4, 100]}, rng=1)
+    >>> result.summary(truth=0)["rmse"].round(1).tolist()
+    [0.5, 0.1]
     """
     cells, replicates = cells_of(grid), whole_number(replicates, "replicates", 1, MAX_REPLICATES)
     size = None if block is None else whole_number(block, "block", 1, MAX_REPLICATES)
@@ -97,13 +138,31 @@ def run(
     return result
 
 
-def load(folder: Any) -> StudyResult:
-    """The results in a study's folder, without its trial. It may be unfinished, or running."""
-    folder = Folder(folder)
-    if not (manifest := folder.manifest()):
-        raise InputError(f"{folder.path} holds no study: it has no manifest.json")
+def load(folder: FilePath) -> StudyResult:
+    """Read the results in a study's folder, without its trial.
+
+    Parameters
+    ----------
+    folder : str or path
+        The `out` of a study, which may be unfinished or still running.
+
+    Returns
+    -------
+    StudyResult
+        Every cell that has been run in that folder.
+
+    Examples
+    --------
+    >>> from gpustat import study
+    >>> _ = study.run(lambda rng, size: {"u": rng.random(size)}, replicates=200, out="uniform")
+    >>> len(study.load("uniform").to_frame())
+    200
+    """
+    stored = Folder(folder)
+    if not (manifest := stored.manifest()):
+        raise InputError(f"{stored.path} holds no study: it has no manifest.json")
     _require_capacity(1, sum(count for _, count in manifest.cells.values()), manifest.block)
-    return assemble(manifest, folder.outcomes(manifest.all_blocks()))
+    return assemble(manifest, stored.outcomes(manifest.all_blocks()))
 
 
 def _name(trial: Trial) -> str:

@@ -31,7 +31,7 @@ def _permanova(size: tuple[int, int]) -> Trial:
     def is_right(test: resample.PermanovaResult) -> bool:
         """Euclidean distances give the points' own R^2, whose mean under permutation is known."""
         within = sum((groups == g).sum() * points[groups == g].var(0).sum() for g in range(GROUPS))
-        odds = test.null_distribution * (GROUPS - 1) / (samples - GROUPS)
+        odds = np.asarray(test.null_distribution) * (GROUPS - 1) / (samples - GROUPS)
         r2 = 1 - within / (samples * points.var(0).sum())
         return np.allclose(test.r2, r2) and _has_mean(
             odds / (1 + odds), (GROUPS - 1) / (samples - 1)

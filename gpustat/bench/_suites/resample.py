@@ -31,7 +31,9 @@ def _bootstrap(statistic: str, shape: tuple[int, int]) -> Trial:
             centre = x.mean() if statistic == "mean" else (u * v).mean()
             influence = x if statistic == "mean" else u * v - centre * (u * u + v * v) / 2
             expected = centre + ndtri([0.025, 0.975]) * influence.std() / len(x) ** 0.5
-        return np.allclose(result.confidence_interval, expected, 0, 0.06 * np.ptp(expected))
+        return np.allclose(
+            np.array(result.confidence_interval), expected, 0, 0.06 * np.ptp(expected)
+        )
 
     description = f"BCa of {statistic}, n = {len(x):,}, B = {count:,}"
     run = partial(resample.bootstrap, data, statistic, paired=True, n_resamples=count, rng=1)
@@ -62,7 +64,7 @@ def _permutation(count: int) -> Trial:
     def agrees_with_theory(result: resample.PermutationResult) -> bool:
         spread = both.std(ddof=1) * (2 / 500) ** 0.5
         pvalue = 2 * ndtr(-abs(both[0].mean() - both[1].mean()) / spread)
-        errors = result.null_distribution.std() / spread - 1, result.pvalue - pvalue
+        errors = np.asarray(result.null_distribution).std() / spread - 1, result.pvalue - pvalue
         return max(map(abs, errors)) < max(5 / count**0.5, 0.003)  # The theory is for large n.
 
     description = f"Permutation test, 500 + 500, B = {count:,}"

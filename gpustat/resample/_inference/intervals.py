@@ -14,13 +14,29 @@ from gpustat.resample._inference.distribution import Distribution
 from gpustat.resample._inference.influence import acceleration_of
 from gpustat.resample._kernels import kernels
 from gpustat.resample._kernels.summaries.description import DESCRIPTION_SIZE, Description
+from gpustat.resample._samples.types import Values
 
 MIN_TAIL_REPLICATES = 3  # An endpoint with fewer replicates beyond it is mostly noise.
 
 
 class ConfidenceInterval(NamedTuple):
-    low: Any
-    high: Any
+    """The two ends of an interval, as a named tuple.
+
+    Attributes
+    ----------
+    low, high : float or ndarray
+        The lower and the upper end. The open end of a one-sided interval is infinite.
+
+    Examples
+    --------
+    >>> from gpustat import resample
+    >>> low, high = resample.jackknife(([3, 5, 4, 8, 10],), "mean").confidence_interval
+    >>> print(f"{low:.2f} to {high:.2f}")
+    2.38 to 9.62
+    """
+
+    low: Values
+    high: Values
 
 
 class Endpoints(NamedTuple):

@@ -66,7 +66,7 @@ class ResamplePlan:
 
     @property
     def unit(self) -> str:
-        return self.scheme.describe(self.samples.strata, self.samples.clusters)
+        return self.scheme._describe(self.samples.strata, self.samples.clusters)
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -243,13 +243,13 @@ def open_plan(
         data = split_predictors(data)
     paired = paired or isinstance(statistic, ModelDifference)
     data, codes = align_samples(
-        data, scheme.inputs, paired=paired, axis=axis, in_time_order=scheme.is_sequential
+        data, scheme._inputs, paired=paired, axis=axis, in_time_order=scheme.is_sequential
     )
-    scheme = scheme.with_inputs(codes)
+    scheme = scheme._with_inputs(codes)
     if isinstance(statistic, AccuracyDifference):
         data = classes_as_numbers(data)
     samples = check_samples(data, axis, paired, min_size, nan_policy, is_function)
-    samples = samples.with_codes(*scheme.codes(samples.observations))
+    samples = samples.with_codes(*scheme._codes(samples.observations))
     samples, labels = replace(samples, precision=precision), samples.labels
     if samples.has_missing and samples.data_sets == 1:
         samples = _first_complete([samples], min_size)

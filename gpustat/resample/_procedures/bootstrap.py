@@ -1,5 +1,6 @@
 """The bootstrap."""
 
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeGuard
 
@@ -7,6 +8,7 @@ from gpustat._backend.arrays import Floats, to_host
 from gpustat._core.checks import choice, real_array, whole_number
 from gpustat._core.status import report
 from gpustat._core.streams import MAX_REPLICATES, seed_and_key
+from gpustat._core.types import Axes, Data, DeviceChoice, ResultArray, Seed
 from gpustat._errors import InputError
 from gpustat.resample._inference.bootstrap import STATUS_MESSAGES, BootstrapInference
 from gpustat.resample._inference.influence import require_units
@@ -14,12 +16,13 @@ from gpustat.resample._inference.intervals import ConfidenceInterval, nominal_le
 from gpustat.resample._inference.plan import ResamplePlan, open_plan
 from gpustat.resample._procedures.plot import histogram
 from gpustat.resample._procedures.result import (
-    ReplicatesField,
     ResamplingResult,
+    replicates_field,
     require_replicates,
     when_read,
 )
 from gpustat.resample._samples.samples import Samples
+from gpustat.resample._samples.types import Values
 from gpustat.resample._schemes.options import (
     Blocks,
     Clusters,
@@ -30,7 +33,7 @@ from gpustat.resample._schemes.options import (
     check_scheme,
 )
 from gpustat.resample._statistics.base import BuiltIn, Statistic
-from gpustat.resample._statistics.catalogue import find_statistic
+from gpustat.resample._statistics.catalogue import StatisticChoice, find_statistic
 from gpustat.resample._statistics.classifiers import RankingDifference
 from gpustat.resample._statistics.delta import DeltaError
 from gpustat.resample._statistics.function import Function
@@ -51,28 +54,69 @@ _INNER = {"studentized": 100, "double": 499}
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class BootstrapResult(ResamplingResult):
-    """An estimate and its uncertainty.
+    """An estimate and its uncertainty, as `bootstrap` returns them.
 
-    Attributes:
-        monte_carlo_error: The standard deviation of each endpoint from one seed to another.
-        bootstrap_distribution: The replicates along the last axis, or None if they were not kept.
-            They stay on a GPU until this is first read.
-        seed: Repeats the run when passed as `rng`.
+    Attributes
+    ----------
+    estimate : float or ndarray
+        The statistic of the data.
+    standard_error : float or ndarray
+        The standard deviation of the replicates.
+    bias : float or ndarray
+        The mean of the replicates minus the estimate.
+    confidence_interval : ConfidenceInterval
+        The ends of the interval.
+    monte_carlo_error : ConfidenceInterval
+        The standard deviation of each end from one seed to another.
+    bootstrap_distribution : ndarray or None
+        The replicates along the last axis, or None if they were not kept. They stay on a GPU until
+        you first read them.
+    confidence_level : float
+        The level of the interval.
+    method : str
+        The kind of interval.
+    n_resamples : int
+        The number of replicates.
+    seed : int
+        Passing it as `rng` repeats the run.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, resample
+    >>> result = resample.bootstrap((datasets.cd4(),), "mean", rng=1)
+    >>> result.standard_error.round(2).tolist()
+    [0.18, 0.25]
     """
 
-    estimate: Any
-    standard_error: Any
-    bias: Any
+    estimate: Values
+    standard_error: Values
+    bias: Values
     confidence_interval: ConfidenceInterval
     monte_carlo_error: ConfidenceInterval
-    bootstrap_distribution: Any = ReplicatesField()  # noqa: RUF009
+    bootstrap_distribution: ResultArray | None = replicates_field()  # noqa: RUF009
     confidence_level: float
     method: str
     n_resamples: int
     seed: int
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each value of the statistic."""
+        """Return the estimates and their intervals as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each value of the statistic, with the columns `estimate`, `standard_error`,
+            `bias`, `low`, `high`, `low_mc_error`, `high_mc_error` and `status`.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, resample
+        >>> result = resample.bootstrap((datasets.cd4(),), "mean", rng=1)
+        >>> result.to_frame()[["estimate", "low", "high"]].round(1)
+                  estimate  low  high
+        baseline       3.3  3.0   3.7
+        oneyear        4.1  3.6   4.6
+        """
         return self._frame(
             estimate=self.estimate,
             standard_error=self.standard_error,
@@ -82,8 +126,27 @@ class BootstrapResult(ResamplingResult):
             high_mc_error=self.monte_carlo_error.high,
         )
 
-    def plot(self, which: Any = None, ax: Any = None) -> Any:
-        """Draw the replicates of one row of `to_frame`, with its interval. Returns the axes."""
+    def plot(self, which: Hashable = None, ax: "Axes | None" = None) -> Axes:
+        """Draw a histogram of the replicates, with the estimate and the interval.
+
+        Parameters
+        ----------
+        which : label or int, optional
+            The row of `to_frame` to draw, by its label or position. The default is the first.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, it makes a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, resample
+        >>> result = resample.bootstrap((datasets.cd4(),), "mean", rng=1)
+        >>> axes = result.plot("oneyear")
+        """
         row = self._row(which)
         estimate, low, high = self.to_frame()[["estimate", "low", "high"]].iloc[row]
         marks = {f"estimate {estimate:.4g}": estimate, self._interval: [low, high]}
@@ -104,8 +167,8 @@ class BootstrapResult(ResamplingResult):
 
 
 def bootstrap(
-    data: Any,
-    statistic: Any,
+    data: Sequence[Data] | Data,
+    statistic: StatisticChoice,
     *,
     n_resamples: int = 9999,
     paired: bool = False,
@@ -115,38 +178,98 @@ def bootstrap(
     scheme: Scheme | None = None,
     axis: int = 0,
     independent: bool = False,
-    standard_error: Any = None,
+    standard_error: Callable[..., Data] | None = None,
     n_inner: int | None = None,
     nan_policy: str = "raise",
     keep_replicates: bool | None = None,
-    bootstrap_result: Any = None,
+    bootstrap_result: BootstrapResult | None = None,
     vectorized: bool | None = None,
     batch: int | None = None,
-    rng: Any = None,
-    random_state: Any = None,
-    device: str | None = None,
+    rng: Seed = None,
+    random_state: Seed = None,
+    device: DeviceChoice = None,
 ) -> BootstrapResult:
-    """A confidence interval, standard error and bias, by resampling.
+    """Find a confidence interval, a standard error and a bias by resampling the data.
 
-    Args:
-        data: A sequence of samples, such as `(x,)` or `(x, y)`.
-        statistic: A name such as "mean", an object such as `quantile(p)`, or a function of the
-            samples: plain, vectorised with `axis`, or compiled by Numba.
-        paired: Resample the samples' observations together, as rows.
-        alternative: "two-sided"; "less" leaves the lower end open, and "greater" the upper.
-        method: "bca", "percentile", "basic", "studentized" or "double".
-        scheme: `Strata`, `Clusters`, `Blocks`, `Wild` or `Parametric`.
-        axis: The axis of the observations. Any others are a batch of data sets.
-        independent: Give each data set its own draws, as a simulation study needs.
-        standard_error: For "studentized", a function of the samples. The default is the delta
-            method for statistics of moments, and else a bootstrap within each resample.
-        n_inner: The size of that bootstrap (100), or of the one for "double" (499).
-        nan_policy: "raise", or "omit" to leave NaN out of each data set.
-        keep_replicates: By default they are kept if they take at most 1 GB and half of the memory.
-        bootstrap_result: An earlier result, whose replicates are joined by `n_resamples` more.
-        vectorized: Whether a function takes `axis`. By default its signature tells.
-        batch: The most resamples to hand a function at once. By default time and memory tell.
-        rng: Whatever `numpy.random.default_rng` takes. `random_state` is its older name.
+    A call written for `scipy.stats.bootstrap` has the same meaning here.
+
+    Parameters
+    ----------
+    data : sequence of array_like
+        The samples, such as ``(x,)`` or ``(x, y)``.
+    statistic : str or callable or statistic
+        A name such as "mean", an object such as ``quantile(0.9)``, or a function of the samples.
+        The function may be plain, vectorised with an `axis` argument, or compiled by Numba.
+    n_resamples : int
+        The number of resamples to draw.
+    paired : bool
+        Whether to resample the observations of all samples together, as rows.
+    confidence_level : float
+        The level of the interval.
+    alternative : {"two-sided", "less", "greater"}
+        "less" leaves the lower end open, and "greater" the upper end.
+    method : {"bca", "percentile", "basic", "studentized", "double"}
+        The kind of interval.
+    scheme : Strata, Clusters, Blocks, Wild or Parametric, optional
+        What to resample. The default is single observations.
+    axis : int
+        The axis of the observations. Any other axes are a batch of data sets.
+    independent : bool
+        Whether each data set of a batch gets its own draws, as a simulation study needs.
+    standard_error : callable, optional
+        For "studentized", a function that gives the standard error of the samples. The default is
+        the delta method for a statistic of moments, and otherwise a bootstrap of each resample.
+    n_inner : int, optional
+        The size of the bootstrap of each resample: by default 100 for "studentized" and 499 for
+        "double". Giving it rules out the delta method.
+    nan_policy : {"raise", "omit"}
+        "omit" leaves NaN out of each data set. Paired samples lose the whole row.
+    keep_replicates : bool, optional
+        Whether the result holds the replicates. By default it does if they take at most 1 GB and
+        half of the memory budget.
+    bootstrap_result : BootstrapResult, optional
+        An earlier result, ours or SciPy's, to whose replicates `n_resamples` more are added. It is
+        not allowed for "studentized" and "double".
+    vectorized : bool, optional
+        Whether a function takes `axis`. By default its signature decides.
+    batch : int, optional
+        The most resamples to hand to a function at once. By default, time and memory decide.
+    rng : int or numpy.random.Generator, optional
+        The seed. Without one, the result's `seed` repeats the run.
+    random_state : int or numpy.random.Generator, optional
+        SciPy's older name for `rng`.
+    device : str, optional
+        "auto", "cpu", "cuda" or "cuda:N".
+
+    Returns
+    -------
+    BootstrapResult
+        The estimate, its standard error and bias, and the interval.
+
+    Notes
+    -----
+    BCa's acceleration comes from a jackknife of the scheme's units: observations, clusters, or
+    blocks that do not overlap. A parametric scheme uses observations. The acceleration is 0 if no
+    unit changes the statistic, as for the median of ratings. Where the jackknife would take
+    quadratic time, a sample of over 5,000 units is left out in ``n_resamples / 5`` random groups,
+    and at least 100. That moves the ends by less than their Monte Carlo error.
+
+    References
+    ----------
+    Efron, B. (1987). Better bootstrap confidence intervals. Journal of the American Statistical
+    Association 82, 171-185.
+
+    DiCiccio, T. J. and Efron, B. (1996). Bootstrap confidence intervals. Statistical Science 11,
+    189-228.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, resample
+    >>> cd4 = datasets.cd4()
+    >>> result = resample.bootstrap((cd4.baseline, cd4.oneyear), "pearson", paired=True, rng=1)
+    >>> low, high = result.confidence_interval
+    >>> print(f"{result.estimate:.2f}, from {low:.2f} to {high:.2f}")
+    0.72, from 0.51 to 0.86
     """
     method = choice(method, "method", METHODS)
     levels = nominal_levels(confidence_level, alternative)

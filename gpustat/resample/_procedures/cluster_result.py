@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from gpustat._backend.arrays import Floats, to_host
 from gpustat._core.checks import fraction
 from gpustat._core.plotting import load_pyplot
+from gpustat._core.types import Axes, ResultArray
 from gpustat._errors import InputError
 from gpustat.resample._procedures.permutation import describe_arrangements
 from gpustat.resample._procedures.result import ResamplingResult
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.axes import Axes
 
 _MAX_NAMED = 12  # The ticks of a series whose features have names.
 
@@ -36,17 +36,37 @@ class ClusterResult(ResamplingResult):
         The feature's row in `clusters`, or 0.
     clusters : DataFrame
         Numbered from 1, the strongest first: `size`, `mass`, `pvalue`, the `peak` and its
-        `peak_statistic`, and on a grid the `first` and `last` corner of the box around it.
+        `peak_statistic`, and on a grid the `first` and `last` corner of the box around it. With
+        TFCE, a row is a connected set of features whose p is at most `alpha`, and has its least p.
     null_distribution : array
         Each arrangement's largest absolute score.
+    threshold : float or None
+        The value that formed clusters, or None for TFCE.
+    alpha : float
+        The level of significance.
+    exact : bool
+        Whether every arrangement of the data was used once, in place of a random sample of them.
+    alternative : str
+        The alternative hypothesis.
+    n_resamples : int
+        The number of arrangements that were used.
+    seed : int
+        Passing it as `rng` repeats the run.
+
+    Examples
+    --------
+    >>> from gpustat import resample
+    >>> result = resample.cluster_test([[1, 2], [2, 4], [4, 5]], threshold=2)
+    >>> result.cluster.tolist(), result.pvalue.tolist()
+    ([1, 1], [0.25, 0.25])
     """
 
-    statistic: Any
-    score: Any
-    pvalue: Any
-    cluster: Any
+    statistic: ResultArray
+    score: ResultArray
+    pvalue: ResultArray
+    cluster: ResultArray
     clusters: "pd.DataFrame"
-    null_distribution: Any
+    null_distribution: ResultArray
     threshold: float | None
     alpha: float
     exact: bool
@@ -55,7 +75,7 @@ class ClusterResult(ResamplingResult):
     seed: int
 
     def to_frame(self) -> "pd.DataFrame":
-        """The features as a table.
+        """Return the features as a table.
 
         Returns
         -------
@@ -71,7 +91,7 @@ class ClusterResult(ResamplingResult):
         names = "statistic", "score", "pvalue", "cluster"
         return self._frame(**{name: getattr(self, name) for name in names})
 
-    def plot(self, alpha: float | None = None, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, alpha: float | None = None, ax: "Axes | None" = None) -> Axes:
         """Draw the statistic, and mark where it is significant.
 
         A series is a line, and an image is in colour. Of a volume, it draws the slice of the last
@@ -86,7 +106,8 @@ class ClusterResult(ResamplingResult):
 
         Returns
         -------
-        Axes
+        matplotlib.axes.Axes
+            The axes that it drew on.
 
         Examples
         --------
@@ -155,7 +176,7 @@ class ClusterResult(ResamplingResult):
     def _heading(self) -> str:
         significant = (self.clusters["pvalue"] <= self.alpha).sum()
         return (
-            f"{self._method} of {self.name} in {self.status.size:,} features, {self.alternative}: "
-            f"{describe_arrangements(self)}; {significant:,} cluster(s) significant at "
-            f"{100 * self.alpha:g}%"
+            f"{self._method} of {self.name} in {self.statistic.size:,} features, "
+            f"{self.alternative}: {describe_arrangements(self)}; {significant:,} cluster(s) "
+            f"significant at {100 * self.alpha:g}%"
         )

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, Integers
 from gpustat._core.checks import fraction, proportion
+from gpustat._core.types import Data, DeviceChoice, Seed
 from gpustat._errors import InputError
 from gpustat.resample._inference.features.adjacency import adjacency_of
 from gpustat.resample._inference.features.clustering import (
@@ -21,22 +22,24 @@ from gpustat.resample._inference.features.comparison import SIDES, Comparison, c
 from gpustat.resample._inference.pvalues import pvalue_of_count
 from gpustat.resample._kernels.features.arguments import MAX_SCORE
 from gpustat.resample._procedures.cluster_result import ClusterResult
+from gpustat.resample._samples.types import Labels
 from gpustat.resample._schemes.options import Scheme
 
 if TYPE_CHECKING:
     import pandas as pd
+    from scipy import sparse
 
 _TIE = 1 - 1e-10  # Sums that differ only by the order of their terms are ties.
 _MIN_STEP = 0.005  # A finer one would run out of levels at ordinary statistics.
 
 
 def cluster_test(
-    values: Any,
-    groups: Any = None,
-    adjacency: Any = None,
+    values: Data,
+    groups: Labels | None = None,
+    adjacency: "Data | sparse.sparray | sparse.spmatrix | str | None" = None,
     threshold: float | None = None,
     *,
-    covariates: Any = None,
+    covariates: Data | None = None,
     n_resamples: float = 999,
     alternative: str = "two-sided",
     scheme: Scheme | None = None,
@@ -45,8 +48,8 @@ def cluster_test(
     height_power: float = 2.0,
     alpha: float = 0.05,
     nan_policy: str = "raise",
-    rng: Any = None,
-    device: str | None = None,
+    rng: Seed = None,
+    device: DeviceChoice = None,
 ) -> ClusterResult:
     """Find where a series, image or graph has an effect, controlling the family-wise error.
 
@@ -62,14 +65,17 @@ def cluster_test(
         other than 0 joins two features. It may cover the last axes only, such as the sensors of
         (samples, times, sensors).
     threshold : float, optional
-        Neighbours whose |t| or F exceeds it form a cluster, which is judged by the sum of those
-        statistics. Without it, each feature is judged by threshold-free cluster enhancement.
+        Neighbours whose absolute t or F exceeds it form a cluster, which is judged by the sum of
+        those statistics. Without it, each feature is judged by threshold-free cluster enhancement.
+    covariates, n_resamples, alternative, scheme
+        As in `max_t`.
     step, extent_power, height_power : float
         TFCE sums ``size ** extent_power * height ** height_power * step`` over the heights `step`,
         2 `step` and so on below a feature's statistic, where size is that of its cluster there.
+        Heights stop at 16,383 steps.
     alpha : float
         With TFCE, `clusters` lists the connected sets of features whose p is at most this.
-    covariates, n_resamples, alternative, scheme, nan_policy, rng, device
+    nan_policy, rng, device
         As in `max_t`.
 
     Returns
@@ -79,8 +85,11 @@ def cluster_test(
 
     References
     ----------
-    Maris and Oostenveld (2007), J. Neurosci. Methods 164, 177-190.
-    Smith and Nichols (2009), NeuroImage 44, 83-98.
+    Maris, E. and Oostenveld, R. (2007). Nonparametric statistical testing of EEG- and MEG-data.
+    Journal of Neuroscience Methods 164, 177-190.
+
+    Smith, S. M. and Nichols, T. E. (2009). Threshold-free cluster enhancement. NeuroImage 44,
+    83-98.
 
     Examples
     --------
@@ -94,7 +103,7 @@ def cluster_test(
     """
     if groups is None and _is_list_of_groups(values):
         raise InputError(
-            f"values is a list of {len(values)} arrays, which would each be one sample; "
+            "values is a list of arrays, which would each be one sample; "
             "to compare groups, pass numpy.concatenate(values) and a label for each sample"
         )
     alpha = fraction(alpha, "alpha")

@@ -1,5 +1,6 @@
 """The jackknife."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from scipy.special import stdtrit
 from gpustat._backend.arrays import Floats, fill, to_host
 from gpustat._backend.device import CPU
 from gpustat._core.status import report
+from gpustat._core.types import Data, DeviceChoice, ResultArray
 from gpustat.resample._inference.influence import (
     acceleration_of,
     by_blocks,
@@ -18,11 +20,12 @@ from gpustat.resample._inference.influence import (
 )
 from gpustat.resample._inference.intervals import ConfidenceInterval, nominal_levels
 from gpustat.resample._inference.plan import Part, ResamplePlan, open_plan
-from gpustat.resample._procedures.result import ReplicatesField, ResamplingResult, when_read
+from gpustat.resample._procedures.result import ResamplingResult, replicates_field, when_read
 from gpustat.resample._samples.samples import Samples
+from gpustat.resample._samples.types import Values
 from gpustat.resample._schemes.options import Blocks, Clusters, Scheme, Strata, check_scheme
 from gpustat.resample._statistics.base import Statistic
-from gpustat.resample._statistics.catalogue import find_statistic
+from gpustat.resample._statistics.catalogue import StatisticChoice, find_statistic
 from gpustat.resample._statistics.quantiles import RankWindow
 
 if TYPE_CHECKING:
@@ -37,23 +40,57 @@ _STATUS_MESSAGES = {
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class JackknifeResult(ResamplingResult):
-    """An estimate and its uncertainty, with Student's interval about it.
+    """An estimate and its uncertainty, as `jackknife` returns them.
 
-    Attributes:
-        jackknife_distribution: Along the last axis, the statistic without each observation, or
-            without each cluster in order of appearance; or None if they were not kept.
+    Attributes
+    ----------
+    estimate : float or ndarray
+        The statistic of the data.
+    standard_error, bias : float or ndarray
+        The jackknife's estimates of them.
+    acceleration : float or ndarray
+        The constant that a BCa interval uses to correct for skewness.
+    confidence_interval : ConfidenceInterval
+        Student's interval about the estimate.
+    jackknife_distribution : ndarray or None
+        Along the last axis, the statistic without each observation, or without each cluster in
+        order of appearance. It is None if those values were not kept.
+    confidence_level : float
+        The level of the interval.
+
+    Examples
+    --------
+    >>> from gpustat import resample
+    >>> result = resample.jackknife(([3, 5, 4, 8, 10],), "mean")
+    >>> result.jackknife_distribution.tolist()
+    [6.75, 6.25, 6.5, 5.5, 5.0]
     """
 
-    estimate: Any
-    standard_error: Any
-    bias: Any
-    acceleration: Any
+    estimate: Values
+    standard_error: Values
+    bias: Values
+    acceleration: Values
     confidence_interval: ConfidenceInterval
-    jackknife_distribution: Any = ReplicatesField()  # noqa: RUF009
+    jackknife_distribution: ResultArray | None = replicates_field()  # noqa: RUF009
     confidence_level: float
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each value of the statistic."""
+        """Return the estimates and their intervals as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each value of the statistic, with the columns `estimate`, `standard_error`,
+            `bias`, `low`, `high` and `status`.
+
+        Examples
+        --------
+        >>> from gpustat import resample
+        >>> result = resample.jackknife(([3, 5, 4, 8, 10],), "mean")
+        >>> result.to_frame()[["estimate", "low", "high"]].round(2)
+              estimate   low  high
+        mean       6.0  2.38  9.62
+        """
         return self._frame(
             estimate=self.estimate,
             standard_error=self.standard_error,
@@ -68,8 +105,8 @@ class JackknifeResult(ResamplingResult):
 
 
 def jackknife(
-    data: Any,
-    statistic: Any,
+    data: Sequence[Data] | Data,
+    statistic: StatisticChoice,
     *,
     paired: bool = False,
     confidence_level: float = 0.95,
@@ -79,11 +116,38 @@ def jackknife(
     keep_replicates: bool | None = None,
     vectorized: bool | None = None,
     batch: int | None = None,
-    device: str | None = None,
+    device: DeviceChoice = None,
 ) -> JackknifeResult:
-    """A standard error and bias, by leaving out each observation, cluster or block in turn.
+    """Find a standard error and a bias by leaving out each observation, cluster or block in turn.
 
-    The arguments are as in `bootstrap`. The scheme may be `Strata`, `Clusters` or `Blocks`.
+    It takes linear time for moments, quantiles and trimmed means, and quadratic time otherwise. A
+    quantile gets the status "rough", because its jackknife is unreliable.
+
+    Parameters
+    ----------
+    data, statistic, paired, confidence_level
+        As in `bootstrap`.
+    scheme : Strata, Clusters or Blocks, optional
+        What to leave out. Blocks do not overlap here.
+    axis, nan_policy, keep_replicates, vectorized, batch, device
+        As in `bootstrap`.
+
+    Returns
+    -------
+    JackknifeResult
+        The estimate, its standard error and bias, and Student's interval.
+
+    References
+    ----------
+    Efron, B. and Tibshirani, R. J. (1993). An Introduction to the Bootstrap. Chapman and Hall.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, resample
+    >>> cd4 = datasets.cd4()
+    >>> result = resample.jackknife((cd4.baseline, cd4.oneyear), "pearson", paired=True)
+    >>> print(f"{result.estimate:.3f} +/- {result.standard_error:.3f}")
+    0.723 +/- 0.090
     """
     upper_level = nominal_levels(confidence_level, "two-sided")[1]
     scheme = check_scheme(scheme, Strata, Clusters, Blocks)

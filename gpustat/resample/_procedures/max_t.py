@@ -1,18 +1,20 @@
 """Permutation tests of many features at once, with Westfall and Young's (1993) adjustments."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._core.checks import choice, fraction
+from gpustat._core.types import Axes, Data, DeviceChoice, ResultArray, Seed
 from gpustat.resample._inference.features.comparison import SIDES, compare
 from gpustat.resample._inference.features.counting import count_maxima
 from gpustat.resample._inference.pvalues import pvalue_of_count
 from gpustat.resample._procedures.permutation import describe_arrangements
 from gpustat.resample._procedures.plot import histogram
 from gpustat.resample._procedures.result import ResamplingResult
+from gpustat.resample._samples.types import Labels
 from gpustat.resample._schemes.options import Scheme
 
 if TYPE_CHECKING:
@@ -21,28 +23,74 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class MaxTResult(ResamplingResult):
-    """A test of each feature.
+    """A test of each feature, as `max_t` returns it.
 
-    Attributes:
-        pvalue: Not adjusted for the other features.
-        pvalue_stepdown, pvalue_singlestep: They control the family-wise error rate.
-        pvalue_fdr: Benjamini and Hochberg's adjustment of `pvalue`, or of the pooled p-values.
-        null_distribution: Each arrangement's largest |t| or F; one-sided, its most extreme t.
+    Attributes
+    ----------
+    statistic : ndarray
+        Each feature's t or F.
+    pvalue : ndarray
+        Its permutation p-value, not adjusted for the other features.
+    pvalue_stepdown, pvalue_singlestep : ndarray
+        Westfall and Young's adjusted p-values, which control the family-wise error rate. The
+        step-down one is never the larger.
+    pvalue_fdr : ndarray
+        Benjamini and Hochberg's adjustment of `pvalue`, or of the pooled p-values.
+    null_distribution : ndarray
+        Each arrangement's largest absolute t or F, or in a one-sided test its most extreme t.
+    exact : bool
+        Whether every arrangement of the data was used once, in place of a random sample of them.
+    alternative : str
+        The alternative hypothesis.
+    n_resamples : int
+        The number of arrangements that were used.
+    seed : int
+        Passing it as `rng` repeats the run.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpustat import resample
+    >>> values = np.random.default_rng(1).normal(size=(12, 3)) + [0, 3, 0]
+    >>> result = resample.max_t(values)
+    >>> (result.pvalue_stepdown < 0.01).tolist()
+    [False, True, False]
     """
 
-    statistic: Any
-    pvalue: Any
-    pvalue_stepdown: Any
-    pvalue_singlestep: Any
-    pvalue_fdr: Any
-    null_distribution: Any
+    statistic: ResultArray
+    pvalue: ResultArray
+    pvalue_stepdown: ResultArray
+    pvalue_singlestep: ResultArray
+    pvalue_fdr: ResultArray
+    null_distribution: ResultArray
     exact: bool
     alternative: str
     n_resamples: int
     seed: int
 
     def threshold(self, alpha: float = 0.05) -> float:
-        """A t beyond this has a single-step p of at most `alpha`; infinite if none can have."""
+        """Return the value that a statistic must exceed to be significant among all features.
+
+        Parameters
+        ----------
+        alpha : float
+            The family-wise error rate.
+
+        Returns
+        -------
+        float
+            A statistic beyond this has a single-step p-value of at most `alpha`. It is infinite if
+            there are too few arrangements for that.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from gpustat import resample
+        >>> values = np.random.default_rng(1).normal(size=(12, 3)) + [0, 3, 0]
+        >>> result = resample.max_t(values)
+        >>> round(result.threshold(0.05), 1)
+        2.8
+        """
         sign, observed = SIDES[self.alternative] or 1, int(not self.exact)
         allowed = (
             int(fraction(alpha, "alpha") * (self.n_resamples + observed) * (1 + 1e-12)) - observed
@@ -51,12 +99,48 @@ class MaxTResult(ResamplingResult):
         return float(sign * (maxima[-1 - allowed] if allowed >= 0 else np.inf))
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each feature."""
+        """Return the tests as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each feature, with its statistic, its four p-values and its status.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from gpustat import resample
+        >>> values = np.random.default_rng(1).normal(size=(12, 3)) + [0, 3, 0]
+        >>> result = resample.max_t(values)
+        >>> print(result.to_frame()["pvalue_stepdown"].idxmin())
+        1
+        """
         names = "statistic", "pvalue", "pvalue_stepdown", "pvalue_singlestep", "pvalue_fdr"
         return self._frame(**{name: getattr(self, name) for name in names})
 
-    def plot(self, alpha: float = 0.05, ax: Any = None) -> Any:
-        """Draw the null distribution, the top feature and the threshold. Returns the axes."""
+    def plot(self, alpha: float = 0.05, ax: "Axes | None" = None) -> Axes:
+        """Draw the null distribution, with the strongest feature and the threshold.
+
+        Parameters
+        ----------
+        alpha : float
+            The family-wise error rate.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, it makes a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from gpustat import resample
+        >>> values = np.random.default_rng(1).normal(size=(12, 3)) + [0, 3, 0]
+        >>> result = resample.max_t(values)
+        >>> axes = result.plot()
+        """
         observed = self._extremity(to_host(self.statistic))
         top = np.nanmax(observed) * (SIDES[self.alternative] or 1)
         threshold = self.threshold(alpha)
@@ -81,17 +165,17 @@ class MaxTResult(ResamplingResult):
 
 
 def max_t(
-    values: Any,
-    groups: Any = None,
-    covariates: Any = None,
+    values: Data,
+    groups: Labels | None = None,
+    covariates: Data | None = None,
     *,
     n_resamples: float = 9999,
     alternative: str = "two-sided",
     scheme: Scheme | None = None,
     fdr: str = "separate",
     nan_policy: str = "raise",
-    rng: Any = None,
-    device: str | None = None,
+    rng: Seed = None,
+    device: DeviceChoice = None,
 ) -> MaxTResult:
     """Test every feature, and adjust for their number by the largest t or F of each permutation.
 
@@ -105,8 +189,10 @@ def max_t(
         by flipping signs.
     covariates : array or DataFrame, optional
         Samples x covariates. The statistic is then a regression's, and residuals are permuted.
+    n_resamples : int or numpy.inf
+        As in `permutation_test`.
     alternative : {"two-sided", "less", "greater"}
-        "two-sided" goes by |t|.
+        "two-sided" goes by the absolute value of t.
     scheme : Strata or Clusters, optional
         Strata to permute within, or clusters that move as one.
     fdr : {"separate", "pooled"}
@@ -114,13 +200,27 @@ def max_t(
         with those of all features. Pooling needs far fewer resamples, but each takes longer.
     nan_policy : {"raise", "omit"}
         "omit" leaves out the features that have NaN.
-    n_resamples, rng, device
-        As in `permutation_test`.
+    rng, device
+        As in `bootstrap`.
 
     Returns
     -------
     MaxTResult
         Each feature's statistic, and its p-values before and after adjustment.
+
+    Notes
+    -----
+    Clusters of unequal size can always flip their signs. They can also swap their groups or
+    predictor, if each cluster has only one value of it and there are no covariates; two groups are
+    then compared by the pooled t. Otherwise a cluster is exchanged only with others of its size,
+    and the result says so.
+
+    References
+    ----------
+    Westfall, P. H. and Young, S. S. (1993). Resampling-Based Multiple Testing. Wiley.
+
+    Freedman, D. and Lane, D. (1983). A nonstochastic interpretation of reported significance
+    levels. Journal of Business and Economic Statistics 1, 292-298.
 
     Examples
     --------

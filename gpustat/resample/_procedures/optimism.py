@@ -1,6 +1,6 @@
 """The bootstrap's correction for the optimism of a score on the training data (Efron 1983)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +11,13 @@ from gpustat._backend.device import CPU
 from gpustat._core.checks import real_array, whole_number
 from gpustat._core.status import report
 from gpustat._core.streams import MAX_REPLICATES, seed_and_key
+from gpustat._core.types import Data, DeviceChoice, ResultArray, Seed
 from gpustat._errors import InputError
 from gpustat.resample._inference.distribution import Distribution
 from gpustat.resample._inference.plan import open_plan
 from gpustat.resample._procedures.result import ResamplingResult
 from gpustat.resample._samples.labels import align
+from gpustat.resample._samples.types import Values
 from gpustat.resample._schemes.lookup import bootstrap_resampler
 from gpustat.resample._schemes.options import Blocks, Clusters, Scheme, Strata, check_scheme
 from gpustat.resample._statistics.fallback import HostFallback
@@ -35,21 +37,61 @@ _STATUS_MESSAGES = {
 class OptimismResult(ResamplingResult):
     """A procedure's score on its own data, and what it is likely to score on new data.
 
-    Attributes:
-        optimism_distribution: For each resample's model, its score there less that on the data.
-        monte_carlo_error: That of `optimism`, and so of `corrected`.
+    Attributes
+    ----------
+    apparent : float or ndarray
+        The score of the model on the data that it was fitted to.
+    optimism : float or ndarray
+        The mean of `optimism_distribution`.
+    corrected : float or ndarray
+        The apparent score minus the optimism.
+    monte_carlo_error : float or ndarray
+        The standard deviation of `optimism`, and so of `corrected`, from one seed to another.
+    optimism_distribution : ndarray
+        For the model of each resample, its score on that resample minus its score on the data.
+    n_resamples : int
+        The number of resamples.
+    seed : int
+        Passing it as `rng` repeats the run.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpustat import datasets, resample
+    >>> def fit(x, y):
+    ...     return np.polyfit(x, y, 2)
+    >>> def r_squared(model, x, y):
+    ...     return 1 - np.mean((y - np.polyval(model, x)) ** 2) / np.var(y)
+    >>> x, y = datasets.cd4().to_numpy().T
+    >>> result = resample.optimism((x, y), fit, r_squared, rng=1)
+    >>> print(result.corrected < result.apparent)
+    True
     """
 
-    apparent: Any
-    optimism: Any
-    corrected: Any
-    monte_carlo_error: Any
-    optimism_distribution: Any
+    apparent: Values
+    optimism: Values
+    corrected: Values
+    monte_carlo_error: Values
+    optimism_distribution: ResultArray
     n_resamples: int
     seed: int
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each score."""
+        """Return the scores as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each score, with the columns `apparent`, `optimism`, `corrected`, `mc_error`
+            and `status`.
+
+        Examples
+        --------
+        >>> from gpustat import resample
+        >>> result = resample.optimism(([1, 2, 4, 8],), max, lambda top, x: top - x.mean(), rng=1)
+        >>> result.to_frame()["apparent"].tolist()
+        [4.25]
+        """
         return self._frame(
             apparent=self.apparent,
             optimism=self.optimism,
@@ -63,23 +105,58 @@ class OptimismResult(ResamplingResult):
 
 
 def optimism(
-    data: Any,
-    fit: Callable[..., Any],
-    score: Callable[..., Any],
+    data: "pd.DataFrame | Sequence[Data]",
+    fit: Callable[..., object],
+    score: Callable[..., Data],
     *,
     n_resamples: int = 200,
     scheme: Scheme | None = None,
-    rng: Any = None,
-    device: str | None = None,
+    rng: Seed = None,
+    device: DeviceChoice = None,
 ) -> OptimismResult:
     """Correct the score that a procedure gets on the data that it was fitted to.
 
-    Args:
-        data: A DataFrame, or arrays and frames such as `(X, y)` with a row for each observation.
-        fit: `fit(*data)` returns a model. It must hold every step that looks at the outcome.
-        score: `score(model, *data)` returns a number, or several.
-        scheme: `Strata`, `Clusters` or `Blocks`.
-        device: Where the rows are drawn. They are those that `bootstrap` draws with that seed.
+    The procedure is fitted to each resample. Its optimism is the mean amount by which that model
+    scores higher on the resample than on the data.
+
+    Parameters
+    ----------
+    data : pandas.DataFrame or sequence of array_like
+        A frame, or arrays and frames such as ``(X, y)``, with a row for each observation.
+    fit : callable
+        ``fit(*data)`` returns a model. It must include every step that looks at the outcome, such
+        as the selection of variables.
+    score : callable
+        ``score(model, *data)`` returns a number, or several.
+    n_resamples : int
+        The number of resamples.
+    scheme : Strata, Clusters or Blocks, optional
+        What to resample. The default is single rows.
+    rng, device
+        As in `bootstrap`, which draws the same rows from the same seed.
+
+    Returns
+    -------
+    OptimismResult
+        The apparent score, its optimism and the corrected score.
+
+    References
+    ----------
+    Efron, B. (1983). Estimating the error rate of a prediction rule: improvement on
+    cross-validation. Journal of the American Statistical Association 78, 316-331.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpustat import datasets, resample
+    >>> def fit(x, y):
+    ...     return np.polyfit(x, y, 2)
+    >>> def r_squared(model, x, y):
+    ...     return 1 - np.mean((y - np.polyval(model, x)) ** 2) / np.var(y)
+    >>> x, y = datasets.cd4().to_numpy().T
+    >>> result = resample.optimism((x, y), fit, r_squared, rng=1)
+    >>> print(f"{result.apparent:.2f} falls to {result.corrected:.2f}")
+    0.52 falls to 0.39
     """
     count = whole_number(n_resamples, "n_resamples", 2, MAX_REPLICATES)
     scheme = check_scheme(scheme, Strata, Clusters, Blocks)
@@ -90,8 +167,8 @@ def optimism(
         raise InputError("data must be a DataFrame, or a tuple of arrays such as (X, y)")
     tables = [table if hasattr(table, "iloc") else as_array(table) for table in tables]
     named = {f"data[{i}]": table for i, table in enumerate(tables)}
-    aligned = align(named | scheme.inputs, scheme.is_sequential)
-    tables, scheme = [aligned[name] for name in named], scheme.with_inputs(aligned)
+    aligned = align(named | scheme._inputs, scheme.is_sequential)
+    tables, scheme = [aligned[name] for name in named], scheme._with_inputs(aligned)
     if len({len(table) for table in tables}) > 1:
         raise InputError(f"the data need equal numbers of rows, but have {list(map(len, tables))}")
     everything, fallback = np.arange(len(tables[0])), HostFallback()

@@ -1,5 +1,6 @@
 """Permutation tests."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,22 +11,24 @@ from gpustat._backend.device import CPU
 from gpustat._core.checks import choice
 from gpustat._core.status import report
 from gpustat._core.streams import seed_and_key
+from gpustat._core.types import Axes, Data, DeviceChoice, ResultArray, Seed
 from gpustat._errors import InputError
 from gpustat.resample._inference.plan import UNDEFINED, Part, ResamplePlan, open_plan
 from gpustat.resample._inference.pvalues import ALTERNATIVES, STATUS_MESSAGES, pvalues
 from gpustat.resample._procedures.plot import histogram
 from gpustat.resample._procedures.result import (
-    ReplicatesField,
     ResamplingResult,
+    replicates_field,
     require_replicates,
     when_read,
 )
 from gpustat.resample._samples.samples import Samples
+from gpustat.resample._samples.types import Values
 from gpustat.resample._schemes.arrangements import check_count
 from gpustat.resample._schemes.options import Clusters, Scheme, Strata, check_scheme
 from gpustat.resample._schemes.permutations import Permuter, permuter
 from gpustat.resample._statistics.base import MIN_SHARING_SETS, BuiltIn, Statistic
-from gpustat.resample._statistics.catalogue import find_statistic
+from gpustat.resample._statistics.catalogue import StatisticChoice, find_statistic
 from gpustat.resample._statistics.classifiers import ModelDifference, RankingDifference
 from gpustat.resample._statistics.moments import MomentStatistic
 from gpustat.resample._statistics.replicates import Replicates
@@ -39,18 +42,39 @@ _PART_REPLICATES = 10_000  # Parts are sized for this many; more are counted in 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class PermutationResult(ResamplingResult):
-    """A test.
+    """A test, as `permutation_test`, `wild_test` and `mantel` return it.
 
-    Attributes:
-        null_distribution: The replicates along the first axis, or None if they were not kept.
-            They stay on a GPU until this is first read.
-        exact: Whether they are all the arrangements, each once.
-        seed: Repeats the run when passed as `rng`.
+    Attributes
+    ----------
+    statistic : float or ndarray
+        The statistic of the data.
+    pvalue : float or ndarray
+        The share of arrangements that are at least as extreme. The data count among random ones.
+    null_distribution : ndarray or None
+        The statistic of each arrangement along the first axis, or None if they were not kept. They
+        stay on a GPU until you first read them.
+    exact : bool
+        Whether every arrangement of the data was used once, in place of a random sample of them.
+    alternative : str
+        The alternative hypothesis.
+    n_resamples : int
+        The number of arrangements that were used.
+    seed : int
+        Passing it as `rng` repeats the run.
+    test : str
+        The name of the test.
+
+    Examples
+    --------
+    >>> from gpustat import resample
+    >>> result = resample.permutation_test(([7, 9, 8], [1, 4, 2]), "mean_difference")
+    >>> print(result.pvalue, result.exact, result.n_resamples)
+    0.1 True 20
     """
 
-    statistic: Any
-    pvalue: Any
-    null_distribution: Any = ReplicatesField()  # noqa: RUF009
+    statistic: Values
+    pvalue: Values
+    null_distribution: ResultArray | None = replicates_field()  # noqa: RUF009
     exact: bool
     alternative: str
     n_resamples: int
@@ -58,11 +82,45 @@ class PermutationResult(ResamplingResult):
     test: str = "Permutation test"
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each value of the statistic."""
+        """Return the tests as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each value of the statistic, with the columns `statistic`, `pvalue` and
+            `status`.
+
+        Examples
+        --------
+        >>> from gpustat import resample
+        >>> result = resample.permutation_test(([7, 9, 8], [1, 4, 2]), "mean_difference")
+        >>> result.to_frame().round(2)
+                         statistic  pvalue status
+        mean_difference       5.67     0.1     ok
+        """
         return self._frame(statistic=self.statistic, pvalue=self.pvalue)
 
-    def plot(self, which: Any = None, ax: Any = None) -> Any:
-        """Draw the null distribution of one row of `to_frame`, and its value. Returns the axes."""
+    def plot(self, which: Hashable = None, ax: "Axes | None" = None) -> Axes:
+        """Draw a histogram of the null distribution, with the observed statistic.
+
+        Parameters
+        ----------
+        which : label or int, optional
+            The row of `to_frame` to draw, by its label or position. The default is the first.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, it makes a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> from gpustat import resample
+        >>> result = resample.permutation_test(([7, 9, 8], [1, 4, 2]), "mean_difference")
+        >>> axes = result.plot()
+        """
         row = self._row(which)
         observed, pvalue = self.to_frame()[["statistic", "pvalue"]].iloc[row]
         null = require_replicates(self.null_distribution).reshape(self.n_resamples, -1)[:, row]
@@ -79,8 +137,8 @@ def describe_arrangements(result: Any) -> str:
 
 
 def permutation_test(
-    data: Any,
-    statistic: Any,
+    data: Sequence[Data] | Data,
+    statistic: StatisticChoice,
     *,
     permutation_type: str = "independent",
     n_resamples: float = 9999,
@@ -91,22 +149,55 @@ def permutation_test(
     keep_replicates: bool | None = None,
     vectorized: bool | None = None,
     batch: int | None = None,
-    rng: Any = None,
-    random_state: Any = None,
-    device: str | None = None,
+    rng: Seed = None,
+    random_state: Seed = None,
+    device: DeviceChoice = None,
 ) -> PermutationResult:
     """Test a hypothesis under which the observations could as well be arranged otherwise.
 
-    Args:
-        permutation_type: "independent": observations change samples. "samples": the values in a
-            row change samples, or a lone sample changes signs. "pairings": each sample is shuffled.
-            A difference between two models, such as "auc_difference", always swaps them in rows.
-        n_resamples: If there are no more arrangements than this, all are used once.
-        alternative: "less", "greater", "two-sided", which doubles the smaller tail, or "absolute",
-            which counts the values at least as far from the null's centre.
-        scheme: `Strata` to permute within, or `Clusters` that move as one.
+    A call written for `scipy.stats.permutation_test` has the same meaning here. Values of the
+    statistic that differ only by the rounding of the data count as ties.
 
-    The other arguments are as in `bootstrap`.
+    Parameters
+    ----------
+    data, statistic
+        As in `bootstrap`.
+    permutation_type : {"independent", "samples", "pairings"}
+        With "independent", observations move between samples. With "samples", the values within a
+        row do, or a lone sample changes signs. With "pairings", each sample is shuffled. A
+        difference between two models, such as "auc_difference", always swaps them within rows.
+    n_resamples : int or numpy.inf
+        The number of random arrangements. If there are no more than this in all, each is used once.
+    alternative : {"two-sided", "less", "greater", "absolute"}
+        "two-sided" doubles the smaller tail. "absolute" counts the values that are at least as far
+        from the centre of the null distribution.
+    scheme : Strata or Clusters, optional
+        Strata to permute within, or clusters that move as one.
+    axis, nan_policy, keep_replicates, vectorized, batch, rng, random_state, device
+        As in `bootstrap`.
+
+    Returns
+    -------
+    PermutationResult
+        The statistic, its p-value and the null distribution.
+
+    Notes
+    -----
+    Pairings are counted as in SciPy, with every sample shuffled. A built-in statistic holds the
+    first sample fixed if that makes it possible to use every pairing.
+
+    References
+    ----------
+    Phipson, B. and Smyth, G. K. (2010). Permutation p-values should never be zero. Statistical
+    Applications in Genetics and Molecular Biology 9, article 39.
+
+    Examples
+    --------
+    >>> from gpustat import resample
+    >>> treated, control = [12, 15, 11, 18, 14], [9, 12, 8, 10, 7]
+    >>> result = resample.permutation_test((treated, control), "mean_difference")
+    >>> print(f"difference {result.statistic:.1f}, p = {result.pvalue:.3f}")
+    difference 4.8, p = 0.024
     """
     chosen = find_statistic(statistic, vectorized, batch)
     kind = _kind(choice(permutation_type, "permutation_type", TYPES), chosen)

@@ -8,6 +8,7 @@ import numpy as np
 from gpustat._backend.arrays import Array, gpu_of, to_host
 from gpustat._backend.device import Device
 from gpustat._core.result import Result
+from gpustat._core.types import ResultArray
 from gpustat._errors import InputError
 
 if TYPE_CHECKING:
@@ -19,14 +20,14 @@ class _Undelivered(NamedTuple):
 
 
 def when_read(replicates: Array | None, device: Device) -> Any:
-    """The value for a `ReplicatesField`: what `device.deliver` gives, but not before it is read."""
+    """The value for a `replicates_field`: what `device.deliver` gives, but only once it is read."""
     if replicates is None:
         return None
     is_for_host = device.home is None and gpu_of(replicates) is not None
     return _Undelivered(replicates) if is_for_host else device.deliver(replicates)
 
 
-class ReplicatesField:
+class _ReplicatesField:
     """A result's field whose array may stay on a GPU until it is first read."""
 
     def __set_name__(self, _: type, name: str) -> None:
@@ -43,21 +44,33 @@ class ReplicatesField:
         vars(result)[self._name] = value
 
 
+def replicates_field() -> Any:
+    return _ReplicatesField()
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ResamplingResult(Result):
-    """Values are scalars for one data set. Otherwise a vector statistic's axes precede the batch's.
+    """The fields that every result of resampling has.
 
-    Attributes:
-        name: The statistic's name.
-        unit: What was resampled, in words.
-        status: "ok", or what was wrong with that value.
-        labels: The names of the data sets, coefficients or features, if they have any.
+    Values are numbers for one data set, and arrays for a batch. The axes of a statistic with
+    several values come before those of the batch.
+
+    Attributes
+    ----------
+    name : str
+        The name of the statistic.
+    unit : str
+        What was resampled, in words.
+    status : str or ndarray of str
+        For each value, "ok" or the name of what was wrong with it.
+    labels : pandas.Index or list of str or None
+        The names of the data sets, coefficients or features, if they have any.
     """
 
     name: str
     unit: str
-    status: Any
-    labels: Any
+    status: str | ResultArray
+    labels: "pd.Index | list[str] | None"
 
     def __getstate__(self) -> dict[str, Any]:
         """Reading every field brings the replicates to the host, so the pickle needs no GPU."""

@@ -3,6 +3,7 @@
 All of it is done on sums by cluster, as in Roodman, MacKinnon, Nielsen and Webb (2019).
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpustat._backend.dask.payloads import Rebuilt
 from gpustat._core.checks import choice, finite_array, whole_number
 from gpustat._core.status import report
 from gpustat._core.streams import MAX_REPLICATES, seed_and_key
+from gpustat._core.types import Data, DeviceChoice, Seed
 from gpustat._errors import InputError
 from gpustat.resample._inference.plan import ResamplePlan, open_plan
 from gpustat.resample._inference.pvalues import ALTERNATIVES, STATUS_MESSAGES, pvalues
@@ -20,6 +22,7 @@ from gpustat.resample._kernels.arguments import Draws
 from gpustat.resample._procedures.permutation import PermutationResult
 from gpustat.resample._procedures.result import when_read
 from gpustat.resample._samples.ties import AVERAGED_GAIN, tie_tolerance
+from gpustat.resample._samples.types import Labels
 from gpustat.resample._schemes.arrangements import SignFlips
 from gpustat.resample._schemes.models import wild_weights
 from gpustat.resample._schemes.options import Wild
@@ -28,28 +31,57 @@ from gpustat.resample._statistics.replicates import Replicates, serial_blas
 
 
 def wild_test(
-    data: Any,
+    data: Sequence[Data],
     coefficient: int | str,
     *,
     null: float = 0.0,
-    clusters: Any = None,
+    clusters: Labels | None = None,
     weights: str = "rademacher",
     intercept: bool = True,
     n_resamples: int = 9999,
     alternative: str = "absolute",
     nan_policy: str = "raise",
-    rng: Any = None,
-    device: str | None = None,
+    rng: Seed = None,
+    device: DeviceChoice = None,
 ) -> PermutationResult:
-    """Test one least-squares coefficient by its robust t (CR1, or HC1 without clusters).
+    """Test one least-squares coefficient by the wild bootstrap, with the null hypothesis imposed.
 
-    Args:
-        data: The response and the predictors, as `(y, X)` or `(y, x1, x2, ...)`.
-        coefficient: Its name, or its position counting the intercept as 0.
-        null: Its value under the null hypothesis.
-        clusters, weights: As in `Wild`. Rademacher weights are enumerated if they are few enough.
+    The statistic is the robust t: CR1 with clusters, and HC1 without. The test suits data with few
+    clusters, for which the usual p-value of that t is too small.
 
-    The other arguments are as in `permutation_test`.
+    Parameters
+    ----------
+    data : sequence of array_like
+        The response and the predictors, as ``(y, X)`` or ``(y, x1, x2, ...)``.
+    coefficient : int or str
+        The name of the coefficient, or its position, where the intercept is 0.
+    null : float
+        Its value under the null hypothesis.
+    clusters, weights
+        As in `Wild`. If the patterns of Rademacher weights are few enough, each is used once.
+    intercept : bool
+        Whether the regression has an intercept.
+    n_resamples, alternative, nan_policy, rng, device
+        As in `permutation_test`.
+
+    Returns
+    -------
+    PermutationResult
+        The robust t and its p-value.
+
+    References
+    ----------
+    Roodman, D., Nielsen, M. O., MacKinnon, J. G. and Webb, M. D. (2019). Fast and wild: bootstrap
+    inference in Stata using boottest. The Stata Journal 19, 4-60.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpustat import resample
+    >>> x, noise = np.random.default_rng(1).normal(size=(2, 80))
+    >>> result = resample.wild_test((x + noise, x), 1, clusters=np.arange(80) // 10)
+    >>> print(round(result.pvalue * result.n_resamples), "of", result.n_resamples)
+    2 of 256
     """
     count = whole_number(n_resamples, "n_resamples", 1, MAX_REPLICATES)
     alternative = choice(alternative, "alternative", ALTERNATIVES)

@@ -1,11 +1,13 @@
 """The built-in statistics, and how the `statistic` argument finds one."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gpustat._core.checks import choice, whole_number
 from gpustat._core.streams import MAX_REPLICATES
+from gpustat._core.types import Data
 from gpustat.resample._kernels.arguments import Scan
 from gpustat.resample._statistics import comparisons, moments
 from gpustat.resample._statistics.base import BuiltIn, Statistic
@@ -16,6 +18,8 @@ from gpustat.resample._statistics.function import Function
 from gpustat.resample._statistics.moments import MomentStatistic
 from gpustat.resample._statistics.quantiles import RankWindow, trimmed_mean
 from gpustat.resample._statistics.regression import least_squares
+
+StatisticChoice: TypeAlias = str | Statistic | Callable[..., Data]
 
 _TWO, _SEVERAL = (2, 2), (2, None)
 

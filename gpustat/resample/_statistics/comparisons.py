@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from gpustat._backend.arrays import Array, to_host
 from gpustat._backend.device import Device
 from gpustat._core.checks import real_array
 from gpustat._core.labels import labels_of
+from gpustat._core.types import Data, ResultArray
 from gpustat._errors import InputError
 from gpustat.resample._kernels import kernels
 from gpustat.resample._kernels.arguments import Scan, Tile
@@ -19,6 +20,9 @@ from gpustat.resample._schemes.base import Pool
 from gpustat.resample._schemes.permutations import MAX_SAMPLES
 from gpustat.resample._statistics.base import BuiltIn, Reducer
 from gpustat.resample._statistics.ordering import levels, order_pool, order_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class ScanTotals(NamedTuple):
@@ -106,10 +110,27 @@ class Comparison(BuiltIn):
         )
 
 
-def survival(times: Any, events: Any) -> Any:
-    """A sample for "log_rank": the times, with the censored ones negated.
+def survival(times: Data, events: Data) -> "ResultArray | pd.Series | pd.DataFrame":
+    """Make a sample for the statistic "log_rank" from survival times, some of which are censored.
 
-    Labelled `events` are matched to labelled `times`, and the result keeps those labels.
+    Parameters
+    ----------
+    times : array_like
+        The time of each event or censoring. None may be negative.
+    events : array_like
+        1 or True for an event, and 0 or False for a censored time. If both inputs have pandas
+        labels, they are matched by them.
+
+    Returns
+    -------
+    ndarray or pandas.Series or pandas.DataFrame
+        The times, with the censored ones negated. It keeps the labels of `times`.
+
+    Examples
+    --------
+    >>> from gpustat import resample
+    >>> resample.survival([5, 8, 12], [1, 0, 1]).tolist()
+    [5.0, -8.0, 12.0]
     """
     labelled, events = align({"times": times, "events": events}).values()
     times, events = to_host(real_array(times, "times")), to_host(real_array(events, "events"))

@@ -190,7 +190,25 @@ def _difference(values: list[Array]) -> Array:
 
 
 def quantile(probability: float) -> RankWindow:
-    """A sample quantile as a statistic, interpolated linearly like `numpy.quantile`."""
+    """Make the statistic that is a sample quantile, interpolated linearly as by `numpy.quantile`.
+
+    Parameters
+    ----------
+    probability : float
+        From 0 to 1.
+
+    Returns
+    -------
+    statistic
+        A value for the `statistic` of `bootstrap`, `jackknife` or `permutation_test`.
+
+    Examples
+    --------
+    >>> from gpustat import resample
+    >>> result = resample.bootstrap((range(101),), resample.quantile(0.75), rng=1)
+    >>> print(result.estimate)
+    75.0
+    """
     value = finite_array(probability, "probability")
     if value.ndim or not 0 <= value <= 1:
         raise InputError(f"probability must be one number from 0 to 1, not {probability!r}")
@@ -198,7 +216,25 @@ def quantile(probability: float) -> RankWindow:
 
 
 def trimmed_mean(proportion: float = 0.2) -> RankWindow:
-    """The mean without that proportion at each end, rounded down as in `scipy.stats.trim_mean`."""
+    """Make the statistic that is the mean of a sample without its extremes.
+
+    Parameters
+    ----------
+    proportion : float
+        The share to cut from each end, below 0.5. The number of values is rounded down, as in
+        `scipy.stats.trim_mean`.
+
+    Returns
+    -------
+    statistic
+        A value for the `statistic` of `bootstrap`, `jackknife` or `permutation_test`.
+
+    Examples
+    --------
+    >>> from gpustat import resample
+    >>> print(resample.jackknife(([1, 2, 3, 4, 500],), resample.trimmed_mean(0.2)).estimate)
+    3.0
+    """
     value = finite_array(proportion, "proportion")
     if value.ndim or not 0 <= value < 0.5:
         raise InputError(f"proportion must be one number from 0 to below 0.5, not {proportion!r}")

@@ -66,7 +66,29 @@ class LeastSquares(MomentStatistic):
 
 
 def least_squares(*, intercept: bool = True) -> LeastSquares:
-    """The coefficients of the first sample on the others, with the intercept first."""
+    """Make the statistic that is the coefficients of a regression of the first sample on the rest.
+
+    The data are ``(y, X)`` or ``(y, x1, x2, ...)``, with ``paired=True`` and up to 50 predictors. A
+    resample whose predictors are collinear gives NaN.
+
+    Parameters
+    ----------
+    intercept : bool
+        Whether the regression has an intercept, which is then the first coefficient.
+
+    Returns
+    -------
+    statistic
+        A value for the `statistic` of `bootstrap`, `jackknife` or `permutation_test`.
+
+    Examples
+    --------
+    >>> from gpustat import resample
+    >>> y, x = [2.1, 3.9, 6.2, 7.8], [1, 2, 3, 4]
+    >>> result = resample.jackknife((y, x), resample.least_squares(intercept=False), paired=True)
+    >>> result.estimate.round(2).tolist()
+    [1.99]
+    """
     formula = _with_intercept if intercept else _through_origin
     return LeastSquares(name="least_squares", formula=formula, intercept=bool(intercept))
 

@@ -108,14 +108,14 @@ def compare(
     omit = choice(nan_policy, "nan_policy", ("raise", "omit")) == "omit"
     # Only the labels of `values` are aligned, so that a memory map is never copied.
     rows = [] if (index := labels_of(values)) is None else index.to_series()
-    aligned = align({"values": rows, "groups": groups, "covariates": covariates} | scheme.inputs)
-    scheme, array = scheme.with_inputs(aligned), real_values(values, is_grid)
+    aligned = align({"values": rows, "groups": groups, "covariates": covariates} | scheme._inputs)
+    scheme, array = scheme._with_inputs(aligned), real_values(values, is_grid)
     size, shape = len(array), array.shape[1:]
     tests = min(max_count, MAX_REPLICATES, math.factorial(min(size, 20))) * math.prod(shape)
     cost = tests * (PRODUCT_COST * size + extra_cost)
     effort = Effort(cost, problems=tests, traffic=array.nbytes, launches=50)
     with use(device, values, effort=effort) as target, np.errstate(all="ignore"), serial_blas():
-        units = Units(size, *scheme.codes(size))
+        units = Units(size, *scheme._codes(size))
         contrast = contrast_of(
             aligned["groups"], aligned["covariates"], size, SIDES[alternative], are_unequal(units)
         )
@@ -148,7 +148,7 @@ def compare(
             labels=getattr(values, "columns", None),
             alternative=alternative,
             seed=seed,
-            unit=scheme.describe(units.strata, units.clusters) + limitation,
+            unit=scheme._describe(units.strata, units.clusters) + limitation,
             statistic=np.where(status, np.nan, contrast.statistic(summary)),
             status=status,
             usable=usable,

@@ -11,6 +11,7 @@ from gpustat._backend.device import use
 from gpustat._core.checks import choice
 from gpustat._core.status import report
 from gpustat._core.streams import seed_and_key
+from gpustat._core.types import Data, DeviceChoice, Seed
 from gpustat._errors import InputError
 from gpustat.resample._inference import distances as inference
 from gpustat.resample._inference.pvalues import ALTERNATIVES, STATUS_MESSAGES
@@ -29,17 +30,17 @@ _COLLINEAR = 1e-12  # The least share of a matrix's variance that the control mu
 
 
 def mantel(
-    first: Any,
-    second: Any,
+    first: Data,
+    second: Data,
     method: str = "pearson",
     *,
-    control: Any = None,
+    control: Data | None = None,
     alternative: str = "greater",
     n_resamples: float = 9999,
     scheme: Scheme | None = None,
     keep_replicates: bool = True,
-    rng: Any = None,
-    device: str | None = None,
+    rng: Seed = None,
+    device: DeviceChoice = None,
 ) -> PermutationResult:
     """Test the correlation between two matrices of distances among the same samples.
 
@@ -63,6 +64,14 @@ def mantel(
     PermutationResult
         Its `statistic` is the correlation.
 
+    References
+    ----------
+    Mantel, N. (1967). The detection of disease clustering and a generalized regression approach.
+    Cancer Research 27, 209-220.
+
+    Smouse, P. E., Long, J. C. and Sokal, R. R. (1986). Multiple regression and correlation
+    extensions of the Mantel test of matrix correspondence. Systematic Zoology 35, 627-632.
+
     Examples
     --------
     >>> import numpy as np
@@ -83,7 +92,7 @@ def mantel(
     if method == "spearman":
         matrices = [matrix.ranked() for matrix in matrices]
     samples, names = len(matrices[0]), list(given)
-    units, (seed, key) = Units(samples, *scheme.codes(samples)), seed_and_key(rng)
+    units, (seed, key) = Units(samples, *scheme._codes(samples)), seed_and_key(rng)
     effort = inference.distance_effort(samples, len(matrices) - 1, max_count)
     with use(device, *given.values(), effort=effort) as target:
         grid = Grid(np.arange(samples), units, key, max_count, target)
@@ -134,7 +143,7 @@ def mantel(
             seed=seed,
             test="Mantel test" if control is None else "Partial Mantel test",
             name=method,
-            unit=scheme.describe(units.strata, units.clusters),
+            unit=scheme._describe(units.strata, units.clusters),
             status=report(test.status, STATUS_MESSAGES, "tests")[0],
             labels=None,
             device=target.name,
@@ -148,12 +157,12 @@ def _matched(given: dict[str, Any], scheme: Scheme) -> tuple[list[Distances], Sc
         for name, value in given.items()
     }
     rows = {name: matrix.rows for name, matrix in matrices.items()}
-    aligned = align_with_distances(rows | scheme.inputs)
+    aligned = align_with_distances(rows | scheme._inputs)
     if len({len(aligned[name]) for name in matrices}) > 1:
         sizes = ", ".join(f"{name} has {len(matrix):,}" for name, matrix in matrices.items())
         raise InputError(f"the matrices must be of the same samples, but {sizes}")
     matched = [matrix.take(np.asarray(aligned[name])) for name, matrix in matrices.items()]
-    return matched, scheme.with_inputs(aligned)
+    return matched, scheme._with_inputs(aligned)
 
 
 def _centred(distances: Distances) -> Symmetric:

@@ -18,6 +18,7 @@ from gpustat._core.checks import choice
 from gpustat._core.labels import labels_of
 from gpustat._core.status import report
 from gpustat._core.streams import seed_and_key
+from gpustat._core.types import Data, DeviceChoice, Seed
 from gpustat._errors import InputError
 from gpustat.resample._inference import distances as inference
 from gpustat.resample._inference.pvalues import STATUS_MESSAGES
@@ -29,6 +30,7 @@ from gpustat.resample._samples import terms
 from gpustat.resample._samples.distances import Distances, align_with_distances, as_distances
 from gpustat.resample._samples.terms import Design
 from gpustat.resample._samples.ties import EPS
+from gpustat.resample._samples.types import Labels
 from gpustat.resample._samples.units import Units
 from gpustat.resample._schemes.arrangements import check_count
 from gpustat.resample._schemes.grid import Grid
@@ -60,10 +62,20 @@ class PermanovaResult(PermutationResult):
         The degrees of freedom, the sum of squares, its share of the total, pseudo-F and p.
     residual_df, residual_ss, total_ss : number
         What the whole model leaves, and the total.
+    by : {"sequential", "marginal"}
+        What each term is adjusted for.
     dispersion : dict of DispersionResult
         For each term that is one categorical factor, the test that its groups are equally spread.
     pairwise : DataFrame or None
         A row for each pair of groups, if that was asked for.
+
+    Examples
+    --------
+    >>> from scipy.spatial.distance import pdist
+    >>> from gpustat import resample
+    >>> result = resample.permanova(pdist([[0], [1], [2], [6], [7], [11]]), list("aaabbb"))
+    >>> result.r2.round(2).tolist(), result.residual_df
+    ([0.82], 4)
     """
 
     df: Integers
@@ -77,7 +89,22 @@ class PermanovaResult(PermutationResult):
     pairwise: "pd.DataFrame | None"
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each term, with `df`, `ss`, `r2`, `statistic`, `pvalue` and `status`."""
+        """Return the tests as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each term, with `df`, `ss`, `r2`, `statistic`, `pvalue` and `status`.
+
+        Examples
+        --------
+        >>> from scipy.spatial.distance import pdist
+        >>> from gpustat import resample
+        >>> result = resample.permanova(pdist([[0], [1], [2], [6], [7], [11]]), list("aaabbb"))
+        >>> result.to_frame().round(1)
+                df    ss   r2  statistic  pvalue status
+        groups   1  73.5  0.8       18.4     0.1     ok
+        """
         names = "df", "ss", "r2", "statistic", "pvalue"
         return self._frame(**{name: getattr(self, name) for name in names})
 
@@ -97,9 +124,9 @@ class PermanovaResult(PermutationResult):
 
 
 def permanova(
-    distances: Any,
-    formula: Any,
-    data: Any = None,
+    distances: Data,
+    formula: str | Labels,
+    data: "pd.DataFrame | Mapping[str, Labels] | None" = None,
     *,
     by: str = "sequential",
     pairwise: str | bool = False,
@@ -108,8 +135,8 @@ def permanova(
     scheme: Scheme | None = None,
     nan_policy: str = "raise",
     keep_replicates: bool = True,
-    rng: Any = None,
-    device: str | None = None,
+    rng: Seed = None,
+    device: DeviceChoice = None,
 ) -> PermanovaResult:
     """Test how much of the variation in a matrix of distances each term explains.
 
@@ -148,6 +175,11 @@ def permanova(
     PermanovaResult
         Its ``to_frame()`` has a row for each term.
 
+    References
+    ----------
+    McArdle, B. H. and Anderson, M. J. (2001). Fitting multivariate models to community data.
+    Ecology 82, 290-297.
+
     Examples
     --------
     >>> from scipy.spatial.distance import pdist
@@ -168,8 +200,8 @@ def permanova(
         if name in design.terms and factor.levels is not None and len(factor.levels) > 1
     }
     compared = _compared_term(pairwise, list(factors))
-    units, (seed, key) = Units(len(matrix), *scheme.codes(len(matrix))), seed_and_key(rng)
-    unit = scheme.describe(units.strata, units.clusters)
+    units, (seed, key) = Units(len(matrix), *scheme._codes(len(matrix))), seed_and_key(rng)
+    unit = scheme._describe(units.strata, units.clusters)
     effort = inference.distance_effort(len(matrix), len(design.terms), max_count)
     with use(device, distances, effort=effort) as target:
         plan = _Plan(by.startswith("margin"), key, max_count, keep_replicates, target)
@@ -244,7 +276,7 @@ def _matched(
     matrix = as_distances(distances, "distances", labelled, True).labelled_as(data)
     keys = {name: f"data[{name!r}]" if has_formula else "formula" for name in given}
     inputs = {keys[name]: column for name, column in given.items()}
-    aligned = align_with_distances({"distances": matrix.rows} | inputs | scheme.inputs)
+    aligned = align_with_distances({"distances": matrix.rows} | inputs | scheme._inputs)
     columns = {name: terms.as_column(aligned[keys[name]], name, len(matrix)) for name in given}
 
     is_complete = np.ones(len(matrix), bool)
@@ -260,12 +292,12 @@ def _matched(
     if not is_complete.all():
         if len(rows := np.flatnonzero(is_complete)) < 3:
             raise InputError("fewer than 3 samples have a value in all of the formula's columns")
-        aligned = {k: terms.as_column(aligned[k], k, len(matrix))[rows] for k in scheme.inputs}
+        aligned = {k: terms.as_column(aligned[k], k, len(matrix))[rows] for k in scheme._inputs}
         matrix, columns = matrix.take(rows), {name: x[rows] for name, x in columns.items()}
     evaluate = terms.evaluate if has_formula else lambda x, by_name: terms.as_groups(by_name[x], x)
     names = dict.fromkeys(name for term in parsed.terms.values() for name in term)
     design = Design.of(parsed.terms, {name: evaluate(name, columns) for name in names})
-    return matrix, design, scheme.with_inputs(aligned)
+    return matrix, design, scheme._with_inputs(aligned)
 
 
 class _Table(NamedTuple):

@@ -9,9 +9,9 @@ from gpustat._backend.arrays import Array, Floats, Integers
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import CPU, Device, use
 from gpustat._core.checks import choice
-from gpustat._core.labels import labels_of
 from gpustat._core.status import warn_of
 from gpustat._core.streams import seed_and_key
+from gpustat._core.types import Data, DeviceChoice, ResultArray, Seed
 from gpustat._errors import InputError
 from gpustat.resample._inference import distances as inference
 from gpustat.resample._inference.effort import resampling_effort
@@ -20,6 +20,7 @@ from gpustat.resample._procedures.permutation import PermutationResult
 from gpustat.resample._procedures.result import when_read
 from gpustat.resample._samples.distances import Distances, align_with_distances, as_distances
 from gpustat.resample._samples.terms import Factor, as_column, as_groups
+from gpustat.resample._samples.types import Labels
 from gpustat.resample._samples.units import Units
 from gpustat.resample._schemes.arrangements import check_count
 from gpustat.resample._schemes.grid import Grid
@@ -48,10 +49,18 @@ class DispersionResult(PermutationResult):
         Each sample's distance to the centre of its group.
     groups : ndarray
         Each sample's group.
+
+    Examples
+    --------
+    >>> from scipy.spatial.distance import pdist
+    >>> from gpustat import resample
+    >>> result = resample.permdisp(pdist([[0], [1], [5], [0], [3], [15]]), list("aaabbb"))
+    >>> result.distances.round(6).tolist()
+    [2.0, 1.0, 3.0, 6.0, 3.0, 9.0]
     """
 
     distances: Floats
-    groups: Any
+    groups: ResultArray
 
     def means(self) -> "pd.Series":
         """Return the dispersion of each group.
@@ -75,16 +84,16 @@ class DispersionResult(PermutationResult):
 
 
 def permdisp(
-    distances: Any,
-    groups: Any,
+    distances: Data,
+    groups: Labels,
     *,
     centre: str = "centroid",
     bias_adjust: bool = False,
     n_resamples: float = 9999,
     scheme: Scheme | None = None,
     keep_replicates: bool = True,
-    rng: Any = None,
-    device: str | None = None,
+    rng: Seed = None,
+    device: DeviceChoice = None,
 ) -> DispersionResult:
     """Test whether the samples of every group lie equally far from their group's centre.
 
@@ -107,6 +116,11 @@ def permdisp(
     DispersionResult
         The F statistic, its p-value, and each sample's distance to its centre.
 
+    References
+    ----------
+    Anderson, M. J. (2006). Distance-based tests for homogeneity of multivariate dispersions.
+    Biometrics 62, 245-253.
+
     Examples
     --------
     >>> import numpy as np
@@ -120,15 +134,15 @@ def permdisp(
     max_count, scheme = check_count(n_resamples), check_scheme(scheme, Strata, Clusters)
     centre = choice(centre, "centre", ("centroid", "median"))
     matrix = as_distances(distances, "distances", groups, True)
-    aligned = align_with_distances({"distances": matrix.rows, "groups": groups} | scheme.inputs)
+    aligned = align_with_distances({"distances": matrix.rows, "groups": groups} | scheme._inputs)
     factor = as_groups(as_column(aligned["groups"], "groups", len(matrix)), "groups")
     if len(factor.levels) < 2:
         raise InputError("groups must hold at least two labels")
     if matrix.largest and not 1e-140 < matrix.largest < 1e140:
         raise InputError("the distances are too small or large to be squared; rescale them")
-    scheme = scheme.with_inputs(aligned)
-    units = Units(len(matrix), *scheme.codes(len(matrix)))
-    name = str(groups.name if labels_of(groups) is not None and groups.name else "groups")
+    scheme = scheme._with_inputs(aligned)
+    units = Units(len(matrix), *scheme._codes(len(matrix)))
+    name = str(getattr(groups, "name", None) or "groups")
     effort = resampling_effort(min(max_count, 2**32), cost=_SAMPLE_COST, values=len(matrix), rows=1)
     with use(device, distances, effort=effort) as target:
         radii = (to_medians if centre == "median" else to_centroids)(matrix, factor.values)
@@ -137,7 +151,7 @@ def permdisp(
             radii = radii * np.sqrt(sizes / np.maximum(sizes - 1, 1))
         seed, key = seed_and_key(rng)
         grid = Grid(factor.values, units, key, max_count, target)
-        unit = scheme.describe(units.strata, units.clusters)
+        unit = scheme._describe(units.strata, units.clusters)
         result = compare_radii(radii, factor, name, grid, units, unit, seed, keep_replicates)
     warn_of(np.array([result.status != "ok"]), _STATUS_MESSAGES, "tests")
     return result
