@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpustat._backend.arrays import Integers
+from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import CPU
 from gpustat._core.checks import whole_number
+from gpustat._core.types import Seed
 from gpustat.mixed import Model, Pedigree
 
 YEARS = 40
@@ -19,23 +20,61 @@ CORRELATIONS = {"A(id)": 0.8, "id": 0.4, "residual": 0.4}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dairy:
-    """Records in `data` that follow `formula` and `variances` exactly, given the pedigree.
+    """A simulated dairy population, as `dairy` returns it.
 
-    `parents` is the pedigree as a table of id, sire and dam, with 0 for unknown.
+    Attributes
+    ----------
+    formula : str
+        The model that the records follow exactly. Its relation `A` is the pedigree.
+    variances : dict
+        The true variance of each term, or its covariance matrix if there are several traits.
+    data : pandas.DataFrame
+        The records: the cow's `id`, the herd-year-season `hys`, and the traits.
+    parents : pandas.DataFrame
+        The pedigree as a table of `id`, `sire` and `dam`, with 0 for an unknown parent.
+    pedigree : gpustat.mixed.Pedigree
+        The same, ready for a model.
+
+    Examples
+    --------
+    >>> from gpustat import datasets
+    >>> datasets.dairy(1000).variances
+    {'A(id)': 0.3, 'id': 0.2, 'residual': 0.5}
     """
 
     formula: str
-    variances: dict[str, Any]
+    variances: dict[str, float | Floats]
     data: pd.DataFrame
     parents: pd.DataFrame
     pedigree: Pedigree
 
 
-def dairy(animals: int = 700_000, traits: int = 1, rng: Any = 2026) -> Dairy:
-    """Forty overlapping birth years, heavily used sires, and up to five records a cow.
+def dairy(animals: int = 700_000, traits: int = 1, rng: Seed = 2026) -> Dairy:
+    """Simulate a dairy population with its pedigree and its records.
 
-    The default size gives 1.6 million records and 1.4 million equations for the trait y. Several
-    traits are y1, y2, ...; they are correlated, and a fifth of their values are missing.
+    It has forty overlapping birth years, heavily used sires, and up to five records for a cow. The
+    default size gives 1.6 million records and 1.4 million equations for one trait.
+
+    Parameters
+    ----------
+    animals : int
+        The size of the pedigree, from 1,000. It is rounded down to a multiple of 40.
+    traits : int
+        One trait is called `y`. Several are `y1`, `y2` and so on; they are correlated, and a fifth
+        of their values are missing.
+    rng : int or numpy.random.Generator, optional
+        The seed, or the generator to draw from.
+
+    Returns
+    -------
+    Dairy
+
+    Examples
+    --------
+    >>> from gpustat import datasets
+    >>> herd = datasets.dairy(1000)
+    >>> herd.formula, len(herd.pedigree)
+    ('y ~ 0 + C(hys) + (1 | A(id)) + (1 | id)', 1000)
     """
     per_year = whole_number(animals, "animals", 1000, 10**8) // YEARS
     CPU.require(300 * animals, "this herd", "ask for fewer animals")
@@ -65,7 +104,9 @@ def dairy(animals: int = 700_000, traits: int = 1, rng: Any = 2026) -> Dairy:
 def _with_traits(herd: Dairy, count: int, rng: np.random.Generator) -> Dairy:
     names = [f"y{number + 1}" for number in range(count)]
     formula, data = f"{' + '.join(names)} ~ {EFFECTS}", herd.data[["id", "hys"]]
-    variances = {k: VARIANCES[k] * np.where(np.eye(count), 1, r) for k, r in CORRELATIONS.items()}
+    variances: dict[str, float | Floats] = {
+        k: VARIANCES[k] * np.where(np.eye(count), 1, r) for k, r in CORRELATIONS.items()
+    }
     model = Model(formula, data.assign(**dict.fromkeys(names, 1.0)), relations={"A": herd.pedigree})
     y = (
         model.simulate(variances, rng=rng).y

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from gpustat._backend.arrays import Integers
 from gpustat._backend.device import CPU
 from gpustat._core.checks import whole_number
+from gpustat._core.types import Seed
 from gpustat._errors import InputError
 from gpustat.mixed import Genotypes, Pedigree
 from gpustat.mixed._kernels import packing
@@ -18,20 +20,42 @@ _ONE = np.uint64(1)
 
 
 def genotypes(
-    pedigree: Pedigree, ids: Any = None, markers: int = 50_000, rng: Any = 0
+    pedigree: Pedigree, ids: ArrayLike | None = None, markers: int = 50_000, rng: Seed = 0
 ) -> Genotypes:
-    """Drop genes down the pedigree, and genotype the `ids`: by default, everyone.
+    """Simulate genotypes by dropping genes down a pedigree.
 
-    There are up to 30 chromosomes, each with one crossover a meiosis. An unknown parent passes on
-    a mosaic of two of 200 base haplotypes, whose allele frequencies are spread from 0.05 to 0.95.
+    There are up to 30 chromosomes, each with one crossover in a meiosis. An unknown parent passes
+    on a mosaic of two of 200 base haplotypes, whose allele frequencies range from 0.05 to 0.95.
+
+    Parameters
+    ----------
+    pedigree : gpustat.mixed.Pedigree
+        The animals and their parents.
+    ids : array_like, optional
+        The animals to genotype, by default all.
+    markers : int
+        The number of markers.
+    rng : int or numpy.random.Generator, optional
+        The seed, or the generator to draw from.
+
+    Returns
+    -------
+    gpustat.mixed.Genotypes
+
+    Examples
+    --------
+    >>> from gpustat import datasets, mixed
+    >>> family = mixed.Pedigree([1, 2, 3], [0, 0, 1], [0, 0, 2])
+    >>> datasets.genotypes(family, markers=200).to_frame().shape
+    (3, 200)
     """
     markers, rng = whole_number(markers, "markers", 1, 10**7), np.random.default_rng(rng)
-    ids = pedigree.ids[~pedigree._is_group] if ids is None else pd.Index(ids).astype(str)
-    if ((chosen := pedigree.ids.get_indexer(ids)) < 0).any():
-        raise InputError(f"{ids[chosen.argmin()]!r} is not in the pedigree")
-    CPU.require(len(ids) * markers / 2, "these genotypes", "ask for fewer")
+    animals = pedigree.ids[~pedigree._is_group] if ids is None else pd.Index(ids).astype(str)
+    if ((chosen := pedigree.ids.get_indexer(animals)) < 0).any():
+        raise InputError(f"{animals[chosen.argmin()]!r} is not in the pedigree")
+    CPU.require(len(animals) * markers / 2, "these genotypes", "ask for fewer")
     parents, generations = pedigree._animal_parents, _generations(pedigree, chosen + 1)
-    words = np.empty((markers, packing.words_for(len(ids))), np.uint64)
+    words = np.empty((markers, packing.words_for(len(animals))), np.uint64)
     chromosome = np.arange(markers) * min(CHROMOSOMES, -(-markers // 100)) // markers
     for rows in np.split(words, np.flatnonzero(np.diff(chromosome)) + 1):
         rows[:] = packing.transposed(
@@ -42,7 +66,7 @@ def genotypes(
     marker_table = pd.DataFrame(
         {"chromosome": (chromosome + 1).astype(str), "position": position}, names
     )
-    return Genotypes._packed(words, ids, marker_table)
+    return Genotypes._packed(words, animals, marker_table)
 
 
 def _generations(pedigree: Pedigree, animals: Integers) -> list[Integers]:

@@ -1,12 +1,11 @@
 """Simulated time series and proteins."""
 
-from typing import Any
-
 import numpy as np
 
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU
 from gpustat._core.checks import whole_number
+from gpustat._core.types import Seed
 
 _AMINO_ACIDS = np.frombuffer(b"ARNDCQEGHILKMFPSTWYV", np.uint8)
 # Roughly nature's.
@@ -14,12 +13,40 @@ _PERCENT = np.array([8, 5, 4, 5, 2, 4, 6, 7, 2, 6, 10, 6, 2, 4, 5, 7, 6, 1, 3, 7
 
 
 def trend_series(
-    series: int, steps: int, states: int = 2, observed: int = 1, rng: Any = 2026
+    series: int, steps: int, states: int = 2, observed: int = 1, rng: Seed = 2026
 ) -> tuple[dict[str, Floats], Floats]:
-    """The arguments of a `kalman.StateSpace`, and data from it with 5% missing.
+    """Simulate series from a state-space model, with 5% of the values missing.
 
     Each observed variable has a damped linear trend, and any further states are a dummy seasonal.
-    Damping and variances differ between series, and the start is known.
+    The damping and the variances differ between series, and the initial distribution is known.
+
+    Parameters
+    ----------
+    series : int
+        The number of series.
+    steps : int
+        The length of each.
+    states : int
+        The number of states, which is at least twice `observed`.
+    observed : int
+        The number of variables that are observed at each step.
+    rng : int or numpy.random.Generator, optional
+        The seed, or the generator to draw from.
+
+    Returns
+    -------
+    arguments : dict
+        The keyword arguments of the true `kalman.StateSpace`.
+    y : numpy.ndarray
+        The data, of shape (series, steps, observed).
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> arguments, y = datasets.trend_series(3, 50)
+    >>> model = kalman.StateSpace(**arguments)
+    >>> y.shape
+    (3, 50, 1)
     """
     states = whole_number(states, "states", 2 * observed, 1000)
     CPU.require(16 * series * (steps * observed + states**2), "these series", "ask for fewer")
@@ -51,8 +78,27 @@ def trend_series(
     return arguments, y
 
 
-def proteins(count: int, rng: Any = 2026) -> list[str]:
-    """Unrelated proteins, with log-normal lengths around a median of 350."""
+def proteins(count: int, rng: Seed = 2026) -> list[str]:
+    """Simulate unrelated proteins, with log-normal lengths around a median of 350.
+
+    Parameters
+    ----------
+    count : int
+        The number of proteins.
+    rng : int or numpy.random.Generator, optional
+        The seed, or the generator to draw from.
+
+    Returns
+    -------
+    list of str
+        The amino acids have roughly their natural frequencies.
+
+    Examples
+    --------
+    >>> from gpustat import datasets
+    >>> len(datasets.proteins(5))
+    5
+    """
     CPU.require(8000 * whole_number(count, "count", 1, 10**9), "these proteins", "ask for fewer")
     rng = np.random.default_rng(rng)
     ends = np.cumsum(np.ceil(rng.lognormal(np.log(350), 0.7, count)), dtype=np.int64).tolist()

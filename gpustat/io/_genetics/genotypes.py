@@ -24,18 +24,45 @@ def read_genotypes(
     ungenotyped: str = "refuse",
     dosages: bool | None = None,
 ) -> "Genotypes":
-    """Read PLINK's .bed or .pgen; VCF or BCF; BLUPF90's digit strings; or a table of 0, 1 and 2.
+    r"""Read genotypes from PLINK's .bed or .pgen, VCF, BCF, BLUPF90's format, or a table of calls.
 
-    Text may be compressed, and its kind is told by its content. Nothing is dropped unless asked;
-    the limits are those of `Genotypes.filter`.
+    The format is told from the content, and text may be compressed. No animal or marker is dropped
+    unless you ask. PGEN, BCF and the dosages of a VCF need the extra "dosages".
 
-    Args:
-        path: For PLINK, any of the three files, or their name without its suffix.
-        family_ids: If True, PLINK's ids become FID_IID. Otherwise they are the IID alone.
-        ungenotyped: As in `Genotypes`.
-        dosages: Whether to read a PGEN file's dosages, or a VCF's DS, in place of the calls. By
-            default a PGEN's are read, and a VCF's only if it has no GT. The result is `Dosages`
-            if any is a fraction. These and BCF need the extra "dosages".
+    Parameters
+    ----------
+    path : str or path
+        The file. For PLINK it is any of the three files, or their name without its ending.
+    maf : float
+        The lowest frequency of a marker's minor allele.
+    call_rate : float
+        The lowest share of the animals that a marker must be called in.
+    animal_call_rate : float
+        The lowest share of the markers that an animal must have calls for.
+    drop_monomorphic : bool
+        Whether to drop the markers that do not vary.
+    family_ids : bool, optional
+        If True, PLINK's ids become FID_IID. If False, they are the IID alone. By default they are
+        the IID, and one that occurs in two families is refused.
+    ungenotyped : {"refuse", "unrelated"}
+        Whether a model refuses a recorded animal that is not in the file, or takes it as unrelated
+        to all others.
+    dosages : bool, optional
+        Whether to read a PGEN file's dosages, or a VCF's DS field, in place of the calls. By
+        default a PGEN's are read, and a VCF's only if it has no GT field.
+
+    Returns
+    -------
+    gpustat.mixed.Genotypes
+        It is a `gpustat.mixed.Dosages` if any dosage is a fraction.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from gpustat import io
+    >>> _ = Path("calls.csv").write_text("id,snp1,snp2,snp3\na,0,1,2\nb,2,NA,2\nc,1,0,2\n")
+    >>> io.read_genotypes("calls.csv", drop_monomorphic=True).to_frame().to_dict("list")
+    {'snp1': [0.0, 2.0, 1.0], 'snp2': [1.0, nan, 0.0]}
     """
     import pandas as pd
 

@@ -27,22 +27,45 @@ def read_pedigree(
     columns: Sequence[str | int] | None = None,
     groups: Iterable[str | int] = (),
     use_inbreeding: bool = True,
-    unknown: Any = (),
+    unknown: str | int | Iterable[str | int] = (),
     family_ids: bool | None = None,
     sheet: str | None = None,
 ) -> "Pedigree":
-    """Read animals, sires and dams from delimited text, xlsx or Parquet.
+    r"""Read animals, sires and dams from delimited text, a workbook or Parquet.
 
-    Columns are found by their names if there is a header, and are otherwise the first three.
-    PLINK's .fam and .ped files have the family first.
+    The columns are found by their names if there is a header, and are otherwise the first three.
+    PLINK's .fam and .ped files have the family before them.
 
-    Args:
-        columns: The names of the animal, sire and dam columns, if they are unusual; or their
-            positions from 0, which declares that there is no header.
-        unknown: Further codes for an unknown parent, such as 9999.
-        family_ids: If True, ids are told apart by a column of families, and become FID_IID. If
-            False, that column is ignored. By default an id in two families is refused.
-        sheet: The name of the sheet, if a workbook has several.
+    Parameters
+    ----------
+    path : str or path
+        Delimited text, which may be compressed, or a file that ends in .xlsx or .parquet.
+    columns : sequence of str or int, optional
+        The names of the animal, sire and dam columns, if they are unusual. Positions, counted from
+        0, say that the file has no header.
+    groups : iterable
+        The parents that stand for genetic groups of unknown parents.
+    use_inbreeding : bool
+        Whether the relationship matrix accounts for inbreeding.
+    unknown : str, int or list of those
+        Further codes for an unknown parent, such as 9999. An empty cell, 0 and NA need no mention.
+    family_ids : bool, optional
+        If True, ids are told apart by a column of families, and become FID_IID. If False, that
+        column is ignored. By default an id that occurs in two families is refused.
+    sheet : str, optional
+        The name of the sheet, if a workbook has several.
+
+    Returns
+    -------
+    gpustat.mixed.Pedigree
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from gpustat import io
+    >>> _ = Path("herd.csv").write_text("Animal,Father,Mother\na,0,0\nb,a,0\nc,a,b\n")
+    >>> io.read_pedigree("herd.csv").inbreeding.to_dict()
+    {'a': 0.0, 'b': 0.0, 'c': 0.25}
     """
     import pandas as pd
     import pyarrow as pa

@@ -30,14 +30,32 @@ def format_alignments(
     max_evalue: float | None = None,
     columns: str | Sequence[str] | None = None,
 ) -> str:
-    """A result of `align.search`, or of `align.pairs` with a traceback, as text.
+    """Turn alignments into the text of BLAST's table, PAF, SAM or a readable view.
 
-    Args:
-        format: "blast" (the twelve columns of `-outfmt 6`), "paf", "sam" or "view".
-        max_evalue: Leave out the hits above it. By default SAM has those up to 0.0001, so that
-            a read with only chance hits is unmapped, and the other formats have them all. In SAM
-            it also applies to the reads that `pairs` aligned with a reference.
-        columns: For "blast", its columns under BLAST's names, as in "std qlen stitle".
+    Parameters
+    ----------
+    alignments : gpustat.align.Alignments
+        A result of `align.search`, or of `align.pairs` with a traceback.
+    format : {"blast", "paf", "sam", "view"}
+        The format "blast" has the twelve columns of BLAST's `-outfmt 6`.
+    max_evalue : float, optional
+        Hits with a larger E-value are left out. By default SAM has those up to 0.0001, so that a
+        read with only chance hits is unmapped, and the other formats have them all. In SAM it also
+        applies to the reads that `align.pairs` aligned with a reference.
+    columns : str or sequence of str, optional
+        The columns of the format "blast" under BLAST's names, as in "std qlen stitle".
+
+    Returns
+    -------
+    str
+
+    Examples
+    --------
+    >>> from gpustat import align, io
+    >>> read, reference = {"read": "GATTACA"}, {"ref": "CCGATTACACC"}
+    >>> result = align.pairs(read, reference, align.Scoring.dna(), mode="local", traceback=True)
+    >>> io.format_alignments(result, columns="qseqid sseqid pident sstart send").split()
+    ['read', 'ref', '100.000', '3', '9']
     """
     from gpustat.align._sequences.databases import evalue_limit
 
@@ -69,10 +87,33 @@ def write_alignments(
     max_evalue: float | None = None,
     columns: str | Sequence[str] | None = None,
 ) -> None:
-    """Save `format_alignments`, in the format and compression that the name's ending says.
+    """Save alignments in the format and the compression that the file's name says.
 
-    The endings are .sam, .paf, and .tsv, .tab or .m8 for "blast", each perhaps followed by .gz,
-    .bz2, .xz or .zst. A name that promises another format, such as .bam, is refused.
+    The file is written whole or not at all.
+
+    Parameters
+    ----------
+    alignments : gpustat.align.Alignments
+        A result of `align.search`, or of `align.pairs` with a traceback.
+    path : str or path
+        The endings are .sam, .paf, and .tsv, .tab or .m8 for "blast". Each may be followed by .gz,
+        .bz2, .xz or .zst. A name that promises another format, such as .bam, is refused.
+    format : {"blast", "paf", "sam", "view"}, optional
+        The format, if the name does not say it. The default is then "blast".
+    max_evalue : float, optional
+        Hits with a larger E-value are left out, as in `format_alignments`.
+    columns : str or sequence of str, optional
+        The columns of the format "blast" under BLAST's names, as in "std qlen stitle".
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from gpustat import align, io
+    >>> read, reference = {"read": "GATTACA"}, {"ref": "CCGATTACACC"}
+    >>> result = align.pairs(read, reference, align.Scoring.dna(), mode="local", traceback=True)
+    >>> io.write_alignments(result, "reads.paf")
+    >>> Path("reads.paf").read_text().split()[:9]
+    ['read', '7', '0', '7', '+', 'ref', '11', '2', '9']
     """
     format = format_for(path, format) or "blast"
     text = format_alignments(alignments, format, max_evalue=max_evalue, columns=columns)

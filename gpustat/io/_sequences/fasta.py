@@ -23,10 +23,29 @@ _BYTES_PER_LETTER, _BYTES_PER_RECORD = 4, 500  # At the peak of reading a whole 
 
 
 def read_sequences(path: File = STANDARD_INPUT) -> "Sequences":
-    """The records of a FASTA or FASTQ file, compressed or not, or of a packed database.
+    r"""Read all the records of a FASTA or FASTQ file, or of a packed database.
 
-    The path "-" is standard input. A record's name is its header's first word, and the rest is its
-    description. Spaces and a final "*" are dropped.
+    A record's name is the first word of its header, and the rest is its description. Letters may
+    be in either case. Spaces and a final "*" are dropped, and any other character is an error.
+
+    Parameters
+    ----------
+    path : str or path
+        FASTA or FASTQ, which may be compressed, or a packed database. The path "-" is standard
+        input.
+
+    Returns
+    -------
+    gpustat.align.Sequences
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from gpustat import io
+    >>> _ = Path("genes.fa").write_text(">a first gene\nACGT\nac\n>b\nGG\n")
+    >>> genes = io.read_sequences("genes.fa")
+    >>> genes.names, genes.descriptions, genes.lengths.tolist()
+    (('a', 'b'), ('first gene', ''), [6, 2])
     """
     from gpustat.align import Sequences
 
@@ -39,7 +58,29 @@ def read_sequences(path: File = STANDARD_INPUT) -> "Sequences":
 
 
 def stream_sequences(path: File = STANDARD_INPUT) -> "SequenceStream":
-    """As `read_sequences`, in parts that fit the memory budget: a database for `align.search`."""
+    r"""Read sequences as `read_sequences` does, in parts that fit the memory budget.
+
+    Pass the result to `align.search` or `align.hmm_search` to search a database of any size.
+
+    Parameters
+    ----------
+    path : str or path
+        FASTA or FASTQ, which may be compressed, or a packed database. The path "-" is standard
+        input.
+
+    Returns
+    -------
+    iterable of gpustat.align.Sequences
+        Each loop over it reads the file afresh.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from gpustat import io
+    >>> _ = Path("genes.fa").write_text(">a\nACGTAC\n>b\nGG\n")
+    >>> sum(len(part) for part in io.stream_sequences("genes.fa"))
+    2
+    """
     return SequenceStream(path)
 
 
@@ -58,11 +99,9 @@ def pack_sequences(sequences: "File | Sequences | Iterable[Sequences]", path: Fi
 
     Examples
     --------
-    >>> import tempfile
     >>> from gpustat import align, io
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     io.pack_sequences(align.Sequences({"a": "MKWV", "b": "GG"}), f"{folder}/db.seqdb")
-    ...     io.read_sequences(f"{folder}/db.seqdb").names
+    >>> io.pack_sequences(align.Sequences({"a": "MKWV", "b": "GG"}), "proteins.seqdb")
+    >>> io.read_sequences("proteins.seqdb").names
     ('a', 'b')
     """
     from gpustat.align._sequences import databases

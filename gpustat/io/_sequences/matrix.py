@@ -11,7 +11,26 @@ if TYPE_CHECKING:
 
 
 def read_matrix(path: File) -> "Matrix":
-    """A matrix as NCBI writes it: a line of letters, and then each letter with its scores."""
+    r"""Read a substitution matrix in NCBI's layout: a line of letters, and then a row for each.
+
+    Parameters
+    ----------
+    path : str or path
+        Delimited text, which may be compressed, or a file that ends in .xlsx or .parquet.
+        Each row has its letter and then its scores, which are whole numbers.
+
+    Returns
+    -------
+    gpustat.align.Matrix
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from gpustat import io
+    >>> _ = Path("simple.txt").write_text("   A  C\nA  2 -3\nC -3  2\n")
+    >>> io.read_matrix("simple.txt").scores.tolist()
+    [[2, -3], [-3, 2]]
+    """
     from gpustat.align._sequences.matrix import from_rows
     from gpustat.io._cells.rows import Rows
 

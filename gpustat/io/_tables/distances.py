@@ -55,17 +55,15 @@ def read_distances(
 
     Returns
     -------
-    DataFrame
+    pandas.DataFrame
         The whole square. The labels are text, and the columns are in the order of the rows.
 
     Examples
     --------
     >>> from pathlib import Path
-    >>> from tempfile import TemporaryDirectory
     >>> from gpustat import io
-    >>> with TemporaryDirectory() as folder:
-    ...     _ = (path := Path(folder, "three.dist")).write_text("3\\na\\nb 0.5\\nc 0.25 0.75\\n")
-    ...     io.read_distances(path)
+    >>> _ = Path("three.dist").write_text("3\\na\\nb 0.5\\nc 0.25 0.75\\n")
+    >>> io.read_distances("three.dist")
           a     b     c
     a  0.00  0.50  0.25
     b  0.50  0.00  0.75

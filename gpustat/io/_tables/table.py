@@ -18,15 +18,42 @@ def read_table(
     sheet: str | None = None,
     decimal: str | None = None,
 ) -> "pd.DataFrame":
-    """Read delimited text, xlsx or Parquet. The index is the line numbers, so errors can name them.
+    r"""Read a table with a header from delimited text, a workbook or Parquet.
 
-    A column of mostly numbers must be all numbers or missing, with a decimal point or comma.
+    The separator and the decimal mark are told from the file. Titles above the header, a row of
+    units and empty rows are passed over. A column of mostly numbers must hold only numbers and
+    missing values. All other columns, dates among them, are text.
 
-    Args:
-        columns: Read only these. They are matched in any letter case, and keep the given spelling.
-        labels: Columns of ids or categories, in which "007" is not 7 and any text may stand.
-        sheet: The name of the sheet, if a workbook has several.
-        decimal: "." or ",", for a text file whose numbers do not show whether 1.250 is 1250.
+    Parameters
+    ----------
+    path : str or path
+        Delimited text, which may be compressed, or a file that ends in .xlsx or .parquet.
+    columns : collection of str, optional
+        The columns to read, by default all. They are matched in any letter case, and are returned
+        under the spelling that you give.
+    labels : collection of str
+        Columns of ids or categories, in which "007" is not 7 and any text may stand.
+    sheet : str, optional
+        The name of the sheet, if a workbook has several.
+    decimal : {".", ","}, optional
+        The decimal mark of a text file whose numbers do not show whether 1.250 is 1250.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Its index holds the line numbers, so that later errors can name the line. Numbers are
+        floats. Labels are integers if that loses nothing, and otherwise text.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from gpustat import io
+    >>> _ = Path("calves.csv").write_text("Spring weighing\n\nID;Weight\n007;41,5\n7;NA\n")
+    >>> io.read_table("calves.csv", columns=["id", "weight"], labels=["id"])
+           id  weight
+    line
+    4     007    41.5
+    5       7     NaN
     """
     from gpustat.io._cells.table import Table
 
