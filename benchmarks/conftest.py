@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 
 import gpustat
 from benchmarks.collector import Collector
-from benchmarks.store import Row
 from gpustat._backend import settings, simd
+from gpustat.bench import Figure
 
 MIN_ROUNDS, ROUNDS_PER_PEER_RUN, BUDGET_SECONDS = 3, 3, 3
 TWO_THREAD_TARGET = 1.7
@@ -55,7 +55,7 @@ def record(request):
     rows = request.config.stash[COLLECTOR].rows[request.node]
 
     def add(name, figure, target, is_met, **of_a_race):
-        rows.append(Row(name, figure, target, bool(is_met), **of_a_race))
+        rows.append(Figure(name, str(figure), str(target), bool(is_met), **of_a_race))
 
     return add
 

@@ -1,9 +1,13 @@
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 import gpustat
 from gpustat._cli import _options, _outputs
+
+if TYPE_CHECKING:
+    from gpustat.bench._trial import Size
 
 _RECORD = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -35,7 +39,7 @@ def run(
     """
     if quick and large:
         raise click.UsageError("give --quick or --large, not both")
-    size = "quick" if quick else "large" if large else "standard"
+    size: Size = "quick" if quick else "large" if large else "standard"
     record = gpustat.bench.run(workloads or "*", size=size, rounds=rounds)
     click.echo(record)
     if json:

@@ -3,9 +3,10 @@
 from gpustat._core.pickling import pickle_publicly
 from gpustat.bench._check import Comparison, check
 from gpustat.bench._compare import Change, compare
+from gpustat.bench._entries import Figure, Hardware, Measurement, Outcome, Prediction
 from gpustat.bench._machine import machine
 from gpustat.bench._reading import load
-from gpustat.bench._record import Hardware, Measurement, Record
+from gpustat.bench._record import Record
 from gpustat.bench._report import report
 from gpustat.bench._suites import WORKLOADS
 from gpustat.bench._timing import run
@@ -15,8 +16,11 @@ __all__ = [
     "WORKLOADS",
     "Change",
     "Comparison",
+    "Figure",
     "Hardware",
     "Measurement",
+    "Outcome",
+    "Prediction",
     "Record",
     "Trial",
     "Workload",

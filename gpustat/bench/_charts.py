@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
-
-from gpustat.bench._html import tag
 
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
 _COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#888888"
@@ -23,6 +21,23 @@ class Bar(NamedTuple):
     note: str = ""
     span: tuple[float, float] | None = None
     alert: str = ""
+
+
+def tag(name: str, /, *children: Element | str, **attributes: Any) -> Element:
+    """Markup is built as a tree, so that whatever text is put in stays text.
+
+    An attribute's underscores are hyphens, and a trailing one is dropped, as in `class_`.
+    """
+    named = {key.rstrip("_").replace("_", "-"): str(value) for key, value in attributes.items()}
+    element = Element(name, named)
+    for child in children:
+        if not isinstance(child, str):
+            element.append(child)
+        elif len(element):
+            element[-1].tail = (element[-1].tail or "") + child
+        else:
+            element.text = (element.text or "") + child
+    return element
 
 
 def colour(number: int) -> str:

@@ -12,7 +12,8 @@ import numpy as np
 from gpustat._core.checks import finite_array
 from gpustat._errors import InputError, warn
 from gpustat.bench import _formatting
-from gpustat.bench._record import CROWDED, Measurement, Record
+from gpustat.bench._entries import Measurement
+from gpustat.bench._record import CROWDED, Record
 
 TOLERANCE = 0.1
 MAX_HIDDEN = 1.25  # The slowdown beyond the tolerance that may hide behind a verdict of "same".
@@ -21,12 +22,27 @@ MIN_ROUNDS = 3  # The rounds that must confirm a difference. Noise may hit one o
 
 @dataclass(frozen=True)
 class Change:
-    """A workload in two records.
+    """How the speed of a workload differs between two records.
 
-    Attributes:
-        verdict: "slower", "faster", "same", or "unclear" if noise could explain the difference;
-            "wrong" if the new record has no score; "mended", "added", "dropped" or "resized".
-        ratio: The new best time over the old. The truth lies between `low` and `high`.
+    Attributes
+    ----------
+    name, device : str
+        The workload, and where it ran.
+    verdict : str
+        "slower", "faster" or "same"; or "unclear" if noise could explain a difference or hide one.
+        It is "wrong" if the new record has no score, and "mended" if the old one had none. With
+        "added", "dropped" and "resized" there is nothing to compare.
+    old_seconds, new_seconds : float
+        The best round of each record.
+    low, high : float
+        The range in which `ratio` lies once noise is allowed for.
+
+    Examples
+    --------
+    >>> from gpustat import bench
+    >>> change = bench.Change("blup", "cpu", "slower", 1.0, 1.5, low=1.4, high=1.6)
+    >>> change.ratio, change.is_regression
+    (1.5, True)
     """
 
     name: str
@@ -39,15 +55,42 @@ class Change:
 
     @property
     def ratio(self) -> float:
+        """The new best time divided by the old one."""
         return self.new_seconds / self.old_seconds
 
     @property
     def is_regression(self) -> bool:
+        """Whether the workload has become slower or has no score."""
         return self.verdict in ("slower", "wrong")
 
 
 def compare(old: Record, new: Record, *, tolerance: float = TOLERANCE) -> list[Change]:
-    """A verdict on each workload. A difference within `tolerance`, a share, counts as none."""
+    """Tell which workloads changed speed between two records by more than noise can explain.
+
+    Noise only adds time, so the best rounds are compared. Their ratio is discounted by how much
+    slower the machine's ceilings read at the time, and by how far the third best round lies from
+    the best. With fewer than three rounds every verdict is "unclear".
+
+    Parameters
+    ----------
+    old, new : Record
+        Two records with a workload of the same size on the same device. If the device's model or
+        threads differ, a warning says so, and its change of speed counts.
+    tolerance : float, default 0.1
+        The relative difference that counts as none.
+
+    Returns
+    -------
+    list of Change
+        One for each workload on each device in either record.
+
+    Examples
+    --------
+    >>> from gpustat import bench
+    >>> record = bench.run("bootstrap-mean", size="quick", rounds=3, device="cpu")
+    >>> [(change.name, change.ratio) for change in bench.compare(record, record)]
+    [('bootstrap-mean', 1.0)]
+    """
     if finite_array(tolerance, "tolerance").ndim or tolerance < 0:
         raise InputError(f"tolerance must be a share such as 0.1, not {tolerance!r}")
     before, after = ({(m.name, m.device): m for m in record.measurements} for record in (old, new))

@@ -51,6 +51,19 @@ def model(device: Device) -> str:
 
 
 def machine() -> dict[str, str]:
-    """The software, and every device with its model or its problem."""
+    """Describe this machine, as `gpustat-engine info` does.
+
+    Returns
+    -------
+    dict of str to str
+        The versions of the software, the vector width, and each device's model or the reason that
+        it is not usable.
+
+    Examples
+    --------
+    >>> from gpustat import bench
+    >>> {"numpy", "simd", "cpu", "cuda:0"} <= set(bench.machine())
+    True
+    """
     devices = {info.name: repr(info).removeprefix(f"{info.name}: ") for info in gpustat.devices()}
     return software() | devices

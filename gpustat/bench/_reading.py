@@ -1,14 +1,15 @@
 """Opens a stored record, which may come from anyone, and refuses one that is damaged or newer."""
 
 import json
-import os
 import re
 from dataclasses import fields, is_dataclass
 from typing import Any, get_args, get_origin
 
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.bench._ceilings.probes import PROBES
-from gpustat.bench._record import FORMAT, VERSION, Record
+from gpustat.bench._entries import STATUSES
+from gpustat.bench._record import ADDED_IN_VERSION_2, FORMAT, VERSION, Record
 from gpustat.io._files.lines import reading
 
 MAX_BYTES = 10**8  # After decompression. A record of the most rounds takes a tenth of it.
@@ -17,8 +18,32 @@ _SMALLEST, _LARGEST = 1e-30, 1e30
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def load(path: str | os.PathLike[str]) -> Record:
-    """The record that `Record.save` or `bench --json` wrote, compressed or not."""
+def load(path: FilePath) -> Record:
+    """Open a stored record.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file that `Record.save` or `gpustat-engine bench --json` wrote, compressed or not.
+
+    Returns
+    -------
+    Record
+        The record as it was saved.
+
+    Raises
+    ------
+    InputError
+        If the file is damaged, is no record, or is in a format newer than this release.
+
+    Examples
+    --------
+    >>> from gpustat import bench
+    >>> record = bench.run("bootstrap-mean", size="quick", rounds=1, device="cpu")
+    >>> record.save("today.json")
+    >>> bench.load("today.json") == record
+    True
+    """
     from xopen import xopen
 
     with reading(path), xopen(path, "rb", threads=0) as file:
@@ -38,7 +63,7 @@ def load(path: str | os.PathLike[str]) -> Record:
             "upgrade gpustat-engine"
         )
     try:
-        _require(version == VERSION, "its version is not known")
+        _require(version in (1, VERSION), "its version is not known")
         record = _build(Record, content, "record")
         _check_consistency(record)
     except InputError as error:
@@ -61,14 +86,17 @@ def _build(kind: Any, value: Any, location: str) -> Any:
         is_sane = type(value) in (int, float) and (value == 0 or _SMALLEST < value < _LARGEST)
         _require(is_sane, f"{location} is not a time, rate or count")
         return float(value)
+    if kind is bool:
+        _require(isinstance(value, bool), f"{location} is not true or false")
+        return value
     if get_origin(kind) is list:
         _require(isinstance(value, list), f"{location} is not a list")
         return [_build(get_args(kind)[0], item, f"{location}[{i}]") for i, item in enumerate(value)]
     _require(isinstance(value, dict), f"{location} is missing, or is not an object")
     if is_dataclass(kind) and isinstance(kind, type):
-        return kind(
-            *(_build(f.type, value.get(f.name), f"{location}.{f.name}") for f in fields(kind))
-        )
+        absent = set(ADDED_IN_VERSION_2) - value.keys() if kind is Record else ()
+        types = {field.name: field.type for field in fields(kind) if field.name not in absent}
+        return kind(**{k: _build(types[k], value.get(k), f"{location}.{k}") for k in types})
     return {
         _build(str, key, f"a key of {location}"): _build(
             get_args(kind)[1], item, f"{location}.{key}"
@@ -78,8 +106,12 @@ def _build(kind: Any, value: Any, location: str) -> Any:
 
 
 def _check_consistency(record: Record) -> None:
-    _require(record.measurements, "it has no measurements")
+    _require(record.measurements or record.outcomes, "it has no measurements")
+    for outcome in record.outcomes:
+        _require(outcome.status in STATUSES, f"{outcome.name} has an unknown status")
     for name, hardware in record.devices.items():
+        if not hardware.ceilings and all(row.device != name for row in record.measurements):
+            continue
         is_whole = hardware.ceilings.keys() == PROBES.keys() and all(hardware.ceilings.values())
         _require(is_whole, f"{name} needs a positive ceiling for each of {', '.join(PROBES)}")
     seen = set()

@@ -9,10 +9,10 @@ from xml.etree.ElementTree import Element, tostring
 from gpustat._errors import InputError
 from gpustat.bench import _charts, _formatting
 from gpustat.bench._ceilings.probes import PROBES
-from gpustat.bench._charts import Bar
+from gpustat.bench._charts import Bar, tag
 from gpustat.bench._compare import judge
-from gpustat.bench._html import tag
-from gpustat.bench._record import Hardware, Measurement, Record
+from gpustat.bench._entries import Hardware, Measurement
+from gpustat.bench._record import Record
 
 _TITLE = "gpustat benchmark"
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -39,9 +39,32 @@ class _Entry(NamedTuple):
 
 
 def report(records: Mapping[str, Record]) -> str:
-    """The HTML of a page about named records. For one machine, give the oldest first."""
+    """Chart records in one web page, which has no scripts and fetches nothing.
+
+    The page shows each device's ceilings, every workload, and each family's speed against the first
+    record. Records of the same hardware also get a line through time.
+
+    Parameters
+    ----------
+    records : mapping of str to Record
+        The records under the names that the page is to show. Give one machine's oldest first.
+
+    Returns
+    -------
+    str
+        The page's HTML.
+
+    Examples
+    --------
+    >>> from gpustat import bench
+    >>> record = bench.run("bootstrap-mean", size="quick", rounds=1, device="cpu")
+    >>> bench.report({"today": record})[:15]
+    '<!doctype html>'
+    """
     if not records:
         raise InputError("a report needs at least one record")
+    if untimed := [name for name, record in records.items() if not record.measurements]:
+        raise InputError(f"{untimed[0]} has no timed workloads to chart; print that record instead")
     entries = _split(records)
     head = tag(
         "head",
@@ -60,6 +83,8 @@ def _split(records: Mapping[str, Record]) -> list[_Entry]:
     entries: list[_Entry] = []
     for name, record in records.items():
         for device, hardware in record.devices.items():
+            if not hardware.ceilings:
+                continue
             label = f"{name} ({device})" if len(record.devices) > 1 else name
             workloads = {
                 _Workload(m.family, m.name, m.description, m.unit): m

@@ -8,13 +8,15 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import publish, store
-from benchmarks.store import Outcome, Results, Row, Run
-from gpustat.bench._formatting import duration
+from gpustat import bench
+from gpustat.bench import Figure, Outcome
 from tests.support import ROOT
 
-MONDAY = Run("2026-01-05", "abc", "A CPU, 2 thread(s)", {"simd": "avx2"})
-TUESDAY = replace(MONDAY, date="2026-01-06", commit="def")
-RACE = Row("Filter", "", "10x", True, seconds=0.5, peer="Peer", peer_seconds=6)
+H100 = "benchmarks/results/gpu/h100-d1f0377.json"
+CPU = {"cpu": bench.Hardware("A CPU, 2 thread(s)", {})}
+MONDAY = bench.Record("2026-01-05", "standard", {"simd": "avx2"}, CPU, [], "Novel", "abc")
+TUESDAY = replace(MONDAY, created="2026-01-06", commit="def")
+RACE = Figure("Filter", "", "10x", True, seconds=0.5, peer="Peer", peer_seconds=6)
 
 BENCHMARKS = '''
 """Novel things."""
@@ -37,12 +39,18 @@ def root(tmp_path):
     (tmp_path / "docs").mkdir()
     for name in (publish.README, publish.PERFORMANCE):
         shutil.copy(ROOT / name, tmp_path / name)
-    shutil.copytree(ROOT / "benchmarks/results/gpu", tmp_path / "benchmarks/results/gpu")
+    (tmp_path / "benchmarks/results/gpu").mkdir(parents=True)
+    shutil.copy(ROOT / H100, tmp_path / H100)
     return tmp_path
 
 
-def save_results(root, name, existing=None, **tests):
-    store.update(root / f"benchmarks/results/{name}.json", Results("Novel", tests), existing)
+def save_results(root, name, run, **tests):
+    """Each test is given by its figures, or by its status if it did not pass."""
+    outcomes = [
+        Outcome(test, given) if isinstance(given, str) else Outcome(test, "passed", figures=given)
+        for test, given in tests.items()
+    ]
+    store.add(root / "benchmarks/results" / name, replace(run, outcomes=outcomes))
 
 
 def pages(root):
@@ -50,18 +58,15 @@ def pages(root):
 
 
 def test_figures_reach_the_docs_and_targets_do_not(root):
-    on_gpu = publish.GpuRecord(root / "benchmarks/results/gpu").measurements[0]
-    missed = replace(RACE, name=on_gpu.description, target="15x", is_met=False, headline="Short")
-    save_results(
-        root, "kalman", a=Outcome("passed", MONDAY, [RACE, missed, Row(" a|b", "2", "none", True)])
-    )
-    save_results(root, "novel", a=Outcome("passed", MONDAY, [RACE]), b=Outcome("failed", MONDAY))
+    missed = replace(RACE, target="15x", is_met=False, peer="Other", peer_seconds=1)
+    threads = Figure("  two threads", "1.83x; two separate calls 2x")
+    save_results(root, "kalman", MONDAY, a=[RACE, threads, missed, Figure(" a|b", "2")])
+    save_results(root, "novel", MONDAY, a=[RACE], b="failed")
     texts = pages(root)
     kalman, novel = texts["performance.md"].split("## Novel\n")
-    assert "| 500 ms | Peer: 6 s | 12x |\n| ↳ a\\|b | 2 |  |  |" in kalman
+    assert "| 500 ms | Peer: 6 s; Other: 1 s | 12x; 2x |\n| ↳ a\\|b | 2 |  |  |" in kalman
     assert "| Filter | 500 ms | Peer: 6 s | 12x |\n\nMeasured at commit abc." in novel
-    headline = f"| Short | 500 ms | Peer: 6 s | 12x | {duration(on_gpu.median)} |\n\n"
-    assert headline in texts["README.md"]
+    assert "two threads were 1.8 to 1.8 times" in kalman
     assert "15x" not in "".join(texts.values())
 
     for path, text in publish.generate(root).items():
@@ -71,27 +76,44 @@ def test_figures_reach_the_docs_and_targets_do_not(root):
     assert publish.BLOCK.sub("", texts["performance.md"]) == by_hand
 
 
+def test_a_gpu_figure_names_its_commit_and_says_if_its_job_was_rewritten(root):
+    h100 = bench.load(ROOT / H100)
+    blup = h100.measurements[0]
+    save_results(root, "mixed", MONDAY, a=[replace(RACE, name=blup.description, headline="BLUP")])
+    texts = pages(root)
+    assert "| BLUP | 500 ms | Peer: 6 s | 12x | 175 ms at d1f0377 † |" in texts["README.md"]
+    assert "† has since been rewritten" in texts["README.md"]
+    assert "175 ms" not in texts["performance.md"]
+
+    quicker = replace(blup, seconds=[0.02] * len(blup.seconds))
+    newer = replace(h100, created="2099", commit="0123456789", measurements=[quicker])
+    newer.save(path := root / "benchmarks/results/gpu/newer.json")
+    texts = pages(root)
+    assert "| 20 ms at 0123456 |" in texts["README.md"]
+    assert "†" not in publish.BLOCK.search(texts["README.md"])[0]
+    assert "| 20 ms |\n\nMeasured on one NVIDIA H100" in texts["performance.md"]
+
+    shutil.copy(ROOT / "tests/data/bench/version-2.json", path)
+    with pytest.raises(ValueError, match="must come from a real GPU"):
+        pages(root)
+
+
 def test_a_partial_run_replaces_only_its_rows_and_says_so(root):
-    monday = Outcome("passed", MONDAY, [RACE])
-    save_results(root, "kalman", a=monday, b=monday, c=monday, gone=monday)
-    save_results(root, "align", a=monday)
-    fresh = Outcome("passed", TUESDAY, [replace(RACE, seconds=0.25)])
-    save_results(root, "kalman", ["a", "b", "c"], b=fresh, c=Outcome("skipped", TUESDAY))
-    assert store.read(root / "benchmarks/results/kalman.json").tests == {
-        "a": monday,
-        "b": fresh,
-        "c": monday,
-    }
+    save_results(root, "kalman", MONDAY, a=[RACE], b=[RACE], c=[RACE], gone=[RACE])
+    save_results(root, "align", MONDAY, a=[RACE])
+    save_results(root, "kalman", TUESDAY, a="skipped", b=[replace(RACE, seconds=0.25)], c="skipped")
+    folder = root / "benchmarks/results/kalman"
+    sources = [(test.name, record.commit) for test, record in store.current(folder)]
+    assert sources == [("a", "abc"), ("b", "def"), ("c", "abc")]
     text = pages(root)["performance.md"]
     assert "Measured at commits abc, def." in text
-    assert [text.count(f"Peer: 6 s | {ratio} |") for ratio in ("24x", "12x")] == [1, 3]
+    assert "| 12x; 24x; 12x |" in text
 
-
-def test_results_of_another_version_are_left_alone(root):
-    (path := root / "old.json").write_text(text := f'{{"format": "{store.FORMAT}", "version": 2}}')
-    with pytest.raises(ValueError, match="version 1"):
-        store.update(path, Results("", {}))
-    assert path.read_text() == text
+    save_results(root, "kalman", replace(TUESDAY, created="2026-01-07"), a="failed", b="skipped")
+    assert [record.created for record in store.history(folder).values()] == [
+        "2026-01-06",
+        "2026-01-07",
+    ]
 
 
 def test_pytest_stores_what_passed_and_no_figure_of_what_failed(tmp_path):
@@ -99,12 +121,12 @@ def test_pytest_stores_what_passed_and_no_figure_of_what_failed(tmp_path):
     command = [sys.executable, "-m", "pytest", "-p", "benchmarks.conftest", f"--store={tmp_path}"]
     done = subprocess.run([*command, file], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 1, done.stdout + done.stderr
-    results = store.read(tmp_path / "novel.json")
-    assert results.title == "Novel things"
-    assert [(name, test.status, test.rows) for name, test in results.tests.items()] == [
-        ("test_met", "passed", [Row("Memory", "3 MB", "5 MB", True)]),
-        ("test_wrong", "failed", []),
-        ("test_absent", "skipped", []),
+    ((path, record),) = store.history(tmp_path / "novel").items()
+    assert record.title == "Novel things"
+    assert record.outcomes == [
+        Outcome("test_met", "passed", figures=[Figure("Memory", "3 MB", "5 MB", True)]),
+        Outcome("test_wrong", "failed"),
+        Outcome("test_absent", "skipped"),
     ]
-    assert "numba" in results.tests["test_met"].run.software
-    assert str(tmp_path) not in (tmp_path / "novel.json").read_text()
+    assert "numba" in record.software
+    assert str(tmp_path) not in path.read_text()

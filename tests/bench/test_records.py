@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from functools import reduce
 from operator import getitem
 
@@ -15,10 +16,21 @@ def test_a_record_of_version_1_opens_whole(tmp_path):
     record, content = bench.load(STORED), json.loads(STORED.read_text())
     record.save(tmp_path / "again.json")
     again = json.loads((tmp_path / "again.json").read_text())
-    assert all(again[key] == value for key, value in content.items() if key != "version")
+    assert again == content  # So the release that wrote it can still open it.
     assert record.measurements[0].median == sorted(content["measurements"][0]["seconds"])[1]
     assert {change.ratio for change in bench.compare(record, record)} == {1}
     assert record.devices["cpu"].model in bench.report({"stored": record})
+
+
+def test_a_record_of_version_2_opens_whole(tmp_path):
+    record = bench.load(stored := STORED.with_name("version-2.json"))
+    record.save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(stored.read_text())
+    assert "memcheck: FAILED" in str(record)
+    assert not record.is_right
+    assert "simulated GPU" in bench.report({"stored": record})
+    with pytest.raises(gpustat.InputError, match="stored has no timed workloads"):
+        bench.report({"stored": replace(record, measurements=[])})
 
 
 def key_paths(value, path=()):
@@ -42,7 +54,7 @@ def altered(tmp_path, path, value):
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        (["version"], 2, "version 2.*upgrade"),
+        (["version"], 3, "version 3.*upgrade"),
         (["version"], "1", "version is not known"),
         (["format"], "other", "not a benchmark record"),
         (["measurements"], [], "no measurements"),
