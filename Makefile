@@ -10,7 +10,7 @@ OLD_CARDS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>
 CUDA := $(if $(DRIVER),$(if $(OLD_CARDS),12,$(DRIVER)))
 LOWEST := .venv/lowest
 
-.PHONY: demo docs test widths lint bench install-check lowest clean
+.PHONY: demo docs test widths lint bench gpu-report install-check lowest clean
 
 demo: .venv/with-base
 	$(BIN)/gpustat-engine demo
@@ -39,6 +39,13 @@ bench: .venv/with-test .venv/with-peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest $(BENCH) -q \
 	  --store=benchmarks/results --benchmark-columns=median,iqr,rounds --benchmark-sort=name \
 	  $(PYTEST_FLAGS); status=$$?; $(BIN)/python -m benchmarks.publish && exit $$status
+
+# A Python that has the libraries is used as it is, so this works without a network.
+gpu-report:
+	@if $(PYTHON) -c "import cupy, numba" 2>/dev/null; then python=$(PYTHON); \
+	elif test -n "$(CUDA)"; then $(MAKE) --no-print-directory .venv/with-test; python=$(BIN)/python; \
+	else echo "There is no GPU to report on: nvidia-smi shows no driver for CUDA 12 or 13." >&2; exit 2; \
+	fi; $$python -m benchmarks.gpu_report $(REPORT_FLAGS)
 
 install-check: .venv/with-base
 	$(BIN)/python .ci/install_check.py

@@ -87,9 +87,13 @@ def record(job):
     return ledger, 1e3 * seconds
 
 
-def measure(name, size):
-    with gpustat.config(device="cpu"):
-        trial = WORKLOADS[name](size)
+def price(counts):
+    """The milliseconds that these requests cost beside an H100."""
+    return sum(PRICES[kind] * count for kind, count in counts.items())
+
+
+def simulate(name, trial):
+    """The ledger of a trial's second call, and the host's milliseconds in that and later calls."""
     with simulated_h100():
         answer = trial.run()
         with gpustat.config(device="cpu"):
@@ -98,12 +102,19 @@ def measure(name, size):
         start, records = time.monotonic(), [record(trial.run)]
         while len(records) < MAX_REPEATS and time.monotonic() < start + REPEAT_SECONDS:
             records.append(record(trial.run))
-    ledger, host_ms = records[0][0], statistics.median(ms for _, ms in records)
+    return records[0][0], [milliseconds for _, milliseconds in records]
+
+
+def measure(name, size):
+    with gpustat.config(device="cpu"):
+        trial = WORKLOADS[name](size)
+    ledger, host_times = simulate(name, trial)
+    host_ms = statistics.median(host_times)
     cpu_ms, gil_ms = cpu_milliseconds(trial.run)
     counts = ledger.totals()
     times = {
         "host_ms": host_ms,
-        "overhead_ms": host_ms + sum(PRICES[kind] * count for kind, count in counts.items()),
+        "overhead_ms": host_ms + price(counts),
         "cpu_ms": cpu_ms,
         "gil_ms": gil_ms,
         "gil_share": gil_ms / cpu_ms,

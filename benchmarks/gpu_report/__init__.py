@@ -1,0 +1,1 @@
+"""`make gpu-report`: all that a GPU can tell about this commit, in one record."""
