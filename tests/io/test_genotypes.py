@@ -248,3 +248,14 @@ def test_random_damage_gives_calls_or_a_clear_error(tmp_path, text):
 def test_a_raw_files_markers_follow_the_phenotype(tmp_path, header, row):
     genotypes = read(tmp_path, f"{header} SEX PHENOTYPE rs1_A rs2_C\n{row} 1 -9 0 2\n", "a.raw")
     assert genotypes.to_frame().to_dict("index") == {"a": {"rs1": 0, "rs2": 2}}
+
+
+def test_a_vcf_of_many_lines_with_calls_of_every_kind(tmp_path):
+    cells = {"0/1": [1, 0], "2|2:7": [0, 2], ".": [np.nan] * 2, "1:3": [2, 0], "/1/2": [1, 1]}
+    cells |= {"./1": [np.nan] * 2, "0": [0, 0]}
+    calls = np.random.default_rng(0).choice(list(cells), (1100, 3))
+    lines = ["#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT x y z"]
+    lines += [f"1 {k} . A C,G . . . GT:DP {' '.join(row)}" for k, row in enumerate(calls)]
+    (tmp_path / "a.vcf").write_text("\n".join(lines).replace(" ", "\t"))
+    expected = [np.concatenate([cells[cell] for cell in column]) for column in calls.T]
+    assert_array_equal(io.read_genotypes(tmp_path / "a.vcf").to_frame(), expected)

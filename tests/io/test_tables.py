@@ -107,6 +107,7 @@ def test_faults_at_the_end_of_a_long_file(tmp_path, tail, message):
 
 
 def test_levels_that_look_alike(tmp_path):
+    assert read(tmp_path, "id,sex,weight\n1,a b,1\n2,a\xa0b,2\n")["sex"].nunique() == 1
     table = read(tmp_path, "id,sex,weight\nZo\xeb,AA,1\nZoe\u0308,Aa,2\n")
     assert table.nunique().tolist() == [1, 2, 2]
     with pytest.warns(DataWarning, match="line 3: sex is 'MALE.', which is kept apart from 'male'"):

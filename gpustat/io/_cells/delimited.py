@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from gpustat._errors import InputError
-from gpustat.io._cells.texts import SAMPLE_ROWS, TEXT, Batch, Row, usual_width
+from gpustat.io._cells.texts import MIN_SAMPLE_ROWS, SAMPLE_ROWS, TEXT, Batch, Row, usual_width
 from gpustat.io._files.limits import Limits
 from gpustat.io._files.lines import PIECE, File, read_text, size_of
 
@@ -37,8 +37,10 @@ class Delimited:
             sample += filter(None, lines)
             if len(sample) >= SAMPLE_ROWS or (len(sample) > 4 and sum(map(len, sample)) > PIECE):
                 break
+        is_wide = not is_ragged and sum(map(len, sample[:SAMPLE_ROWS])) > PIECE / 4
+        sample = sample[: MIN_SAMPLE_ROWS if is_wide else SAMPLE_ROWS]
         score = _is_common if is_ragged else _regularity
-        self.separator = max(_SEPARATORS, key=lambda mark: score(sample[:SAMPLE_ROWS], mark))
+        self.separator = max(_SEPARATORS, key=lambda mark: score(sample, mark))
 
     def rows(self) -> Iterator[Row]:
         while self._has_lines():

@@ -15,13 +15,22 @@ from gpustat._backend.device import CPU
 from gpustat._errors import InputError
 from gpustat.io._cells import texts, workbook
 from gpustat.io._cells.delimited import Delimited
-from gpustat.io._cells.texts import CELLS, SAMPLE_ROWS, TEXT, Batch, Row, Texts, tidy, tidy_rows
+from gpustat.io._cells.texts import (
+    MIN_SAMPLE_ROWS,
+    SAMPLE_ROWS,
+    TEXT,
+    Batch,
+    Row,
+    Texts,
+    tidy,
+    tidy_rows,
+)
 from gpustat.io._files.limits import TABLE, Limits
 from gpustat.io._files.lines import File
 
 PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
-_MIN_SAMPLE, _BYTES_PER_SAMPLED_CELL = 20, 64
+_SAMPLE_CELLS, _BYTES_PER_SAMPLED_CELL = 2**15, 64
 _WORKSPACE = 5  # The peak of memory while cells become values, over the size of their text.
 
 
@@ -54,10 +63,10 @@ class Rows:
         self._rest, self.sample, size = _without_summary(path, tidy_rows(rows)), list[Row](), 0
         for row in self._rest:
             self.sample.append(row)
-            if (size := size + len(row[1])) > CELLS:
+            if (size := size + len(row[1])) > _SAMPLE_CELLS:
                 needed = _BYTES_PER_SAMPLED_CELL * size
                 CPU.require(needed, f"reading {path}", "split its columns over several files")
-            if len(self.sample) >= (_MIN_SAMPLE if size > CELLS else SAMPLE_ROWS):
+            if len(self.sample) >= (MIN_SAMPLE_ROWS if size > _SAMPLE_CELLS else SAMPLE_ROWS):
                 break
 
     def __iter__(self) -> Iterator[Row]:
@@ -126,8 +135,9 @@ class Rows:
                 continue
             if len(cells) < widths[0] or any(cells[widths[-1] :]):
                 raise InputError(
-                    f"{self.path}: line {line} has {len(cells)} cell(s), not {widths[-1]}; write "
-                    "NA where a value is missing"
+                    f"{self.path}: line {line} has {len(cells)} cell(s), not {widths[-1]}, and "
+                    f"starts with {cells[0][:30]!r}; write NA where a value is missing, or delete "
+                    "the line if it holds no data"
                 )
             yield line, cells
 

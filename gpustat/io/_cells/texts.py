@@ -16,8 +16,8 @@ Row: TypeAlias = tuple[int, list[str]]  # A line number, and the cells.
 Texts: TypeAlias = Any  # An Arrow array of strings.
 
 TEXT = pa.large_string()
-SAMPLE_ROWS = 200  # The layout of a table is told from these.
-CELLS = 2**17  # In a batch, roughly.
+SAMPLE_ROWS, MIN_SAMPLE_ROWS = 200, 20  # The layout of a table is told from these.
+_CELLS = 2**17  # In a batch, roughly.
 _PADDING = string.whitespace + "\0\x1a"
 
 
@@ -31,14 +31,16 @@ class Batch(NamedTuple):
 
 
 def tidy_cell(text: str) -> str:
-    return (text if text.isascii() else one_spelling(text).strip().strip("\u200b")).strip(_PADDING)
+    if not text.isascii():
+        text = one_spelling(text).replace("\N{NO-BREAK SPACE}", " ").strip().strip("\u200b")
+    return text.strip(_PADDING)
 
 
 def tidy_rows(rows: Iterable[Row]) -> Iterator[Row]:
     """The rows that are not empty, with `tidy_cell` applied."""
     for line, cells in rows:
         text = "".join(cells)
-        is_tidy = text.isascii() and text.isprintable() and " " not in text
+        is_tidy = text.isascii() and not any(map(text.__contains__, _PADDING))
         if any(tidied := cells if is_tidy else list(map(tidy_cell, cells))):
             yield line, tidied
 
@@ -58,7 +60,7 @@ def batched(rows: Iterable[Row]) -> Iterator[list[Row]]:
     batch, size = [], 0
     for row in rows:
         batch.append(row)
-        if (size := size + len(row[1])) >= CELLS:
+        if (size := size + len(row[1])) >= _CELLS:
             yield batch
             batch, size = [], 0
     if batch:

@@ -31,20 +31,24 @@ _ROUNDED = r"\d([.,]\d+)?[eE]\+\d+"
 def is_text(cells: Sequence[str]) -> bool:
     """Whether most of the cells that are not missing hold something other than a number."""
     present = [cell for cell in cells if cell.lower() not in MISSING]
-    numbers = sum(1 for cell in present if NUMBER.fullmatch(cell))
-    if 2 * numbers >= len(present):
+    if 2 * sum(map(bool, map(NUMBER.fullmatch, present))) >= len(present):
         return False
     return 2 * matches(pa.array(present), f"{NUMBER.pattern}|{_NUMERAL}").sum() < len(present)
 
 
 def integers(texts: Texts) -> tuple[Integers, Texts]:
     """The numbers that lose nothing as integers, with 0 for the other texts; and those texts."""
-    is_usual = np.asarray(pc.ascii_is_decimal(texts)) & (np.asarray(pc.binary_length(texts)) < 19)
-    is_usual &= ~np.asarray(pc.starts_with(texts, "0"))
-    is_unusual, numbers = matches_among(~is_usual, texts, _INTEGER), np.zeros(len(texts), np.int64)
+    is_decimal, numbers = np.asarray(pc.ascii_is_decimal(texts)), np.zeros(len(texts), np.int64)
+    is_usual = is_decimal & ~_starts(texts, "0") & (np.asarray(pc.binary_length(texts)) < 19)
+    may_be = is_decimal | _starts(texts, "-") | np.asarray(pc.ends_with(texts, ".0"))
+    is_unusual = matches_among(may_be & ~is_usual, texts, _INTEGER)
     numbers[is_usual] = texts.filter(is_usual).cast("i8")
     numbers[is_unusual] = pc.replace_substring(texts.filter(is_unusual), ".0", "").cast("i8")
     return numbers, texts.filter(~(is_usual | is_unusual))
+
+
+def _starts(texts: Texts, prefix: str) -> Any:
+    return np.asarray(pc.starts_with(texts, prefix))
 
 
 def labels(path: File, name: str, texts: Texts, lines: Integers, verbatim: bool) -> Any:
@@ -57,13 +61,16 @@ def labels(path: File, name: str, texts: Texts, lines: Integers, verbatim: bool)
         return numbers
     refuse_mangled_ids(path, texts, lines)
     if verbatim:
-        return pc.if_else(matches(texts, f"|{NULL}"), None, texts).to_pandas().array
+        return (
+            pc.if_else(pc.is_in(texts, pa.array(["", NULL], TEXT)), None, texts).to_pandas().array
+        )
     return _text_column(name, texts, missing_cells(texts))
 
 
 def refuse_mangled_ids(path: File, ids: Texts, lines: Any) -> None:
     """A spreadsheet rounds long ids to the form 8.4E+14, which merges animals."""
-    if (is_mangled := matches(ids, f"{_ROUNDED}|{_FAILURE}")).any():
+    may_be = _starts(ids, "#") | np.asarray(pc.match_substring(ids, "+"))
+    if (is_mangled := matches_among(may_be, ids, f"{_ROUNDED}|{_FAILURE}")).any():
         text, line = ids[is_mangled.argmax()].as_py(), lines[is_mangled.argmax()]
         if text == UNCALCULATED:
             raise InputError(f"{path}, line {line}: an id is {_failure(text)}")
@@ -75,7 +82,8 @@ def refuse_mangled_ids(path: File, ids: Texts, lines: Any) -> None:
 
 def refuse_grouped_twins(ids: Texts, columns: list[Texts], lines: Integers) -> None:
     """A spreadsheet may show one column's ids with a thousands separator, and not the others'."""
-    if (is_grouped := matches(ids, r"\d{1,3}([.,'\pZ]\d{3})+")).any():
+    may_be = ~np.asarray(pc.ascii_is_alnum(ids))
+    if (is_grouped := matches_among(may_be, ids, r"\d{1,3}([.,'\pZ]\d{3})+")).any():
         digits = pc.replace_substring_regex(ids.filter(is_grouped), r"\D", "")
         has_twin = np.any([np.asarray(pc.is_in(digits, column)) for column in columns], axis=0)
         if has_twin.any():

@@ -103,7 +103,7 @@ def write_table(frame: "pd.DataFrame", path: Path) -> None:
     """As CSV, or TSV if so named. Text that a spreadsheet would run as a formula stays text."""
     safe = frame.rename(columns=_inert)
     for position, kind in enumerate(frame.dtypes):
-        if kind.kind == "O":
+        if kind.kind == "O" and frame.iloc[:, position].astype(str).str.contains("[=+@-]").any():
             safe.isetitem(position, frame.iloc[:, position].map(_inert))
     separator = SEPARATORS.get(ending_of(path), ",")
     with _text_draft(path) as file:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,12 @@ from gpustat.io._cells.texts import Row, usual_width
 from gpustat.io._cells.values import MISSING, refuse_mangled_ids
 from gpustat.io._files.limits import TABLE
 from gpustat.io._files.lines import File, read_lines
-from gpustat.io._genetics.packed import NOT_A_CALL, Calls, Read, copies_by_byte, pack_rows
+from gpustat.io._genetics.packed import Calls, Read, pack_rows
 from gpustat.mixed._kernels import packing
 
-_COPIES = copies_by_byte(b"59")
+_COPIES = bytes.maketrans(b"01259", bytes([0, 1, 2, packing.NO_CALL, packing.NO_CALL]))
 _SPELLINGS = {f"{digit}{end}": digit for digit in "01259" for end in ("", ".0", ",0", ".00", ",00")}
-_SPELLINGS |= dict.fromkeys([*MISSING, "-9"], "9")
+_SPELLINGS |= dict.fromkeys([*MISSING, *map(str.upper, MISSING), "-9"], "9")
 _ID_AND_DIGITS = re.compile(r'"?([^\s,;"]+)"?[\s,;]+"?([0-9]{2,})"?[,;]*')
 # rs1_G counts G, and with include-alt it is rs1_G(/A). A name may hold _, and so may <INS_ME>.
 _PLINK_MARKER = r"^(?P<marker>.*?)(?:_(?P<allele><[^<>]*>|[^_(]*)(?:\(/(?P<other>.*)\))?)?$"
@@ -49,7 +50,8 @@ def read(path: File, sample: list[str]) -> Read:
                 )
             yield calls
 
-    by_animal = pack_rows(checked(), path)
+    each = checked()
+    by_animal = pack_rows(map(np.array, iter(lambda: list(islice(each, 32)), [])), path)
     *families, ids = map(list, zip(*names, strict=True))
     refuse_mangled_ids(path, pa.array(ids), lines)
     return Read(packing.transposed(by_animal, widths[0]), ids, markers, next(iter(families), None))
@@ -119,14 +121,16 @@ def _cells(
         if cells == header:  # Files were joined, headers and all.
             continue
         call_cells = cells[columns.start : columns.stop : columns.step]
-        digits = "".join(call_cells)
-        if len(digits) != len(call_cells) or not all(call_cells) or digits.strip("01259"):
+        try:
+            digits = "".join(itemgetter(*call_cells)(_SPELLINGS))
+        except KeyError:
             digits = "".join([_SPELLINGS.get(cell.lower(), "x") for cell in call_cells])
         yield line, cells[:id_columns], _calls(digits, call_cells, f"{path}, line {line}")
 
 
 def _calls(digits: str, cells: Any, location: str) -> Calls:
-    calls = _COPIES[np.frombuffer(digits.encode(), np.uint8)]
-    if calls[first := calls.argmax()] == NOT_A_CALL:
+    calls = np.frombuffer(digits.encode().translate(_COPIES), np.uint8)
+    if calls.max() > packing.NO_CALL:
+        first = (calls > packing.NO_CALL).argmax()
         raise InputError(f"{location}: marker number {first + 1} is {cells[first][:20]!r}, {_RULE}")
     return calls

@@ -30,7 +30,7 @@ def collect(rows: Iterable[Row], path: File) -> tuple[Words, Row | None]:
     rows, parts, fractional, size = iter(rows), list[Words](), dict[int, Row](), 0
     while batch := list(islice(rows, 32)):
         parts.append(nearest_calls(block := np.array(batch, np.float32)))
-        if (block % 1 > 0).any():
+        if (np.floor(block) < block).any():
             fractional[len(parts) - 1] = block
         size += parts[-1].nbytes
         hint = "thin them, or read one chromosome at a time"

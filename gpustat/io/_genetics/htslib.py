@@ -46,7 +46,7 @@ def _rows(file: Any, ids: list[str], dosages: bool, sites: list[tuple[str, ...]]
             values = np.where(np.isnan(given), values, given * (2 / copies))
         elif "GT" not in site.FORMAT:
             raise InputError(f"the site {where} has no GT{' or DS' * dosages}")
-        if (bad := is_no_dosage(values)).any():
+        if dosages and (bad := is_no_dosage(values)).any():
             sample, number = np.argwhere(bad)[0].tolist()
             ploidy = copies[sample, 0]
             raise InputError(
@@ -65,7 +65,9 @@ def _calls(site: Any, samples: int, alternatives: int, where: str) -> tuple[Any,
     alleles = site.genotype.array()[:, :-1]  # The last column is the phase.
     if alleles.shape[1] > 2 or alleles.max() > alternatives:
         raise InputError(f"the site {where} has a polyploid GT, or calls an allele that ALT lacks")
-    is_missing = (alleles == _MISSING).any(axis=1, keepdims=True)
-    copies = np.where(is_missing, 2, (alleles != _NO_SUCH_COPY).sum(axis=1, keepdims=True))
-    counts = (alleles[:, :, None] == np.arange(1, alternatives + 1)).sum(axis=1)
-    return np.where(is_missing, np.nan, counts * (2 / copies)), copies
+    first, last = np.ascontiguousarray(alleles.T)[[0, -1], :, None]
+    is_haploid = (last == _NO_SUCH_COPY) | (alleles.shape[1] == 1)
+    last, numbers = np.where(is_haploid, first, last), np.arange(1, alternatives + 1, dtype="i2")
+    is_missing = np.minimum(first, last) == _MISSING
+    counts = (first == numbers).astype(np.float32) + (last == numbers)
+    return np.where(is_missing, np.nan, counts), 2 - (is_haploid & ~is_missing)

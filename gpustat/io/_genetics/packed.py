@@ -1,7 +1,6 @@
 """What the readers of genotypes share."""
 
 from collections.abc import Iterable
-from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +15,6 @@ from gpustat.mixed._kernels.packing import Words
 
 Calls: TypeAlias = NDArray[np.uint8]
 
-NOT_A_CALL = 255
 _POSITION = r"-?[0-9]{1,18}(?:\.0)?|[0-9](?:\.[0-9]+)?[eE]\+0[0-9]"  # R writes 100000 as 1e+05.
 _BYTES_PER_NAME = 400  # For a row's animal, or for its marker's name and position.
 
@@ -34,23 +32,16 @@ class Read(NamedTuple):
     dosages: NDArray[np.float32] | None = None
 
 
-def pack_rows(rows: Iterable[Calls], path: File) -> Words:
-    """Pack rows of calls as they come, so that few are ever held unpacked."""
-    rows, parts, size = iter(rows), list[Words](), 0
-    while batch := list(islice(rows, 32)):
-        parts.append(packing.pack(np.array(batch)))
-        size += parts[-1].nbytes + _BYTES_PER_NAME * len(batch)
+def pack_rows(blocks: Iterable[Calls], path: File) -> Words:
+    """Pack blocks of rows as they come, so that few calls are ever held unpacked."""
+    parts, size = list[Words](), 0
+    for block in blocks:
+        parts.append(packing.pack(block))
+        size += parts[-1].nbytes + _BYTES_PER_NAME * len(block)
         CPU.require(2 * size, f"the genotypes of {path}", "thin them")
     if not parts:
         raise InputError(f"{path} has no genotypes")
     return np.concatenate(parts)
-
-
-def copies_by_byte(missing: bytes) -> Calls:
-    """A table from the characters 0, 1 and 2, and those that mean a missing call."""
-    table = np.full(256, NOT_A_CALL, np.uint8)
-    table[list(b"012")], table[list(missing)] = (0, 1, 2), packing.NO_CALL
-    return table
 
 
 def marker_map(names: Any, chromosomes: Any, positions: Any, alleles: Any, others: Any) -> Any:

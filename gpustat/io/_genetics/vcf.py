@@ -1,19 +1,18 @@
 """The GT field of a VCF file."""
 
 import re
-from collections.abc import Iterator
-from itertools import takewhile
+from itertools import islice, takewhile
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpustat._errors import InputError
 from gpustat.io._files.limits import VCF
-from gpustat.io._files.lines import File, Lines, naming, read_lines
+from gpustat.io._files.lines import File, naming, read_lines
 from gpustat.io._genetics.packed import Calls, Read, marker_map, pack_rows
 from gpustat.mixed._kernels.packing import NO_CALL
 
-_FIXED_FIELDS = 9
+_FIXED_FIELDS, _CALLS_AT_ONCE = 9, 2**16
 _MISSING, _UNUSUAL = -1, -2
 _ALLELES = np.full(256, _UNUSUAL, np.int16)
 _ALLELES[list(b"0123456789.")] = *range(10), _MISSING
@@ -33,47 +32,62 @@ def read(path: File) -> Read:
     header = next(lines, (0, ""))[1].split("\t")
     if header[0].upper() != "#CHROM" or len(header) <= _FIXED_FIELDS:
         raise InputError(f"{path} needs a #CHROM line that names its samples, separated by tabs")
-    ids, sites = header[_FIXED_FIELDS:], list[list[str]]()
-    words = pack_rows(_records(path, lines, ids, sites), path)
-    chromosomes, positions, names, references, others = zip(*sites, strict=True)
+    ids, sites = header[_FIXED_FIELDS:], [list[str]() for _ in range(5)]
+    count = max(_CALLS_AT_ONCE // max(len(ids), 64), 1)
+    batches = iter(lambda: list(islice(lines, count)), [])
+    words = pack_rows((_calls(path, batch, ids, sites) for batch in batches), path)
+    chromosomes, positions, names, references, others = sites
     with naming(path):
         return Read(words, ids, marker_map(names, chromosomes, positions, others, references))
 
 
-def _records(path: File, lines: Lines, ids: list[str], sites: list[list[str]]) -> Iterator[Calls]:
-    for line, text in lines:
-        *fixed, samples = text.split("\t", _FIXED_FIELDS)
-        if (fields := text.count("\t") + 1) != _FIXED_FIELDS + len(ids):
+def _calls(
+    path: File, batch: list[tuple[int, str]], ids: list[str], sites: list[list[str]]
+) -> Calls:
+    """A row for each marker of these lines. Their first five fields are added to `sites`."""
+    for line, text in batch:
+        if (count := text.count("\t") + 1) != _FIXED_FIELDS + len(ids):
             raise InputError(
-                f"{path}: line {line} has {fields:,} fields, not {_FIXED_FIELDS + len(ids):,}"
+                f"{path}: line {line} has {count:,} fields, not {_FIXED_FIELDS + len(ids):,}"
             )
-        if fixed[-1].partition(":")[0] != "GT":
-            hint = "; pass dosages=True (--dosages) to read its DS" * ("DS" in fixed[-1].split(":"))
+    *fixed, formats, samples = zip(
+        *(text.split("\t", _FIXED_FIELDS) for _, text in batch), strict=True
+    )
+    for format in dict.fromkeys(formats):
+        if format.partition(":")[0] != "GT":
+            line = batch[formats.index(format)][0]
+            hint = "; pass dosages=True (--dosages) to read its DS" * ("DS" in format.split(":"))
             raise InputError(f"{path}: the FORMAT of line {line} does not start with GT{hint}")
-        alleles, alternatives = _usual_alleles(samples), fixed[4].split(",")
-        if len(unusual := np.flatnonzero(alleles[0] == _UNUSUAL)):
-            cells = samples.split("\t")
-            alleles.T[unusual] = [
-                _alleles(cells[sample], f"{path}, line {line}: {ids[sample]}")
-                for sample in unusual.tolist()
-            ]
-        if (highest := alleles.max()) > len(alternatives):
-            raise InputError(f"{path}: line {line} calls the allele {highest}, which its ALT lacks")
-        missing = np.uint8(NO_CALL) * (alleles == _MISSING).any(axis=0)
-        for number, alternative in enumerate(alternatives, 1):
-            sites.append([*fixed[:4], alternative])
-            yield (alleles == number).sum(axis=0, dtype=np.uint8) | missing
+    alleles = _usual_alleles("\t".join(samples)).reshape(2, len(batch), -1)
+    for row in np.flatnonzero((alleles[0] == _UNUSUAL).any(axis=1)):
+        cells, unusual = samples[row].split("\t"), np.flatnonzero(alleles[0, row] == _UNUSUAL)
+        alleles[:, row].T[unusual] = [
+            _alleles(cells[k], f"{path}, line {batch[row][0]}: {ids[k]}") for k in unusual.tolist()
+        ]
+    counts = np.array([alternatives.count(",") + 1 for alternatives in fixed[4]])
+    if (is_beyond := (highest := alleles.max(axis=(0, 2))) > counts).any():
+        line, allele = batch[is_beyond.argmax()][0], highest[is_beyond.argmax()]
+        raise InputError(f"{path}: line {line} calls the allele {allele}, which its ALT lacks")
+    rows = np.repeat(np.arange(len(batch)), counts)
+    for column, fields in zip(sites[:4], fixed, strict=False):
+        column += map(fields.__getitem__, rows.tolist())
+    sites[4] += ",".join(fixed[4]).split(",")
+    numbers = (1 + np.arange(len(rows)) - np.searchsorted(rows, rows)).astype(np.int16)[:, None]
+    first, second = alleles[:, rows]
+    copies = (first == numbers).astype(np.uint8) + (second == numbers)
+    return copies | np.uint8(NO_CALL) * ((first == _MISSING) | (second == _MISSING))
 
 
 def _usual_alleles(samples: str) -> NDArray[np.int16]:
-    """The two alleles of all calls of three characters, such as 0/1, as two rows."""
+    """The two alleles of all calls of one or three characters, such as 0/1, as two rows."""
     text = np.frombuffer(f"\t{samples}\t...".encode(), np.uint8)
     starts = np.flatnonzero(text == ord("\t"))[:-1]
-    first, between, second, after = (text[starts + offset] for offset in range(1, 5))
-    alleles = _ALLELES.take([first, second])
-    is_usual = ((between == ord("/")) | (between == ord("|"))) & (alleles[1] != _UNUSUAL)
-    is_usual &= (after == ord("\t")) | (after == ord(":"))
-    alleles[0, ~is_usual] = _UNUSUAL
+    first, between, second, after = (text[offset:].take(starts) for offset in range(1, 5))
+    is_single = (between == ord("\t")) | (between == ord(":"))
+    is_pair = (between == ord("/")) | (between == ord("|"))
+    is_pair &= (after == ord("\t")) | (after == ord(":"))
+    alleles = _ALLELES.take([first, np.where(is_single, first, second)])
+    alleles[0, ~(is_single | is_pair) | (alleles[1] == _UNUSUAL)] = _UNUSUAL
     return alleles
 
 

@@ -134,7 +134,7 @@ def _as_numbers(batch: "list[Row]", notation: "Notation") -> Iterator[_Row]:
 
 def _above(path: File, rows: list[_Row], size: int, heading: dict[int, list[str]]) -> list[str]:
     """The cells of the row above the last `size`, which are checked to be rows of numbers."""
-    for row in rows[-size:]:
+    for row in sorted(rows[-size:], key=lambda row: row is rows[0]):  # That may be a header.
         if row.problem and len(rows) >= size:
             raise InputError(f"{path}, line {row.line}: {row.problem}")
     if len(rows) < size or len(rows) > size + _MAX_HEADING or size < 2:
