@@ -1,7 +1,7 @@
 """A simulated dairy population, on the scale of Janss and de Jong's (1999) evaluation."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,9 @@ from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import CPU
 from gpustat._core.checks import whole_number
 from gpustat._core.types import Seed
-from gpustat.mixed import Model, Pedigree
+
+if TYPE_CHECKING:
+    from gpustat.mixed import Pedigree
 
 YEARS = 40
 EFFECTS = "0 + C(hys) + (1 | A(id)) + (1 | id)"
@@ -46,7 +48,7 @@ class Dairy:
     variances: dict[str, float | Floats]
     data: pd.DataFrame
     parents: pd.DataFrame
-    pedigree: Pedigree
+    pedigree: "Pedigree"
 
 
 def dairy(animals: int = 700_000, traits: int = 1, rng: Seed = 2026) -> Dairy:
@@ -76,6 +78,8 @@ def dairy(animals: int = 700_000, traits: int = 1, rng: Seed = 2026) -> Dairy:
     >>> herd.formula, len(herd.pedigree)
     ('y ~ 0 + C(hys) + (1 | A(id)) + (1 | id)', 1000)
     """
+    from gpustat.mixed import Pedigree
+
     per_year = whole_number(animals, "animals", 1000, 10**8) // YEARS
     CPU.require(300 * animals, "this herd", "ask for fewer animals")
     rng, animals = np.random.default_rng(rng), per_year * YEARS
@@ -102,6 +106,8 @@ def dairy(animals: int = 700_000, traits: int = 1, rng: Seed = 2026) -> Dairy:
 
 
 def _with_traits(herd: Dairy, count: int, rng: np.random.Generator) -> Dairy:
+    from gpustat.mixed import Model
+
     names = [f"y{number + 1}" for number in range(count)]
     formula, data = f"{' + '.join(names)} ~ {EFFECTS}", herd.data[["id", "hys"]]
     variances: dict[str, float | Floats] = {

@@ -1,12 +1,14 @@
 """Real data that ship with the package. data/README.md gives their sources and licences."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from gpustat.align import Sequences
-from gpustat.mixed import Genotypes, Pedigree
+if TYPE_CHECKING:
+    from gpustat.align import Sequences
+    from gpustat.mixed import Genotypes, Pedigree
 
 _FOLDER = Path(__file__).parent / "data"
 
@@ -27,7 +29,7 @@ def folder() -> Path:
     return _FOLDER
 
 
-def bluetits() -> tuple[pd.DataFrame, Pedigree]:
+def bluetits() -> tuple[pd.DataFrame, "Pedigree"]:
     """Records of 828 cross-fostered blue tit chicks, and their pedigree.
 
     Returns
@@ -51,11 +53,13 @@ def bluetits() -> tuple[pd.DataFrame, Pedigree]:
     >>> len(records), len(pedigree)
     (828, 1040)
     """
+    from gpustat.mixed import Pedigree
+
     birds = pd.read_csv(_FOLDER / "bluetit_pedigree.csv")
     return pd.read_csv(_FOLDER / "bluetit.csv"), Pedigree(birds["id"], birds["sire"], birds["dam"])
 
 
-def wheat() -> tuple[pd.DataFrame, Genotypes]:
+def wheat() -> tuple[pd.DataFrame, "Genotypes"]:
     """Grain yields of 599 of CIMMYT's wheat lines in four environments, and their 1,279 markers.
 
     Returns
@@ -72,6 +76,8 @@ def wheat() -> tuple[pd.DataFrame, Genotypes]:
     >>> yields.shape, genotypes.to_frame().shape
     ((599, 5), (599, 1279))
     """
+    from gpustat.mixed import Genotypes
+
     with np.load(_FOLDER / "wheat.npz") as stored:
         calls = 2 * np.unpackbits(stored["present"], axis=0, count=len(stored["ids"]))
         genotypes = Genotypes(calls, stored["ids"], stored["markers"])
@@ -162,7 +168,7 @@ def cd4() -> pd.DataFrame:
     return pd.read_csv(_FOLDER / "cd4.csv")
 
 
-def haemoglobin() -> Sequences:
+def haemoglobin() -> "Sequences":
     """The alpha and beta chains of human haemoglobin, from Swiss-Prot.
 
     Returns
@@ -176,5 +182,7 @@ def haemoglobin() -> Sequences:
     >>> chains.names, chains.lengths.tolist()
     (('HBA_HUMAN', 'HBB_HUMAN'), [142, 147])
     """
+    from gpustat.align import Sequences
+
     chains = pd.read_csv(_FOLDER / "haemoglobin.csv")
     return Sequences(chains["sequence"], chains["name"])

@@ -1,6 +1,6 @@
 """Simulated genotypes that follow a pedigree."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,18 @@ from gpustat._backend.device import CPU
 from gpustat._core.checks import whole_number
 from gpustat._core.types import Seed
 from gpustat._errors import InputError
-from gpustat.mixed import Genotypes, Pedigree
-from gpustat.mixed._kernels import packing
-from gpustat.mixed._kernels.packing import LOW_BITS, PER_WORD, Words
+
+if TYPE_CHECKING:
+    from gpustat.mixed import Genotypes, Pedigree
+    from gpustat.mixed._kernels.packing import Words
 
 CHROMOSOMES, BASE_HAPLOTYPES = 30, 200
 _ONE = np.uint64(1)
 
 
 def genotypes(
-    pedigree: Pedigree, ids: ArrayLike | None = None, markers: int = 50_000, rng: Seed = 0
-) -> Genotypes:
+    pedigree: "Pedigree", ids: ArrayLike | None = None, markers: int = 50_000, rng: Seed = 0
+) -> "Genotypes":
     """Simulate genotypes by dropping genes down a pedigree.
 
     There are up to 30 chromosomes, each with one crossover in a meiosis. An unknown parent passes
@@ -49,6 +50,9 @@ def genotypes(
     >>> datasets.genotypes(family, markers=200).to_frame().shape
     (3, 200)
     """
+    from gpustat.mixed import Genotypes
+    from gpustat.mixed._kernels import packing
+
     markers, rng = whole_number(markers, "markers", 1, 10**7), np.random.default_rng(rng)
     animals = pedigree.ids[~pedigree._is_group] if ids is None else pd.Index(ids).astype(str)
     if ((chosen := pedigree.ids.get_indexer(animals)) < 0).any():
@@ -69,7 +73,7 @@ def genotypes(
     return Genotypes._packed(words, animals, marker_table)
 
 
-def _generations(pedigree: Pedigree, animals: Integers) -> list[Integers]:
+def _generations(pedigree: "Pedigree", animals: Integers) -> list[Integers]:
     """The animals and their ancestors, numbered from 1, in groups whose parents come earlier."""
     parents, height = pedigree._animal_parents, np.full(len(pedigree) + 1, -1)
     while len(animals):
@@ -80,8 +84,11 @@ def _generations(pedigree: Pedigree, animals: Integers) -> list[Integers]:
 
 def _drop(
     parents: Integers, generations: list[Integers], markers: int, chosen: Integers, rng: Any
-) -> Words:
+) -> "Words":
     """The chosen animals' calls on one chromosome. Until then each code is two haplotypes' bits."""
+    from gpustat.mixed._kernels import packing
+    from gpustat.mixed._kernels.packing import LOW_BITS, PER_WORD
+
     length = -(-markers // PER_WORD)
     alleles = rng.random((BASE_HAPLOTYPES, length * PER_WORD)) < rng.uniform(
         0.05, 0.95, length * PER_WORD

@@ -2,6 +2,7 @@ import csv
 import itertools
 import os
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -77,3 +78,26 @@ def test_what_is_compressed_by_zstd_is_read_back(tmp_path):
     write_table(pd.DataFrame({"x": [1.5, 2]}), path := tmp_path / "out.csv.zst")
     assert path.read_bytes()[:4] == b"\x28\xb5\x2f\xfd"  # The magic number of RFC 8878.
     assert read_table(path)["x"].tolist() == [1.5, 2]
+
+
+@pytest.mark.parametrize("columns", [slice(None), ["gaps"], ["name"]])
+def test_a_table_is_written_as_pandas_writes_it(tmp_path, columns):
+    rng = np.random.default_rng(0)
+    edges = [0, -0.0, np.inf, np.nan, 1e-4, 9.99999999999e-5, 9_999_999_999.7, 0.99999999999, 1e9]
+    frame = pd.DataFrame(
+        {
+            "any size": np.append(rng.normal(size=291) * 10.0 ** rng.integers(-9, 14, 291), edges),
+            "narrow": rng.random(300, np.float32),
+            "gaps": [1.5, np.nan, -2] * 100,
+            "count": pd.array([1, None, -(2**62)] * 100),
+            "name": ['a "b"', None, "c,d\n"] * 100,
+            "level": pd.Categorical([-1.5, None, 2] * 100),
+            "flag": [True, False, True] * 100,
+            "mixed, of all": [1, True, None] * 100,
+            "day": pd.to_datetime(["2020-01-01", None, "2020-03-01"] * 100),
+            "hour": pd.date_range("2020", periods=300, freq="h", tz="UTC"),
+            "quarter": pd.period_range("2020", periods=300, freq="Q"),
+        }
+    ).loc[:, columns]
+    write_table(frame, tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text() == frame.to_csv(index=False, float_format="%.10g")

@@ -101,15 +101,7 @@ def write_figure(figure: Any, path: Path) -> None:
 
 def write_table(frame: "pd.DataFrame", path: Path) -> None:
     """As CSV, or TSV if so named. Text that a spreadsheet would run as a formula stays text."""
-    safe = frame.rename(columns=_inert)
-    for position, kind in enumerate(frame.dtypes):
-        if kind.kind == "O" and frame.iloc[:, position].astype(str).str.contains("[=+@-]").any():
-            safe.isetitem(position, frame.iloc[:, position].map(_inert))
-    separator = SEPARATORS.get(ending_of(path), ",")
+    from gpustat.io._files.table_text import delimited
+
     with _text_draft(path) as file:
-        safe.to_csv(file, sep=separator, index=False, float_format="%.10g")
-
-
-def _inert(value: Any) -> Any:
-    is_risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_risky and not (value[0] == "-" and value[1:].isdigit()) else value
+        file.writelines(delimited(frame, SEPARATORS.get(ending_of(path), ",")))
