@@ -149,3 +149,14 @@ def test_any_variance_can_be_exactly_zero(absent):
 
     plain = optimize.minimize(deviance, np.ones(3), bounds=[(1e-12, None)] * 3)
     assert fit.loglik[is_zero.argmax()] > -plain.fun - 1e-6
+
+
+def test_a_fit_has_the_same_bits_whatever_its_neighbours():
+    rng = np.random.default_rng(0)
+    y = (rng.normal(size=(12, 200)) * rng.uniform(0.1, 2, (12, 1))).cumsum(1)
+    y += rng.normal(size=y.shape)
+    y[::3, 90], y[1::4, :20], y[::5, 150:] = np.nan, np.nan, np.nan
+    specification = kalman.Structural("linear")
+    together = kalman.fit(specification, y).params.to_numpy()
+    alone = [kalman.fit(specification, series).params.to_numpy()[0] for series in y]
+    np.testing.assert_array_equal(together, alone)

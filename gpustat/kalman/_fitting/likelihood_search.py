@@ -16,6 +16,7 @@ from gpustat.kalman._kernels.traced.twins import KERNELS
 from gpustat.kalman._linear.plan import FilterPlan
 
 MAX_TRIAL_BYTES = 2**27  # Of the models that the host builds at once.
+_WEIGHT = 3  # A fit filters each series many times, so a smaller batch gets a specialised kernel.
 
 
 def estimator_for(objective: Objective, device: Device) -> Estimator:
@@ -53,7 +54,7 @@ class _InKernel(_Search):
 
     def _estimate(self, block: Block) -> Solution:
         device, objective, facts = block.device, self._objective, self._facts(block, block.device)
-        structure = self._model.structure.for_batch(block.batch_size, block.y.shape[1])
+        structure = self._model.structure.for_batch(_WEIGHT * block.batch_size, block.y.shape[1])
         starts = {name: device.put(x) for name, x in objective.prepare(block, facts).items()}
         search = objective.plan.search(
             device, len(facts), lanes=lanes_for(structure), cancelled=block.cancelled, **starts
@@ -89,7 +90,8 @@ class _HostDriven(_Search):
         source = self._objective.specification._source(
             params, block.series[rows], regressors, steps
         )
-        source = source._replace(structure=source.structure.for_batch(block.batch_size, steps))
+        structure = source.structure.for_batch(_WEIGHT * block.batch_size, steps)
+        source = source._replace(structure=structure)
         plan = FilterPlan(
             source, len(rows), steps, block.device, observations=lambda _: block.y, y_rows=rows
         )

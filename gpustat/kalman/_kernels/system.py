@@ -10,8 +10,9 @@ from gpustat._backend.threads import map_rows
 
 MAX_STATES = MAX_OBSERVED = 512
 MAX_SPECIALISED = 32  # States. A larger model takes the general kernel.
-# A batch that needs fewer multiplications takes the general kernel too, for a few milliseconds.
-MIN_SPECIALISED_WORK = 1e6
+# So does a batch of fewer multiplications, which it filters in a few milliseconds.
+MIN_SPECIALISED_WORK = 8e6
+_STEP_OVERHEAD = 28  # What a step of the general kernel costs besides, in multiplications.
 
 # A loading on the diffuse start is rounding error if it is this share of its terms, or less.
 NEGLIGIBLE = 1e-11
@@ -81,7 +82,7 @@ class Structure(NamedTuple):
     is_small_batch: bool = False  # Whether compiling a specialised kernel would not pay.
 
     def for_batch(self, series: int, steps: int) -> "Structure":
-        products = series * steps * self.states**2 * (self.observed + 2)
+        products = series * steps * (self.states**2 * (self.observed + 2) + _STEP_OVERHEAD)
         return self._replace(is_small_batch=self.is_small_batch or products < MIN_SPECIALISED_WORK)
 
     @property

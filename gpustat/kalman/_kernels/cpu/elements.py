@@ -62,7 +62,8 @@ def elements_kernel(build: Build) -> Any:
 
         for first in range(0, count, lanes):
             segments = vmin(iota(lanes) + first, count - 1)
-            recursions.load_model(model, system, segments, 0, floor, real)
+            if not varies:
+                recursions.load_model(model, system, segments, 0, floor, real)
             load_matrix(cov, references, segments, 0, real)
             assign(mean, 0)
             assign(peak, 0)
@@ -75,7 +76,7 @@ def elements_kernel(build: Build) -> Any:
             for t in range(steps):
                 if is_set(stop):
                     return
-                if varies and is_varying:
+                if varies and (t == 0 or is_varying):
                     recursions.load_model(model, system, segments, t, floor, real)
                 for k in range(p):
                     value = gather(y, t * p + k, segments * (steps * p))

@@ -37,6 +37,8 @@ from gpustat.kalman._kernels.totals import CANCELLATION
 @cache
 def filter_kernel(build: Build, mode: Mode) -> Any:
     """The kernel's `backward` is a `smoother.Backward` in the mode SMOOTH, and otherwise None."""
+    if mode == Mode.LIKELIHOOD and build.states is None:
+        return filter_kernel(build, Mode.FORECAST)  # Of no steps, which spares a compilation.
     lanes, real, floor, square_root, varies, diagonal_noise, *_ = build
     states, observed, diffuse_states, t_pattern, z_pattern = build[-5:]
     z_nonzero = z_pattern and z_pattern.replace("+", "?").replace("-", "?")
@@ -83,7 +85,8 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
         for first in range(0, count, lanes):
             series = vmin(iota(lanes) + first, count - 1)
             length, y_starts, next_y = locate(inputs, series, min(first + lanes, count - 1))
-            recursions.load_model(model, system, series, 0, floor, real)
+            if not varies:
+                recursions.load_model(model, system, series, 0, floor, real)
             load_row(mean, initial.mean, series, 0, 0, real)
             load_matrix(cov, initial.cov, series, 0, real)
             assign(peak, 0)
@@ -98,7 +101,7 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
             for t in range(steps + horizon):
                 if is_set(stop):
                     return
-                if varies and is_varying:
+                if varies and (t == 0 or is_varying):
                     recursions.load_model(model, system, series, t, floor, real)
                 recursions.track_peak(state, root)
                 for k in range(p):
@@ -116,7 +119,7 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
                         top = tape.push_observation(
                             backward.tape, top, design[k], innovation, state, root, start
                         )
-                    if forecasts and any_lane(length <= t):
+                    if forecasts and horizon and any_lane(length <= t):
                         expected, variance = innovation.expected, innovation.variance
                         if has_start and any_augmented:
                             expected, variance = diffuse.predict(

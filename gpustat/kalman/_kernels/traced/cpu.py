@@ -193,10 +193,11 @@ def _kernel(build: Build, may_be_stationary: bool) -> Any:
             at = _take_row(mean, memory, _take_row(offset, memory, at))
             at = _take_matrix(cov, memory, at)
             _load_design(model, design_entries, series, 0, floor)
-            is_diffuse, augmented, any_augmented = zero != 0.0, zero == 0.0, q > 0
+            is_diffuse = augmented = is_steady = zero != 0.0
+            any_augmented = q > 0
             if has_start and any_augmented:
                 at = _take_matrix(equations, memory, _take_matrix(loadings, memory, at))
-                is_diffuse = augmented
+                is_diffuse = augmented = zero == 0.0
             if may_be_stationary and programs.is_stationary:
                 _take_row(marginal[0], memory, _take_matrix(marginal[1], memory, at))
                 steady.start_stationary(state, marginal[1], marginal[0], earlier_cov, zero + 1.0)
@@ -214,14 +215,17 @@ def _kernel(build: Build, may_be_stationary: bool) -> Any:
                         )
                         integrated = likelihood.integrate_start(plain, None, False)
                         sums = likelihood.add(sums, plain.present, integrated)
+                        is_steady &= plain.present
                     recursions.predict(t_pattern, diagonal_noise, model, state, None, zero + 1.0)
+                    if may_be_steady:
+                        steady.hold(cov, earlier_cov, is_steady)
                     t += 1
                 if varies and is_varying:
                     _load_design(model, design_entries, series, t, floor)
                 looks = t % STEADY_INTERVAL == 0
                 if looks and is_set(search.cancelled):
                     return
-                looks = looks and p == 1 and not (is_varying or any_augmented)
+                looks = looks and p == 1 and not is_varying
                 if may_be_steady and looks:
                     steady.copy(earlier_cov, cov)
                 recursions.track_peak(state, None)
@@ -236,6 +240,12 @@ def _kernel(build: Build, may_be_stationary: bool) -> Any:
                     sums = likelihood.add(sums, innovation.present, integrated)
                 recursions.predict(t_pattern, diagonal_noise, model, state, None, zero + 1.0)
                 t += 1
+                if may_be_steady:
+                    is_steady &= innovation.present
+                    if looks:
+                        plain_lanes = innovation.present & ~augmented
+                        is_steady = steady.is_unchanged(cov, earlier_cov, plain_lanes)
+                    steady.hold(cov, earlier_cov, is_steady)
                 if has_start and any_augmented:
                     algebra.transform_columns(t_pattern, transition, loadings, scratch)
                     diffuse_steps = select(is_diffuse, diffuse_steps + 1.0, diffuse_steps)
@@ -247,13 +257,11 @@ def _kernel(build: Build, may_be_stationary: bool) -> Any:
                             start, mean, cov, marginal, measurement, is_ready
                         )
                         any_augmented = any_lane(augmented)
-                if may_be_steady and looks:
-                    is_steady = steady.is_unchanged(cov, earlier_cov, innovation.present)
-                    if not any_lane(~is_steady & (ends > t)):
-                        data = y, y_starts, ends, steps
-                        t, sums = steady.filter_until_gap(
-                            t_pattern, z_pattern, model, state, innovation, sums, data, t
-                        )
+                if may_be_steady and looks and not any_lane(~is_steady & (ends > t)):
+                    data = y, y_starts, ends, steps
+                    t, sums = steady.filter_until_gap(
+                        t_pattern, z_pattern, model, state, innovation, sums, data, t
+                    )
 
             likelihood.write_totals(
                 totals, totals[:0], iota(lanes), sums, steps * p, is_diffuse, diffuse_steps

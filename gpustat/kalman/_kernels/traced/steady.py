@@ -53,6 +53,18 @@ def is_unchanged(cov: Any, earlier: Any, among: Any) -> Any:
 
 
 @inline
+def hold(cov: Any, earlier: Any, is_steady: Any) -> None:
+    """Undo the rounding in steady lanes, so that they get the bits of `filter_until_gap`.
+
+    That shortcut waits for all the lanes, and a series must not depend on its neighbours.
+    """
+    if any_lane(is_steady):
+        for i in range(len(cov)):
+            for j in range(len(cov)):
+                cov[i, j] = select(is_steady, earlier[i, j], cov[i, j])
+
+
+@inline
 def filter_until_gap(
     t_pattern: Any, z_pattern: Any, model: Any, state: Any, last: Any, sums: Any, data: Any, t: int
 ) -> Any:
