@@ -8,14 +8,8 @@ from gpustat._cli import _forecasters, _options, _outputs
 from gpustat.io._files.write import write_figure, write_table
 
 _TABLES = "parameters", "components", "forecasts", "scores", "validation"
-_FITTED = (
-    "ok",
-    "exact",
-    "short",
-    "constant",
-    "intermittent",
-    "gaps",
-)  # Statuses that are no failure.
+# The statuses that are no failure.
+_FITTED = "ok", "exact", "short", "constant", "intermittent", "gaps"
 # The steps in the season of a calendar, by the most days that one of its steps can take.
 _SEASONS = {1: 7, 7: 365.25 / 7, 17: 24, 31: 12, 92: 4, 184: 2}
 _MAX_SEASON = 1000  # The longest that the automatic models take.

@@ -1,8 +1,9 @@
 """What the result of any Markov chain sampler offers: its draws, their summary and diagnostics."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from gpustat._errors import ConvergenceWarning, InputError, warn
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 MAX_RHAT, MIN_ESS = 1.05, 100
 MAX_PANELS = 12
@@ -38,7 +40,27 @@ class Draws(ABC):
         return pd.DataFrame(columns, self._index)
 
     def summary(self, level: float = 0.95) -> "pd.DataFrame":
-        """For each column of `samples`: mean, sd, a central interval, and the diagnostics."""
+        """Summarise the draws of each quantity.
+
+        Parameters
+        ----------
+        level : float
+            The probability of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            It has a row for each column of `samples`, with the mean, the standard deviation, a
+            central interval and the `diagnostics`.
+
+        Examples
+        --------
+        >>> from gpustat import kalman
+        >>> model, counts = kalman.PoissonLevel(), [2, 0, 3, 5, 4, 9, 7, 12, 8, 6]
+        >>> posterior = kalman.particle_mcmc(model, counts, {"sigma": (0, 1)}, rng=1)
+        >>> list(posterior.summary())
+        ['mean', 'sd', 'low', 'high', 'rhat', 'ess', 'monte_carlo_error']
+        """
         import pandas as pd
 
         low, high = self.samples.quantile(tails(level)).to_numpy()
@@ -68,10 +90,29 @@ class Draws(ABC):
 
     @property
     def converged(self) -> bool:
+        """Whether every quantity has an R-hat of at most 1.05 and 100 effective samples."""
         return not self.unconverged
 
-    def plot_traces(self, columns: Any = None) -> Any:
-        """Each chain's path and histogram, for columns of `samples`. Returns the figure."""
+    def plot_traces(self, columns: str | Sequence[str] | None = None) -> "Figure":
+        """Draw each chain's path and histogram.
+
+        Parameters
+        ----------
+        columns : str or sequence of str, optional
+            Columns of `samples`. The default is the first 12 parameters that vary.
+
+        Returns
+        -------
+        Figure
+            It has a row of panels for each column.
+
+        Examples
+        --------
+        >>> from gpustat import kalman
+        >>> model, counts = kalman.PoissonLevel(), [2, 0, 3, 5, 4, 9, 7, 12, 8, 6]
+        >>> posterior = kalman.particle_mcmc(model, counts, {"sigma": (0, 1)}, rng=1)
+        >>> figure = posterior.plot_traces()
+        """
         varying = self.diagnostics.dropna().index
         main = [name for name in varying if name in self._parameters] or list(varying)
         names = main[:MAX_PANELS] if columns is None else np.atleast_1d(columns).tolist()

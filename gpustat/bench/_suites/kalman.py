@@ -133,7 +133,7 @@ def fit_trial(name: str, series: int, steps: int | None = None) -> Trial:
 
     def beats_the_truth(fit: kalman.Fit) -> bool:
         model = specification.model({key: truth[key][pieces[0]] for key in truth})
-        is_higher = fit.loglik[pieces[0]] >= kalman.loglik(model, y[pieces[0]]) - 1e-6
+        is_higher = np.asarray(fit.loglik)[pieces[0]] >= kalman.loglik(model, y[pieces[0]]) - 1e-6
         return bool(is_higher.mean() >= 0.99 and fit.converged.mean() >= 0.99)
 
     def demand(fit: kalman.Fit) -> Demand:

@@ -13,12 +13,18 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device, use
 from gpustat._backend.prediction import Effort
 from gpustat._core.checks import finite_array, whole_number
+from gpustat._core.types import DeviceChoice, ResultArray
 from gpustat._errors import InputError
-from gpustat.kalman._automatic.derived import DerivedFit
-from gpustat.kalman._fitting.driver import _candidates, fit_task
+from gpustat.kalman._fitting.driver import Specifications, _candidates, fit_task
+from gpustat.kalman._fitting.fitted import Fitted
 from gpustat.kalman._fitting.task import Forecaster, Task
 from gpustat.kalman._results.estimates import Interval
 from gpustat.kalman._results.filtered import Forecast
+from gpustat.kalman._series.batch import Batch
+from gpustat.kalman._series.types import (
+    PerSeries,
+    RegressorValues,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,39 +34,53 @@ _MIN_LOG_POWER = -23.0  # If y^power is below its exponential, y^power - 1 keeps
 _NODES = 9  # Of the quadrature for a forecast's moments.
 
 
-class BoxCox(Forecaster):
-    """Fit any specification to (y^power - 1) / power, or to log(y) if the power is 0.
+class BoxCox(Forecaster["BoxCoxFit"]):
+    """Any specification, fitted to a power of y and forecast in the units of y.
 
-    A power of 1 leaves y as it is, so that its zeros and its signs keep their meaning.
+    The model sees (y^power - 1) / power, or log(y) if the power is 0. A power of 1 leaves y as it
+    is, so that its zeros and its signs keep their meaning.
 
-    Args:
-        specification: What `fit` takes, with one observed variable.
-        power: Box and Cox's lambda. By default each series gets the power from 0 to 1 that makes
-            its periods' standard deviations most alike, and one that is not positive gets 1.
-        period: For that choice. The default is the specification's.
+    Parameters
+    ----------
+    specification : model or list of models
+        What `fit` takes, with one observed variable.
+    power : float, optional
+        Box and Cox's lambda. By default each series gets the power from 0 to 1 that makes its
+        spread most even from period to period, and one that is not positive gets 1. A fit raises
+        `InputError` if a series' values do not allow the given power, or if it takes them all below
+        1e-10, where subtracting 1 would round them away.
+    period : int, optional
+        The period for that choice. The default is the specification's.
 
-    Examples:
-        >>> from gpustat import kalman
-        >>> walk = kalman.BoxCox(kalman.ARIMA((0, 1, 0), mean=True), power=0)
-        >>> kalman.fit(walk, [1, 2.2, 4, 7.5, 16]).forecast().median.round(6)
-        array([[32.]])
+    References
+    ----------
+    Box and Cox (1964), An analysis of transformations, Journal of the Royal Statistical Society B
+    26, 211-252.
 
-    References:
-        Guerrero (1993), Journal of Forecasting 12, 37-48.
+    Guerrero (1993), Time-series analysis supported by power transformations, Journal of Forecasting
+    12, 37-48.
+
+    Examples
+    --------
+    >>> from gpustat import kalman
+    >>> walk = kalman.BoxCox(kalman.ARIMA((0, 1, 0), mean=True), power=0)
+    >>> kalman.fit(walk, [1, 2.2, 4, 7.5, 16]).forecast().median.round(6)
+    array([[32.]])
     """
 
     def __init__(
-        self, specification: Any, power: float | None = None, *, period: int | None = None
+        self,
+        specification: Specifications,
+        power: float | None = None,
+        *,
+        period: int | None = None,
     ) -> None:
         first = _candidates(specification)[0]
         if first.observed != 1 or isinstance(first, BoxCox):
             raise InputError(f"BoxCox needs a model of one plain variable, which {first} is not")
         if power is not None and np.ndim(finite_array(power, "power")):
             raise InputError("power must be one number, or None to choose it for each series")
-        if period is None:
-            period = getattr(first, "period", None) or getattr(first, "seasonal", None)
-            period = period[-1] if isinstance(period, tuple) else period
-            period = max(round(period), 1) if isinstance(period, int | float) else 1
+        period = round(getattr(first, "period", 1)) if period is None else period
         self.specification, self.power = specification, None if power is None else float(power)
         self.period = whole_number(period, "period", 1, 10**6)
 
@@ -162,43 +182,70 @@ def _moments(_: Chunk, mean: Array, var: Array, powers: Array, *out: Array) -> N
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class BoxCoxForecast(Forecast):
-    """A forecast in the units of y. Its intervals are not symmetric about the mean.
+    """A forecast in the units of y, from a model of a power of y.
 
-    Attributes:
-        median: The transformed forecast, transformed back.
-        transformed: The forecast on the scale of the fit.
+    Its `mean` and `var` are those of y itself, and can be infinite if the power is negative. Its
+    intervals are transformed back, so they are not symmetric about the mean.
+
+    Attributes
+    ----------
+    median : ndarray
+        The transformed forecast, transformed back.
+    transformed : Forecast
+        The forecast on the scale of the fit.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> fit = kalman.fit(kalman.BoxCox(kalman.Theta(12), power=0), datasets.airline())
+    >>> forecast = fit.forecast()
+    >>> bool(forecast.median < forecast.mean)
+    True
     """
 
-    median: Any
+    median: ResultArray
     transformed: Forecast
     _powers: Floats
 
     def interval(self, level: float = 0.95) -> Interval:
-        """Bounds that hold each value with this probability, shaped like `mean`."""
         return Interval._make(
             _inverse(end, self._powers) for end in self.transformed.interval(level)
         )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class BoxCoxFit(DerivedFit):
-    """The fit of a `BoxCox`.
+class BoxCoxFit(Fitted):
+    """The fit of a `BoxCox`. Its `forecast` gives a `BoxCoxForecast`.
 
-    Attributes:
-        transformed: The fit to the transformed series, with its parameters and components.
+    Attributes
+    ----------
+    specification : BoxCox
+        What was fitted.
+    transformed : result of `fit`
+        The fit to the transformed series, with its parameters and components. Its likelihood is not
+        comparable between powers.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> fit = kalman.fit(kalman.BoxCox(kalman.Theta(12), power=0), datasets.airline())
+    >>> float(fit.power), fit.transformed.form
+    (0.0, 'seasonal Theta')
     """
 
-    transformed: Any
+    specification: BoxCox
+    transformed: Fitted
+    _batch: Batch
     _powers: Floats
 
     @property
-    def power(self) -> Any:
-        return self._batch.layout.restore(self._powers.copy())
+    def power(self) -> PerSeries:
+        """Each series' power, as given or as chosen."""
+        return self._by_series(self._powers)
 
     def forecast(
-        self, steps: int = 1, *, regressors: Any = None, device: str | None = None
+        self, steps: int = 1, *, regressors: RegressorValues = None, device: DeviceChoice = None
     ) -> BoxCoxForecast:
-        """Forecast each series from its last observation, in the units of y."""
         inner = self.transformed.forecast(steps, regressors=regressors, device=device)
         layout, powers = self._batch.layout, self._powers[:, None, None]
         shape, cost = (len(powers), inner.mean.shape[-2], 1), 30.0 * _NODES * inner.mean.shape[-2]
@@ -221,7 +268,20 @@ class BoxCoxFit(DerivedFit):
         return BoxCoxForecast(**shared | arrays, transformed=inner, _powers=layout.restore(powers))
 
     def to_frame(self) -> "pd.DataFrame":
-        """The transformed fit's table, after the column `power`."""
+        """Give the estimates as a table, with a row for each series.
+
+        Returns
+        -------
+        DataFrame
+            It has the column `power`, and then those of the transformed fit's table.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, kalman
+        >>> fit = kalman.fit(kalman.BoxCox(kalman.Theta(12), power=0), datasets.airline())
+        >>> list(fit.to_frame())[:3]
+        ['power', 'form', 'alpha']
+        """
         table: pd.DataFrame = self.transformed.to_frame()
         table.insert(0, "power", self._powers)
         return table
@@ -229,3 +289,6 @@ class BoxCoxFit(DerivedFit):
     @property
     def _status(self) -> Any:
         return self.transformed._status
+
+    def _heading(self) -> str:
+        return f"{self.specification}: {self._counts()}"

@@ -2,20 +2,26 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers, gpu_of, on_device_of
 from gpustat._backend.device import Device
+from gpustat._core.types import DeviceChoice
 from gpustat._errors import DataWarning
-from gpustat.kalman._automatic.derived import DerivedFit
 from gpustat.kalman._automatic.smoothing import AutoETS, Theta
+from gpustat.kalman._automatic.smoothing_fit import SmoothingFit
+from gpustat.kalman._fitting.fitted import Fitted
 from gpustat.kalman._fitting.task import Forecaster, Task
 from gpustat.kalman._kernels import statuses
 from gpustat.kalman._results.filtered import Forecast, SmoothResult
+from gpustat.kalman._series.batch import Batch
 from gpustat.kalman._series.regressors import as_regressors
-from gpustat.kalman._specifications.auto_arima import AutoARIMA
+from gpustat.kalman._series.types import (
+    RegressorValues,
+)
+from gpustat.kalman._specifications.auto_arima import AutoARIMA, AutoARIMAFit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,25 +31,33 @@ _REGULAR = statuses.OK, statuses.NOT_CONVERGED, statuses.GAPS
 _FORECASTING = *_REGULAR, statuses.EXACT, statuses.SHORT, statuses.CONSTANT, statuses.INTERMITTENT
 
 
-class Auto(Forecaster):
+class Auto(Forecaster["Combination"]):
     """The mean of the forecasts of `AutoETS`, `Theta` and `AutoARIMA`.
 
-    Its variance is that of their mixture: the mean of their variances, plus the variance of their
-    means. So its intervals widen where the models disagree. A series that is short, constant or
-    intermittent does without ARIMA, as all do if the period is above 52. Only ARIMA can use
-    regressors, so with them it forecasts alone wherever it has a fit.
+    Its variance is the mean of their variances plus the variance of their means, so its intervals
+    widen where the models disagree. A series that is short, constant or intermittent does without
+    ARIMA, as all do if the period is above 52.
 
-    Args:
-        period: The steps in a seasonal cycle, or 1 for none.
+    Only ARIMA can use regressors, so with them it forecasts alone, and takes a period of up to 504.
+    A series that it cannot fit is then forecast by the other two without the regressors, and its
+    status says what went wrong.
 
-    Examples:
-        >>> from gpustat import kalman
-        >>> y = [30, 21, 29, 31, 40, 24, 53, 47, 37, 39, 31, 29, 40, 27, 52, 44, 38, 35]
-        >>> kalman.fit(kalman.Auto(), y).forecast(3).mean.shape
-        (3, 1)
+    Parameters
+    ----------
+    period : int
+        The steps in a seasonal cycle, or 1 for none.
 
-    References:
-        Petropoulos and Svetunkov (2020), International Journal of Forecasting 36, 110-115.
+    References
+    ----------
+    Petropoulos and Svetunkov (2020), A simple combination of univariate models, International
+    Journal of Forecasting 36, 110-115.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> fit = kalman.fit(kalman.Auto(12), datasets.airline())
+    >>> fit.forecast(2).mean.round(-1).ravel()
+    array([440., 430.])
     """
 
     def __init__(self, period: int = 1) -> None:
@@ -84,14 +98,29 @@ class Auto(Forecaster):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Combination(DerivedFit):
-    """The fit of an `Auto`.
+class Combination(Fitted):
+    """The fit of an `Auto`, which averages the forecasts of three models.
 
-    Attributes:
-        fits: Those of `AutoETS`, `Theta` and `AutoARIMA`.
+    Attributes
+    ----------
+    specification : Auto
+        What was fitted.
+    fits : tuple
+        The fits of `AutoETS`, `Theta` and `AutoARIMA`.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> fit = kalman.fit(kalman.Auto(12), datasets.airline())
+    >>> fit.weights.round(2)
+             ets  theta  arima
+    series
+    0       0.33   0.33   0.33
     """
 
-    fits: tuple[Any, ...]
+    specification: Auto
+    fits: tuple[SmoothingFit, SmoothingFit, AutoARIMAFit]
+    _batch: Batch
     _weights: Floats
     _codes: Integers
 
@@ -104,9 +133,8 @@ class Combination(DerivedFit):
         return pd.DataFrame(self._weights, index, ["ets", "theta", "arima"], copy=True)
 
     def forecast(
-        self, steps: int = 1, *, regressors: Any = None, device: str | None = None
+        self, steps: int = 1, *, regressors: RegressorValues = None, device: DeviceChoice = None
     ) -> Forecast:
-        """Forecast each series from its last observation, with any regressors' future values."""
         # A series that ARIMA could not fit does without it, so that is no cause for a warning.
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             mixture = self.fits[2].forecast(steps, regressors=regressors, device=device)
@@ -118,13 +146,43 @@ class Combination(DerivedFit):
             mixture = _mixed(fit.forecast(steps, device=device), mixture, share)
         return replace(mixture, status=self.status)
 
-    def components(self, *, device: str | None = None) -> SmoothResult:
-        """The level, slope and season of the ETS model."""
-        parts: SmoothResult = self.fits[0].components(device=device)
-        return parts
+    def components(self, *, device: DeviceChoice = None) -> SmoothResult:
+        """Give the level, slope and season of each series' ETS model.
+
+        Parameters
+        ----------
+        device : str, optional
+            Where to run: "auto", "cpu", "cuda" or "cuda:N".
+
+        Returns
+        -------
+        SmoothResult
+            The states after each observation. Their variances are 0.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, kalman
+        >>> fit = kalman.fit(kalman.Auto(12), datasets.airline())
+        >>> fit.components().mean.shape
+        (144, 3)
+        """
+        return self.fits[0].components(device=device)
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each series: the models that it uses, their weights, and its status."""
+        """Give the models behind each series' forecast as a row of a table.
+
+        Returns
+        -------
+        DataFrame
+            It has the names of the `ets` and `arima` models, the three weights, and the status.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, kalman
+        >>> fit = kalman.fit(kalman.Auto(12), datasets.airline())
+        >>> fit.to_frame()["ets"].tolist()
+        ['ETS(M,A,M)']
+        """
         table = self.weights.add_prefix("weight_")
         table.insert(0, "ets", np.ravel(self.fits[0].form))
         orders = self.fits[2].to_frame()["specification"].to_numpy()
@@ -134,6 +192,9 @@ class Combination(DerivedFit):
     @property
     def _status(self) -> Integers:
         return self._codes
+
+    def _heading(self) -> str:
+        return f"{self.specification}: {self._counts()}"
 
 
 def _mixed(first: Forecast, second: Forecast, share: Floats) -> Forecast:

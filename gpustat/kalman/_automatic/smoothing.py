@@ -5,11 +5,13 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import use
 from gpustat._core.checks import choice, finite_array, whole_number
 from gpustat._core.labels import match_labels
+from gpustat._core.types import DeviceChoice
 from gpustat._errors import InputError
 from gpustat.kalman._automatic.forms import KINDS, NAMES, Contest, Form
 from gpustat.kalman._automatic.smoothing_fit import SmoothingFit, track, tracking_effort
@@ -21,6 +23,7 @@ from gpustat.kalman._series.batch import Columns
 from gpustat.kalman._series.copying import copy_if_small
 from gpustat.kalman._series.reading import as_batch
 from gpustat.kalman._series.regressors import as_regressors
+from gpustat.kalman._series.types import ColumnNames, Observations
 
 MAX_PERIOD = 1000
 MAX_SEARCHED_PERIOD = 24  # Beyond it, the first seasonal states are not searched.
@@ -40,7 +43,7 @@ _WORDS = {
 }
 
 
-class Smoothing(Specification, Forecaster):
+class Smoothing(Specification, Forecaster[SmoothingFit]):
     """Forms of exponential smoothing, of which each series takes the best that suits it."""
 
     contest: Contest
@@ -55,6 +58,7 @@ class Smoothing(Specification, Forecaster):
 
     @property
     def period(self) -> int:
+        """The steps in a seasonal cycle, or 1 if there is none."""
         return self.contest.period
 
     def __repr__(self) -> str:
@@ -94,30 +98,53 @@ class Smoothing(Specification, Forecaster):
 
 
 class ETS(Smoothing):
-    """Exponential smoothing as a state-space model with one source of error.
+    """One form of exponential smoothing, fitted by maximum likelihood.
 
-    With the trend q = level + phi * slope and the season s of one period ago, the prediction is
-    q + s, or q * s if the season is multiplicative. Its error e = y - prediction moves the states:
+    With the trend q = level + phi * slope and the season s of one period ago, the prediction is q +
+    s, or q * s if the season is multiplicative. Its error e moves the states::
 
         level = q + alpha * e    slope = phi * slope + beta * e    season = s + gamma * e
 
     With a multiplicative season, e is divided by s in the first two and by q in the last. The
-    variance of e is `sigma2`, times the squared prediction if the error is multiplicative.
+    variance of e is `sigma2`, times the squared prediction if the error is multiplicative. A
+    missing value is taken to equal its prediction.
 
-    Args:
-        error: "A" for additive or "M" for multiplicative. Those words serve too.
-        trend: "N" or None for none, "A" for additive, or "Ad" for damped.
-        seasonal: "N" or None, "A" or "M".
-        period: The steps in a seasonal cycle.
+    Parameters
+    ----------
+    error : {"A", "M"}
+        Additive or multiplicative. Those words serve too.
+    trend : {"N", "A", "Ad"} or None
+        None, additive or damped.
+    seasonal : {"N", "A", "M"} or None
+        None, additive or multiplicative.
+    period : int
+        The steps in a seasonal cycle, or 1 for none.
 
-    Examples:
-        >>> from gpustat import kalman
-        >>> y = [12, 9, 14, 10, 13, 11, 12, 10, 13, 11]
-        >>> kalman.fit(kalman.ETS("A", "N", "N"), y).forecast(2).mean.round(1).ravel()
-        array([11.5, 11.5])
+    Notes
+    -----
+    In a fit, `alpha` lies from 0.0001 to 0.9999, `beta` from 0 to `alpha`, `gamma` from 0 to 1 -
+    `alpha`, and `phi` from 0.8 to 0.98. `sigma2` is the sum of squares over the observations less
+    the other parameters.
 
-    References:
-        Hyndman, Koehler, Ord and Snyder (2008), Forecasting with Exponential Smoothing.
+    The parameters `level` and `slope` are the states one step before the first observation.
+    `season1`, ... are those that the first observations use, and they average 0, or 1 if they are
+    multiplicative. They come from classical decomposition if the period is above 24, or if some
+    step of the cycle is always missing. Such a step is forecast as an average one.
+
+    Without a multiplicative season, the results equal those of statsmodels' `ETSModel`, and the
+    variances of forecasts are exact. With one, statsmodels updates the season from the new level,
+    where R and gpustat use the predicted one, and the variances are a first-order approximation.
+
+    References
+    ----------
+    Hyndman, Koehler, Ord and Snyder (2008), Forecasting with Exponential Smoothing.
+
+    Examples
+    --------
+    >>> from gpustat import kalman
+    >>> y = [12, 9, 14, 10, 13, 11, 12, 10, 13, 11]
+    >>> kalman.fit(kalman.ETS("A", "N", "N"), y).forecast(2).mean.round(1).ravel()
+    array([11.5, 11.5])
     """
 
     _STATUSES = ((at.CONSTANT, statuses.EXACT),)
@@ -144,28 +171,36 @@ class ETS(Smoothing):
 
     def apply(
         self,
-        params: Mapping[str, Any],
-        y: Any,
+        params: Mapping[str, ArrayLike],
+        y: Observations,
         *,
-        series: Any = None,
-        time: Any = None,
-        values: Any = None,
-        device: str | None = None,
+        series: Hashable = None,
+        time: Hashable = None,
+        values: ColumnNames = None,
+        device: DeviceChoice = None,
     ) -> SmoothingFit:
-        """Run the model through y with given parameters, and estimate nothing.
+        """Run the model through the data with given parameters, and estimate nothing.
 
-        Args:
-            params: Named as in a fit's `params`, which serve too: numbers, or a value for each
-                series. Without `sigma2`, it is the mean squared error.
-            y, series, time, values: As in `fit`.
+        Parameters
+        ----------
+        params : dict or DataFrame
+            The parameters by name, as in a fit's `params`. Each is a number, or has a value for
+            each series. The default of `sigma2` is the mean squared error.
+        y, series, time, values
+            The data, as in `loglik`.
+        device : str, optional
+            Where to run: "auto", "cpu", "cuda" or "cuda:N".
 
-        Returns:
-            A result like that of `fit`, with the likelihood, components and forecasts.
+        Returns
+        -------
+        SmoothingFit
+            It has the likelihood, the components and the forecasts.
 
-        Examples:
-            >>> from gpustat import kalman
-            >>> kalman.ETS().apply({"alpha": 0.5, "level": 8}, [10, 11]).forecast().mean
-            array([[10.]])
+        Examples
+        --------
+        >>> from gpustat import kalman
+        >>> kalman.ETS().apply({"alpha": 0.5, "level": 8}, [10, 11]).forecast().mean
+        array([[10.]])
         """
         columns = Columns(series, time, values)
         batch = as_batch(y, 1, columns)
@@ -185,7 +220,7 @@ class ETS(Smoothing):
             _model=model, _solution=solution, _batch=batch, _columns=columns, device=selected.name
         )
 
-    def _models(self, params: Mapping[str, Any], count: int, labels: Any) -> Floats:
+    def _models(self, params: Mapping[str, ArrayLike], count: int, labels: Any) -> Floats:
         names, models = self._names(()), np.zeros((count, self.contest.width))
         needed = [names[column] for column in self.contest.forms[0].columns(self.period)]
         if set(params) - {"sigma2"} != set(needed):
@@ -208,24 +243,32 @@ class ETS(Smoothing):
 
 
 class AutoETS(Smoothing):
-    """For each series, the ETS model of least AICc.
+    """For each series, the form of exponential smoothing with the least AICc.
 
-    All the errors, trends and seasons of `ETS` compete, apart from an additive error with a
-    multiplicative season. Multiplicative ones need positive values, and seasons two full periods.
-    To resist overfitting, alpha is at least 0.05, beta is at most alpha / 5, and the first seasonal
-    states come from classical decomposition. A series that is very short, constant or intermittent
-    gets a simple model, and its status says so.
+    All the forms of `ETS` compete, apart from an additive error with a multiplicative season, and a
+    multiplicative error whose `sigma2` exceeds about 1. Multiplicative forms need positive values,
+    and a season needs two full periods. A series that is very short, constant or intermittent gets
+    a simple model, and its status says so.
 
-    Args:
-        period: The steps in a seasonal cycle, or 1 for none.
+    To resist overfitting, `alpha` is at least 0.05, `beta` is at most a fifth of `alpha`, and the
+    first seasonal states come from classical decomposition. So the likelihood is a little below
+    that of `ETS`, and there are no standard errors. Forecasts allow for k parameters estimated from
+    n values by multiplying `sigma2` by 1 + k / n.
 
-    Examples:
-        >>> from gpustat import datasets, kalman
-        >>> kalman.fit(kalman.AutoETS(12), datasets.airline()).form
-        'ETS(M,A,M)'
+    Parameters
+    ----------
+    period : int
+        The steps in a seasonal cycle, or 1 for none.
 
-    References:
-        Hyndman, Koehler, Snyder and Grose (2002), International Journal of Forecasting 18, 439-454.
+    References
+    ----------
+    Hyndman, Koehler, Snyder and Grose (2002), International Journal of Forecasting 18, 439-454.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> kalman.fit(kalman.AutoETS(12), datasets.airline()).form
+    'ETS(M,A,M)'
     """
 
     def __init__(self, period: int = 1) -> None:
@@ -245,21 +288,28 @@ class AutoETS(Smoothing):
 class Theta(Smoothing):
     """The Theta method: simple exponential smoothing that drifts by half the series' slope.
 
-    A series whose autocorrelation at the period is significant at 10% is seasonally adjusted by
-    classical decomposition, which is multiplicative if its values are positive. Poor series get
-    the simple models of `AutoETS`.
+    A series is seasonally adjusted if its autocorrelation at the period is significant at 10%. The
+    adjustment is by classical decomposition, and is multiplicative if all values are positive. The
+    parameter `slope` is half the least-squares slope of the adjusted series. Poor series and the
+    variances of forecasts are treated as in `AutoETS`.
 
-    Args:
-        period: The steps in a seasonal cycle, or 1 for none.
+    Parameters
+    ----------
+    period : int
+        The steps in a seasonal cycle, or 1 for none.
 
-    Examples:
-        >>> from gpustat import datasets, kalman
-        >>> kalman.fit(kalman.Theta(12), datasets.airline()).forecast(2).mean.round(-1).ravel()
-        array([440., 430.])
+    References
+    ----------
+    Assimakopoulos and Nikolopoulos (2000), International Journal of Forecasting 16, 521-530.
 
-    References:
-        Assimakopoulos and Nikolopoulos (2000), International Journal of Forecasting 16, 521-530.
-        The likelihood is that of Fiorucci, Pellegrini, Louzada, Petropoulos and Koehler (2016).
+    Fiorucci, Pellegrini, Louzada, Petropoulos and Koehler (2016), International Journal of
+    Forecasting 32, 1151-1161, for the likelihood.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> kalman.fit(kalman.Theta(12), datasets.airline()).forecast(2).mean.round(-1).ravel()
+    array([440., 430.])
     """
 
     def __init__(self, period: int = 1) -> None:

@@ -12,15 +12,19 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device, use
 from gpustat._backend.prediction import Effort
 from gpustat._core.checks import whole_number
+from gpustat._core.types import DeviceChoice
 from gpustat._errors import InputError
 from gpustat.kalman._automatic.forms import Contest
 from gpustat.kalman._fitting.result import Fit
 from gpustat.kalman._kernels.ets import KERNELS
 from gpustat.kalman._kernels.ets import tables as at
-from gpustat.kalman._kernels.statuses import STATUS_MESSAGES
 from gpustat.kalman._linear.forecasting import MAX_STEPS
 from gpustat.kalman._results.filtered import Forecast, SmoothResult
 from gpustat.kalman._series.batch import Batch
+from gpustat.kalman._series.types import (
+    RegressorValues,
+    TextPerSeries,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,19 +37,26 @@ class SmoothingFit(Fit):
     """The fit of an `ETS`, `AutoETS` or `Theta`.
 
     Its `params` have the smoothing rates, the states before the first observation, and `sigma2`.
-    One that a series' model lacks is NaN. The Kalman filter's methods do not apply.
+    One that a series' form lacks is NaN. These models are not of the Kalman filter's kind, so
+    `filter`, `smooth`, `sample_states` and `model` raise `InputError`.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> fit = kalman.fit(kalman.AutoETS(12), datasets.airline())
+    >>> fit.form, fit.status
+    ('ETS(M,A,M)', 'ok')
     """
 
     @property
-    def form(self) -> Any:
+    def form(self) -> TextPerSeries:
         """The name of each series' model, such as "ETS(M,Ad,M)"."""
         names = np.array([*(form.name for form in self._contest.forms), None], object)
         return self._by_series(names[self._candidate])
 
     def forecast(
-        self, steps: int = 1, *, regressors: Any = None, device: str | None = None
+        self, steps: int = 1, *, regressors: RegressorValues = None, device: DeviceChoice = None
     ) -> Forecast:
-        """Forecast each series from its last observation."""
         steps, batch = whole_number(steps, "steps", 1, MAX_STEPS), self._batch.up_to_last_values()
         if regressors is not None:
             raise InputError(f"{self.specification} takes no regressors")
@@ -55,14 +66,32 @@ class SmoothingFit(Fit):
             return Forecast(
                 mean=layout.restore(selected.deliver(mean[..., None])),
                 var=layout.restore(selected.deliver(var[..., None])),
-                status=layout.restore(np.array(["ok", *STATUS_MESSAGES], object)[self._status]),
+                status=self.status,
                 device=selected.name,
                 _layout=layout,
                 _names=layout.variables,
             )
 
-    def components(self, *, device: str | None = None) -> SmoothResult:
-        """The level, slope and season after each observation. They have no variance."""
+    def components(self, *, device: DeviceChoice = None) -> SmoothResult:
+        """Give the level, and any slope and season, after each observation.
+
+        Parameters
+        ----------
+        device : str, optional
+            Where to run: "auto", "cpu", "cuda" or "cuda:N".
+
+        Returns
+        -------
+        SmoothResult
+            The states. Their variances are 0.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, kalman
+        >>> fit = kalman.fit(kalman.AutoETS(12), datasets.airline())
+        >>> fit.components().mean.shape
+        (144, 3)
+        """
         states, name = self._states(device)
         used, layout = self._used.any(axis=0), self._batch.layout
         shown = np.flatnonzero([True, used[at.SLOPE], used[at.SEASONS]])
@@ -78,19 +107,49 @@ class SmoothingFit(Fit):
             _names=[("level", "slope", "seasonal")[column] for column in shown],
         )
 
-    def fitted(self, *, device: str | None = None) -> Floats:
-        """(series, time): each step's prediction from the steps before it."""
+    def fitted(self, *, device: DeviceChoice = None) -> Floats:
+        """Predict each step from the steps before it.
+
+        Parameters
+        ----------
+        device : str, optional
+            Where to run: "auto", "cpu", "cuda" or "cuda:N".
+
+        Returns
+        -------
+        ndarray
+            The predictions as (series, time), without the series axis if `y` had none.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, kalman
+        >>> fit = kalman.fit(kalman.AutoETS(12), datasets.airline())
+        >>> residuals = datasets.airline() - fit.fitted()
+        >>> round(float(residuals.std()))
+        11
+        """
         predictions: Floats = self._batch.layout.restore(self._states(device)[0][..., 3])
         return predictions
 
     def to_frame(self) -> "pd.DataFrame":
-        """As `Fit.to_frame`, after the column `form`. Only `ETS` has standard errors."""
+        """Give the estimates as a table, with a row for each series.
+
+        Returns
+        -------
+        DataFrame
+            It has the column `form`, and then those of `Fit.to_frame`. Only `ETS` has standard
+            errors.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, kalman
+        >>> fit = kalman.fit(kalman.AutoETS(12), datasets.airline())
+        >>> list(fit.to_frame())[:4]
+        ['form', 'alpha', 'beta', 'gamma']
+        """
         table = super().to_frame()
         if not self._contest.is_thorough:
-            return self._with_forms(table.drop(columns=table.filter(regex="^se_").columns))
-        return self._with_forms(table)
-
-    def _with_forms(self, table: "pd.DataFrame") -> "pd.DataFrame":
+            table = table.drop(columns=table.filter(regex="^se_").columns)
         table.insert(0, "form", np.ravel(self.form))
         return table
 
@@ -140,7 +199,8 @@ class SmoothingFit(Fit):
 
     def _summary(self) -> "pd.DataFrame":
         table = super()._summary()
-        return self._with_forms(table.drop(columns=table.filter(regex="^season").columns))
+        table.insert(0, "form", np.ravel(self.form))
+        return table.drop(columns=table.filter(regex="^season").columns)
 
 
 def tracking_effort(batch: Batch, horizon: int) -> Effort:

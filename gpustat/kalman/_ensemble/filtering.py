@@ -3,10 +3,12 @@
 import copy
 import math
 import numbers
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU, use
@@ -15,6 +17,7 @@ from gpustat._backend.trace.derivatives import dependencies
 from gpustat._core.checks import finite_array, whole_number
 from gpustat._core.status import report
 from gpustat._core.streams import seed_and_key
+from gpustat._core.types import DeviceChoice, Seed
 from gpustat._errors import InputError
 from gpustat.kalman._ensemble.localisation import taper_for
 from gpustat.kalman._ensemble.plan import EnsemblePlan, Results, analysis_cost
@@ -33,6 +36,10 @@ from gpustat.kalman._results.state import resumed_rows
 from gpustat.kalman._series.batch import Batch, Columns
 from gpustat.kalman._series.layout import rows_named
 from gpustat.kalman._series.reading import as_batch
+from gpustat.kalman._series.types import (
+    ColumnNames,
+    Observations,
+)
 
 DEFAULT_MEMBERS, MAX_VALUES = 50, 2**30  # The values are those of one series' ensemble.
 STATUS_MESSAGES = linear.STATUS_MESSAGES | {
@@ -43,19 +50,19 @@ STATUS_MESSAGES = linear.STATUS_MESSAGES | {
 
 def ensemble_filter(
     model: Nonlinear | StateSpace | Simulator,
-    y: Any,
+    y: Observations,
     *,
-    members: Any = None,
+    members: ArrayLike | None = None,
     inflation: float = 1.0,
     radius: float | None = None,
-    positions: Any = None,
-    period: Any = None,
-    series: Any = None,
-    time: Any = None,
-    values: Any = None,
+    positions: ArrayLike | None = None,
+    period: ArrayLike | None = None,
+    series: Hashable = None,
+    time: Hashable = None,
+    values: ColumnNames = None,
     state: EnsembleState | None = None,
-    rng: Any = None,
-    device: str | None = None,
+    rng: Seed = None,
+    device: DeviceChoice = None,
 ) -> EnsembleResult:
     """Follow the state with an ensemble, by the symmetric square-root transform filter.
 
@@ -92,6 +99,12 @@ def ensemble_filter(
     Returns
     -------
     EnsembleResult
+        The members' moments at each step, and the last ensemble.
+
+    References
+    ----------
+    Hunt, Kostelich and Szunyogh (2007), Efficient data assimilation for spatiotemporal chaos: a
+    local ensemble transform Kalman filter, Physica D 230, 112-126.
 
     Examples
     --------

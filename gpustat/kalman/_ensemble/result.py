@@ -1,11 +1,14 @@
 """The result of the ensemble filter, and where it stopped."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._core.types import ResultArray
 from gpustat.kalman._results.estimates import Estimates
 from gpustat.kalman._series.layout import Layout
+from gpustat.kalman._series.types import (
+    PerSeries,
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -26,8 +29,8 @@ class EnsembleState:
     _layout: Layout  # Its timeline starts at the next step.
 
     @property
-    def members(self) -> Any:
-        """(series, members, states), without the series axis if `y` had none."""
+    def members(self) -> ResultArray:
+        """The ensemble as (series, members, states), without the series axis if `y` had none."""
         return self._layout.restore(self._members)
 
     def _only(self, rows: Integers) -> "EnsembleState":
@@ -63,7 +66,7 @@ class EnsembleResult(Estimates):
     (1, 3, 6)
     """
 
-    loglik: Any
+    loglik: PerSeries
     state: EnsembleState
     seed: int
 

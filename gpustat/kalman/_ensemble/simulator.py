@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.device import Device
 from gpustat._core.checks import finite_array, real_array, whole_number
+from gpustat._core.types import Data
 from gpustat._errors import InputError
 from gpustat.kalman._models.nonlinear import moments
 
@@ -53,11 +55,11 @@ class Simulator:
     def __init__(
         self,
         *,
-        step: Callable[..., Any],
-        initial_mean: Any,
-        initial_cov: Any,
-        obs_cov: Any,
-        observe: Callable[..., Any] | None = None,
+        step: Callable[..., Data],
+        initial_mean: ArrayLike,
+        initial_cov: ArrayLike,
+        obs_cov: ArrayLike,
+        observe: Callable[..., Data] | None = None,
         observed: int | None = None,
         noises: int | None = None,
     ) -> None:

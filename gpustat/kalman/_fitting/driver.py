@@ -1,19 +1,21 @@
 """Checks the arguments of a fit, and chooses its device."""
 
-from collections.abc import Collection, Sequence
-from typing import Any, overload
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any, TypeAlias, cast, overload
 
 from gpustat._backend.device import use
 from gpustat._backend.prediction import Effort
 from gpustat._core.status import warn_of
+from gpustat._core.types import DeviceChoice
 from gpustat._errors import ConvergenceWarning, InputError
 from gpustat.kalman._fitting.coordinates import Bounds
+from gpustat.kalman._fitting.fitted import Fitted
 from gpustat.kalman._fitting.nonlinear import NonlinearFamily
 from gpustat.kalman._fitting.nonlinear_fit import NonlinearFit
 from gpustat.kalman._fitting.result import Fit
 from gpustat.kalman._fitting.selection import Selection, criteria
 from gpustat.kalman._fitting.specification import Specification
-from gpustat.kalman._fitting.task import Forecaster, Task, earlier_fit, estimate
+from gpustat.kalman._fitting.task import FitType, Forecaster, Task, earlier_fit, estimate
 from gpustat.kalman._gaussian.methods import Method
 from gpustat.kalman._kernels.statuses import STATUS_MESSAGES
 from gpustat.kalman._models.nonlinear import data
@@ -23,94 +25,146 @@ from gpustat.kalman._series.batch import Batch, Columns
 from gpustat.kalman._series.copying import copy_if_small
 from gpustat.kalman._series.reading import as_batch
 from gpustat.kalman._series.regressors import Regressors, as_regressors
+from gpustat.kalman._series.types import ColumnNames, Observations, RegressorValues
 
 _LAUNCHES = 8  # For each candidate.
 _TEAM = 8  # The lanes of a GPU that one series keeps busy.
+
+Specifications: TypeAlias = Specification | Sequence[Specification] | Forecaster[Fitted] | Nonlinear
 
 
 @overload
 def fit(
     specification: Nonlinear,
-    y: Any,
+    y: Observations,
     *,
-    series: Any = ...,
-    time: Any = ...,
-    values: Any = ...,
-    start: Any = ...,
+    series: Hashable = ...,
+    time: Hashable = ...,
+    values: ColumnNames = ...,
+    start: Fitted | None = ...,
     fixed: Collection[str] = ...,
     bounds: Bounds | None = ...,
     method: Method = ...,
-    device: str | None = ...,
+    device: DeviceChoice = ...,
 ) -> NonlinearFit: ...
 @overload
 def fit(
-    specification: Specification,
-    y: Any,
+    specification: Forecaster[FitType],
+    y: Observations,
     *,
-    series: Any = ...,
-    time: Any = ...,
-    values: Any = ...,
-    regressors: Any = ...,
-    start: Any = ...,
-    device: str | None = ...,
+    series: Hashable = ...,
+    time: Hashable = ...,
+    values: ColumnNames = ...,
+    regressors: RegressorValues = ...,
+    start: Fitted | None = ...,
+    device: DeviceChoice = ...,
+) -> FitType: ...
+@overload
+def fit(
+    specification: Specification,
+    y: Observations,
+    *,
+    series: Hashable = ...,
+    time: Hashable = ...,
+    values: ColumnNames = ...,
+    regressors: RegressorValues = ...,
+    start: Fitted | None = ...,
+    device: DeviceChoice = ...,
 ) -> Fit: ...
 @overload
 def fit(
     specification: Sequence[Specification],
-    y: Any,
+    y: Observations,
     *,
-    series: Any = ...,
-    time: Any = ...,
-    values: Any = ...,
-    regressors: Any = ...,
-    start: Any = ...,
-    device: str | None = ...,
+    series: Hashable = ...,
+    time: Hashable = ...,
+    values: ColumnNames = ...,
+    regressors: RegressorValues = ...,
+    start: Fitted | None = ...,
+    device: DeviceChoice = ...,
 ) -> Selection: ...
-@overload
 def fit(
-    specification: Forecaster,
-    y: Any,
+    specification: Specifications,
+    y: Observations,
     *,
-    series: Any = ...,
-    time: Any = ...,
-    values: Any = ...,
-    regressors: Any = ...,
-    start: Any = ...,
-    device: str | None = ...,
-) -> Any: ...
-def fit(
-    specification: Any,
-    y: Any,
-    *,
-    series: Any = None,
-    time: Any = None,
-    values: Any = None,
-    regressors: Any = None,
-    start: Any = None,
+    series: Hashable = None,
+    time: Hashable = None,
+    values: ColumnNames = None,
+    regressors: RegressorValues = None,
+    start: Fitted | None = None,
     fixed: Collection[str] = (),
     bounds: Bounds | None = None,
     method: Method = None,
-    device: str | None = None,
-) -> Any:
-    """Estimate each series' parameters by maximum likelihood.
+    device: DeviceChoice = None,
+) -> Fitted:
+    """Estimate each series' own parameters by maximum likelihood.
 
-    Args:
-        specification: A model such as `ARIMA`, `Structural`, `Custom` or `ETS`, or an automatic one
-            such as `Auto`. Given a list of models, each series chooses one by AICc. A
-            `Nonlinear` starts from its own parameters, and its likelihood is approximate.
-        y: As in `loglik`. The fit keeps it: a copy up to 32 MB, and else the array itself.
-        series: The column of ids in a long DataFrame.
-        time: The column of times, if they are not the index.
-        values: The column of values, or a list of them. The default is all the others.
-        regressors: (time, regressors) for all series, or (series, time, regressors); or the names
-            of columns of y. A DataFrame names them, and its rows are matched to y's by their times
-            and any ids. Times past the end of y serve forecasts.
-        start: An earlier fit of the same specification, whose estimates each series starts from.
-            Series are matched by name. A new one, or one that does not converge from there, takes
-            the usual starts. An automatic model still chooses afresh.
-        fixed: The parameters of a `Nonlinear` that keep their values.
-        bounds: (low, high) for any of its other parameters, with None for no bound.
-        method: Its approximation, as in `loglik`.
+    A series that cannot be fitted gets a status that says why, and does not disturb the others. One
+    `ConvergenceWarning` counts such series.
+
+    Parameters
+    ----------
+    specification : model or list of models
+        A model such as `ARIMA`, `Structural`, `Custom` or `ETS`, or an automatic one such as
+        `Auto`. Given a list, each series chooses one by AICc. A `Nonlinear` starts from its own
+        parameters, and its likelihood is approximate.
+    y : array_like, Series, DataFrame, list or dict
+        The data, as in `loglik`. The fit keeps a copy of up to 32 MB. It keeps a larger array
+        itself, which must then stay unchanged.
+    series, time, values
+        The columns of a long DataFrame, as in `loglik`.
+    regressors : array_like, DataFrame, dict, str or list of str, optional
+        Up to 50 known inputs, as (time, regressors) for all series or (series, time, regressors),
+        or the names of columns of `y`. A DataFrame names them, and its rows are matched by their
+        times and any ids. Times past the end of `y` serve forecasts.
+    start : result of `fit`, optional
+        An earlier fit with the same parameters, from which each series starts. Series are matched
+        by name. One that is new, or does not converge from there, takes the usual starts. An
+        automatic model still chooses afresh.
+    fixed : collection of str
+        The parameters of a `Nonlinear` that keep their values.
+    bounds : dict, optional
+        `(low, high)` for any of its other parameters, with None for no bound.
+    method : {"unscented", "extended"} or Unscented, optional
+        Its approximation, as in `loglik`.
+    device : str, optional
+        Where to run: "auto", "cpu", "cuda" or "cuda:N".
+
+    Returns
+    -------
+    Fit
+        A list gives a `Selection`, `Auto` a `Combination`, `AutoARIMA` an `AutoARIMAFit`, `BoxCox`
+        a `BoxCoxFit`, and exponential smoothing a `SmoothingFit`. All have `forecast`, `plot`,
+        `to_frame` and `status`.
+
+    Notes
+    -----
+    The whole search runs in one kernel, unless the model is large or cannot be traced.
+
+    These likelihoods can have several maxima, so a model offers groups of starting points: where
+    the level or the slope moves the trend, at several periods of a cycle, and where ARMA roots
+    nearly cancel. The best point of each group is followed, the most promising first, unless it is
+    far below the best maximum so far. A miss is therefore rare, but possible.
+
+    Newton's method takes finite differences along the series' own axes of curvature, so the
+    parameters' units do not matter. With five or more parameters, most iterations measure only
+    along those axes and make a BFGS update. A climb ends after 150 iterations, or when it is about
+    to reach the best maximum so far or a clearly lower one. Each parameter is then tried on its
+    bound, and stays there if that costs no likelihood, so a variance can be exactly 0. Standard
+    errors come from central differences.
+
+    A series has converged only where the whole Hessian was measured, has no direction that curves
+    upwards, and promises a gain below 5e-6.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpustat import datasets, kalman
+    >>> airline = kalman.ARIMA((0, 1, 1), seasonal=(0, 1, 1, 12))
+    >>> kalman.fit(airline, np.log(datasets.airline())).params.round(3)
+              ma1   sma1  sigma2
+    series
+    0      -0.402 -0.557   0.001
     """
     columns = Columns(series, time, values)
     options = {"fixed": fixed, "bounds": bounds, "method": method}
@@ -154,14 +208,17 @@ def effort_of(specification: Any, batch: Batch, regressors: Regressors) -> Effor
     return Effort(cost, count * _TEAM, traffic, launches, scaling=0.9)
 
 
-def fit_task(specification: Any, task: Task) -> Any:
+def fit_task(specification: Any, task: Task) -> Fitted:
     """What `fit` returns, without its warning."""
     if isinstance(specification, Forecaster):
         return specification._fit(task)
     if isinstance(specification, Specification):
         is_nonlinear = isinstance(specification, NonlinearFamily)
         return estimate(specification, task, NonlinearFit if is_nonlinear else Fit)
-    fits, device = tuple(fit_task(spec, task) for spec in specification), task.device.name
+    fits, device = (
+        tuple(cast(Fit, fit_task(spec, task)) for spec in specification),
+        task.device.name,
+    )
     return Selection(fits=fits, _criteria=criteria(fits, device), device=device)
 
 
@@ -196,7 +253,7 @@ def _is_comparable(spec: Any, candidates: Sequence[Any]) -> bool:
 
 
 def _check_start(specification: Any, task: Task) -> None:
-    if not hasattr(task.start, "_status"):
+    if not isinstance(task.start, Fitted):
         raise InputError(f"start must be a result of kalman.fit, not {type(task.start).__name__}")
     candidates = [spec for spec in _candidates(specification) if isinstance(spec, Specification)]
     if candidates and not any(earlier_fit(spec, task) for spec in candidates):

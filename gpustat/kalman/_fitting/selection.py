@@ -1,31 +1,48 @@
 """The choice among several specifications, series by series."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers, gpu_of, on_device_of, picked, to_host
 from gpustat._backend.device import Device
-from gpustat._core.result import Result
+from gpustat._core.types import DeviceChoice
+from gpustat.kalman._fitting.fitted import Fitted
 from gpustat.kalman._fitting.result import Fit, aicc
 from gpustat.kalman._kernels.statuses import EXACT
 from gpustat.kalman._kernels.totals import Totals
 from gpustat.kalman._linear.arguments import begin
 from gpustat.kalman._results.filtered import Forecast
 from gpustat.kalman._series.batch import Batch
+from gpustat.kalman._series.types import Panels, PerSeries, RegressorValues
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Selection(Result):
-    """Several fits, and for each series the one with the least AICc.
+class Selection(Fitted):
+    """The fits of several specifications, of which each series takes the one with the least AICc.
 
-    Attributes:
-        fits: Each specification's fit to all the series.
+    A diffuse likelihood leaves out as many observations as there are diffuse states, so a plain
+    comparison between unequal differences or trends would depend on the units of y. Such lists are
+    compared by the likelihood of the data after the longest diffuse phase, given those before it,
+    at each fit's estimates.
+
+    Attributes
+    ----------
+    fits : tuple of Fit
+        Each specification's fit to all the series.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> models = [kalman.ARIMA((0, 1, 0)), kalman.ARIMA((0, 1, 1))]
+    >>> selection = kalman.fit(models, datasets.nile())
+    >>> int(selection.choice)
+    1
     """
 
     fits: tuple[Fit, ...]
@@ -33,42 +50,48 @@ class Selection(Result):
 
     @property
     def aicc(self) -> "pd.DataFrame":
-        """A column for each specification, on a sample that makes them comparable."""
+        """Each specification's AICc in a column, on a sample that makes them comparable."""
         import pandas as pd
 
         names = [repr(fit.specification) for fit in self.fits]
         return pd.DataFrame(self._criteria, self.fits[0].params.index, names, copy=True)
 
     @property
-    def choice(self) -> Any:
+    def choice(self) -> PerSeries:
         """The position of each series' specification in the list."""
-        return self.fits[0]._by_series(self._choice)
+        return self._by_series(self._choice)
 
     @property
     def params(self) -> "pd.DataFrame":
-        """NaN for a parameter that a series' specification does not have."""
+        """Each series' estimates, with NaN for a parameter that its choice does not have."""
         return self._concatenated([fit.params for fit in self.chosen()])
 
     @property
     def se(self) -> "pd.DataFrame":
+        """The standard errors of `params`."""
         return self._concatenated([fit.se for fit in self.chosen()])
 
-    @property
-    def status(self) -> Any:
-        return self._of_choice("status")
-
-    @property
-    def converged(self) -> Any:
-        return self._of_choice("converged")
-
     def chosen(self) -> list[Fit]:
-        """A fit for each specification that was chosen, with only the series that chose it."""
+        """Split the series by the specification that they chose.
+
+        Returns
+        -------
+        list of Fit
+            A fit for each specification that was chosen, with only the series that chose it.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, kalman
+        >>> models = [kalman.ARIMA((0, 1, 0)), kalman.ARIMA((0, 1, 1))]
+        >>> selection = kalman.fit(models, datasets.nile())
+        >>> [fit.specification for fit in selection.chosen()]
+        [ARIMA(0,1,1)]
+        """
         return [self.fits[number]._only(rows) for number, rows in self._groups()]
 
     def forecast(
-        self, steps: int = 1, *, regressors: Any = None, device: str | None = None
+        self, steps: int = 1, *, regressors: RegressorValues = None, device: DeviceChoice = None
     ) -> Forecast:
-        """Forecast each series with the specification that it chose."""
         parts = [
             self.fits[number]
             ._with_future(steps, regressors)
@@ -94,13 +117,28 @@ class Selection(Result):
             _names=layout.variables,
         )
 
-    def plot(self, series: Any = None, **options: Any) -> Any:
-        """As `Fit.plot`, with the specification that the series chose."""
+    def plot(
+        self, series: Hashable = None, *, steps: int = 0, regressors: RegressorValues = None
+    ) -> Panels:
         row = self._batch.layout.position(series, len(self._criteria))
-        return self.fits[self._choice[row]].plot(series, **options)
+        return self.fits[self._choice[row]].plot(series, steps=steps, regressors=regressors)
 
     def to_frame(self) -> "pd.DataFrame":
-        """As `Fit.to_frame`, after a column `specification`."""
+        """Give each series' chosen fit as a row of a table.
+
+        Returns
+        -------
+        DataFrame
+            It has the column `specification`, and then those of `Fit.to_frame`.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, kalman
+        >>> models = [kalman.ARIMA((0, 1, 0)), kalman.ARIMA((0, 1, 1))]
+        >>> selection = kalman.fit(models, datasets.nile())
+        >>> selection.to_frame()["specification"].tolist()
+        ['ARIMA(0,1,1)']
+        """
         frames = [
             fit.to_frame().assign(specification=repr(fit.specification)) for fit in self.chosen()
         ]
@@ -137,10 +175,6 @@ class Selection(Result):
         import pandas as pd
 
         return pd.concat(frames).iloc[self._order]
-
-    def _of_choice(self, name: str) -> Any:
-        table = np.array([np.ravel(getattr(fit, name)) for fit in self.fits])
-        return self.fits[0]._by_series(table[self._choice, np.arange(len(self._criteria))])
 
     def _heading(self) -> str:
         return f"Choice by AICc: {len(self._criteria):,} series, {len(self.fits)} specifications"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpustat._backend.arrays import Array, Floats, Integers
 from gpustat._backend.device import Device
@@ -18,6 +19,9 @@ from gpustat.kalman._models.model import Model, Source
 from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._series.batch import Rows
 from gpustat.kalman._series.regressors import Regressors, as_regressors
+from gpustat.kalman._series.types import (
+    RegressorValues,
+)
 
 
 class Block(NamedTuple):
@@ -105,10 +109,31 @@ class Specification(Costed, ABC):
 
     observed: int = 1
 
-    def model(self, params: Mapping[str, Any], *, regressors: Any = None) -> StateSpace:
-        """The model with these parameters: numbers, or arrays with a value for each series.
+    def model(
+        self, params: Mapping[str, ArrayLike], *, regressors: RegressorValues = None
+    ) -> StateSpace:
+        """Build the state-space model that has given parameters.
 
-        Series are matched by their names, with each other and later with those of the data.
+        Exponential smoothing has no such model, and raises `InputError`.
+
+        Parameters
+        ----------
+        params : dict or DataFrame
+            The parameters by name, as in a fit's `params`. Each is a number, or has a value for
+            each series. Named series are matched with each other, and later with the data.
+        regressors : array_like or DataFrame, optional
+            Their values, as (time, regressors) or (series, time, regressors).
+
+        Returns
+        -------
+        StateSpace
+            The model, to simulate from or to filter with.
+
+        Examples
+        --------
+        >>> from gpustat import kalman
+        >>> kalman.ARIMA((1, 0, 0)).model({"ar1": [0.5, 0.9], "mean": 0, "sigma2": 1})
+        StateSpace(1 states, 0 diffuse, 1 observed, 2 series)
         """
         inputs = as_regressors(regressors)
         names = self._searched_names(inputs.names)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._backend.progress import progress
 from gpustat._errors import InputError
+from gpustat.kalman._fitting.fitted import Fitted
 from gpustat.kalman._fitting.result import Fit
 from gpustat.kalman._fitting.specification import (
     Block,
@@ -50,7 +51,10 @@ class Task(NamedTuple):
     series: Integers | None = None
 
 
-class Forecaster(ABC):
+FitType = TypeVar("FitType", bound=Fitted, covariant=True)
+
+
+class Forecaster(ABC, Generic[FitType]):
     """Something that `fit` takes, and that has a procedure or a result of its own."""
 
     observed: int = 1
@@ -60,8 +64,7 @@ class Forecaster(ABC):
         """The nanoseconds that a series takes on one core."""
 
     @abstractmethod
-    def _fit(self, task: Task) -> Any:
-        """A result with `_batch`, a `_status` code for each series, and `forecast`."""
+    def _fit(self, task: Task) -> FitType: ...
 
 
 def estimate(specification: Specification, task: Task, result: type[Fit] = Fit) -> Fit:

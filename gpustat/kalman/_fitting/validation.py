@@ -1,6 +1,7 @@
 """Cross-validation over rolling origins. The windows of all the series are fitted as one batch."""
 
 import warnings
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from gpustat._backend.arrays import Floats, Integers, to_host
 from gpustat._backend.device import use
 from gpustat._core.checks import fraction, whole_number
 from gpustat._core.status import report
+from gpustat._core.types import DeviceChoice
 from gpustat._errors import ConvergenceWarning, DataWarning, InputError
-from gpustat.kalman._fitting.driver import effort_of, fit_task, read_inputs
+from gpustat.kalman._fitting.driver import Specifications, effort_of, fit_task, read_inputs
 from gpustat.kalman._fitting.task import Task
 from gpustat.kalman._kernels.statuses import STATUS_MESSAGES, TOO_SHORT
 from gpustat.kalman._linear.forecasting import MAX_STEPS
@@ -18,48 +20,73 @@ from gpustat.kalman._results.scores import CrossValidation, finite_mean
 from gpustat.kalman._series.batch import NO_COLUMNS, Batch, Columns
 from gpustat.kalman._series.layout import Layout
 from gpustat.kalman._series.regressors import Regressors
+from gpustat.kalman._series.types import (
+    ColumnNames,
+    Observations,
+    RegressorValues,
+)
 
 MAX_BATCH_BYTES = 2**27  # Each window has a copy of its data, so a larger job takes turns.
 
 
 def cross_validate(
-    specification: Any,
-    y: Any,
+    specification: Specifications,
+    y: Observations,
     *,
     steps: int = 1,
     windows: int = 3,
     stride: int | None = None,
     period: int | None = None,
     level: float = 0.95,
-    series: Any = None,
-    time: Any = None,
-    values: Any = None,
-    regressors: Any = None,
-    device: str | None = None,
+    series: Hashable = None,
+    time: Hashable = None,
+    values: ColumnNames = None,
+    regressors: RegressorValues = None,
+    device: DeviceChoice = None,
 ) -> CrossValidation:
     """Score the forecasts that a model would have made at several times in each series' past.
 
-    Each window is fitted afresh to all the data before it, and so is any choice of model. The last
-    window ends at the series' last value. For the other arguments see `fit`.
+    For each window, the model is fitted afresh to all the data before it, and so is any choice of
+    model. The last window ends at the series' last value. The windows of all the series are fitted
+    as one batch.
 
-    Args:
-        specification: Anything that `fit` takes.
-        steps: The length of a window.
-        stride: The steps from one window's start to the next. The default is `steps`.
-        period: MASE compares errors with those of repeating the value this many steps earlier. The
-            default is the model's seasonal period, or 1.
-        level: The probability of the intervals whose coverage is measured.
-        regressors: Their actual values serve the forecasts.
+    Parameters
+    ----------
+    specification, y
+        The model and the data, as in `fit`.
+    steps : int
+        The length of a window.
+    windows : int
+        How many there are in each series.
+    stride : int, optional
+        The steps from one window's start to the next. The default is `steps`.
+    period : int, optional
+        MASE compares the errors with those of repeating the value this many steps earlier. The
+        default is the model's seasonal period, or 1. Give the same period to models that you
+        compare.
+    level : float
+        The probability of the intervals.
+    series, time, values, regressors
+        As in `fit`. The forecasts use the regressors' actual values.
+    device : str, optional
+        Where to run: "auto", "cpu", "cuda" or "cuda:N".
 
-    Returns:
+    Returns
+    -------
+    CrossValidation
         The scores of each series, and the forecasts behind them.
 
-    Examples:
-        >>> from gpustat import datasets, kalman
-        >>> airline = kalman.ARIMA((0, 1, 1), (0, 1, 1, 12))
-        >>> scores = kalman.cross_validate(airline, datasets.airline(), steps=6, windows=3)
-        >>> bool(scores.mase < 1)
-        True
+    References
+    ----------
+    Hyndman and Koehler (2006), Another look at measures of forecast accuracy, International Journal
+    of Forecasting 22, 679-688.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> scores = kalman.cross_validate(kalman.Theta(12), datasets.airline(), steps=6)
+    >>> round(float(scores.mase), 1)
+    0.6
     """
     steps, level = whole_number(steps, "steps", 1, MAX_STEPS), fraction(level, "level")
     windows = whole_number(windows, "windows", 1, MAX_STEPS)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats
 from gpustat._core.status import report, warn_of
+from gpustat._core.types import DeviceChoice
 from gpustat._errors import InputError
 from gpustat.kalman._gaussian.plan import GaussianPlan, Matched, begin
 from gpustat.kalman._kernels import totals as linear
@@ -17,6 +18,10 @@ from gpustat.kalman._results.delivery import deliver, state_fields, var_width
 from gpustat.kalman._results.filtered import FilterResult, Forecast, SmoothResult
 from gpustat.kalman._results.state import State
 from gpustat.kalman._series.batch import Columns
+from gpustat.kalman._series.types import (
+    Observations,
+    PerSeries,
+)
 
 STATUS_MESSAGES = linear.STATUS_MESSAGES | {
     "singular": "an innovation variance is zero or lost to rounding, so the results are NaN",
@@ -28,8 +33,12 @@ STATUS_MESSAGES = linear.STATUS_MESSAGES | {
 
 
 def loglik(
-    model: Nonlinear | Matched, y: Any, device: str | None, columns: Columns, **options: Any
-) -> Any:
+    model: Nonlinear | Matched,
+    y: Observations,
+    device: DeviceChoice,
+    columns: Columns,
+    **options: Any,
+) -> PerSeries:
     with begin(model, y, device, columns, **options) as (plan, batch):
         _, totals, _ = plan.run(Mode.LIKELIHOOD, (), "Nonlinear likelihood")
         warn_of(totals.status, STATUS_MESSAGES, "series")
@@ -38,8 +47,8 @@ def loglik(
 
 def filter(
     model: Nonlinear | Matched,
-    y: Any,
-    device: str | None,
+    y: Observations,
+    device: DeviceChoice,
     columns: Columns,
     cov: str,
     **options: Any,
@@ -66,8 +75,8 @@ def filter(
 
 def smooth(
     model: Nonlinear | Matched,
-    y: Any,
-    device: str | None,
+    y: Observations,
+    device: DeviceChoice,
     columns: Columns,
     cov: str,
     **options: Any,
@@ -84,8 +93,8 @@ def smooth(
 
 def forecast(
     model: Nonlinear | Matched,
-    y: Any,
-    device: str | None,
+    y: Observations,
+    device: DeviceChoice,
     columns: Columns,
     steps: int,
     **options: Any,

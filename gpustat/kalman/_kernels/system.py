@@ -161,8 +161,8 @@ def pattern(matrices: Floats) -> str:
     leading = tuple(range(matrices.ndim - 2))
     ranges = map_rows(lambda part: (part.min(axis=leading), part.max(axis=leading)), matrices)
     low, high = np.min(ranges, axis=(0, 1)), np.max(ranges, axis=(0, 1))
-    is_constant = [(low == value) & (high == value) for value in (0, 1, -1)]
-    return " ".join(map("".join, np.select(is_constant, ["0", "+", "-"], "?")))
+    codes = np.where((low == high) & (low == np.sign(low)), low + 1, 3).astype(int)
+    return " ".join(map("".join, np.array(list("-0+?"))[codes].tolist()))
 
 
 def transposed(pattern: str) -> str:

@@ -1,8 +1,10 @@
 """The James-Stein estimator, and the state filter built on it (Manton et al. 1998)."""
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpustat._backend.arrays import Array, Floats, to_host
 from gpustat._backend.chunks import Chunk
@@ -11,6 +13,7 @@ from gpustat._backend.prediction import Effort
 from gpustat._core.checks import finite_array, real_array
 from gpustat._core.labels import labels_of, match_labels
 from gpustat._core.status import report
+from gpustat._core.types import Data, DeviceChoice, ResultArray
 from gpustat._errors import InputError
 from gpustat.kalman._kernels.system import Outputs
 from gpustat.kalman._linear.arguments import begin
@@ -21,6 +24,13 @@ from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._results.delivery import deliver
 from gpustat.kalman._results.shrunk import JamesSteinResult
 from gpustat.kalman._series.batch import Columns
+from gpustat.kalman._series.types import (
+    ColumnNames,
+    Observations,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MIN_SINGULAR_VALUE = 1e-7  # Of the whitened design, with columns of unit length.
 _STATUS_MESSAGES = {
@@ -38,19 +48,59 @@ class _Estimators(NamedTuple):
 
 def james_stein(
     model: StateSpace,
-    y: Any,
+    y: Observations,
     *,
-    series: Any = None,
-    time: Any = None,
-    values: Any = None,
-    device: str | None = None,
+    series: Hashable = None,
+    time: Hashable = None,
+    values: ColumnNames = None,
+    device: DeviceChoice = None,
 ) -> JamesSteinResult:
-    """Shrink each row's least-squares estimate of the state towards the last step's prediction.
+    """Estimate the states by a filter that survives wrong dynamics.
 
-    Its total squared error is below that of least squares whatever the true dynamics, if the rows
-    have an effective dimension above 2. Q is not used. The design must have full column rank, and H
-    be positive definite. A row with too many gaps for least squares gets the prediction.
-    For the other arguments see `loglik`.
+    It shrinks each row's least-squares estimate x of the m states towards the prediction from the
+    last step::
+
+        P = (Z' H^-1 Z)^-1              x = P Z' H^-1 (y - d)
+        p = trace(P) / the largest eigenvalue of P
+        k = max(0, min(m - 2, 2 (p - 2)))              g = x - prediction
+        estimate = prediction + max(0, 1 - k / (g' P^-1 g)) g
+        next prediction = c + T estimate
+
+    If p is above 2, its total squared error is below that of least squares whatever the true
+    dynamics, and otherwise it equals least squares. The risk of this form is tested, but the form
+    has not been compared with the text of the paper.
+
+    A row with gaps uses the variables that it has, or the prediction if those are too few. With a
+    diffuse start, the first row is not shrunk.
+
+    Parameters
+    ----------
+    model : StateSpace
+        Its design must have full column rank, and H must be positive definite. Q is not used.
+    y, series, time, values
+        The data, as in `loglik`.
+    device : str, optional
+        Where to run: "auto", "cpu", "cuda" or "cuda:N".
+
+    Returns
+    -------
+    JamesSteinResult
+        The estimates, which have no variances.
+
+    References
+    ----------
+    Manton, Krishnamurthy and Poor (1998), James-Stein state filtering algorithms, IEEE Transactions
+    on Signal Processing 46, 2431-2447.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpustat import kalman
+    >>> eye = np.eye(4)
+    >>> model = kalman.StateSpace(transition=eye, design=eye, state_cov=eye, obs_cov=eye)
+    >>> kalman.james_stein(model, [[[1, 2, 0, 1], [2, 2, 1, 2]]]).mean.round(2)
+    array([[[1.  , 2.  , 0.  , 1.  ],
+            [1.33, 2.  , 0.33, 1.33]]])
     """
     with begin(model, y, device, Columns(series, time, values), keeps_states=True) as (plan, batch):
         steps, states = plan.steps, plan.structure.reported
@@ -83,13 +133,37 @@ def james_stein(
         )
 
 
-def shrink(x: Any, cov: Any = 1.0, target: Any = 0.0, *, device: str | None = None) -> Any:
-    """The positive-part James-Stein estimate of a mean from one draw x of N(mean, cov).
+def shrink(
+    x: Data, cov: ArrayLike = 1.0, target: ArrayLike = 0.0, *, device: DeviceChoice = None
+) -> "ResultArray | pd.DataFrame | pd.Series":
+    """Estimate a mean from one draw of N(mean, cov), by the positive-part James-Stein rule.
 
-    Args:
-        x: (values,), or (problems, values).
-        cov: One variance for all the values, one for each, or their covariance matrix.
-        target: What to shrink towards: a number, or an array like x or like one of its rows.
+    Parameters
+    ----------
+    x : array_like
+        The draw, of shape (values,), or a batch of them as (problems, values).
+    cov : float or array_like
+        One variance for all the values, one for each, or their covariance matrix.
+    target : float or array_like
+        What to shrink towards: a number, or an array like `x` or like one of its rows.
+    device : str, optional
+        Where to run: "auto", "cpu", "cuda" or "cuda:N".
+
+    Returns
+    -------
+    ndarray, Series or DataFrame
+        The estimate, with the shape and the labels of `x`.
+
+    References
+    ----------
+    James and Stein (1961), Estimation with quadratic loss, Proceedings of the Fourth Berkeley
+    Symposium 1, 361-379.
+
+    Examples
+    --------
+    >>> from gpustat import kalman
+    >>> kalman.shrink([1.0, -1.0, 1.0, 1.0])
+    array([ 0.5, -0.5,  0.5,  0.5])
     """
     cov, target = _labelled_like(x, cov, "cov", is_square=True), _labelled_like(x, target, "target")
     values, cov = real_array(x, "x"), finite_array(cov, "cov")
@@ -108,14 +182,20 @@ def shrink(x: Any, cov: Any = 1.0, target: Any = 0.0, *, device: str | None = No
         xp, centre = selected.xp, selected.put(target)
         difference = selected.put(values) - centre
         if cov.ndim == 2:
-            whitener, spectrum = _whiteners(cov[None], "cov")[0], np.linalg.eigvalsh(cov)
+            whitener, spectrum = (
+                _whiteners(cov[None], "cov")[0],
+                np.linalg.eigvalsh(cov).astype(float),
+            )
             white = difference @ selected.put(whitener.T)
         else:
             white, spectrum = difference / selected.put(np.sqrt(cov)), np.broadcast_to(cov, size)
-        distance = xp.maximum((white * white).sum(axis=-1, keepdims=True), np.finfo(float).tiny)
+        white *= white
+        distance = xp.maximum(white.sum(axis=-1, keepdims=True), np.finfo(float).tiny)
         shrinkage = xp.minimum(distance, float(_constant(spectrum))) / distance
-        estimate = selected.deliver(centre + (1 - shrinkage) * difference)
-    return x * 0.0 + estimate if hasattr(x, "iloc") else estimate
+        difference *= 1 - shrinkage
+        difference += centre
+        estimate = selected.deliver(difference)
+    return cast("pd.Series", x) * 0.0 + estimate if hasattr(x, "iloc") else estimate
 
 
 def _labelled_like(x: Any, value: Any, name: str, is_square: bool = False) -> Any:

@@ -1,5 +1,6 @@
 """Draws from a model, and from its states given data."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from gpustat._backend.device import use
 from gpustat._backend.prediction import Effort
 from gpustat._core.checks import whole_number
 from gpustat._core.streams import MAX_REPLICATES, seed_and_key
+from gpustat._core.types import DeviceChoice, Seed
 from gpustat._errors import InputError
 from gpustat.kalman._kernels.system import Outputs
 from gpustat.kalman._kernels.totals import CANCELLATION, Totals
@@ -24,6 +26,10 @@ from gpustat.kalman._particles.simulation import simulate_nonlinear
 from gpustat.kalman._results.delivery import deliver
 from gpustat.kalman._results.draws import Simulation, StateSamples
 from gpustat.kalman._series.batch import Columns
+from gpustat.kalman._series.types import (
+    ColumnNames,
+    Observations,
+)
 
 MAX_STEPS = 2**32 - 1
 
@@ -33,15 +39,37 @@ def simulate(
     steps: int,
     *,
     series: int | None = None,
-    rng: Any = None,
-    device: str | None = None,
+    rng: Seed = None,
+    device: DeviceChoice = None,
 ) -> Simulation:
-    """Draw series from a model. A diffuse state starts at its `initial_mean`.
+    """Draw states and observations from a model.
 
-    A `Nonlinear` with a `log_density` needs its `sample` function to draw observations.
+    A diffuse state starts at its `initial_mean`.
 
-    Args:
-        series: How many. The default is as many as the model has arrays for, or one.
+    Parameters
+    ----------
+    model : StateSpace or Nonlinear
+        A `Nonlinear` with a `log_density` needs its `sample` function.
+    steps : int
+        The length of each series.
+    series : int, optional
+        How many to draw. The default is as many as the model has arrays for, or one.
+    rng : int or Generator, optional
+        The seed. The default is a new one, which the result records.
+    device : str, optional
+        Where to run: "auto", "cpu", "cuda" or "cuda:N".
+
+    Returns
+    -------
+    Simulation
+        The observations `y` and the `states` behind them.
+
+    Examples
+    --------
+    >>> from gpustat import kalman
+    >>> level = kalman.StateSpace(transition=1, design=1, state_cov=1469, obs_cov=15099)
+    >>> kalman.simulate(level, 50, series=3, rng=1).y.shape
+    (3, 50, 1)
     """
     available = (model if isinstance(model, Nonlinear) else require_model(model))._series_count or 1
     count = whole_number(available if series is None else series, "series", 1, MAX_REPLICATES)
@@ -68,20 +96,54 @@ def simulate(
 
 def sample_states(
     model: Model,
-    y: Any,
+    y: Observations,
     draws: int = 1,
     *,
-    series: Any = None,
-    time: Any = None,
-    values: Any = None,
-    rng: Any = None,
+    series: Hashable = None,
+    time: Hashable = None,
+    values: ColumnNames = None,
+    rng: Seed = None,
     square_root: bool = False,
-    device: str | None = None,
+    device: DeviceChoice = None,
 ) -> StateSamples:
-    """Draw paths of the state given all the data: the simulation smoother.
+    """Draw whole paths of the state given all the data, by the simulation smoother.
 
-    A draw is a path from the model without its means, plus the smoothed state given y less that
-    path's observations (Durbin and Koopman 2002). For the other arguments see `loglik`.
+    Use the paths for a question about several times at once, which the variances of `smooth` cannot
+    answer.
+
+    Parameters
+    ----------
+    model : StateSpace
+        The model.
+    y : array_like, Series, DataFrame, list or dict
+        The data, as in `loglik`.
+    draws : int
+        The number of paths for each series.
+    series, time, values
+        The columns of a long DataFrame, as in `loglik`.
+    rng : int or Generator, optional
+        The seed. The default is a new one, which the result records.
+    square_root : bool
+        As in `loglik`.
+    device : str, optional
+        Where to run: "auto", "cpu", "cuda" or "cuda:N".
+
+    Returns
+    -------
+    StateSamples
+        Its `states` are (series, draws, time, states).
+
+    References
+    ----------
+    Durbin and Koopman (2002), A simple and efficient simulation smoother for state space time
+    series analysis, Biometrika 89, 603-615.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> level = kalman.StateSpace(transition=1, design=1, state_cov=1469, obs_cov=15099)
+    >>> kalman.sample_states(level, datasets.nile(), draws=20, rng=1).states.shape
+    (20, 100, 1)
     """
     seed, key = seed_and_key(rng)
     draws = whole_number(draws, "draws", 1, MAX_REPLICATES)

@@ -1,13 +1,15 @@
 """The smoother."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.chunks import Chunk
+from gpustat._core.types import DeviceChoice
 from gpustat.kalman._gaussian import estimates as gaussian
 from gpustat.kalman._gaussian.methods import Method
 from gpustat.kalman._gaussian.plan import Matched
@@ -21,6 +23,7 @@ from gpustat.kalman._models.nonlinear.model import Nonlinear
 from gpustat.kalman._results.delivery import deliver, state_fields, var_width
 from gpustat.kalman._results.filtered import SmoothResult
 from gpustat.kalman._series.batch import Batch, Columns
+from gpustat.kalman._series.types import ColumnNames, Observations
 
 # A smoothed variance is the filtered one less what later data explain. Above this cancellation, as
 # after a long gap, too few digits are left, and that series is smoothed again with square roots.
@@ -30,20 +33,53 @@ _MAX_REDONE_VALUES = 2**25  # Of the output, in one pass.
 
 def smooth(
     model: Model | Nonlinear | Matched,
-    y: Any,
+    y: Observations,
     *,
-    series: Any = None,
-    time: Any = None,
-    values: Any = None,
+    series: Hashable = None,
+    time: Hashable = None,
+    values: ColumnNames = None,
     method: Method = None,
     cov: str = "diag",
     square_root: bool = False,
-    dtype: Any = np.float64,
-    device: str | None = None,
+    dtype: DTypeLike = np.float64,
+    device: DeviceChoice = None,
 ) -> SmoothResult:
-    """The distribution of the state at each time, given all the data. Arguments are `filter`'s."""
+    """Estimate the state at each time from all the data.
+
+    Where fewer than about eight digits of a variance would be left, as after a long gap or a huge
+    `initial_cov`, that series is smoothed again with square roots.
+
+    Parameters
+    ----------
+    model, y, series, time, values, method
+        The model and the data, as in `loglik`.
+    cov : {"diag", "full"}
+        "full" keeps the whole covariance matrices, and not only the variances.
+    square_root, dtype
+        As in `loglik`.
+    device : str, optional
+        Where to run: "auto", "cpu", "cuda" or "cuda:N".
+
+    Returns
+    -------
+    SmoothResult
+        The states' means and variances.
+
+    References
+    ----------
+    de Jong (1989), Smoothing and interpolation with the state-space model, Journal of the American
+    Statistical Association 84, 1085-1088.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpustat import kalman
+    >>> level = kalman.StateSpace(transition=1, design=1, state_cov=1469, obs_cov=15099)
+    >>> kalman.smooth(level, [1120, 1160, np.nan, 1210]).mean.round().ravel()
+    array([1158., 1162., 1166., 1170.])
+    """
     columns = Columns(series, time, values)
-    options = {"method": method, "square_root": square_root, "dtype": dtype}
+    options: dict[str, Any] = {"method": method, "square_root": square_root, "dtype": dtype}
     if isinstance(model, Nonlinear | Matched):
         return gaussian.smooth(model, y, device, columns, cov, **options)
     with begin(model, y, device, columns, keeps_states=True, **options) as (plan, batch):

@@ -10,6 +10,7 @@ from gpustat._backend.arrays import Floats, to_host
 from gpustat._backend.resident import Resident, fingerprint
 from gpustat._backend.threads import map_rows
 from gpustat._core.checks import finite_array, real_array
+from gpustat._core.types import Data
 from gpustat._errors import InputError
 from gpustat.kalman._kernels.system import MAX_OBSERVED, MAX_STATES
 from gpustat.kalman._models.covariances import are_invalid, stationary
@@ -20,44 +21,85 @@ from gpustat.kalman._series.layout import Layout, Timeline
 
 
 class StateSpace(Model):
-    """y[t] = d + Z a[t] + N(0, H) and a[t+1] = c + T a[t] + R N(0, Q).
+    """A linear Gaussian state-space model whose matrices you give.
 
-    An array with the shape given below is shared by all series. It may also have the leading axes
-    `(series,)` or `(series or 1, time)`. A number stands for an array of one entry. Index t of T,
-    c, R and Q moves the state from t to t + 1.
+    The observations y and the states a follow these equations::
 
-    Arrays up to 32 MB are copied. Larger ones are used in place, and are checked again if they
-    change. The model keeps its arrays on the device between calls.
+        y[t]   = d + Z a[t] + N(0, H)
+        a[t+1] = c + T a[t] + R N(0, Q)
 
-    Args:
-        transition: T, (states, states).
-        design: Z, (observed, states).
-        state_cov: Q, (shocks, shocks).
-        obs_cov: H, (observed, observed).
-        selection: R, (states, shocks). The default is the identity.
-        state_intercept: c, (states,).
-        obs_intercept: d, (observed,).
-        initial_mean: Of the first observed state, (states,). The default is 0, or the stationary
-            mean of states that start stationary.
-        initial_cov: Of the first observed state, (states, states). Without it, states that are
-            not diffuse start from their stationary distribution.
-        diffuse: Which states start unknown: a bool or a mask. The default is all of them when
-            there is no `initial_cov`, else none.
+    An array with the shape given below is shared by all series, and a number stands for an array of
+    one entry. An array may also have the leading axes `(series,)` or `(series or 1, time)`. No axis
+    is guessed from its length. A time axis may be longer than the data, and must cover any
+    forecast. Index t of T, c, R and Q moves the state from t to t + 1.
+
+    Parameters
+    ----------
+    transition : array_like
+        T, of shape (states, states).
+    design : array_like
+        Z, of shape (observed, states).
+    state_cov : array_like
+        Q, of shape (shocks, shocks). It may be singular.
+    obs_cov : array_like
+        H, of shape (observed, observed). It may be singular. If it is not diagonal, the errors
+        count as states towards the limit of 512.
+    selection : array_like, optional
+        R, of shape (states, shocks). The default is the identity.
+    state_intercept, obs_intercept : array_like, optional
+        c and d, of shapes (states,) and (observed,). The default is 0.
+    initial_mean : array_like, optional
+        The mean of the first observed state. The default is 0, or the stationary mean of the states
+        that start stationary.
+    initial_cov : array_like, optional
+        Its covariance. Without it, the states that are not diffuse start from their stationary
+        distribution, so `diffuse=False` alone gives a stationary start.
+    diffuse : bool or array_like of bool, optional
+        Which states start unknown. The default is all of them if there is no `initial_cov`, and
+        otherwise none.
+
+    Attributes
+    ----------
+    states, observed : int
+        The numbers of states and of observed variables.
+
+    Notes
+    -----
+    The model keeps its arrays on the device until it is freed. Arrays of more than 64 MB in all are
+    kept only on a GPU, and only if they fit in a third of the memory budget. Otherwise each call
+    prepares them a chunk at a time, as it also does when it matches a fitted model's series to data
+    in another order.
+
+    An array of up to 32 MB is copied, so changing it later does not change the model. A larger
+    NumPy array of float64 is used in place. Each call hashes such an array, and checks it again if
+    it has changed. Do not change it while a call is running.
+
+    References
+    ----------
+    Durbin and Koopman (2012), Time Series Analysis by State Space Methods, second edition.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpustat import kalman
+    >>> kalman.StateSpace(
+    ...     transition=[[1, 1], [0, 1]], design=[[1, 0]], state_cov=np.eye(2), obs_cov=4)
+    StateSpace(2 states, 2 diffuse, 1 observed, shared)
     """
 
     def __init__(
         self,
         *,
-        transition: Any,
-        design: Any,
-        state_cov: Any,
-        obs_cov: Any,
-        selection: Any = None,
-        state_intercept: Any = None,
-        obs_intercept: Any = None,
-        initial_mean: Any = None,
-        initial_cov: Any = None,
-        diffuse: Any = None,
+        transition: Data,
+        design: Data,
+        state_cov: Data,
+        obs_cov: Data,
+        selection: Data | None = None,
+        state_intercept: Data | None = None,
+        obs_intercept: Data | None = None,
+        initial_mean: Data | None = None,
+        initial_cov: Data | None = None,
+        diffuse: Data | None = None,
     ) -> None:
         self._series_axes: dict[str, int] = {}
         self._time_axes: dict[str, int] = {}

@@ -1,10 +1,12 @@
 """The particle filter and smoother, for a batch of series."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpustat._backend import batch as batches
 from gpustat._backend.arrays import Array, Floats
@@ -16,6 +18,7 @@ from gpustat._backend.settings import thread_count
 from gpustat._core.checks import finite_array, fraction, proportion
 from gpustat._core.status import report
 from gpustat._core.streams import seed_and_key
+from gpustat._core.types import DeviceChoice, Seed
 from gpustat._errors import InputError
 from gpustat.kalman._kernels.particles import cloud
 from gpustat.kalman._kernels.particles.cloud import Functions, Problem, Settings
@@ -29,6 +32,10 @@ from gpustat.kalman._particles.functions import compose
 from gpustat.kalman._particles.results import ParticleEstimates, ParticleResult, ParticleState
 from gpustat.kalman._results.state import resumed_rows
 from gpustat.kalman._series.batch import Batch, Columns
+from gpustat.kalman._series.types import (
+    ColumnNames,
+    Observations,
+)
 
 DEFAULT_PARTICLES = 1000
 COLLAPSED_SIZE = 2  # Or 1 plus a hundredth of the particles, if that is less.
@@ -44,19 +51,19 @@ STATUS_MESSAGES = {
 
 def particle_filter(
     model: Nonlinear | StateSpace,
-    y: Any,
+    y: Observations,
     particles: int | None = None,
     *,
     method: str = "bootstrap",
     threshold: float = 0.5,
-    quantiles: Any = None,
+    quantiles: ArrayLike | None = None,
     smooth: bool = False,
-    series: Any = None,
-    time: Any = None,
-    values: Any = None,
+    series: Hashable = None,
+    time: Hashable = None,
+    values: ColumnNames = None,
     state: ParticleState | None = None,
-    rng: Any = None,
-    device: str | None = None,
+    rng: Seed = None,
+    device: DeviceChoice = None,
 ) -> ParticleResult:
     """Follow the state of any model with weighted random particles, and estimate its likelihood.
 
@@ -64,7 +71,7 @@ def particle_filter(
     ----------
     model : Nonlinear or StateSpace
         A `StateSpace` must not start diffuse.
-    y, series, time, values
+    y : array_like, Series, DataFrame, list or dict
         The observations, as in `loglik`.
     particles : int, optional
         For each series. The default is 1,000, or as many as `state` has.
@@ -76,6 +83,8 @@ def particle_filter(
         Levels at which to find each state's quantiles.
     smooth : bool
         Also estimate each state given all of `y`. This keeps every step's particles.
+    series, time, values : optional
+        The columns of a long DataFrame, as in `loglik`.
     state : ParticleState, optional
         The `.state` of an earlier run, which `y` continues.
     rng : int or Generator, optional
@@ -86,6 +95,15 @@ def particle_filter(
     Returns
     -------
     ParticleResult
+        The states' moments, the effective sizes and the log-likelihood.
+
+    References
+    ----------
+    Gordon, Salmond and Smith (1993), Novel approach to nonlinear/non-Gaussian Bayesian state
+    estimation, IEE Proceedings F 140, 107-113.
+
+    Pitt and Shephard (1999), Filtering via simulation: auxiliary particle filters, Journal of the
+    American Statistical Association 94, 590-599.
 
     Examples
     --------

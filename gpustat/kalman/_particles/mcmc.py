@@ -1,7 +1,7 @@
 """Particle marginal Metropolis-Hastings (Andrieu, Doucet and Holenstein 2010)."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from gpustat._core.checks import whole_number
 from gpustat._core.draws import Draws
 from gpustat._core.result import Result
 from gpustat._core.streams import seed_and_key
+from gpustat._core.types import DeviceChoice, Seed
 from gpustat._errors import InputError
 from gpustat.kalman._kernels.particles.cloud import Chains, Problem
 from gpustat.kalman._kernels.particles.cuda import THREADS
@@ -24,6 +25,10 @@ from gpustat.kalman._particles import arguments
 from gpustat.kalman._particles.functions import compose
 from gpustat.kalman._particles.priors import Prior
 from gpustat.kalman._series.batch import Columns
+from gpustat.kalman._series.types import (
+    ColumnNames,
+    Observations,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,20 +39,24 @@ THRESHOLD = 0.5
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ParticlePosterior(Draws, Result):
-    """Draws of a model's parameters, with the `summary` and `diagnostics` of Gibbs sampling.
+    """Draws of a model's parameters from their posterior, with their diagnostics.
 
     Attributes
     ----------
     loglik : ndarray
-        The estimate at each draw, (chains, draws).
+        The estimated log-likelihood at each draw, as (chains, draws).
     acceptance : ndarray
-        Each chain's share of accepted proposals. Below about 0.05, use more particles.
+        Each chain's share of accepted proposals. If it is below about 0.05, use more particles.
     seed : int
-        Pass it as `rng` to repeat the run.
+        Pass it as `rng` to repeat the draws.
 
     Examples
     --------
-    See `particle_mcmc`.
+    >>> from gpustat import kalman
+    >>> model, counts = kalman.PoissonLevel(), [2, 0, 3, 5, 4, 9, 7, 12, 8, 6]
+    >>> posterior = kalman.particle_mcmc(model, counts, {"sigma": (0, 1)}, rng=1)
+    >>> posterior.converged, round(posterior.params["sigma"], 1)
+    (True, 0.5)
     """
 
     loglik: Floats
@@ -61,7 +70,21 @@ class ParticlePosterior(Draws, Result):
         return {name: float(draws.mean()) for name, draws in self._draws.items()}
 
     def to_frame(self) -> "pd.DataFrame":
-        """The `summary`."""
+        """Give the `summary` with 95% intervals.
+
+        Returns
+        -------
+        DataFrame
+            It has a row for each parameter.
+
+        Examples
+        --------
+        >>> from gpustat import kalman
+        >>> model, counts = kalman.PoissonLevel(), [2, 0, 3, 5, 4, 9, 7, 12, 8, 6]
+        >>> posterior = kalman.particle_mcmc(model, counts, {"sigma": (0, 1)}, rng=1)
+        >>> posterior.to_frame().index.tolist()
+        ['sigma']
+        """
         return self.summary()
 
     def __repr__(self) -> str:
@@ -81,7 +104,7 @@ class ParticlePosterior(Draws, Result):
 
 def particle_mcmc(
     model: Nonlinear,
-    y: Any,
+    y: Observations,
     bounds: Mapping[str, tuple[float | None, float | None]],
     log_prior: Callable[[Any], Any] | None = None,
     *,
@@ -90,10 +113,10 @@ def particle_mcmc(
     n_samples: int = 2000,
     burn_in: int = 500,
     method: str = "bootstrap",
-    time: Any = None,
-    values: Any = None,
-    rng: Any = None,
-    device: str | None = None,
+    time: Hashable = None,
+    values: ColumnNames = None,
+    rng: Seed = None,
+    device: DeviceChoice = None,
 ) -> ParticlePosterior:
     """Sample the posterior of parameters, by Metropolis-Hastings on the particle likelihood.
 
@@ -103,19 +126,21 @@ def particle_mcmc(
     ----------
     model : Nonlinear
         The chains start around its parameters.
-    y, time, values
+    y : array_like, Series or DataFrame
         One series, as in `loglik`.
     bounds : dict
         For each parameter to sample, its `(low, high)`. None is no bound.
     log_prior : callable, optional
         `log_prior(p)` is traced like the model, and may leave out a constant. The default is
         uniform, which needs every bound to be finite.
-    particles, method
-        As in `particle_filter`.
+    particles : int
+        The size of each chain's filter.
     chains : int
         They run at once. It takes hundreds to fill a GPU.
     n_samples, burn_in : int
         The draws that each chain keeps, and the iterations before, in which it tunes its proposal.
+    method, time, values
+        As in `particle_filter`.
     rng : int or Generator, optional
         The seed.
     device : str, optional
@@ -124,6 +149,12 @@ def particle_mcmc(
     Returns
     -------
     ParticlePosterior
+        The draws, with their summary and diagnostics.
+
+    References
+    ----------
+    Andrieu, Doucet and Holenstein (2010), Particle Markov chain Monte Carlo methods, Journal of the
+    Royal Statistical Society B 72, 269-342.
 
     Examples
     --------

@@ -1,5 +1,6 @@
 """The results of the particle filter and smoother."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -7,9 +8,13 @@ import numpy as np
 
 from gpustat._backend.arrays import Array, Floats, Integers, on_device_of, picked, to_host
 from gpustat._core.draws import tails
+from gpustat._core.types import Axes, ResultArray
 from gpustat.kalman._results import plots
 from gpustat.kalman._results.estimates import Estimates, Interval
 from gpustat.kalman._series.layout import Layout
+from gpustat.kalman._series.types import (
+    PerSeries,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,13 +39,13 @@ class ParticleState:
     _seed: int
 
     @property
-    def particles(self) -> Any:
-        """(series, particles, states), without the series axis if `y` had none."""
+    def particles(self) -> ResultArray:
+        """The states as (series, particles, states), without the series axis if `y` had none."""
         return self._layout.restore(to_host(self._cloud)[:, :-1].mT)
 
     @property
-    def weights(self) -> Any:
-        """(series, particles). They sum to 1, or are NaN for a series that failed."""
+    def weights(self) -> ResultArray:
+        """The weights as (series, particles). They sum to 1, or are NaN for a failed series."""
         logs = np.fmax(to_host(self._cloud)[:, -1], -np.inf)
         with np.errstate(invalid="ignore"):
             weights = np.exp(logs - logs.max(axis=1, keepdims=True))
@@ -81,13 +86,35 @@ class ParticleEstimates(Estimates):
     """
 
     levels: tuple[float, ...]
-    quantiles: Any
+    quantiles: ResultArray
 
     _TITLE = "Particle smoother"
     _PER_SERIES: ClassVar[tuple[str, ...]] = ("status",)
 
     def interval(self, level: float = 0.95) -> Interval:
-        """From the two quantiles if they were asked for, and otherwise a normal approximation."""
+        """Give bounds that hold each state with a given probability.
+
+        They are the particles' quantiles if the filter was asked for those two levels, and
+        otherwise a normal approximation.
+
+        Parameters
+        ----------
+        level : float
+            The probability of the intervals.
+
+        Returns
+        -------
+        Interval
+            Its `low` and `high` are shaped like `mean`.
+
+        Examples
+        --------
+        >>> from gpustat import kalman
+        >>> model, levels = kalman.PoissonLevel(), [0.1, 0.9]
+        >>> result = kalman.particle_filter(model, [2, 0, 3], quantiles=levels, rng=1)
+        >>> result.interval(0.8).low.shape
+        (3, 1)
+        """
         matches = np.isclose(np.array(tails(level))[:, None], self.levels)
         if not matches.any(axis=1).all():
             return super().interval(level)
@@ -95,7 +122,20 @@ class ParticleEstimates(Estimates):
             return Interval(*(self.quantiles[..., k] for k in matches.argmax(axis=1).tolist()))
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each series and time, with `mean_0`, ..., `var_0`, ..., `q0.5_0`, ..."""
+        """Give the estimates as a table.
+
+        Returns
+        -------
+        DataFrame
+            It has a row for each series and time, and each state's mean, variance and quantiles.
+
+        Examples
+        --------
+        >>> from gpustat import kalman
+        >>> result = kalman.particle_filter(kalman.PoissonLevel(), [2, 0, 3], smooth=True, rng=1)
+        >>> list(result.smoothed.to_frame())
+        ['mean_0', 'var_0']
+        """
         arrays = {f"q{level:g}": self.quantiles[..., k] for k, level in enumerate(self.levels)}
         return self._table({"mean": self.mean, "var": self.var} | arrays)
 
@@ -129,8 +169,8 @@ class ParticleResult(ParticleEstimates):
     (3,)
     """
 
-    loglik: Any
-    ess: Any
+    loglik: PerSeries
+    ess: ResultArray
     smoothed: ParticleEstimates | None
     state: ParticleState
     seed: int
@@ -139,12 +179,24 @@ class ParticleResult(ParticleEstimates):
     _PER_SERIES = "loglik", "status"
 
     def to_frame(self) -> "pd.DataFrame":
-        """The table of `ParticleEstimates`, with the column `ess`."""
+        """Give the estimates as a table.
+
+        Returns
+        -------
+        DataFrame
+            It has the columns of `ParticleEstimates.to_frame`, and `ess`.
+
+        Examples
+        --------
+        >>> from gpustat import kalman
+        >>> list(kalman.particle_filter(kalman.PoissonLevel(), [2, 0, 3], rng=1).to_frame())
+        ['mean_0', 'var_0', 'ess']
+        """
         count, steps = np.size(self.status), self.ess.shape[-1]
         sizes = self._layout.table(count, steps, ess=(self.ess[..., None], [0]))
         return super().to_frame().assign(ess=sizes.to_numpy()[:, 0])
 
-    def plot_ess(self, series: Any = None) -> Any:
+    def plot_ess(self, series: Hashable = None) -> Axes:
         """Draw one series' effective number of particles. Dips mark surprising observations.
 
         Parameters

@@ -1,6 +1,6 @@
 """The base of results that hold a mean and a variance for each series and time."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -10,31 +10,53 @@ from scipy.special import ndtri
 from gpustat._backend.arrays import Array, on_device_of, to_host
 from gpustat._core.checks import choice, fraction
 from gpustat._core.result import Result
+from gpustat._core.types import ResultArray
 from gpustat.kalman._results import plots
 from gpustat.kalman._series.layout import Layout
+from gpustat.kalman._series.types import Panels, TextPerSeries
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 class Interval(NamedTuple):
-    low: Any
-    high: Any
+    """The two ends of an interval.
+
+    Attributes
+    ----------
+    low, high : ndarray
+        The bounds, each shaped like the result's `mean`.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> level = kalman.StateSpace(transition=1, design=1, state_cov=1469, obs_cov=15099)
+    >>> low, high = kalman.forecast(level, datasets.nile()).interval()
+    >>> round(low.item()), round(high.item())
+    (517, 1080)
+    """
+
+    low: ResultArray
+    high: ResultArray
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Estimates(Result):
-    """Arrays are (series, time, ...), without the series axis if `y` had none.
+    """A mean and a variance for each series and time.
 
-    Attributes:
-        mean: The estimates.
-        var: Their variances.
-        status: "ok", or what was wrong with that series.
+    Arrays have no series axis if `y` had none, and are NaN past the end of a shorter series.
+
+    Attributes
+    ----------
+    mean, var : ndarray
+        The estimates and their variances, as (series, time, states).
+    status : str, ndarray or Series
+        For each series, "ok" or what went wrong.
     """
 
-    mean: Any
-    var: Any
-    status: Any
+    mean: ResultArray
+    var: ResultArray
+    status: TextPerSeries
     _layout: Layout
     _names: Sequence[Any] | None = None
 
@@ -42,17 +64,71 @@ class Estimates(Result):
     _PER_SERIES: ClassVar[tuple[str, ...]] = ("loglik", "status")
 
     def interval(self, level: float = 0.95) -> Interval:
-        """Bounds that hold each value with this probability, shaped like `mean`."""
+        """Give bounds that hold each value with a given probability.
+
+        Parameters
+        ----------
+        level : float
+            The probability of the intervals.
+
+        Returns
+        -------
+        Interval
+            Its `low` and `high` are shaped like `mean`.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, kalman
+        >>> level = kalman.StateSpace(transition=1, design=1, state_cov=1469, obs_cov=15099)
+        >>> kalman.forecast(level, datasets.nile()).interval(0.8).low.round()
+        array([[614.]])
+        """
         with on_device_of(self.mean):
             half_width = float(ndtri((1 + fraction(level, "level")) / 2)) * self.var**0.5
             return Interval(self.mean - half_width, self.mean + half_width)
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each series and time, and the columns `mean_0`, ..., `var_0`, ..."""
+        """Give the estimates as a table.
+
+        Returns
+        -------
+        DataFrame
+            It has a row for each series and time, and the columns `mean_0`, ..., `var_0`, ..., with
+            the states' names in place of their numbers if they have any.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, kalman
+        >>> level = kalman.StateSpace(transition=1, design=1, state_cov=1469, obs_cov=15099)
+        >>> kalman.smooth(level, datasets.nile()).to_frame().tail(2).round()
+              mean_0   var_0
+        year
+        1969   804.0  3243.0
+        1970   798.0  4032.0
+        """
         return self._table({"mean": self.mean, "var": self.var})
 
-    def plot(self, series: Any = None, *, states: Sequence[Any] | None = None) -> Any:
-        """Draw one series with 95% intervals, by default its first states. Returns the axes."""
+    def plot(self, series: Hashable = None, *, states: Sequence[int | str] | None = None) -> Panels:
+        """Draw one series' estimates with their 95% intervals.
+
+        Parameters
+        ----------
+        series : str or int, optional
+            The name or number of the series. The default is the first.
+        states : sequence of int or str, optional
+            The numbers or names of the states to draw. The default is the first four.
+
+        Returns
+        -------
+        ndarray of Axes
+            A panel for each state.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, kalman
+        >>> level = kalman.StateSpace(transition=1, design=1, state_cov=1469, obs_cov=15099)
+        >>> axes = kalman.smooth(level, datasets.nile()).plot()
+        """
         names = [str(name) for name in self._labels()]
         drawn = names[:4] if states is None else [choice(str(s), "states", names) for s in states]
         axes = plots.panels(len(drawn))
@@ -63,9 +139,10 @@ class Estimates(Result):
     def _draw(self, ax: Any, series: Any, column: int, label: str) -> None:
         index, times = self._locate(series)
         mean, var = (to_host(array[*index, :, column]) for array in (self.mean, self.var))
-        plots.band(ax, times, mean, var, label)
+        half_width = ndtri(0.975) * np.sqrt(var)
+        plots.shaded(ax, times, mean, mean - half_width, mean + half_width, label)
 
-    def _locate(self, series: Any) -> tuple[tuple[int, ...], Any]:
+    def _locate(self, series: Any) -> tuple[Any, Any]:
         """A series' index into the arrays, and its times."""
         count = np.size(self.status)
         row = self._layout.position(series, count) if self._layout.batched else 0

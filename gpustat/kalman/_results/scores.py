@@ -8,7 +8,11 @@ import numpy as np
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._core.checks import choice
 from gpustat._core.result import Result
+from gpustat._core.types import ResultArray
 from gpustat.kalman._series.layout import Layout, long_table
+from gpustat.kalman._series.types import (
+    PerSeries,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,14 +22,24 @@ _AXES = "series", "window", "horizon"
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class CrossValidation(Result):
-    """Forecasts from rolling origins, beside what happened.
+    """Forecasts from several times in each series' past, beside what happened.
 
-    Arrays are (series, windows, steps, observed), without the series axis if `y` had none. A score
-    has a value a series, over all its forecasts that have an actual value.
+    Each score has a value for each series, over all its windows, steps and variables. It leaves out
+    missing values, and windows that have no fit. Arrays have no series axis if `y` had none.
 
-    Attributes:
-        period: The lag of the naive forecast that scales MASE.
-        level: The probability of the intervals.
+    Attributes
+    ----------
+    period : int
+        The lag of the naive forecast that scales MASE.
+    level : float
+        The probability of the intervals.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> scores = kalman.cross_validate(kalman.Theta(12), datasets.airline(), steps=6)
+    >>> scores.mean.shape, scores.forecasts.shape
+    ((3, 6, 1), (18, 6))
     """
 
     period: int
@@ -37,42 +51,51 @@ class CrossValidation(Result):
     _layout: Layout
 
     @property
-    def actual(self) -> Any:
+    def actual(self) -> ResultArray:
+        """What happened, as (series, windows, steps, observed)."""
         return self._layout.restore(self._arrays["actual"])
 
     @property
-    def mean(self) -> Any:
-        """The forecasts. They are NaN in a window that has no fit."""
+    def mean(self) -> ResultArray:
+        """The forecasts, shaped like `actual`. They are NaN in a window that has no fit."""
         return self._layout.restore(self._arrays["mean"])
 
     @property
-    def status(self) -> Any:
-        """That of each window's fit, as (series, windows)."""
+    def status(self) -> ResultArray:
+        """The status of each window's fit, as (series, windows)."""
         return self._layout.restore(self._status)
 
     @property
-    def mase(self) -> Any:
-        """The mean absolute error, over that of the seasonal naive forecast in the fitted data."""
+    def mase(self) -> PerSeries:
+        """The mean absolute error, divided by that of the naive forecast in the fitted data.
+
+        It leaves out a window whose earlier data never change over a period, or span no more than
+        one.
+        """
         return self._layout.restore(self._score("mase"))
 
     @property
-    def smape(self) -> Any:
-        """The mean of 200 |actual - forecast| / (|actual| + |forecast|)."""
+    def smape(self) -> PerSeries:
+        """The mean of `200 * abs(actual - forecast) / (abs(actual) + abs(forecast))`."""
         return self._layout.restore(self._score("smape"))
 
     @property
-    def rmse(self) -> Any:
+    def rmse(self) -> PerSeries:
         """The root of the mean squared error."""
         return self._layout.restore(self._score("rmse"))
 
     @property
-    def coverage(self) -> Any:
+    def coverage(self) -> PerSeries:
         """The share of the actual values that lie within their intervals."""
         return self._layout.restore(self._score("coverage"))
 
     @property
     def forecasts(self) -> "pd.DataFrame":
-        """A row for each series, window and time, with the `cutoff`: the last time fitted."""
+        """A table with a row for each series, window and time.
+
+        It has the `cutoff`, which is the last time fitted, the `horizon`, and the values `actual`,
+        `mean`, `low` and `high`.
+        """
         (count, _, steps, observed), layout = self._arrays["mean"].shape, self._layout
         labels = range(observed) if layout.variables is None else layout.variables
         table = long_table(self._axes(), **{k: (v, labels) for k, v in self._arrays.items()})
@@ -88,7 +111,25 @@ class CrossValidation(Result):
         return table if layout.batched else table.droplevel("series")
 
     def to_frame(self, by: str = "series") -> "pd.DataFrame":
-        """The four scores and the count of `forecasts`, by "series", "window" or "horizon"."""
+        """Give the four scores as a table, with the number of forecasts behind them.
+
+        Parameters
+        ----------
+        by : {"series", "window", "horizon"}
+            What a row stands for. The last two pool the series.
+
+        Returns
+        -------
+        DataFrame
+            Its columns are `mase`, `smape`, `rmse`, `coverage` and `forecasts`.
+
+        Examples
+        --------
+        >>> from gpustat import datasets, kalman
+        >>> scores = kalman.cross_validate(kalman.Theta(12), datasets.airline(), steps=2)
+        >>> scores.to_frame(by="horizon")["rmse"].round().tolist()
+        [22.0, 13.0]
+        """
         import pandas as pd
 
         by = choice(by, "by", _AXES)

@@ -1,13 +1,17 @@
 """The result of the James-Stein filter."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpustat._backend.arrays import to_host
 from gpustat._core.result import Result
+from gpustat._core.types import ResultArray
 from gpustat.kalman._series.layout import Layout
+from gpustat.kalman._series.types import (
+    TextPerSeries,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,23 +19,54 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class JamesSteinResult(Result):
-    """Arrays are (series, time, ...), without the series axis if `y` had none.
+    """The estimates of the James-Stein filter.
 
-    Attributes:
-        mean: The estimates of the state.
-        observed_only: The least-squares estimates from each row alone; NaN where it has too few.
-        weight: (series, time). The share of that estimate in `mean`; the rest is the prediction.
-        status: "ok", or what was wrong with that series.
+    Arrays have no series axis if `y` had none.
+
+    Attributes
+    ----------
+    mean : ndarray
+        The estimates, as (series, time, states).
+    observed_only : ndarray
+        The least-squares estimates from each row alone, or NaN where it has too few values.
+    weight : ndarray
+        The share of that estimate in `mean`, as (series, time). The rest is the prediction.
+    status : str, ndarray or Series
+        For each series, "ok" or what went wrong.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpustat import kalman
+    >>> eye = np.eye(4)
+    >>> model = kalman.StateSpace(transition=eye, design=eye, state_cov=eye, obs_cov=eye)
+    >>> kalman.james_stein(model, [[[1, 2, 0, 1], [2, 2, 1, 2]]]).weight.round(2)
+    array([[1.  , 0.33]])
     """
 
-    mean: Any
-    observed_only: Any
-    weight: Any
-    status: Any
+    mean: ResultArray
+    observed_only: ResultArray
+    weight: ResultArray
+    status: TextPerSeries
     _layout: Layout
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each series and time, and the columns `mean_0`, ..., `weight`."""
+        """Give the estimates as a table.
+
+        Returns
+        -------
+        DataFrame
+            It has a row for each series and time, a column for each state, and the `weight`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from gpustat import kalman
+        >>> eye = np.eye(4)
+        >>> model = kalman.StateSpace(transition=eye, design=eye, state_cov=eye, obs_cov=eye)
+        >>> list(kalman.james_stein(model, np.ones((1, 3, 4))).to_frame())
+        ['mean_0', 'mean_1', 'mean_2', 'mean_3', 'weight']
+        """
         steps, states = self.mean.shape[-2:]
         arrays = {"mean": (self.mean, range(states)), "weight": (self.weight[..., None], [0])}
         table = self._layout.table(np.size(self.status), steps, 0, **arrays)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._core.types import ResultArray
 from gpustat._errors import InputError
 from gpustat.kalman._kernels.system import EMPTY, NEGLIGIBLE, Moments, Structure
 from gpustat.kalman._kernels.totals import Totals
@@ -21,7 +22,16 @@ from gpustat.kalman._series.reading import is_labelled
 class State:
     """The state one step past the data. Pass it as `state=` to go on with more of them.
 
-    It resumes exactly, even in the diffuse phase, which `mean` and `cov` alone cannot describe.
+    It resumes exactly, even in the diffuse phase, which `mean` and `cov` alone cannot describe. It
+    can be pickled, and it remembers the dates and names of its series.
+
+    Examples
+    --------
+    >>> from gpustat import kalman
+    >>> level = kalman.StateSpace(transition=1, design=1, state_cov=1469, obs_cov=15099)
+    >>> state = kalman.filter(level, [1120, 1160]).state
+    >>> kalman.filter(level, [963], state=state).state
+    State(1 series, 1 state(s), after 3 steps)
     """
 
     _moments: Moments
@@ -31,13 +41,13 @@ class State:
     _layout: Layout  # Its timeline starts at the next step.
 
     @property
-    def mean(self) -> Any:
-        """(series, states). NaN for a state that is still diffuse."""
+    def mean(self) -> ResultArray:
+        """The mean, as (series, states) on the host. It is NaN for a state that is diffuse."""
         return self._layout.restore(self._marginal[0])
 
     @property
-    def cov(self) -> Any:
-        """(series, states, states)."""
+    def cov(self) -> ResultArray:
+        """The covariance, as (series, states, states) on the host."""
         return self._layout.restore(self._marginal[1])
 
     def __repr__(self) -> str:

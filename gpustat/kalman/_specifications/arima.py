@@ -37,17 +37,44 @@ MAX_ORDER = 30
 
 
 class ARIMA(Specification, Estimator):
-    """A regression whose errors, once differenced, are a seasonal ARMA process w.
+    """A regression whose errors, once differenced, are a seasonal ARMA process.
+
+    With the lag operator B and shocks e of variance `sigma2`, the differences w follow::
 
         (1 - ar1 B ...)(1 - sar1 B^s ...)(w[t] - mean) = (1 + ma1 B ...)(1 + sma1 B^s ...) e[t]
 
-    The shocks e have the variance `sigma2`. Estimates are stationary and invertible.
+    The signs are those of R and statsmodels, and the estimates are stationary and invertible. The
+    differenced states start diffuse, so gaps need no filling. Without gaps, the likelihood is that
+    of the differences.
 
-    Args:
-        order: (p, d, q).
-        seasonal: (P, D, Q, s).
-        mean: Whether w has a mean, which after differencing is a drift. By default it has one
-            only when nothing is differenced.
+    Parameters
+    ----------
+    order : (int, int, int)
+        The orders (p, d, q) of the autoregression, the differences and the moving average.
+    seasonal : (int, int, int, int), optional
+        Their seasonal counterparts and the period, (P, D, Q, s).
+    mean : bool, optional
+        Whether w has a mean, which after differencing is a drift. By default it has one only if
+        nothing is differenced.
+
+    Notes
+    -----
+    Only the ARMA coefficients are searched for, since the mean, the regression and `sigma2` have
+    closed forms given those. A step of the likelihood takes time in proportion to the longest lag.
+    With gaps it grows with the square of that lag, differences included. Missing values before the
+    first observation or after the last are not gaps.
+
+    References
+    ----------
+    Box and Jenkins (1976), Time Series Analysis: Forecasting and Control.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> kalman.fit(kalman.ARIMA((1, 1, 1)), datasets.nile()).params[["ar1", "ma1"]].round(2)
+             ar1   ma1
+    series
+    0       0.25 -0.87
     """
 
     def __init__(

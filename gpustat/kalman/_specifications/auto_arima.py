@@ -1,5 +1,6 @@
 """ARIMA models whose orders each series chooses."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,8 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._core.checks import whole_number
-from gpustat._core.result import Result
+from gpustat._core.types import DeviceChoice
+from gpustat.kalman._fitting.fitted import Fitted
 from gpustat.kalman._fitting.result import Fit, aicc
 from gpustat.kalman._fitting.selection import Selection
 from gpustat.kalman._fitting.task import Forecaster, Task, estimate
@@ -17,6 +19,11 @@ from gpustat.kalman._models.model import Source
 from gpustat.kalman._results.filtered import Forecast
 from gpustat.kalman._series.batch import Batch
 from gpustat.kalman._series.regressors import Regressors
+from gpustat.kalman._series.types import (
+    Panels,
+    PerSeries,
+    RegressorValues,
+)
 from gpustat.kalman._specifications.arima import ARIMA
 from gpustat.kalman._specifications.auto_arima_search import CHOICES, Candidates, candidates
 
@@ -26,24 +33,37 @@ if TYPE_CHECKING:
 _ORDERS = ["p", "d", "q", "P", "D", "Q", "mean"]
 
 
-class AutoARIMA(Forecaster):
-    """Choose an `ARIMA` model for each series.
+class AutoARIMA(Forecaster["AutoARIMAFit"]):
+    """An `ARIMA` model whose differences and orders each series chooses.
 
-    A strong season is differenced once, and then the series until the KPSS test finds no unit
-    root, at most twice. Of all models with p + q + P + Q up to 4 and P and Q up to 2, with and
-    without a mean or drift, the one with the least AICc wins.
+    A series is differenced at the season's lag if the season holds over 64% of its variance about
+    the trend. It is then differenced until the KPSS test finds no unit root, at most twice. The
+    tests are of what any regressors leave.
 
-    Args:
-        period: The steps in a season, or 1 for none.
+    Of all models with p + q + P + Q up to 4 and P and Q up to 2, with and without a mean or drift,
+    the one with the least AICc wins. A model is left out if one of its lags exceeds a third of the
+    series, or if it has a root within 1% of the unit circle. Two differences leave no drift. Each
+    candidate is searched from one start, so `ARIMA` with the same orders can find a higher maximum.
 
-    Examples:
-        >>> import numpy as np
-        >>> from gpustat import datasets, kalman
-        >>> kalman.fit(kalman.AutoARIMA(12), np.log(datasets.airline())).chosen()[0].specification
-        ARIMA(0,1,1)(0,1,1)[12]
+    Parameters
+    ----------
+    period : int
+        The steps in a seasonal cycle, or 1 for none.
 
-    References:
-        Hyndman and Khandakar (2008), Journal of Statistical Software 27(3).
+    References
+    ----------
+    Hyndman and Khandakar (2008), Automatic time series forecasting: the forecast package for R,
+    Journal of Statistical Software 27(3).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpustat import datasets, kalman
+    >>> fit = kalman.fit(kalman.AutoARIMA(12), np.log(datasets.airline()))
+    >>> fit.orders
+            p  d  q  P  D  Q   mean
+    series
+    0       0  1  1  0  1  1  False
     """
 
     def __init__(self, period: int = 1) -> None:
@@ -71,8 +91,26 @@ class _Chosen(ARIMA):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class AutoARIMAFit(Result):
-    """Each series' chosen model. Figures have a value a series, or are numbers for one series."""
+class AutoARIMAFit(Fitted):
+    """The ARIMA model that each series chose.
+
+    Its forecasts correct `sigma2` for the degrees of freedom that the coefficients took.
+
+    Attributes
+    ----------
+    specification : AutoARIMA
+        What was fitted.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpustat import datasets, kalman
+    >>> fit = kalman.fit(kalman.AutoARIMA(12), np.log(datasets.airline()))
+    >>> fit.params.round(3)
+              ma1   sma1  sigma2
+    series
+    0      -0.402 -0.557   0.001
+    """
 
     specification: AutoARIMA
     _all_terms: Fit
@@ -87,37 +125,46 @@ class AutoARIMAFit(Result):
 
     @property
     def params(self) -> "pd.DataFrame":
-        """NaN for a parameter that a series' model does not have."""
+        """Each series' estimates, with NaN for a parameter that its model does not have."""
         return self._where_present(self._all_terms.params)
 
     @property
     def se(self) -> "pd.DataFrame":
+        """The standard errors of `params`."""
         return self._where_present(self._all_terms.se)
 
     @property
-    def loglik(self) -> Any:
+    def loglik(self) -> PerSeries:
+        """The log-likelihood of the chosen model."""
         return self._all_terms.loglik
 
     @property
-    def aicc(self) -> Any:
+    def aicc(self) -> PerSeries:
+        """The AICc of the chosen model."""
         solution, parameters = self._all_terms._solution, self._is_present.sum(axis=1)
-        return self._all_terms._by_series(aicc(solution.loglik, parameters, solution.informative))
+        return self._by_series(aicc(solution.loglik, parameters, solution.informative))
 
     @property
-    def observations(self) -> Any:
-        """Those that are not missing, less those that differencing uses up."""
+    def observations(self) -> PerSeries:
+        """The values that are not missing, less those that differencing uses up."""
         return self._all_terms.observations
 
-    @property
-    def status(self) -> Any:
-        return self._all_terms.status
-
-    @property
-    def converged(self) -> Any:
-        return self._all_terms.converged
-
     def chosen(self) -> list[Fit]:
-        """A fit for each model that was chosen, with only the series that chose it."""
+        """Split the series by the model that they chose.
+
+        Returns
+        -------
+        list of Fit
+            A fit for each model that was chosen, with only the series that chose it.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from gpustat import datasets, kalman
+        >>> fit = kalman.fit(kalman.AutoARIMA(12), np.log(datasets.airline()))
+        >>> fit.chosen()[0].specification
+        ARIMA(0,1,1)(0,1,1)[12]
+        """
         models, choice = np.unique(self._orders, axis=0, return_inverse=True)
         return [
             self._as_fit(orders, self._all_terms._only(np.flatnonzero(choice.ravel() == number)))
@@ -125,20 +172,32 @@ class AutoARIMAFit(Result):
         ]
 
     def forecast(
-        self, steps: int = 1, *, regressors: Any = None, device: str | None = None
+        self, steps: int = 1, *, regressors: RegressorValues = None, device: DeviceChoice = None
     ) -> Forecast:
-        """Forecast each series from its last observation, as `Fit.forecast` does.
-
-        The shocks' variance is corrected for the degrees of freedom that the coefficients took.
-        """
         return self._by_differences().forecast(steps, regressors=regressors, device=device)
 
-    def plot(self, series: Any = None, **options: Any) -> Any:
-        """As `Fit.plot`, with the model that the series chose."""
-        return self._by_differences().plot(series, **options)
+    def plot(
+        self, series: Hashable = None, *, steps: int = 0, regressors: RegressorValues = None
+    ) -> Panels:
+        return self._by_differences().plot(series, steps=steps, regressors=regressors)
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each series: its `specification`, the parameters, their `se_...`, and more."""
+        """Give each series' model as a row of a table.
+
+        Returns
+        -------
+        DataFrame
+            It has the `specification`, the parameters, their standard errors as `se_...`, the
+            log-likelihood, the AICc, the observations and the status.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from gpustat import datasets, kalman
+        >>> fit = kalman.fit(kalman.AutoARIMA(12), np.log(datasets.airline()))
+        >>> fit.to_frame()["specification"].tolist()
+        ['ARIMA(0,1,1)(0,1,1)[12]']
+        """
         import pandas as pd
 
         models, choice = np.unique(self._orders, axis=0, return_inverse=True)
@@ -212,8 +271,7 @@ class AutoARIMAFit(Result):
         return table.iloc[:, : -len(CHOICES)].where(is_present).loc[:, is_present.any(axis=0)]
 
     def _heading(self) -> str:
-        (count, steps, _), converged = self._batch.y.shape, np.count_nonzero(self._status == 0)
-        return f"{self.specification}: {count:,} series, {steps:,} steps, {converged:,} converged"
+        return self._all_terms._heading()
 
     def _summary(self) -> "pd.DataFrame":
         return self.to_frame()[["specification", "sigma2", "aicc", "status"]]

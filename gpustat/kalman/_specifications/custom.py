@@ -1,10 +1,11 @@
 """A family of models that the user defines."""
 
 import inspect
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpustat._backend.arrays import Floats, Integers, to_host
 from gpustat._backend.trace import TraceError
@@ -24,25 +25,51 @@ from gpustat.kalman._specifications.custom_search import CustomObjective, Parame
 
 
 class Custom(Specification):
-    """A model that a function builds from named parameters.
+    """A linear model that your own function builds from named parameters.
 
-    Args:
-        build: Takes each parameter as an array, with a value for each of many trial models, and
-            returns a dict of `StateSpace`'s arguments with those models as their series axis; see
-            `kalman.matrix`. If it has an argument `series`, that gives the series each one is for.
-            A trial that is not a valid model is rejected. It is also called once with symbols, and
-            if it is plain NumPy arithmetic the whole fit then runs in a kernel.
-        start: Each parameter's first value: a number, or one for each series.
-        variances: Parameters that are at least 0 and in the squared units of y. Their starts are
-            rescaled together to suit each series, so only their ratios matter.
-        bounds: (low, high) for other parameters, with None for no bound.
-        observed: The number of observed variables.
+    Parameters
+    ----------
+    build : callable
+        It gets each parameter as an array, with a value for each of many trial models. It returns a
+        dict of the arguments of `StateSpace`, with those trials as their series axis; see `matrix`.
+        If it has an argument `series`, that tells which series each trial is for. A trial that is
+        not a valid model is rejected, and the search goes on.
+    start : dict
+        Each parameter's first value: a number, or one for each series. It is the only start.
+    variances : collection of str
+        The parameters that are at least 0 and in the squared units of y. Their starts are rescaled
+        together to suit each series, so only their ratios matter.
+    bounds : dict, optional
+        `(low, high)` for other parameters, with None for no bound.
+    observed : int
+        The number of observed variables.
+
+    Notes
+    -----
+    `fit` first calls `build` with symbols. If it uses only NumPy's operators and elementary
+    functions, `np.where`, `np.stack` and `matrix`, the whole fit then runs in one kernel. Otherwise
+    it is called with numbers at each step of the search, which gives the same answers more slowly.
+    That happens if it branches on a parameter, writes one into an array of floats, calls a routine
+    such as `np.linalg`, or takes `series`. It also happens if an array varies with time, other than
+    a design without parameters, and beyond 32 states, or 8 on a GPU.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> def level(q, h):
+    ...     covs = {"state_cov": kalman.matrix([[q]]), "obs_cov": kalman.matrix([[h]])}
+    ...     return {"transition": 1, "design": 1, **covs}
+    >>> custom = kalman.Custom(level, {"q": 1, "h": 1}, variances=["q", "h"])
+    >>> kalman.fit(custom, datasets.nile()).params.round(-1)
+                 q        h
+    series
+    0       1470.0  15100.0
     """
 
     def __init__(
         self,
-        build: Callable[..., Mapping[str, Any]],
-        start: Mapping[str, Any],
+        build: Callable[..., Mapping[str, ArrayLike]],
+        start: Mapping[str, ArrayLike],
         *,
         variances: Collection[str] = (),
         bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
@@ -126,10 +153,29 @@ class Custom(Specification):
         return estimator_for(objective, task.device)
 
 
-def matrix(rows: Any) -> Floats:
-    """A vector or matrix from its entries, which are numbers or arrays over (series[, time])."""
+def matrix(rows: Sequence[ArrayLike]) -> Floats:
+    """Assemble a vector or a matrix of a model from its entries.
+
+    Parameters
+    ----------
+    rows : list, or list of lists
+        The entries of a vector, or the rows of a matrix. Each entry is a number, or an array of
+        (series,) or (series or 1, time).
+
+    Returns
+    -------
+    ndarray
+        The vector or matrix, after the leading axes of its entries.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpustat import kalman
+    >>> kalman.matrix([[np.array([0.5, 0.8, 0.9]), 1], [0, 1]]).shape
+    (3, 2, 2)
+    """
     is_vector = not isinstance(rows[0], list | tuple)
-    table = [rows] if is_vector else rows
+    table: Any = [rows] if is_vector else rows
     entries = [custom_tracing.entries_of(entry, "an entry") for row in table for entry in row]
     leading = max(entry.ndim for entry in entries)
     try:

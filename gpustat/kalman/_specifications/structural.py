@@ -31,7 +31,23 @@ _TRENDS = {"level": ["level"], "linear": ["level", "slope"], "smooth": ["slope"]
 
 @dataclass(frozen=True)
 class Harmonics:
-    """A seasonal of `count` pairs of sines, by default up to 6. The period need not be whole."""
+    """A seasonal of a `Structural` model that is made of pairs of sines.
+
+    It needs fewer states than dummies do, and skips any frequency that another seasonal has.
+
+    Parameters
+    ----------
+    period : float
+        The steps in a cycle. It need not be whole.
+    count : int, optional
+        The number of pairs. The default is as many as the period has, up to 6.
+
+    Examples
+    --------
+    >>> from gpustat import kalman
+    >>> kalman.Structural("level", [7, kalman.Harmonics(365.25, 3)])
+    Structural(level, seasonal 7, seasonal 365.25:3)
+    """
 
     period: float
     count: int | None = None
@@ -58,18 +74,44 @@ _CYCLE = _StateBlock(["cycle"], np.zeros((2, 2)), {"cycle": np.eye(2)})
 
 
 class Structural(Specification):
-    """y[t] = level + seasonals + cycle + regression + N(0, var_obs), as in Harvey (1989).
+    """A series as the sum of a trend, seasonals, a cycle, a regression and noise.
 
-    All but the cycle start diffuse, the regression's coefficients too.
+    The noise has the variance `var_obs`. The cycle starts stationary, and all else starts diffuse.
+    That includes the regression's coefficients, so the variances are REML estimates, and forecasts
+    allow for the uncertainty of the coefficients.
 
-    Args:
-        trend: "level" is a random walk, and "linear" one whose slope is another. "smooth" has
-            only the slope's shocks, and "constant" none.
-        seasonal: A whole period for dummies, `Harmonics` or another period for sines, or a list.
-        cycle: True for a damped cycle, or its least and greatest period.
+    Parameters
+    ----------
+    trend : {"level", "linear", "smooth", "constant"}
+        "level" is a random walk whose steps have the variance `var_level`. "linear" adds a slope
+        that is another, with `var_slope`. "smooth" has only the slope's shocks, and "constant" has
+        none.
+    seasonal : int, float, Harmonics or list, optional
+        A whole period gives dummies, and any other gives `Harmonics`. The shocks have the variance
+        `var_seasonal`, or `var_seasonal_7` and so on if there are several seasonals.
+    cycle : bool or (float, float)
+        True for a damped cycle, or its least and greatest period. Its parameters are `var_cycle`,
+        `cycle_period` and `cycle_damping`.
+
+    References
+    ----------
+    Harvey (1989), Forecasting, Structural Time Series Models and the Kalman Filter.
+
+    Examples
+    --------
+    >>> from gpustat import datasets, kalman
+    >>> kalman.fit(kalman.Structural("level"), datasets.nile()).params.round(-1)
+            var_obs  var_level
+    series
+    0       15100.0     1470.0
     """
 
-    def __init__(self, trend: str = "level", seasonal: Any = None, cycle: Any = False) -> None:
+    def __init__(
+        self,
+        trend: str = "level",
+        seasonal: float | Harmonics | Sequence[float | Harmonics] | None = None,
+        cycle: bool | tuple[float, float] = False,
+    ) -> None:
         self.trend, self.cycle = choice(trend, "trend", _TRENDS), _cycle_periods(cycle)
         seasonals = seasonal if isinstance(seasonal, list | tuple) else [seasonal]
         self.seasonal = tuple(_seasonal(season) for season in seasonals if season is not None)

@@ -3,18 +3,21 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
 from gpustat._core.checks import finite_array, whole_number
 from gpustat._errors import InputError
-from gpustat.kalman._models.nonlinear.model import Nonlinear
+from gpustat.kalman._models.nonlinear.model import Moment, Nonlinear
 
 MAX_LORENZ_VARIABLES = 1000
 SPIN_UP_STEPS = 500
 
 
 class StochasticVolatility(Nonlinear):
-    """y is N(0, exp(x)), and the log-variance x is a stationary AR(1).
+    """Returns whose volatility changes with time.
+
+    The observation is N(0, exp(x)), and the log-variance x is a stationary AR(1).
 
     Parameters
     ----------
@@ -28,7 +31,7 @@ class StochasticVolatility(Nonlinear):
     {'mu': -1, 'rho': 0.9, 'sigma': 0.3}
     """
 
-    def __init__(self, mu: Any = 0.0, rho: Any = 0.95, sigma: Any = 0.3) -> None:
+    def __init__(self, mu: ArrayLike = 0.0, rho: ArrayLike = 0.95, sigma: ArrayLike = 0.3) -> None:
         if (abs(finite_array(rho, "rho")) >= 1).any():
             raise InputError("rho must be between -1 and 1, or the volatility is not stationary")
         super().__init__(
@@ -46,7 +49,7 @@ class StochasticVolatility(Nonlinear):
 
 
 class PoissonLevel(Nonlinear):
-    """y is a Poisson count with the mean exp(x), and x is a random walk.
+    """Poisson counts with the mean exp(x), where x is a random walk.
 
     Parameters
     ----------
@@ -62,7 +65,9 @@ class PoissonLevel(Nonlinear):
     PoissonLevel(1 states, 1 observed, 2 series, params ['sigma'])
     """
 
-    def __init__(self, sigma: Any = 0.1, initial_mean: Any = 0.0, initial_cov: Any = 4.0) -> None:
+    def __init__(
+        self, sigma: ArrayLike = 0.1, initial_mean: ArrayLike = 0.0, initial_cov: Moment = 4.0
+    ) -> None:
         super().__init__(
             transition=lambda x, noise, t, p: x + p["sigma"] * noise,
             log_density=lambda y, x, t, p: y[0] * x[0] - np.exp(x[0]) - gammaln(y[0] + 1),
@@ -101,13 +106,13 @@ class Lorenz96(Nonlinear):
     def __init__(
         self,
         variables: int = 40,
-        forcing: Any = 8.0,
-        dt: Any = 0.05,
+        forcing: ArrayLike = 8.0,
+        dt: ArrayLike = 0.05,
         *,
-        sigma: Any = 0.0,
-        obs_cov: Any = 1.0,
-        initial_mean: Any = None,
-        initial_cov: Any = 1.0,
+        sigma: ArrayLike = 0.0,
+        obs_cov: Moment = 1.0,
+        initial_mean: ArrayLike | None = None,
+        initial_cov: Moment = 1.0,
     ) -> None:
         variables = whole_number(variables, "variables", 4, MAX_LORENZ_VARIABLES)
         has_noise = finite_array(sigma, "sigma").any()

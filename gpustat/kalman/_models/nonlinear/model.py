@@ -2,9 +2,10 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpustat._backend import trace
 from gpustat._backend.arrays import Floats
@@ -14,11 +15,19 @@ from gpustat._errors import InputError
 from gpustat.kalman._models.nonlinear import moments
 from gpustat.kalman._models.nonlinear.functions import require_output, traced, traced_density
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 MAX_VARIABLES = 10_000
+
+Moment: TypeAlias = ArrayLike | Callable[..., ArrayLike]  # A function takes the parameters.
 
 
 class Nonlinear:
-    """x[t+1] = transition(x[t], noise, t, p), and y[t] has a density that depends on x[t].
+    """A state-space model that is written as Python functions.
+
+    The state follows `x[t+1] = transition(x[t], noise, t, p)`, and y[t] has a density that depends
+    on x[t].
 
     The functions are plain NumPy for one state of one series. They are traced when the model is
     made, and then run compiled on either device, so they must use `np.where` in place of `if`.
@@ -66,17 +75,17 @@ class Nonlinear:
     def __init__(
         self,
         *,
-        transition: Callable[..., Any],
-        initial_mean: Any,
-        initial_cov: Any,
-        log_density: Callable[..., Any] | None = None,
-        observe: Callable[..., Any] | None = None,
-        obs_cov: Any = None,
-        params: Mapping[str, Any] | None = None,
-        inputs: Any = None,
+        transition: Callable[..., ArrayLike],
+        initial_mean: Moment,
+        initial_cov: Moment,
+        log_density: Callable[..., ArrayLike] | None = None,
+        observe: Callable[..., ArrayLike] | None = None,
+        obs_cov: Moment | None = None,
+        params: Mapping[str, ArrayLike] | None = None,
+        inputs: "Mapping[str, ArrayLike] | pd.DataFrame | None" = None,
         noises: int | None = None,
         observed: int | None = None,
-        sample: Callable[..., Any] | None = None,
+        sample: Callable[..., ArrayLike] | None = None,
     ) -> None:
         if (log_density is None) == (observe is None) or (observe is None) != (obs_cov is None):
             raise InputError("give either log_density, or both observe and obs_cov")
@@ -92,7 +101,7 @@ class Nonlinear:
         self.noises = m if noises is None else whole_number(noises, "noises", 0, MAX_VARIABLES)
         self._transition = traced(transition, "transition", names, m, self.noises, ())
         require_output(self._transition, "transition", (m,), f"the {m} state(s) of initial_mean")
-        covariances = {"initial_cov": (initial_cov, m)}
+        covariances: dict[str, Any] = {"initial_cov": (initial_cov, m)}
         self._observe: trace.Program | None = None
         self._log_density: trace.Program | None = None
         if observed is not None:
@@ -110,11 +119,11 @@ class Nonlinear:
         self._set_params(given)
 
     @property
-    def params(self) -> dict[str, Any]:
+    def params(self) -> dict[str, ArrayLike]:
         """The parameters by name: each a number, or one for each series."""
         return copy.deepcopy(self._given)
 
-    def with_params(self, params: Mapping[str, Any]) -> Self:
+    def with_params(self, params: Mapping[str, ArrayLike]) -> Self:
         """The same model with other values of some parameters. Nothing is compiled again.
 
         Parameters
