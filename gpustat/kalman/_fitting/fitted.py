@@ -108,7 +108,7 @@ class Fitted(Result):
         (y, lengths, layout, _), only = self._batch, (np.array([row]), len(self._batch.y))
         history = to_host(y[row, : int(lengths[row]), 0])
         times = layout.only(*only).on_calendar().time_index(len(history))
-        label = str(layout.series_index(len(y))[row]) if layout.batched else "y"
+        label = str(layout.series_index(len(y))[row] if layout.batched else layout.name or "y")
         if forecast:
             future = forecast._layout.only(*only).time_index(forecast.mean.shape[-2])
             if future.name == "horizon":  # The times cannot be continued, so steps are counted.

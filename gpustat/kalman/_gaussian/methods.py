@@ -35,6 +35,12 @@ class Unscented:
     kappa : float
         It must be above -n.
 
+    Notes
+    -----
+    The points of `method="unscented"` have the weights of Julier and Uhlmann (1997). With more than
+    three states and noises, the centre's weight in a covariance is raised just enough to keep every
+    variance from becoming negative. All sigma points are drawn again before each update.
+
     Examples
     --------
     >>> from gpustat import kalman
