@@ -16,7 +16,7 @@ import numpy as np
 
 from gpustat._backend.jit import waiting
 from gpustat._backend.jit.digests import digest, source_digest
-from gpustat._backend.jit.helpers import HelperCompiler
+from gpustat._backend.jit.pipeline import HelperCompiler, KernelCompiler
 from gpustat._backend.simd import target
 
 _LAYOUT_FLAGS = 0x501  # NumPy's C_CONTIGUOUS, ALIGNED and WRITEABLE.
@@ -67,10 +67,11 @@ def _specialise(function: Any, kinds: Any) -> Any:
     sources, variant = source_digest(function), digest(constants, kinds, machine)
     twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     twin.__qualname__ = f"{name}_{sources}_{variant}"
+    options = {"nogil": True, "pipeline_class": KernelCompiler, **_OPTIONS}
     try:
-        dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(twin)
+        dispatcher = numba.njit(cache=True, **options)(twin)
     except RuntimeError:  # No cache folder is writable.
-        return numba.njit(nogil=True, **_OPTIONS)(twin)
+        return numba.njit(**options)(twin)
     _prune(
         Path(dispatcher.stats.cache_path),
         f"{Path(function.__code__.co_filename).stem}.{name}",

@@ -66,7 +66,13 @@ def _describe_code(code: CodeType, scope: dict[str, Any], visited: set[Any]) -> 
 
 @cache
 def _compiler_digest() -> str:
-    names = "jit/__init__.py", "jit/helpers.py", "trace/operations.py", "elementary.py"
+    names = (
+        "jit/__init__.py",
+        "jit/pipeline.py",
+        "jit/lowering.py",
+        "trace/operations.py",
+        "elementary.py",
+    )
     files = *(_BACKEND / name for name in names), *sorted(_BACKEND.glob("simd/*.py"))
     return digest(*map(_file_digest, files))
 

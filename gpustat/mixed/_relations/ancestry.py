@@ -11,27 +11,36 @@ from gpustat._backend.jit import inline, kernel
 VISITS_PER_CALL = 2_000_000  # Then the kernel returns, so that Ctrl-C is seen.
 
 
-@kernel
 def parents_first(parents: Integers) -> tuple[Integers, bool]:
     """An order with parents before offspring, and True; or the animals of a loop, and False."""
+    path, order = np.empty(len(parents) + 1, np.int32), np.zeros(len(parents), np.int32)
+    if depth := _place_parents_first(parents, np.zeros(len(parents), np.uint8), path, order):
+        return path[np.argmax(path[:depth] == path[depth]) : depth], False
+    return order, True
+
+
+@kernel
+def _place_parents_first(
+    parents: Integers, state: Integers, path: Integers, order: Integers
+) -> int:
+    """Fill `order` and return 0, or return the depth at which `path` meets itself."""
     unseen, on_path, placed = 0, 1, 2
-    state = np.zeros(len(parents), np.uint8)
-    path, order = np.empty(len(parents), np.int32), np.zeros(len(parents), np.int32)
     state[0], count = placed, 1
     for youngest in range(1, len(parents)):
         path[0], depth = youngest, int(state[youngest] == unseen)
         while depth:
             animal = path[depth - 1]
-            state[animal], (sire, dam) = on_path, parents[animal]
+            state[animal], sire, dam = on_path, parents[animal, 0], parents[animal, 1]
             parent = sire if state[sire] != placed else dam
             if state[parent] == on_path:
-                return path[np.argmax(path[:depth] == parent) : depth], False
+                path[depth] = parent
+                return depth
             if state[parent] == unseen:
                 path[depth], depth = parent, depth + 1
             else:
                 state[animal], order[count] = placed, animal
                 count, depth = count + 1, depth - 1
-    return order, True
+    return 0
 
 
 def inbreeding(parents: Integers, order: Integers) -> Floats:

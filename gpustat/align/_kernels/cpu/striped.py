@@ -184,7 +184,10 @@ def _sweep(bits: int) -> Any:
         first_gap, gap_extend = rules.gap_open + rules.gap_extend, rules.gap_extend
         unreachable, traces, op_count = splat(lane(lowest), lanes), len(ops) > 0, 0
         floor = splat(lane(0 if rules.mode == LOCAL else lowest), lanes)
-        best_match = np.int64(table.max() if saved.size else 0)
+        best_match = 0
+        for code in range(len(table) if saved.size else 0):
+            for entry in table[code]:
+                best_match = max(best_match, entry)
         for rank, number in enumerate(order):
             task, tallest = tasks[number], heights[rank]
             bottom, right = min(window.bottom, task.rows), min(window.right, task.columns)

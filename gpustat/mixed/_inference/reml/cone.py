@@ -1,14 +1,17 @@
 """A Newton step that keeps every covariance matrix positive semidefinite."""
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_solve
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.jit import inline, kernel
 
 BARRIERS = 1.0, 1e-2, 1e-4, 1e-6, 1e-8, 1e-10  # The last stays 1e-10 standard errors inside.
+RIDGE = 1e-14  # Relative. It keeps rounding from moving a parameter that the data do not decide.
 MAX_APPROACH = 0.8  # The share of the way to the cone's edge that one move may go.
 
 
@@ -25,6 +28,8 @@ def best_step(score: Floats, information: Floats, constraints: list[Constraint])
 
     The cone is curved at a correlation of 1, where halving a plain Newton step would stall.
     """
+    with suppress(np.linalg.LinAlgError):  # Most fits never bind, and so never compile the kernel.
+        return _unconstrained_step(score, information, constraints)
     width = max(len(constraint.slack) for constraint in constraints)
     slacks = np.zeros((len(constraints), width, width))
     directions, owners = np.zeros((len(score), width, width)), np.empty(len(score), np.int64)
@@ -38,6 +43,17 @@ def best_step(score: Floats, information: Floats, constraints: list[Constraint])
         )
     step, dense = np.zeros(len(score)), np.ascontiguousarray
     _maximize(dense(score), dense(information), _Cone(slacks, sizes, directions, owners), step)
+    return step
+
+
+def _unconstrained_step(
+    score: Floats, information: Floats, constraints: list[Constraint]
+) -> Floats:
+    """Newton's step. It raises LinAlgError if that has no maximum, or leaves the cone."""
+    root = np.linalg.cholesky(information + np.diag(RIDGE * information.diagonal()))
+    step = cho_solve((root, True), score, check_finite=False)
+    for slack, directions, span in constraints:
+        np.linalg.cholesky(slack + (directions.T @ step[span]).T)
     return step
 
 
@@ -76,7 +92,7 @@ def _maximize(score: Floats, information: Floats, cone: _Cone, step: Floats) -> 
                     for a in range(k if cone.owners[p] == cone.owners[q] else 0):
                         for b in range(k):
                             curvature[p, q] += barrier * whitened[p, a, b] * whitened[q, a, b]
-                curvature[p, p] *= 1 + 1e-14
+                curvature[p, p] *= 1 + RIDGE
             gain = _solve(curvature, gradient, move)
             share, margin = 1.0, 1 / MAX_APPROACH if attempt else 1.0
             while share and not _factorise_slacks(cone, step, move, share * margin, roots):

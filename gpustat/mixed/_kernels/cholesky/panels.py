@@ -11,6 +11,7 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.jit import inline, kernel
+from gpustat._backend.matrices import blas_product, matrix_at
 from gpustat.mixed._kernels.cholesky.symbolic import Symbolic
 
 MIN_PIVOT = 1e-12  # For a matrix with a unit diagonal.
@@ -22,8 +23,7 @@ def _panel(symbolic: Symbolic, values: Floats, node: int) -> tuple[Floats, Integ
     """A supernode's panel, its rows, and its width."""
     rows = symbolic.rows[symbolic.row_starts[node] : symbolic.row_starts[node + 1]]
     width = symbolic.firsts[node + 1] - symbolic.firsts[node]
-    panel = values[symbolic.panel_starts[node] : symbolic.panel_starts[node + 1]]
-    return panel.reshape(len(rows), width), rows, width
+    return matrix_at(values, symbolic.panel_starts[node], len(rows), width), rows, width
 
 
 @inline
@@ -56,9 +56,10 @@ def _target(
 @inline
 def _multiply(a: Floats, b: Floats, scratch: Floats) -> Floats:
     """a @ b, in the scratch array."""
-    product = scratch[: a.shape[0] * b.shape[1]].reshape(a.shape[0], b.shape[1])
+    product = matrix_at(scratch, 0, a.shape[0], b.shape[1])
     if a.size * b.shape[1] >= MIN_FOR_BLAS:
-        return np.dot(a, b, product)
+        blas_product(a, b, product)
+        return product
     for i in range(a.shape[0]):
         for j in range(b.shape[1]):
             total = 0.0
@@ -80,12 +81,14 @@ def _invert_root(block: Floats) -> float:
         block[j, j] = 1.0
         for i in range(j + 1, size):
             block[j, i] = block[i, j]
-        block[j] *= scale  # Row j of the inverse, and beyond the diagonal, column j of the factor.
+        for k in range(size):  # Row j of the inverse, and beyond the diagonal, the factor's column.
+            block[j, k] *= scale
         for i in range(j + 1, size):
             entry, block[i, j] = block[j, i], 0.0
             for k in range(i + 1):
                 block[i, k] -= entry * block[j, k]
-        block[j, j + 1 :] = 0
+        for k in range(j + 1, size):
+            block[j, k] = 0
     return log_determinant
 
 
@@ -183,7 +186,7 @@ def invert(symbolic: Symbolic, values: Floats, start: int, stop: int, scratch: F
         first = 0
         while first < len(rows):
             source, last = _target(symbolic, values, rows, first, positions)
-            known = scratch[1, : (len(rows) - first) * (last - first)].reshape(-1, last - first)
+            known = matrix_at(scratch[1], 0, len(rows) - first, last - first)
             for i in range(first, len(rows)):
                 for j in range(first, last):
                     known[i - first, j - first] = source[
@@ -211,9 +214,7 @@ def solve(symbolic: Symbolic, values: Floats, x: Floats, scratch: Floats) -> Non
     for node in range(nodes - 1, -1, -1):
         panel, rows, width = _panel(symbolic, values, node)
         block = x[rows[0] : rows[0] + width]
-        later = scratch[1, : (len(rows) - width) * x.shape[1]].reshape(
-            len(rows) - width, x.shape[1]
-        )
+        later = matrix_at(scratch[1], 0, len(rows) - width, x.shape[1])
         for i in range(width, len(rows)):
             for column in range(x.shape[1]):
                 later[i - width, column] = x[rows[i], column]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from gpustat._backend.arrays import Floats, Integers
-from gpustat._backend.jit import kernel
+from gpustat._backend.jit import inline, kernel
 
 MAX_WIDTH = 128  # Columns of a supernode: enough for BLAS, few enough to invert by plain loops.
 PADDING = 0.15  # The share of a supernode that may be explicit zeros.
@@ -105,11 +105,20 @@ def _fill_reducing_order(pattern: sparse.csr_array) -> Integers:
     return np.append(ordinary[np.asarray(order)], by_degree[is_dense[by_degree]])
 
 
+@inline
+def _filled(size: int, value: int) -> Integers:
+    """It compiles once, where each of NumPy's `full`, `ones` and `zeros` would."""
+    array = np.empty(size, np.int64)
+    for i in range(size):
+        array[i] = value
+    return array
+
+
 @kernel
 def _elimination_tree(starts: Integers, columns: Integers) -> Integers:
     """Each column's parent, or the number of columns for a root (Liu 1986)."""
     size = len(starts) - 1
-    parents, shortcuts = np.full(size, size), np.full(size, size)
+    parents, shortcuts = _filled(size, size), _filled(size, size)
     for row in range(size):
         for node in columns[starts[row] : starts[row + 1]]:
             while node < row:
@@ -124,10 +133,10 @@ def _elimination_tree(starts: Integers, columns: Integers) -> Integers:
 def _postorder(parents: Integers) -> Integers:
     """An order in which each subtree is a run, and a column follows its last child."""
     size = len(parents)
-    subtree = np.ones(size + 1, np.int64)
+    subtree = _filled(size + 1, 1)
     for node in range(size):
         subtree[parents[node]] += subtree[node]
-    order, free_below = np.empty(size, np.int64), np.full(size + 1, size)
+    order, free_below = np.empty(size, np.int64), _filled(size + 1, size)
     for node in range(size - 1, -1, -1):
         free_below[node] = free_below[parents[node]] - 1
         free_below[parents[node]] -= subtree[node]
@@ -141,8 +150,9 @@ def _column_heights(
 ) -> Integers:
     """The entries in each column of L. Counting stops soon after there are `max_entries`."""
     size = total = len(parents)
-    heights, seen_in = np.ones(size, np.int64), np.arange(size)
+    heights, seen_in = _filled(size, 1), _filled(size, -1)
     for row in range(size):
+        seen_in[row] = row
         for node in columns[starts[row] : starts[row + 1]]:
             while seen_in[node] != row:
                 seen_in[node], total = row, total + 1
@@ -155,7 +165,7 @@ def _column_heights(
 
 @kernel
 def _supernodes(parents: Integers, heights: Integers, max_width: int) -> Integers:
-    firsts, count, entries = np.zeros(len(parents) + 1, np.int64), 0, 0
+    firsts, count, entries = _filled(len(parents) + 1, 0), 0, 0
     for column in range(len(parents)):
         width, entries = column + 1 - firsts[count], entries + heights[column]
         stored = width * (width - 1) // 2 + width * heights[column]
