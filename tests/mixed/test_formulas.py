@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 from gpustat import InputError
 from gpustat.mixed import Model
 from gpustat.mixed._design.formula import columns_of
+from gpustat.mixed._design.matrix import Design
 from tests.oracles import mixed as dense
 
 
@@ -285,3 +286,18 @@ def test_hashed_ids_are_a_factor(herds):
 def test_unclear_formulas_are_refused(herds, formula, message):
     with pytest.raises(InputError, match=message):
         Model(formula, herds.assign(mixed=[".", *herds["x"][1:]], Intercept=herds["x"]))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["b * a * x", "x * a + C(i) * b", "C(flag) * np.exp(x)", "0 + x + x:a", "C(wide) * b"],
+)
+def test_treatment_contrasts_are_coded_as_by_formulaic(formula):
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"x": rng.normal(size=300), "a": rng.choice(list("qpr"), 300)})
+    data["b"] = pd.Categorical(rng.choice(list("uvw"), 300), list("wuv"))
+    data = data.assign(i=data.index % 3, flag=data["x"] > 0, wide=data.index % 70)
+    design = Design(formula, Model("x ~ 1", data)._equations.records.missing)
+    theirs = formulaic.model_matrix(formula, data)
+    assert_allclose(design.matrix(data).toarray(), theirs)
+    assert design.labels == theirs.columns.tolist()

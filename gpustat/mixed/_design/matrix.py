@@ -1,6 +1,5 @@
 """Design matrices, for the records of one trait and later for new data."""
 
-import math
 import re
 import warnings
 from collections import Counter
@@ -43,7 +42,9 @@ def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
 
 
 def refuse_rows(frame: pd.DataFrame, bad: Any, what: str, hint: str = "") -> None:
+    """`bad` marks the records, and may have a row for each of many responses."""
     if (bad := np.asarray(bad)).any():
+        bad = bad.reshape(-1, len(frame)).any(axis=0)
         raise InputError(
             f"{what} in {bad.sum():,} record(s), first in {frame.index.name or 'row'} "
             f"{frame.index[bad.argmax()]}; correct or drop them{hint}"
@@ -58,7 +59,7 @@ class _Columns(NamedTuple):
     lengths: Integers
 
 
-_Term: TypeAlias = tuple[str, list[str], _Columns]  # Its key, and its columns with their names.
+_Term: TypeAlias = tuple[list[str], _Columns]  # Its columns, with their labels.
 
 
 class Design:
@@ -79,7 +80,8 @@ class Design:
         self.variables = sorted(set().union(*(f.variables for f in self._factors.values())))
         self._is_learnt = False
         self._spec: Any = None
-        self._wide: dict[str, pd.Index] = {}  # The levels, by placeholder.
+        self._levels: dict[str, pd.Index] = {}  # Of the factors with treatment contrasts.
+        self._has_margins = False  # Whether all of those lose their first level in every term.
         self._ranges: dict[str, tuple[float, float]] = {}  # Of the columns that are covariates.
         self._categorical: set[str] = set()  # The columns that are factors by their type.
 
@@ -90,25 +92,16 @@ class Design:
             self._conform_columns(columns)
         else:
             self._learn_columns(columns)
-        values, codes = {}, {}
-        for key, factor in self._factors.items():
-            if (levels := self._wide.get(key)) is None:
-                values[key] = _evaluate(factor, columns, frame)
-                continue
-            codes[key] = levels.get_indexer(columns[str(factor.level_column)])
-            lacking = f"{factor.level_column} has a level that the model lacks"
-            refuse_rows(frame, codes[key] < 0, lacking)
-            # Formulaic sees two levels, which is enough to choose the coding.
-            values[key] = pd.Series(pd.Categorical.from_codes(np.minimum(codes[key], 1), [0, 1]))
+        others = {key: factor for key, factor in self._factors.items() if key not in self._levels}
+        values = {key: _evaluate(factor, columns, frame) for key, factor in others.items()}
+        if self._has_margins and all(_is_covariate(value, len(frame)) for value in values.values()):
+            codes = {key: self._codes(key, columns) for key in self._levels}
+            terms = [self._product(term, values, codes, len(frame)) for term in self._formula]
+        else:
+            terms = self._coded_by_formulaic(values, columns, frame)
 
         blocks, self.labels, self.terms = [], [], []
-        terms = _products(self._formula, values, len(frame)) or self._encode(values, len(frame))
-        for key, names, block in terms:
-            labels = [with_labels(name, self._factors) for name in names]
-            if key in codes:
-                dropped, levels, name = 2 - len(names), self._wide[key], self._factors[key].label
-                block = _indicators(codes[key] - dropped, len(levels) - dropped)
-                labels = [f"{name}[{'T.' * dropped}{level}]" for level in levels[dropped:]]
+        for labels, block in terms:
             if not (is_finite := np.isfinite(block.values)).all():
                 columns_of = np.repeat(np.arange(len(labels)), block.lengths)
                 column = columns_of[is_finite.argmin()]
@@ -146,14 +139,13 @@ class Design:
                 if any(f.level_column == name and not f.is_categorical for f in factors):
                     _refuse_numbers_among_text(column)
                 self._categorical.add(name)
-        mentions = Counter(factor.expr for term in self._formula for factor in term.factors)
-        for key in map(str, self._formula):
-            factor = self._factors.get(key)
-            if not (factor and factor.level_column and mentions[key] == 1):
-                continue
-            if factor.is_categorical or factor.level_column in self._categorical:
-                levels = columns[factor.level_column].astype("category").cat.categories
-                self._wide |= {key: levels} if len(levels) > WIDE else {}
+        for key, factor in self._factors.items():
+            source = factor.level_column
+            if source and (factor.is_categorical or source in self._categorical):
+                self._levels[key] = pd.Categorical(columns[source].array).categories
+        terms = [frozenset(_keys_of(term)) for term in self._formula]
+        margins = {term - {key} for term in terms for key in term & self._levels.keys()}
+        self._has_margins = margins <= set(terms) and set().union(*terms) <= self._factors.keys()
 
     def _conform_columns(self, columns: Columns) -> None:
         """Make each column of new data a covariate or a factor, as it was in the fit."""
@@ -167,7 +159,60 @@ class Design:
             if columns[name].dtype.kind != "O":
                 columns[name] = columns[name].astype("category")
 
-    def _encode(self, values: dict[str, Any], rows: int) -> list[_Term]:
+    def _codes(self, key: str, columns: Columns) -> Integers:
+        """Each row's position among a factor's levels."""
+        levels, column = self._levels[key], columns[str(self._factors[key].level_column)]
+        if (levels.dtype.kind == "b") != (column.dtype.kind == "b"):  # True is the same level as 1.
+            codes = column.astype(object).map({level: i for i, level in enumerate(levels)}.get)
+            codes = codes.fillna(-1).to_numpy(int)
+        else:
+            codes = levels.get_indexer(column)
+        if (codes < 0).any():
+            lacking = ", ".join(map(repr, column[codes < 0].unique()[:10].tolist()))
+            raise InputError(f"{column.name} has levels that the model lacks: {{{lacking}}}")
+        return codes
+
+    def _product(
+        self, term: Any, values: dict[str, Any], codes: dict[str, Integers], rows: int
+    ) -> _Term:
+        """A term as formulaic would code it, which takes formulaic longer than a small fit."""
+        product, cells, names = np.ones(rows), np.zeros(rows, int), [list[str]()]
+        for key in _keys_of(term):
+            own = [label := self._factors[key].label]
+            if key in codes:
+                own = [f"{label}[T.{level}]" for level in self._levels[key][1:]]
+                is_coded = (cells >= 0) & (codes[key] > 0)
+                cells = np.where(is_coded, cells + len(names) * (codes[key] - 1), -1)
+            else:
+                with np.errstate(all="ignore"):
+                    product = product * values[key].to_numpy()
+            names = [[*earlier, name] for name in own for earlier in names]
+        block = _indicators(cells, len(names))
+        labels = [":".join(parts) or "Intercept" for parts in names]
+        return labels, block._replace(values=product[block.rows])
+
+    def _coded_by_formulaic(
+        self, values: dict[str, Any], columns: Columns, frame: pd.DataFrame
+    ) -> list[_Term]:
+        """Of a wide factor that has only a main effect it sees two levels, to choose the coding."""
+        mentions, wide = Counter(key for term in self._formula for key in _keys_of(term)), {}
+        for key, levels in self._levels.items():
+            if len(levels) > WIDE and mentions[key] == 1 and key in map(str, self._formula):
+                wide[key] = self._codes(key, columns)
+                values[key] = pd.Series(pd.Categorical.from_codes(wide[key].clip(max=1), [0, 1]))
+            else:
+                values[key] = _evaluate(self._factors[key], columns, frame)
+        terms = []
+        for key, (names, block) in self._encode(values, len(frame)).items():
+            labels = [with_labels(name, self._factors) for name in names]
+            if key in wide:
+                dropped, levels, name = 2 - len(names), self._levels[key], self._factors[key].label
+                block = _indicators(wide[key] - dropped, len(levels) - dropped)
+                labels = [f"{name}[{'T.' * dropped}{level}]" for level in levels[dropped:]]
+            terms.append((labels, block))
+        return terms
+
+    def _encode(self, values: dict[str, Any], rows: int) -> dict[str, _Term]:
         mismatch, empty = formulaic.errors.DataMismatchWarning, pd.DataFrame(index=range(rows))
         try:
             with warnings.catch_warnings(action="error", category=mismatch):
@@ -187,29 +232,21 @@ class Design:
             message = with_labels(str(error), self._factors)
             raise InputError(f"cannot evaluate {self._text!r}: {message}") from None
         self._spec = built.model_spec
-        matrix, terms = sparse.csc_array(built.__wrapped__, dtype=np.float64), []
+        matrix, terms = sparse.csc_array(built.__wrapped__, dtype=np.float64), {}
         for term, indices in self._spec.term_indices.items():
             starts = matrix.indptr[indices[0] : indices[-1] + 2] if indices else matrix.indptr[:1]
             entries = slice(starts[0], starts[-1])
             block = _Columns(matrix.data[entries], matrix.indices[entries], np.diff(starts))
-            terms.append((str(term), [self._spec.column_names[j] for j in indices], block))
+            terms[str(term)] = [self._spec.column_names[j] for j in indices], block
         return terms
 
 
-def _products(formula: Any, values: dict[str, Any], rows: int) -> list[_Term]:
-    """The terms if all are products of covariates, which need no coding; and otherwise none."""
-    if not all(type(value) is pd.Series and value.dtype == float for value in values.values()):
-        return []
-    terms = []
-    for term in formula:
-        keys = [factor.expr for factor in term.factors if factor.expr != "1"]
-        if not all(key in values and len(values[key]) == rows for key in keys):
-            return []
-        with np.errstate(all="ignore"):
-            product = math.prod((values[key].to_numpy() for key in keys), start=np.ones(rows))
-        block = _Columns(product, np.arange(rows), np.array([rows]))
-        terms.append((str(term), [":".join(keys) or "Intercept"], block))
-    return terms
+def _keys_of(term: Any) -> list[str]:
+    return [factor.expr for factor in term.factors if factor.expr != "1"]
+
+
+def _is_covariate(value: Any, rows: int) -> bool:
+    return type(value) is pd.Series and value.dtype == float and len(value) == rows
 
 
 def _indicators(codes: Integers, count: int) -> _Columns:
@@ -246,13 +283,15 @@ def _refuse_numbers_among_text(column: pd.Series) -> None:
     """A covariate with a stray word in it would otherwise get a level for each of its values."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return
-    texts = pd.Series(column.unique()).astype(str)
+    texts = np.array(list(map(str, column.unique().tolist())), object)
     numbers = pd.to_numeric(texts, errors="coerce")
-    words = texts[numbers.isna()]
+    words = texts[np.isnan(numbers)]
     # Beside doses, "none" is one more.
-    are_gaps = all(means_unknown(word) and word.lower() != "none" for word in words)
-    if 0 < len(words) < len(texts) - 1 and (are_gaps or (numbers % 1 > 0).sum() > MAX_DOSES):
+    are_gaps = (means_unknown(word) and word.lower() != "none" for word in words)
+    if 0 < len(words) < len(texts) - 1 and (
+        all(are_gaps) or (abs(np.modf(numbers)[0]) > 0).sum() > MAX_DOSES
+    ):
         raise InputError(
-            f"{column.name} holds both numbers and text, such as {words.iloc[0]!r}; for a "
+            f"{column.name} holds both numbers and text, such as {words[0]!r}; for a "
             f"covariate see pandas.to_numeric, and for a factor write C({column.name})"
         )
