@@ -125,3 +125,20 @@ def test_a_trait_is_not_predicted_in_records_that_lack_its_covariate():
     data.loc[data.index[:3], ["y", "x"]] = np.nan
     predictions = Model(["y ~ x", "w ~ 1"], data).blup({"residual": np.eye(2)}).predict()
     assert predictions.isna().sum().tolist() == [3, 0]
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y + z ~ x + (1 | A(id)) + (x | day)", {}),
+        ("y ~ x + (1 | id) + diag(0 + C(sex) | day)", {}),
+        ("I(y > y.median()) ~ x + (1 | id) + (1 | day)", {"family": "binomial"}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::gpustat.DataWarning")
+def test_a_prediction_has_one_error_alone_or_among_many(formula, options):
+    """Many rows take theirs from the selected inverse, unless they cross levels in a new way."""
+    data, parents = flock()
+    fit = Model(formula, data, relations={"A": Pedigree(*parents)}, **options).ml(max_iter=30)
+    rows = pd.concat([data, data.assign(day=data["day"].to_numpy()[::-1])], ignore_index=True)
+    assert_allclose(fit.predict(rows, se=True)[::5], fit.predict(rows[::5], se=True), 1e-6)

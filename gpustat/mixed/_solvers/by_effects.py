@@ -69,6 +69,10 @@ class ByEffects(Factored):
     def fixed_variances(self, contrasts: sparse.csr_array) -> Floats:
         return self._error_variances(contrasts, 0)
 
+    def selected_variances(self, contrasts: sparse.csr_array) -> Floats:
+        explicit = contrasts @ self._from_explicit if self.equations.implicit else contrasts
+        return self._direct.selected_variances(explicit)
+
     def estimators(self, contrasts: Floats) -> tuple[Floats, Floats]:
         is_implicit = bool(self.equations.implicit)
         contrasts = self._from_explicit.T @ contrasts if is_implicit else contrasts

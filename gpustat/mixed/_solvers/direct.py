@@ -70,20 +70,23 @@ class EffectsFactor(ABC):
     def traces(self, component: Component) -> Floats: ...
 
     @abstractmethod
-    def error_variances(self, contrasts: sparse.csr_array) -> Floats: ...
+    def _in_factor(self, contrasts: sparse.csr_array) -> sparse.csr_array:
+        """Linear combinations of the effects, as those of the factor's own unknowns."""
 
-    def _inverse_forms(
-        self, contrasts: sparse.csr_array, is_spread: np.ndarray | bool = False
-    ) -> Floats:
-        """c' inverse(C) c for each row c, which is over the factor's own unknowns.
+    def selected_variances(self, contrasts: sparse.csr_array) -> Floats:
+        """Each row's error variance if the selected inverse gives it quickly, and otherwise NaN."""
+        contrasts, variances = self._in_factor(contrasts), np.full(contrasts.shape[0], np.nan)
+        is_short = np.diff(contrasts.indptr) <= MAX_FORM_LENGTH
+        short = contrasts if is_short.all() else contrasts[is_short]
+        variances[is_short] = self._inverse.forms(short)
+        return variances
 
-        A row that `is_spread` has pairs of entries outside the factor's pattern.
-        """
-        is_long = (np.diff(contrasts.indptr) > MAX_FORM_LENGTH) | is_spread
-        variances, long = np.empty(len(is_long)), np.flatnonzero(is_long)
-        variances[~is_long] = self._inverse.forms(contrasts[~is_long] if len(long) else contrasts)
-        for start in range(0, len(long), COLUMNS_PER_SOLVE):
-            rhs = contrasts[rows := long[start : start + COLUMNS_PER_SOLVE]].toarray().T
+    def error_variances(self, contrasts: sparse.csr_array) -> Floats:
+        """The error variance of each linear combination of the effects, given one a row."""
+        remaining = np.flatnonzero(np.isnan(variances := self.selected_variances(contrasts)))
+        for start in range(0, len(remaining), COLUMNS_PER_SOLVE):
+            rows = remaining[start : start + COLUMNS_PER_SOLVE]
+            rhs = self._in_factor(contrasts[rows]).toarray().T
             variances[rows] = (rhs * self._factor.solve(rhs)).sum(axis=0)
         return variances
 
@@ -204,11 +207,10 @@ class Direct(EffectsFactor):
             halves[layout.long.records] = layout.long.fitted_variances(inverse, design) / 2
         return halves + halves.mT
 
-    def error_variances(self, contrasts: sparse.csr_array) -> Floats:
-        """The error variance of each linear combination of the unknowns, given one a row."""
+    def _in_factor(self, contrasts: sparse.csr_array) -> sparse.csr_array:
         if self._layout.rotated and (contrasts.indices >= self.equations.fixed_size).any():
-            contrasts = contrasts @ self._rotation()
-        return self._inverse_forms(contrasts)
+            return contrasts @ self._rotation
+        return contrasts
 
     def _design(self) -> Floats:
         """The layout's design, along the axes."""
@@ -233,6 +235,7 @@ class Direct(EffectsFactor):
             np.copyto(block, (axes.T if onto_axes else axes) @ block, where=is_level)
         return x
 
+    @cached_property
     def _rotation(self) -> sparse.csr_array:
         """The matrix that `_rotated` applies."""
         blocks = [sparse.eye_array(self.equations.fixed_size)]

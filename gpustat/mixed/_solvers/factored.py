@@ -61,6 +61,13 @@ class Factored(ABC):
     def fixed_variances(self, contrasts: sparse.csr_array) -> Floats:
         """The variance of each linear combination of the standardised fixed effects, one a row."""
 
+    def selected_variances(self, contrasts: sparse.csr_array) -> Floats:
+        """The error variance of each combination of the design's columns that needs no solve.
+
+        The others are NaN.
+        """
+        return np.full(contrasts.shape[0], np.nan)
+
     @abstractmethod
     def estimators(self, contrasts: Floats) -> tuple[Floats, Floats]:
         """x = inverse(C) @ contrasts, and inverse(R) W x, which estimates them from the records.

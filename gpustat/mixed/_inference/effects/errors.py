@@ -30,6 +30,7 @@ METHODS = SATTERTHWAITE, KENWARD_ROGER, WALD = "satterthwaite", "kenward-roger",
 MAX_WEIGHTS = 2e7  # Observations times contrasts, up to which a joint test gets Satterthwaite's df.
 MAX_WALD_EFFECTS = 3000  # Whose whole covariance may serve many contrasts, which need no weights.
 ENTRIES_AT_ONCE = 2e6  # In the dense columns of one solve.
+FEW_SOLVES = 64  # These take less time than the selected inverse.
 TOL, MAX_ITER = 1e-7, 10_000  # Of conjugate gradients. A variance's error is about the square.
 
 
@@ -140,6 +141,19 @@ class Errors:
             return Moments(np.empty(0), np.empty(0), np.empty((0, 0)))
         return Moments(*(np.concatenate(values, axis=-1) for values in zip(*parts, strict=True)))
 
+    def variances(self, contrasts: sparse.csr_array) -> Floats:
+        """Wald's variances of rows that are mostly like the records', and so need no solve."""
+        solution, variances = self.solution, np.full(contrasts.shape[0], np.nan)
+        if len(variances) > FEW_SOLVES and self.is_factorised:
+            standardised = contrasts @ sparse.diags_array(self._scales, format="csr")
+            variances = self._factored.selected_variances(standardised)
+            if isinstance(solution, WeightedSolution):
+                loadings, middle = solution.added_covariance
+                variances += np.vecdot((shared := standardised @ loadings) @ middle, shared)
+        remaining = np.flatnonzero(np.isnan(variances))
+        variances[remaining] = self.separate(contrasts[remaining], WALD).covariance
+        return variances
+
     @property
     def _factored(self) -> Factored:
         assert self.solution.factored
@@ -181,7 +195,8 @@ class Errors:
             columns = scales * contrasts[chunk.rows].toarray().T
             x, weights = estimators(columns)
             if isinstance(self.solution, WeightedSolution):
-                x = x + self.solution.added_covariance(columns)
+                loadings, middle = self.solution.added_covariance
+                x = x + loadings @ (middle @ (loadings.T @ columns))
             keep(chunk.rows, scales * x, weights)
 
         length = equations.size + self.solution.y.size

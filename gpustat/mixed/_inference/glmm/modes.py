@@ -76,12 +76,8 @@ class LaplaceSolution(ModeSolution):
     def fixed_errors(self) -> Floats:
         return np.sqrt(self.fixed_covariance().diagonal())
 
-    def added_covariance(self, columns: Floats) -> Floats:
-        regression, difference = self._correction
-        return regression @ (difference @ (regression.T @ columns))
-
     @cached_property
-    def _correction(self) -> tuple[Floats, Floats]:
+    def added_covariance(self) -> tuple[Floats, Floats]:
         """How all effects move with the fixed ones, and what the covariance of those lacks."""
         fixed = np.flatnonzero(self.equations.is_fixed & self.equations.is_unknown)
         units = np.zeros((self.equations.size, len(fixed)))

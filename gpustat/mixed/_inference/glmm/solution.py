@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class WeightedSolution(Solution):
     def loglik(self) -> float:
         return np.nan
 
-    def added_covariance(self, columns: Floats) -> Floats:
-        """What the effects' covariance has beyond inverse(C), times columns of contrasts."""
-        return np.zeros(columns.shape)
+    @cached_property
+    def added_covariance(self) -> tuple[Floats, Floats]:
+        """L and M, where the effects' covariance is inverse(C) + L M L'."""
+        return np.empty((self.equations.size, 0)), np.empty((0, 0))

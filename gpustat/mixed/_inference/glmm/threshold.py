@@ -5,6 +5,7 @@ column each.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,9 +45,10 @@ class _ThresholdSolution(WeightedSolution):
 
     cut_loadings: Floats = field(kw_only=True)
 
-    def added_covariance(self, columns: Floats) -> Floats:
+    @cached_property
+    def added_covariance(self) -> tuple[Floats, Floats]:
         loadings = self.equations.expanded(self.cut_loadings, CPU)
-        return loadings @ (loadings.T @ columns)
+        return loadings, np.eye(loadings.shape[1])
 
     def fixed_errors(self) -> Floats:
         cut_loadings = (

@@ -103,15 +103,17 @@ class SelectedInverse:
         return self.panels[locate(self._symbolic, rows, columns)]
 
     def forms(self, contrasts: sparse.csr_array) -> Floats:
-        """c' inverse(C) c, for each row c."""
+        """c' inverse(C) c for each row c, or NaN if it needs an entry outside the pattern."""
         lengths, forms = np.diff(contrasts.indptr).astype(np.int64), np.empty(contrasts.shape[0])
+        unknowns = contrasts.indices.astype(np.int64)
         cuts = np.flatnonzero(np.diff(np.cumsum(lengths**2) // MAX_PAIRS)) + 1
         for rows in np.split(np.arange(len(forms)), cuts):
             row = np.repeat(np.arange(len(rows)), lengths[rows] ** 2)
             pair = np.arange(len(row)) - np.searchsorted(row, row)
             i, j = contrasts.indptr[rows][row] + np.array(np.divmod(pair, lengths[rows][row]))
-            products = contrasts.data[i] * contrasts.data[j]
-            products *= self.entries(contrasts.indices[i], contrasts.indices[j])
+            offsets = panels.locate(self._symbolic, unknowns[i], unknowns[j])
+            entries = np.where(offsets < 0, np.nan, self.panels[offsets])
+            products = contrasts.data[i] * contrasts.data[j] * entries
             forms[rows] = np.bincount(row, products, len(rows))
         return forms
 

@@ -7,7 +7,7 @@ from scipy import sparse
 from gpustat._backend.arrays import Floats
 from gpustat.mixed._design.levels import codes_in, respell_booleans
 from gpustat.mixed._equations.components import RandomTerm, of_unknowns
-from gpustat.mixed._inference.effects.errors import WALD, Errors
+from gpustat.mixed._inference.effects.errors import Errors
 from gpustat.mixed._results.summaries import Matrices
 from gpustat.mixed._results.tables.effects import estimable, of_centred
 
@@ -34,7 +34,7 @@ def prediction_errors(
         start = equations.unknowns[term.name].start
         placed = sparse.eye_array(term.size, equations.size, k=start, format="csr")
         contrasts += of_unknowns(on_levels, term.relation, term.k) @ placed
-    variance = errors.separate(contrasts, WALD).covariance + of_new_levels
+    variance = errors.variances(contrasts) + of_new_levels
     return np.where(is_known, np.sqrt(variance.clip(0)), np.nan)
 
 

@@ -73,11 +73,8 @@ class Structured(EffectsFactor):
         x = self._factor.solve(self._to_effects.T @ contrasts)
         return self._to_effects @ x, (self._linked @ (self._design @ x))[self._layout.cells]
 
-    def error_variances(self, contrasts: sparse.csr_array) -> Floats:
-        is_shared = np.zeros(self.equations.size)  # A singular K makes a level of several unknowns.
-        for term in (term for term in self.equations.terms if self._forms[term.name] != 0):
-            is_shared[self.equations.unknowns[term.name]] = term.relation.expansion is not None
-        return self._inverse_forms(contrasts @ self._to_effects, (contrasts != 0) @ is_shared > 1)
+    def _in_factor(self, contrasts: sparse.csr_array) -> sparse.csr_array:
+        return contrasts @ self._to_effects
 
     def log_determinant(self) -> float:
         total = self._factor.log_determinant + np.log(self._residuals)[self._classes].sum()
