@@ -60,7 +60,7 @@ class _Layout:
         else:
             related = relation.covariances(levels, levels, device)
         for a, b in combinations_with_replacement(range(component.k), 2):
-            values = designs[a] @ (designs[b] @ related).T
+            values = _sandwich(designs[a], related, designs[b])
             region: Any = self.of_trait[component.traits[a]], self.of_trait[component.traits[b]]
             if relation.is_independent:
                 entries = values.tocoo()
@@ -113,7 +113,7 @@ class ByRecords(Factored):
     def traces(self, component: Component) -> Floats:
         traces = np.empty((component.k, component.k))
         for a, b, region, values in self._blocks[component.name]:
-            traces[a, b] = traces[b, a] = float((self._traced[region] * values).sum())
+            traces[a, b] = traces[b, a] = float(self._traced[region].ravel() @ values.ravel())
         return traces
 
     def fitted_variances(self) -> Floats:
@@ -202,6 +202,14 @@ class ByRecords(Factored):
     def _apply(self, matrix: Array, y: Floats) -> Floats:
         with use(self.device.name) as device, blas_threads():
             return to_host(matrix @ device.put(y[self._layout.observations]))
+
+
+def _sandwich(left: sparse.csr_array, related: Any, right: sparse.csr_array) -> Any:
+    """left @ related @ right', which takes no work if each level has one record, in order."""
+    count = related.shape[0]
+    if left is right and left.shape[0] == left.nnz == count and (left.diagonal() == 1).all():
+        return related
+    return left @ (right @ related).T
 
 
 def _invert_unless_singular(normal: Floats) -> tuple[Floats, float]:

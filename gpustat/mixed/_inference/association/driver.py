@@ -98,9 +98,12 @@ def _reestimated(model: Solution, estimation: Estimation) -> Solution:
         likelihood = reml.Exact(equations, y, parameters, model.restricted, device)
         likelihood.tolerance = TOLERANCE
         estimate = reml.maximize(likelihood, parameters, MAX_ITERATIONS)
+        factored = likelihood.factored_at(estimate.variances)
     if not estimate.converged:
         warn("the variances did not converge with a chromosome left out", ConvergenceWarning)
-    return replace(model, variances=estimate.variances, y=y)
+    refitted = replace(model, variances=estimate.variances, y=y)
+    refitted.factored = factored
+    return refitted
 
 
 def _is_exact(solution: Solution, carriers: Carriers, method: str) -> bool:

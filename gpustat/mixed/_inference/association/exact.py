@@ -77,7 +77,8 @@ class Exact:
         triangles = {}
         for a, b in combinations_with_replacement(range(traits), 2):
             block = projector[a::traits, b::traits]
-            triangles[a, b] = xp.tril(block) + xp.tril(block if a == b else block.T, -1)
+            triangle = triangles[a, b] = xp.tril(2 * block if a == b else block + block.T)
+            triangle.reshape(-1)[:: len(triangle) + 1] /= 2
 
         def variances_of(block: Array) -> Array:
             variances = xp.empty((len(block), traits, traits))

@@ -35,8 +35,9 @@ def serves(equations: Equations) -> bool:
 class Spectral:
     def __init__(self, equations: Equations, carriers: Carriers, device: Device) -> None:
         self._equations, self._carriers, self._device = equations, carriers, device
-        weights = self._weights = equations.records.weights[:, None]
-        block = eigenvector_block(equations.terms[0], weights[:, 0])
+        self._mean_weight = equations.records.weights.mean()
+        weights = self._weights = equations.records.weights[:, None] / self._mean_weight
+        block = eigenvector_block(equations, equations.terms[0])
         assert block.rotation is not None
         assert block.eigenvalues is not None
         self._unit, self._eigenvalues = block.basis.item() ** 2, block.eigenvalues
@@ -49,6 +50,7 @@ class Spectral:
         """y has a row for each trait, and the variances are in the user's units."""
         markers, squares = self._carriers.markers(positions, self._device)
         effects, errors = np.empty((2, len(positions), len(y)))
+        residual = residual / self._mean_weight
         step = -(-max(4 * markers.animals, MIN_COLUMNS_AT_ONCE) // (self._fixed.shape[1] + 1))
         for traits in (slice(first, first + step) for first in range(0, len(y), step)):
             ratios = genetic[traits] / self._unit / residual[traits]

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from gpustat._backend.arrays import Floats
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import CPU
 from gpustat.mixed._equations.components import RandomTerm
@@ -44,7 +43,7 @@ def _prepare(equations: Equations) -> Lanes | None:
     weights = records.weights / records.weights.mean()
     fixed = Fixed.of(equations, weights)
     with blas_threads():
-        for blocks in _forms(equations, weights, max_updates):
+        for blocks in _forms(equations, max_updates):
             priors = [sparse.kron(b.precision, sparse.eye_array(b.term.k), "coo") for b in blocks]
             prior = sparse.block_diag(priors, "coo") if blocks else sparse.coo_array((0, 0))
             shapes = [(block.levels, block.term.k) for block in blocks]
@@ -54,7 +53,7 @@ def _prepare(equations: Equations) -> Lanes | None:
     return None
 
 
-def _forms(equations: Equations, weights: Floats, max_updates: float) -> Iterator[list[Block]]:
+def _forms(equations: Equations, max_updates: float) -> Iterator[list[Block]]:
     """The ways to write the terms that may be small enough, the more promising first."""
     terms = equations.terms
     related = [term for term in terms if term.k == 1 and not term.relation.is_independent]
@@ -65,7 +64,7 @@ def _forms(equations: Equations, weights: Floats, max_updates: float) -> Iterato
         yield list(map(reduction.sparse_block, terms))
     if largest and _suits_eigenvectors(equations, largest, max_updates):
         others = [reduction.sparse_block(term) for term in terms if term is not largest]
-        yield [reduction.eigenvector_block(largest, weights), *others]
+        yield [reduction.eigenvector_block(equations, largest), *others]
     elif can_be_sparse and is_dense:
         yield list(map(reduction.sparse_block, terms))
 

@@ -1,5 +1,6 @@
 """A model of one trait, reduced to the cross-products that all its responses share."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -44,12 +45,18 @@ def sparse_block(term: RandomTerm) -> Block:
     return Block(term, scale * term.basis, scale * term.design, relation.precision, log_determinant)
 
 
-def eigenvector_block(term: RandomTerm, weights: Floats) -> Block:
+def eigenvector_block(equations: Equations, term: RandomTerm) -> Block:
     """A term of one effect, as independent effects along the eigenvectors of its relationships.
 
     With D = Z'WZ and sqrt(D) K sqrt(D) = V S V', the design Z inverse(sqrt(D)) V sqrt(S) gives the
-    same covariance of the records, and its own cross-products are S.
+    same covariance of the records, and its own cross-products are S. The weights have a mean of 1.
     """
+    weights = equations.records.weights / equations.records.weights.mean()
+    name, decompose = ("eigenvectors", term.name), partial(_along_eigenvectors, term, weights)
+    return equations.resident.get(CPU, name, decompose)
+
+
+def _along_eigenvectors(term: RandomTerm, weights: Floats) -> Block:
     squares = term.on_levels.power(2).T @ weights
     recorded = np.flatnonzero(squares)
     roots = np.sqrt(squares[recorded])
