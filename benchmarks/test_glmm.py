@@ -45,6 +45,19 @@ def test_a_fit_with_its_standard_errors(race, r, name):
     race(f"GLMM of {name}, model and fit", ours, "glmer", peer, target, False, runs)
 
 
+@pytest.mark.parametrize("name", ["cbpp", "grouseticks"])
+def test_many_responses(race, r, name):
+    """lme4 refits 10 responses, and we fit 100 times as many."""
+    folder = f"mixed/{SMALL[name][0]}"
+    data, answer = pd.read_csv(case(folder) / "data.csv"), expected(folder)
+    model = mixed.Model(answer["formula"], data, family=answer["family"])
+    y = model.simulate(model.ml(), count=1000, rng=1)
+    r.put("data", data)
+    r.run(f"fit <- glmer({answer['formula']}, data, {answer['family']}); y <- simulate(fit, 10)")
+    peer, job = r.job("lapply(y, refit, object = fit)"), f"GLMM of {name}, 1,000 responses"
+    race(job, lambda: model.ml_many(y), "lme4's refit of 10", peer, 0.5, False, 3)
+
+
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 def test_an_animal_model_at_given_variances(race, record, family):
     trial = glmm.WORKLOADS[f"glmm-{family}"]()

@@ -74,11 +74,14 @@ __device__ double eliminate(const Sizes& sizes, const Elimination& steps, const 
 
 // The log-likelihood at a point, and the residual variance `share` that goes with it.
 __device__ double likelihood(const double* point, const Sizes& sizes, const Elimination& steps,
-                             const double* products, Memory memory, double& share) {
-  const double root = sizes.is_saturated ? point[sizes.factors] : 0;
-  share = root * root + kMinShare;
+                             const double* products, double scale, const double* held,
+                             Memory memory, double& share) {
+  for (int i = 0; i < sizes.factors + sizes.is_saturated; ++i)
+    memory[i] = held[i] == held[i] ? held[i] / scale : *point++;
+  const double root = sizes.is_saturated ? memory[sizes.factors] : 0;
+  share = root * root + (held[sizes.factors] > 0 ? 0 : kMinShare);
   for (int i = 0; i < sizes.factors; ++i) {
-    const double x = point[i];
+    const double x = memory[i];
     memory[i] = sizes.is_saturated ? x / sqrt(share) : x * x * x + x;
   }
   memory[sizes.factors] = 1;
@@ -95,7 +98,8 @@ __global__ void __launch_bounds__(optimize::kBlock, 6)
                 double* optima, double* states, u32* taken, Longs<8> of_model, const int* starts,
                 const int* slots, const int* source_starts, const int* left, const int* right,
                 const double* coefficients, const int* targets, const int* remains,
-                const double* products, double* workspace) {
+                const double* products, const double* scales, const double* held,
+                double* workspace) {
   const Sizes sizes(of_model);
   const Elimination steps{starts, slots, source_starts, left, right, coefficients, targets, remains};
   const Memory memory = memory_of(workspace, sizes);
@@ -103,15 +107,16 @@ __global__ void __launch_bounds__(optimize::kBlock, 6)
                      [&](i64 response, int purpose, double* point, double*) -> double {
     if (purpose == optimize::kCheck) return 0;
     double share;
-    return likelihood(point, sizes, steps, products + response * sizes.random, memory, share);
+    return likelihood(point, sizes, steps, products + response * sizes.random, scales[response],
+                      held, memory, share);
   });
 }
 
 __global__ void __launch_bounds__(optimize::kBlock)
     report_fits(Longs<8> of_model, const int* starts, const int* slots, const int* source_starts,
                 const int* left, const int* right, const double* coefficients, const int* targets,
-                const int* remains, const double* products, double* workspace,
-                const double* optima, i64 optimum_width, const double* scales,
+                const int* remains, const double* products, const double* scales,
+                const double* held, double* workspace, const double* optima, i64 optimum_width,
                 const double* least_squares, double* table, i64 count) {
   const Sizes sizes(of_model);
   const Elimination steps{starts, slots, source_starts, left, right, coefficients, targets, remains};
@@ -121,7 +126,7 @@ __global__ void __launch_bounds__(optimize::kBlock)
     const double *optimum = optima + response * optimum_width, scale = scales[response];
     double *row = table + response * (kFigures + sizes.factors + p + p * p), share;
     const double value = likelihood(optimum + kOptimumPoint, sizes, steps,
-                                    products + response * sizes.random, memory, share);
+                                    products + response * sizes.random, scale, held, memory, share);
     const double variance = share * scale * scale;
     row[kStatus] = scale > 0 ? optimum[0] : scale == 0 ? kConstant : kNotFinite;
     row[kIterations] = optimum[2], row[kShare] = share, row[kVariance] = variance;

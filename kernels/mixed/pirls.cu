@@ -1,44 +1,7 @@
 // The update between two solves of penalised iteratively reweighted least squares. It is the twin of
 // mixed/_kernels/families/cpu.py, which explains the formulas.
 #include "common/reduce.cuh"
-
-enum Link { kLogit, kProbit, kCloglog, kLog };
-
-// The first derivative of a log-likelihood by the linear predictor, and the second, negated.
-struct Derivatives {
-  double score, weight;
-};
-
-__device__ Derivatives log_normal_cdf(double x) {
-  const double ratio =
-      x > -30 ? exp(-x * x / 2 - 0.9189385332046728) / (erfc(-x * 0.7071067811865476) / 2)
-              : -x - 1 / (x + 2 / (x + 3 / (x + 4 / x)));
-  return {ratio, ratio * (x + ratio)};
-}
-
-__device__ Derivatives log_some_event(double rate) {
-  const double ratio = rate * exp(-rate) / -expm1(-rate);
-  return {ratio, ratio * (rate + ratio - 1)};
-}
-
-__device__ Derivatives of_record(int link, double successes, double failures, double eta) {
-  if (link == kLogit) {
-    const double odds = exp(-fabs(eta)), likelier = 1 / (1 + odds);
-    const double p = eta > 0 ? likelier : odds * likelier, q = eta > 0 ? odds * likelier : likelier;
-    return {successes * q - failures * p, (successes + failures) * p * q};
-  }
-  Derivatives a = {1, 0}, b;
-  if (link == kProbit) {
-    a = log_normal_cdf(eta);
-    b = log_normal_cdf(-eta);
-    b.score = -b.score;
-  } else {
-    const double rate = exp(fmin(fmax(eta, -MAX_EXPONENT), MAX_EXPONENT));
-    if (link == kCloglog) a = log_some_event(rate);
-    b = {-rate, rate};
-  }
-  return {successes * a.score + failures * b.score, successes * a.weight + failures * b.weight};
-}
+#include "mixed/families.cuh"
 
 // `changes` gets each block's longest move, plain and weighted. Without `projected`, eta stays.
 __global__ void advance_pirls(i64 records, int link, const double* __restrict__ successes,

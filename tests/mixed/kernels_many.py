@@ -3,6 +3,8 @@
 import numpy as np
 
 from gpustat.mixed._inference.many.lanes import _plan
+from gpustat.mixed._kernels.laplace.cuda import EVALUATE
 from gpustat.mixed._kernels.many.cuda import REDUCE, fit_kernels
 
-KERNELS = [REDUCE, *fit_kernels(_plan(np.array([True, False, True]), False))]
+PLAN = _plan(np.array([True, False, True]), False, np.ones(3, bool))
+KERNELS = [REDUCE, *fit_kernels(PLAN), EVALUATE]

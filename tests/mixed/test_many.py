@@ -137,13 +137,29 @@ def test_a_residual_can_vanish():
     [
         ("y + z ~ x + (1 | day)", {}, None),
         ("y ~ x + (1 | day)", {"residual_by": "sex"}, None),
-        ("y ~ x + (1 | day)", {}, {"residual": 2}),
+        ("y ~ x + (x | day)", {}, {"day": [[np.nan, 0], [0, np.nan]]}),
     ],
 )
 def test_other_models_are_fitted_one_at_a_time(formula, options, fixed):
     model = model_of(formula, **options)
     y = model.simulate(model.reml(), count=2, rng=1)
     assert_as_single_fits(model, y, model.reml_many(y, fixed=fixed), fixed=fixed)
+
+
+@pytest.mark.parametrize(
+    "fixed",
+    [
+        {"residual": 2},
+        {"A(id)": 0},
+        {"day": [[0.4, -0.2], [-0.2, 0.1]]},
+        {"A(id)": 0.3, "day": np.eye(2), "residual": 1.5},
+    ],
+)
+def test_the_kernels_hold_whole_matrices(device, fixed, monkeypatch):
+    monkeypatch.setattr("gpustat.mixed._results.fits._fit_one", None)
+    model = model_of("y ~ x + (1 | A(id)) + (x | day)", weights="w")
+    y = model.simulate({"A(id)": 1, "day": np.eye(2), "residual": 2}, count=2, rng=1)
+    assert_as_single_fits(model, y, model.reml_many(y, fixed=fixed, device=device), fixed=fixed)
 
 
 @pytest.mark.parametrize("fixed", [None, {"residual": 1}])

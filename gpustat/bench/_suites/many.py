@@ -54,6 +54,13 @@ def _with_genotypes() -> list[Any]:
     return _figures(model.ml_many(lines.iloc[:60, 1:]))
 
 
+def _with_counts() -> list[Any]:
+    data = {name: column[:40] for name, column in _growth().items()} | {"y": np.arange(40) % 3}
+    model = mixed.Model("y ~ day + (1 | subject)", data, family="poisson")
+    return _figures(model.ml_many(np.outer([1, 2], data["y"] + data["subject"] ** 2)))
+
+
 def cases() -> Iterator[Case]:
     yield "Many fits of random slopes", _with_slopes
     yield "Many fits by a relationship matrix's eigenvectors", _with_genotypes
+    yield "Many fits of a GLMM", _with_counts

@@ -1,7 +1,7 @@
 """The fits of one model to many responses."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from gpustat.mixed._equations.equations import Equations, Response
 from gpustat.mixed._equations.families import NegativeBinomial
 from gpustat.mixed._equations.variances import read_variances
 from gpustat.mixed._inference.glmm import LaplaceSolution
-from gpustat.mixed._inference.many import Estimated, lanes_of
+from gpustat.mixed._inference.many import Estimated, lanes_of, laplace_lanes_of
 from gpustat.mixed._inference.solution import FACTOR_LIMITS
 from gpustat.mixed._kernels.many.tables import CONSTANT, NOT_FINITE, ROUNDING
 from gpustat.mixed._results import summaries
@@ -177,11 +177,13 @@ def fit_many(
     if equations.records.offsets.any():
         y = to_host(y) - equations.records.offsets
     held = read_variances(equations, {} if fixed is None else fixed, "fixed", partly=True)
-    lanes, out = None if held else lanes_of(equations), Estimated.blank(equations, len(y))
+    is_whole = not any(np.isnan(matrix).any() for matrix in held.values())
+    is_whole &= all(held[c.name].min() > 0 for c in equations.classes if c.name in held)
+    lanes, out = lanes_of(equations) if is_whole else None, Estimated.blank(equations, len(y))
     effort = lanes.effort(len(y)) if lanes else factorisation_effort(equations)
     with use(device, y, effort=effort) as chosen:
         if lanes:
-            lanes.fit(y[:, :, 0], method == "REML", chosen, out)
+            lanes.fit(y[:, :, 0], method == "REML", held, chosen, out)
         remaining, devices = np.flatnonzero(out.codes == NOT_CONVERGED).tolist(), [chosen.name]
 
         def work(chunk: Chunk) -> None:
@@ -204,29 +206,46 @@ def fit_many_counts(
     device: str | None,
     index: pd.Index | None = None,
 ) -> Fits:
-    """Fit each of y, (count, records, 1), by the likelihood of the fitter's family."""
-    equations, out = fitter.equations, Estimated.blank(fitter.equations, len(y))
+    """Fit each of y, (count, records, 1), by the likelihood of the fitter's family.
+
+    The kernels take all responses if they can. What they cannot fit is fitted one at a time.
+    """
+    equations, out, y = fitter.equations, Estimated.blank(fitter.equations, len(y)), to_host(y)
     del out.variances["residual"], out.boundary["residual"]
-    theta, devices = np.full(len(y), np.nan), [CPU.name]
+    family, held = fitter.family.with_theta_of({} if fixed is None else fixed, None)
+    theta = np.full(len(y), family.theta or np.nan)
+    rows = np.flatnonzero(is_finite := np.isfinite(y).all(axis=(1, 2)))
+    family = family.with_responses(equations.records, y[rows, :, 0].astype(float, copy=False))
+    out.codes[~is_finite], out.codes[rows[family.is_constant]] = NOT_FINITE, CONSTANT
+    if family.is_constant.any():
+        rows, family = (
+            rows[~family.is_constant],
+            family.with_means(family.observed[~family.is_constant]),
+        )
+    estimates_theta = isinstance(family, NegativeBinomial) and family.theta is None
+    is_plain = nodes == 1 and isinstance(held, Mapping) and not held and not estimates_theta
+    lanes = laplace_lanes_of(equations) if is_plain else None
 
     def work(chunk: Chunk) -> None:
-        values = to_host(y[row := chunk.start]).astype(float)
-        if not np.isfinite(values).all():
-            out.codes[row] = NOT_FINITE
-        elif (family := fitter.family.with_response(equations.records, values)).is_constant:
-            out.codes[row] = CONSTANT
-        else:
-            other = replace(fitter, family=family, response=family.response(equations))
-            fit = other.laplace(nodes, fixed, None, MAX_ITERATIONS, chosen)
-            assert fit
-            _put_in_row(fit, out, row)
-            theta[row], devices[0] = fit.theta or np.nan, fit.device
-            if len(fit.separated):
-                out.codes[row] = SEPARATED
+        values = y[row := remaining[chunk.start]].astype(float)
+        family = fitter.family.with_response(equations.records, values)
+        other = replace(fitter, family=family, response=family.response(equations))
+        fit = other.laplace(nodes, fixed, None, MAX_ITERATIONS, chosen)
+        assert fit
+        _put_in_row(fit, out, row)
+        theta[row] = fit.theta or np.nan
+        devices.append(fit.device)
+        if len(fit.separated):
+            out.codes[row] = SEPARATED
 
-    with use(device, effort=factorisation_effort(equations)) as chosen:
-        _one_at_a_time(work, len(y))
-    fits = _gathered(fitter.formula, "ML", equations, out, index, devices[0])
+    effort = lanes.effort(len(y)) if lanes else factorisation_effort(equations)
+    with use(device, effort=effort) as chosen:
+        if lanes:
+            lanes.fit(family, rows, chosen, out)
+        remaining, devices = np.flatnonzero(out.codes == NOT_CONVERGED).tolist(), [chosen.name]
+        _one_at_a_time(work, len(remaining))
+    fits = _gathered(fitter.formula, "ML", equations, out, index, devices[0 if lanes else -1])
+    theta[np.isnan(fits.loglik)] = np.nan
     return replace(fits, theta=theta) if isinstance(fitter.family, NegativeBinomial) else fits
 
 

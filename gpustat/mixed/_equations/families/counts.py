@@ -100,9 +100,9 @@ class Counted(Family, ABC):
         return _link_function(self.link)
 
     @property
-    def is_constant(self) -> bool:
-        """Whether all records lie at one end of the range, so that nothing can be estimated."""
-        return any((self.observed == end).all() for end in self.ends)
+    def is_constant(self) -> Any:
+        """For each row of `observed`, whether it all lies at one end of the range."""
+        return np.any([(self.observed == end).all(axis=-1) for end in self.ends], axis=0)
 
     @property
     def is_binary(self) -> bool:
@@ -113,8 +113,12 @@ class Counted(Family, ABC):
         other.y, other.observed = y, self._observed(records, y[:, 0])
         return other
 
+    def with_responses(self, records: Records, y: Floats) -> Self:
+        """With a row of `observed` for each row of y."""
+        return self.with_means(self._observed(records, y))
+
     def with_means(self, means: Floats) -> Self:
-        """As if these had been observed."""
+        """As if these had been observed. They may have a row for each of many responses."""
         other = copy.copy(self)
         other.observed = means
         return other
@@ -124,6 +128,10 @@ class Counted(Family, ABC):
         offsets, is_extreme = equations.records.offsets[:, 0], self.in_extreme_levels(equations)
         means = np.where(is_extreme, self.moderated(is_extreme).observed, self._start(offsets))
         return equations.response([self.function.of_mean(means) - offsets])
+
+    def first_predictor(self, offsets: Floats) -> Floats:
+        """The same for each row of `observed`, ignoring levels whose effect is infinite."""
+        return self.function.of_mean(self._start(offsets)) - offsets
 
     def in_extreme_levels(self, equations: Equations) -> np.ndarray:
         def find() -> list[Integers]:
@@ -139,7 +147,7 @@ class Counted(Family, ABC):
         return self.with_means(self.observed + shifts * is_extreme)
 
     def derivatives(self, eta: Floats) -> Floats:
-        """The log-likelihood less its `constant`, its score, the weight, and the weight's slope."""
+        """The log-likelihood less its `constants`, its score, the weight and its derivative."""
         return derivatives(self.counts(np.zeros(len(self.observed))), eta)
 
     def expected_weights(self, eta: Floats) -> Floats:
@@ -155,8 +163,8 @@ class Counted(Family, ABC):
         """The records for the kernels."""
 
     @abstractmethod
-    def constant(self) -> float:
-        """The part of the log-likelihood that does not depend on the linear predictor."""
+    def constants(self) -> Any:
+        """For each row of `observed`, the log-likelihood's part that does not depend on eta."""
 
     @abstractmethod
     def variances(self, means: Floats) -> Floats:
@@ -201,10 +209,12 @@ class Binomial(Counted):
         successes, failures = totals * self.observed, totals * (1 - self.observed)
         return Counts(self.function.code, successes, failures, offset)
 
-    def constant(self) -> float:
+    def constants(self) -> Any:
+        if self.is_binary and (self.trials == 1).all():
+            return np.zeros(self.observed.shape[:-1])
         successes = self.trials * self.observed
         logs = np.log1p(self.trials) + special.betaln(successes + 1, self.trials - successes + 1)
-        return -float(self.weights @ logs)
+        return -logs @ self.weights
 
     def variances(self, means: Floats) -> Floats:
         return means * (1 - means) / (self.weights * self.trials)
@@ -247,7 +257,7 @@ class Binomial(Counted):
         return shares
 
     def _start(self, offsets: Floats) -> Floats:
-        mean = ((self.trials @ self.observed) + 0.5) / (self.trials.sum() + 1)
+        mean = (self.observed @ self.trials[:, None] + 0.5) / (self.trials.sum() + 1)
         return (self.trials * self.observed + 4 * mean) / (self.trials + 4)
 
 
@@ -257,8 +267,8 @@ class Poisson(Counted):
     def counts(self, offset: Floats) -> Counts:
         return Counts(arguments.LOG, self.weights * self.observed, self.weights, offset)
 
-    def constant(self) -> float:
-        return -float(self.weights @ special.gammaln(self.observed + 1))
+    def constants(self) -> Any:
+        return -special.gammaln(self.observed + 1) @ self.weights
 
     def variances(self, means: Floats) -> Floats:
         return (means + means**2 / (self.theta or np.inf)) / self.weights
@@ -282,7 +292,8 @@ class Poisson(Counted):
 
     def _start(self, offsets: Floats) -> Floats:
         exposures = np.exp((offsets - offsets.max()).clip(-MAX_EXPONENT))
-        return (self.observed + exposures * (self.observed.sum() + 0.5) / exposures.sum()) / 2
+        totals = self.observed.sum(axis=-1, keepdims=True) + 0.5
+        return (self.observed + exposures * totals / exposures.sum()) / 2
 
 
 class NegativeBinomial(Poisson):
@@ -316,11 +327,11 @@ class NegativeBinomial(Poisson):
         successes, failures = self.weights * self.observed, self.weights * self.theta
         return Counts(arguments.LOGIT, successes, failures, offset - math.log(self.theta))
 
-    def constant(self) -> float:
+    def constants(self) -> Any:
         if not self.theta or self.theta == np.inf:
-            return super().constant()
+            return super().constants()
         y = self.observed
-        return -float(self.weights @ (np.log(y + self.theta) + special.betaln(self.theta, y + 1)))
+        return -(np.log(y + self.theta) + special.betaln(self.theta, y + 1)) @ self.weights
 
     def by_dispersion(self, eta: Floats) -> Floats:
         """The derivatives by 1 / theta of the log-likelihood, of its score, and of the weight."""

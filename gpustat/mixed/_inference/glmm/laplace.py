@@ -127,7 +127,7 @@ class Laplace:
                 return None
         except NotPositiveDefinite:
             return None
-        state = State(point, family, fixed + working.eta, solver, [], family.constant(), point[:0])
+        state = State(point, family, fixed + working.eta, solver, [], family.constants(), point[:0])
         state = self._integrated(state, working.eta, with_score=not matrices)
         if not self.penalty:
             return state
@@ -138,7 +138,7 @@ class Laplace:
 
     def conditional_loglik(self, state: State, eta: Floats) -> float:
         """That of the records alone, at another linear predictor."""
-        return float(state.family.derivatives(eta)[0].sum() + state.family.constant())
+        return float(state.family.derivatives(eta)[0].sum() + state.family.constants())
 
     def linearised(self, state: State) -> tuple[Floats, Floats]:
         """An approximate information, and how eta moves with each parameter.

@@ -13,7 +13,7 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._backend.prediction import Effort
 from gpustat._backend.resident import Resident
-from gpustat._core.optimize import Coordinate, Plan, Space
+from gpustat._core.optimize import NOT_CONVERGED, Coordinate, Plan, Space
 from gpustat.mixed._equations.equations import Equations
 from gpustat.mixed._inference.many.elimination import Listing
 from gpustat.mixed._inference.many.estimated import Estimated
@@ -23,7 +23,6 @@ from gpustat.mixed._kernels.many.cpu import LANES
 from gpustat.mixed._kernels.many.twins import KERNELS
 
 UPDATE_COST, REQUEST_COST = 0.3, 150  # Nanoseconds.
-SINGULAR = 1e-4  # A diagonal entry of F below this is on its boundary, as in lme4.
 
 
 class _Arrays(NamedTuple):
@@ -59,9 +58,8 @@ class Lanes:
         count, rank = fixed.design.shape
         is_diagonal = [np.equal(*np.tril_indices(block.term.k)) for block in blocks]
         random = sum(block.levels * block.term.k for block in blocks)
-        is_saturated = random + rank >= count
-        self._plan = _plan(np.concatenate([np.empty(0, bool), *is_diagonal]), is_saturated)
-        factors = sum(map(len, is_diagonal))
+        self._is_diagonal = np.concatenate([np.empty(0, bool), *is_diagonal])
+        factors, is_saturated = len(self._is_diagonal), random + rank >= count
         self._sizes = at.Sizes(factors, random, rank, *listing[1:], int(is_saturated), 0, count)
         # The parts of log det V, and of log det X' inverse(V) X, that the kernels leave out.
         self._of_records = sum(block.log_determinant for block in blocks) - np.log(weights).sum()
@@ -85,18 +83,25 @@ class Lanes:
             np.empty((0, 0)) if rotation is None else rotation,
         )
         work = len(listing.steps.targets) + 2 * len(listing.steps.left) + 20 * random
-        self._cost = evaluations(self._plan.width) * (UPDATE_COST * work + REQUEST_COST)
+        self._cost = evaluations(factors + is_saturated) * (UPDATE_COST * work + REQUEST_COST)
         self._cost += 2 * (count + design.nnz) + 0.1 * (count * rank + self._on_host.rotation.size)
 
     def effort(self, count: int) -> Effort:
         traffic = 8 * count * (self._sizes.freedom + self._columns)
         return Effort(count * self._cost, 8 * count, traffic, launches=8, scaling=0.95)
 
-    def fit(self, y: Array, restricted: bool, device: Device, out: Estimated) -> None:
-        """Fit each row of y."""
+    def fit(
+        self, y: Array, restricted: bool, held: dict[str, Floats], device: Device, out: Estimated
+    ) -> None:
+        """Fit each row of y, with some whole matrices `held`."""
         sizes, kernels, xp = self._sizes, KERNELS.on(device), device.xp
         records, rank = sizes.freedom, sizes.fixed
         sizes = sizes._replace(is_restricted=int(restricted), freedom=records - restricted * rank)
+        roots = self._roots_of(held)
+        sizes = sizes._replace(is_saturated=int(sizes.is_saturated or np.nan_to_num(roots).any()))
+        # The last `held` stays on the device, with the plan of its search.
+        prepare = partial(self._search_with, roots, bool(sizes.is_saturated), device)
+        plan, placed_roots = self._resident.get(device, "search", prepare, version=roots.tobytes())
         arrays = self._resident.get(device, "arrays", partial(self._upload, device))
         levels, width = len(arrays.rotation), len(arrays.design.starts) - 1
 
@@ -107,6 +112,7 @@ class Lanes:
                 scales=xp.empty(count),
                 kinds=xp.empty(count, np.int32),
                 least_squares=xp.empty((count, rank)),
+                held=placed_roots,
             )
             with np.errstate(all="ignore"):  # A response that is not finite gets a status.
                 kernels.reduce_responses(y, arrays.design, sizes.freedom, responses)
@@ -114,10 +120,10 @@ class Lanes:
                     products = responses.products
                     parts = products[:, :levels] @ arrays.rotation, products[:, levels:]
                     responses = responses._replace(products=xp.concatenate(parts, axis=1))
-            search = self._plan.search(
+            search = plan.search(
                 device, count, kinds=responses.kinds, lanes=LANES, cancelled=chunk.cancelled
             )
-            kernels.fit_responses(self._plan, search, sizes, arrays.steps, responses, table)
+            kernels.fit_responses(plan, search, sizes, arrays.steps, responses, table)
 
         table = np.empty((len(y), self._columns))
         with blas_threads():
@@ -129,17 +135,35 @@ class Lanes:
                 label="fitting",
                 inputs=[batch.OnDevice(y, np.float64)],
                 outputs=[batch.OnDevice(table)],
-                scratch=8 * (records + 3 * width + 2 * rank) + self._plan.scratch(device),
+                scratch=8 * (records + 3 * width + 2 * rank) + plan.scratch(device),
                 grain=LANES,
             )
         constant = (
             sizes.freedom * np.log(2 * np.pi) + self._of_records + restricted * self._of_fixed
         )
-        self._unpack(table.T, constant, out)
+        self._unpack(table.T, constant, bool(sizes.is_saturated), out)
+        for name, matrix in held.items():
+            out.variances[name][out.codes <= NOT_CONVERGED], out.boundary[name][:] = matrix, False
 
     @property
     def _columns(self) -> int:
         return at.FIGURES + self._sizes.factors + self._sizes.fixed * (self._sizes.fixed + 1)
+
+    def _roots_of(self, held: dict[str, Floats]) -> Floats:
+        """The `held` of the kernels' `Responses`."""
+        roots = []
+        for block in self._blocks:
+            lower = np.full((block.term.k,) * 2, np.nan)
+            if (matrix := held.get(block.term.name)) is not None:
+                eigenvalues, axes = np.linalg.eigh(matrix)
+                root = np.linalg.solve(block.basis, axes * eigenvalues.clip(0) ** 0.5)
+                lower = np.linalg.qr(root.T).R.T
+            roots.append(lower[np.tril_indices(block.term.k)])
+        residual = np.ravel(held.get(self._residual, np.nan)) / self._mean_weight
+        return np.concatenate([*roots, residual**0.5])
+
+    def _search_with(self, roots: Floats, is_saturated: bool, device: Device) -> tuple[Plan, Array]:
+        return _plan(self._is_diagonal, is_saturated, np.isnan(roots)), device.put(roots)
 
     def _upload(self, device: Device) -> _Arrays:
         steps, design, rotation = self._on_host
@@ -147,41 +171,28 @@ class Lanes:
         steps = at.Elimination._make(placed[: len(steps)])
         return _Arrays(steps, at.Regressors._make(placed[len(steps) :]), rotation)
 
-    def _unpack(self, figures: Floats, constant: float, out: Estimated) -> None:
+    def _unpack(self, figures: Floats, constant: float, is_saturated: bool, out: Estimated) -> None:
         """`figures` is the kernels' table transposed, so that NumPy's loops run along the fits."""
-        count, rank, start = figures.shape[1], self._sizes.fixed, at.FIGURES
+        count, rank, start = figures.shape[1], self._sizes.fixed, at.FIGURES + self._sizes.factors
         out.codes[:], out.iterations[:] = figures[at.STATUS], figures[at.ITERATIONS]
         out.loglik[:] = figures[at.LOGLIK] - constant / 2
         variance = figures[at.VARIANCE]
         out.variances[self._residual][:, 0, 0] = variance * self._mean_weight
-        if self._sizes.is_saturated:
-            out.boundary[self._residual][:] = figures[at.SHARE] < 2 * at.MIN_SHARE
-        for block in self._blocks:
-            k, name = block.term.k, block.term.name
-            factors = np.zeros((k, k, count))
-            for row in range(k):
-                factors[row, : row + 1] = figures[start : start + row + 1]
-                out.boundary[name][:] |= abs(factors[row, row]) < SINGULAR
-                start += row + 1
-            roots = np.einsum("ab,bcr->acr", block.basis, factors)
-            out.variances[name].T[:] = variance * np.einsum("acr,bcr->abr", roots, roots)
-        used = np.flatnonzero(~self._is_aliased)
-        covariance = figures[start + rank :].reshape(rank, rank, count)
-        out.fixed.T[self._is_aliased] = 0 * variance
-        out.fixed.T[used] = figures[start : start + rank]
-        out.fixed_se.T[used] = np.sqrt(covariance.diagonal().T)
-        if out.fixed_cov is not None:
-            out.fixed_cov.T[used[:, None], used] = covariance
+        out.boundary[self._residual][:] = is_saturated & (figures[at.SHARE] < 2 * at.MIN_SHARE)
+        out.put_factors(slice(None), self._blocks, figures[at.FIGURES : start], variance)
+        covariances = figures[start + rank :].T.reshape(count, rank, rank)
+        out.put_fixed(slice(None), self._is_aliased, figures[start : start + rank].T, covariances)
 
 
-def _plan(is_diagonal: np.ndarray, is_saturated: bool) -> Plan:
-    """The search over the entries of each F, and if `is_saturated`, the residual's deviation."""
+def _plan(is_diagonal: np.ndarray, is_saturated: bool, is_free: np.ndarray) -> Plan:
+    """The search over the free entries of each F, and if `is_saturated` the residual's."""
     coordinates = [Coordinate(1.0, 0.0 if on else np.nan) for on in is_diagonal]
     if is_saturated:
         shares = np.array([[0.1], [0.4], [0.7], [0.95]])
-        of_terms = np.sqrt(shares / is_diagonal.sum()) * is_diagonal
+        of_terms = np.sqrt(shares / max(is_diagonal.sum(), 1)) * is_diagonal
         starts = np.hstack([of_terms, np.sqrt(1 - shares)])
         coordinates.append(Coordinate(1.0, 0.0))
     else:
         starts = np.outer([0.25, 0.6, 1.2, 3, 7, 15], is_diagonal)
-    return Plan([Space(coordinates, [starts])], reported=1)
+    free = np.flatnonzero(is_free[: len(coordinates)])
+    return Plan([Space([coordinates[i] for i in free], [starts[:, free]])], reported=1)

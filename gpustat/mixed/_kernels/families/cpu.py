@@ -62,7 +62,7 @@ def _advance(
             if size > FULL_MOVE:
                 move = math.copysign(max(math.log1p(size), FULL_MOVE), move)
             eta[i] += move
-        _, score, weight, _ = _of_record(link, successes[i], failures[i], eta[i] + offset[i])
+        _, score, weight, _ = of_record(link, successes[i], failures[i], eta[i] + offset[i])
         weights[i] = max(weight, MIN_WEIGHT)
         response[i] = eta[i] + score / weights[i]
     return longest, weighted
@@ -74,13 +74,13 @@ def _fill_derivatives(counts: Counts, eta: Floats, values: Floats) -> None:
     for start in range(0, len(eta), len(offset)):
         for i in range(len(offset)):
             j = start + i
-            values[0, j], values[1, j], values[2, j], values[3, j] = _of_record(
+            values[0, j], values[1, j], values[2, j], values[3, j] = of_record(
                 link, successes[i], failures[i], eta[j] + offset[i]
             )
 
 
 @inline
-def _of_record(link: int, successes: float, failures: float, eta: float) -> _Derivatives:
+def of_record(link: int, successes: float, failures: float, eta: float) -> _Derivatives:
     if link == LOGIT:
         odds = math.exp(-abs(eta))
         likelier, total = 1 / (1 + odds), successes + failures

@@ -12,10 +12,9 @@ from gpustat.mixed._kernels.families.arguments import (
 )
 
 THREADS, MAX_BLOCKS = 256, 1056
-_MACROS = {"MIN_WEIGHT": MIN_WEIGHT, "FULL_MOVE": FULL_MOVE, "MAX_EXPONENT": MAX_EXPONENT}
-ADVANCE = Kernel(
-    "mixed/pirls.cu", "advance_pirls", (), tuple((k, repr(v)) for k, v in _MACROS.items())
-)
+_CONSTANTS = {"MIN_WEIGHT": MIN_WEIGHT, "FULL_MOVE": FULL_MOVE, "MAX_EXPONENT": MAX_EXPONENT}
+MACROS = tuple((name, repr(value)) for name, value in _CONSTANTS.items())
+ADVANCE = Kernel("mixed/pirls.cu", "advance_pirls", (), MACROS)
 
 
 def advance(

@@ -28,7 +28,7 @@ def fit_responses(
     plan: Plan, search: Search, sizes: Sizes, steps: Elimination, responses: Responses, table: Any
 ) -> None:
     memory = simd.aligned(sizes.memory * LANES, np.float64)
-    _search(search.arguments, sizes, steps, responses.products, memory)
+    _search(search.arguments, sizes, steps, responses, memory)
     _report(search.optima.table, sizes, steps, responses, memory, table)
 
 
@@ -63,14 +63,16 @@ def _reduce(y: Floats, design: Regressors, freedom: int, out: Responses) -> None
 
 
 @kernel
-def _search(search: Any, sizes: Sizes, steps: Elimination, products: Floats, memory: Any) -> None:
+def _search(
+    search: Any, sizes: Sizes, steps: Elimination, responses: Responses, memory: Any
+) -> None:
     keep_loops_plain()
     points, stride = search.points, search.points.shape[1]
     count = optimize.advance(search)
     while count:
         for first in range(0, count, LANES):
-            offsets = load(search.problems, first, LANES) * sizes.random
-            value, _ = _likelihood(points, first, stride, sizes, steps, products, offsets, memory)
+            rows = load(search.problems, first, LANES)
+            value, _ = _likelihood(points, first, stride, sizes, steps, responses, rows, memory)
             is_check = load(search.purposes, first, LANES) == optimize.CHECK
             store(search.values, first, select(is_check, 0.0, value))
         count = optimize.advance(search)
@@ -81,17 +83,16 @@ def _report(
     optima: Floats, sizes: Sizes, steps: Elimination, responses: Responses, memory: Any, table: Any
 ) -> None:
     keep_loops_plain()
-    width, p = sizes.factors + sizes.is_saturated, sizes.fixed
-    points, offsets = np.empty((width, LANES)), np.empty(LANES, np.int64)
+    width, p = optima.shape[1] - FIGURES - 2, sizes.fixed
+    points, rows = np.empty((width, LANES)), np.empty(LANES, np.int64)
     figures = np.empty((2, LANES))
     for first in range(0, len(table), LANES):
         for lane in range(LANES):
-            response = min(first + lane, len(table) - 1)
-            offsets[lane] = response * sizes.random
+            rows[lane] = response = min(first + lane, len(table) - 1)
             for i in range(width):
                 points[i, lane] = optima[response, FIGURES + 2 + i]
         value, share = _likelihood(
-            points, 0, LANES, sizes, steps, responses.products, load(offsets, 0, LANES), memory
+            points, 0, LANES, sizes, steps, responses, load(rows, 0, LANES), memory
         )
         store(figures, 0, value)
         store(figures, LANES, share)
@@ -132,25 +133,31 @@ def _likelihood(
     stride: int,
     sizes: Sizes,
     steps: Elimination,
-    products: Floats,
-    offsets: Any,
+    responses: Responses,
+    rows: Any,
     memory: Floats,
 ) -> tuple[Any, Any]:
     """The log-likelihood at each lane's point, and the residual variance that goes with it.
 
-    That variance is profiled out, unless it may vanish, where F would have to be infinite.
+    That variance is profiled out, unless others are held, or it may vanish and make F infinite.
     """
-    zero = splat(0.0, LANES)
-    root = load(points, first + sizes.factors * stride, LANES) if sizes.is_saturated else zero
-    share = fma(root, root, at.MIN_SHARE)
+    zero, held, coordinate = splat(0.0, LANES), responses.held, first
+    for i in range(sizes.factors + sizes.is_saturated):
+        if held[i] == held[i]:
+            _set(memory, i, held[i] / simd.gather(responses.scales, 0, rows))
+        else:
+            _set(memory, i, load(points, coordinate, LANES))
+            coordinate += stride
+    root = _get(memory, sizes.factors)
+    share = fma(root, root, 0.0 if held[sizes.factors] > 0 else at.MIN_SHARE)
     for i in range(sizes.factors):
-        x = load(points, first + i * stride, LANES)
+        x = _get(memory, i)
         # The cube brings ratios of variances up to 1e8 within a few strides.
         _set(memory, i, x / simd.sqrt(share) if sizes.is_saturated else fma(x * x, x, x))
     _set(memory, sizes.factors, zero + 1.0)
     for slot in range(sizes.factors + 1 + sizes.height, sizes.memory):
         _set(memory, slot, zero)
-    log_determinant = _eliminate(sizes, steps, products, offsets, memory)
+    log_determinant = _eliminate(sizes, steps, responses.products, rows * sizes.random, memory)
     squares = _get(memory, steps.remains[sizes.fixed, sizes.fixed]) + float(sizes.freedom)
     share = share if sizes.is_saturated else squares / float(sizes.freedom)
     deviance = log_determinant + log(share) * float(sizes.freedom) + squares / share

@@ -35,10 +35,10 @@ def fit_responses(
     if sizes.memory > _SHARED_DOUBLES:
         blocks = min(blocks, max(WORKSPACE_BYTES // (8 * sizes.memory * _THREADS), 1))
         workspace = gpu.cupy().empty(blocks * _THREADS * sizes.memory)
-    model = tuple(sizes), *steps, responses.products, workspace
+    model = tuple(sizes), *steps, responses.products, responses.scales, responses.held, workspace
     searching, reporting = fit_kernels(plan)
     searching.launch(blocks, _THREADS, *search.arguments, *model, shared_bytes=search.shared_bytes)
     optima = search.optima.table
-    of_responses = optima, optima.shape[1], responses.scales, responses.least_squares
+    of_responses = optima, optima.shape[1], responses.least_squares
     arguments = *model, *of_responses, table, len(table)
     reporting.launch(min(blocks, blocks_for(len(table), _THREADS)), _THREADS, *arguments)

@@ -35,7 +35,7 @@ class Sizes(NamedTuple):
     fixed: int
     height: int
     memory: int
-    is_saturated: int  # If the effects could fit y exactly, the residual has a coordinate too.
+    is_saturated: int  # Whether the residual variance cannot be profiled out.
     is_restricted: int
     freedom: int
 
@@ -83,12 +83,17 @@ class Responses(NamedTuple):
 
     The scale makes y'Wy the degrees of freedom. It is 0 for a constant, and NaN if y is not finite.
     The kind is then -1, to skip it.
+
+    Attributes:
+        held: Shared by all, the entries of the lower roots of all G, and then the residual
+            deviation. Those that are NaN are the coordinates of the search.
     """
 
     products: Array
     scales: Array
     kinds: Array
     least_squares: Array
+    held: Array
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""Laplace's approximation and its gradient, for many responses of one GLMM at once."""
