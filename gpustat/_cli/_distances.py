@@ -8,7 +8,7 @@ import click
 
 import gpustat
 from gpustat._cli import _options
-from gpustat._cli._resampling import say
+from gpustat._cli._resampling import say, with_options
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -25,9 +25,7 @@ _OPTIONS = (
 
 
 def options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+    return with_options(command, _OPTIONS)
 
 
 def read_samples(

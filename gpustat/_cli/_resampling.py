@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce, wraps
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,12 @@ from gpustat._cli import _options, _outputs
 from gpustat.io._files.write import write_figure, write_table
 
 _MAX_PRINTED = 10
-
-
+_SPELLINGS = {
+    "nan_policy='omit'": "--omit-missing",
+    "pass keep_replicates=False": "leave out --plot",
+    "n_resamples": "--resamples",
+    "confidence_level": "--level",
+}
 _OPTIONS = (
     click.argument("data", type=click.Path(exists=True, dir_okay=False, path_type=Path)),
     click.argument("columns", nargs=-1),
@@ -37,9 +42,21 @@ _OPTIONS = (
 
 
 def options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+    return with_options(command, _OPTIONS)
+
+
+def with_options(command: Callable[..., Any], shared: tuple[Any, ...]) -> Callable[..., Any]:
+    """Add the options, and name them in messages in place of the library's arguments."""
+
+    @wraps(command)
+    def translated(**given: Any) -> Any:
+        try:
+            return command(**given)
+        except gpustat.InputError as error:
+            message = re.sub("|".join(_SPELLINGS), lambda match: _SPELLINGS[match[0]], str(error))
+            raise gpustat.InputError(message) from error
+
+    return reduce(lambda done, option: option(done), reversed(shared), translated)
 
 
 def say(choice: str) -> None:

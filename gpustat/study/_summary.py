@@ -70,8 +70,9 @@ def _truth(truth: Any, method: str, numbers: Columns, cell: dict[str, Any]) -> A
 def _mean(values: Floats) -> Measure:
     present = values[~np.isnan(values)]
     count = len(present)
-    error = present.std(ddof=1) / math.sqrt(count) if count > 1 else np.nan
-    return Measure(present.mean() if count else np.nan, error, len(values) - count)
+    mean = present.sum() / count if count else np.nan
+    error = math.sqrt(((present - mean) ** 2).sum() / (count - 1) / count) if count > 1 else np.nan
+    return Measure(mean, error, len(values) - count)
 
 
 def _share(is_counted: Any, is_missing: Any) -> Measure:

@@ -67,12 +67,20 @@ __global__ void draw_blocks(i64 data_sets, u32 slots, u32 choices, u64 key, u32 
   }
 }
 
+__device__ inline double2 exponential_pair(const Stream& stream, u32 block) {
+  const Words bits = stream.philox(block, 0);
+  return {-log(open_uniform(bits.word[0], bits.word[1])),
+          -log(open_uniform(bits.word[2], bits.word[3]))};
+}
+
 // As (data sets, replicates, 2 * pairs).
 __global__ void normal_draws(i64 data_sets, i64 pairs, u64 key, u32 stream, u32 stream_step,
-                             u32 first, i64 count, double* __restrict__ normals) {
+                             u32 first, i64 count, bool exponential,
+                             double* __restrict__ normals) {
   const i64 resample = global_thread() / pairs, data_set = resample / count;
   if (data_set >= data_sets) return;
   const Stream draws{key, u32(first + resample % count), u32(stream + data_set * stream_step)};
-  const double2 pair = normal_pair(draws, global_thread() % pairs);
+  const u32 block = global_thread() % pairs;
+  const double2 pair = exponential ? exponential_pair(draws, block) : normal_pair(draws, block);
   normals[2 * global_thread()] = pair.x, normals[2 * global_thread() + 1] = pair.y;
 }

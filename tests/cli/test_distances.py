@@ -103,6 +103,9 @@ def test_the_commands_match_samples_by_label(run):
     )
     assert_allclose(pd.read_csv("o/terms.csv")[["ss", "pvalue"]].T, [test.ss, test.pvalue])
     assert_allclose(pd.read_csv("o/dispersion.csv")["pvalue"], test.dispersion["soil"].pvalue)
+    plots.to_csv("coded.csv")
+    run(*args[:2], "C(code)", "coded.csv", "--pairwise", "code", "--out", "o")
+    assert Path("o/pairwise.csv").read_text().splitlines()[1].startswith("0,1,")
     plots[1:].to_csv("fewer.csv")
     assert "no row for 1 sample(s), such as 's1'" in run(*args, "fewer.csv")[2]
 

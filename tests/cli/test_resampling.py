@@ -157,6 +157,8 @@ def test_a_missing_value_names_its_line_unless_omitted(run, table, tmp_path):
     assert "line 3: b is missing" in run("bootstrap", path)[2]
     result, _ = table("bootstrap", path, "--omit-missing")
     assert result["estimate"].tolist() == pytest.approx([25 / 6, 23 / 5])
+    np.save(path := tmp_path / "gaps.npy", [[1, 2], [3, np.nan], [4, 5]])
+    assert "values[1, 1] is nan; correct it, or pass --omit-missing" in run("permute", path)[2]
 
 
 @pytest.mark.parametrize(

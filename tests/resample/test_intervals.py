@@ -11,16 +11,16 @@ from scipy import stats
 
 from gpustat import DataWarning, InputError, resample
 from gpustat.resample import Blocks, Clusters, Parametric, Strata, Wild, bootstrap, jackknife
-from tests.oracles.statistics import least_squares
 
 X, Y = np.random.default_rng(0).gamma(2, size=(2, 24))
 LABELS = np.repeat(np.arange(8), [1, 2, 3, 4, 2, 3, 4, 5])
 STUDENTIZED = {"method": "studentized", "n_resamples": 299, "confidence_level": 0.8, "rng": 1}
 
 
-def sandwich(y, x):
-    design = np.column_stack([np.ones(len(x)), x])
-    return np.linalg.norm(np.linalg.pinv(design) * (y - design @ least_squares(y, x)), axis=1)
+def sandwich(y, *predictors, intercept=True):
+    design = np.column_stack([np.ones(len(y))] * intercept + list(predictors))
+    inverse = np.linalg.pinv(design)
+    return np.linalg.norm(inverse * (y - design @ (inverse @ y)), axis=1)
 
 
 def within_strata(x):
@@ -43,6 +43,13 @@ def within_strata(x):
         ),
         ("least_squares", (Y, X), {"paired": True}, sandwich),
         ("least_squares", (Y, X), {"paired": True, "scheme": Wild()}, sandwich),
+        ("least_squares", (Y + 50, X + 100, X**2, LABELS), {"paired": True}, sandwich),
+        (
+            resample.least_squares(intercept=False),
+            (Y, X, LABELS),
+            {"paired": True},
+            lambda *x: sandwich(*x, intercept=False),
+        ),
     ],
 )
 def test_the_delta_method_gives_the_textbook_standard_errors(

@@ -228,3 +228,14 @@ def test_a_compiled_function_is_not_called_from_python_for_each_resample(monkeyp
     monkeypatch.setattr(Function, "_call", lambda *args: calls.append(1) or call(*args))
     bootstrap((X, (Y > 1).astype(np.int64)), compiled_pair, paired=True, rng=1)
     assert len(calls) < 20
+
+
+@pytest.mark.parametrize("scheme", [None, Strata(np.arange(72) % 5)])
+def test_f_of_many_samples(device, scheme):
+    values = np.column_stack([np.r_[X, Y], np.r_[Z, X] + 1e6])
+    data = np.split(values, np.cumsum([2, 3, 6] * 6))
+    ours, theirs = (
+        permutation_test(data, statistic, n_resamples=11, scheme=scheme, rng=1)
+        for statistic in ("f_oneway", lambda *x: stats.f_oneway(*x).statistic)
+    )
+    assert_allclose(ours.null_distribution, theirs.null_distribution, 1e-7)

@@ -86,10 +86,12 @@ def _draw(counted: bool, data_sets: int, urn: Urn, draws: Draws, chunk: Chunk, *
         _launch("draws", "draw_units", (counted,), threads, *common, urn.per_word, *strata, *out)
 
 
-def normal_draws(data_sets: int, size: int, draws: Draws, chunk: Chunk) -> Array:
+def normal_draws(
+    data_sets: int, size: int, draws: Draws, chunk: Chunk, exponential: bool = False
+) -> Array:
     pairs = blocks_for(size, 2)
     normals = gpu.cupy().empty((data_sets, chunk.size, 2 * pairs))
-    args = data_sets, pairs, *draws, chunk.start, chunk.size, normals
+    args = data_sets, pairs, *draws, chunk.start, chunk.size, exponential, normals
     _launch("draws", "normal_draws", (), data_sets * chunk.size * pairs, *args)
     return normals[..., :size]
 

@@ -35,7 +35,7 @@ from gpustat.resample._schemes.options import (
 from gpustat.resample._statistics.base import BuiltIn, Statistic
 from gpustat.resample._statistics.catalogue import StatisticChoice, find_statistic
 from gpustat.resample._statistics.classifiers import RankingDifference
-from gpustat.resample._statistics.delta import DeltaError
+from gpustat.resample._statistics.delta import delta_error
 from gpustat.resample._statistics.function import Function
 from gpustat.resample._statistics.moments import MomentStatistic
 
@@ -282,10 +282,10 @@ def bootstrap(
     if n_inner is not None and (method not in _INNER or standard_error is not None):
         raise InputError("n_inner is for method='double', or 'studentized' without standard_error")
     inner = _INNER.get(method, 0) if n_inner is None else whole_number(n_inner, "n_inner", 2, 10**7)
+    may_use_delta = method == "studentized" and n_inner is None
 
     def replicates(checked: Statistic, _: Samples) -> int:
-        uses_delta = method == "studentized" and n_inner is None and _has_delta(checked, scheme)
-        return new if uses_delta else new * (1 + inner)
+        return new if may_use_delta and _has_delta(checked, scheme) else new * (1 + inner)
 
     with open_plan(
         data,
@@ -304,10 +304,13 @@ def bootstrap(
         earlier = _earlier_replicates(bootstrap_result, plan, method)
         count = whole_number(new + earlier.shape[-1], "the number of replicates", 2, MAX_REPLICATES)
         seed, key = seed_and_key(random_state if rng is None else rng)
-        error = None if standard_error is None else Function(standard_error, vectorized, batch)
-        delta = _delta_error(plan) if method == "studentized" and n_inner is None else None
+        error: Statistic | None = None
+        if standard_error is not None:
+            error = Function(standard_error, vectorized, batch)
+        elif may_use_delta and _has_delta(plan.statistic, scheme):
+            error = delta_error(plan.statistic, plan.samples)
         inference = BootstrapInference(
-            plan, method, levels, count, earlier, key, independent, error or delta, inner
+            plan, method, levels, count, earlier, key, independent, error, inner
         )
         summary = inference.run(keep_replicates)
 
@@ -353,12 +356,6 @@ def _check_scheme_applies(plan: ResamplePlan) -> None:
 def _has_delta(statistic: Statistic, scheme: Scheme) -> TypeGuard[MomentStatistic]:
     """Whether the delta method applies. Blocks break the independence that it assumes."""
     return isinstance(statistic, MomentStatistic) and not isinstance(scheme, Blocks)
-
-
-def _delta_error(plan: ResamplePlan) -> DeltaError | None:
-    if _has_delta(statistic := plan.statistic, plan.scheme):
-        return DeltaError(name="standard error", statistic=statistic)
-    return None
 
 
 def _earlier_replicates(result: Any, plan: ResamplePlan, method: str) -> Floats:

@@ -174,16 +174,21 @@ def optimism(
     everything, fallback = np.arange(len(tables[0])), HostFallback()
 
     def rows_of(rows: Integers) -> list[Any]:
+        """Each call gets copies, since it may write to them."""
         return [
-            table.iloc[rows] if hasattr(table, "iloc") else fallback.argument(picked(table, rows))
+            table.take(rows, axis=0)
+            if isinstance(table, np.ndarray) or hasattr(table, "iloc")
+            else fallback.argument(picked(table, rows))
             for table in tables
         ]
 
     def fit_and_score(rows: Integers) -> Floats:
         """The model's score on the rows that it was fitted to, and on all rows."""
         model = fit(*rows_of(rows))
-        both = (score(model, *rows_of(part)) for part in (rows, everything))
-        return np.array([to_host(real_array(value, "the score")) for value in both])
+        both = [score(model, *rows_of(part)) for part in (rows, everything)]
+        return np.array(
+            [x if isinstance(x, float) else to_host(real_array(x, "the score")) for x in both]
+        )
 
     def scores(rows: Integers) -> Floats:
         return fallback.run(lambda: fit_and_score(rows))

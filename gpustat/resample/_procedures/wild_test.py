@@ -199,5 +199,7 @@ class _RobustT(Rebuilt):
         self._correction = units.count / (units.count - 1) * (size - 1) / (size - width)
 
     def __call__(self, weights: Array) -> Array:
-        scores = weights * self._effects - weights @ self._loadings @ self._overlaps.T
-        return weights @ self._effects / (self._correction * (scores * scores).sum(axis=1)) ** 0.5
+        scores = weights @ self._loadings @ self._overlaps.T
+        scores -= weights * self._effects
+        scores *= scores
+        return weights @ self._effects / (self._correction * scores.sum(axis=1)) ** 0.5

@@ -170,8 +170,10 @@ def _computed(expression: str, columns: Mapping[str, Any]) -> Any:
     [(kind, state)] = matrix.model_spec.encoder_state.values()
     if kind.value != "categorical":
         return matrix.to_numpy(float)
-    codes = matrix.to_numpy().argmax(axis=1)
-    return Factor(codes, np.asarray(state["categories"])).take(np.arange(len(codes)))
+    codes, levels = matrix.to_numpy().argmax(axis=1), np.asarray(state["categories"])
+    if levels.dtype.kind == "f" and (levels == levels.clip(-(2**53), 2**53).round()).all():
+        levels = levels.astype(np.int64)  # A file's 1 is read as 1.0, but labels the group 1.
+    return Factor(codes, levels).take(np.arange(len(codes)))
 
 
 @dataclass(frozen=True)
@@ -210,6 +212,13 @@ class Design:
         members, roots = np.empty_like(sizes), np.sqrt(sizes)[:, None]
         members[self.cells] = np.arange(len(self.cells))
         intercept = roots / np.sqrt(len(self.cells))
+        first, *others = self.factors.values()
+        if not others and first.levels is not None and len(self.terms) == 1:
+            CPU.require(40 * len(sizes) ** 2, "the term's columns", "give it fewer levels")
+            # Reflecting the first axis onto the intercept gives the others as its complement.
+            normal = intercept + np.eye(len(sizes), 1)
+            basis = (np.eye(len(sizes)) - normal * normal.T / normal[0])[:, 1:] / roots
+            return dict.fromkeys(self.terms, basis), basis
         columns = {name: roots * self._columns(name, members) for name in self.terms}
 
         def in_sequence(names: Iterable[str]) -> dict[str, Floats]:

@@ -113,10 +113,10 @@ def padded(picks: Integers, lengths: Integers) -> Integers:
 def masked_index(masks: Array, device: Device, same_lengths: bool) -> tuple[Array, Integers]:
     """Turn each row of `masks` into an index for `take`, and return the rows' lengths too."""
     picks, lengths = masks.ravel().nonzero()[0], to_host(masks.sum(axis=1))
-    picks %= masks.shape[1]
     if same_lengths:
-        return picks.reshape(1, len(masks), -1), lengths
-    return device.put(padded(to_host(picks), lengths)), lengths
+        starts = device.xp.arange(0, masks.size, masks.shape[1])
+        return picks.reshape(1, len(masks), -1) - starts[:, None], lengths
+    return device.put(padded(to_host(picks) % masks.shape[1], lengths)), lengths
 
 
 def with_lengths(arrays: list[Array], lengths: list[Integers]) -> Resamples:

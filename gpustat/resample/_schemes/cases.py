@@ -170,9 +170,14 @@ class LeaveOut(_UnitCounting):
             zip(self.samples.groups, self.samples.units, strict=True)
         ):
             whole = [self.arrays[sample] for sample in group]
-            if number in self._groups:
+            if number in self._groups and units.clusters is None:
+                left_out = self.device.put(units.members[chunk.rows])[:, None]
+                is_before = xp.arange(units.count - 1) < left_out
+                arrays += [xp.where(is_before, a[..., None, :-1], a[..., None, 1:]) for a in whole]
+                length = np.full(chunk.size, units.count - 1)
+            elif number in self._groups:
                 remaining = self.device.put(units.of) != xp.arange(chunk.start, chunk.stop)[:, None]
-                index, length = masked_index(remaining, self.device, units.clusters is None)
+                index, length = masked_index(remaining, self.device, False)
                 arrays += [take(array, index, xp) for array in whole]
             else:
                 length = np.full(chunk.size, units.observations)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ _EQUALLY_LIKELY = {
     "rademacher": np.array([1.0, -1.0]),
     "webb": np.sqrt([1.5, 1, 0.5, 0.5, 1, 1.5]) * np.repeat([-1, 1], 3),
 }
+_SIMULATED = "the model's sample"
 _UNIFORM_STEPS = 2**30  # An integer below this stands in for a uniform number.
 
 
@@ -37,7 +39,7 @@ def wild_weights(
         return (1 + _ROOT_5) / 2 - _ROOT_5 * (
             picks < _UNIFORM_STEPS * (_ROOT_5 + 1) / (2 * _ROOT_5)
         )
-    return device.put(_EQUALLY_LIKELY[kind])[picks]
+    return device.put(_EQUALLY_LIKELY[kind]).take(picks)
 
 
 class _Model(Resampler):
@@ -105,7 +107,9 @@ class Normal(_Model):
         ):
             size, rank = units.observations, root.shape[-2]
             normals = self.kernels.normal_draws(self._draw_sets, size * rank, draws, chunk)
-            values = means + normals.reshape(self._draw_sets, chunk.size, size, rank) @ root
+            normals = normals.reshape(self._draw_sets, chunk.size, size, rank)
+            values = normals @ root if rank > 1 else normals * root
+            values += means
             arrays += [values[..., sample] for sample in range(values.shape[-1])]
         return self._in_batch(arrays)
 
@@ -118,12 +122,9 @@ class Exponential(_Model):
         self._means = [device.put(x.mean(axis=1)[:, None, None]) for x in samples.flat]
 
     def resamples(self, chunk: Chunk) -> Resamples:
-        arrays = []
-        for mean, size, draws in zip(self._means, self.samples.sizes, self._draws, strict=True):
-            # Half the sum of two squared normals is a standard exponential.
-            squares = self.kernels.normal_draws(self._draw_sets, 2 * size, draws, chunk) ** 2
-            arrays.append(mean * (squares[..., ::2] + squares[..., 1::2]) / 2)
-        return self._in_batch(arrays)
+        draw = partial(self.kernels.normal_draws, self._draw_sets, chunk=chunk, exponential=True)
+        each = zip(self._means, self.samples.sizes, self._draws, strict=True)
+        return self._in_batch([mean * draw(size, draws) for mean, size, draws in each])
 
 
 class Simulated(_Model):
@@ -140,14 +141,20 @@ class Simulated(_Model):
     def resamples(self, chunk: Chunk) -> Resamples:
         (key, stream, stream_step), flat = self._draws[0], self.samples.flat
         arrays = [np.empty((len(x), chunk.size, x.shape[1])) for x in flat]
+        rng, shapes = np.random.Generator(np.random.Philox(key=key)), [x.shape[1:] for x in flat]
+        state = rng.bit_generator.state  # Setting it is much faster than making a Generator.
         for data_set, replicate in np.ndindex(self.samples.data_sets, chunk.size):
-            counter = [0, 0, chunk.start + replicate, stream + data_set * stream_step]
-            rng = np.random.Generator(np.random.Philox(counter=counter, key=key))
-            simulated = self._model(rng, *(x[data_set].copy() for x in flat))
+            state["state"]["counter"][2:] = chunk.start + replicate, stream + data_set * stream_step
+            rng.bit_generator.state = state
+            simulated = self._model(rng, *[x[data_set].copy() for x in flat])
             if len(flat) == 1 and np.ndim(simulated) == 1:
                 simulated = [simulated]
-            if [np.shape(sample) for sample in simulated] != [x.shape[1:] for x in flat]:
+            if list(map(np.shape, simulated)) != shapes:
                 raise InputError(f"the model must return samples of the sizes {self.samples.sizes}")
             for array, sample in zip(arrays, simulated, strict=True):
-                array[data_set, replicate] = finite_array(sample, "the model's sample")
+                is_real = type(sample) is np.ndarray and sample.dtype.kind in "biuf"
+                array[data_set, replicate] = sample if is_real else finite_array(sample, _SIMULATED)
+        for array in arrays:
+            if not (is_finite := np.isfinite(array).all(axis=-1)).all():
+                finite_array(array[~is_finite][0], _SIMULATED)
         return self._in_batch(self.device.put_all(arrays))

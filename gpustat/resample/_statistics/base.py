@@ -129,6 +129,10 @@ class BuiltIn(Statistic):
         reducer = self.reducer(counting_pool(samples), device)
         return reducer.reduce(uniform_tile(1, 1, units, 1, device)).reshape(self.shape(samples))
 
+    def of_resamples(self, resamples: Samples, device: Device) -> Array:
+        """As `value`, for data on the device that nothing else will be asked of."""
+        return self.value(resamples, device)
+
     def replicates(self, resampler: Resampler) -> Replicates:
         device = resampler.device
         if isinstance(resampler, Pairings) and (scores := self.scores(resampler.samples)):
@@ -147,7 +151,7 @@ class BuiltIn(Statistic):
 
         def compute(chunk: Chunk) -> Array:
             arrays = tuple(resampler.resamples(chunk).arrays)
-            return self.value(replace(resampler.samples, arrays=arrays), device)
+            return self.of_resamples(replace(resampler.samples, arrays=arrays), device)
 
         values = sum(array.size for array in resampler.samples.arrays)
         return Replicates(

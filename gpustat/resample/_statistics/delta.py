@@ -1,6 +1,7 @@
 """The delta method's standard error of a moment statistic, as a statistic in its own right."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,8 @@ from gpustat.resample._schemes.base import Pool
 from gpustat.resample._statistics.base import BuiltIn, Reducer
 from gpustat.resample._statistics.moments import MomentStatistic
 from gpustat.resample._statistics.replicates import WORKSPACE
-from gpustat.resample._statistics.sums import UnitTerms
+from gpustat.resample._statistics.sums import Sums, UnitTerms
 
-_STEP = 1e-20  # Relative to the term. A complex step has no cancellation, so it may be tiny.
 _AT_ONCE = 512  # Replicates, since a chunk loops over the terms and the strata in Python.
 
 
@@ -34,23 +34,16 @@ class DeltaError(BuiltIn):
 
     def reducer(self, pool: Pool, device: Device) -> Reducer:
         xp, groups = device.xp, self.statistic.unit_terms(pool.samples, device)
-        sum_functions, centres = self.statistic.by_count(pool, device)
-        steps = [_STEP * _magnitudes(terms) + 1e-300 for terms in groups]
-
-        def gradient(sums: list[Array], group: int) -> Array:
-            """By complex steps, as (values, data sets, replicates, terms)."""
-            partials = []
-            for term in range(sums[group].shape[1]):
-                perturbed, step = [table.astype(complex) for table in sums], steps[group][:, term]
-                perturbed[group][:, term] += 1j * step
-                partials.append(self.statistic.evaluate(perturbed, centres, device).imag / step)
-            return xp.stack(partials, axis=-1)
+        sum_functions = self.statistic.by_count(pool, device)[0]
 
         def reduce(tile: Tile) -> Array:
             sums, variance, first_row = [sum_of(tile) for sum_of in sum_functions], 0, 0
             for group, units in enumerate(pool.samples.distinct_units):
-                sources = [(gradient(sums, g), groups[g]) for g in pool.samples.sharing(group)]
-                variance += _variance(sources, tile, first_row)
+                sources = [
+                    (self.statistic.gradient(sums, groups, g, device), groups[g])
+                    for g in pool.samples.sharing(group)
+                ]
+                variance += _variance(sources, tile, first_row, xp)
                 first_row += units.count
             return xp.sqrt(xp.maximum(variance, 0))
 
@@ -61,11 +54,18 @@ class DeltaError(BuiltIn):
         return Reducer(reduce, 5.0 * rows * units + scratch, scratch, min_chunk)
 
 
-def _magnitudes(terms: UnitTerms) -> Array:
-    return sum(abs(terms[piece]).sum(axis=-1, keepdims=True) for piece in terms.pieces())
+def delta_error(statistic: MomentStatistic, samples: Samples) -> BuiltIn:
+    """For means of single observations, it is a formula in sums that are added as they come."""
+    if statistic.is_linear and len(samples.groups[0]) == 1 and samples.units[0].are_plain:
+        return MomentStatistic(name="standard error", formula=_error_of_means, products=True)
+    return DeltaError(name="standard error", statistic=statistic)
 
 
-def _variance(sources: list[tuple[Array, UnitTerms]], tile: Tile, first_row: int) -> Array:
+def _error_of_means(*samples: Sums) -> Array:
+    return samples[0].xp.sqrt(sum(x.variance() / x.size for x in samples))
+
+
+def _variance(sources: list[tuple[Array, UnitTerms]], tile: Tile, first_row: int, xp: Any) -> Array:
     """`sources` are the gradient and the terms of each group that has these units."""
     variance, terms = 0, sources[0][1]
     for stratum in terms.units.spans:
@@ -75,9 +75,10 @@ def _variance(sources: list[tuple[Array, UnitTerms]], tile: Tile, first_row: int
             weighted = influence * tile.table(
                 slice(first_row + piece.start, first_row + piece.stop)
             )
-            total += weighted.sum(axis=-1)
+            ones = xp.ones(piece.stop - piece.start)  # A product is faster than a sum of few terms.
+            total += weighted @ ones
             influence *= weighted
-            squares += influence.sum(axis=-1)
+            squares += influence @ ones
         size = stratum.stop - stratum.start
         variance += (size * squares - total * total) / max(size - 1, 1)
     return variance

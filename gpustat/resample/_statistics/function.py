@@ -80,17 +80,15 @@ class Function(Statistic):
     ) -> Array:
         xp, (arrays, lengths) = device.xp, resamples
         count = arrays[0].shape[-2]
-        if lengths is not None:
-            each = (
-                Resamples(
-                    [a[..., r : r + 1, :n] for a, n in zip(arrays, lengths[:, r], strict=True)]
-                )
-                for r in range(count)
-            )
-            return xp.concatenate(
-                [self._along_axis(one, replicate_axis, shape, device) for one in each], -1
-            )
-        values = self._on_last_axis((xp.moveaxis(a, -2, replicate_axis) for a in arrays), device)
+        if lengths is not None:  # Resamples of the same sizes share a call.
+            joined = xp.empty((*shape, count))
+            distinct, kinds = np.unique(lengths, axis=1, return_inverse=True)
+            for kind, sizes in enumerate(distinct.T.tolist()):
+                alike = device.put((kinds == kind).nonzero()[0])
+                cut = [a[..., alike, :n] for a, n in zip(arrays, sizes, strict=True)]
+                joined[..., alike] = self._along_axis(Resamples(cut), replicate_axis, shape, device)
+            return joined
+        values = self._on_last_axis((_moved(a, -2, replicate_axis, xp) for a in arrays), device)
         axes = [a for a in range(len(shape) + 1) if values.shape == (*shape[:a], count, *shape[a:])]
         if len(axes) > 1 and count > 1:  # Several axes have that length, so try a single resample.
             one = self._on_last_axis(
@@ -98,7 +96,7 @@ class Function(Statistic):
             )
             axes = [axis for axis in axes if one.shape[axis] == 1]
         if axes:
-            return xp.moveaxis(values, axes[0], -1)
+            return _moved(values, axes[0], -1, xp)
         raise self._shape_error(shape, values.shape, f"{count} resamples")
 
     def _on_last_axis(self, arrays: Iterable[Array], device: Device) -> Array:
@@ -161,6 +159,11 @@ class Function(Statistic):
                 f"time: {error}"
             ) from None
         return device.put(values, np.float64) if device else values.astype(np.float64)
+
+
+def _moved(array: Array, axis: int, to: int, xp: Any) -> Array:
+    """`moveaxis` takes as long as a small statistic does, even if it has nothing to move."""
+    return array if (axis - to) % array.ndim == 0 else xp.moveaxis(array, axis, to)
 
 
 def _cut(rows: Array, lengths: Integers) -> list[Array]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -25,6 +26,7 @@ from gpustat.resample._samples.units import Units
 from gpustat.resample._schemes.base import CountingResampler, Pool, Resampler
 from gpustat.resample._schemes.cases import Cases
 from gpustat.resample._schemes.models import WildResiduals
+from gpustat.resample._schemes.permutations import Regrouping
 from gpustat.resample._statistics import fused
 from gpustat.resample._statistics.base import (
     MIN_SHARING_SETS,
@@ -33,8 +35,11 @@ from gpustat.resample._statistics.base import (
     correlation_score,
     in_order_of_units,
 )
-from gpustat.resample._statistics.replicates import Replicates
+from gpustat.resample._statistics.replicates import WORKSPACE, Replicates
 from gpustat.resample._statistics.sums import Sums, UnitTerms, centres_of, deviations_of, evaluate
+
+_STEP = 1e-20  # Relative to the term. A complex step has no cancellation, so it may be tiny.
+_MAX_MASKED_SAMPLES = 16  # Up to this many, a pass over all observations for each sample is faster.
 
 SumFunction: TypeAlias = Callable[[Tile], Array]  # Computes one group's sums from a tile.
 
@@ -74,6 +79,11 @@ def f_oneway(*groups: Sums) -> Array:
     )
 
 
+def _min_chunk(scratch: float) -> int:
+    """A formula of many samples takes long in Python, however few the replicates are."""
+    return min(int(WORKSPACE / 8 / scratch) + 1, 1024)
+
+
 @dataclass(frozen=True, kw_only=True)
 class MomentStatistic(BuiltIn):
     """A formula in the `Sums` of each sample.
@@ -95,6 +105,19 @@ class MomentStatistic(BuiltIn):
         groups = self.unit_terms(Samples(samples.arrays, samples.paired), device)
         sums = [terms.totals() for terms in groups]
         return self.evaluate(sums, [g.centres for g in groups], device).reshape(self.shape(samples))
+
+    def of_resamples(self, resamples: Samples, device: Device) -> Array:
+        if len(resamples.groups[0]) > 1:
+            return self.value(resamples, device)
+        xp, sums, centres = device.xp, [], []
+        for values in resamples.flat:  # Any one value is a centre that avoids cancellation.
+            deviations = values - values[:, :1]
+            terms = [xp.full(len(values), float(values.shape[1])), deviations.sum(axis=1)]
+            if self.products:
+                terms.append(xp.multiply(deviations, deviations, out=deviations).sum(axis=1))
+            sums.append(xp.stack(terms, axis=1)[..., None])
+            centres.append(values[:, :1, None])
+        return self.evaluate(sums, centres, device)
 
     def has_linear_jackknife(self, samples: Samples) -> bool:
         return True
@@ -125,6 +148,9 @@ class MomentStatistic(BuiltIn):
         samples = resampler.samples
         if isinstance(resampler, WildResiduals) and self.is_linear:
             return self._from_weights(resampler)
+        has_many_samples = len(samples.arrays) > _MAX_MASKED_SAMPLES
+        if isinstance(resampler, Regrouping) and has_many_samples and samples.clusters is None:
+            return self._sorted_by_label(resampler)
         has_few_sets = samples.data_sets < MIN_SHARING_SETS
         if isinstance(resampler, Cases):
             is_unshared = has_few_sets or resampler.draws[0].stream_step
@@ -146,29 +172,30 @@ class MomentStatistic(BuiltIn):
         )
 
     def _from_weights(self, wild: WildResiduals) -> Replicates:
-        """Wild replicates without resamples: the sums are linear in each unit's weight."""
+        """Wild replicates without resamples: the statistic is linear in each unit's weight."""
         samples, device = wild.samples, wild.device
-        observed, fitted = self.unit_terms(samples, device), []
+        observed, fitted, flat = self.unit_terms(samples, device), [], samples.flat
         for group, terms, fit in zip(samples.groups, observed, wild.fitted, strict=True):
-            arrays = [fit, *(samples.flat[sample] for sample in group[1:])]
+            arrays = [fit, *(flat[sample] for sample in group[1:])]
             fitted.append(UnitTerms(arrays, self.products, terms.units, device, terms.centres))
         totals = [terms.totals() for terms in fitted]
-
-        def sums(group: int, chunk: Chunk) -> Array:
-            weights = wild.weights(group, chunk).transpose(0, 2, 1)
-            return totals[group] + sum(
-                (observed[group][piece] - fitted[group][piece]) @ weights[:, piece]
-                for piece in fitted[group].pieces()
-            )
+        of_fit = self.evaluate(totals, [terms.centres for terms in fitted], device)
+        loadings = []  # For each group, as (data sets, values, units).
+        for group, terms in enumerate(observed):
+            gradient = self.gradient(totals, observed, group, device)
+            gradient = gradient.reshape(-1, *terms.shape).transpose(1, 0, 2)
+            parts = [gradient @ (terms[piece] - fitted[group][piece]) for piece in terms.pieces()]
+            loadings.append(device.xp.concatenate(parts, axis=-1))
 
         def compute(chunk: Chunk) -> Array:
-            every = [sums(group, chunk) for group in range(len(fitted))]
-            return self.evaluate(every, [terms.centres for terms in fitted], device)
+            changes: Array = sum(
+                loading @ wild.weights(group, chunk).transpose(0, 2, 1)
+                for group, loading in enumerate(loadings)
+            )
+            return of_fit + changes.transpose(1, 0, 2)
 
         weights = samples.data_sets * sum(units.count for units in samples.units)
-        return Replicates(
-            compute, device, 3.0 * weights, 16 * weights + self._scratch(samples, len(fitted))
-        )
+        return Replicates(compute, device, 3.0 * weights, 16 * (weights + of_fit.size))
 
     def _as_drawn(self, resampler: Cases) -> Replicates:
         samples, device = resampler.samples, resampler.device
@@ -191,6 +218,27 @@ class MomentStatistic(BuiltIn):
         scratch = self._scratch(samples, len(groups))
         return Replicates(compute, device, cost + scratch / 4, scratch, grain=32)
 
+    def _sorted_by_label(self, resampler: Regrouping) -> Replicates:
+        """Sort the observations by their new samples, which then are runs of the old sizes."""
+        pool, device, xp = resampler.pool(), resampler.device, resampler.device.xp
+        centre = centres_of(pool.samples.flat, device)
+        deviations = deviations_of(pool.samples.flat, centre, device)[..., 0]
+        by_unit = deviations.take(device.put(np.argsort(pool.rows[0])), axis=1)
+        spans = list(pairwise(accumulate(pool.sizes, initial=0)))
+
+        def compute(chunk: Chunk) -> Array:
+            order = resampler.arrangements.table(chunk).astype(np.uint8).argsort(1, kind="stable")
+            values = by_unit.take(order.T, axis=1)
+            sums = xp.empty((len(spans), len(values), 3, chunk.size))
+            for sample, (start, stop) in enumerate(spans):
+                run = values[:, start:stop]
+                sums[sample, :, 0], sums[sample, :, 1] = stop - start, run.sum(axis=1)
+                sums[sample, :, 2] = (run * run).sum(axis=1)
+            return self.evaluate(list(sums), [centre] * len(spans), device)
+
+        scratch = 32 * by_unit.size
+        return Replicates(compute, device, 8.0 * by_unit.size, scratch, _min_chunk(scratch))
+
     def _as_split(self, pool: Pool, rule: Split, device: Device) -> Replicates:
         """One sample's sum may be the total less the other's only if the statistic is linear."""
         table = fused.split_table(pool, not self.is_linear, device)
@@ -207,6 +255,9 @@ class MomentStatistic(BuiltIn):
             lambda tile: self.evaluate([sum_of(tile) for sum_of in sum_functions], centres, device),
             cost=0.2 * values * len(pool.samples.groups[0]) + scratch / 4,
             scratch=scratch,
+            min_chunk=_min_chunk(scratch + values)
+            if len(sum_functions) + len(pool.rows) > 4
+            else 1,
         )
 
     def scores(self, samples: Samples) -> list[Array] | None:
@@ -216,9 +267,22 @@ class MomentStatistic(BuiltIn):
         """Apply the formula to each group's sums."""
         return evaluate(self.formula, sums, centres, device.xp)
 
+    def gradient(
+        self, sums: list[Array], groups: list[UnitTerms], group: int, device: Device
+    ) -> Array:
+        """With respect to one group's sums, as (values, data sets, replicates, terms)."""
+        steps, partials = _STEP * groups[group].magnitudes + 1e-300, []
+        for term in range(sums[group].shape[1]):
+            perturbed, step = [table.astype(complex) for table in sums], steps[:, term]
+            perturbed[group][:, term] += 1j * step
+            value = self.evaluate(perturbed, [terms.centres for terms in groups], device)
+            partials.append(value.imag / step)
+        return device.xp.stack(partials, axis=-1)
+
     def unit_terms(self, samples: Samples, device: Device) -> list[UnitTerms]:
+        flat = samples.flat
         return [
-            UnitTerms([samples.flat[sample] for sample in group], self.products, units, device)
+            UnitTerms([flat[sample] for sample in group], self.products, units, device)
             for group, units in zip(samples.groups, samples.units, strict=True)
         ]
 
@@ -260,9 +324,8 @@ class MomentStatistic(BuiltIn):
                 for origin, source in enumerate(sources)
             )
 
-        return [partial(sum_of, sample) for sample in range(pool.labelled)], [
-            centre
-        ] * pool.labelled
+        functions: list[SumFunction] = [partial(sum_of, sample) for sample in range(pool.labelled)]
+        return functions, [centre] * pool.labelled
 
     def _scratch(self, samples: Samples, groups: int) -> int:
         return 16 * samples.data_sets * groups * term_count(len(samples.groups[0]), self.products)

@@ -52,6 +52,16 @@ class RankWindow(BuiltIn):
         ]
         return _difference(averages).reshape(samples.batch)
 
+    def of_resamples(self, resamples: Samples, device: Device) -> Array:
+        if not self.is_quantile:
+            return self.value(resamples, device)
+        quantiles = []
+        for values in resamples.flat:
+            rank, weight = self._position(values.shape[1])
+            near = device.xp.sort(values)[:, rank : rank + 2]
+            quantiles.append(near[:, 0] + weight * (near[:, -1] - near[:, 0]))
+        return _difference(quantiles)
+
     def has_linear_jackknife(self, samples: Samples) -> bool:
         return samples.clusters is None
 

@@ -1,36 +1,41 @@
 """Least-squares coefficients."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from gpustat._backend.arrays import Array
+from gpustat._backend.device import Device
 from gpustat._core.checks import real_array
 from gpustat._errors import InputError
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._statistics.base import BuiltIn
 from gpustat.resample._statistics.moments import MomentStatistic
-from gpustat.resample._statistics.sums import Sums
+from gpustat.resample._statistics.sums import Sums, UnitTerms
 
 MAX_PREDICTORS = 50
 _COLLINEAR = 1e-11  # The share of a predictor's variance that the others must leave unexplained.
 
 
 def _with_intercept(y: Sums, *predictors: Sums) -> Array:
-    def comoment(x: Sums, other: Sums) -> Array:
-        return x.sum_of_squares if x is other else x.comoment(other)
-
-    slopes = _solve([[comoment(x, other) for other in (*predictors, y)] for x in predictors], y.xp)
+    slopes = _solve(_normal_equations(y, predictors, True), y.xp)[:, 0]
     intercept = y.mean - sum(slope * x.mean for slope, x in zip(slopes, predictors, strict=True))
     return y.xp.concatenate([intercept[None], slopes])
 
 
 def _through_origin(y: Sums, *predictors: Sums) -> Array:
-    columns = *predictors, y
-    return _solve(
-        [[x.comoment(z) + x.size * x.mean * z.mean for z in columns] for x in predictors], y.xp
-    )
+    return _solve(_normal_equations(y, predictors, False), y.xp)[:, 0]
+
+
+def _normal_equations(y: Sums, predictors: Sequence[Sums], centred: bool) -> list[list[Array]]:
+    def product(x: Sums, other: Sums) -> Array:
+        if centred:
+            return x.sum_of_squares if x is other else x.comoment(other)
+        return x.comoment(other) + x.size * x.mean * other.mean
+
+    return [[product(x, other) for other in (*predictors, y)] for x in predictors]
 
 
 def _solve(rows: list[list[Array]], xp: Any) -> Array:
@@ -41,7 +46,7 @@ def _solve(rows: list[list[Array]], xp: Any) -> Array:
         unit_row = system[i, i:] / pivot
         system[:, i:] -= system[:, i, None] * unit_row
         system[i, i:] = unit_row
-    return system[:, -1]
+    return system[:, len(rows) :]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +64,40 @@ class LeastSquares(MomentStatistic):
 
     def shape(self, samples: Samples) -> tuple[int, ...]:
         return len(samples.arrays) - 1 + self.intercept, *samples.batch
+
+    def gradient(
+        self, sums: list[Array], groups: list[UnitTerms], group: int, device: Device
+    ) -> Array:
+        """In closed form, since complex steps would solve the equations once for every term.
+
+        An observation moves the coefficients by (X'X)^-1 x times its residual. Both factors are
+        linear in u = (1, deviations), and the terms are the products of the entries of u.
+        """
+        xp, centres = device.xp, groups[0].centres
+        y, *predictors = variables = [
+            Sums(sums[0], centres, variable, xp) for variable in range(centres.shape[1])
+        ]
+        one = xp.ones(y.size.shape)
+        rows = _normal_equations(y, predictors, self.intercept)
+        rows = [
+            row + [one * (x is z) for z in predictors]
+            for x, row in zip(predictors, rows, strict=True)
+        ]
+        solved = _solve(rows, xp)
+        slopes, inverse = solved[:, 0], solved[:, 1:]
+        offsets = xp.stack([-x.shift if self.intercept else x.centre * one for x in variables])
+        constant = (inverse * offsets[1:]).sum(axis=1, keepdims=True)
+        effects = xp.concatenate([constant, 0 * constant, inverse], axis=1)
+        if self.intercept:
+            first = -(xp.stack([x.mean for x in predictors])[:, None] * effects).sum(axis=0)
+            first[0] += 1 / y.size
+            effects = xp.concatenate([first[None], effects])
+        residual = xp.stack([offsets[0] - (slopes * offsets[1:]).sum(axis=0), one, *-slopes])
+        # Term t is u[i[t]] u[j[t]]. Those with j = 0, the count and the plain sums, come first.
+        pairs = np.tril_indices(len(residual))
+        i, j = (device.put(index[np.argsort(pairs[1] > 0, kind="stable")]) for index in pairs)
+        mirrored = residual[i] * (i != j)[:, None, None]
+        return (effects[:, i] * residual[j] + effects[:, j] * mirrored).transpose(0, 2, 3, 1)
 
     def coefficient_names(self, data: list[Any]) -> list[str]:
         names = [str(getattr(x, "name", None) or f"x{i}") for i, x in enumerate(data[1:], 1)]

@@ -1,6 +1,8 @@
 """The sums that moment statistics are made from."""
 
+import math
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,12 +112,14 @@ class UnitTerms:
         self._arrays, self._products, self._device = arrays, products, device
         self.shape = len(arrays[0]), term_count(len(arrays), products)
         self.at_once = max(_TERMS_AT_ONCE // (self.shape[0] * self.shape[1]), 64)
-        self._of_clusters = None if units.clusters is None else device.put(self._cluster_totals())
+        self._whole = None if units.clusters is None else device.put(self._cluster_totals())
+        if self._whole is None and math.prod(self.shape) * units.count <= _TERMS_AT_ONCE:
+            self._whole = self[:]
 
     def __getitem__(self, units: slice) -> Array:
         """As (data sets, terms, units)."""
-        if self._of_clusters is not None:
-            return self._of_clusters[..., units]
+        if self._whole is not None:
+            return self._whole[..., units]
         return self._of_observations(units if self.units.are_plain else self.units.members[units])
 
     def pieces(self, span: slice | None = None) -> Iterator[slice]:
@@ -125,6 +129,11 @@ class UnitTerms:
     def totals(self) -> Array:
         """As (data sets, terms, 1)."""
         return sum(self[piece].sum(axis=-1, keepdims=True) for piece in self.pieces())
+
+    @cached_property
+    def magnitudes(self) -> Array:
+        """The totals of the terms' absolute values."""
+        return sum(abs(self[piece]).sum(axis=-1, keepdims=True) for piece in self.pieces())
 
     def totals_without_each(self) -> Iterator[tuple[slice, Array]]:
         """The totals with each unit left out, piece by piece.

@@ -175,7 +175,7 @@ def _not_finite(features: Features, feature: int, shape: tuple[int, ...], omit: 
     column = to_host(picked(features.matrix, slice(None), np.array([feature])))[:, 0]
     sample = int((np.isinf(column) if omit else ~np.isfinite(column)).argmax())
     index = [sample, *map(int, np.unravel_index(feature, shape))]
+    hint = ", or pass nan_policy='omit' to leave out the features with NaN"
     return InputError(
-        f"values{index} is {column[sample]}; "
-        "correct it, or pass nan_policy='omit' to leave out the features with NaN"
+        f"values{index} is {column[sample]}; correct it{hint if np.isnan(column[sample]) else ''}"
     )

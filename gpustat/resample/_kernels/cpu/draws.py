@@ -6,6 +6,7 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.chunks import Chunk
+from gpustat._backend.elementary import log
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.linking import pointer
 from gpustat._backend.simd import (
@@ -20,7 +21,7 @@ from gpustat._backend.simd import (
     view,
     vmin,
 )
-from gpustat._core.normals import normal_pair
+from gpustat._core.normals import box_muller, uniform_pair
 from gpustat._core.streams import fair_words, next_draw, philox, unrolled_philox
 from gpustat.resample._kernels.arguments import RESTART_ATTEMPT, Draws, Urn
 from gpustat.resample._kernels.cpu.tiles import BUFFER, LANES, WIDE, first_cell
@@ -41,10 +42,12 @@ def list_draws(data_sets: int, urn: Urn, draws: Draws, chunk: Chunk) -> Integers
     return picks
 
 
-def normal_draws(data_sets: int, size: int, draws: Draws, chunk: Chunk) -> Floats:
-    """Standard normal draws, as (data sets, replicates, size)."""
+def normal_draws(
+    data_sets: int, size: int, draws: Draws, chunk: Chunk, exponential: bool = False
+) -> Floats:
+    """Standard normal or `exponential` draws, as (data sets, replicates, size)."""
     normals = np.empty((data_sets, chunk.size, size + size % 2))
-    _normal_draws(draws, chunk, normals)
+    _normal_draws(draws, chunk, exponential, normals)
     return normals[..., :size]
 
 
@@ -214,14 +217,15 @@ def _list_draws(urn: Urn, draws: Draws, chunk: Chunk, picks: Integers) -> None:
 
 
 @kernel
-def _normal_draws(draws: Draws, chunk: Chunk, normals: Floats) -> None:
+def _normal_draws(draws: Draws, chunk: Chunk, exponential: bool, normals: Floats) -> None:
     pair = np.empty((2, LANES))
     for data_set in range(len(normals)):
         stream = draws.stream + data_set * draws.stream_step
         for first in range(0, normals.shape[1], LANES):
             replicate = iota(LANES) + (chunk.start + first)
             for j in range(0, normals.shape[2], 2):
-                even, odd = normal_pair(j >> 1, replicate, stream, draws.key)
+                u, v = uniform_pair(j >> 1, replicate, stream, draws.key)
+                even, odd = (log(u) * -1.0, log(v) * -1.0) if exponential else box_muller(u, v)
                 store(pair, 0, even)
                 store(pair, LANES, odd)
                 for lane in range(min(LANES, normals.shape[1] - first)):
