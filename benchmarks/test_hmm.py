@@ -37,10 +37,10 @@ def unpacked(source, folder):
     return path
 
 
-def hmmsearch(model, database):
+def hmmsearch(model, database, program="hmmsearch"):
     """The bits, E-value and number of domains of each hit."""
     options = ["--cpu", "0", "--noali", "-o", "/dev/null", "--tblout", "/dev/stdout"]
-    run = subprocess.run(["hmmsearch", *options, model, database], capture_output=True, check=True)
+    run = subprocess.run([program, *options, model, database], capture_output=True, check=True)
     rows = [line.split() for line in run.stdout.decode().splitlines() if line[0] != "#"]
     return {row[0]: (float(row[5]), float(row[4]), int(row[16])) for row in rows}
 
@@ -94,3 +94,41 @@ def test_hmm_search_where_all_are_hits(race, database, tmp_path):
     check(ours(), peer())
     title = f"HMM search, Pkinase x {len(numbers)} kinases"
     race(title, ours, "hmmsearch", peer, 2, simd_bound=False, scales=True, peer_runs=3)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_hmm_build(race, record, database, tmp_path, name):
+    """Ours reads the seed and writes the model too, as hmmbuild does."""
+    seed = unpacked(EXAMPLES / MODELS[name].replace(".hmm", ".sto"), tmp_path)
+    command = ["hmmbuild", "--cpu", "0", tmp_path / "theirs.hmm", seed]
+    peer = partial(subprocess.run, command, capture_output=True, check=True)
+
+    def ours():
+        io.write_hmm(align.ProfileHMM.from_msa(io.read_msa(seed), name), tmp_path / "ours.hmm")
+
+    ours()
+    race(f"Build an HMM, {name}", ours, "hmmbuild", peer, 2, simd_bound=False)
+    found, wanted = (
+        {
+            target
+            for target, row in hmmsearch(tmp_path / file, database[0]).items()
+            if row[1] <= 1e-3
+        }
+        for file in ("ours.hmm", "theirs.hmm")
+    )
+    shared = len(found & wanted)
+    figure = f"{shared} of {len(wanted)}"
+    record("  hmmbuild's hits at E <= 0.001", figure, "97%", shared >= 0.97 * len(wanted))
+
+
+@pytest.mark.parametrize("name", ["fn3", "Pkinase"])
+def test_iterated_search(race, database, tmp_path, name):
+    rows = io.read_msa(EXAMPLES / MODELS[name].replace(".hmm", ".sto"))
+    query = "".join(filter(str.isalpha, next(iter(rows.values()))))
+    (path := tmp_path / "query.fa").write_text(f">query\n{query}\n")
+    ours = partial(align.iterated_search, query, database[1])
+    peer = partial(hmmsearch, path, database[0], "jackhmmer")
+    wanted = {target for target, row in peer().items() if row[1] <= 1e-3}
+    assert len(wanted & set(ours().to_frame()["target"])) >= 0.97 * len(wanted)
+    title = f"Iterated search, a member of {name} x 20,000 proteins"
+    race(title, ours, "jackhmmer", peer, 2, simd_bound=False, peer_runs=2)

@@ -2,9 +2,12 @@
 
 from gpustat._core.pickling import pickle_publicly
 from gpustat.align._hmm.hits import HMMHits
+from gpustat.align._hmm.iterated import IteratedHits, iterated_search
 from gpustat.align._hmm.model import HMMStatistics, ProfileHMM
 from gpustat.align._hmm.scores import forward, viterbi
 from gpustat.align._hmm.search import hmm_search
+from gpustat.align._motifs.result import Motif
+from gpustat.align._motifs.sampler import motif
 from gpustat.align._pairwise.alignments import Alignments
 from gpustat.align._pairwise.distances import distances
 from gpustat.align._pairwise.pairs import PairsResult, pairs
@@ -21,7 +24,9 @@ __all__ = [
     "HMMHits",
     "HMMStatistics",
     "Hits",
+    "IteratedHits",
     "Matrix",
+    "Motif",
     "PairsResult",
     "Profile",
     "ProfileHMM",
@@ -31,6 +36,8 @@ __all__ = [
     "distances",
     "forward",
     "hmm_search",
+    "iterated_search",
+    "motif",
     "pairs",
     "scores",
     "search",

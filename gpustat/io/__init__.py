@@ -4,9 +4,10 @@ from gpustat.io._genetics.genotypes import read_genotypes
 from gpustat.io._genetics.pedigree import read_pedigree
 from gpustat.io._sequences.alignments import format_alignments, write_alignments
 from gpustat.io._sequences.fasta import pack_sequences, read_sequences, stream_sequences
-from gpustat.io._sequences.hmm import read_hmm, read_hmms
+from gpustat.io._sequences.hmm import read_hmm, read_hmms, write_hmm
 from gpustat.io._sequences.hmm_hits import format_hmm_hits
 from gpustat.io._sequences.matrix import read_matrix
+from gpustat.io._sequences.meme import write_meme
 from gpustat.io._sequences.profiles import read_msa, read_pssm
 from gpustat.io._tables.distances import read_distances
 from gpustat.io._tables.series import read_series
@@ -29,4 +30,6 @@ __all__ = [
     "read_table",
     "stream_sequences",
     "write_alignments",
+    "write_hmm",
+    "write_meme",
 ]

@@ -107,12 +107,15 @@ __global__ void run_filters(const u8* codes, const i64* tasks, Longs<4> shape, i
     int best = best_segment(gapless, period, letters, length);
     // Only then can a second segment add to the first.
     if (cost < best && best < overflow) best = best_chain(gapless, period, letters, length, cost, overflow, row);
-    const double nats = best < overflow ? (best - cost - leave) / kMsvUnits - kFlankNats : infinity();
+    double nats = best < overflow ? (best - cost - leave) / kMsvUnits - kFlankNats : infinity();
     const double plain_null = length * log(length / (length + 1.0)) - log(length + 1.0);
     int passed = nats - plain_null >= msv_limit;
     const double null = plain_null + (passed && corrects_bias ? bias(composition, letters, length, nodes) : 0);
-    if (passed && nats - null >= msv_limit)
-      passed = 2 + (nats - null >= msv_alone || viterbi(model, letters, length, row) - null >= viterbi_limit);
+    if (passed && nats - null >= msv_limit) {
+      const bool needs_viterbi = nats - null < msv_alone;
+      if (needs_viterbi) nats = viterbi(model, letters, length, row);
+      passed = 2 + (!needs_viterbi || nats - null >= viterbi_limit);
+    }
     if (float* result = results + 3 * number; own_lane() == 0)
       result[0] = passed, result[1] = null, result[2] = nats - plain_null;
   }

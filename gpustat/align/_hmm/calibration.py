@@ -1,40 +1,68 @@
 """The statistics of a model's scores, from random sequences (Eddy 2008)."""
 
+from functools import cache
+
 import numpy as np
-from scipy.special import logsumexp, rel_entr
+from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU
-from gpustat.align._hmm.model import HMMStatistics, ProfileHMM
+from gpustat.align._hmm import alphabets
 from gpustat.align._hmm.stages import Stages, null_nats
+from gpustat.align._kernels.hmm.tables import Profile
 from gpustat.align._sequences.letters import LETTERS
 from gpustat.align._sequences.packed import Sequences
 
-SEQUENCES, LENGTH, TAIL = 1000, 200, 0.04
+# A filter's slope is known, so it needs fewer sequences than the tail of Forward does.
+FILTER_SEQUENCES, FILTER_LENGTH = 100, 200
+FORWARD_SEQUENCES, FORWARD_LENGTH, TAIL = 400, 100, 0.04
 EDGE_CORRECTION = 1.44  # Short models of little information have a slope above log 2.
+# The fit overstates the tail of a model that is longer than the sequences. This many bits for each
+# doubling bring the number of chance hits in sequences of usual lengths nearer to the E-value.
+LONG_MODEL_CORRECTION = 0.1
+_SCALE_STEPS = 8
 
 
-def calibrate(model: ProfileHMM) -> HMMStatistics:
-    """The sequences are always the same and are scored on the CPU, so E-values repeat."""
-    background = model._background()
-    letters = np.array([LETTERS.index(letter) for letter in model.letters])
-    codes = np.random.default_rng(0).choice(
-        letters, SEQUENCES * LENGTH, p=background / background.sum()
+def calibrate(letters: str, emissions: Floats, profile: Profile) -> list[tuple[float, float]]:
+    """The location and slope for MSV, Viterbi and Forward.
+
+    The sequences are always the same and are scored on the CPU, so E-values repeat.
+    """
+    odds = np.where(emissions > 0, emissions / alphabets.background(letters), 1)
+    slope = float(np.log(2) + EDGE_CORRECTION / max((emissions * np.log2(odds)).sum(), 1))
+    stages = Stages(profile, _random(letters, FILTER_SEQUENCES, FILTER_LENGTH), CPU)
+    msv, viterbi = (
+        _location(_bits(stages.run_filters(limit, np.inf, np.inf, False)[1][:, 2]), slope)
+        for limit in (np.inf, -np.inf)  # The first stops every target at MSV, and the second none.
     )
-    targets = Sequences._of_codes(codes, np.full(SEQUENCES, LENGTH), LETTERS, None)
-    stages = Stages(model._profile(), targets, CPU)
-    numbers, filtered = stages.run_filters(np.inf, np.inf, np.inf, corrects_bias=False)
-    viterbi, forward = (
-        (stages.score(numbers, is_viterbi) - null_nats(targets.lengths)) / np.log(2)
-        for is_viterbi in (True, False)
-    )
-    information = rel_entr(model.emissions, background).sum() / np.log(2)
-    slope = float(np.log(2) + EDGE_CORRECTION / max(information, 1))
+    targets = _random(letters, FORWARD_SEQUENCES, FORWARD_LENGTH)
+    stages, never = Stages(profile, targets, CPU), np.full(len(targets), np.inf)
+    nats = stages.decode(stages.tasks(targets._numbers()), never)[0] - null_nats(targets.lengths)
+    forward = _upper_quantile(_bits(nats)) + float(np.log(TAIL)) / slope
+    forward -= LONG_MODEL_CORRECTION * float(np.log2(max(len(emissions) / FORWARD_LENGTH, 1)))
+    return [(msv, slope), (viterbi, slope), (forward, slope)]
 
-    def gumbel(bits: Floats) -> tuple[float, float]:
-        """The maximum-likelihood location, given the slope."""
-        bits = bits[bits > -np.inf]
-        return float(np.log(len(bits)) - logsumexp(-slope * bits)) / slope, slope
 
-    tail_start = float(np.quantile(forward, 1 - TAIL, method="higher") + np.log(TAIL) / slope)
-    return HMMStatistics(gumbel(filtered[:, 2] / np.log(2)), gumbel(viterbi), (tail_start, slope))
+@cache
+def _random(letters: str, count: int, length: int) -> Sequences:
+    background, codes = alphabets.background(letters), [LETTERS.index(x) for x in letters]
+    drawn = np.random.default_rng(0).choice(codes, count * length, p=background / background.sum())
+    return Sequences._of_codes(drawn, np.full(count, length), LETTERS, None)
+
+
+def _bits(nats: NDArray[np.floating]) -> Floats:
+    bits: Floats = nats[np.isfinite(nats)].astype(float) / np.log(2)
+    return bits
+
+
+def _location(bits: Floats, slope: float) -> float:
+    """The maximum-likelihood location of a Gumbel distribution with this slope."""
+    return float(np.log(len(bits)) - np.logaddexp.reduce(-slope * bits)) / slope
+
+
+def _upper_quantile(bits: Floats) -> float:
+    """Where the `TAIL` starts in the Gumbel distribution of the highest likelihood."""
+    excess, scale = bits - bits.min(), bits.std() + 1e-9
+    for _ in range(_SCALE_STEPS):  # Half steps towards the root of the likelihood equation.
+        scale = (scale + excess.mean() - np.average(excess, weights=np.exp(-excess / scale))) / 2
+    return float(_location(bits, 1 / scale) - scale * np.log(-np.log1p(-TAIL)))

@@ -1,5 +1,6 @@
 """The result of a search with profile HMMs."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,12 +13,19 @@ from gpustat._core.checks import whole_number
 from gpustat._core.result import Result
 from gpustat._errors import InputError
 from gpustat.align._hmm.model import HMMStatistics, ProfileHMM
-from gpustat.align._hmm.pipeline import DOMAIN, STAGES, Matches
+from gpustat.align._hmm.pipeline import DOMAIN, STAGES, Matches, runs
 from gpustat.align._kernels.hmm.tables import CODES
+from gpustat.align._sequences.databases import evalue_limit
 from gpustat.align._sequences.letters import LETTERS
+from gpustat.align._sequences.rows import GAP
 
 if TYPE_CHECKING:
     import pandas as pd
+
+INCLUSION_EVALUE = 1e-3
+
+_MATCHED = np.frombuffer(LETTERS.ljust(GAP + 1, "-").encode(), np.uint8)
+_INSERTED = np.frombuffer(LETTERS.lower().ljust(GAP + 1, ".").encode(), np.uint8)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -27,12 +35,22 @@ class HMMHits(Result):
     Attributes
     ----------
     models : tuple of ProfileHMM
+        The models that were searched with.
     statistics : tuple of HMMStatistics
         Each model's own, or those simulated for a model that had none.
-    database_size, database_letters
+    database_size, database_letters : float, int
         The sequences that E-values refer to, and the letters that were searched.
     cutoff : str or None
         The kind of the models' thresholds that chose the hits, if E-values did not.
+
+    Examples
+    --------
+    >>> from gpustat import align
+    >>> model = align.ProfileHMM.from_msa(["MKWVTFISLLFLFSSAYS", "MRWITFLSLLFLF-SAHS"], "signal")
+    >>> hits = align.hmm_search(model, {"albumin": "MKWVTFISLLFLFSSAYSRGVFRR", "other": "GSHMADEE"})
+    >>> hits.domains[["model", "target", "target_start", "target_end"]]
+        model   target  target_start  target_end
+    0  signal  albumin             0          18
     """
 
     models: tuple[ProfileHMM, ...]
@@ -80,7 +98,21 @@ class HMMHits(Result):
         return self._matches.hits["pvalue"] * self.database_size
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each hit: model, target, bits, bias and evalue."""
+        """The hits as a table.
+
+        Returns
+        -------
+        DataFrame
+            A row for each hit, with the columns model, target, bits, bias and evalue. A target
+            that has no name goes by its position in the database.
+
+        Examples
+        --------
+        >>> from gpustat import align
+        >>> model = align.ProfileHMM.from_msa(["MKWVTFISLLFLFSSAYS"])
+        >>> align.hmm_search(model, {"a": "MKWVTFISLLFLFSSAYSRG"}).to_frame()["target"].tolist()
+        ['a']
+        """
         import pandas as pd
 
         scores = {"bits": self.bits, "bias": self.bias, "evalue": self.evalue}
@@ -88,7 +120,14 @@ class HMMHits(Result):
 
     @property
     def domains(self) -> "pd.DataFrame":
-        """A row for each domain. Positions count from 0, and ends are exclusive."""
+        """A row for each domain. Positions count from 0, and ends are exclusive.
+
+        `hit` is the domain's row in `to_frame()`. `bits`, `bias` and `evalue` are as if it were its
+        target's only domain, and `conditional_evalue` is as if only the model's hits had been
+        searched. The envelope holds the letters that the domain probably lies within, and the
+        other positions are those of its alignment. `accuracy` is the mean probability that a letter
+        of the envelope is placed correctly.
+        """
         import pandas as pd
 
         table, chosen = self._matches.domains[self._reported], self._reported
@@ -132,24 +171,71 @@ class HMMHits(Result):
         if not len(self._reported):
             raise InputError("the search found no domains")
         number = self._reported[whole_number(domain, "domain", 0, len(self._reported) - 1)]
-        steps = self._matches.steps[self._step_starts[number] : self._step_starts[number + 1]]
-        columns = ["-"] * len(self.models[self._matches.domains["model"][number]])
-        for node, letter in zip(*np.divmod(steps, CODES), strict=True):
-            if node > 0:
-                columns[node - 1] = LETTERS[letter]
-            else:
-                columns[-node - 1] += LETTERS[letter].lower()
-        return "".join(columns)
+        (row,) = self._rows(np.array([number]), self._matches.domains["model"][number])
+        return row
+
+    def to_msa(self, max_evalue: float = INCLUSION_EVALUE, model: int = 0) -> dict[str, str]:
+        """The multiple alignment of a model's significant domains.
+
+        Parameters
+        ----------
+        max_evalue : float
+            The limit for a target's E-value, and for a domain's conditional E-value.
+        model : int
+            The model's position in `models`.
+
+        Returns
+        -------
+        dict
+            A row for each domain, named "target/first-last" with positions from 1. It has a
+            capital or "-" for each node, and small letters or "." in the columns of insertions.
+
+        Examples
+        --------
+        >>> from gpustat import align
+        >>> model = align.ProfileHMM.from_msa(["MKWVTFISLLFLFSSAYSRG"])
+        >>> targets = {"a": "MKWVTFISLLFLFSSAYSRG", "b": "MKWVTFISLLEEFLFSSAYSRG"}
+        >>> align.hmm_search(model, targets).to_msa()
+        {'a/1-20': 'MKWVTFISLL..FLFSSAYSRG', 'b/1-22': 'MKWVTFISLLeeFLFSSAYSRG'}
+        """
+        model = whole_number(model, "model", 0, len(self.models) - 1)
+        numbers = self._included(model, evalue_limit(max_evalue))
+        table = self._matches.domains[numbers]
+        parts = self._labels(table)["target"], table["target_start"] + 1, table["target_end"]
+        names = list(map("{}/{}-{}".format, *parts))
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"two rows would be {repeated[0]}; give the targets distinct names")
+        return dict(zip(names, self._rows(numbers, model), strict=True))
+
+    def _included(self, model: int, max_evalue: float) -> Integers:
+        """The numbers of a model's domains that are significant, in targets that are."""
+        evalues = np.maximum(self._conditional_evalues, self.evalue[self._owners])
+        return np.flatnonzero((self._matches.domains["model"] == model) & (evalues <= max_evalue))
+
+    def _aligned(
+        self, numbers: Integers, nodes: int
+    ) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+        """The codes of these domains by row and column, and whether each column is a node's."""
+        sizes = self._matches.domains["target_end"] - self._matches.domains["target_start"]
+        places, codes = np.divmod(self._matches.steps[runs(sizes, numbers)], CODES)
+        # A domain starts with a match, so the last match before any letter is in its own row.
+        positions, node = np.arange(len(places)), abs(places) - 1
+        offsets = positions - np.maximum.accumulate(positions * (places > 0))
+        np.maximum.at(widths := np.ones(nodes, np.int64), node, offsets + 1)
+        columns = widths.cumsum() - widths
+        rows = np.full((len(numbers), widths.sum()), GAP, np.uint8)
+        rows[np.repeat(np.arange(len(numbers)), sizes[numbers]), columns[node] + offsets] = codes
+        return rows, np.bincount(columns, minlength=rows.shape[1]) > 0
+
+    def _rows(self, numbers: Integers, model: int) -> list[str]:
+        codes, is_node = self._aligned(numbers, len(self.models[model]))
+        characters = np.where(is_node, _MATCHED[codes], _INSERTED[codes])
+        return [row.tobytes().decode() for row in characters]
 
     @cached_property
     def _owners(self) -> Integers:
         """The hit of each domain that was found, whether it is reported or not."""
         return np.repeat(np.arange(len(self)), self._matches.hits["domains"])
-
-    @cached_property
-    def _step_starts(self) -> Integers:
-        domains = self._matches.domains
-        return np.append(0, np.cumsum(domains["target_end"] - domains["target_start"]))
 
     @cached_property
     def _hit_counts(self) -> Integers:

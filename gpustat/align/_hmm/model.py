@@ -1,8 +1,8 @@
 """Profile hidden Markov models, configured for search as HMMER3 does (Eddy 2008, 2011)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,21 +11,13 @@ from gpustat._backend.arrays import Floats
 from gpustat._backend.jit import kernel
 from gpustat._core.checks import choice, finite_array
 from gpustat._errors import InputError
+from gpustat.align._hmm import alphabets, building, calibration
+from gpustat.align._hmm.alphabets import PROTEIN
 from gpustat.align._kernels.hmm.tables import DD, DM, ENTRY, EXIT, IM, MD, MI, MM, Profile
 from gpustat.align._sequences.encoder import Encoder
-from gpustat.align._sequences.letters import AMINO_ACIDS, LETTERS
+from gpustat.align._sequences.rows import ALPHABETS, Rows, encode_rows
 
 CUTOFFS = "gathering", "trusted", "noise"
-
-_PROTEIN = "".join(AMINO_ACIDS)
-_SWISS_PROT = (  # HMMER's background, from release 50.8.
-    *(0.0787945, 0.0151600, 0.0535222, 0.0668298, 0.0397062, 0.0695071, 0.0229198),
-    *(0.0590092, 0.0594422, 0.0963728, 0.0237718, 0.0414386, 0.0482904, 0.0395639),
-    *(0.0540978, 0.0683364, 0.0540687, 0.0673417, 0.0114135, 0.0304133),
-)
-_AMBIGUOUS_RESIDUES = {"B": "DN", "J": "IL", "Z": "EQ", "O": "K", "U": "C", "X": _PROTEIN}
-_AMBIGUOUS_BASES = {"R": "AG", "Y": "CT", "M": "AC", "K": "GT", "S": "CG", "W": "AT", "U": "T"}
-_AMBIGUOUS_BASES |= {"H": "ACT", "B": "CGT", "V": "ACG", "D": "AGT", "N": "ACGT", "X": "ACGT"}
 
 
 @dataclass(frozen=True)
@@ -57,7 +49,10 @@ class HMMStatistics:
 
 
 class ProfileHMM:
-    """A Plan 7 model, such as `io.read_hmm` gives. Each parameter is an attribute too.
+    """A profile hidden Markov model of a family of proteins, DNA or RNA.
+
+    It has HMMER's Plan 7 architecture: each node has a match, an insert and a delete state. Most
+    models come from `ProfileHMM.from_msa` or `io.read_hmm`. Each parameter is an attribute too.
 
     Parameters
     ----------
@@ -68,13 +63,27 @@ class ProfileHMM:
     transitions : array of (nodes + 1, 7)
         The probabilities of MM, MI, MD, IM, II, DM and DD from each node. The first row is from
         the begin state.
-    name, accession : str
+    name : str
+        What results and messages call the model.
+    accession : str, optional
+        Its identifier in a database such as Pfam.
     statistics : HMMStatistics, optional
         Without them, `hmm_search` finds them by simulation.
     cutoffs : dict, optional
         For "gathering", "trusted" or "noise": the least bits of a sequence and of a domain.
     composition : array of (letters,), optional
-        The mean composition, for the bias filter. By default it is that of the match states.
+        The mean composition, for the bias filter. By default it is that of the model's hits.
+
+    Attributes
+    ----------
+    sequences : int or None
+        The number of sequences that the model was built from, if that is known.
+    effective_sequences : float or None
+        The total weight that they had against the priors.
+
+    References
+    ----------
+    Eddy (2011). Accelerated profile HMM searches. PLoS Computational Biology 7, e1002195.
 
     Examples
     --------
@@ -83,6 +92,9 @@ class ProfileHMM:
     >>> align.ProfileHMM("ACGT", emissions, [[0.9, 0.05, 0.05, 0.5, 0.5, 0.5, 0.5]] * 3, "AG")
     ProfileHMM(AG, 2 nodes, letters ACGT)
     """
+
+    sequences: int | None = None
+    effective_sequences: float | None = None
 
     def __init__(
         self,
@@ -96,8 +108,8 @@ class ProfileHMM:
         cutoffs: Mapping[str, tuple[float, float]] | None = None,
         composition: ArrayLike | None = None,
     ) -> None:
-        if letters not in (_PROTEIN, "ACGT", "ACGU"):
-            raise InputError(f"{name}: letters must be {_PROTEIN}, ACGT or ACGU, not {letters!r}")
+        if letters not in ALPHABETS.values():
+            raise InputError(f"{name}: letters must be {PROTEIN}, ACGT or ACGU, not {letters!r}")
         self.letters, self.name, self.accession = letters, name, accession
         self.emissions = finite_array(emissions, "emissions").copy()
         self.transitions = finite_array(transitions, "transitions").copy()
@@ -126,6 +138,60 @@ class ProfileHMM:
             if shares.shape != (len(letters),) or abs(shares.sum() - 1) > 0.01 or shares.min() < 0:
                 raise InputError(f"{name}: the composition must be a probability for each letter")
 
+    @classmethod
+    def from_msa(
+        cls,
+        rows: Rows,
+        name: str = "model",
+        *,
+        alphabet: Literal["protein", "dna", "rna"] | None = None,
+    ) -> "ProfileHMM":
+        """Build and calibrate the model of a multiple alignment, as hmmbuild does.
+
+        Rows get position-based weights, so that close relatives count less. Each column that half
+        of the weight fills becomes a node. The counts are scaled down until a node holds about 0.6
+        bits, and are then combined with Dirichlet priors. A row that fills at most half of the
+        columns is a fragment, whose missing ends are not counted as deletions. A single protein
+        gets its probabilities from BLOSUM62, as in phmmer.
+
+        Parameters
+        ----------
+        rows : dict or list of str
+            Aligned texts in either case, with "-" or "." for gaps, such as `io.read_msa` gives.
+            Rows that hold only gaps are ignored.
+        name : str
+            What results and files call the model.
+        alphabet : {"protein", "dna", "rna"}, optional
+            By default it is inferred from the letters.
+
+        Returns
+        -------
+        ProfileHMM
+            A model with its `statistics`, ready for `hmm_search` and `io.write_hmm`.
+
+        References
+        ----------
+        Henikoff and Henikoff (1994). Position-based sequence weights. Journal of Molecular Biology
+        243, 574-578.
+
+        Sjölander et al. (1996). Dirichlet mixtures: a method for improved detection of weak but
+        significant protein sequence homology. CABIOS 12, 327-345.
+
+        Examples
+        --------
+        >>> from gpustat import align
+        >>> align.ProfileHMM.from_msa(["MKWVTF-ISLL", "MKWVTFAISLL", "MRWITF-LSLF"], "signal")
+        ProfileHMM(signal, 10 nodes, letters ACDEFGHIKLMNPQRSTVWY)
+        """
+        return cls._of(building.estimate(encode_rows(rows)[1], alphabet), name)
+
+    @classmethod
+    def _of(cls, estimate: building.Estimate, name: str) -> "ProfileHMM":
+        model = cls(estimate.letters, estimate.emissions, estimate.transitions, name)
+        model.sequences, model.effective_sequences = estimate[3:]
+        model.statistics = model._calibrated()
+        return model
+
     def __len__(self) -> int:
         return len(self.emissions)
 
@@ -133,51 +199,71 @@ class ProfileHMM:
         return f"ProfileHMM({self.name}, {len(self):,} nodes, letters {self.letters})"
 
     @property
+    def consensus(self) -> str:
+        """The most probable letter of each node."""
+        return "".join(np.array(list(self.letters))[self.emissions.argmax(axis=1)])
+
+    @property
+    def _alphabet(self) -> str:
+        return next(name for name, letters in ALPHABETS.items() if letters == self.letters)
+
+    @property
     def _is_protein(self) -> bool:
-        return self.letters == _PROTEIN
+        return self.letters == PROTEIN
 
     def _encoder(self, check_alphabet: bool) -> Encoder:
-        known = "".join(_meanings(self._is_protein))
+        known = "".join(alphabets.meanings(self.letters))
         remedy = "translate them first" if self._is_protein else "use a model of proteins"
         return Encoder(f"{known}*", self.name, check_alphabet, remedy)
 
-    def _background(self) -> Floats:
-        return np.array(_SWISS_PROT if self._is_protein else [0.25] * 4)
+    def _calibrated(self) -> HMMStatistics:
+        return self.statistics or HMMStatistics(
+            *calibration.calibrate(self.letters, self.emissions, self._profile())
+        )
+
+    def _moves(self) -> Floats:
+        moves = np.zeros((len(self), EXIT + 1))
+        moves[:-1, : DD + 1] = self.transitions[1:-1]
+        _fill_entries_and_exits(self.transitions, moves)
+        moves[:, ENTRY] /= moves[:, ENTRY] @ np.arange(len(self), 0, -1)
+        return moves
+
+    def _composition(self) -> Floats:
+        if self.composition is not None:
+            return self.composition
+        visits = self._moves()[:, ENTRY]
+        inserted = visits @ (self.transitions[1:, MI] / self.transitions[1:, IM].clip(1e-3))
+        letters: Floats = visits @ self.emissions + inserted * alphabets.background(self.letters)
+        return letters / (visits.sum() + inserted)
 
     def _profile(self) -> Profile:
         """An ambiguous letter gets the expected log odds of those that it stands for."""
-        background, stands_for = self._background(), _stands_for(self._is_protein)
+        background, stands_for = (
+            alphabets.background(self.letters),
+            alphabets.stands_for(self.letters),
+        )
         odds, is_known = self.emissions / background, stands_for.any(axis=0)
         weights = stands_for * background[:, None]
         weights[:, is_known] /= weights[:, is_known].sum(axis=0)
         is_possible = is_known & ((odds == 0) @ stands_for == 0)
         expected = np.exp(np.log(np.where(odds > 0, odds, 1)) @ weights) * is_possible
-
-        moves = np.zeros((len(self), EXIT + 1))
-        moves[:-1, : DD + 1] = self.transitions[1:-1]
-        _fill_entries_and_exits(self.transitions, moves)
-        composition = self.composition
-        if composition is None:
-            composition = moves[:, ENTRY] @ self.emissions / moves[:, ENTRY].sum()
-        moves[:, ENTRY] /= moves[:, ENTRY] @ np.arange(len(self), 0, -1)
         return Profile(
             expected,
-            moves,
+            self._moves(),
             (odds - 1) @ (stands_for / np.maximum(stands_for.sum(axis=0), 1)),
-            1 + (composition / background - 1) @ weights,
+            1 + (self._composition() / background - 1) @ weights,
         )
 
 
-def _meanings(is_protein: bool) -> dict[str, str]:
-    plain = {letter: letter for letter in (_PROTEIN if is_protein else "ACGT")}
-    return plain | (_AMBIGUOUS_RESIDUES if is_protein else _AMBIGUOUS_BASES)
-
-
-@cache
-def _stands_for(is_protein: bool) -> Floats:
-    """By a model's letter and then any letter: 1 if the second may be the first."""
-    meanings, plain = _meanings(is_protein), _PROTEIN if is_protein else "ACGT"
-    return np.array([[own in meanings.get(code, "") for code in LETTERS] for own in plain], float)
+def as_models(models: ProfileHMM | Iterable[ProfileHMM]) -> tuple[ProfileHMM, ...]:
+    is_several = isinstance(models, Iterable) and not isinstance(models, str)
+    listed: tuple[Any, ...] = tuple(cast(Iterable[Any], models)) if is_several else (models,)
+    for model in listed:
+        if not isinstance(model, ProfileHMM):
+            raise InputError(f"models must be ProfileHMMs, as from io.read_hmms, not {model!r}")
+    if not listed:
+        raise InputError("there are no models; an iterator of them can be used only once")
+    return listed
 
 
 @kernel

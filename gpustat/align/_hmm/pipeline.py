@@ -47,12 +47,12 @@ class Matches(NamedTuple):
 
     def take(self, numbers: Integers) -> "Matches":
         """These hits, in this order."""
-        domains = _runs(self.hits["domains"], numbers)
-        steps = _runs(self.domains["target_end"] - self.domains["target_start"], domains)
+        domains = runs(self.hits["domains"], numbers)
+        steps = runs(self.domains["target_end"] - self.domains["target_start"], domains)
         return Matches(self.hits[numbers], self.domains[domains], self.steps[steps])
 
 
-def _runs(sizes: Integers, numbers: Integers) -> Integers:
+def runs(sizes: Integers, numbers: Integers) -> Integers:
     """The positions in the numbered ones of consecutive runs that have these sizes."""
     shifts = np.cumsum(sizes)[numbers] - np.cumsum(sizes[numbers])
     positions: Integers = np.repeat(shifts, sizes[numbers])
@@ -196,5 +196,5 @@ def _scored(
     distinct = np.sort(order[is_first])
     hits["domains"] = np.bincount(owners[distinct], minlength=len(hits))
     if len(distinct) < len(domains):
-        steps = steps[_runs(np.diff(bounds), distinct)]
+        steps = steps[runs(np.diff(bounds), distinct)]
     return Matches(hits[hits["domains"] > 0], domains[distinct], steps)

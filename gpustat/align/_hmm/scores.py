@@ -1,7 +1,8 @@
 """A profile HMM's plain Forward and Viterbi scores."""
 
+from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,43 +11,84 @@ from gpustat._backend.arrays import Floats
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device, use
 from gpustat._backend.prediction import Effort
+from gpustat._core.types import DeviceChoice
 from gpustat._errors import InputError
 from gpustat.align._hmm.model import ProfileHMM
 from gpustat.align._hmm.stages import Stages, as_letters, null_nats
 from gpustat.align._kernels.hmm.tables import Profile
-from gpustat.align._sequences.packed import Shards
+from gpustat.align._sequences.packed import Sequences, Shards
+
+Targets: TypeAlias = Sequences | Mapping[str, str] | Iterable[str]
 
 FULL_GPU = 5000  # The targets that keep all of a GPU's warps busy.
 
 
 def forward(
-    model: ProfileHMM, targets: Any, *, check_alphabet: bool = True, device: str | None = None
+    model: ProfileHMM, targets: Targets, *, check_alphabet: bool = True, device: DeviceChoice = None
 ) -> Floats:
-    """The Forward score of each target in bits: all its local paths, with any number of hits.
+    """The Forward score of each target: the sum over all its local paths through the model.
 
-    The scores lack the correction for biased composition that `hmm_search` makes. An empty target
-    gets -inf.
+    The model is configured as in HMMER, for any number of local hits and for each target's length.
+    The scores are in double precision, and lack the correction for biased composition that
+    `hmm_search` makes, so they are those of `hmmsearch --max --nonull2`.
 
-    Args:
-        check_alphabet: Refuse targets that look like DNA or RNA under a protein model, and the
-            reverse.
+    Parameters
+    ----------
+    model : ProfileHMM
+        The model to score against.
+    targets : list or dict of str, or Sequences
+        The sequences to score.
+    check_alphabet : bool
+        Refuse targets that look like DNA or RNA under a protein model, and the reverse.
+    device : str, optional
+        "cpu", "cuda", "cuda:N" or "auto". By default it is that of `gpustat.config`.
+
+    Returns
+    -------
+    array of (targets,)
+        Bits over the null model. An empty target gets -inf.
+
+    Examples
+    --------
+    >>> from gpustat import align
+    >>> model = align.ProfileHMM.from_msa(["WHCMYFPDWNEC", "WHCLYFPEWNEC"])
+    >>> align.forward(model, ["MKWHCMYFPDWNECGS", "MKVLAAGIST"]).round().tolist()
+    [48.0, -4.0]
     """
     return _bits(model, targets, False, check_alphabet, device)
 
 
 def viterbi(
-    model: ProfileHMM, targets: Any, *, check_alphabet: bool = True, device: str | None = None
+    model: ProfileHMM, targets: Targets, *, check_alphabet: bool = True, device: DeviceChoice = None
 ) -> Floats:
-    """As `forward`, for the best path alone."""
+    """The Viterbi score of each target: that of its best path through the model.
+
+    Parameters
+    ----------
+    model, targets, check_alphabet, device
+        As in `forward`.
+
+    Returns
+    -------
+    array of (targets,)
+        Bits over the null model. An empty target gets -inf.
+
+    Examples
+    --------
+    >>> from gpustat import align
+    >>> model = align.ProfileHMM.from_msa(["WHCMYFPDWNEC", "WHCLYFPEWNEC"])
+    >>> align.viterbi(model, ["MKWHCMYFPDWNECGS", "MKVLAAGIST"]).round().tolist()
+    [48.0, -7.0]
+    """
     return _bits(model, targets, True, check_alphabet, device)
 
 
 def _bits(
-    model: ProfileHMM, targets: Any, is_viterbi: bool, check_alphabet: bool, device: str | None
+    model: ProfileHMM, texts: Targets, is_viterbi: bool, check_alphabet: bool, device: DeviceChoice
 ) -> Floats:
     if not isinstance(model, ProfileHMM):
         raise InputError(f"model must be a ProfileHMM, as from io.read_hmm, not {model!r}")
-    targets = as_letters(model._encoder(check_alphabet).pack(targets, "targets", is_database=True))
+    targets = as_letters(model._encoder(check_alphabet).pack(texts, "targets", is_database=True))
     bits = np.empty(len(targets))
     cost = len(model) * targets.lengths.astype(float)
     effort = Effort(cost.sum(), min(len(targets), FULL_GPU), len(targets._codes), launches=4)

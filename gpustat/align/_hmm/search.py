@@ -3,25 +3,30 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gpustat._backend import batch
+from gpustat._backend.arrays import Floats
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device, use
 from gpustat._backend.prediction import Effort
 from gpustat._backend.progress import progress
 from gpustat._core.checks import choice, proportion
+from gpustat._core.types import DeviceChoice
 from gpustat._errors import InputError
 from gpustat.align._hmm import pipeline
 from gpustat.align._hmm.hits import HMMHits
-from gpustat.align._hmm.model import CUTOFFS, HMMStatistics, ProfileHMM
+from gpustat.align._hmm.model import CUTOFFS, HMMStatistics, ProfileHMM, as_models
 from gpustat.align._hmm.pipeline import STAGES, Matches, Options
-from gpustat.align._hmm.scores import FULL_GPU
+from gpustat.align._hmm.scores import FULL_GPU, Targets
 from gpustat.align._hmm.stages import FILTER_COST, FORWARD_COST, Stages, as_letters
 from gpustat.align._sequences.databases import evalue_limit, parts, pieces
-from gpustat.align._sequences.packed import Shards
+from gpustat.align._sequences.packed import Sequences, Shards
+
+Database: TypeAlias = Targets | Iterable[Sequences]
+Filters: TypeAlias = bool | Mapping[str, float | bool]
 
 FILTERS = {"msv": 0.02, "bias": True, "viterbi": 1e-3, "forward": 1e-5}
 _LAUNCHES = 20  # For one model, with the copies and waits between them.
@@ -29,23 +34,23 @@ _LAUNCHES = 20  # For one model, with the copies and waits between them.
 
 def hmm_search(
     models: ProfileHMM | Iterable[ProfileHMM],
-    database: Any,
+    database: Database,
     max_evalue: float | None = 10,
     *,
     max_domain_evalue: float | None = 10,
-    cutoff: str | None = None,
-    filters: bool | Mapping[str, float | bool] = True,
+    cutoff: Literal["gathering", "trusted", "noise"] | None = None,
+    filters: Filters = True,
     null2: bool = True,
     database_size: float | None = None,
     check_alphabet: bool = True,
-    device: str | None = None,
+    device: DeviceChoice = None,
 ) -> HMMHits:
     """Find the sequences that match each profile HMM, and their domains, as hmmsearch does.
 
     Parameters
     ----------
     models : ProfileHMM, or an iterable of them
-        Such as `io.read_hmms` gives.
+        Such as `io.read_hmms` and `ProfileHMM.from_msa` give.
     database : sequences, or an iterable of Sequences
         Such as `io.stream_sequences` gives. It is read once, in parts that fit the memory budget.
     max_evalue : float or None
@@ -65,22 +70,25 @@ def hmm_search(
     check_alphabet : bool
         Refuse a database that looks like DNA or RNA under protein models, and the reverse.
     device : str, optional
+        "cpu", "cuda", "cuda:N" or "auto". By default it is that of `gpustat.config`.
 
     Returns
     -------
     HMMHits
+        The hits of each model in turn, best first, with their domains.
 
     References
     ----------
-    Eddy (2008), PLoS Comput Biol 4, e1000069. Eddy (2011), PLoS Comput Biol 7, e1002195.
+    Eddy (2008). A probabilistic model of local sequence alignment that simplifies statistical
+    significance estimation. PLoS Computational Biology 4, e1000069.
+
+    Eddy (2011). Accelerated profile HMM searches. PLoS Computational Biology 7, e1002195.
 
     Examples
     --------
-    >>> import numpy as np
     >>> from gpustat import align
-    >>> letters, motif = "ACDEFGHIKLMNPQRSTVWY", "WHCMYFPDWNEC"
-    >>> emissions = 0.01 + 0.8 * np.equal.outer(list(motif), list(letters))
-    >>> model = align.ProfileHMM(letters, emissions, [[0.9, 0.05, 0.05, 0.5, 0.5, 0.5, 0.5]] * 13)
+    >>> motif = "WHCMYFPDWNEC"
+    >>> model = align.ProfileHMM.from_msa([motif, "WHCLYFPEWNEC"])
     >>> hits = align.hmm_search(model, {"plain": "MKVLAAGIST", "twice": f"MK{motif}GSAKL{motif}"})
     >>> hits.domains[["target", "target_start", "target_end"]].values.tolist()
     [['twice', 2, 14], ['twice', 19, 31]]
@@ -91,11 +99,11 @@ def hmm_search(
     if database_size is not None and not 0 < evalue_limit(database_size, "database_size") < np.inf:
         raise InputError(f"database_size must be positive and finite, not {database_size!r}")
     min_bits = np.full((len(models), 2), -np.inf)
-    if cutoff is not None:
-        cutoff, max_evalue, max_domain_evalue = choice(cutoff, "cutoff", CUTOFFS), np.inf, np.inf
-        if lacking := [model.name for model in models if cutoff not in model.cutoffs]:
-            raise InputError(f"the model {lacking[0]} has no {cutoff} cutoff; use E-values instead")
-        min_bits[:] = [model.cutoffs[cutoff] for model in models]
+    if kind := None if cutoff is None else choice(cutoff, "cutoff", CUTOFFS):
+        max_evalue = max_domain_evalue = np.inf
+        if lacking := [model.name for model in models if kind not in model.cutoffs]:
+            raise InputError(f"the model {lacking[0]} has no {kind} cutoff; use E-values instead")
+        min_bits[:] = [model.cutoffs[kind] for model in models]
     options = _options(filters, null2)
     first, packed = pieces(database, models[0]._encoder(check_alphabet))
     letter_cost = sum(map(len, models)) * (2 * FILTER_COST if options.msv < 1 else FORWARD_COST)
@@ -107,7 +115,7 @@ def hmm_search(
 
     with use(device, effort=effort) as chosen, progress("letters searched", None) as advance:
         searcher = _Searcher(
-            models, tuple(map(_statistics, models)), min_bits[:, 0], options, chosen
+            models, tuple(map(ProfileHMM._calibrated, models)), min_bits[:, 0], options, chosen
         )
         tally, records, letters = _Tally(len(models)), 0, 0
         for part in map(as_letters, parts(packed, chosen)):
@@ -132,7 +140,7 @@ def hmm_search(
         statistics=searcher.statistics,
         database_size=size,
         database_letters=letters,
-        cutoff=cutoff,
+        cutoff=kind,
         device=chosen.name,
         _matches=tally.ranked(max_evalue / size),
         _names=tally.names,
@@ -142,23 +150,18 @@ def hmm_search(
     )
 
 
-def _checked(models: Any) -> tuple[ProfileHMM, ...]:
-    is_several = isinstance(models, Iterable) and not isinstance(models, str)
-    listed = tuple(models) if is_several else (models,)
+def _checked(models: ProfileHMM | Iterable[ProfileHMM]) -> tuple[ProfileHMM, ...]:
+    listed = as_models(models)
     for model in listed:
-        if not isinstance(model, ProfileHMM):
-            raise InputError(f"models must be ProfileHMMs, as from io.read_hmms, not {model!r}")
         if model._is_protein != listed[0]._is_protein:
             raise InputError(
                 f"one of the models {listed[0].name} and {model.name} is for proteins, and the "
                 "other for nucleotides; search with them separately"
             )
-    if not listed:
-        raise InputError("there are no models; an iterator of them can be used only once")
     return listed
 
 
-def _options(filters: Any, null2: bool) -> Options:
+def _options(filters: Filters, null2: bool) -> Options:
     if isinstance(filters, bool | np.bool_):
         filters = dict.fromkeys(STAGES, bool(filters))
     if not isinstance(filters, Mapping):
@@ -172,14 +175,6 @@ def _options(filters: Any, null2: bool) -> Options:
 
     has_bias = bool(given.get("bias", True))
     return Options(pvalue("msv"), pvalue("viterbi"), pvalue("forward"), has_bias, bool(null2))
-
-
-def _statistics(model: ProfileHMM) -> HMMStatistics:
-    if model.statistics:
-        return model.statistics
-    from gpustat.align._hmm.calibration import calibrate
-
-    return calibrate(model)
 
 
 class _Outcome(NamedTuple):
@@ -197,7 +192,7 @@ class _Outcome(NamedTuple):
 class _Searcher:
     models: tuple[ProfileHMM, ...]
     statistics: tuple[HMMStatistics, ...]
-    min_bits: Any
+    min_bits: Floats
     options: Options
     device: Device
 

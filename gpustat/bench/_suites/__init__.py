@@ -13,6 +13,7 @@ from gpustat.bench._suites import (
     kalman,
     many,
     mixed,
+    motifs,
     nonlinear,
     particles,
     resample,
@@ -36,6 +37,7 @@ _SUITES = (
     align,
     search,
     hmm,
+    motifs,
 )
 
 WORKLOADS: dict[str, Workload] = {

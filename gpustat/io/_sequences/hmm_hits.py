@@ -1,12 +1,12 @@
 """The hits of profile HMMs, as the tables of hmmsearch's --tblout and --domtblout."""
 
-import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpustat._core.checks import choice
 from gpustat._errors import InputError
+from gpustat.io._sequences.hmm import as_word
 
 if TYPE_CHECKING:
     from gpustat.align import HMMHits
@@ -22,6 +22,7 @@ def format_hmm_hits(hits: "HMMHits", format: str = "tblout") -> str:
     Parameters
     ----------
     hits : HMMHits
+        What `align.hmm_search` or `align.iterated_search` returned.
     format : {"tblout", "domtblout"}
         A line for each hit, or for each domain. Positions count from 1, and ends are inclusive.
 
@@ -32,10 +33,8 @@ def format_hmm_hits(hits: "HMMHits", format: str = "tblout") -> str:
 
     Examples
     --------
-    >>> import numpy as np
     >>> from gpustat import align, io
-    >>> emissions = 0.01 + 0.96 * np.equal.outer(list("GATTACAGGCTTCAGC"), list("ACGT"))
-    >>> model = align.ProfileHMM("ACGT", emissions, [[0.9, 0.05, 0.05] + [0.5] * 4] * 17, "site")
+    >>> model = align.ProfileHMM.from_msa(["GATTACAGGCTTCAGC"] * 3, "site")
     >>> hits = align.hmm_search(model, {"read": "CCGATTACAGGCTTCAGCAA"})
     >>> io.format_hmm_hits(hits).splitlines()[1].split()[:4]
     ['read', '-', 'site', '-']
@@ -58,8 +57,7 @@ def format_hmm_hits(hits: "HMMHits", format: str = "tblout") -> str:
 
 
 def _words(names: Any) -> Any:
-    """A name must stay one column, and not turn its line into a comment."""
-    return np.array([re.sub(r"\s|^#", "_", str(name)) or "-" for name in names], object)
+    return np.array([as_word(str(name)) for name in names], object)
 
 
 def _names(hits: "HMMHits", numbers: Any) -> tuple[list[_Column], list[_Column]]:

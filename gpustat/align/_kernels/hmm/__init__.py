@@ -30,7 +30,7 @@ class Kernels(Protocol):
         self, work: Work, tables: FilterTables, limits: FilterLimits, results: Array
     ) -> None:
         """How many of the MSV, bias and Viterbi filters a target passes; the nats of the null
-        model that they ended with; and its MSV nats over the plain null model."""
+        model that they ended with; and its last filter's nats over the plain null model."""
 
     def decode(
         self, work: Work, tables: DomainTables, posteriors: Array, limits: Array, results: Array

@@ -160,8 +160,7 @@ def _filter(
             best = _best_chain(gapless, codes, start, stop, cost, overflow, diagonals)
         nats = (best - cost - leave) / MSV_UNITS - FLANK_NATS if best < overflow else math.inf
         null = length * math.log(length / (length + 1)) - math.log(length + 1)
-        results[number, 2] = nats - null
-        passed = int(nats - null >= limits.msv)
+        plain_null, passed = null, int(nats - null >= limits.msv)
         if passed and limits.corrects_bias:
             null += _bias(composition, codes, start, stop, nodes)
         if passed and nats - null >= limits.msv:
@@ -171,3 +170,4 @@ def _filter(
             else:
                 passed = 3
         results[number, 0], results[number, 1] = passed, null
+        results[number, 2] = nats - plain_null

@@ -1,0 +1,1 @@
+"""Finds a short pattern that sequences share, by Gibbs sampling."""
