@@ -27,6 +27,7 @@ _CODE = re.compile(r"(1[5-9]\d\d|20\d\d)([.,]?)(\d{1,4})", re.ASCII)
 _STAMP = re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)([0-2]\d)([0-5]\d)?([0-5]\d)?", re.ASCII)
 _YEAR_AND_PART = re.compile(r"(\d{4})[-\u2013/:](\d\d?|\d{4})", re.ASCII)
 _CLOCK = re.compile(r"[ T]+(?=\d{1,2}:\d\d)")
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T])\d\d:\d\d(:\d\d)?")
 _NAMED = ("%d %b %Y", "%b %d %Y", "%d %b %y", "%Y %b %d", "%b %Y", "%Y %b", "%b %y", "%y %b")
 _ISO_WEEK = "%G W%V %u"
 _PLAIN = (
@@ -291,6 +292,11 @@ def _dates(
     texts: Sequence[str], written: Sequence[str], day_first: bool | None, name: Any
 ) -> pd.DatetimeIndex:
     """A refusal quotes `written`, which holds the texts as the user has them."""
+    if iso := _ISO_TIME.fullmatch(texts[0]):  # Long series have this spelling, which is read fast.
+        spelling = f"%Y-%m-%d{iso[1]}%H:%M" + (":%S" if iso[2] else "")
+        times = pd.to_datetime(texts, format=spelling, errors="coerce")
+        if not times.hasnans and (times - times.normalize()).nunique() > 1:
+            return times
     parts = [[*_CLOCK.split(text, 1), "0:00"] for text in texts]
     day_of, days = pd.factorize(np.array([part[0] for part in parts], object))
     clock_of, clocks = pd.factorize(np.array([part[1] for part in parts], object))
