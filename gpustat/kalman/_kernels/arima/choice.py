@@ -76,11 +76,12 @@ def _is_seasonal(values: Any, length: int, period: int, resolution: float) -> bo
     trend_span = math.ceil(1.5 * period / (1 - 1.5 / _SEASONAL_SPAN)) | 1
     for t in range(length):
         season[t] = 0.0
-    for _ in range(_BACKFITS):
-        _loess(trend, values, season, 0, 1, length, trend_span, True)
-        for phase in range(period):
-            _loess(season, values, trend, phase, period, length, _SEASONAL_SPAN, False)
-    _loess(trend, values, season, 0, 1, length, trend_span, True)
+    for turn in range(2 * _BACKFITS + 1):
+        is_trend = turn % 2 == 0
+        fitted, other = (trend, season) if is_trend else (season, trend)
+        stride, span = (1, trend_span) if is_trend else (period, _SEASONAL_SPAN)
+        for phase in range(stride):
+            _loess(fitted, values, other, phase, stride, length, span, is_trend)
     for t in range(length):
         trend[t] = values[t] - trend[t]
         season[t] = trend[t] - season[t]

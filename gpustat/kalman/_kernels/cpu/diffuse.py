@@ -194,10 +194,9 @@ def try_collapse(
     start: Any, mean: Any, cov: Any, marginal: Any, measurement: Any, is_ready: Any
 ) -> Any:
     """Collapse those lanes of `is_ready` that lose no precision by it, and return them."""
-    for attempt in range(2):  # The variances decide, and only then are the covariances needed.
-        marginalise(start, mean, cov, marginal, attempt > 0)
-        is_ready &= _can_collapse(cov, marginal[1], *measurement)
-        if not any_lane(is_ready):
-            return is_ready
-    _collapse(start, mean, cov, marginal, is_ready)
+    marginalise(start, mean, cov, marginal, False)
+    is_ready &= _can_collapse(cov, marginal[1], *measurement)
+    if any_lane(is_ready):
+        marginalise(start, mean, cov, marginal, True)
+        _collapse(start, mean, cov, marginal, is_ready)
     return is_ready

@@ -245,7 +245,8 @@ def _kernel(build: Build, may_be_stationary: bool) -> Any:
                     if looks:
                         plain_lanes = innovation.present & ~augmented
                         is_steady = steady.is_unchanged(cov, earlier_cov, plain_lanes)
-                    steady.hold(cov, earlier_cov, is_steady)
+                    if is_small or any_lane(is_steady):
+                        steady.hold(cov, earlier_cov, is_steady)
                 if has_start and any_augmented:
                     algebra.transform_columns(t_pattern, transition, loadings, scratch)
                     diffuse_steps = select(is_diffuse, diffuse_steps + 1.0, diffuse_steps)

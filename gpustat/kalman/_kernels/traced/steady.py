@@ -58,10 +58,9 @@ def hold(cov: Any, earlier: Any, is_steady: Any) -> None:
 
     That shortcut waits for all the lanes, and a series must not depend on its neighbours.
     """
-    if any_lane(is_steady):
-        for i in range(len(cov)):
-            for j in range(len(cov)):
-                cov[i, j] = select(is_steady, earlier[i, j], cov[i, j])
+    for i in range(len(cov)):
+        for j in range(len(cov)):
+            cov[i, j] = select(is_steady, earlier[i, j], cov[i, j])
 
 
 @inline
