@@ -124,6 +124,8 @@ class PreparedFixed:
             term.name: Contemporaries(design, term.design, weights, prepared.kernels)
             for term in pedigrees
             if traits == term.k == 1 and is_diagonal.sum() >= MIN_GROUPS
+            # Under single-step the markers, and not these unknowns, carry most of a group's mean.
+            and not term.relation.is_implicit
         }
         gain = BESIDE_PEDIGREE if pedigrees and not self.contemporaries else 1
         design.data /= np.sqrt(gain)
