@@ -8,6 +8,8 @@ from gpustat.align._hmm.scores import forward, viterbi
 from gpustat.align._hmm.search import hmm_search
 from gpustat.align._motifs.result import Motif
 from gpustat.align._motifs.sampler import motif
+from gpustat.align._multiple.alignment import MultipleAlignment
+from gpustat.align._multiple.multiple import multiple
 from gpustat.align._pairwise.alignments import Alignments
 from gpustat.align._pairwise.distances import distances
 from gpustat.align._pairwise.pairs import PairsResult, pairs
@@ -27,6 +29,7 @@ __all__ = [
     "IteratedHits",
     "Matrix",
     "Motif",
+    "MultipleAlignment",
     "PairsResult",
     "Profile",
     "ProfileHMM",
@@ -38,6 +41,7 @@ __all__ = [
     "hmm_search",
     "iterated_search",
     "motif",
+    "multiple",
     "pairs",
     "scores",
     "search",

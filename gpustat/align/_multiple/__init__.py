@@ -1,0 +1,1 @@
+"""Multiple alignment: anchors, a guide tree, and progressive joins."""
