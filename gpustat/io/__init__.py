@@ -8,7 +8,8 @@ from gpustat.io._sequences.hmm import read_hmm, read_hmms, write_hmm
 from gpustat.io._sequences.hmm_hits import format_hmm_hits
 from gpustat.io._sequences.matrix import read_matrix
 from gpustat.io._sequences.meme import write_meme
-from gpustat.io._sequences.profiles import read_msa, read_pssm
+from gpustat.io._sequences.msa import format_msa, read_msa, write_msa
+from gpustat.io._sequences.profiles import read_pssm
 from gpustat.io._tables.distances import read_distances
 from gpustat.io._tables.series import read_series
 from gpustat.io._tables.table import read_table
@@ -16,6 +17,7 @@ from gpustat.io._tables.table import read_table
 __all__ = [
     "format_alignments",
     "format_hmm_hits",
+    "format_msa",
     "pack_sequences",
     "read_distances",
     "read_genotypes",
@@ -32,4 +34,5 @@ __all__ = [
     "write_alignments",
     "write_hmm",
     "write_meme",
+    "write_msa",
 ]

@@ -88,7 +88,7 @@ __device__ inline int2 running_max(int2 value, int2& carried, int turn) {
 }
 
 // Gives each column of either group its distance from the path's end, and returns its length.
-__device__ inline int trace(const u8* moves, i64 pitch, const Profile& first, const Profile& second) {
+__device__ inline int trace(const int* moves, i64 pitch, const Profile& first, const Profile& second) {
   int i = first.size - 1, j = second.size - 1, length = 0;
   for (int gap = 0, allowed = -1; i || j; ++length) {
     const int move = gap ? gap : moves[i * pitch + j] & allowed;
@@ -124,7 +124,7 @@ join_groups(const u8* letter_codes, const i64* starts, const i64* order, const i
   int *odds = second.places + stride, *extended = odds + codes * stride, *skipped = extended + stride;
   int *gaps = skipped + stride, *rows = gaps + stride, *support = rows + 2 * stride;
   int* end = support + (letters ? i64(first.size) * stride : 0);
-  u8* moves = reinterpret_cast<u8*>(end);
+  int* moves = support;  // A cell's move replaces its support. With anchors, the band is the whole matrix.
   for (int* at = first.shares + threadIdx.x; at < end; at += blockDim.x) *at = at >= gaps && at < support ? kNever : 0;
   __syncthreads();
   first.fill(groups, one, codes), second.fill(groups, other, codes);

@@ -50,6 +50,7 @@ COMMANDS = {
         "m.hmm",
         {"--tblout": "o.tbl", "--domtblout": "o.domtbl"},
     ),
+    "msa": (("msa", "q.fa"), "q.fa", {"--out": "o.sto", "--plot": "o.png"}),
     "pack": (("pack", "q.fa"), "q.fa", {"--out": "o.seqdb"}),
     "kalman": (KALMAN, "sales.csv", {"--out": "o", "--plot": "o.png"}),
     "mixed": (GIBBS, "data.csv", {"--out": "o", "--plot": "o.png", "--checkpoint": "o.npz"}),

@@ -67,7 +67,7 @@ class MultipleAlignment(Result):
 
     @property
     def consensus(self) -> str:
-        """The commonest letter of each column, or "-" where more than half of the rows have a gap."""
+        """The commonest letter of each column, or "-" where most of the rows have a gap."""
         return "".join(np.array([*LETTERS, "", "-"])[self._consensus])
 
     @cached_property

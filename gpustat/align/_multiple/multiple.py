@@ -18,7 +18,7 @@ from gpustat.align._multiple.alignment import MultipleAlignment
 from gpustat.align._multiple.models import model_of
 from gpustat.align._multiple.progressive import Aligner, effort_of, require_width
 from gpustat.align._sequences.letters import LETTERS
-from gpustat.align._sequences.molecules import MIN_BASE_SHARE
+from gpustat.align._sequences.molecules import MIN_BASE_SHARE, MIN_RECORD_LETTERS
 from gpustat.align._sequences.packed import Sequences, _items_and_labels
 from gpustat.align._sequences.rows import are_nucleotides
 
@@ -127,9 +127,20 @@ def _read(sequences: Sequences | Mapping[str, str] | Iterable[str]) -> tuple[Seq
 
 
 def _is_dna(packed: Sequences) -> bool:
-    counts = np.bincount(packed._codes, minlength=len(LETTERS))
-    bases = counts[[LETTERS.index(base) for base in "ACGTUN"]].sum()
-    return are_nucleotides(counts) or bool(bases >= MIN_BASE_SHARE * counts.sum())
+    """A mixture of the two kinds is refused. A short peptide can spell anything."""
+    counts = packed._counts(packed._numbers())
+    bases = counts[:, [LETTERS.index(base) for base in "ACGTUN"]]
+    is_dna = bases.sum(axis=1) >= np.maximum(packed.lengths, MIN_RECORD_LETTERS)
+    is_dna &= (bases > 0).sum(axis=1) >= 4  # Silk is nearly all G and A.
+    never_bases = counts[:, [LETTERS.index(letter) for letter in "EFILPQ"]].sum(axis=1)
+    is_protein = never_bases > (1 - MIN_BASE_SHARE) * packed.lengths
+    if is_dna.any() and is_protein.any():
+        raise InputError(
+            f"{packed._describe(int(is_dna.argmax()))} looks like DNA or RNA, but "
+            f"{packed._describe(int(is_protein.argmax()))} looks like a protein; remove one kind, "
+            "or say which they are with molecule= (--molecule)"
+        )
+    return are_nucleotides(counts.sum(axis=0)) or bool(bases.sum() >= MIN_BASE_SHARE * counts.sum())
 
 
 def _spell(characters: Integers, lengths: Integers, columns: Integers) -> list[str]:

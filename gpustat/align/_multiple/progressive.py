@@ -41,6 +41,7 @@ from gpustat.align._multiple.signatures import Sketches, aligned_signatures
 MIN_ANCHORS, MAX_ANCHORS, FIRST_ANCHORS = 6, 32, 12
 _AFFORDABLE_CELLS = 1e9  # Of the pair HMMs of a round. Beyond it, there are fewer anchors.
 MAX_PAIR_CELLS = 1e7  # Of one pair HMM, whose Forward matrix is kept.
+ROUNDS = 1
 MIN_SHARED_WORDS, BAND_MARGIN = 16, 256
 
 
@@ -94,13 +95,17 @@ class Aligner:
         anchors = choose_anchors(self.lengths, is_first=True)
         tree = guide_tree(self.device.put(self.sketches.signatures()), self.device)
         columns = self._round(tree, anchors, odds[codes[self._letters(anchors)]])
-        if len(anchors) == 0 or len(self.lengths) == 2:
-            return columns
+        for _ in range(ROUNDS if len(anchors) and len(self.lengths) > 2 else 0):
+            columns = self._realign(columns)
+        return columns
+
+    def _realign(self, columns: Integers) -> Integers:
+        codes, count = self.family.codes, len(self.model.odds)
         tree = guide_tree(self.device.put(aligned_signatures(self.family, columns)), self.device)
         weights = np.repeat(tree.weights, self.lengths) / tree.weights.sum()
-        profile = np.bincount(columns * len(odds) + codes, weights, (columns.max() + 1) * len(odds))
+        profile = np.bincount(columns * count + codes, weights, (columns.max() + 1) * count)
         letters = self._letters(anchors := choose_anchors(self.lengths, is_first=False))
-        of_letters = profile.reshape(-1, len(odds))[columns[letters]]
+        of_letters = profile.reshape(-1, count)[columns[letters]]
         return self._round(tree, anchors, self.model.column_odds(codes[letters], of_letters))
 
     def _letters(self, anchors: Integers) -> Integers:

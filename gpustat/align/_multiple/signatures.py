@@ -46,7 +46,7 @@ class Sketches(NamedTuple):
         return np.where(self.hashes == _EMPTY >> 32, BLANK, self.hashes % 251).astype(np.uint8)
 
     def shared(self, first: Integers, second: Integers) -> tuple[Integers, Integers]:
-        """For pairs of sequences, the starts in both of each bucket's word, or -1 if they differ."""
+        """For pairs of sequences, where each bucket's word starts in both, or -1 if it differs."""
         is_shared = (self.hashes[first] == self.hashes[second]) & (
             self.hashes[first] != _EMPTY >> 32
         )

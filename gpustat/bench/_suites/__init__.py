@@ -14,6 +14,7 @@ from gpustat.bench._suites import (
     many,
     mixed,
     motifs,
+    multiple,
     nonlinear,
     particles,
     resample,
@@ -38,6 +39,7 @@ _SUITES = (
     search,
     hmm,
     motifs,
+    multiple,
 )
 
 WORKLOADS: dict[str, Workload] = {

@@ -70,10 +70,8 @@ def join(
 ) -> Integers:
     widths, codes = np.empty(len(sides), np.int64), len(scores.odds)
     heights, strides = sides[:, :, WIDTH].T + 1
-    # The integers and then the bytes of each join, as the kernel carves them.
-    integers = (codes + 3) * heights + (2 * codes + 8) * strides
-    integers += heights * strides * (groups.links.size > 0)
-    sizes = integers + (join_cells(sides) + strides + 3) // 4
+    # The integers of each join, as the kernel carves them.
+    sizes = (codes + 3) * heights + (2 * codes + 9) * strides + join_cells(sides)
 
     def work(chunk: Chunk, filled: Array) -> None:
         some, offsets = sides[chunk.rows], np.append(0, np.cumsum(sizes[chunk.rows]))

@@ -1,7 +1,7 @@
 """The arrays that the kernels of multiple alignment take.
 
-A *link* ties one letter of an anchor sequence to a column of a group of aligned sequences. It is one
-integer, whose high bits hold the probability that the two are homologous, so links sort by it.
+A *link* ties one letter of an anchor sequence to a column of a group of aligned sequences. It is
+one integer, whose high bits hold the probability that the two are homologous, so links sort by it.
 """
 
 from typing import NamedTuple
