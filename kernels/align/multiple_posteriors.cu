@@ -5,7 +5,7 @@
 #include "align/multiple.cuh"
 #include "common/reduce.cuh"
 
-constexpr int kThreads = 128, kCodes = 32, kOddsShift = 19, kLeastOdds = (127 - 9) << 23;
+constexpr int kThreads = 128, kGaps = 3, kCodes = 32, kOddsShift = 19, kLeastOdds = (127 - 9) << 23;
 constexpr float kCeiling = 0x1p44f, kMinPosterior = 0.01f;
 
 // The lane before's value, where lane 0 takes what the last lane had in the call before.
@@ -41,30 +41,29 @@ __device__ inline void store_best(BestLinks best, int* links, i64 letters) {
 }
 
 // `links` starts as zeros. Each of the `warps` owns `size` floats of `scratch`.
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
 link_anchors(const u8* __restrict__ codes, const i64* starts, const i64* anchors, const i64* offsets,
-             i64 anchor_count, const u8* __restrict__ odds, const float* gaps, const float* __restrict__ overhangs,
+             i64 anchor_count, const u8* __restrict__ odds, const float* __restrict__ gaps, const float* __restrict__ overhangs,
              i64 first_task, i64 stop_task, i64 warps, float* scratch, i64 size, int* links, i64 letters) {
   const i64 warp = global_thread() / kWarp;
   const int lane = threadIdx.x % kWarp;
-  const float short_open = gaps[0], short_extend = gaps[1], long_open = gaps[2], long_extend = gaps[3];
   if (warp >= warps) return;
   for (i64 task = first_task + warp; task < stop_task; task += warps) {
     const i64 sequence = task / anchor_count, anchor = anchors[task % anchor_count];
     const i64 offset = offsets[task % anchor_count];
     const int height = starts[anchor + 1] - starts[anchor], width = starts[sequence + 1] - starts[sequence];
     const u8* text = codes + starts[sequence];
-    float *cells = scratch + warp * size, *short_ups = cells + width, *long_ups = short_ups + width;
-    float *scales = long_ups + width, *forward = scales + height;
+    float *cells = scratch + warp * size, *ups = cells + width, *scales = ups + kGaps * width, *forward = scales + height;
     double normaliser = 0;  // It turns the product of the two passes' scaled cells into a probability.
     for (int is_backward = 0; is_backward < 2; ++is_backward) {
       __syncwarp();
-      for (int t = lane; t < width; t += kWarp) cells[t] = short_ups[t] = long_ups[t] = 0;
+      for (int t = lane; t < (kGaps + 1) * width; t += kWarp) cells[t] = 0;
+      __syncwarp();
       float unit = kCeiling, scale = 1, total = 0;
       for (int done = 0; done < height; ++done) {
         const int i = is_backward ? height - 1 - done : done;
         const float begin = unit * overhangs[done], factor = min(normaliser, 1e38);
-        float last_cell = 0, last_short = 0, last_long = 0, peak = 0, ending = 0;
+        float last_cell = 0, last_left[kGaps] = {}, peak = 0, ending = 0;
         BestLinks best;
         for (int t = lane; t - lane < width; t += kWarp) {
           const bool is_inside = t < width;
@@ -74,13 +73,17 @@ link_anchors(const u8* __restrict__ codes, const i64* starts, const i64* anchors
             before += begin * overhangs[t];
             match = before * __uint_as_float((odds[(offset + i) * kCodes + text[j]] << kOddsShift) + kLeastOdds);
           }
-          const float short_left = gap_along_row(match, short_extend, last_short);
-          const float long_left = gap_along_row(match, long_extend, last_long);
+          float cell = match;
+#pragma unroll
+          for (int gap = 0; gap < kGaps; ++gap) {
+            const float open = gaps[2 * gap], extend = gaps[2 * gap + 1];
+            const float left = gap_along_row(match, extend, last_left[gap]);
+            if (!is_inside) continue;
+            const float up = ups[gap * width + t] * scale;
+            cell += open * (up + left), ups[gap * width + t] = match + extend * up;
+          }
           if (!is_inside) continue;
-          const float short_up = short_ups[t] * scale, long_up = long_ups[t] * scale;
-          cells[t] = match + short_open * (short_up + short_left) + long_open * (long_up + long_left);
-          short_ups[t] = match + short_extend * short_up, long_ups[t] = match + long_extend * long_up;
-          peak = max(peak, match);
+          cells[t] = cell, peak = max(peak, match);
           if (is_backward) {
             const float posterior = forward[i64(i) * width + j] * match * factor;
             if (posterior > kMinPosterior) best.insert(int(min(posterior, 1.f) * kWhole + 0.5f) << kColumnBits | j + 1);

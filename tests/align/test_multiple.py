@@ -63,7 +63,10 @@ def test_links_are_the_posteriors_of_all_alignments(device):
         rng.integers(3, size=starts[-1], dtype=np.uint8),
         2.0 ** rng.integers(-2, 4, (6, 3)),
     )
-    gaps, overhangs = np.float32([0.2, 0.4, 0.05, 0.9]), np.float32([1, 0.3, 0.2, 0.1, 0.1, 0.1])
+    gaps, overhangs = (
+        np.float32([[0.2, 0.4], [0.05, 0.8], [0.01, 1]]),
+        np.float32([1, 0.3, 0.2, 0.1, 0.1, 0.1]),
+    )
     with use(None) as chosen:
         links = chosen.xp.zeros((len(lengths), layout.LINKS, 64), np.int32)
         sequences = layout.Family(*chosen.put_all([codes, starts]))

@@ -11,10 +11,9 @@ def posteriors(odds, gaps, overhangs):
     Between two matches, only one of the sequences may have a gap.
     """
     height, width = odds.shape
-    short_open, short_extend, long_open, long_extend = gaps
 
     def gap(k):
-        return short_open * short_extend ** (k - 1) + long_open * long_extend ** (k - 1) if k else 1
+        return sum(opening * extension ** (k - 1) for opening, extension in gaps) if k else 1
 
     sums, total = np.zeros(odds.shape), 0
     for size in range(1, min(height, width) + 1):

@@ -25,12 +25,12 @@ class GuideTree:
 
         Two neighbouring groups are ready if they meet lower than either meets its other neighbour.
         """
-        bounds, levels = np.arange(len(self.order) + 1), []
+        bounds, levels = np.arange(len(self.order) + 1), list[Integers]()
         # Equal heights are ordered like the marks of a ruler, so that they give a balanced tree.
         ranks = np.argsort(np.lexsort([bounds & -bounds, np.r_[np.inf, self.heights, np.inf]]))
         while len(bounds) > 2:
             ready = 1 + np.flatnonzero(ranks[1:-1] < np.minimum(ranks[:-2], ranks[2:]))
-            levels.append(bounds[ready[:, None] + [-1, 0, 1]])
+            levels.append(bounds[ready[:, None] + np.arange(-1, 2)])
             bounds, ranks = np.delete(bounds, ready), np.delete(ranks, ready)
         return levels
 

@@ -20,13 +20,14 @@ class Model:
     """The code after those of the letters is the wildcard, whose odds are even.
 
     Attributes:
-        gaps: As in `PairHMM`. They are close to the weights of ProbCons (Do and others 2005).
+        gaps: As in `PairHMM`. The first two are close to those of ProbCons (Do and others 2005),
+            and the third lets an alignment pass a whole inserted domain.
     """
 
     letters: str
     background: Floats
     odds: Floats
-    gaps: tuple[float, float, float, float]
+    gaps: tuple[tuple[float, float], ...]
 
     def encode(self, codes: Integers) -> Integers:
         """From the codes of `LETTERS`."""
@@ -83,4 +84,4 @@ def model_of(molecule: str) -> Model:
             bits += named(name).scores[np.ix_(rows, rows)] / units / len(_MATRICES)
         odds = 2**bits / (background @ 2**bits @ background)
     odds = np.pad(odds, (0, 1), constant_values=1)
-    return Model(letters, background, odds, (0.0072, 0.4, long_open, 0.85))
+    return Model(letters, background, odds, ((0.0072, 0.4), (long_open, 0.85), (4e-6, 0.998)))

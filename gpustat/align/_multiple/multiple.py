@@ -109,8 +109,8 @@ def _read(sequences: Sequences | Mapping[str, str] | Iterable[str]) -> tuple[Seq
         packed, characters = sequences, None
     else:
         items, names = _items_and_labels(sequences)
-        if hasattr(sequences, "items"):  # A Series too.
-            names = sequences.keys()  # type: ignore[union-attr]
+        if hasattr(sequences, "keys"):  # A Series too.
+            names = sequences.keys()
         items = [text.translate(_WITHOUT_GAPS) if isinstance(text, str) else text for text in items]
         packed = Sequences(items, names)
         characters = "".join(items) if packed.alphabet == LETTERS else None

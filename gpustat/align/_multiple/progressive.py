@@ -9,6 +9,7 @@ The first round's guide tree comes from shared words. In the second it comes fro
 alignment, and each anchor's letter stands for its whole column.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -105,7 +106,7 @@ class Aligner:
         weights = np.repeat(tree.weights, self.lengths) / tree.weights.sum()
         profile = np.bincount(columns * count + codes, weights, (columns.max() + 1) * count)
         letters = self._letters(anchors := choose_anchors(self.lengths, is_first=False))
-        of_letters = profile.reshape(-1, count)[columns[letters]]
+        of_letters = profile.reshape(-1, count)[columns[letters]].astype(float)
         return self._round(tree, anchors, self.model.column_odds(codes[letters], of_letters))
 
     def _letters(self, anchors: Integers) -> Integers:
@@ -113,7 +114,9 @@ class Aligner:
 
     def _links(self, anchors: Integers, odds: Floats) -> Array:
         device, shape = self.device, (len(self.lengths), LINKS, -(-len(odds) // PADDING) * PADDING)
-        device.require(4 * np.prod(shape), "the links between the sequences", "pass fewer of them")
+        device.require(
+            4 * math.prod(shape), "the links between the sequences", "pass fewer of them"
+        )
         links = device.xp.zeros(shape, np.int32)
         if len(anchors):
             model = PairHMM(*device.put_all(self.model.pair_hmm(odds, self.lengths[-1])))

@@ -39,8 +39,8 @@ class Sketches(NamedTuple):
         keys = words.astype(np.uint64) << 32 | np.arange(len(codes), dtype=np.uint32)
         least = np.full(len(lengths) << _BUCKET_BITS, _EMPTY, np.uint64)
         np.minimum.at(least, buckets[is_known], keys[is_known])
-        least = least.reshape(len(lengths), -1)
-        return cls((least >> 32).astype(np.uint32), least.astype(np.uint32))
+        table = least.reshape(len(lengths), -1)
+        return cls((table >> 32).astype(np.uint32), table.astype(np.uint32))
 
     def signatures(self) -> Integers:
         return np.where(self.hashes == _EMPTY >> 32, BLANK, self.hashes % 251).astype(np.uint8)

@@ -73,9 +73,9 @@ def _align(molecule: str, depth: float, shape: tuple[int, int]) -> Trial:
     texts, truth = family(*shape, depth, molecule)
     lengths = np.sort([len(text) for text in texts])
     anchored = sum(lengths[choose_anchors(lengths, is_first)].sum() for is_first in (True, False))
-    # A cell of a pair HMM takes 32 operations in single precision, and one of a join 10 on integers.
+    # A cell of a pair HMM takes 50 single-precision operations, and one of a join 10 on integers.
     demand = {
-        "float64": 16.0 * anchored * lengths.sum(),
+        "float64": 25.0 * anchored * lengths.sum(),
         "short": 10.0 * lengths.sum() * (2 * shape[1] if anchored else 2 * BAND_MARGIN),
     }
 

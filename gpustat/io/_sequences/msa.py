@@ -1,11 +1,11 @@
 """Multiple alignments as aligned FASTA, Clustal and Stockholm, and from PHYLIP."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import chain, product
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -180,22 +180,22 @@ def format_msa(msa: "MultipleAlignment | Mapping[str, str]", format: Format = "f
     """
     from gpustat.align._sequences.rows import encode_rows
 
-    chosen, given = choice(format, "format", ENDINGS), getattr(msa, "rows", msa)
-    labels = encode_rows(given)[0]
-    names = ["_".join(str(label).split()) for label in labels]
-    for name, count in Counter(names).items():
-        if count > 1 or not name or (chosen != "fasta" and name.startswith(("#", "//"))):
+    chosen = choice(format, "format", ENDINGS)
+    given, described = (
+        cast("Mapping[str, str]", getattr(msa, "rows", msa)),
+        getattr(msa, "descriptions", {}),
+    )
+    rows, descriptions = dict[str, str](), dict[str, str]()
+    for label in encode_rows(given)[0]:
+        name = "_".join(str(label).split())
+        if not name or name in rows or (chosen != "fasta" and name.startswith(("#", "//"))):
             raise InputError(f"{chosen} could not tell a row by the name {name!r}; rename it")
-    rows = {name: given[label] for name, label in zip(names, labels, strict=True)}
-    described = getattr(msa, "descriptions", {})
-    descriptions = {
-        name: " ".join(described[label].split())
-        for name, label in zip(names, labels, strict=True)
-        if label in described
-    }
+        rows[name] = given[cast("str", label)]
+        if label in described:
+            descriptions[name] = " ".join(described[label].split())
     if chosen == "fasta":
         lines = _fasta(rows, descriptions)
-    elif not rows[names[0]]:
+    elif not any(rows.values()):
         raise InputError(f"{chosen} cannot hold an alignment without columns; choose fasta")
     else:
         lines = _clustal(rows) if chosen == "clustal" else _stockholm(rows, descriptions)

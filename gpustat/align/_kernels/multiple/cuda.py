@@ -8,6 +8,7 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.cuda import WARP, Kernel, blocks_for
 from gpustat._backend.device import Device
 from gpustat.align._kernels.multiple.layout import (
+    GAPS,
     LEAD,
     LINK_COST,
     WIDTH,
@@ -36,7 +37,7 @@ def link(
     device: Device,
 ) -> None:
     heights = lengths[anchors]
-    size = int((heights.max() + 3) * (lengths[-1] + 1))  # The floats of one warp.
+    size = int((heights.max() + GAPS + 1) * (lengths[-1] + 1))  # The floats of one warp.
     device.require(4 * size, "aligning two of the sequences", "pass shorter ones")
     warps = min(len(lengths) * len(anchors), _MAX_WARPS, max(device.budget() // (8 * size), 1))
     scratch = device.xp.empty(warps * size, np.float32)

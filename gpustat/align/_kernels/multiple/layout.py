@@ -11,6 +11,7 @@ import numpy as np
 from gpustat._backend.arrays import Array, Floats, Integers
 
 LINKS = 4  # For each letter of an anchor, a group keeps its most probable links.
+GAPS = 3  # The kinds of gap in a pair HMM.
 COLUMN_BITS, SHARE_BITS = 18, 12
 MAX_COLUMNS = 2**COLUMN_BITS - 1  # Also the mask of a link's column.
 WHOLE = 2**SHARE_BITS  # A probability or a share of 1.
@@ -47,7 +48,7 @@ class PairHMM(NamedTuple):
     Attributes:
         odds: By anchor's letter and code, their probability in a match over that by chance,
             from `pack_odds`.
-        gaps: The weights of the first and of each further letter of a short gap, then a long one.
+        gaps: For each kind of gap, the weights of its first letter and of each further one.
         overhangs: The weight of k unaligned letters at one end of one sequence, by k.
     """
 

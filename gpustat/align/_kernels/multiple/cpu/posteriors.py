@@ -1,8 +1,8 @@
 """Forward and Backward of a pair HMM: one anchor against a sequence in each lane.
 
 The model reads the same in both directions, so Backward is Forward from the other corner. A row
-holds three weights for each column: of all paths to its cell, and of those that can go on down in a
-short gap and in a long one.
+holds, for each column, the weight of the paths that can go on down in each kind of gap, and then
+that of all paths to its cell.
 """
 
 import threading
@@ -36,6 +36,7 @@ from gpustat.align._kernels.multiple.layout import (
     CEILING,
     CODES,
     COLUMN_BITS,
+    GAPS,
     LEAST_ODDS,
     LINK_COST,
     LINKS,
@@ -47,6 +48,7 @@ from gpustat.align._kernels.multiple.layout import (
 )
 
 LANES = BYTES // 4
+_STATES = GAPS + 1
 _ROUNDING = 2.0**23  # Added to a float, it leaves the nearest integer in the low bits.
 
 
@@ -61,7 +63,7 @@ def link(
     widths = np.maximum.reduceat(lengths, np.arange(0, len(lengths), LANES))
     height, width = lengths[anchors].max(), widths[-1]
     offsets = np.cumsum(lengths[anchors]) - lengths[anchors]
-    sizes = 2 * width, 3 * width, height * width, height
+    sizes = 2 * width, _STATES * width, height * width, height
     local = threading.local()  # Fresh pages for each chunk would cost as much as its work.
 
     def work(chunk: Chunk) -> None:
@@ -115,8 +117,9 @@ def _link(
 ) -> None:
     family, model, (codes, ends, row, forward, scales) = borrowed((family, model, scratch))
     mode, zero = flush_subnormals(), splat(np.float32(0), LANES)
-    short_open, short_extend = zero + model.gaps[0], zero + model.gaps[1]
-    long_open, long_extend = zero + model.gaps[2], zero + model.gaps[3]
+    opens, extends, left = stack(zero, GAPS), stack(zero, GAPS), stack(zero, GAPS)
+    for gap in range(GAPS):
+        opens[gap], extends[gap] = zero + model.gaps[gap, 0], zero + model.gaps[gap, 1]
     best, count = stack(view(zero, np.int32), LINKS), len(family.starts) - 1
     for task in range(tasks[0], tasks[1]):
         first, anchor = task // len(anchors) * LANES, task % len(anchors)
@@ -128,14 +131,16 @@ def _link(
         # This turns the product of the two passes' scaled cells into a probability.
         normaliser = convert(zero, np.float64)
         for is_backward in range(2):
-            for j in range(3 * width):
+            for j in range(_STATES * width):
                 put(row, j, zero)
             step = 1 - 2 * is_backward
             unit, scale, total = zero + CEILING, zero + 1, zero
             for done in range(height):
                 i = height - 1 - done if is_backward else done
                 letter, begin = offsets[anchor] + i, unit * model.overhangs[done]
-                diagonal = short_left = long_left = peak = ending = zero
+                diagonal = peak = ending = zero
+                for gap in range(GAPS):
+                    left[gap] = zero
                 factor = convert(vmin(normaliser, 1e38), np.float32)
                 for rank in range(LINKS):
                     best[rank] = view(zero, np.int32)
@@ -143,14 +148,13 @@ def _link(
                 for _ in range(width):
                     before = fma(begin, get(ends, is_backward * width + j), diagonal)
                     match = before * _odds(model, letter, load(codes, j * LANES, LANES))
-                    diagonal = get(row, 3 * j) * scale
-                    short_up, long_up = get(row, 3 * j + 1) * scale, get(row, 3 * j + 2) * scale
-                    cell = fma(short_open, short_up + short_left, match)
-                    put(row, 3 * j, fma(long_open, long_up + long_left, cell))
-                    put(row, 3 * j + 1, fma(short_extend, short_up, match))
-                    put(row, 3 * j + 2, fma(long_extend, long_up, match))
-                    short_left = fma(short_extend, short_left, match)
-                    long_left = fma(long_extend, long_left, match)
+                    diagonal, cell = get(row, _STATES * j + GAPS) * scale, match
+                    for gap in range(GAPS):
+                        up = get(row, _STATES * j + gap) * scale
+                        cell = fma(opens[gap], up + left[gap], cell)
+                        put(row, _STATES * j + gap, fma(extends[gap], up, match))
+                        left[gap] = fma(extends[gap], left[gap], match)
+                    put(row, _STATES * j + GAPS, cell)
                     peak = vmax(peak, match)
                     if is_backward:
                         posterior = get(forward, i * width + j) * match * factor
