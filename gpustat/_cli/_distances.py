@@ -10,8 +10,6 @@ import gpustat
 from gpustat._cli import _options
 from gpustat._cli._resampling import say, with_options
 
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
 _OPTIONS = (
     click.option("--id", "key", metavar="COLUMN", help="The samples' labels; by default found."),
     click.option("--strata", metavar="COLUMN", help="Permute among samples with the same label."),

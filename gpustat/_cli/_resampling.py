@@ -13,6 +13,7 @@ import gpustat
 from gpustat._cli import _options, _outputs
 from gpustat.io._files.write import write_figure, write_table
 
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _MAX_PRINTED = 10
 _SPELLINGS = {
     "nan_policy='omit'": "--omit-missing",
@@ -21,7 +22,7 @@ _SPELLINGS = {
     "confidence_level": "--level",
 }
 _OPTIONS = (
-    click.argument("data", type=click.Path(exists=True, dir_okay=False, path_type=Path)),
+    click.argument("data", type=FILE),
     click.argument("columns", nargs=-1),
     _options.sheet,
     _options.decimal,

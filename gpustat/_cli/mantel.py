@@ -5,19 +5,20 @@ import click
 
 import gpustat
 from gpustat._cli import _distances, _outputs, _resampling
+from gpustat._cli._resampling import FILE
 
 
 @click.command()
-@click.argument("first", type=_distances.FILE)
-@click.argument("second", type=_distances.FILE)
-@click.option("--control", type=_distances.FILE, help="A third matrix, for the partial test.")
+@click.argument("first", type=FILE)
+@click.argument("second", type=FILE)
+@click.option("--control", type=FILE, help="A third matrix, for the partial test.")
 @click.option("--method", type=click.Choice(["pearson", "spearman"], False), default="pearson")
 @click.option(
     "--alternative",
     type=click.Choice(["two-sided", "less", "greater", "absolute"]),
     default="greater",
 )
-@click.option("--data", type=_distances.FILE, help="A table of samples, for --strata or --cluster.")
+@click.option("--data", type=FILE, help="A table of samples, for --strata or --cluster.")
 @_outputs.table("--out", "A CSV or TSV file for the result.")
 @_outputs.plot("A PNG, SVG or PDF file for the distribution.")
 @_distances.options

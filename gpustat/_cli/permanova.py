@@ -5,14 +5,14 @@ import click
 
 import gpustat
 from gpustat._cli import _distances, _outputs
-from gpustat._cli._resampling import say
+from gpustat._cli._resampling import FILE, say
 from gpustat.io._files.write import write_figure, write_table
 
 
 @click.command()
-@click.argument("distances", type=_distances.FILE)
+@click.argument("distances", type=FILE)
 @click.argument("formula")
-@click.argument("data", type=_distances.FILE)
+@click.argument("data", type=FILE)
 @click.option("--marginal", is_flag=True, help="Adjust each term for all the others.")
 @click.option("--pairwise", metavar="TERM", help="Also compare each two of this term's groups.")
 @click.option("--omit-missing", is_flag=True, help="Leave out samples with missing values.")

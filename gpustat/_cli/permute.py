@@ -5,10 +5,8 @@ import click
 
 import gpustat
 from gpustat._cli import _features, _options, _outputs, _resampling
-from gpustat._cli._resampling import Table, say
+from gpustat._cli._resampling import FILE, Table, say
 from gpustat.io._files.write import write_table
-
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
@@ -27,9 +25,9 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "--cluster-mass", type=float, metavar="T", help="Likewise, by clusters beyond this |t| or F."
 )
 @click.option("--grid", metavar="SHAPE", help="The columns are an image, such as 8x12, by rows.")
-@click.option("--neighbours", type=_FILE, help="A table of the pairs of columns that touch.")
+@click.option("--neighbours", type=FILE, help="A table of the pairs of columns that touch.")
 @_outputs.table("--out-clusters", "A CSV or TSV file for the clusters that were found.")
-@click.option("--values", type=_FILE, help="A .npy file whose samples are the rows of DATA.")
+@click.option("--values", type=FILE, help="A .npy file whose samples are the rows of DATA.")
 @click.option("--predictor", metavar="COLUMN", help="Test each column's slope on this one.")
 @click.option(
     "--covariate", "covariates", multiple=True, metavar="COLUMN", help="Adjust each t or F for it."

@@ -45,6 +45,12 @@ def within_strata(x):
         ("least_squares", (Y, X), {"paired": True, "scheme": Wild()}, sandwich),
         ("least_squares", (Y + 50, X + 100, X**2, LABELS), {"paired": True}, sandwich),
         (
+            "least_squares",
+            (Y, X, LABELS),
+            {"paired": True, "scheme": Clusters(np.arange(24))},
+            sandwich,
+        ),
+        (
             resample.least_squares(intercept=False),
             (Y, X, LABELS),
             {"paired": True},

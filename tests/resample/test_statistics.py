@@ -230,6 +230,20 @@ def test_a_compiled_function_is_not_called_from_python_for_each_resample(monkeyp
     assert len(calls) < 20
 
 
+@pytest.mark.parametrize("scheme", [None, Strata(np.arange(36) % 5)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("auc", 2), ("average_precision", 2), ("chi_square", 4)]
+)
+def test_pairings_of_labels_and_values(device, name, count, scheme):
+    def by_label(labels, values):
+        return plain.ALL[name](*(values[labels == label] for label in range(count)[::-1]))
+
+    data = np.arange(36) ** 2 // 3 % count, X.round()
+    options = {"permutation_type": "pairings", "n_resamples": 19, "scheme": scheme, "rng": 1}
+    ours, theirs = (permutation_test(data, s, **options) for s in (name, by_label))
+    assert_allclose(ours.null_distribution, theirs.null_distribution)
+
+
 @pytest.mark.parametrize("scheme", [None, Strata(np.arange(72) % 5)])
 def test_f_of_many_samples(device, scheme):
     values = np.column_stack([np.r_[X, Y], np.r_[Z, X] + 1e6])

@@ -9,6 +9,15 @@ from gpustat.resample._kernels.summaries import summaries
 from gpustat.resample._kernels.summaries.description import Description
 
 
+def download(device: Device, *arrays: Array) -> list[Array]:
+    """Contiguous arrays on the host, after a single wait."""
+    if not device.is_gpu:
+        return list(arrays)
+    copies = [np.empty(array.shape, array.dtype) for array in arrays]
+    transfers.download(map(transfers.Pair, copies, arrays))
+    return copies
+
+
 class Distribution:
     """The replicates of some estimates, which are neither sorted nor changed. NaN is ignored.
 
@@ -40,10 +49,6 @@ class Distribution:
 
     def download(self, *arrays: Array) -> list[Floats]:
         """These arrays on the host. The description travels with them, so a GPU waits only once."""
-        wanted = [self.table, *arrays]
-        if self.device.is_gpu:
-            pairs = [transfers.Pair(np.empty(array.shape), array) for array in wanted]
-            transfers.download(pairs)
-            wanted = [pair.host for pair in pairs]
-        self._description = Description(*wanted[0].T)
-        return wanted[1:]
+        table, *copies = download(self.device, self.table, *arrays)
+        self._description = Description(*table.T)
+        return copies

@@ -223,25 +223,25 @@ def open_plan(
     scheme: Scheme,
     *,
     replicates: float | Callable[[Statistic, Samples], float],
-    paired: bool,
-    by_rows: bool,
-    min_size: int,
-    axis: int,
-    nan_policy: str,
     device: str | None,
+    paired: bool = True,
+    by_rows: bool = True,
+    min_size: int = 2,
+    axis: int = 0,
+    nan_policy: str = "raise",
     calls_user: bool = False,
 ) -> Iterator[ResamplePlan]:
     """Check the data, and enter the device.
 
     Args:
         replicates: Roughly how often the statistic is computed, which "auto" chooses a device by.
-        by_rows: Whether paired values stay together.
+        by_rows: Whether the values in a row stay together, if the samples are paired.
     """
     data, is_function = as_sequence(data), isinstance(statistic, Function)
     gpu_inputs, precision = [x for x in data if gpu_of(x) is not None], precision_of(*data)
     if isinstance(statistic, LeastSquares):
         data = split_predictors(data)
-    paired = paired or isinstance(statistic, ModelDifference)
+    by_rows, paired = by_rows and paired, paired or isinstance(statistic, ModelDifference)
     data, codes = align_samples(
         data, scheme._inputs, paired=paired, axis=axis, in_time_order=scheme.is_sequential
     )

@@ -293,8 +293,6 @@ def bootstrap(
         scheme,
         replicates=replicates,
         paired=paired,
-        by_rows=paired,
-        min_size=2,
         axis=axis,
         nan_policy=nan_policy,
         device=device,

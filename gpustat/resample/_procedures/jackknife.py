@@ -157,8 +157,6 @@ def jackknife(
         scheme,
         replicates=_passes,
         paired=paired,
-        by_rows=paired,
-        min_size=2,
         axis=axis,
         nan_policy=nan_policy,
         device=device,

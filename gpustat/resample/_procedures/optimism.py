@@ -194,18 +194,8 @@ def optimism(
         return fallback.run(lambda: fit_and_score(rows))
 
     scores.__name__ = getattr(score, "__name__", "score")
-    with open_plan(
-        (everything,),
-        Function(scores, False, None),
-        scheme,
-        replicates=count,
-        paired=True,
-        by_rows=True,
-        min_size=2,
-        axis=0,
-        nan_policy="raise",
-        device=device,
-    ) as plan:
+    statistic = Function(scores, False, None)
+    with open_plan((everything,), statistic, scheme, replicates=count, device=device) as plan:
         seed, key = seed_and_key(rng)
         shape, apparent = plan.shape[1:], plan.statistic.value(plan.samples, CPU)[0].ravel()
         plan.device.require(32 * len(apparent) * count, "the scores", "lower n_resamples")

@@ -85,19 +85,10 @@ def wild_test(
     """
     count = whole_number(n_resamples, "n_resamples", 1, MAX_REPLICATES)
     alternative = choice(alternative, "alternative", ALTERNATIVES)
-    scheme = Wild(clusters, weights=weights)
+    scheme, model = Wild(clusters, weights=weights), least_squares(intercept=intercept)
     with (
         open_plan(
-            data,
-            least_squares(intercept=intercept),
-            scheme,
-            replicates=count,
-            paired=True,
-            by_rows=True,
-            min_size=2,
-            axis=0,
-            nan_policy=nan_policy,
-            device=device,
+            data, model, scheme, replicates=count, nan_policy=nan_policy, device=device
         ) as plan,
         serial_blas(),
     ):

@@ -14,7 +14,7 @@ from gpustat._core.streams import MAX_REPLICATES
 from gpustat._errors import InputError
 from gpustat.resample._kernels import kernels
 from gpustat.resample._kernels.arguments import SHUFFLE_STREAM, Draws, EnumerationStep, Split, Tile
-from gpustat.resample._schemes.base import uniform_tile
+from gpustat.resample._schemes.base import tile_of
 from gpustat.resample._schemes.cases import tabled_urn
 
 # If the smaller sample has less than this share, filling it from empty is faster than coin tosses.
@@ -97,11 +97,7 @@ class Shuffles(Arrangements):
             return Tile(self._enumerated(chunk).cells.astype(np.uint8), chunk.size)
         if self.split:
             return self._kernels.split(self.split, chunk)
-        tile = uniform_tile(0, 1, self.units, chunk.size, self._device)
-        _, groups, _, lanes = tile.cells.shape
-        padded_table = self.table(chunk._replace(stop=chunk.start + groups * lanes))
-        tile.cells[0] = padded_table.reshape(groups, lanes, -1).transpose(0, 2, 1)
-        return tile
+        return tile_of(self.table(chunk), self._device)
 
     def table(self, chunk: Chunk) -> Array:
         if self.exact:

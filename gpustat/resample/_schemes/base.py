@@ -95,6 +95,15 @@ def uniform_tile(value: int, data_sets: int, units: int, replicates: int, device
     return Tile(device.xp.full(shape, value, np.uint8), replicates)
 
 
+def tile_of(table: Array, device: Device) -> Tile:
+    """The inverse of `Tile.table`, for labels as (replicates, units)."""
+    (replicates, units), lanes = table.shape, kernels(device).LANES
+    cells = device.xp.zeros((replicates + -replicates % lanes, units), np.uint8)
+    cells[:replicates] = table
+    cells = cells.reshape(1, -1, lanes, units).transpose(0, 1, 3, 2)
+    return Tile(device.xp.ascontiguousarray(cells), replicates)
+
+
 def take(array: Array, index: Array, xp: Any) -> Array:
     """Gather along the last axis by an `index` of shape (data sets or 1, replicates, picks)."""
     if len(index) == 1:

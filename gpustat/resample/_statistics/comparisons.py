@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gpustat._backend.arrays import Array, to_host
+from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._core.checks import real_array
 from gpustat._core.labels import labels_of
@@ -16,10 +17,11 @@ from gpustat.resample._kernels import kernels
 from gpustat.resample._kernels.arguments import Scan, Tile
 from gpustat.resample._samples.labels import align
 from gpustat.resample._samples.samples import Samples
-from gpustat.resample._schemes.base import Pool
-from gpustat.resample._schemes.permutations import MAX_SAMPLES
+from gpustat.resample._schemes.base import Pool, Resampler, tile_of
+from gpustat.resample._schemes.permutations import MAX_SAMPLES, Pairings
 from gpustat.resample._statistics.base import BuiltIn, Reducer
 from gpustat.resample._statistics.ordering import levels, order_pool, order_rows
+from gpustat.resample._statistics.replicates import Replicates
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,6 +93,26 @@ class Comparison(BuiltIn):
 
     def rounding_gain(self, observations: int) -> float:
         return 0.0  # Rounding keeps the order of the values.
+
+    def replicates(self, resampler: Resampler) -> Replicates:
+        samples, device = resampler.samples, resampler.device
+        if not (isinstance(resampler, Pairings) and self.is_rowwise and samples.data_sets == 1):
+            return super().replicates(resampler)
+        # A pairing only hands the labels to other values, so the values are sorted once.
+        (labels, values), size = samples.flat, samples.observations
+        origins = levels(-labels, np)[0]
+        pool = Pool(Samples((values,)), [np.arange(size, dtype=np.int32)], int(origins.max()) + 1)
+        reducer = replace(self, is_rowwise=False).reducer(pool, device)
+        xp, on_device = device.xp, device.put(origins, np.uint8)
+
+        def compute(chunk: Chunk) -> Array:
+            of_labels, of_values = (order[0] for order in resampler.orders(chunk))
+            table = xp.empty((chunk.size, size), np.uint8)
+            table[xp.arange(chunk.size)[:, None], of_values] = on_device.take(of_labels)
+            return reducer.reduce(tile_of(table, device))
+
+        cost, scratch = reducer.cost + 10 * size, reducer.scratch + 24 * size
+        return Replicates(compute, device, cost, scratch, grain=kernels(device).LANES)
 
     def reducer(self, pool: Pool, device: Device) -> Reducer:
         if self.is_rowwise:

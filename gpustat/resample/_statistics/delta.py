@@ -12,6 +12,7 @@ from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.base import Pool
 from gpustat.resample._statistics.base import BuiltIn, Reducer
 from gpustat.resample._statistics.moments import MomentStatistic
+from gpustat.resample._statistics.regression import LeastSquares, factors_of_terms
 from gpustat.resample._statistics.replicates import WORKSPACE
 from gpustat.resample._statistics.sums import Sums, UnitTerms
 
@@ -54,9 +55,41 @@ class DeltaError(BuiltIn):
         return Reducer(reduce, 5.0 * rows * units + scratch, scratch, min_chunk)
 
 
+@dataclass(frozen=True, kw_only=True)
+class SandwichError(DeltaError):
+    """For a regression on single observations, one weighted X'X serves all the coefficients."""
+
+    statistic: LeastSquares
+
+    def reducer(self, pool: Pool, device: Device) -> Reducer:
+        xp, (terms,) = device.xp, self.statistic.unit_terms(pool.samples, device)
+        (sum_of,), size = self.statistic.by_count(pool, device)[0], terms.units.count
+        entries = 1 + len(pool.samples.arrays)
+        i, j = device.put_all(factors_of_terms(entries))
+
+        def reduce(tile: Tile) -> Array:
+            effects, residual = self.statistic.influence_factors(sum_of(tile), terms.centres, xp)
+            totals: Array = 0
+            for piece in terms.pieces():
+                products = terms[piece]
+                squares = (residual.transpose(1, 2, 0) @ products[:, :entries]) ** 2
+                squares *= tile.table(piece)
+                totals += products @ squares.transpose(0, 2, 1)
+            totals = totals.transpose(1, 0, 2) * (2 - (i == j))[:, None, None]
+            variance = (effects[:, i] * effects[:, j] * totals).sum(axis=1)
+            return xp.sqrt(xp.maximum(variance, 0) * (size / (size - 1)))
+
+        data_sets, count = terms.shape
+        scratch = 24 * data_sets * (min(size, terms.at_once) + entries * count)
+        min_chunk = min(int(WORKSPACE / 4 / (scratch + size)), _AT_ONCE)
+        return Reducer(reduce, 0.5 * data_sets * count * size + scratch, scratch, min_chunk)
+
+
 def delta_error(statistic: MomentStatistic, samples: Samples) -> BuiltIn:
-    """For means of single observations, it is a formula in sums that are added as they come."""
-    if statistic.is_linear and len(samples.groups[0]) == 1 and samples.units[0].are_plain:
+    """Means and regressions of single observations have quicker forms of the same error."""
+    if samples.units[0].are_plain and isinstance(statistic, LeastSquares):
+        return SandwichError(name="standard error", statistic=statistic)
+    if samples.units[0].are_plain and statistic.is_linear and len(samples.groups[0]) == 1:
         return MomentStatistic(name="standard error", formula=_error_of_means, products=True)
     return DeltaError(name="standard error", statistic=statistic)
 

@@ -175,8 +175,8 @@ class MomentStatistic(BuiltIn):
         """Wild replicates without resamples: the statistic is linear in each unit's weight."""
         samples, device = wild.samples, wild.device
         observed, fitted, flat = self.unit_terms(samples, device), [], samples.flat
-        for group, terms, fit in zip(samples.groups, observed, wild.fitted, strict=True):
-            arrays = [fit, *(flat[sample] for sample in group[1:])]
+        for (_, *predictors), terms, fit in zip(samples.groups, observed, wild.fitted, strict=True):
+            arrays = [fit, *(flat[sample] for sample in predictors)]
             fitted.append(UnitTerms(arrays, self.products, terms.units, device, terms.centres))
         totals = [terms.totals() for terms in fitted]
         of_fit = self.evaluate(totals, [terms.centres for terms in fitted], device)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend.arrays import Array
+from gpustat._backend.arrays import Array, Integers
 from gpustat._backend.device import Device
 from gpustat._core.checks import real_array
 from gpustat._errors import InputError
@@ -68,14 +68,20 @@ class LeastSquares(MomentStatistic):
     def gradient(
         self, sums: list[Array], groups: list[UnitTerms], group: int, device: Device
     ) -> Array:
-        """In closed form, since complex steps would solve the equations once for every term.
+        """In closed form, since complex steps would solve the equations once for every term."""
+        effects, residual = self.influence_factors(sums[0], groups[0].centres, device.xp)
+        i, j = device.put_all(factors_of_terms(len(residual)))
+        mirrored = residual[i] * (i != j)[:, None, None]
+        return (effects[:, i] * residual[j] + effects[:, j] * mirrored).transpose(0, 2, 3, 1)
 
-        An observation moves the coefficients by (X'X)^-1 x times its residual. Both factors are
-        linear in u = (1, deviations), and the terms are the products of the entries of u.
+    def influence_factors(self, sums: Array, centres: Array, xp: Any) -> tuple[Array, Array]:
+        """An observation moves the coefficients by (X'X)^-1 x times its residual.
+
+        Both factors are linear in u = (1, deviations). These are their weights, as (coefficients,
+        entries of u, data sets, replicates), and the same without the first axis.
         """
-        xp, centres = device.xp, groups[0].centres
         y, *predictors = variables = [
-            Sums(sums[0], centres, variable, xp) for variable in range(centres.shape[1])
+            Sums(sums, centres, variable, xp) for variable in range(centres.shape[1])
         ]
         one = xp.ones(y.size.shape)
         rows = _normal_equations(y, predictors, self.intercept)
@@ -93,15 +99,17 @@ class LeastSquares(MomentStatistic):
             first[0] += 1 / y.size
             effects = xp.concatenate([first[None], effects])
         residual = xp.stack([offsets[0] - (slopes * offsets[1:]).sum(axis=0), one, *-slopes])
-        # Term t is u[i[t]] u[j[t]]. Those with j = 0, the count and the plain sums, come first.
-        pairs = np.tril_indices(len(residual))
-        i, j = (device.put(index[np.argsort(pairs[1] > 0, kind="stable")]) for index in pairs)
-        mirrored = residual[i] * (i != j)[:, None, None]
-        return (effects[:, i] * residual[j] + effects[:, j] * mirrored).transpose(0, 2, 3, 1)
+        return effects, residual
 
     def coefficient_names(self, data: list[Any]) -> list[str]:
         names = [str(getattr(x, "name", None) or f"x{i}") for i, x in enumerate(data[1:], 1)]
         return ["Intercept"] * self.intercept + names
+
+
+def factors_of_terms(entries: int) -> list[Integers]:
+    """Term t is u[i[t]] u[j[t]]. Those with j = 0, the count and the plain sums, come first."""
+    pairs = np.tril_indices(entries)
+    return [index[np.argsort(pairs[1] > 0, kind="stable")] for index in pairs]
 
 
 def least_squares(*, intercept: bool = True) -> LeastSquares:

@@ -10,8 +10,8 @@ from gpustat._backend import batch
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
+from gpustat.resample._inference.distribution import download
 from gpustat.resample._inference.features.comparison import SIDES, Comparison
-from gpustat.resample._inference.features.matrix import download
 from gpustat.resample._kernels.features import feature_kernels
 from gpustat.resample._kernels.features.arguments import MAX_LEVELS, Clustering
 from gpustat.resample._kernels.features.cpu.scores import PRODUCT_COST

@@ -8,8 +8,8 @@ from gpustat._backend import batch
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.progress import progress
+from gpustat.resample._inference.distribution import download
 from gpustat.resample._inference.features.comparison import Comparison
-from gpustat.resample._inference.features.matrix import download
 from gpustat.resample._kernels.features import feature_kernels
 from gpustat.resample._kernels.features.arguments import Counts
 from gpustat.resample._kernels.features.cpu.maxima import PERMUTATIONS_AT_ONCE

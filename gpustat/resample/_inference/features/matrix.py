@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend import transfers
 from gpustat._backend.arrays import Array, Integers, as_array, picked
 from gpustat._backend.dask.payloads import Rebuilt
 from gpustat._backend.device import Device
@@ -28,15 +27,6 @@ def real_values(values: Any, is_grid: bool) -> Array:
             f"but has the shape {array.shape}"
         )
     return array if array.ndim > 1 else array[:, None]
-
-
-def download(device: Device, *arrays: Array) -> list[Array]:
-    """Contiguous arrays on the host, after a single wait."""
-    if not device.is_gpu:
-        return list(arrays)
-    copies = [np.empty(array.shape, array.dtype) for array in arrays]
-    transfers.download(map(transfers.Pair, copies, arrays))
-    return copies
 
 
 class Features(Rebuilt):
