@@ -73,7 +73,7 @@ __device__ inline int draw(int* cells, int count, int best, u32 random, bool is_
   return first + __popc(__ballot_sync(kWholeWarp, weight <= target));
 }
 
-__global__ void __launch_bounds__(kWarp)
+__global__ void __launch_bounds__(kWarp, 16)
     sample_sites(const u8* words, const u8* initials, const int* windows, const int* bounds, const int* penalties,
                  const int* gains, const int* absences, Longs<10> settings, Longs<3> sizes, int* scratch, int* sites,
                  i64* scores) {
