@@ -37,3 +37,10 @@ def stands_for(letters: str) -> Floats:
     return np.array(
         [[letter in known.get(code, "") for code in LETTERS] for letter in plain], float
     )
+
+
+@cache
+def shares(letters: str, is_even: bool) -> Floats:
+    """As `stands_for`, with each letter split evenly or by the background among its meanings."""
+    weights = stands_for(letters) * (1 if is_even else background(letters)[:, None])
+    return np.divide(weights, weights.sum(axis=0), out=weights, where=weights > 0)

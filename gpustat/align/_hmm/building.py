@@ -52,8 +52,7 @@ def estimate(
     nodes = np.count_nonzero(is_node)
     emitted, moves = np.zeros((nodes + 2, GAP)), np.zeros((nodes + 1, 3, 3))
     _count_paths(codes, 2 * is_node.cumsum() + ~is_node, weights, emitted, moves)
-    shares = meanings / np.maximum(meanings.sum(axis=0), 1)
-    emitted = emitted[1:-1, : len(LETTERS)] @ shares.T
+    emitted = emitted[1:-1, : len(LETTERS)] @ alphabets.shares(letters, True).T
     moves = moves[:, _SOURCES, _DESTINATIONS]
 
     if letters == PROTEIN and len(codes) == 1:

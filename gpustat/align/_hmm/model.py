@@ -238,19 +238,16 @@ class ProfileHMM:
 
     def _profile(self) -> Profile:
         """An ambiguous letter gets the expected log odds of those that it stands for."""
-        background, stands_for = (
+        background, weights = (
             alphabets.background(self.letters),
-            alphabets.stands_for(self.letters),
+            alphabets.shares(self.letters, False),
         )
-        odds, is_known = self.emissions / background, stands_for.any(axis=0)
-        weights = stands_for * background[:, None]
-        weights[:, is_known] /= weights[:, is_known].sum(axis=0)
-        is_possible = is_known & ((odds == 0) @ stands_for == 0)
-        expected = np.exp(np.log(np.where(odds > 0, odds, 1)) @ weights) * is_possible
+        odds = self.emissions / background
+        expected = np.exp(np.log(np.where(odds > 0, odds, 1)) @ weights) * weights.any(axis=0)
         return Profile(
-            expected,
+            expected if odds.all() else expected * ((odds == 0) @ weights == 0),
             self._moves(),
-            (odds - 1) @ (stands_for / np.maximum(stands_for.sum(axis=0), 1)),
+            (odds - 1) @ alphabets.shares(self.letters, True),
             1 + (self._composition() / background - 1) @ weights,
         )
 

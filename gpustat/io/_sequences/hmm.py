@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import astuple
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,8 +24,9 @@ if TYPE_CHECKING:
 _MOVES = "m->m", "m->i", "m->d", "i->m", "i->i", "d->m", "d->d"
 _CUTOFFS = {"GA": "gathering", "TC": "trusted", "NC": "noise"}
 _STATISTICS = "MSV", "VITERBI", "FORWARD"
+_UNSAFE = re.compile(r"\s|^#")
 
-_Row = tuple[int, list[str]]  # The number of a line, and the numerals on it.
+_Row = tuple[int, str]  # The number of a line, and its text.
 
 
 def read_hmm(path: FilePath, name: str | None = None) -> "ProfileHMM":
@@ -109,7 +111,7 @@ def write_hmm(models: "ProfileHMM | Iterable[ProfileHMM]", path: FilePath) -> No
 
 def as_word(name: str) -> str:
     """A name must stay one column, and not turn its line into a comment."""
-    return re.sub(r"\s|^#", "_", name) or "-"
+    return _UNSAFE.sub("_", name) or "-"
 
 
 def _formatted(model: "ProfileHMM") -> str:
@@ -156,38 +158,35 @@ def models_in(path: FilePath, lines: Lines) -> Iterator["ProfileHMM"]:
         yield reader.model()
 
 
-def _numerals(words: list[str]) -> list[str]:
-    return ["inf" if word == "*" else word for word in words] if "*" in words else words
-
-
 class _Reader:
     def __init__(self, path: FilePath, lines: Lines) -> None:
         self.path, self.line = path, 0
-        self.rows = ((number, line.split()) for number, line in lines if line)
+        self.rows = filter(itemgetter(1), lines)
 
     def error(self, message: str) -> InputError:
         return InputError(f"{describe(self.path)}, line {self.line}: {message}")
 
-    def words(self, may_end: bool = False) -> list[str]:
-        self.line, words = next(self.rows, (self.line, []))
-        if not (words or may_end):
+    def row(self, may_end: bool = False) -> _Row:
+        self.line, text = row = next(self.rows, (self.line, ""))
+        if not (text or may_end):
             raise self.error("the model does not end with '//'; is the file cut short?")
-        return words
+        return row
 
-    def row(self, words: list[str], count: int) -> _Row:
-        if len(words) != count:
-            raise self.error(f"expected {count} numbers, not {' '.join(words)[:40]!r}")
-        return self.line, words
+    def words(self, may_end: bool = False) -> list[str]:
+        return self.row(may_end)[1].split()
 
-    def probabilities(self, rows: list[_Row]) -> Floats:
+    def probabilities(self, rows: list[_Row], count: int, is_labelled: bool = False) -> Floats:
         """The file holds their negative logarithms, and "*" for that of 0."""
-        try:
-            return np.exp(-np.abs(np.array([_numerals(words) for _, words in rows], float)))
-        except ValueError:
-            if len(rows) > 1:  # One of them names its line.
-                return np.vstack([self.probabilities([row]) for row in rows])
-        self.line, words = rows[0]
-        raise self.error(f"expected {len(words)} numbers, not {' '.join(words)[:40]!r}")
+        texts = [text.replace("*", "inf") for _, text in rows]
+        with suppress(ValueError):
+            columns = range(1, count + 1) if is_labelled else None
+            logs = np.loadtxt(texts, comments=None, usecols=columns, ndmin=2)
+            if logs.shape[1] == count:
+                return np.exp(-abs(logs))
+        if len(rows) > 1:  # One of them names its line.
+            return np.vstack([self.probabilities([row], count, is_labelled) for row in rows])
+        self.line, text = rows[0]
+        raise self.error(f"expected {count} numbers, not {' '.join(text.split())[:40]!r}")
 
     def pair(self, words: list[str]) -> tuple[float, float]:
         """Pfam ends its cutoffs with ";", and a model of DNA has one number for both."""
@@ -209,20 +208,27 @@ class _Reader:
                 distributions["".join(words[2:3])] = self.pair(words[3:])
         letters, size = "".join(words[1:]), len(words) - 1
         self.words()  # The names of the transitions.
-        if (words := self.words())[0] == "COMPO":
-            composition = self.probabilities([self.row(words[1:], size)])[0]
-            self.words()  # HMMER scores insertions by the background, whatever the file says.
-        emissions: list[_Row] = []
-        transitions = [self.row(self.words(), len(_MOVES))]
-        while (words := self.words()) != ["//"]:
-            if words[0] != str(len(emissions) + 1):
-                raise self.error(f"expected node {len(emissions) + 1}, not {words[0][:20]!r}")
-            emissions.append(self.row(words[1 : 1 + size], size))
-            self.row(self.words(), size)
-            transitions.append(self.row(self.words(), len(_MOVES)))
-        if tags.get("LENG") != str(len(emissions)):
-            raise self.error(f"there are {len(emissions)} nodes, but LENG is {tags.get('LENG')}")
-        tables = self.probabilities(emissions), self.probabilities(transitions)
+        if (row := self.row())[1].startswith("COMPO"):
+            composition = self.probabilities([row], size, True)[0]
+            self.row()  # HMMER scores insertions by the background, whatever the file says.
+        body = [self.row()]
+        for row in self.rows:
+            if row[1] == "//" or row[1].startswith("HMMER"):
+                break
+            body.append(row)
+        for node, (line, text) in enumerate(body[1::3], 1):
+            if text.split(None, 1)[0] != str(node):
+                self.line = line
+                raise self.error(f"expected node {node}, not {text.split()[0][:20]!r}")
+        self.line, nodes = row[0], len(body) // 3
+        if row[1] != "//":
+            raise self.error("the model does not end with '//'; is the file cut short?")
+        if tags.get("LENG") != str(nodes) or len(body) != 3 * nodes + 1 or not nodes:
+            raise self.error(f"there are {nodes} nodes, but LENG is {tags.get('LENG')}")
+        tables = (
+            self.probabilities(body[1::3], size, True),
+            self.probabilities(body[::3], len(_MOVES)),
+        )
         with naming(self.path):
             pairs = [distributions[kind] for kind in _STATISTICS if kind in distributions]
             model = ProfileHMM(

@@ -45,15 +45,20 @@ def format_hmm_hits(hits: "HMMHits", format: str = "tblout") -> str:
         raise InputError(f"hits must come from align.hmm_search, not be {type(hits).__name__}")
     is_by_hit = choice(format, "format", ("tblout", "domtblout")) == "tblout"
     columns = _hit_columns(hits) if is_by_hit else _domain_columns(hits)
-    texts = []
-    for heading, form, values in columns:
-        cells = [heading, *(form % value for value in values.tolist())]
-        width, justify = max(map(len, cells)), str.ljust if form == "%s" else str.rjust
-        texts.append([justify(cell, width) for cell in cells])
     descriptions = np.array([" ".join(text.split()) or "-" for text in hits.description], object)
-    owners = slice(None) if is_by_hit else hits._owners[hits._reported]
-    texts.append(["description of target", *descriptions[owners]])
-    return "".join(" ".join(row) + "\n" for row in zip(*texts, strict=True))
+    headings, forms = [], []
+    for heading, form, values in columns:
+        if form == "%s":
+            width = -max(map(len, [heading, *values.tolist()]))
+        else:
+            widest = [form % x for x in (values.min(initial=0), values.max(initial=0))]
+            width = max(*map(len, [heading, *widest]), len("1.2e-100") * (form == "%.2g"))
+        headings.append(f"%{width}s" % heading)
+        forms.append(f"%{width}{form[1:]}")
+    cells = [values.tolist() for *_, values in columns]
+    cells.append(descriptions[slice(None) if is_by_hit else hits._owners[hits._reported]].tolist())
+    lines = map(" ".join([*forms, "%s\n"]).__mod__, zip(*cells, strict=True))
+    return " ".join([*headings, "description of target\n"]) + "".join(lines)
 
 
 def _words(names: Any) -> Any:
