@@ -56,6 +56,7 @@ def test_it_does_not_matter_where_a_file_is_cut_into_pieces(tmp_path, monkeypatc
     monkeypatch.setattr(rows, "SAMPLE_ROWS", sample)
     monkeypatch.setattr(delimited, "_CHARACTERS_PER_COLUMN", 1)
     monkeypatch.setattr(delimited, "SAMPLE_ROWS", sample)
+    monkeypatch.setattr(delimited, "_MIN_LINES", 1)
     notes = ["plain", "Zoë", "a, b", "two\nlines", '5" wide'][: 2 + piece % 4]
     expected = pd.DataFrame({"x": [0.5, 1, 2, 3, 4][: len(notes)], "y": 1.0, "note": notes})
     expected.to_csv(tmp_path / "a.csv", index=False, lineterminator="\r\n")

@@ -66,7 +66,7 @@ def test_ambiguous_and_damaged_tables(tmp_path, text, message):
         read(tmp_path, text)
 
 
-LONG = "id,sex,weight\n" + "1,F,1.5\n" * 300  # Arrow reads the rows that follow the sample.
+LONG = "id,sex,weight\n" + "1,F,1.5\n" * 300  # Arrow does not get to parse a short file.
 
 
 @pytest.mark.parametrize(
@@ -104,6 +104,12 @@ def test_the_end_of_a_long_file_follows_the_same_rules(tmp_path, tail, line, sep
 def test_faults_at_the_end_of_a_long_file(tmp_path, tail, message):
     with pytest.raises(InputError, match=f"line 302.*{message}"):
         read(tmp_path, LONG + tail)
+
+
+def test_a_table_can_be_edited(tmp_path):
+    table = read(tmp_path, LONG)
+    table.loc[2, "weight"] = 3
+    assert table["weight"].max() == 3
 
 
 def test_levels_that_look_alike(tmp_path):

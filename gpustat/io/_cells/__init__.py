@@ -1,4 +1,5 @@
 """Delimited text, workbooks and Parquet as cells of text, so that one set of rules reads them all.
 
-The cells stay in Arrow arrays, since millions of Python strings are slow and large.
+A format yields parts: lists of rows, or batches of Arrow columns. `rows` leaves out what is not
+data, `table` finds the header, and `values` turns columns into numbers, ids and text.
 """

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,28 +33,34 @@ class Notation(NamedTuple):
     Attributes:
         decimal: The decimal mark, if the user gave it.
         separator: The delimiter of a text file. It is None for a format that stores numbers.
-        unread: Some cells of the columns that are not read, which also show the notation.
+        evidence: Cells of the first rows, in any column, that may show the decimal mark.
     """
 
     decimal: str | None
     separator: str | None
-    unread: list[str]
+    evidence: Texts
 
 
-def parse_plain(cells: Texts, sample: Iterable[str], notation: Notation) -> Floats | None:
+def evidence(cells: Iterable[str]) -> Texts:
+    marked = pa.array(
+        islice((cell for cell in cells if "." in cell or "," in cell), _EVIDENCE), TEXT
+    )
+    return marked.filter(~matches(marked, _AMBIGUOUS))
+
+
+def parse_plain(cells: Texts, notation: Notation) -> Floats | None:
     """The values, if all the cells are null or are plain numbers that leave nothing in doubt.
 
     That is so in most files, and Arrow then converts them much faster than `parse` can.
     """
-    marked = (cell for cell in chain(sample, notation.unread) if "." in cell or "," in cell)
-    shown = notation._replace(unread=list(islice(marked, _EVIDENCE)))
-    decimal, grouping = _marks(pa.array([], TEXT), shown)
+    decimal, grouping = _marks(cells[:0], notation)
     if len(decimal) > 1 or (grouping and not notation.decimal):
         return None
     if "." not in decimal and _holds(cells, "."):
         return None
     try:
-        numbers = (pc.replace_substring(cells, ",", ".") if "," in decimal else cells).cast("f8")
+        for part in cells[:100], cells:  # Arrow is slow to fail, so words are told by the first.
+            numbers = (pc.replace_substring(part, ",", ".") if "," in decimal else part).cast("f8")
     except pa.ArrowInvalid:
         return None
     return np.asarray(numbers) if pc.all(pc.is_finite(numbers), min_count=0).as_py() else None
@@ -89,12 +95,22 @@ def parse(texts: Texts, codes: Integers, notation: Notation) -> tuple[Floats, An
     return numbers, in_doubt
 
 
+def restore_precision(numbers: Floats, dtype: Any) -> Any:
+    """A column in its stored type, which tells resampling how much rounding to allow for in ties.
+
+    Whole numbers and short decimals such as 2.7 come back exactly from their text, so a column of
+    those stays float64.
+    """
+    fractions = np.abs(numbers[numbers % 1 > 0])
+    digits = fractions * 10 ** (np.finfo(dtype).precision - 1 - np.floor(np.log10(fractions)))
+    return numbers if np.allclose(digits, np.rint(digits), rtol=1e-12) else numbers.astype(dtype)
+
+
 def _marks(texts: Texts, notation: Notation) -> tuple[set[str], set[str]]:
     """The decimal marks and the thousands separators that the unambiguous numbers show."""
     if notation.decimal:
         return {notation.decimal}, {".", ","} - {notation.decimal}
-    unread = pa.array(notation.unread, TEXT)
-    texts = pa.concat_arrays([texts, unread.filter(~matches(unread, _AMBIGUOUS))])
+    texts = pa.concat_arrays([texts, notation.evidence])
     is_plain = matches(texts, _PLAIN)
     decimal, grouping = set(), set()
     for mark, other in ".,", ",.":

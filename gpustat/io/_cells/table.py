@@ -3,16 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gpustat._core.checks import choice
 from gpustat._errors import InputError
 from gpustat.io._cells import values
-from gpustat.io._cells.numerals import NUMBER, Notation
+from gpustat.io._cells.numerals import NUMBER, Notation, evidence
 from gpustat.io._cells.rows import Rows
-from gpustat.io._cells.texts import Row, usual_width
+from gpustat.io._cells.texts import Row, joined, usual_width
 from gpustat.io._cells.values import MISSING, is_text
 from gpustat.io._files.lines import File
 
@@ -36,9 +36,9 @@ class Table:
 
     def __init__(self, path: File, sheet: str | None = None, decimal: str | None = None) -> None:
         self._decimal = None if decimal is None else choice(decimal, "decimal", (".", ","))
-        self.path, self._rows = path, Rows(path, sheet)
+        self.path, self._rows = path, Rows(path, sheet, by_columns=True)
         sample = self._rows.sample
-        has_names = self._rows.parquet and sample
+        has_names = self._rows.has_names and sample
         self._skip, self.header = (1, sample[0][1]) if has_names else _header(path, sample)
         self._header_row = sample[self._skip - 1][1]
         self.sample = [
@@ -61,60 +61,36 @@ class Table:
             raise InputError(
                 f"{self.path} has no column {min(unknown)!r}; its header is {self.header[:30]}"
             )
-        ids = [name for name in positions if name in labels or name.lower() in spelled]
-        others = [name for name in positions if name not in ids]
-        numeric = [name for name in others if self._starts_with_number(positions[name])]
-        others = sorted(set(others) - set(numeric), key=positions.__getitem__)
-        groups = [numeric, others, *([name] for name in ids)]
+        ids = {name for name in positions if name in labels or name.lower() in spelled}
         min_width = max(position for position, name in enumerate(self.header) if name) + 1
-        lines, (numbers, cells, *texts) = self._rows.columns(
-            [[positions[name] for name in group] for group in groups],
-            self._skip,
-            self._header_row,
-            range(min_width, len(self.header) + 1),
-            starts_numeric=True,
+        widths = range(min_width, len(self.header) + 1)
+        lines, arrays = self._rows.columns(
+            [*positions.values()], self._skip, self._header_row, widths
         )
         if not len(lines):
             raise InputError(f"{self.path} has no rows under its header")
-        columns = {
-            name: values.labels(self.path, name, column, lines, name in verbatim)
-            for name, column in zip(ids, texts, strict=True)
-        }
-        matrix = np.empty((0, len(lines)))
-        if numeric:
-            notation = self._notation(set(positions.values()))
-            sample = (row[positions[name]] for name in numeric for row in self.sample)
-            if (plain := values.plain_numbers(numbers, sample, notation)) is None:
-                parsed = values.values(self.path, numbers, lines, numeric, notation)
-                columns |= zip(numeric, parsed, strict=True)
+        columns, notation = {}, self._notation({positions[name] for name in ids})
+        groups = defaultdict[bool, dict[str, Any]](dict)  # Numbers convert faster apart from text.
+        for name, column in zip(positions, arrays, strict=True):
+            if name in ids:
+                columns[name] = values.labels(
+                    self.path, name, joined(column), lines, name in verbatim
+                )
             else:
-                matrix = values.by_column(plain, numbers, len(numeric))
-        if others:
-            notation = self._notation({positions[name] for name in (*ids, *others)})
-            parsed = values.values(self.path, cells, lines, others, notation)
-            columns |= zip(others, parsed, strict=True)
-        frame = pd.DataFrame(matrix.T, columns=pd.Index(numeric[: len(matrix)], str), copy=False)
-        if columns:
-            frame = pd.concat([frame, pd.DataFrame(columns, copy=False)], axis=1)[list(positions)]
-        if self._rows.parquet:
-            from gpustat.io._cells.parquet import restore_precision
-
-            dtypes = self._rows.parquet.narrow_floats()
-            for name in numeric + others:
-                if dtype := dtypes.get(positions[name]):
-                    frame[name] = restore_precision(frame[name].to_numpy(), dtype)
-        return frame.set_axis(pd.Index(lines, name="line"))
+                groups[self._starts_with_number(positions[name])][name] = column
+        parts = [values.values(self.path, group, lines, notation) for group in groups.values()]
+        frame = pd.concat([pd.DataFrame(columns, range(len(lines))), *parts], axis=1)
+        return frame.reindex(columns=list(positions)).set_axis(pd.Index(lines, name="line"))
 
     def _starts_with_number(self, position: int) -> bool:
         present = (row[position] for row in self.sample if row[position].lower() not in MISSING)
         return bool(NUMBER.fullmatch(next(present, "")))
 
-    def _notation(self, read: set[int]) -> Notation:
-        positions = [position for position in range(len(self.header)) if position not in read]
-        unread = [row[position] for row in self.sample for position in positions]
+    def _notation(self, labels: set[int]) -> Notation:
+        cells = (cell for row in self.sample for k, cell in enumerate(row) if k not in labels)
         separator = self._rows.separator
         # In a workbook or Parquet file, the cells are our own text of the stored numbers.
-        return Notation(self._decimal if separator else None, separator, unread)
+        return Notation(self._decimal if separator else None, separator, evidence(cells))
 
 
 def describes_columns(row: list[str], later: list[list[str]]) -> bool:

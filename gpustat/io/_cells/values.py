@@ -1,10 +1,12 @@
 """What cells mean: ids, numbers, text, or nothing."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,12 +14,12 @@ from gpustat._backend.arrays import Floats, Integers
 from gpustat._errors import InputError
 from gpustat.io._cells import numerals
 from gpustat.io._cells.numerals import NUMBER, Notation
-from gpustat.io._cells.texts import TEXT, Texts, matches, matches_among
+from gpustat.io._cells.texts import NULL, TEXT, Texts, joined, matches, matches_among
 from gpustat.io._cells.workbook import UNCALCULATED
 from gpustat.io._files.lines import File
 
 MISSING = {"", ".", "*", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
-NULL = "<NA>"  # The text of a null in Parquet, which is not the code "NA".
+_NARROW = {pa.float32().id: np.float32, pa.float16().id: np.float16}
 _COUNTRY = re.compile(
     r"countr|nation|continent|region|^(iso[_2]?.?|geo|land|pays|pa[ií]s)$", re.IGNORECASE
 )
@@ -94,29 +96,43 @@ def refuse_grouped_twins(ids: Texts, columns: list[Texts], lines: Integers) -> N
             )
 
 
-def plain_numbers(cells: Texts, sample: Iterable[str], notation: Notation) -> Floats | None:
-    """The values, if all are missing or `numerals.parse_plain` reads them or they were stored."""
-    if cells.type != TEXT:
-        return None if np.isinf(numbers := np.asarray(cells)).any() else numbers
-    is_missing = missing_cells(cells)
-    present = pc.if_else(is_missing, None, cells) if is_missing.any() else cells
-    return numerals.parse_plain(present, sample, notation)
-
-
-def by_column(flat: Any, cells: Texts, columns: int) -> Any:
-    """A value a cell, as (columns, rows). Each chunk of `cells` holds part of each column."""
-    pieces = np.split(flat, np.cumsum([len(chunk) for chunk in cells.chunks])[:-1])
-    return np.hstack([piece.reshape(columns, -1) for piece in pieces])
-
-
 def values(
-    path: File, cells: Texts, lines: Integers, names: Sequence[str], notation: Notation
-) -> list[Any]:
+    path: File, columns: dict[str, list[Any]], lines: Integers, notation: Notation
+) -> pd.DataFrame:
     """Each column as numbers, or else as text."""
-    cells = pa.chunked_array([chunk.cast(TEXT).fill_null(NULL) for chunk in cells.chunks])
-    encoded = cells.dictionary_encode().combine_chunks()
-    texts = encoded.dictionary
-    codes = by_column(np.asarray(encoded.indices, np.intp), cells, len(names)).T
+    names, arrays = list(columns), list(chain.from_iterable(columns.values()))
+    plain = None
+    if all(pa.types.is_float64(array.type) or pa.types.is_integer(array.type) for array in arrays):
+        plain = np.concatenate([np.asarray(array, float) for array in arrays])  # From Parquet.
+    if plain is None or np.isinf(plain).any():
+        plain = plain_numbers(cells := joined(arrays), notation)
+    if plain is None:
+        frame = pd.DataFrame(_parsed(path, cells, lines, names, notation))
+    else:
+        frame = pd.DataFrame(
+            plain.reshape(len(names), -1).T, columns=names, copy=not plain.flags.writeable
+        )
+    for name, (array, *_) in columns.items():
+        if dtype := _NARROW.get(array.type.id):
+            frame[name] = numerals.restore_precision(frame[name].to_numpy(), dtype)
+    return frame
+
+
+def plain_numbers(cells: Texts, notation: Notation) -> Floats | None:
+    if (is_missing := missing_cells(cells)).any():
+        cells = pc.if_else(is_missing, None, cells)
+    return numerals.parse_plain(cells, notation)
+
+
+def _parsed(
+    path: File, cells: Texts, lines: Integers, names: Sequence[str], notation: Notation
+) -> dict[str, Any]:
+    """`cells` holds one column after another."""
+    encoded = cells.dictionary_encode()
+    texts, codes = (
+        encoded.dictionary,
+        np.asarray(encoded.indices, np.intp).reshape(len(names), -1).T,
+    )
     is_missing = missing_cells(texts)
     is_other = ~(is_missing | matches(texts, NUMBER.pattern))
     is_numeral = matches_among(is_other, texts, _NUMERAL)
@@ -135,12 +151,12 @@ def values(
     numbers, in_doubt = numerals.parse(texts, codes[:, is_numeric], notation)
     refuse(in_doubt, is_numeric, f"which may have {numerals.SEPARATOR_HINT}")
     refuse(np.isinf(numbers), is_numeric, "which is too large a number")
-
-    def text_column(k: int) -> Any:
-        pieces = [chunk[k * (rows := len(chunk) // len(names)) :][:rows] for chunk in cells.chunks]
-        return _text_column(names[k], pa.chunked_array(pieces), is_missing[codes[:, k]])
-
-    return [numbers[codes[:, k]] if is_numeric[k] else text_column(k) for k in range(len(names))]
+    return {
+        name: numbers[codes[:, k]]
+        if is_numeric[k]
+        else _text_column(name, cells.slice(k * len(lines), len(lines)), is_missing[codes[:, k]])
+        for k, name in enumerate(names)
+    }
 
 
 def _text_column(name: str, texts: Texts, is_missing: Any) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpustat._backend.device import CPU
 from gpustat._errors import InputError
-from gpustat.io._cells.texts import SAMPLE_ROWS, Row, batched
+from gpustat.io._cells.texts import SAMPLE_ROWS, Part, Row, batched
 from gpustat.io._files.limits import WORKBOOK
 from gpustat.io._files.lines import File, reading, size_of
 
@@ -23,7 +23,7 @@ MAX_ROWS, MAX_CELLS = 2**20, 2**27
 _EXACT = 1e15  # Spreadsheets keep 15 digits.
 
 
-def read_rows(path: File, sheet: str | None) -> Iterator[Row]:
+def read_parts(path: File, sheet: str | None) -> Iterator[Part]:
     batches = batched(_padded(path, _rows(path, sheet)))
     while True:
         # openpyxl warns of the styles and extensions that it would lose in saving.
@@ -31,7 +31,7 @@ def read_rows(path: File, sheet: str | None) -> Iterator[Row]:
             rows = next(batches, None)
         if rows is None:
             return
-        yield from rows
+        yield rows
 
 
 def _padded(path: File, rows: Iterator[Row]) -> Iterator[Row]:

@@ -72,19 +72,19 @@ def read_pedigree(
 
     from gpustat.io._cells.rows import Rows
     from gpustat.io._cells.table import describes_columns
-    from gpustat.io._cells.texts import usual_width
+    from gpustat.io._cells.texts import joined, usual_width
     from gpustat.io._genetics.families import require_joined
     from gpustat.mixed import Pedigree
 
     if columns is not None and len(set(columns)) != 3:
         raise InputError(f"columns must name the animal, sire and dam columns, not {columns!r}")
     with naming(path):
-        rows = Rows(path, sheet)
+        rows = Rows(path, sheet, by_columns=True)
         sample = [cells for _, cells in rows.sample]
         width = usual_width(rows.sample)[0]
         is_plink = _is_plink(path, sample) and 0 not in (columns or ())
         skip, positions = _layout(rows.sample, width, columns or ((1, 2, 3) if is_plink else None))
-        skip = max(skip, bool(rows.parquet))
+        skip = max(skip, rows.has_names)
         header = sample[skip - 1] if skip and sample else []
         if header and sample[skip + 1 :] and describes_columns(sample[skip], sample[skip + 1 :]):
             skip += 1
@@ -93,9 +93,11 @@ def read_pedigree(
             positions += [position for position in named if position not in positions][:1]
         min_width = max(positions) + 1
         widths = range(min_width, max(usual_width(rows.sample[skip:])[0], min_width) + 1)
-        lines, texts = rows.columns([[position] for position in positions], skip, header, widths)
+        lines, arrays = rows.columns(positions, skip, header, widths)
         if not len(lines):
             raise InputError("there are no animals")
+        texts = list(map(joined, arrays))
+        del arrays
         groups = [groups] if isinstance(groups, str) else list(groups)
         animals = [_ids(path, column, texts, lines, groups) for column in texts[:3]]
         if len(texts) > 3:
@@ -166,7 +168,7 @@ def _ids(path: File, texts: "Texts", columns: "list[Texts]", lines: Any, groups:
     from gpustat.mixed._design.ids import means_unknown
 
     numbers, others = integers(texts)
-    words = (text.as_py() for chunk in others.chunks for text in chunk.unique())
+    words = (text.as_py() for part in (others[:100], others) for text in part.unique())
     if all(means_unknown(word) and word not in groups for word in words):
         return numbers
     refuse_mangled_ids(path, texts, lines)

@@ -88,12 +88,13 @@ def _read_rows(
     path: File, sheet: str | None, decimal: str | None
 ) -> tuple[list[_Row], dict[int, list[str]]]:
     """All the rows as numbers, and the first ones as text by their line."""
-    from gpustat.io._cells.numerals import Notation
+    from gpustat.io._cells.numerals import Notation, evidence
     from gpustat.io._cells.rows import Rows
     from gpustat.io._cells.texts import batched
 
     source, rows, size = Rows(path, sheet, is_ragged=True), list[_Row](), 0
-    notation = Notation(decimal if source.separator else None, source.separator, [])
+    shown = evidence(cell for _, cells in source.sample[::-1] for cell in cells[1:])
+    notation = Notation(decimal if source.separator else None, source.separator, shown)
     for batch in batched(source):
         size += 16 * sum(len(cells) for _, cells in batch)
         CPU.require(size, f"reading {path}", "use fewer samples")
@@ -113,7 +114,7 @@ def _as_numbers(batch: "list[Row]", notation: "Notation") -> Iterator[_Row]:
     firsts = numerals.parse(labels, np.arange(len(labels))[:, None], notation)[0]
     texts = list(chain.from_iterable(cells[1:] for _, cells in batch))
     cells = pa.array(texts, TEXT)
-    if (numbers := values.plain_numbers(cells, texts, notation)) is not None:
+    if (numbers := values.plain_numbers(cells, notation)) is not None:
         is_present, in_doubt = ~np.isnan(numbers), np.zeros(len(cells), bool)
     else:
         numbers, in_doubt = numerals.parse(cells, np.arange(len(cells))[:, None], notation)
