@@ -1,10 +1,16 @@
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import click
 
 import gpustat
 from gpustat._cli import _alignment, _options, _outputs
+from gpustat.io._files.limits import SEQUENCES
+from gpustat.io._files.lines import describe, naming, read_lines, size_of, stem
 from gpustat.io._files.write import write_text
+from gpustat.io._sequences.hmm import models_in
+from gpustat.io._sequences.msa import msa_rows
 
 _PVALUE = click.FloatRange(0, 1)
 
@@ -14,6 +20,17 @@ _PVALUE = click.FloatRange(0, 1)
 @click.argument("database", type=_alignment.FILE)
 @_outputs.file("--tblout", "A file for the table of hits.", ".tbl", ".tab")
 @_outputs.file("--domtblout", "A file for the table of domains.", ".domtbl", ".tab")
+@_outputs.file("--save-hmm", "A file for the models of the search, or of its last round.", ".hmm")
+@click.option(
+    "-N", "--iterations", type=int, help="Search up to this many times, as jackhmmer does."
+)
+@click.option(
+    "--inclusion-evalue",
+    "--incE",
+    type=float,
+    default=1e-3,
+    help="With --iterations, the limit for a hit to enter the next round's model.",
+)
 @click.option("-E", "--max-evalue", type=float, default=10, help="Leave out the hits above it.")
 @click.option(
     "--max-domain-evalue",
@@ -44,6 +61,9 @@ def hmmsearch(
     database: str,
     tblout: Path | None,
     domtblout: Path | None,
+    save_hmm: Path | None,
+    iterations: int | None,
+    inclusion_evalue: float,
     max_evalue: float,
     max_domain_evalue: float,
     unfiltered: bool,
@@ -58,9 +78,10 @@ def hmmsearch(
 ) -> None:
     """Search a database with profile HMMs.
 
-    MODELS is a HMMER3 text file of one model or many, and DATABASE is FASTA, FASTQ or packed, and
-    is streamed. Text may be compressed, or "-" for standard input. Unless a table goes to a file,
-    the table of hits is printed.
+    MODELS is a HMMER3 text file of one model or many. It can also be a multiple alignment or a
+    single sequence, from which a model is built. DATABASE is FASTA, FASTQ or packed, and is
+    streamed. Text may be compressed, or "-" for standard input. Unless a table goes to a file, the
+    table of hits is printed.
     """
     if models == database == "-":
         raise gpustat.InputError("only one of the two files can be standard input")
@@ -68,20 +89,47 @@ def hmmsearch(
         raise gpustat.InputError("give only one of --cut_ga, --cut_tc and --cut_nc")
     pvalues = {"msv": msv, "viterbi": viterbi, "forward": forward}
     filters = {stage: not unfiltered if p is None else p for stage, p in pvalues.items()}
-    hits = gpustat.align.hmm_search(
-        gpustat.io.read_hmms(models),
-        gpustat.io.stream_sequences(database),
-        max_evalue,
-        max_domain_evalue=max_domain_evalue,
-        cutoff=chosen[0] if chosen else None,
-        filters=filters | {"bias": not (nobias or unfiltered)},
-        null2=not nonull2,
-        database_size=database_size,
-        check_alphabet=check_alphabet,
-    )
+    options: dict[str, Any] = {
+        "max_evalue": max_evalue,
+        "max_domain_evalue": max_domain_evalue,
+        "filters": filters | {"bias": not (nobias or unfiltered)},
+        "null2": not nonull2,
+        "database_size": database_size,
+        "check_alphabet": check_alphabet,
+    }
+    (queries, rows), targets = _queries(models), gpustat.io.stream_sequences(database)
+    if iterations is None:
+        options["cutoff"] = chosen[0] if chosen else None
+        hits = gpustat.align.hmm_search(queries, targets, **options)
+    elif chosen or len(queries) > 1:
+        raise gpustat.InputError("--iterations takes one query, and E-values in place of cutoffs")
+    else:
+        hits = gpustat.align.iterated_search(
+            rows if len(rows) == 1 else queries[0],
+            targets if size_of(database) else iter(targets),  # A pipe can be read only once.
+            iterations=iterations,
+            inclusion_evalue=inclusion_evalue,
+            **options,
+        )
+    if save_hmm:
+        gpustat.io.write_hmm(hits.models, save_hmm)
     click.echo(f"{hits._heading()}; passed the filters: {hits._filter_totals()}", err=True)
     for format, path in ("tblout", tblout), ("domtblout", domtblout):
         if path:
             write_text(gpustat.io.format_hmm_hits(hits, format), path)
     if not (tblout or domtblout):
         click.echo(gpustat.io.format_hmm_hits(hits), nl=False)
+
+
+def _queries(path: str) -> tuple[list["gpustat.align.ProfileHMM"], dict[str, str]]:
+    """The models, and the rows of an alignment. The file may be a pipe, so it is read once."""
+    rest = read_lines(path, SEQUENCES)
+    first = next((row for row in rest if row[1]), None)
+    if first is None:
+        raise gpustat.InputError(f"{describe(path)} holds no model and no alignment")
+    if first[1].startswith("HMMER") or "\ufffd" in first[1]:
+        return list(models_in(path, chain([first], rest))), {}
+    rows = msa_rows(path, chain([first], rest))
+    name = next(iter(rows)) if len(rows) == 1 else stem(path)
+    with naming(path):
+        return [gpustat.align.ProfileHMM.from_msa(rows, name)], rows

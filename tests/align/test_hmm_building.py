@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpustat import InputError, align, io
+from gpustat._cli import main
 from tests.support import case, fasta
 
 FOLDER, TARGETS = case("align/hmmbuild"), case("align/hmmsearch_repeats") / "targets.fasta.gz"
@@ -99,6 +100,21 @@ def test_a_saved_model_is_read_back_whole_and_laid_out_as_hmmers(tmp_path):
         assert_allclose(read.transitions, saved.transitions, rtol=1e-5)
     body = path.read_text().split("COMPO")[1].splitlines()[1 : 3 + 3 * len(model)]
     assert [len(line.split()) for line in body] == [20, 7] + [26, 20, 7] * len(model)
+
+
+def test_the_command_takes_an_alignment_or_iterates_from_a_sequence(tmp_path, capsys):
+    def run(source, *options, status=0):
+        with pytest.raises(SystemExit, match=str(status)):
+            main(["hmmsearch", str(source), str(TARGETS), *map(str, options)])
+        return capsys.readouterr()
+
+    hits = align.hmm_search(from_msa(seed(), "fn3"), io.read_sequences(TARGETS))
+    assert run(FOLDER / "fn3.afa.gz").out == io.format_hmm_hits(hits)
+    (path := tmp_path / "query.fa").write_text(f">q\n{query()}\n")
+    hits = align.iterated_search({"q": query()}, io.read_sequences(TARGETS), iterations=2)
+    assert run(path, "-N", 2, "--save-hmm", tmp_path / "q.hmm").out == io.format_hmm_hits(hits)
+    assert io.read_hmm(tmp_path / "q.hmm").sequences == hits.model.sequences
+    assert "align the sequences first" in run(TARGETS, status=2).err
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ COMMANDS = {
     "hmmsearch": (
         ("hmmsearch", "m.hmm", "q.fa"),
         "m.hmm",
-        {"--tblout": "o.tbl", "--domtblout": "o.domtbl"},
+        {"--tblout": "o.tbl", "--domtblout": "o.domtbl", "--save-hmm": "o.hmm"},
     ),
     "msa": (("msa", "q.fa"), "q.fa", {"--out": "o.sto", "--plot": "o.png"}),
     "pack": (("pack", "q.fa"), "q.fa", {"--out": "o.seqdb"}),
