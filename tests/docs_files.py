@@ -20,6 +20,8 @@ COPIES = {
     "meadows.csv": "resample/community/samples.csv",
     "query.fa": "align/haemoglobin/query.fa",
     "queries.fa": "align/haemoglobin/query.fa",
+    "genes.fa": "align/trees/dna.fa",
+    "rivals.nwk": "align/trees/rivals.nwk",
     "db.fa": "align/haemoglobin/target.fa",
     "uniprot.fa.gz": "align/haemoglobin/target.fa",
 }

@@ -20,6 +20,12 @@ from gpustat.align._sequences.matrix import Matrix
 from gpustat.align._sequences.packed import Sequences
 from gpustat.align._sequences.profile import Profile
 from gpustat.align._sequences.scoring import Scoring
+from gpustat.align._trees.fit import fit_tree
+from gpustat.align._trees.joining import neighbor_joining
+from gpustat.align._trees.loglik import TreeLikelihoods, tree_loglik
+from gpustat.align._trees.results import TreeFit, compare_models
+from gpustat.align._trees.substitution import Substitution
+from gpustat.align._trees.tree import Tree
 
 __all__ = [
     "Alignments",
@@ -35,16 +41,24 @@ __all__ = [
     "ProfileHMM",
     "Scoring",
     "Sequences",
+    "Substitution",
     "TranslatedHits",
+    "Tree",
+    "TreeFit",
+    "TreeLikelihoods",
+    "compare_models",
     "distances",
+    "fit_tree",
     "forward",
     "hmm_search",
     "iterated_search",
     "motif",
     "multiple",
+    "neighbor_joining",
     "pairs",
     "scores",
     "search",
+    "tree_loglik",
     "viterbi",
 ]
 pickle_publicly(__name__)

@@ -9,6 +9,7 @@ from gpustat.io._sequences.hmm_hits import format_hmm_hits
 from gpustat.io._sequences.matrix import read_matrix
 from gpustat.io._sequences.meme import write_meme
 from gpustat.io._sequences.msa import format_msa, read_msa, write_msa
+from gpustat.io._sequences.newick import read_tree, read_trees, write_trees
 from gpustat.io._sequences.profiles import read_pssm
 from gpustat.io._tables.distances import read_distances
 from gpustat.io._tables.series import read_series
@@ -30,9 +31,12 @@ __all__ = [
     "read_sequences",
     "read_series",
     "read_table",
+    "read_tree",
+    "read_trees",
     "stream_sequences",
     "write_alignments",
     "write_hmm",
     "write_meme",
     "write_msa",
+    "write_trees",
 ]

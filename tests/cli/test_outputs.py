@@ -51,6 +51,7 @@ COMMANDS = {
         {"--tblout": "o.tbl", "--domtblout": "o.domtbl", "--save-hmm": "o.hmm"},
     ),
     "msa": (("msa", "q.fa"), "q.fa", {"--out": "o.sto", "--plot": "o.png"}),
+    "tree": (("tree", "two.fa", "-m", "JC"), "two.fa", {"--out": "o.nwk", "--plot": "o.png"}),
     "pack": (("pack", "q.fa"), "q.fa", {"--out": "o.seqdb"}),
     "kalman": (KALMAN, "sales.csv", {"--out": "o", "--plot": "o.png"}),
     "mixed": (GIBBS, "data.csv", {"--out": "o", "--plot": "o.png", "--checkpoint": "o.npz"}),
@@ -77,6 +78,7 @@ def inputs(tmp_path, monkeypatch):
     np.savetxt("d.tsv", np.abs(y[:, None] - y), delimiter="\t")
     pd.DataFrame({"sales": y.cumsum()}).to_csv("sales.csv", index=False)
     Path("q.fa").write_text(">q\nMKWVTFISLLFLFSSAYSRGVFRRDAHKSEVAHRFKDLGEENFK\n")
+    Path("two.fa").write_text(">a\nACGTAC\n>b\nACGTAT\n")
     Path("m.hmm").write_text(TEXTS["family.hmm"])
     Path("my.py").write_text(TRIAL)
     simulate(rng, workloads=1).save("old.json")

@@ -20,6 +20,7 @@ from gpustat.bench._suites import (
     resample,
     search,
     smoothing,
+    trees,
 )
 from gpustat.bench._trial import Case, Workload
 
@@ -40,6 +41,7 @@ _SUITES = (
     hmm,
     motifs,
     multiple,
+    trees,
 )
 
 WORKLOADS: dict[str, Workload] = {

@@ -1,0 +1,1 @@
+"""Trees: their likelihoods under models of substitution, and fits by maximum likelihood."""

@@ -1,0 +1,202 @@
+"""A tree with named leaves."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+
+import numpy as np
+
+from gpustat._backend.arrays import Floats, Integers
+from gpustat._core.plotting import load_pyplot
+from gpustat._core.types import Axes
+from gpustat._errors import InputError
+from gpustat.align._kernels.trees.shapes import path_sums, subtree_sums
+from gpustat.align._trees import newick
+
+MAX_NAMED_LEAVES = 200
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Tree:
+    """A tree whose leaves have distinct names, and whose nodes have any number of children.
+
+    Get one from `Tree.from_newick`, `gpustat.io.read_tree`, `neighbor_joining` or `fit_tree`. The
+    nodes are numbered in the order in which Newick text ends them, so children come before their
+    parent and the root comes last. A tree counts as rooted if its root has two children.
+
+    Attributes
+    ----------
+    parents : numpy.ndarray
+        The number of each node's parent, and -1 for the root.
+    lengths : numpy.ndarray
+        The length of the branch above each node, in substitutions per site, or NaN.
+    labels : tuple of str
+        Each node's label: a leaf's name, an inner node's support or name, or "".
+    names : tuple of str
+        The leaves' names, from left to right.
+
+    Examples
+    --------
+    >>> from gpustat import align
+    >>> tree = align.Tree.from_newick("((rat:0.1,mouse:0.1)95:0.2,cow:0.3);")
+    >>> tree.names
+    ('rat', 'mouse', 'cow')
+    >>> tree.parents.tolist()
+    [2, 2, 4, 4, -1]
+    """
+
+    parents: Integers
+    lengths: Floats
+    labels: tuple[str, ...]
+    names: tuple[str, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        names = tuple(compress(self.labels, self._is_leaf().tolist()))
+        if "" in (distinct := set(names)):
+            raise InputError(f"leaf {names.index('') + 1} of a tree has no name")
+        if len(distinct) < len(names):
+            name, count = Counter(names).most_common(1)[0]
+            raise InputError(f"{count} leaves of a tree are called {name!r}; rename all but one")
+        object.__setattr__(self, "names", names)
+
+    @classmethod
+    def from_newick(cls, text: str) -> "Tree":
+        """Read one tree from Newick text.
+
+        Names may be quoted, lengths may be missing, and comments in square brackets are ignored.
+        Underscores stay as they are.
+
+        Parameters
+        ----------
+        text : str
+            The tree, whose closing semicolon may be left out.
+
+        Returns
+        -------
+        Tree
+
+        Examples
+        --------
+        >>> from gpustat import align
+        >>> align.Tree.from_newick("('Homo sapiens', (chimp, bonobo)[a comment])").names
+        ('Homo sapiens', 'chimp', 'bonobo')
+        """
+        if len(trees := newick.parse(text)) != 1:
+            raise InputError(f"the text must hold one tree, but holds {len(trees):,}")
+        return cls(*trees[0])
+
+    def to_newick(self) -> str:
+        """Write the tree as Newick text, which is also what `str` gives.
+
+        Returns
+        -------
+        str
+            One line, with lengths to ten digits and quotes around the labels that need them.
+
+        Examples
+        --------
+        >>> from gpustat import align
+        >>> align.Tree.from_newick("(Homo sapiens: 0.10, chimp: 0.20)").to_newick()
+        "('Homo sapiens':0.1,chimp:0.2);"
+        """
+        return newick.write(self.parents, self.lengths, self.labels)
+
+    def splits(self) -> list[frozenset[str]]:
+        """List the ways in which the inner branches divide the leaves, whatever the root.
+
+        Two trees have the same unrooted shape if they have the same set of splits, and the number
+        of splits that only one of them has is their Robinson-Foulds distance.
+
+        Returns
+        -------
+        list of frozenset of str
+            The names on the smaller side of each inner branch. Of two equal sides, it is the one
+            with the name that sorts first.
+
+        Examples
+        --------
+        >>> from gpustat import align
+        >>> tree = align.Tree.from_newick("(((a,b),c),(d,e));")
+        >>> [sorted(split) for split in tree.splits()]
+        [['a', 'b'], ['d', 'e']]
+        """
+        return list(self._splits())
+
+    def plot(self, ax: "Axes | None" = None) -> Axes:
+        """Draw the tree from left to right, with the labels of its inner nodes.
+
+        A tree of more than 200 leaves is drawn without text.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> from gpustat import align
+        >>> axes = align.Tree.from_newick("((rat:0.1,mouse:0.1)95:0.2,cow:0.3);").plot()
+        """
+        is_leaf, is_named = self._is_leaf(), len(self.names) <= MAX_NAMED_LEAVES
+        size = 6.4, 1.2 + 0.2 * len(self.names) if is_named else 8
+        ax = ax or load_pyplot().subplots(figsize=size, layout="constrained")[1]
+        above, has_lengths = self.parents[:-1], not np.isnan(self.lengths[:-1]).all()
+        lengths = np.nan_to_num(self.lengths[:-1], nan=float(not has_lengths))
+        x = path_sums(self.parents[None], np.append(lengths, 0)[None])[0]
+        y = np.cumsum(is_leaf) - (self._leaf_counts() + 1) / 2
+        gaps = np.full(len(above), np.nan)
+        corners = (x[above], x[above], x[:-1], gaps), (y[above], y[:-1], y[:-1], gaps)
+        ax.plot(*(np.column_stack(each).ravel() for each in corners), color="0.15", linewidth=0.9)
+        for node in compress(range(len(x) if is_named else 0), self.labels):
+            inner = {"ha": "right", "va": "bottom", "fontsize": 7, "color": "C0", "xytext": (-2, 1)}
+            style = {"va": "center", "fontsize": 9, "xytext": (3, 0)} if is_leaf[node] else inner
+            point = x[node], y[node]
+            ax.annotate(
+                self.labels[node], point, textcoords="offset points", parse_math=False, **style
+            )
+        ax.set(yticks=[], ylim=(len(self.names) - 0.3, -0.7))
+        ax.set_xlabel("substitutions per site" if has_lengths else "branches from the root")
+        ax.spines[["left", "right", "top"]].set_visible(False)
+        return ax
+
+    def __str__(self) -> str:
+        return self.to_newick()
+
+    def __repr__(self) -> str:
+        text = self.to_newick()
+        return (
+            f"Tree of {len(self.names):,} leaves: {text if len(text) < 70 else text[:66] + '...'}"
+        )
+
+    def _is_leaf(self) -> Integers:
+        return np.bincount(self.parents[:-1], minlength=len(self.parents)) == 0
+
+    def _leaf_counts(self) -> Integers:
+        return subtree_sums(self.parents[None], self._is_leaf()[None].astype(float))[0].astype(int)
+
+    def _splits(self) -> dict[frozenset[str], int]:
+        """With the node below each."""
+        names, counts, stops = self.names, self._leaf_counts(), np.cumsum(self._is_leaf())
+        first, splits = names.index(min(names)), {}
+        for node in np.flatnonzero((counts > 1) & (counts < len(names) - 1)).tolist():
+            start, stop = stops[node] - counts[node], stops[node]
+            is_below = 2 * counts[node] - (start <= first < stop) < len(names)
+            splits[frozenset(names[start:stop] if is_below else names[:start] + names[stop:])] = (
+                node
+            )
+        return splits
+
+
+def as_trees(trees: Tree | str | Sequence[Tree | str], name: str) -> list[Tree]:
+    """Trees from objects or Newick text. All the texts of a list are parsed together."""
+    items = [trees] if isinstance(trees, Tree | str) else list(trees) if np.iterable(trees) else []
+    if items and all(isinstance(item, str) for item in items):
+        items = [Tree(*nodes) for nodes in newick.parse(";".join(map(str, items)))]
+    if not items or not all(isinstance(item, Tree | str) for item in items):
+        raise InputError(f"{name} must come from io.read_tree or Newick text, not {trees!r:.80}")
+    return [Tree.from_newick(item) if isinstance(item, str) else item for item in items]
