@@ -40,6 +40,16 @@ struct Chain {
     return team_sum<kWarp>(score);
   }
 
+  // Move all the sites left or right while that raises their score, and return it.
+  __device__ i64 shift_phase(int reach) const {
+    for (;;) {
+      const i64 left = recount(-reach), right = recount(reach), score = recount(0);
+      if (score >= left && score >= right) return score;
+      for (int sequence = lane; sequence < sequences; sequence += kWarp)
+        sites[sequence] = shifted(sequence, right >= left ? reach : -reach);
+    }
+  }
+
   // Add a site to the counts or take it out, and return the change in their number.
   __device__ int count_site(int site, int change) const {
     if (site == kNoSite) return 0;
@@ -92,16 +102,9 @@ __global__ void __launch_bounds__(kWarp, 16)
   for (int sequence = lane; sequence < sequences; sequence += kWarp) sites[sequence] = kNoSite;
   int site_count = 0;
   for (int sweep = 0;; ++sweep) {
-    const int reach = sweep % kMaxShift + 1;
-    int best_shift = -reach;
-    i64 best_score = chain.recount(-reach);
-    for (int shift = reach; shift >= 0; shift -= reach)
-      if (const i64 score = chain.recount(shift); score >= best_score) best_shift = shift, best_score = score;
-    if (best_shift) chain.recount(best_shift);
-    for (int sequence = lane; sequence < sequences; sequence += kWarp)
-      sites[sequence] = chain.shifted(sequence, best_shift);
+    const i64 score = chain.shift_phase(sweep % kMaxShift + 1);
     if (sweep == settings.at[kSweeps]) {
-      if (lane == 0) scores[blockIdx.x] = best_score;
+      if (lane == 0) scores[blockIdx.x] = score;
       return;
     }
 

@@ -145,17 +145,17 @@ def _recount(tables: Any, settings: Any, words: Any, sites: Any, shift: int, lan
 
 @inline
 def _shift_phase(tables: Any, settings: Any, words: Any, sites: Any, reach: int, lane: Any) -> int:
-    """Move all of a chain's sites left or right if that raises their score, and return it."""
-    best_shift, best_score = 0, -(2**62)
-    for trial in range(4):  # The last is needed only to leave the counts of a shift that won.
-        shift = (-reach, reach, 0, best_shift)[trial]
-        if trial < 3 or best_shift:
+    """Move all of a chain's sites left or right while that raises their score, and return it."""
+    while True:
+        best_shift, best_score = 0, -(2**62)
+        for shift in (-reach, reach, 0):  # Staying comes last, so its counts remain.
             score = _recount(tables, settings, words, sites, shift, lane)
             if score >= best_score:
                 best_shift, best_score = shift, score
-    for sequence in range(len(sites)):
-        sites[sequence] = _shifted(tables, sequence, sites[sequence], best_shift)
-    return best_score
+        if best_shift == 0:
+            return best_score
+        for sequence in range(len(sites)):
+            sites[sequence] = _shifted(tables, sequence, sites[sequence], best_shift)
 
 
 @kernel
