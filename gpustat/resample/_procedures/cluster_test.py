@@ -56,7 +56,7 @@ def cluster_test(
     Parameters
     ----------
     values : array or DataFrame
-        (samples, *grid), or (samples, features) with an `adjacency`.
+        Of the shape ``(samples, *grid)``, or ``(samples, features)`` with an `adjacency`.
     groups : array, optional
         Two labels, for Welch's t of the later in sorted order less the earlier; three or more
         names or categories, for F; numbers, for the t of a slope; or None, for a mean of 0.
