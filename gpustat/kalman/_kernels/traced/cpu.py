@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpustat._backend.arrays import Array, Floats
+from gpustat._backend.hot_loops import align_spills
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import (
     any_lane,
@@ -154,6 +155,7 @@ def _kernel(build: Build, may_be_stationary: bool) -> Any:
         arena: Any,
     ) -> None:
         unroll_sparingly()
+        align_spills()
         m, p = constant_or(states, programs.states), constant_or(observed, y.shape[2])
         q, zero = constant_or(diffuse_states, programs.diffuse_states), splat(0.0, lanes)
         is_varying, (width, capacity) = varies and design_entries.size > 0, search.points.shape
