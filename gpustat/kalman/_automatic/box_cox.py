@@ -171,12 +171,12 @@ def _inverse(values: Array, powers: Array) -> Array:
 
 def _moments(_: Chunk, mean: Array, var: Array, powers: Array, *out: Array) -> None:
     """The mean, variance and median of y, by Gauss-Hermite quadrature about the median."""
-    (nodes, weights), median = hermegauss(_NODES), _inverse(mean, powers)
-    shift, square, sd = 0.0, 0.0, var**0.5
+    nodes, weights = hermegauss(_NODES)
+    nodes, weights = Device(gpu_of(mean)).put_all([nodes, weights / weights.sum()])
+    median = _inverse(mean, powers)
     with np.errstate(invalid="ignore"):
-        for node, weight in zip(nodes.tolist(), (weights / weights.sum()).tolist(), strict=True):
-            distance = _inverse(mean + node * sd, powers) - median
-            shift, square = shift + weight * distance, square + weight * distance**2
+        distances = _inverse(mean + var**0.5 * nodes, powers) - median
+        shift, square = ((weights * distances**k).sum(axis=2, keepdims=True) for k in (1, 2))
         out[0][...], out[1][...], out[2][...] = median + shift, square - shift**2, median
 
 
@@ -249,7 +249,7 @@ class BoxCoxFit(Fitted):
         inner = self.transformed.forecast(steps, regressors=regressors, device=device)
         layout, powers = self._batch.layout, self._powers[:, None, None]
         shape, cost = (len(powers), inner.mean.shape[-2], 1), 30.0 * _NODES * inner.mean.shape[-2]
-        effort = Effort(len(powers) * cost, inner.mean.size, 5 * inner.mean.nbytes, 15 * _NODES)
+        effort = Effort(len(powers) * cost, inner.mean.size, 5 * inner.mean.nbytes, 40)
         with use(device, inner.mean, effort=effort) as selected:
             inputs = inner.mean.reshape(shape), inner.var.reshape(shape), powers
             outputs = {name: selected.empty_result(shape) for name in ("mean", "var", "median")}
@@ -261,7 +261,7 @@ class BoxCoxFit(Fitted):
                 label="Box-Cox",
                 inputs=[engine.OnDevice(array) for array in inputs],
                 outputs=[engine.OnDevice(array) for array in outputs.values()],
-                scratch=80 * shape[1],
+                scratch=64 * _NODES * shape[1],
             )
             arrays = {name: layout.restore(selected.deliver(a)) for name, a in outputs.items()}
         shared = {field.name: getattr(inner, field.name) for field in fields(Forecast)}
