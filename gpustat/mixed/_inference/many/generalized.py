@@ -19,9 +19,9 @@ from gpustat.mixed._inference.many.estimated import Estimated
 from gpustat.mixed._inference.many.reduction import Block, Fixed, sparse_block
 from gpustat.mixed._kernels.cholesky.factor import locate
 from gpustat.mixed._kernels.cholesky.symbolic import analyse_in_order, elimination_order
-from gpustat.mixed._kernels.laplace.cpu import LANES
 from gpustat.mixed._kernels.laplace.tables import Layout, Structure, Trials
 from gpustat.mixed._kernels.laplace.twins import KERNELS
+from gpustat.mixed._kernels.slots import LANES
 
 MAX_COORDINATES, MAX_UPDATES = 60, 5e6  # Of a point; and of one factorisation, which are listed.
 UPDATE_COST, RECORD_COST, SEARCH_COST = 0.4, 12, 3e4  # Nanoseconds.

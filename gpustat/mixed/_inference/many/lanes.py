@@ -19,8 +19,8 @@ from gpustat.mixed._inference.many.elimination import Listing
 from gpustat.mixed._inference.many.estimated import Estimated
 from gpustat.mixed._inference.many.reduction import Block, Fixed
 from gpustat.mixed._kernels.many import tables as at
-from gpustat.mixed._kernels.many.cpu import LANES
 from gpustat.mixed._kernels.many.twins import KERNELS
+from gpustat.mixed._kernels.slots import LANES
 
 UPDATE_COST, REQUEST_COST = 0.3, 150  # Nanoseconds.
 

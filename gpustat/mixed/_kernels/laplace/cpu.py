@@ -20,8 +20,7 @@ from gpustat.mixed._kernels.laplace.tables import (
     Structure,
     Trials,
 )
-
-LANES = max(simd.BYTES // 4, 8)  # Two registers, which share the reading of each step.
+from gpustat.mixed._kernels.slots import LANES, add_product, clear, get, put
 
 
 def evaluate(model: Structure, layout: Layout, trials: Trials, out: Floats) -> None:
@@ -53,36 +52,15 @@ def _evaluate(model: Structure, at: Layout, trials: Trials, memory: Floats, out:
 
 
 @inline
-def _get(memory: Floats, slot: int) -> Any:
-    return load(memory, slot * LANES, LANES)
-
-
-@inline
-def _set(memory: Floats, slot: int, value: Any) -> None:
-    store(memory, slot * LANES, value)
-
-
-@inline
-def _add(memory: Floats, slot: int, left: Any, right: Any) -> None:
-    _set(memory, slot, fma(left, right, _get(memory, slot)))
-
-
-@inline
-def _clear(memory: Floats, start: int, stop: int) -> None:
-    for slot in range(start, stop):
-        _set(memory, slot, splat(0.0, LANES))
-
-
-@inline
 def _find_mode(model: Structure, at: Layout, trials: Trials, responses: Any, memory: Floats) -> Any:
     """Newton's method. It leaves H factorised at the mode, and returns the approximation."""
     (records, fixed), zero = model.design.shape, splat(0.0, LANES)
     for record in range(records):
         eta = _predictor(model, record, at.mode, memory) + model.offset[record]
         for i in range(fixed):
-            eta = fma(_get(memory, i), model.design[record, i], eta)
-        _set(memory, at.eta + record, eta)
-        _set(memory, at.spare + record, zero)
+            eta = fma(get(memory, i), model.design[record, i], eta)
+        put(memory, at.eta + record, eta)
+        put(memory, at.spare + record, zero)
     value, share, longest = zero, zero, zero + 1.0
     for iteration in range(MAX_ITERATIONS):
         value = _assemble(model, at, trials, responses, share, memory)
@@ -92,11 +70,11 @@ def _find_mode(model: Structure, at: Layout, trials: Trials, responses: Any, mem
         _solve(model, at, memory)
         longest = zero
         for record in range(records):
-            _set(memory, at.spare + record, _predictor(model, record, at.step, memory))
-            longest = vmax(longest, vabs(_get(memory, at.spare + record)))
+            put(memory, at.spare + record, _predictor(model, record, at.step, memory))
+            longest = vmax(longest, vabs(get(memory, at.spare + record)))
         share = select(longest > FULL_MOVE, vmax(log(longest + 1.0), FULL_MOVE) / longest, 1.0)
         for j in range(at.step - at.mode):
-            _add(memory, at.mode + j, share, _get(memory, at.step + j))
+            add_product(memory, at.mode + j, share, get(memory, at.step + j))
     return select(longest <= TOLERANCE, value, math.nan)
 
 
@@ -105,8 +83,8 @@ def _predictor(model: Structure, record: int, unknowns: int, memory: Floats) -> 
     """A record's loadings times the vector that starts at `unknowns`."""
     total, links = splat(0.0, LANES), model.links
     for link in range(len(links)):
-        loading = _get(memory, links[link, 2]) * model.covariates[record, links[link, 1]]
-        total = fma(loading, _get(memory, unknowns + model.unknowns[record, links[link, 0]]), total)
+        loading = get(memory, links[link, 2]) * model.covariates[record, links[link, 1]]
+        total = fma(loading, get(memory, unknowns + model.unknowns[record, links[link, 0]]), total)
     return total
 
 
@@ -114,10 +92,10 @@ def _predictor(model: Structure, record: int, unknowns: int, memory: Floats) -> 
 def _set_loadings(model: Structure, at: Layout, record: int, memory: Floats) -> None:
     """It also clears `solved`."""
     links = model.links
-    _clear(memory, at.loadings, at.mode)
+    clear(memory, at.loadings, at.mode)
     for link in range(len(links)):
         covariate = model.covariates[record, links[link, 1]]
-        _add(memory, at.loadings + links[link, 0], _get(memory, links[link, 2]), covariate)
+        add_product(memory, at.loadings + links[link, 0], get(memory, links[link, 2]), covariate)
 
 
 @inline
@@ -126,36 +104,36 @@ def _assemble(
 ) -> Any:
     """Take this share of the moves, and form H and the gradient by v. Returns sum(l) - v'Pv / 2."""
     value = splat(0.0, LANES)
-    _clear(memory, at.step, at.factor)
+    clear(memory, at.step, at.factor)
     for column in range(at.step - at.mode):
-        mode = _get(memory, at.mode + column)
+        mode = get(memory, at.mode + column)
         for entry in range(model.starts[column], model.starts[column + 1]):
             row, prior = model.rows[entry], model.prior[entry]
-            _set(memory, at.factor + entry, splat(prior, LANES))
+            put(memory, at.factor + entry, splat(prior, LANES))
             if prior:
-                _add(memory, at.step + row, mode, -prior)
+                add_product(memory, at.step + row, mode, -prior)
                 if row != column:
-                    _add(memory, at.step + column, _get(memory, at.mode + row), -prior)
-        value = fma(mode * 0.5, _get(memory, at.step + column), value)
+                    add_product(memory, at.step + column, get(memory, at.mode + row), -prior)
+        value = fma(mode * 0.5, get(memory, at.step + column), value)
     for record in range(len(model.design)):
-        _add(memory, at.eta + record, share, _get(memory, at.spare + record))
+        add_product(memory, at.eta + record, share, get(memory, at.spare + record))
         successes = simd.gather(trials.successes, record * len(trials.modes), responses)
         failures = simd.gather(trials.failures, record * len(trials.modes), responses)
         loglik, score, weight, derivative = _of_records(
-            trials.link, successes, failures, _get(memory, at.eta + record), at.size, memory
+            trials.link, successes, failures, get(memory, at.eta + record), at.size, memory
         )
         value += loglik
-        _set(memory, at.score + record, score)
-        _set(memory, at.weight + record, weight)
-        _set(memory, at.spare + record, derivative)
+        put(memory, at.score + record, score)
+        put(memory, at.weight + record, weight)
+        put(memory, at.spare + record, derivative)
         _set_loadings(model, at, record, memory)
         pair = 0
         for j in range(at.solved - at.loadings):
-            loading = _get(memory, at.loadings + j)
-            _add(memory, at.step + model.unknowns[record, j], loading, score)
+            loading = get(memory, at.loadings + j)
+            add_product(memory, at.step + model.unknowns[record, j], loading, score)
             for k in range(j + 1):
                 entry = at.factor + model.pairs[record, pair + k]
-                _add(memory, entry, loading * weight, _get(memory, at.loadings + k))
+                add_product(memory, entry, loading * weight, get(memory, at.loadings + k))
             pair += j + 1
     return value
 
@@ -175,15 +153,15 @@ def _of_records(
     if link == LOG:
         mean = failures * exp(vmin(vmax(eta, -MAX_EXPONENT), MAX_EXPONENT))
         return successes * eta - mean, successes - mean, mean, mean
-    _set(memory, scratch, successes)
-    _set(memory, scratch + 1, failures)
-    _set(memory, scratch + 2, eta)
+    put(memory, scratch, successes)
+    put(memory, scratch + 1, failures)
+    put(memory, scratch + 2, eta)
     for i in range(scratch * LANES, (scratch + 1) * LANES):
         memory[i], memory[i + LANES], memory[i + 2 * LANES], memory[i + 3 * LANES] = of_record(
             link, memory[i], memory[i + LANES], memory[i + 2 * LANES]
         )
-    loglik, score = _get(memory, scratch), _get(memory, scratch + 1)
-    return loglik, score, _get(memory, scratch + 2), _get(memory, scratch + 3)
+    loglik, score = get(memory, scratch), get(memory, scratch + 1)
+    return loglik, score, get(memory, scratch + 2), get(memory, scratch + 3)
 
 
 @inline
@@ -192,15 +170,15 @@ def _factorise(model: Structure, at: Layout, memory: Floats) -> Any:
     log_determinant, update = splat(0.0, LANES), 0
     for column in range(at.step - at.mode):
         start, stop = at.factor + model.starts[column], at.factor + model.starts[column + 1]
-        pivot = _get(memory, start)
+        pivot = get(memory, start)
         log_determinant += select((pivot > 0.0) & (pivot < math.inf), log(pivot), math.nan)
-        _set(memory, start, 1.0 / pivot)
+        put(memory, start, 1.0 / pivot)
         for i in range(start + 1, stop):
-            multiplier = _get(memory, i) * _get(memory, start)
+            multiplier = get(memory, i) * get(memory, start)
             for j in range(i, stop):
                 target = at.factor + model.targets[update + j - i]
-                _add(memory, target, -multiplier, _get(memory, j))
-            _set(memory, i, multiplier)
+                add_product(memory, target, -multiplier, get(memory, j))
+            put(memory, i, multiplier)
             update += stop - i
     return log_determinant
 
@@ -210,76 +188,78 @@ def _solve(model: Structure, at: Layout, memory: Floats) -> None:
     """Replace `step` with inverse(H) times it."""
     starts, rows = model.starts, model.rows
     for column in range(at.step - at.mode):
-        value = _get(memory, at.step + column)
+        value = get(memory, at.step + column)
         for entry in range(starts[column] + 1, starts[column + 1]):
-            _add(memory, at.step + rows[entry], -value, _get(memory, at.factor + entry))
-        _set(memory, at.step + column, value * _get(memory, at.factor + starts[column]))
+            add_product(memory, at.step + rows[entry], -value, get(memory, at.factor + entry))
+        put(memory, at.step + column, value * get(memory, at.factor + starts[column]))
     for column in range(at.step - at.mode - 1, -1, -1):
-        value = _get(memory, at.step + column)
+        value = get(memory, at.step + column)
         for entry in range(starts[column] + 1, starts[column + 1]):
-            value -= _get(memory, at.factor + entry) * _get(memory, at.step + rows[entry])
-        _set(memory, at.step + column, value)
+            value -= get(memory, at.factor + entry) * get(memory, at.step + rows[entry])
+        put(memory, at.step + column, value)
 
 
 @inline
 def _invert(model: Structure, at: Layout, memory: Floats) -> None:
     """Takahashi's recurrences, which take the factor's updates backwards."""
     update = len(model.targets)
-    _clear(memory, at.inverse, at.eta)
+    clear(memory, at.inverse, at.eta)
     for column in range(at.step - at.mode - 1, -1, -1):
         start, stop = model.starts[column], model.starts[column + 1]
         for i in range(stop - 1, start, -1):
             update -= stop - i
-            multiplier = -_get(memory, at.factor + i)
-            _add(
-                memory, at.inverse + i, multiplier, _get(memory, at.inverse + model.targets[update])
+            multiplier = -get(memory, at.factor + i)
+            add_product(
+                memory, at.inverse + i, multiplier, get(memory, at.inverse + model.targets[update])
             )
             for j in range(i + 1, stop):
-                known = _get(memory, at.inverse + model.targets[update + j - i])
-                _add(memory, at.inverse + i, -known, _get(memory, at.factor + j))
-                _add(memory, at.inverse + j, known, multiplier)
-        diagonal = _get(memory, at.factor + start)
+                known = get(memory, at.inverse + model.targets[update + j - i])
+                add_product(memory, at.inverse + i, -known, get(memory, at.factor + j))
+                add_product(memory, at.inverse + j, known, multiplier)
+        diagonal = get(memory, at.factor + start)
         for i in range(start + 1, stop):
-            diagonal -= _get(memory, at.factor + i) * _get(memory, at.inverse + i)
-        _set(memory, at.inverse + start, diagonal)
+            diagonal -= get(memory, at.factor + i) * get(memory, at.inverse + i)
+        put(memory, at.inverse + start, diagonal)
 
 
 @inline
 def _differentiate(model: Structure, at: Layout, memory: Floats) -> None:
     """The determinant pulls on each linear predictor, and a solve carries that through the mode."""
     (records, fixed), links = model.design.shape, model.links
-    _clear(memory, at.gradient, at.loadings)
-    _clear(memory, at.step, at.factor)
+    clear(memory, at.gradient, at.loadings)
+    clear(memory, at.step, at.factor)
     for record in range(records):
         _set_loadings(model, at, record, memory)
         leverage, pair = splat(0.0, LANES), 0
         for j in range(at.solved - at.loadings):
             for k in range(j + 1):
-                entry = _get(memory, at.inverse + model.pairs[record, pair + k])
-                _add(memory, at.solved + j, entry, _get(memory, at.loadings + k))
+                entry = get(memory, at.inverse + model.pairs[record, pair + k])
+                add_product(memory, at.solved + j, entry, get(memory, at.loadings + k))
                 if k < j:
-                    _add(memory, at.solved + k, entry, _get(memory, at.loadings + j))
+                    add_product(memory, at.solved + k, entry, get(memory, at.loadings + j))
             pair += j + 1
         for j in range(at.solved - at.loadings):
-            leverage = fma(_get(memory, at.loadings + j), _get(memory, at.solved + j), leverage)
-        pull = leverage * _get(memory, at.spare + record) * -0.5
-        _set(memory, at.spare + record, pull)
+            leverage = fma(get(memory, at.loadings + j), get(memory, at.solved + j), leverage)
+        pull = leverage * get(memory, at.spare + record) * -0.5
+        put(memory, at.spare + record, pull)
         for j in range(at.solved - at.loadings):
-            _add(memory, at.step + model.unknowns[record, j], pull, _get(memory, at.loadings + j))
+            add_product(
+                memory, at.step + model.unknowns[record, j], pull, get(memory, at.loadings + j)
+            )
         for link in range(len(links)):
-            weight = _get(memory, at.weight + record) * -model.covariates[record, links[link, 1]]
-            solved = _get(memory, at.solved + links[link, 0])
-            _add(memory, at.gradient + links[link, 2], weight, solved)
+            weight = get(memory, at.weight + record) * -model.covariates[record, links[link, 1]]
+            solved = get(memory, at.solved + links[link, 0])
+            add_product(memory, at.gradient + links[link, 2], weight, solved)
     _solve(model, at, memory)
     for record in range(records):
-        score = _get(memory, at.score + record)
-        carried = _get(memory, at.weight + record) * _predictor(model, record, at.step, memory)
-        by_eta = score + _get(memory, at.spare + record) - carried
+        score = get(memory, at.score + record)
+        carried = get(memory, at.weight + record) * _predictor(model, record, at.step, memory)
+        by_eta = score + get(memory, at.spare + record) - carried
         for i in range(fixed):
-            _add(memory, at.gradient + i, by_eta, model.design[record, i])
+            add_product(memory, at.gradient + i, by_eta, model.design[record, i])
         for link in range(len(links)):
             unknown = model.unknowns[record, links[link, 0]]
-            by_loading = by_eta * _get(memory, at.mode + unknown)
-            by_loading += score * _get(memory, at.step + unknown)
+            by_loading = by_eta * get(memory, at.mode + unknown)
+            by_loading += score * get(memory, at.step + unknown)
             covariate = model.covariates[record, links[link, 1]]
-            _add(memory, at.gradient + links[link, 2], by_loading, covariate)
+            add_product(memory, at.gradient + links[link, 2], by_loading, covariate)

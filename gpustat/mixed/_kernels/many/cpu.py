@@ -16,8 +16,7 @@ from gpustat._core.optimize import Plan, Search
 from gpustat._core.optimize.state import FIGURES
 from gpustat.mixed._kernels.many import tables as at
 from gpustat.mixed._kernels.many.tables import Elimination, Regressors, Responses, Sizes
-
-LANES = max(simd.BYTES // 4, 8)  # Two registers, which share the reading of each step.
+from gpustat.mixed._kernels.slots import LANES, add_product, clear, get, put
 
 
 def reduce_responses(y: Floats, design: Regressors, freedom: int, out: Responses) -> None:
@@ -117,16 +116,6 @@ def _report(
 
 
 @inline
-def _get(memory: Floats, slot: int) -> Any:
-    return load(memory, slot * LANES, LANES)
-
-
-@inline
-def _set(memory: Floats, slot: int, value: Any) -> None:
-    store(memory, slot * LANES, value)
-
-
-@inline
 def _likelihood(
     points: Floats,
     first: int,
@@ -144,21 +133,20 @@ def _likelihood(
     zero, held, coordinate = splat(0.0, LANES), responses.held, first
     for i in range(sizes.factors + sizes.is_saturated):
         if held[i] == held[i]:
-            _set(memory, i, held[i] / simd.gather(responses.scales, 0, rows))
+            put(memory, i, held[i] / simd.gather(responses.scales, 0, rows))
         else:
-            _set(memory, i, load(points, coordinate, LANES))
+            put(memory, i, load(points, coordinate, LANES))
             coordinate += stride
-    root = _get(memory, sizes.factors)
+    root = get(memory, sizes.factors)
     share = fma(root, root, 0.0 if held[sizes.factors] > 0 else at.MIN_SHARE)
     for i in range(sizes.factors):
-        x = _get(memory, i)
+        x = get(memory, i)
         # The cube brings ratios of variances up to 1e8 within a few strides.
-        _set(memory, i, x / simd.sqrt(share) if sizes.is_saturated else fma(x * x, x, x))
-    _set(memory, sizes.factors, zero + 1.0)
-    for slot in range(sizes.factors + 1 + sizes.height, sizes.memory):
-        _set(memory, slot, zero)
+        put(memory, i, x / simd.sqrt(share) if sizes.is_saturated else fma(x * x, x, x))
+    put(memory, sizes.factors, zero + 1.0)
+    clear(memory, sizes.factors + 1 + sizes.height, sizes.memory)
     log_determinant = _eliminate(sizes, steps, responses.products, rows * sizes.random, memory)
-    squares = _get(memory, steps.remains[sizes.fixed, sizes.fixed]) + float(sizes.freedom)
+    squares = get(memory, steps.remains[sizes.fixed, sizes.fixed]) + float(sizes.freedom)
     share = share if sizes.is_saturated else squares / float(sizes.freedom)
     deviance = log_determinant + log(share) * float(sizes.freedom) + squares / share
     return select(squares > 0.0, deviance * -0.5, math.nan), share
@@ -183,16 +171,16 @@ def _eliminate(
         start = starts[column]
         height = starts[column + 1] - start
         for i in range(height):
-            value = _get(memory, slots[start + i])
-            _set(memory, slots[start + i], zero)
+            value = get(memory, slots[start + i])
+            put(memory, slots[start + i], zero)
             for source in range(source_starts[start + i], source_starts[start + i + 1]):
                 if i < height - 1:
-                    other = _get(memory, right[source])
+                    other = get(memory, right[source])
                 else:
                     other = simd.gather(products, right[source], offsets)
-                value = fma(_get(memory, left[source]) * coefficients[source], other, value)
-            _set(memory, top + i, value)
-        pivot = select(_get(memory, top) > 0.0, _get(memory, top), math.nan)
+                value = fma(get(memory, left[source]) * coefficients[source], other, value)
+            put(memory, top + i, value)
+        pivot = select(get(memory, top) > 0.0, get(memory, top), math.nan)
         if column < counted:
             pivots *= pivot
             if column % 8 == 7 or column == counted - 1:
@@ -200,9 +188,8 @@ def _eliminate(
                 pivots = zero + 1.0
         inverse = -1.0 / pivot
         for i in range(1, height):
-            multiple = _get(memory, top + i) * inverse
+            multiple = get(memory, top + i) * inverse
             for j in range(i, height):
-                target = targets[update + j - i]
-                _set(memory, target, fma(multiple, _get(memory, top + j), _get(memory, target)))
+                add_product(memory, targets[update + j - i], multiple, get(memory, top + j))
             update += height - i
     return log_determinant
