@@ -12,6 +12,7 @@ from gpustat._backend.blas import blas_threads
 from gpustat.mixed._design.matrix import Design
 
 MAX_DENSE = 3000  # Columns, besides the largest factor's, that are factorised together.
+PANEL = 64  # Columns that one matrix product brings up to date.
 SMALL = 50_000  # Entries of X, up to which dense arrays cost less than making sparse ones.
 ALIASED = 1e-11  # A column is aliased if earlier ones explain all but this of its sum of squares.
 
@@ -137,11 +138,16 @@ def _arrange(matrix: sparse.csc_array, terms: list[slice]) -> tuple[Integers, In
 def invert_independent(schur: Floats, squares: Floats) -> tuple[np.ndarray, Floats]:
     """Which columns are independent of those before them, and the inverse of their block."""
     lower, is_independent = np.zeros_like(schur), np.zeros(len(schur), bool)
-    for j in range(len(schur)):
-        column = schur[j:, j] - lower[j:, :j] @ lower[j, :j]
-        is_independent[j] = column[0] > ALIASED * squares[j]
-        if is_independent[j]:
-            lower[j:, j] = column / np.sqrt(column[0])
-    return is_independent, linalg.cho_solve(
-        (lower[np.ix_(is_independent, is_independent)], True), np.eye(is_independent.sum())
-    )
+    for first in range(0, len(schur), PANEL):
+        panel = slice(first, first + PANEL)
+        remaining = schur[:, panel].copy()
+        remaining[first:] -= lower[first:, :first] @ lower[panel, :first].T
+        for j, column in enumerate(remaining.T, first):
+            column = column[j:] - lower[j:, first:j] @ lower[j, first:j]
+            is_independent[j] = column[0] > ALIASED * squares[j]
+            if is_independent[j]:
+                lower[j:, j] = column / np.sqrt(column[0])
+    if not len(root := lower[np.ix_(is_independent, is_independent)]):
+        return is_independent, root
+    half = linalg.lapack.dpotri(root.T)[0]
+    return is_independent, half + np.triu(half, 1).T
