@@ -31,7 +31,7 @@ def rows_named(frame: Any, ids: Any, name: str, owner: str) -> Any:
     if np.shape(ids) != frame.shape[:1] or frame.index.equals(labels_of(ids)):
         return frame
     labels, texts = as_ids(frame.index, name), as_ids(ids, owner)
-    is_label = texts.isin(labels)
+    is_label = labels.unique().get_indexer(texts) >= 0
     # A column of ids and a frame that come from one table share its labels, in any order.
     rows = labels_of(ids)
     is_same_table = rows is not None and rows.isin(frame.index).all()

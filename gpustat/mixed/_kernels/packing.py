@@ -56,15 +56,16 @@ def pieces(rows: int, words: int, grain: int = 1) -> Iterator[slice]:
 def pack(copies: NDArray[np.uint8]) -> Words:
     """Rows of 0, 1, 2 and NO_CALL as rows of words."""
     codes = np.zeros((len(copies), words_for(copies.shape[1]) * PER_WORD), np.uint8)
-    codes[:, : copies.shape[1]] = CODES[copies]
+    codes[:, : copies.shape[1]] = copies - np.uint8(1) & 3
     # The product gathers the codes of four bytes in the top one.
     return (codes.view(np.uint32) * np.uint32(0x0104_1040) >> 24).astype(np.uint8).view(np.uint64)
 
 
 def copies(words: Words, calls: int) -> NDArray[np.float32]:
     """Rows of words as rows of 0, 1, 2 and NaN."""
-    codes = words.view(np.uint8)[:, :, None] >> np.arange(0, 8, 2, dtype=np.uint8) & 3
-    return np.array([1, 2, np.nan, 0], np.float32)[codes.reshape(len(words), -1)[:, :calls]]
+    codes = np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3
+    of_bytes = np.array([1, 2, np.nan, 0], np.float32)[codes]
+    return of_bytes.take(words.view(np.uint8), axis=0).reshape(len(words), -1)[:, :calls]
 
 
 def count(words: Words, calls: int) -> Integers:

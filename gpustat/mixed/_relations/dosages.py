@@ -6,18 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from gpustat._backend.arrays import Array, Floats, Integers, to_host
+from gpustat._backend.arrays import Array, Floats, Integers
 from gpustat._backend.blas import blas_threads
 from gpustat._backend.device import CPU, Device
-from gpustat._core.checks import real_array
-from gpustat._core.types import Data
-from gpustat._errors import InputError
 from gpustat.mixed._kernels import packing
 from gpustat.mixed._kernels.packing import NO_CALL, Words
 from gpustat.mixed._relations.centred import as_rows
-from gpustat.mixed._relations.genotypes import Genotypes, labelled_calls
+from gpustat.mixed._relations.genotypes import Genotypes, blocks_of, refuse_calls
 
 ROUNDING = 0.01  # Programs that print few digits can pass 0 or 2 by this much.
 
@@ -48,27 +45,14 @@ class Dosages(Genotypes):
     [0.25, 0.875]
     """
 
-    def __init__(
-        self,
-        calls: Data,
-        ids: ArrayLike | None = None,
-        markers: ArrayLike | pd.DataFrame | None = None,
-        *,
-        ungenotyped: str = "refuse",
-    ) -> None:
-        matrix, ids, markers = labelled_calls(calls, ids, markers)
-        self._values = np.empty(matrix.shape[::-1], np.float32)
-        words = np.empty((matrix.shape[1], packing.words_for(len(matrix))), np.uint64)
-        for piece in packing.pieces(len(words), len(matrix)):
-            block = to_host(real_array(matrix[:, piece], "calls")).T
-            if (bad := is_no_dosage(block)).any():
-                marker, animal = np.argwhere(bad)[0].tolist()
-                raise InputError(
-                    f"calls[{animal}, {piece.start + marker}] is {block[marker, animal]:g}, but a "
-                    "dosage must be from 0 to 2, or NaN"
-                )
-            self._values[piece], words[piece] = block, nearest_calls(block)
-        self._initialise(words, ids, markers, ungenotyped)
+    def _pack(self, matrix: Array) -> Words:
+        self._values, words = np.empty(matrix.shape[::-1], np.float32), []
+        for piece, block in blocks_of(matrix):
+            is_bad = is_no_dosage(1.0 * block)
+            refuse_calls(piece, block, is_bad, "dosage must be from 0 to 2, or NaN")
+            self._values[piece] = block.T
+            words.append(nearest_calls(self._values[piece]))
+        return np.concatenate(words)
 
     @classmethod
     def _beside(cls, calls: Genotypes, values: NDArray[np.float32]) -> "Dosages":
@@ -168,4 +152,4 @@ def is_no_dosage(values: Any) -> NDArray[np.bool_]:
 
 
 def nearest_calls(values: Any) -> Words:
-    return packing.pack(np.nan_to_num(np.rint(values), nan=NO_CALL).astype(np.uint8))
+    return packing.pack(np.fmin(np.rint(values), NO_CALL).astype(np.uint8))

@@ -1,6 +1,7 @@
 """Genotypes of many animals at many markers, which stay packed."""
 
 import math
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -8,9 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from gpustat._backend.arrays import Array, Floats, Integers, to_host
-from gpustat._backend.device import CPU, Device, use
-from gpustat._backend.prediction import Effort
+from gpustat._backend.arrays import Array, Integers, to_host
+from gpustat._backend.device import CPU, use
 from gpustat._backend.resident import Resident
 from gpustat._core.checks import choice, proportion, real_array
 from gpustat._core.types import Data, ResultArray
@@ -24,16 +24,12 @@ from gpustat.mixed._design.ids import (
 from gpustat.mixed._design.labelled import rows_by_id, rows_named
 from gpustat.mixed._kernels import packing
 from gpustat.mixed._kernels.packing import MISSING, NO_CALL, Words
-from gpustat.mixed._relations.centred import Centred, Markers
+from gpustat.mixed._relations.packed import PackedCalls
 
 MAP_COLUMNS = ["chromosome", "position", "allele", "other"]
-MAX_CACHED = 12_000  # Animals whose G is cached for the next fit.
-NEARLY_ALL = 1.3  # G is formed for all animals if they are at most this many times those wanted.
-# Nanoseconds for each call in a product with one column, and with a group of eight.
-CALL_COST, WIDE_CALL_COST = 0.06, 0.22
 
 
-class Genotypes:
+class Genotypes(PackedCalls):
     """Each animal's copies of one allele at each marker, packed at two bits a call.
 
     As a relation they give G = Z Z' / sum(2 p (1 - p)). Z is the calls less twice the observed
@@ -73,9 +69,6 @@ class Genotypes:
     Genotypes(4 animals, 3 markers, 1 monomorphic, 8.33% of calls missing)
     """
 
-    # Each animal's position, or -1, in a block of Z Z' on the host; and that block.
-    _cache: tuple[Integers, Floats] | None = None
-
     def __init__(
         self,
         calls: Data,
@@ -84,18 +77,19 @@ class Genotypes:
         *,
         ungenotyped: str = "refuse",
     ) -> None:
-        matrix, ids, markers = labelled_calls(calls, ids, markers)
+        matrix, ids, markers = _labelled_calls(calls, ids, markers)
+        self._initialise(self._pack(matrix), ids, markers, ungenotyped)
+
+    def _pack(self, matrix: Array) -> Words:
         words = np.empty((matrix.shape[1], packing.words_for(len(matrix))), np.uint64)
-        for piece in packing.pieces(len(words), len(matrix)):
-            block = to_host(real_array(matrix[:, piece], "calls")).T
-            if (bad := ~np.isin(block, (0, 1, 2)) & ~np.isnan(block)).any():
-                marker, animal = np.argwhere(bad)[0].tolist()
-                raise InputError(
-                    f"calls[{animal}, {piece.start + marker}] is {block[marker, animal]:g}, but a "
-                    "call must be 0, 1, 2 or NaN; fractions need Dosages"
-                )
-            words[piece] = packing.pack(np.nan_to_num(block, nan=NO_CALL).astype(np.uint8))
-        self._initialise(words, ids, markers, ungenotyped)
+        for piece, block in blocks_of(matrix):
+            copies = np.fmin(abs(block), NO_CALL).astype(np.uint8)
+            is_bad = (block > 2) | (block < copies) | (block > copies)
+            refuse_calls(
+                piece, block, is_bad, "call must be 0, 1, 2 or NaN; fractions need Dosages"
+            )
+            words[piece] = packing.pack(copies.T)
+        return words
 
     @classmethod
     def _packed(
@@ -126,12 +120,6 @@ class Genotypes:
         self._resident = Resident()
         self.dropped = pd.DataFrame(columns=["kind", "name", "reason"])
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cache": None}
-
-    def __len__(self) -> int:
-        return len(self._ids)
-
     def __repr__(self) -> str:
         animals, markers = self.shape
         dropped = self.dropped.groupby(["kind", "reason"], sort=False).size()
@@ -142,11 +130,6 @@ class Genotypes:
             f"{self._counts[:, NO_CALL].sum() / animals / markers:.2%} of calls missing"
             f"{''.join(notes)})"
         )
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The numbers of animals and of markers."""
-        return len(self._ids), len(self._words)
 
     @property
     def nbytes(self) -> int:
@@ -185,7 +168,9 @@ class Genotypes:
         {'7': 0.0, '8': 2.0}
         """
         CPU.require(64 * self.nbytes, "the unpacked genotypes", "select fewer")
-        return pd.DataFrame(packing.copies(self._words, len(self)).T, self.ids, self._map.index)
+        return pd.DataFrame(
+            packing.copies(self._words, len(self)).T, self.ids, self._map.index, copy=False
+        )
 
     def has(self, ids: ArrayLike) -> NDArray[np.bool_]:
         """Tell which of some animals are genotyped, for example to pick their records.
@@ -317,8 +302,8 @@ class Genotypes:
         [-1.0, 0.0, 1.0, 0.0]
         """
         with use(device, effects, effort=self._effort(_column_count(effects))) as chosen:
-            columns = _columns(effects, self._map.index, "effects", "marker")
-            return chosen.deliver(self._on(chosen).times(columns).reshape(-1, *_shape(effects)[1:]))
+            times = self._on(chosen).times
+            return chosen.deliver(_product(times, effects, self._map.index, "effects", "marker"))
 
     def rmatvec(self, values: Data, *, device: str | None = None) -> ResultArray:
         """Multiply the transposed centred calls Z' by values of the animals, as `matvec` does.
@@ -344,8 +329,8 @@ class Genotypes:
         [-3.0, 0.0, 1.0]
         """
         with use(device, values, effort=self._effort(_column_count(values))) as chosen:
-            sums = self._on(chosen).transposed_times(_columns(values, self.ids, "values", "animal"))
-            return chosen.deliver(sums.reshape(-1, *_shape(values)[1:]))
+            times = self._on(chosen).transposed_times
+            return chosen.deliver(_product(times, values, self.ids, "values", "animal"))
 
     def relationships(self, *, device: str | None = None) -> pd.DataFrame:
         """Form the genomic relationship matrix G. A model does not need this.
@@ -374,32 +359,6 @@ class Genotypes:
         products /= self._scale
         return pd.DataFrame(products, self.ids, self.ids, copy=False)
 
-    @cached_property
-    def _frequencies(self) -> Floats:
-        """Each marker's frequency of the counted allele, or NaN if it has no call."""
-        called = self._counts[:, :NO_CALL].sum(axis=1)
-        return (self._counts[:, :NO_CALL] @ [0, 0.5, 1]) / np.where(called, called, np.nan)
-
-    @property
-    def _minor(self) -> Floats:
-        return np.minimum(self._frequencies, 1 - self._frequencies)
-
-    @cached_property
-    def _scale(self) -> float:
-        if not self._sums_of_squares.any():
-            raise InputError("no marker varies between the genotyped animals, so there is no G")
-        return float(np.nansum(2 * self._frequencies * (1 - self._frequencies)))
-
-    @property
-    def _sums_of_squares(self) -> Floats:
-        """The diagonal of Z' Z."""
-        deviations = np.arange(NO_CALL) - 2 * np.nan_to_num(self._frequencies)[:, None]
-        return (self._counts[:, :NO_CALL] * deviations**2).sum(axis=1)
-
-    @property
-    def _mean_diagonal(self) -> float:
-        return self._sums_of_squares.sum() / len(self) / self._scale
-
     def _require_all(self, fact: str, column: str) -> None:
         """Refuse records of animals without genotypes, unless they are allowed.
 
@@ -413,66 +372,6 @@ class Genotypes:
                 "through a pedigree with SingleStep, or give the genotypes ungenotyped='unrelated' "
                 "(--ungenotyped unrelated)"
             )
-
-    @property
-    def _has_gaps(self) -> bool:
-        return bool(self._counts[:, NO_CALL].any())
-
-    def _centred(self, device: Device, frequencies: Floats) -> Centred:
-        return Centred.put(self._words, len(self), frequencies, self._has_gaps, device)
-
-    def _on(self, device: Device) -> Centred:
-        return self._resident.get(device, "calls", lambda: self._centred(device, self._frequencies))
-
-    def _effort(self, columns: int = 1, products: int = 1) -> Effort:
-        """The cost of products with Z or Z'. The calls stay on a GPU, so they are no traffic."""
-        calls, groups = len(self) * self.shape[1], -(-columns // 8)
-        return Effort(
-            products * calls * min(CALL_COST * columns, WIDE_CALL_COST * groups),
-            problems=calls / 1000,
-            traffic=products * 8 * columns * sum(self.shape),
-            launches=products * 4,
-            scaling=0.2,
-        )
-
-    def _tested_on(self, device: Device) -> Markers:
-        """What a scan tests."""
-        return self._on(device)
-
-    @property
-    def _tested_squares(self) -> Floats:
-        return self._sums_of_squares
-
-    def _products(self, rows: Integers, columns: Integers, device: Device) -> Floats:
-        """A block of Z Z'. A square one is kept for the next fit."""
-        positions, products = self._cache or (np.full(len(self), -1), None)
-        if products is None or (positions[np.append(rows, columns)] < 0).any():
-            if not (np.array_equal(rows, columns) and 0 < len(rows) <= MAX_CACHED):
-                return self._crossed(rows, columns, device)
-            is_most = len(self) <= min(NEARLY_ALL * len(rows), MAX_CACHED)
-            animals = np.arange(len(self)) if is_most else rows
-            positions, products = np.full(len(self), -1), self._crossed(animals, animals, device)
-            positions[animals] = np.arange(len(animals))
-            self._cache = positions, products
-        return products.take(positions[rows], axis=0).take(positions[columns], axis=1)
-
-    def _crossed(
-        self, rows: Integers, columns: Integers, device: Device, markers: Integers | None = None
-    ) -> Floats:
-        """A block of Z Z', over these markers or all."""
-        if not (len(rows) and len(columns)):
-            return np.empty((len(rows), len(columns)))
-        markers = np.arange(self.shape[1]) if markers is None else markers
-
-        def centred(animals: Integers) -> Centred:
-            if np.array_equal(animals, np.arange(len(self))):
-                return self._on(device).part(markers)
-            words = packing.take(self._words, markers, animals)
-            frequencies = self._frequencies[markers]
-            return Centred.put(words, len(animals), frequencies, self._has_gaps, device)
-
-        left = centred(rows)
-        return left.crossed(left if np.array_equal(rows, columns) else centred(columns))
 
     def _take(self, animals: Integers | None, markers: Integers | None) -> "Genotypes":
         markers = np.arange(self.shape[1]) if markers is None else markers
@@ -497,7 +396,7 @@ class Genotypes:
         return taken
 
 
-def labelled_calls(calls: Any, ids: Any, markers: Any) -> tuple[Any, Any, Any]:
+def _labelled_calls(calls: Any, ids: Any, markers: Any) -> tuple[Any, Any, Any]:
     """The calls as a matrix in the order of the ids and markers, which a DataFrame may supply."""
     if isinstance(calls, pd.DataFrame):
         if ids is not None:
@@ -512,6 +411,21 @@ def labelled_calls(calls: Any, ids: Any, markers: Any) -> tuple[Any, Any, Any]:
     if calls.ndim != 2 or ids is None or np.shape(ids) != calls.shape[:1] or not calls.size:
         raise InputError("calls must be a matrix of animals by markers, with an id for each row")
     return calls, ids, markers
+
+
+def blocks_of(matrix: Array) -> Iterator[tuple[slice, np.ndarray]]:
+    """Runs of markers, and their columns on the host. Integers are spared a conversion."""
+    is_integer = type(matrix) is np.ndarray and matrix.dtype.kind in "iu"
+    for piece in packing.pieces(matrix.shape[1], len(matrix), grain=packing.PER_WORD):
+        block = matrix[:, piece]
+        yield piece, block if is_integer else to_host(real_array(block, "calls"))
+
+
+def refuse_calls(piece: slice, block: np.ndarray, is_bad: np.ndarray, rule: str) -> None:
+    if is_bad.any():
+        marker, animal = np.argwhere(is_bad.T)[0].tolist()
+        value = block[animal, marker]
+        raise InputError(f"calls[{animal}, {piece.start + marker}] is {value:g}, but a {rule}")
 
 
 def _positions(names: pd.Index, selection: Any, argument: str) -> Integers | None:
@@ -537,14 +451,12 @@ def _column_count(values: Any) -> int:
     return math.prod(getattr(values, "shape", ())[1:])
 
 
-def _shape(values: Any) -> tuple[int, ...]:
-    return np.shape(values)
-
-
-def _columns(values: Any, labels: pd.Index, name: str, row: str) -> Array:
+def _product(
+    times: Callable[[Array], Array], values: Any, labels: pd.Index, name: str, row: str
+) -> Array:
     values = real_array(rows_by_id(values, labels, name, "the genotypes"), name)
     if values.ndim not in (1, 2) or len(values) != len(labels) or not values.size:
         raise InputError(
             f"{name} must have a row per {row}, {len(labels):,} in all, not shape {values.shape}"
         )
-    return values.reshape(len(labels), -1)
+    return times(values.reshape(len(labels), -1)).reshape(-1, *values.shape[1:])

@@ -65,7 +65,9 @@ class UserMatrix:
 def _positions(labels: pd.Index, ids: pd.Index) -> Integers | None:
     """Where each id is among the labels. None if they are not the ids."""
     texts = as_ids(labels, "labels")
-    return texts.get_indexer(ids) if ids.isin(texts).all() else None
+    return (
+        positions if texts.is_unique and (positions := texts.get_indexer(ids)).min() >= 0 else None
+    )
 
 
 class Covariance(UserMatrix):

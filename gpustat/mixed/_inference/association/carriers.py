@@ -61,8 +61,9 @@ class Carriers:
                 lambda values: design @ imputation.spread(pedigree, values),
                 lambda values: imputation.collect(pedigree, design.T @ values),
             )
-        is_recorded = genotypes.ids.isin(term.levels[codes])
-        refuse_near_misses(genotypes.ids, term.levels[np.unique(codes)], term.spec.columns[0])
+        recorded = term.levels[np.unique(codes)]
+        is_recorded = recorded.get_indexer(genotypes.ids) >= 0
+        refuse_near_misses(genotypes.ids, recorded, term.spec.columns[0])
         if not is_recorded.any():
             raise InputError(
                 f"no record is of a genotyped animal: the ids are like {term.levels[codes[0]]!r} "

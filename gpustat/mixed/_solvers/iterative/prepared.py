@@ -123,7 +123,8 @@ class PreparedFixed:
         self.contemporaries = {
             term.name: Contemporaries(design, term.design, weights, prepared.kernels)
             for term in pedigrees
-            if traits == term.k == 1 and is_diagonal.sum() >= MIN_GROUPS
+            if traits == term.k == 1
+            and is_diagonal.sum() >= MIN_GROUPS
             # Under single-step the markers, and not these unknowns, carry most of a group's mean.
             and not term.relation.is_implicit
         }
