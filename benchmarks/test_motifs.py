@@ -21,7 +21,7 @@ def plain_sampler(codes, size, seed):
     np.random.seed(seed)  # noqa: NPY002 (Numba's own generator)
     count, strands, length = codes.shape
     windows, best = length - WIDTH + 1, -np.inf
-    sums = np.empty(strands * windows)
+    sums, chosen = np.empty(strands * windows), np.full(count, -1)
     for _ in range(CHAINS):
         sites, counts = np.full(count, -1), np.ones((WIDTH, size))
         for step in range(SWEEPS * count):
@@ -39,7 +39,8 @@ def plain_sampler(codes, size, seed):
             sites[k] = np.searchsorted(sums, np.random.random() * total)  # noqa: NPY002
             for column in range(WIDTH):
                 counts[column, codes[k, sites[k] // windows, sites[k] % windows + column]] += 1
-        if (score := (counts * np.log(counts)).sum()) > best:
+        score = (counts * np.log(counts)).sum()
+        if score > best:
             best, chosen = score, sites
     return np.where(chosen < windows, chosen, 2 * windows - 1 - chosen)
 
