@@ -18,9 +18,9 @@ class Kernels(Protocol):
         """Run the chunk's chains, each from no sites at all. The arrays are on the device.
 
         A sweep takes each sequence's site out of the counts, and draws a new one, or none, given
-        the rest. It then shifts all the sites left or right while that raises the score. `sites` gets
-        each chain's last window in each sequence, and `scores` the sum of its columns' scores and
-        its sites' penalties.
+        the rest. It then shifts all the sites left or right while that raises the score. `sites`
+        gets each chain's last window in each sequence, and `scores` the sum of its columns' scores
+        and its sites' penalties.
         """
 
 
