@@ -23,7 +23,6 @@ from gpustat.io._files.write import write_figure
 )
 @click.option("--clock", is_flag=True, help="Put all leaves at one distance from the root.")
 @click.option(
-    "-B",
     "--resamples",
     "--bootstrap",
     type=click.IntRange(0),
@@ -46,9 +45,9 @@ def tree(
 ) -> None:
     """Estimate a tree from aligned sequences by maximum likelihood.
 
-    ALIGNMENT is aligned FASTA, Stockholm or Clustal, or "-" for standard input. The tree is printed
-    as Newick unless it goes to a file. If --tree holds several trees, each gets its best branch
-    lengths, they are tested against each other, and the most likely one is the result.
+    ALIGNMENT is aligned FASTA, PHYLIP, Stockholm or Clustal, or "-" for standard input. The tree is
+    printed as Newick unless it goes to a file. If --tree holds several trees, each gets its best
+    branch lengths, they are tested against each other, and the most likely one is the result.
     """
     from gpustat.align._trees.patterns import usual_model
 

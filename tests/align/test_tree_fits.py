@@ -1,6 +1,7 @@
 """Fits and searches, against IQ-TREE, SciPy's optimiser and all the trees that there are."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from gpustat.align._trees.likelihood import Likelihood
 from gpustat.align._trees.patterns import Patterns
 from gpustat.align._trees.substitution import spectra_of
 from gpustat.bench._suites.trees import evolve, model_of, random_tree
+from tests.kalman.test_ledger import counts_of
 from tests.oracles import trees as oracle
 from tests.support import case, expected
 
@@ -97,6 +99,15 @@ def test_moves_are_scored_as_the_trees_that_they_make(device, is_simulated):
         nudged = made.take(some)
         nudged.lengths[np.arange(len(some)), listed.chains[some, 2] >> 1] += 1e-7
         assert sums[:, 3] == pytest.approx((likelihood.values(nudged) - wanted) / 1e-7, abs=1e-3)
+
+
+@pytest.mark.usefixtures("simulator")
+def test_a_fit_asks_little_of_a_gpu_at_two_sizes():
+    """A step of the optimiser is one pass over the tree, however large that is."""
+    for taxa in 4, 24:
+        tree = random_tree(taxa, rng := np.random.default_rng(1), 0.1)
+        counts = counts_of(partial(align.fit_tree, evolve(tree, JC, 16, rng), JC, tree))
+        assert counts["launches"] <= 4 * counts["waits"] <= 4 * 40
 
 
 def test_neighbor_joining_is_the_textbooks(device):

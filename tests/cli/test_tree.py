@@ -9,7 +9,7 @@ FOLDER = case("align/trees")
 
 
 def test_it_prints_the_tree_that_fit_tree_finds(run):
-    status, text, errors = run("tree", FOLDER / "dna.fa", "-B", 5, "--seed", 3)
+    status, text, errors = run("tree", FOLDER / "dna.fa", "--resamples", 5, "--seed", 3)
     fit = align.fit_tree(io.read_msa(FOLDER / "dna.fa"), "GTR+G", n_resamples=5, rng=3)
     assert (status, text) == (0, f"{fit.tree}\n")
     assert f"GTR+G4: log-likelihood {fit.loglik:,.3f}" in errors

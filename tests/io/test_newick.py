@@ -67,6 +67,12 @@ def test_trees_of_many_sizes_are_read_as_biopython_reads_them(tmp_path):
         )
 
 
+@pytest.mark.parametrize("parents", [[4, 4, 5, 5, 6, 6, -1], [-1, 0, 0], [2, 3, -1], []])
+def test_nodes_in_another_order_are_refused(parents):
+    with pytest.raises(InputError, match="in the order of Newick"):
+        align.Tree(parents, np.ones(len(parents)), "abcdefg"[: len(parents)])
+
+
 def test_a_deep_tree_needs_no_recursion():
     text = "(" * 4999 + "t0" + "".join(f",t{k})" for k in range(1, 5000)) + ";"
     assert str(align.Tree.from_newick(text)) == text

@@ -3,10 +3,11 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._errors import InputError
@@ -29,6 +30,7 @@ class Nodes(NamedTuple):
     parents: Integers
     lengths: Floats
     labels: tuple[str, ...]
+    names: tuple[str, ...]  # The labels of the leaves.
 
 
 def parse(text: str, translations: Mapping[str, str] | None = None) -> list[Nodes]:
@@ -51,10 +53,10 @@ def parse(text: str, translations: Mapping[str, str] | None = None) -> list[Node
     labels = list(map(str.strip, labels))
     if quoted:
         labels = _with_quoted(labels, quoted)
+    is_leaf = before[ends - has_length] != _CLOSE
     if translations:
-        is_inner = before[ends - has_length] == _CLOSE
-        names = np.array(list(map(translations.get, labels, labels)), object)
-        labels = np.where(is_inner, np.array(labels, object), names).tolist()
+        translated = np.array(list(map(translations.get, labels, labels)), object)
+        labels = np.where(is_leaf, translated, np.array(labels, object)).tolist()
 
     # Among the nodes of one depth, siblings are neighbours, and their parent follows the last.
     order = np.argsort(depths[ends], kind="stable")
@@ -64,10 +66,15 @@ def parse(text: str, translations: Mapping[str, str] | None = None) -> list[Node
     stops = np.flatnonzero(marks[ends] == _END) + 1
     parents -= np.repeat(stops - (sizes := np.diff(stops, prepend=0)), sizes)
     parents[stops - 1] = -1
+    texts, names = tuple(labels), tuple(compress(labels, is_leaf.tobytes()))
+    spans = (
+        starmap(slice, pairwise([0, *each.tolist()]))
+        for each in (stops, is_leaf.cumsum()[stops - 1])
+    )
     return [
-        Nodes(parents[start:stop], lengths[start:stop], tuple(labels[start:stop]))
-        for start, stop in pairwise([0, *stops.tolist()])
-        if stop - start > 1 or labels[start]
+        Nodes(parents[nodes], lengths[nodes], texts[nodes], names[leaves])
+        for nodes, leaves in zip(*spans, strict=True)
+        if texts[nodes] != ("",)
     ]
 
 
@@ -99,7 +106,9 @@ def unquote(text: str) -> str:
     return text[1:-1].replace("''", "'") if text[0] in "'\"" else text
 
 
-def _check(marks: Integers, before: Integers, depths: Integers, fields: Integers) -> None:
+def _check(
+    marks: Integers, before: Integers, depths: Integers, fields: NDArray[np.object_]
+) -> None:
     opens = np.flatnonzero(marks == _OPEN)
     follows_text = np.isin(before, (_CLOSE, _COLON)) & (marks == _OPEN)
     if "".join(texts := fields[opens].tolist()).strip():

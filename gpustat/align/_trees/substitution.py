@@ -42,7 +42,7 @@ class Substitution:
         For HKY, the rate of a transition over that of a transversion. The default is 2.
     rates : sequence or mapping of float, optional
         For GTR, the exchangeabilities AC, AG, AT, CG, CT and GT. A sequence may leave out the last,
-        which is then 1. By default they are equal.
+        which is then 1, and a symmetric matrix will do too. By default they are equal.
     frequencies : sequence or mapping of float, "empirical" or "equal", optional
         The frequencies of ACGT or of ARNDCQEGHILKMFPSTWYV. Empirical ones are counted in the
         alignment, and are the default for HKY and GTR. LG and WAG have their published ones.
@@ -221,6 +221,8 @@ def _rates(rates: Any) -> tuple[float, ...]:
         return (1.0,) * len(PAIRS)
     if np.shape(rates) == (len(PAIRS) - 1,):
         rates = [*rates, 1]
+    elif np.shape(rates) == (4, 4) and np.array_equal(rates, np.transpose(rates)):
+        rates = np.asarray(rates)[np.triu_indices(4, 1)]
     return tuple(_in_order(rates, "rates", PAIRS).tolist())
 
 

@@ -1,11 +1,12 @@
 """A tree with named leaves."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._core.plotting import load_pyplot
@@ -52,13 +53,33 @@ class Tree:
     names: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
-        names = tuple(compress(self.labels, self._is_leaf().tolist()))
+        parents, lengths = np.array(self.parents, np.int64), np.array(self.lengths, float)
+        vars(self).update(parents=parents, lengths=lengths, labels=tuple(self.labels))
+        if not (parents.shape == lengths.shape == (len(self.labels),) and _is_postorder(parents)):
+            raise InputError(
+                "a tree needs a parent, a length and a label for each node, in the order of Newick "
+                "text; Tree.from_newick makes them"
+            )
+        vars(self)["names"] = tuple(compress(self.labels, self._is_leaf().tolist()))
+        self._check_names()
+
+    @classmethod
+    def _parsed(cls, text: str, translations: Mapping[str, str] | None = None) -> list["Tree"]:
+        """Their nodes need no check, which would take longer than parsing them."""
+        trees = []
+        for nodes in newick.parse(text, translations):
+            trees.append(tree := object.__new__(cls))
+            vars(tree).update(nodes._asdict())
+            tree._check_names()
+        return trees
+
+    def _check_names(self) -> None:
+        names = self.names
         if "" in (distinct := set(names)):
             raise InputError(f"leaf {names.index('') + 1} of a tree has no name")
         if len(distinct) < len(names):
             name, count = Counter(names).most_common(1)[0]
             raise InputError(f"{count} leaves of a tree are called {name!r}; rename all but one")
-        object.__setattr__(self, "names", names)
 
     @classmethod
     def from_newick(cls, text: str) -> "Tree":
@@ -82,9 +103,9 @@ class Tree:
         >>> align.Tree.from_newick("('Homo sapiens', (chimp, bonobo)[a comment])").names
         ('Homo sapiens', 'chimp', 'bonobo')
         """
-        if len(trees := newick.parse(text)) != 1:
+        if len(trees := cls._parsed(text)) != 1:
             raise InputError(f"the text must hold one tree, but holds {len(trees):,}")
-        return cls(*trees[0])
+        return trees[0]
 
     def to_newick(self) -> str:
         """Write the tree as Newick text, which is also what `str` gives.
@@ -173,7 +194,7 @@ class Tree:
             f"Tree of {len(self.names):,} leaves: {text if len(text) < 70 else text[:66] + '...'}"
         )
 
-    def _is_leaf(self) -> Integers:
+    def _is_leaf(self) -> NDArray[np.bool_]:
         return np.bincount(self.parents[:-1], minlength=len(self.parents)) == 0
 
     def _leaf_counts(self) -> Integers:
@@ -192,11 +213,20 @@ class Tree:
         return splits
 
 
+def _is_postorder(parents: Integers) -> bool:
+    """Whether each subtree is a run of nodes that ends with its root."""
+    nodes = np.arange(len(parents))
+    if parents[-1:].tolist() != [-1] or not ((nodes < parents) & (parents <= nodes[-1]))[:-1].all():
+        return False
+    starts = nodes - subtree_sums(parents[None], np.ones((1, len(nodes))))[0]
+    return bool((starts >= starts[parents]).all())
+
+
 def as_trees(trees: Tree | str | Sequence[Tree | str], name: str) -> list[Tree]:
     """Trees from objects or Newick text. All the texts of a list are parsed together."""
     items = [trees] if isinstance(trees, Tree | str) else list(trees) if np.iterable(trees) else []
     if items and all(isinstance(item, str) for item in items):
-        items = [Tree(*nodes) for nodes in newick.parse(";".join(map(str, items)))]
+        items = list(Tree._parsed(";".join(map(str, items))))
     if not items or not all(isinstance(item, Tree | str) for item in items):
         raise InputError(f"{name} must come from io.read_tree or Newick text, not {trees!r:.80}")
     return [Tree.from_newick(item) if isinstance(item, str) else item for item in items]

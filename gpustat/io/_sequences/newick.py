@@ -43,7 +43,6 @@ def read_trees(path: FilePath) -> list["Tree"]:
     [('a', 'b', 'c', 'd'), ('a', 'c', 'b', 'd')]
     """
     from gpustat.align import Tree
-    from gpustat.align._trees.newick import parse
 
     text = "\n".join(piece for _, piece in read_text(path, _LIMITS))
     with naming(path):
@@ -51,8 +50,7 @@ def read_trees(path: FilePath) -> list["Tree"]:
         text, names = _from_nexus(text) if is_nexus else (text, {})
         if "(" not in text and ";" not in text:
             raise InputError("it holds no tree in Newick or NEXUS format")
-        trees = [Tree(*nodes) for nodes in parse(text, names)]
-        if not trees:
+        if not (trees := Tree._parsed(text, names)):
             raise InputError("it holds no tree")
         return trees
 

@@ -19,8 +19,10 @@ from gpustat._backend.simd import (
     any_lane,
     convert,
     fma,
+    gather,
     is_set,
     load,
+    select,
     splat,
     stack,
     store,
@@ -29,7 +31,6 @@ from gpustat._backend.simd import (
 )
 from gpustat._backend.simd.registers import flush_subnormals, lane_sum, restore
 from gpustat.align._kernels.trees.plan import (
-    NONE,
     PROPAGATE,
     RATE_MATRIX,
     SCORE,
@@ -50,7 +51,14 @@ def groups(programs: Programs, tiles: int) -> int:
 
 
 def scratch(programs: Programs, spectra: Spectra, groups: int) -> float:
-    return 0  # A thread's tasks take turns with one set of slots and matrices.
+    return 8 * sum(_sizes(programs, spectra))
+
+
+def _sizes(programs: Programs, spectra: Spectra) -> tuple[int, int]:
+    """Of the matrices and of the slots, which a chunk's tasks use in turn."""
+    _, categories, states = spectra.eigenvalues.shape
+    matrices = int(np.diff(programs.length_starts).max()) * categories * states**2
+    return matrices, programs.slots * categories * (states + 1) * TILE
 
 
 def run(
@@ -61,10 +69,10 @@ def run(
     results: Results,
     chunk: Chunk,
 ) -> None:
-    _, categories, states = spectra.eigenvalues.shape
-    matrices = np.empty(np.diff(programs.length_starts).max() * categories * states**2)
-    slots = aligned(programs.slots * categories * (states + 1) * TILE, np.float64)
-    _interpreter(states)(programs, spectra, samples, sites, results, chunk, matrices, slots)
+    matrices, slots = (aligned(size, np.float64) for size in _sizes(programs, spectra))
+    _interpreter(spectra.eigenvalues.shape[2])(
+        programs, spectra, samples, sites, results, chunk, matrices, slots
+    )
 
 
 @inline
@@ -101,14 +109,15 @@ def _fill_matrices(
 
 
 @inline
-def _read_operand(x: Any, slots: Floats, first: int, second: int) -> Any:
-    """Fill x from the messages at these offsets. It returns the power of two that x lacks."""
-    states = len(x)
+def _read_operand(x: Any, slots: Floats, first: int, second: int, at: int) -> Any:
+    """Fill x from offset `at` in these slots, and return the power of two that it lacks."""
+    states, first = len(x), first + at
     exponent = load(slots, first + states * TILE, TILE)
     if second < 0:
         for j in range(states):
             x[j] = load(slots, first + j * TILE, TILE)
         return exponent
+    second += at
     exponent += load(slots, second + states * TILE, TILE)
     largest = splat(0.0, TILE)
     for j in range(states):
@@ -123,7 +132,7 @@ def _read_operand(x: Any, slots: Floats, first: int, second: int) -> Any:
 
 
 @inline
-def _multiply(matrix: Any, x: Any, slots: Floats, target: int) -> None:
+def _multiply(matrix: Any, x: Any, exponent: Any, slots: Floats, target: int) -> None:
     """Four rows at a time keep eight multiplications in flight."""
     states = len(x)
     for i in range(0, states, 4):
@@ -138,6 +147,28 @@ def _multiply(matrix: Any, x: Any, slots: Floats, target: int) -> None:
         store(slots, target + (i + 2) * TILE, y2)
         store(slots, target + (i + 3) * TILE, y3)
         keep_loop_rolled()
+    store(slots, target + states * TILE, exponent)
+
+
+@inline
+def _from_leaf(
+    matrices: Floats, bits: Any, x: Any, slots: Floats, offsets: tuple[int, int], categories: int
+) -> None:
+    """The message of one amino acid is a column of the matrix, which is quicker to look up."""
+    states, (matrix, target), zero = len(x), offsets, splat(0.0, TILE)
+    is_gap = bits == (1 << states) - 1
+    is_plain = states > 4 and not any_lane((bits & bits - 1 != 0) & ~is_gap)
+    columns = (view(convert(bits, np.float32), np.int32) >> 23) - 127
+    for _ in range(categories):
+        if is_plain:
+            for i in range(states):
+                keep_loop_rolled()
+                entries = gather(matrices, matrix + i * states, columns)
+                store(slots, target + i * TILE, select(is_gap, 1.0, entries))
+            store(slots, target + states * TILE, zero)
+        else:
+            _multiply(pointer(matrices, matrix), x, zero, slots, target)
+        matrix, target = matrix + states * states, target + (states + 1) * TILE
 
 
 @inline
@@ -148,7 +179,7 @@ def _power_of_two(exponent: Any) -> Any:
 
 @cache
 def _interpreter(states: int) -> Callable[..., None]:
-    quads, size = states // 4, (states + 1) * TILE
+    quads, message_size = states // 4, (states + 1) * TILE
 
     @kernel
     def interpret(
@@ -166,7 +197,7 @@ def _interpreter(states: int) -> Callable[..., None]:
         results, matrices, slots = borrowed(results), borrowed(matrices), borrowed(slots)
         (tiles, taxa, _), groups = sites.letters.shape, len(results.sums)
         models, categories, _ = spectra.eigenvalues.shape
-        zero, mode = splat(0.0, TILE), flush_subnormals()
+        zero, mode, size = splat(0.0, TILE), flush_subnormals(), categories * message_size
         x, row = stack(zero, states), stack(splat(0.0, 4), quads)
         likelihood, likelihood_exponent = zero, zero
         for task in range(chunk.start, chunk.stop):
@@ -186,36 +217,36 @@ def _interpreter(states: int) -> Callable[..., None]:
                     step = pointer(programs.steps, 5 * number)
                     operation, first, second = step[0], step[1], step[2]
                     argument, target = step[3], step[4]
-                    total, top = zero, zero - 1e300
-                    for k in range(categories):
-                        keep_loop_rolled()
-                        if first < 0:
-                            bits = load(sites.letters, (tile * taxa + ~first) * TILE, TILE)
-                            for j in range(states):
-                                x[j] = convert(bits >> j & 1, np.float64)
-                            exponent = zero
-                        else:
-                            other = NONE if second == NONE else (second * categories + k) * size
-                            at = (first * categories + k) * size
-                            exponent = _read_operand(x, slots, at, other)
-                        if operation == PROPAGATE:
-                            at = (target * categories + k) * size
-                            matrix = pointer(matrices, (argument * categories + k) * states**2)
-                            _multiply(matrix, x, slots, at)
-                            store(slots, at + states * TILE, exponent)
-                            continue
-                        at, product = (argument * categories + k) * size, zero
+                    if first < 0:
+                        bits = load(sites.letters, (tile * taxa + ~first) * TILE, TILE)
                         for j in range(states):
-                            message = load(slots, at + j * TILE, TILE)
+                            x[j] = convert(bits >> j & 1, np.float64)
+                        if operation == PROPAGATE:
+                            offsets = argument * categories * states**2, target * size
+                            _from_leaf(matrices, bits, x, slots, offsets, categories)
+                            continue
+                    if operation == PROPAGATE:
+                        matrix = pointer(matrices, argument * categories * states**2)
+                        for at in range(0, size, message_size):
+                            exponent = _read_operand(x, slots, first * size, second * size, at)
+                            _multiply(matrix, x, exponent, slots, target * size + at)
+                            matrix = pointer(matrix, states**2)
+                        continue
+                    total, top = zero, zero - 1e300
+                    for at in range(0, size, message_size):
+                        keep_loop_rolled()
+                        other, product = argument * size + at, zero
+                        exponent = load(slots, other + states * TILE, TILE)
+                        if first >= 0:
+                            exponent += _read_operand(x, slots, first * size, second * size, at)
+                        for j in range(states):
+                            message = load(slots, other + j * TILE, TILE)
                             product = fma(x[j] * frequencies[j], message, product)
                         # Each category has a scale of its own, since in a large tree one that is
                         # negligible in a subtree can prevail in the end.
-                        exponent += load(slots, at + states * TILE, TILE)
                         higher = vmax(top, exponent)
                         total *= _power_of_two(top - higher)
                         total, top = fma(product, _power_of_two(exponent - higher), total), higher
-                    if operation == PROPAGATE:
-                        continue
                     sums = pointer(results.sums, 2 * (group * programs.outputs + target))
                     if operation == SCORE:
                         likelihood, likelihood_exponent = total, top
