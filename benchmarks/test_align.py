@@ -112,6 +112,30 @@ def test_dna_pairs(race, traceback, target):
     race(name, ours, "pywfa", peer, target, simd_bound=False, scales=True, headline=headline)
 
 
+def test_long_similar_pairs(race):
+    """Assemblies of one species: one base in a thousand is changed, and as many are deleted."""
+    rng, bases = np.random.default_rng(1), np.frombuffer(b"ACGT", np.uint8)
+    original = rng.choice(bases, (50, 100_000))
+    changed = np.where(
+        rng.random(original.shape) < 1e-3, rng.choice(bases, original.shape), original
+    )
+    queries = [row.tobytes().decode() for row in original]
+    targets = [row[rng.random(len(row)) > 1e-3].tobytes().decode() for row in changed]
+
+    def ours():
+        result = align.pairs(queries, targets, DNA, traceback=True)
+        return result.score, result.cigar
+
+    def run(aligner):
+        pairs = zip(queries, targets, strict=True)
+        return [(aligner.wavefront_align(t, q), aligner.cigarstring) for q, t in pairs]
+
+    aligners = wavefront_aligners(scope="full")
+    np.testing.assert_array_equal(ours()[0], [score for score, _ in run(aligners[0])])
+    peer = partial(run, fastest({aligner: partial(run, aligner) for aligner in aligners}))
+    race("50 similar DNA pairs of 100,000, CIGARs", ours, "pywfa", peer, 2, simd_bound=False)
+
+
 @pytest.mark.parametrize("kind", ["similar", "unrelated", "CIGARs"])
 @pytest.mark.parametrize(
     ("count", "length"), [(20_000, 150), (3000, 1000), (100, 10_000), (4, 100_000)], ids=str

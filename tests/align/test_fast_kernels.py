@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 import gpustat
 from gpustat import InputError, align, datasets
 from gpustat._backend.device import use
+from gpustat.align._kernels import cpu
 from gpustat.align._kernels.cuda import edits, memory, short_pairs, wavefront
 from gpustat.align._kernels.plan import AlignmentPlan
 from gpustat.align._pairwise import solve, stretches
@@ -50,6 +51,28 @@ def test_short_pairs_in_bands_and_whole(device, mode, scheme):
     rng = np.random.default_rng([*np.abs(scheme), len(mode)])
     queries, targets = reads(rng, 41, 120, "AC" if scheme[0] == 1 else "AACCGGTTN")
     check_against_the_whole_matrix(queries, targets, align.Scoring.dna(*scheme), mode=mode)
+
+
+@pytest.mark.parametrize(
+    "scheme",
+    [(2, -3, 5, 2), (0, -4, 6, 2), (1, -1, 0, 1), (3, 0, 6, 0), (0, -9, 30, 1), (5, -4, 9, 1)],
+)
+@pytest.mark.parametrize("letters", ["AC", "A" * 9 + "CGT" * 5 + "N"])
+def test_wavefronts_give_the_whole_matrixs_path(scheme, letters, monkeypatch):
+    monkeypatch.setattr(cpu.similar, "MIN_PAIRS", 10**6)
+    monkeypatch.setattr(cpu.paired, "MAX_ROWS", 0)
+    monkeypatch.setattr(cpu.wavefronts, "MAX_SHARE_OF_CELLS", 1)
+    counts, original = [], cpu.wavefronts.align
+    monkeypatch.setattr(
+        cpu.wavefronts, "align", lambda *args: counts.append(len(left := original(*args))) or left
+    )
+    rng, scoring = np.random.default_rng(np.abs(scheme)), align.Scoring.dna(*scheme)
+    queries, targets = reads(rng, 40, 400, letters)
+    short = [random_text(rng, rng.integers(1, 12), letters) for _ in range(200)]
+    check_against_the_whole_matrix(queries + short[:100], targets + short[100:], scoring)
+    with gpustat.config(memory="100kB", threads=1):
+        check_against_the_whole_matrix(queries, targets, scoring)
+    assert 0 < min(counts[:2]) <= max(counts[:2]) < 130, "of 140 pairs, only some are left"
 
 
 def test_many_chunks_share_their_operations(device, monkeypatch):
@@ -160,8 +183,10 @@ def test_texts_are_packed_where_they_lie():
         align.Sequences(["A", b"AC"])
 
 
-@pytest.mark.parametrize("scheme", [(2, -3, 5, 2), (1, -2, 0, 1), (15, -20, 3, 4)])
-def test_the_best_stretch_of_a_long_target_gives_the_whole_targets_path(monkeypatch, scheme):
+@pytest.mark.parametrize("mode", ["local", "infix"])
+@pytest.mark.parametrize("scheme", [(2, -3, 5, 2), (1, -2, 0, 1), (15, -20, 3, 4), (0, -1, 0, 1)])
+def test_the_best_stretch_of_a_long_target_gives_the_whole_targets_path(monkeypatch, scheme, mode):
+    monkeypatch.setattr(cpu, "MIN_PROBE_CELLS", 0)
     monkeypatch.setattr(stretches, "MIN_CELLS", 0)
     rng = np.random.default_rng(0)
     genome, repeats = random_text(rng, 16_000), random_text(rng, 7) * 2000
@@ -170,4 +195,4 @@ def test_the_best_stretch_of_a_long_target_gives_the_whole_targets_path(monkeypa
     which = [(query, target) for query in range(len(queries)) for target in (1, 2)]
     targets, scoring = ["", genome, genome[:999] + repeats], align.Scoring.dna(*scheme)
     with gpustat.config(device="cpu"):
-        check_against_the_whole_matrix(queries, targets, scoring, mode="local", which=which)
+        check_against_the_whole_matrix(queries, targets, scoring, mode=mode, which=which)

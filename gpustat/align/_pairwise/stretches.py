@@ -1,4 +1,4 @@
-"""Finds the stretch of a long target that holds a short query's best local alignment.
+"""Finds the stretch of a long target that holds a short query's best local or infix alignment.
 
 One pair fills a CPU's lanes badly. So the target is cut into stretches, which take a lane each and
 overlap by as much as an alignment can span. The first of those that score most holds every best
@@ -13,10 +13,10 @@ from gpustat._backend import batch
 from gpustat._backend.arrays import Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device
-from gpustat.align._kernels.plan import CELL_COST, LOCAL, AlignmentPlan, Tasks
+from gpustat.align._kernels.plan import CELL_COST, INFIX, LOCAL, AlignmentPlan, Tasks
 
 STEP = 4  # From one stretch to the next, in overlaps.
-MIN_STRETCHES, MIN_CELLS = 16, 2**24  # For a target. Fewer would not repay the cutting.
+MIN_STRETCHES, MIN_CELLS = 16, 2**21  # For a target. Fewer would not repay the cutting.
 MAX_SCORE = 15  # Of a letter. With more, even chance alignments would overflow lanes of one byte.
 _BYTES_PER_SCORE = 64
 
@@ -25,14 +25,15 @@ ScoreTable = Callable[[AlignmentPlan, Device], Integers]
 
 def narrow(plan: AlignmentPlan, tasks: Tasks, score_table: ScoreTable) -> Integers:
     """Cut the long tasks down to their best stretch. Returns the letters that each then skips."""
-    (mode, _, gap_extend), skipped = plan.rules, np.zeros(len(tasks), np.int64)
+    (mode, gap_open, gap_extend), skipped = plan.rules, np.zeros(len(tasks), np.int64)
     rows, columns = tasks["rows"], tasks["columns"]
     long = np.flatnonzero((columns >= MIN_STRETCHES * STEP * rows) & (rows > 0))
-    if not (len(long) and mode == LOCAL and gap_extend and plan.table.max() <= MAX_SCORE):
+    if not (len(long) and mode in (LOCAL, INFIX) and gap_extend and plan.table.max() <= MAX_SCORE):
         return skipped
     queries = np.searchsorted(plan.queries._starts, tasks["query"], "right") - 1
-    # An alignment's deletions cost less than its query can score.
-    spans = rows + plan.queries._tally(plan.table.max(axis=1))[queries] // gap_extend
+    # Deletions cost less than the query can gain over an empty alignment, or over one gap.
+    gains = plan.queries._tally(plan.table.max(axis=1))[queries]
+    spans = rows + (gains + (gap_open + rows * gap_extend) * (mode == INFIX)) // gap_extend
     long = long[columns[long] >= MIN_STRETCHES * STEP * spans[long]]
     targets, owners = np.unique(tasks[["target", "columns"]][long], return_inverse=True)
     cells = np.bincount(owners, rows[long] * columns[long]).astype(float)

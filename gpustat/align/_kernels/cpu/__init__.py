@@ -2,8 +2,8 @@
 
 Many targets against one query take a lane each (`interleaved`), and so do short pairs of DNA: in
 a proven band if they are alike (`similar`), and otherwise in any mode (`paired`). Unit costs take
-bit vectors (`edits`). Any other pair is spread over all the lanes (`striped`), in the narrowest
-integers that are sure to hold it.
+bit vectors (`edits`), and other similar pairs take `wavefronts`. Any other pair is spread over all
+the lanes (`striped`), in the narrowest integers that are sure to hold it.
 """
 
 from collections.abc import Callable
@@ -18,12 +18,12 @@ from gpustat._backend.arrays import Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._backend.simd import BYTES
-from gpustat.align._kernels.cpu import edits, paired, similar, striped
+from gpustat.align._kernels.cpu import edits, paired, similar, striped, wavefronts
 from gpustat.align._kernels.cpu.interleaved import fill_table
 from gpustat.align._kernels.cpu.striped import stored_cells
 from gpustat.align._kernels.cpu.survivors import score_survivors
 from gpustat.align._kernels.paths import OpLog, max_ops
-from gpustat.align._kernels.plan import AlignmentPlan, PairList, Tasks, Window
+from gpustat.align._kernels.plan import GLOBAL, INFIX, AlignmentPlan, PairList, Tasks, Window
 
 __all__ = [
     "MIN_BITS",
@@ -37,6 +37,8 @@ __all__ = [
 ]
 
 MIN_BITS = 16
+MAX_PROBE_ROWS = 64
+MIN_PROBE_CELLS = 2**21  # A target so long is cut into stretches, which take a lane each.
 
 
 def max_stored_cells(device: Device) -> int:
@@ -46,9 +48,27 @@ def max_stored_cells(device: Device) -> int:
 def align_listed(
     plan: AlignmentPlan, pairs: PairList, records: NDArray[Any], log: OpLog | None, device: Device
 ) -> Integers:
-    if plan.has_unit_costs():
-        return edits.align(plan, pairs, records, log, device, _thread_budget(device))
-    return similar.align(plan, pairs, records, log, device, _thread_budget(device))
+    budget = _thread_budget(device)
+    if plan.has_unit_costs() and not _has_short_probes(plan, pairs):
+        return edits.align(plan, pairs, records, log, budget)
+    rest = similar.align(plan, pairs, records, log, device, budget)
+    if plan.rules.mode != GLOBAL or not len(rest):
+        return rest
+    shapes = plan.queries.lengths[pairs.queries[rest]], plan.targets.lengths[pairs.targets[rest]]
+    is_short = paired.is_suitable(plan, *shapes, budget)
+    if not len(long := rest[~is_short]):
+        return rest
+    listed, paths = plan.pairs(pairs.queries[long], pairs.targets[long]), records[long]
+    left = wavefronts.align(plan, listed, paths, log, budget)
+    records[long] = paths
+    return np.append(rest[is_short], long[left])
+
+
+def _has_short_probes(plan: AlignmentPlan, pairs: PairList) -> bool:
+    """Whether the queries would fill so little of a strip of bit vectors that lanes are quicker."""
+    is_short = plan.rules.mode == INFIX and pairs.max_rows <= MAX_PROBE_ROWS
+    are_many = pairs.size >= paired.LANES and pairs.max_columns <= paired.MAX_COLUMNS
+    return is_short and (are_many or pairs.cells >= pairs.size * MIN_PROBE_CELLS)
 
 
 def sweep_pairs(

@@ -11,15 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustat._backend import batch
 from gpustat._backend.arrays import Integers
-from gpustat._backend.chunks import Chunk
-from gpustat._backend.device import Device
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.linking import pointer
 from gpustat._backend.simd import aligned, iota, is_set, load, select, shift_up, store
+from gpustat.align._kernels.cpu.listed import locate, run
 from gpustat.align._kernels.cpu.traceback import stop_at
-from gpustat.align._kernels.paths import DELETION, INSERTION, MATCH, OpLog, add_run, max_ops
+from gpustat.align._kernels.paths import DELETION, INSERTION, MATCH, OpLog, add_run
 from gpustat.align._kernels.plan import GLOBAL, AlignmentPlan, Inputs, PairList, Rules
 
 LANES, WORD = 8, 64
@@ -51,39 +49,24 @@ def align(
     pairs: PairList,
     records: NDArray[Any],
     log: OpLog | None,
-    device: Device,
     max_bytes: int,
 ) -> Integers:
     """Returns the pairs with an empty sequence, and those whose traceback would not fit."""
     if _BYTES_PER_COLUMN * pairs.max_columns > max_bytes:
         return np.arange(pairs.size)
-    rows, columns = plan.queries.lengths[pairs.queries], plan.targets.lengths[pairs.targets]
     kinds = max(plan.query_kinds.max(), plan.target_kinds.max()) + _UNKNOWN_KINDS + 1
-    is_left = np.ones(pairs.size, bool)
 
-    def work(chunk: Chunk, queries: Integers, targets: Integers, *outputs: Any) -> None:
-        size = columns[chunk.rows].max() + 2 * LANES
+    def align_chunk(columns: int, *arguments: Any) -> int:
+        size = columns + 2 * LANES
         scratch = Scratch(
             aligned(kinds * LANES, np.uint64), np.zeros(size, np.uint32), np.zeros(size, np.uint64)
         )
-        capacity = 0 if log is None else max_ops(rows[chunk.rows], columns[chunk.rows]).sum()
-        listed, ops = (plan.starts, queries, targets), np.empty(capacity, np.uint32)
-        op_count = _align(
-            plan.inputs, plan.rules, listed, scratch, max_bytes, chunk.cancelled, *outputs, ops
-        )
-        if log is not None:
-            outputs[0]["first_op"] += log.add(ops[:op_count].copy())
+        return _align(plan.inputs, plan.rules, scratch, max_bytes, *arguments)
 
-    batch.run(
-        work,
-        pairs.size,
-        device,
-        cost=STEP_COST * (rows // (2 * HEIGHT) + 1) * columns + rows,
-        label="edit distance",
-        inputs=[pairs.queries, pairs.targets],
-        outputs=[records, is_left],
-    )
-    return np.flatnonzero(is_left)
+    def cost(rows: Integers, columns: Integers) -> Any:
+        return STEP_COST * (rows // (2 * HEIGHT) + 1) * columns + rows
+
+    return run(align_chunk, cost, plan, pairs, records, log)
 
 
 @inline
@@ -238,21 +221,18 @@ def _strip_width(band: Band) -> int:
 def _align(
     inputs: Inputs,
     rules: Rules,
-    listed: Any,
     scratch: Scratch,
     max_bytes: int,
+    listed: Any,
     cancelled: Integers,
     paths: NDArray[Any],
     is_left: NDArray[np.bool_],
     ops: Integers,
 ) -> int:
     """Returns the number of operations."""
-    (query_starts, target_starts), queries, targets = listed
     kinds, op_count = pointer(inputs.target_kinds, 0), 0
     for pair, path in enumerate(paths):
-        query, target = query_starts[queries[pair]], target_starts[targets[pair]]
-        rows = query_starts[queries[pair] + 1] - query
-        columns = target_starts[targets[pair] + 1] - target
+        query, rows, target, columns = locate(listed, pair)
         if min(rows, columns) == 0:
             continue
         codes, letters = pointer(inputs.targets, target), pointer(scratch.letters, columns + LANES)
@@ -270,6 +250,8 @@ def _align(
         path.score = -distance * rules.gap_extend
         if len(ops):
             band = _band(query, rows, columns, needed)
+            if rules.mode != GLOBAL:  # The path cannot stray far from the diagonal of its end.
+                band = Band(query, rows, columns, end - rows - distance, end - rows + distance)
             if (rows // HEIGHT + 16 * LANES) * _strip_width(band) > max_bytes:
                 continue
             path.end_row, path.end_column, path.first_op, path.op_count = rows, end, op_count, 0
