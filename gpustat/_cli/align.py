@@ -1,8 +1,14 @@
+from typing import TYPE_CHECKING
+
 import click
 
 import gpustat
 from gpustat._cli import _alignment
 from gpustat.io._sequences.alignments import MAPPED_EVALUE
+
+if TYPE_CHECKING:
+    from gpustat.align._pairwise.pairs import Mode
+    from gpustat.align._sequences.queries import Strand
 
 
 @click.command()
@@ -23,8 +29,8 @@ from gpustat.io._sequences.alignments import MAPPED_EVALUE
 def align(
     queries: str,
     targets: str,
-    mode: str,
-    strand: str,
+    mode: "Mode",
+    strand: "Strand",
     band: int | None,
     crossed: bool,
     max_evalue: float | None,
@@ -43,10 +49,8 @@ def align(
         raise gpustat.InputError("--max-evalue applies only to SAM; use search for E-values")
     target_set = gpustat.io.read_sequences(targets)
     query_set, scoring = choices.read_queries(queries, target_set)
-    counts, which = (
-        (len(query_set) if choices.query_type == "sequences" else 1, len(target_set)),
-        None,
-    )
+    counts = len(query_set) if choices.query_type == "sequences" else 1, len(target_set)
+    which = None
     if crossed or 1 in counts:
         CPU.require(1000 * counts[0] * counts[1], "so many alignments", "use the search command")
         which = np.indices(counts).reshape(2, -1).T

@@ -42,10 +42,7 @@ _SHARE = click.FloatRange(0, 1)
 def search(
     queries: str,
     database: str,
-    top: int,
     max_evalue: float | None,
-    composition: bool,
-    strand: str | None,
     translate: bool,
     genetic_code: int,
     database_genetic_code: int | None,
@@ -68,18 +65,16 @@ def search(
         query_set,
         chain([first], parts),
         scoring,
-        top=top,
         max_evalue=max_evalue,
-        composition=composition,
-        strand=strand,
         translate=translate,
         genetic_code=(genetic_code, database_genetic_code or genetic_code),
         **options,
     )
-    strand = strand or ("both" if hits._is_stranded or translate else "plus")
+    strand = options["strand"] or ("both" if hits._is_stranded or translate else "plus")
+    composition = "corrected" if options["composition"] else "ignored"
     click.echo(
-        f"{hits._heading()}, strand {strand}, top {top}, E-value at most {max_evalue:g}, "
-        f"composition {'corrected' if composition else 'ignored'}, {options['sensitivity']}",
+        f"{hits._heading()}, strand {strand}, top {options['top']}, "
+        f"E-value at most {max_evalue:g}, composition {composition}, {options['sensitivity']}",
         err=True,
     )
     choices.write(hits, "blast", max_evalue)

@@ -46,8 +46,8 @@ def run(
 
     Parameters
     ----------
-    workloads : str or iterable of str, default "*"
-        Keys of `WORKLOADS`, or patterns such as "kalman-*".
+    workloads : str or iterable of str, optional
+        Keys of `WORKLOADS`, or patterns such as `"kalman-*"`. The default is all of them.
     size : {"quick", "standard", "large"}, default "standard"
         The large sizes fill an H100, and need up to 16 GB on the host.
     rounds : int, default 7

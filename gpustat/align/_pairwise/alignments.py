@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._core.result import Result
@@ -24,19 +25,27 @@ _PATH_COLUMNS = ("identity", "query_start", "query_end", "target_start", "target
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Alignments(Result):
-    """Alignments, with an entry in each array for each. Without a traceback the paths are None.
+    """What the results of `pairs` and `search` share: arrays with an entry for each alignment.
 
-    Each array, and the list of CIGARs, is made when it is first read.
+    Each array is made when it is first read, so you never pay for CIGARs that you do not use.
+    Without a traceback, the fields that describe a path are None. Coordinates count from 0, leave
+    out their end, and refer to the sequences as they were given, whatever the strand. They are all
+    0 for an empty alignment.
 
-    Attributes:
-        query_index: The number of the query among those given. So is `target_index`.
-        strand: "+", or "-" where the query's reverse complement was aligned.
-        query_start: With `query_end`, 0-based and half-open on the query as it was given. So are
-            `target_start` and `target_end`.
-        cigar: M, I (consumes the query) and D along the target, for the aligned part only.
-        length: The columns of the alignment, of which `matches` hold identical letters.
-        identity: `matches / length`; 0 for an empty alignment.
-        gaps: The number of gaps.
+    Attributes
+    ----------
+    scoring : Scoring
+        The matrix and the gap costs.
+    queries : Sequences
+        The queries as they were given, or the consensus of each profile.
+
+    Examples
+    --------
+    >>> from gpustat import align
+    >>> dna = align.Scoring.dna()
+    >>> result = align.pairs("GATTACA", "CCGATCACACC", dna, mode="infix", traceback=True)
+    >>> result.cigar, result.target_start.tolist(), result.matches.tolist()
+    (['7M'], [2], [6])
     """
 
     scoring: Scoring
@@ -48,75 +57,109 @@ class Alignments(Result):
 
     @cached_property
     def score(self) -> Integers:
+        """The score of each alignment."""
         return self._aligned.records["score"].copy()
 
     @cached_property
     def query_index(self) -> Integers:
+        """The number of each query among those that were given."""
         return np.minimum(self._numbers[0], 2 * len(self.queries) - 1 - self._numbers[0])
 
     @cached_property
     def target_index(self) -> Integers:
+        """The number of each target among those that were given."""
         return (self._numbers[1] if self._target_index is None else self._target_index).copy()
 
     @cached_property
-    def strand(self) -> Any:
+    def strand(self) -> NDArray[np.str_]:
+        """A "+", or a "-" where the query's reverse complement was aligned."""
         return np.where(self._is_minus, "-", "+")
 
     @cached_property
     def query_start(self) -> Integers | None:
+        """Where each alignment starts in the query, counted from 0."""
         return self._on_query("row", "end_row")
 
     @cached_property
     def query_end(self) -> Integers | None:
+        """The position just after each alignment in the query."""
         return self._on_query("end_row", "row")
 
     @cached_property
     def target_start(self) -> Integers | None:
+        """Where each alignment starts in the target, counted from 0."""
         return self._traced("column")
 
     @cached_property
     def target_end(self) -> Integers | None:
+        """The position just after each alignment in the target."""
         return self._traced("end_column")
 
     @cached_property
     def cigar(self) -> list[str] | None:
+        """Each path along the target, in M, I (a letter of the query alone) and D."""
         return self._aligned.cigars() if self._is_traced else None
 
     @cached_property
     def length(self) -> Integers | None:
+        """The number of columns in each alignment."""
         return self._aligned.lengths_and_gaps()[0] if self._is_traced else None
 
     @cached_property
     def gaps(self) -> Integers | None:
+        """The number of gaps in each alignment, whatever their lengths."""
         return self._aligned.lengths_and_gaps()[1] if self._is_traced else None
 
     @cached_property
     def matches(self) -> Integers | None:
+        """The number of columns with identical letters. An N is identical to nothing."""
         return self._traced("matches")
 
     @cached_property
     def identity(self) -> Floats | None:
+        """`matches` divided by `length`, and 0 for an empty alignment."""
         if self.matches is None or self.length is None:
             return None
         return self.matches / np.maximum(self.length, 1)
 
     @property
-    def query(self) -> Sequence[Any]:
+    def query(self) -> Sequence[str | int]:
         """The name of each query, or its number if they have no names."""
         return _labels(self.queries, self.query_index, self.query_index)
 
     @property
-    def target(self) -> Sequence[Any]:
+    def target(self) -> Sequence[str | int]:
         """The name of each target, or its number if they have no names."""
-        return _labels(self._plan.targets, self._numbers[1], self.target_index)
+        return _labels(*self._given_targets, self.target_index)
 
     def __len__(self) -> int:
         return len(self._aligned.records)
 
     def view(self, index: int = 0, width: int = 60) -> str:
-        """One alignment in blocks of three lines, with positions counted from 1.
+        """Show one alignment in blocks of three lines.
 
-        The middle line has "|" for identical letters, and "+" for others that score above 0.
+        Parameters
+        ----------
+        index : int, default 0
+            The number of the alignment.
+        width : int, default 60
+            The most columns in a block.
+
+        Returns
+        -------
+        str
+            The query, a middle line and the target, with positions counted from 1. The middle line
+            has a bar for identical letters, and a plus for others that score above 0.
+
+        Examples
+        --------
+        >>> from gpustat import align
+        >>> dna = align.Scoring.dna()
+        >>> result = align.pairs("GATTACA", "CCGATCACACC", dna, mode="infix", traceback=True)
+        >>> print(result.view())
+        query  1 GATTACA 7
+                 ||| |||
+        target 3 GATCACA 9
         """
         paths, index = self._paths(), range(len(self))[index]
         query, target = (int(numbers[index]) for numbers in self._numbers)
@@ -125,12 +168,33 @@ class Alignments(Result):
         return three_lines(self._plan, *sides, self._aligned.picked([index]).cigars()[0], width)
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row per alignment."""
+        """Make a table of the alignments.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each alignment, with its query, target and scores. With a traceback it also
+            has the identity, the coordinates and the CIGAR.
+
+        Examples
+        --------
+        >>> from gpustat import align
+        >>> dna = align.Scoring.dna()
+        >>> result = align.pairs("GATTACA", "CCGATCACACC", dna, mode="infix", traceback=True)
+        >>> result.to_frame()[["score", "target_start", "cigar"]]
+           score  target_start cigar
+        0      9             2    7M
+        """
         import pandas as pd
 
         columns = ["query", "target", *self._score_columns()] + ["strand"] * self._is_stranded
         columns += _PATH_COLUMNS if self._is_traced else ()
         return pd.DataFrame({name: getattr(self, name) for name in columns})
+
+    @property
+    def _given_targets(self) -> tuple[Sequences, Integers]:
+        """The targets that were aligned, and the number of each alignment's among them."""
+        return self._plan.targets, self._numbers[1]
 
     @property
     def _is_traced(self) -> bool:
@@ -171,13 +235,6 @@ class Alignments(Result):
         return self
 
 
-def result_fields(
-    given: Sequences, plan: AlignmentPlan, numbers: tuple[Integers, Integers], paths: Paths
-) -> dict[str, Any]:
-    """The fields for the paths of these queries and targets of the plan."""
-    return {"queries": given, "_plan": plan, "_numbers": numbers, "_aligned": paths}
-
-
-def _labels(sequences: Sequences, numbers: Integers, unnamed: Integers) -> Sequence[Any]:
+def _labels(sequences: Sequences, numbers: Integers, unnamed: Integers) -> Sequence[str | int]:
     names = sequences.names
     return unnamed.tolist() if names is None else [names[number] for number in numbers.tolist()]

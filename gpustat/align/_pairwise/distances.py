@@ -2,42 +2,71 @@
 
 import numbers
 from collections.abc import Sized
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU, use
 from gpustat._core.checks import finite_array
+from gpustat._core.types import DeviceChoice, ResultArray
 from gpustat._errors import InputError
 from gpustat.align._pairwise.effort import table_effort
 from gpustat.align._pairwise.scores import scores
 from gpustat.align._sequences.matrix import MAX_SCORE, Matrix
-from gpustat.align._sequences.packed import Sequences
+from gpustat.align._sequences.packed import SequenceData, Sequences
 from gpustat.align._sequences.scoring import Scoring, labelled
 
 
 def distances(
-    sequences: Any,
-    substitution: Any = 1,
+    sequences: SequenceData,
+    substitution: ArrayLike = 1,
     *,
     indel: float = 1,
     gap_open: float = 0,
     condensed: bool = False,
-    device: str | None = None,
-) -> Floats:
-    """The least cost of editing each sequence into each other one. Each pair is computed once.
+    device: DeviceChoice = None,
+) -> ResultArray:
+    """Find the least cost of editing each sequence into each other one.
 
-    The defaults give the Levenshtein distance. Costs that are not short decimals are rounded to a
-    millionth of the largest.
+    The defaults give the Levenshtein distance. With other costs it is the optimal matching by which
+    life histories are clustered. Costs that are not short decimals are rounded to a millionth of
+    the largest.
 
-    Args:
-        sequences: `Sequences`, or what it takes. Each character of a text is a symbol.
-        substitution: One cost for replacing any symbol by another; a symmetric frame that is
-            labelled by the symbols; or a symmetric array for the integer codes 0, 1, ...
-        indel: The cost of inserting or deleting one symbol.
-        gap_open: A further cost for each run of insertions or deletions.
-        condensed: Return only the upper triangle, row by row, as SciPy's `linkage` takes it.
+    Parameters
+    ----------
+    sequences : Sequences, list, dict, array or DataFrame
+        `Sequences`, or anything that they can be made from. Each character of a text is a symbol.
+    substitution : float, DataFrame or array_like, default 1
+        One cost for replacing any symbol by another. It may also be a symmetric frame that is
+        labelled by the symbols, or a symmetric array for the codes 0, 1, 2 and so on.
+    indel : float, default 1
+        The cost of inserting or deleting one symbol.
+    gap_open : float, default 0
+        A further cost for each run of insertions or deletions.
+    condensed : bool, default False
+        Return only the upper triangle, row by row, as SciPy's `linkage` takes it.
+    device : str, optional
+        "auto", "cpu", "cuda" or "cuda:N".
+
+    Returns
+    -------
+    ndarray of float
+        The square matrix of distances, or its upper triangle.
+
+    References
+    ----------
+    Abbott, A. and Forrest, J. (1986). Optimal matching methods for historical sequences. Journal of
+    Interdisciplinary History 16, 471-494.
+
+    Myers, G. (1999). A fast bit-vector algorithm for approximate string matching based on dynamic
+    programming. Journal of the ACM 46, 395-415.
+
+    Examples
+    --------
+    >>> from gpustat import align
+    >>> align.distances(["kitten", "sitting", "mitten"], condensed=True).tolist()
+    [3.0, 1.0, 3.0]
     """
     packed = sequences if isinstance(sequences, Sequences) else Sequences(sequences, literal=True)
     if isinstance(substitution, numbers.Real):

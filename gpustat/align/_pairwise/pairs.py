@@ -3,30 +3,47 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpustat._backend import batch, settings
 from gpustat._backend.arrays import Integers
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device, use
 from gpustat._core.checks import choice, whole_number
+from gpustat._core.types import DeviceChoice
 from gpustat._errors import InputError
 from gpustat.align._kernels.paths import Paths
 from gpustat.align._kernels.plan import CELL_COST, MODES, AlignmentPlan, PairList
 from gpustat.align._pairwise import solve
-from gpustat.align._pairwise.alignments import Alignments, result_fields
+from gpustat.align._pairwise.alignments import Alignments
 from gpustat.align._pairwise.effort import pairs_effort
-from gpustat.align._sequences.packed import MAX_LETTERS, Sequences
+from gpustat.align._sequences.packed import MAX_LETTERS, SequenceData, Sequences
 from gpustat.align._sequences.profile import Profile
-from gpustat.align._sequences.queries import Queries
+from gpustat.align._sequences.queries import Queries, QueryData, Strand
 from gpustat.align._sequences.scoring import Scoring
+
+Mode: TypeAlias = Literal["global", "local", "infix", "overlap"]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class PairsResult(Alignments):
-    """The optimal alignment of each pair."""
+    """The optimal alignment of each pair, with all the fields of `Alignments`.
+
+    Attributes
+    ----------
+    mode : str
+        The mode in which the pairs were aligned.
+
+    Examples
+    --------
+    >>> from gpustat import align
+    >>> result = align.pairs("GATTACA", "CCGATTACACC", align.Scoring.dna(), mode="local")
+    >>> result.mode, result.score.tolist()
+    ('local', [14])
+    """
 
     mode: str
 
@@ -35,35 +52,75 @@ class PairsResult(Alignments):
 
 
 def pairs(
-    queries: Any,
-    targets: Any,
+    queries: QueryData,
+    targets: SequenceData,
     scoring: Scoring,
     *,
-    mode: str = "global",
+    mode: Mode = "global",
     traceback: bool = False,
-    strand: str = "plus",
+    strand: Strand = "plus",
     band: int | None = None,
-    which: Any = None,
-    device: str | None = None,
+    which: ArrayLike | None = None,
+    device: DeviceChoice = None,
 ) -> PairsResult:
-    """Align the i-th query with the i-th target.
+    """Align the i-th query with the i-th target, exactly and with affine gap costs.
 
-    Args:
-        queries: `Sequences`, what `Sequences` takes, or profiles. One text or `Profile` that is
-            not in a list meets every target.
-        targets: The same, but for profiles.
-        mode: "global", "local", "infix" (all of the query, inside the target) or "overlap" (all
-            four ends free).
-        traceback: Also find the coordinates, CIGAR and identity.
-        strand: Align the queries as they are ("plus"), their reverse complements ("minus"), or
-            whichever scores more ("both").
-        band: Keep paths within this many diagonals of those that join the matrix's two corners.
-        which: The (query number, target number) of each pair, instead of i-th with i-th.
+    Most pairs have several best paths, and every device picks the same one. It ends as early in the
+    target as it can, and then in the query, and it has its gaps as far to the left as they can be.
+
+    Parameters
+    ----------
+    queries : Sequences, list, dict or Profile
+        `Sequences`, anything that they can be made from, or profiles. One text or `Profile` that is
+        not in a list is aligned with every target.
+    targets : Sequences, list or dict
+        The same, but without profiles.
+    scoring : Scoring
+        The matrix and the gap costs. A profile takes only the gap costs.
+    mode : {"global", "local", "infix", "overlap"}, default "global"
+        "global" aligns both sequences whole, and "local" the best part of each. "infix" puts all of
+        the query inside the target. "overlap" leaves all four ends free.
+    traceback : bool, default False
+        Also find the coordinates, the CIGAR and the identity.
+    strand : {"plus", "minus", "both"}, default "plus"
+        Align the queries as they are, their reverse complements, or whichever scores more. The plus
+        strand wins a tie.
+    band : int, optional
+        Allow only the diagonals through the matrix's two corners, those between them, and this many
+        more on each side. The result is the best path inside that band.
+    which : array_like of int, shape (pairs, 2), optional
+        The number of the query and of the target in each pair, counted from 0.
+    device : str, optional
+        "auto", "cpu", "cuda" or "cuda:N".
+
+    Returns
+    -------
+    PairsResult
+        The score of each pair and, with `traceback`, its path.
+
+    References
+    ----------
+    Gotoh, O. (1982). An improved algorithm for matching biological sequences. Journal of Molecular
+    Biology 162, 705-708.
+
+    Smith, T. F. and Waterman, M. S. (1981). Identification of common molecular subsequences.
+    Journal of Molecular Biology 147, 195-197.
+
+    Marco-Sola, S., Moure, J. C., Moreto, M. and Espinosa, A. (2021). Fast gap-affine pairwise
+    alignment using the wavefront algorithm. Bioinformatics 37, 456-463.
+
+    Examples
+    --------
+    >>> from gpustat import align
+    >>> scoring = align.Scoring("BLOSUM62", gap_open=6, gap_extend=1)
+    >>> result = align.pairs(["WGCHMYF"], ["WCHMYF"], scoring, mode="local", traceback=True)
+    >>> result.score.tolist(), result.cigar
+    ([39], ['1M1I5M'])
     """
-    mode = choice(mode, "mode", MODES)
+    mode_name = choice(mode, "mode", MODES)
     band = None if band is None else whole_number(band, "band", 0, MAX_LETTERS)
     query_set = Queries(queries, scoring, strand)
-    plan = AlignmentPlan.of(query_set, query_set.encoder.pack(targets, "targets"), mode)
+    plan = AlignmentPlan.of(query_set, query_set.encoder.pack(targets, "targets"), mode_name)
     query_set.encoder.warn()
     if which is None:
         are_single = isinstance(queries, str | Profile), isinstance(targets, str)
@@ -78,8 +135,11 @@ def pairs(
             aligner.on_cluster(listed) if settings.current().cluster else aligner.here(listed)
         )
     return PairsResult(
-        **result_fields(query_set.given, plan, (numbers, target_index), paths),
-        mode=mode,
+        queries=query_set.given,
+        _plan=plan,
+        _numbers=(numbers, target_index),
+        _aligned=paths,
+        mode=mode_name,
         scoring=scoring,
         device=chosen.name,
     )

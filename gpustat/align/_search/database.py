@@ -1,10 +1,10 @@
 """The best local alignments of each query in a database of any size."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,10 +12,10 @@ from gpustat._backend import batch
 from gpustat._backend.device import Device, use
 from gpustat._backend.progress import progress
 from gpustat._core.checks import choice, whole_number
+from gpustat._core.types import DeviceChoice
 from gpustat._errors import InputError, warn
 from gpustat.align._kernels.plan import CELL_COST, targets_grain
 from gpustat.align._pairwise import solve
-from gpustat.align._pairwise.alignments import result_fields
 from gpustat.align._pairwise.effort import table_effort
 from gpustat.align._search.further import with_further_hits
 from gpustat.align._search.hits import Hits, TranslatedHits
@@ -25,9 +25,9 @@ from gpustat.align._search.significance import Significance
 from gpustat.align._sequences import translation
 from gpustat.align._sequences.databases import ANY_LETTERS, evalue_limit, parts, pieces
 from gpustat.align._sequences.letters import is_protein
-from gpustat.align._sequences.packed import Sequences, Shards
+from gpustat.align._sequences.packed import SequenceData, Sequences, Shards
 from gpustat.align._sequences.profile import Profile
-from gpustat.align._sequences.queries import Queries
+from gpustat.align._sequences.queries import Queries, QueryData, Strand
 from gpustat.align._sequences.scoring import Scoring, check_scoring
 
 MIN_EVALUE = 1e-180  # Anything less is reported as 0, as BLAST does.
@@ -36,65 +36,82 @@ SIDES = "queries", "database", "both"
 
 
 def search(
-    queries: Any,
-    database: Any,
+    queries: QueryData,
+    database: SequenceData | Iterable[Sequences],
     scoring: Scoring,
     *,
     top: int | None = 25,
     max_evalue: float | None = 10,
-    sensitivity: str = "exact",
+    sensitivity: Literal["exact", "fast"] = "exact",
     hits_per_target: int | None = 1,
-    translate: bool | str = False,
+    translate: bool | Literal["queries", "database", "both"] = False,
     genetic_code: int | tuple[int, int] = 1,
     min_identity: float = 0,
     min_query_coverage: float = 0,
     min_target_coverage: float = 0,
     composition: bool = True,
-    strand: str | None = None,
-    device: str | None = None,
+    strand: Strand | None = None,
+    device: DeviceChoice = None,
 ) -> Hits:
-    """The best local alignments of each query in a database, ranked by E-value.
+    """Find the best local alignments of each query in a database, and rank them by E-value.
 
     Parameters
     ----------
-    queries : sequences or profiles
+    queries : Sequences, list, dict or Profile
         As in `pairs`.
-    database : sequences, or an iterable of Sequences
-        Such as `io.stream_sequences` gives. It is searched in parts that fit the memory budget.
+    database : Sequences, list, dict, or an iterable of Sequences
+        It is searched in parts that fit the memory budget, and the parts change no result. With
+        `io.stream_sequences`, only one part and the targets of the hits are in memory at a time.
     scoring : Scoring
-    top : int or None
+        The matrix and the gap costs.
+    top : int or None, default 25
         The most targets for one query, or None for all.
-    max_evalue : float or None
-        Leave out the hits above it.
-    sensitivity : {"exact", "fast"}
+    max_evalue : float or None, default 10
+        Hits with a larger E-value are left out. None keeps them.
+    sensitivity : {"exact", "fast"}, default "exact"
         "fast" aligns only the pairs that share a good segment without gaps, and so misses a few
         weak hits. Those that it finds have the same scores, paths and E-values.
-    hits_per_target : int or None
+    hits_per_target : int or None, default 1
         The most alignments of one query with one target, or None for all.
-    translate : bool or {"queries", "database", "both"}
+    translate : bool or {"queries", "database", "both"}, default False
         Search the six reading frames of that side. True means each side that holds nucleotides.
-    genetic_code : int or (int, int)
+    genetic_code : int or (int, int), default 1
         NCBI's number of the code, or those of the queries and of the database.
-    min_identity, min_query_coverage, min_target_coverage : float
-        Leave out the alignments that fall short of these shares, which run from 0 to 1.
-    composition : bool
-        Correct `bits` and `evalue` for biased letters and for regions of low complexity. False
-        gives the E-values of blastp with `-comp_based_stats 0`.
+    min_identity, min_query_coverage, min_target_coverage : float, default 0
+        Leave out the alignments that fall short of these shares, which run from 0 to 1. They apply
+        before the `top` targets are chosen. A target is judged by its best alignment on each strand
+        or frame, even if a lesser one would pass.
+    composition : bool, default True
+        Correct `bits` and `evalue` for biased letters and for repeats. False gives the E-values of
+        blastp with `-comp_based_stats 0`.
     strand : {"plus", "minus", "both"}, optional
         As in `pairs`. The default is "both" for nucleotides.
     device : str, optional
+        "auto", "cpu", "cuda" or "cuda:N".
 
     Returns
     -------
     Hits
-        With `translate`, they are `TranslatedHits`.
+        The hits with their paths. With `translate` they are `TranslatedHits`.
+
+    References
+    ----------
+    Karlin, S. and Altschul, S. F. (1990). Methods for assessing the statistical significance of
+    molecular sequence features by using general scoring schemes. Proceedings of the National
+    Academy of Sciences 87, 2264-2268.
+
+    Yu, Y.-K. and Altschul, S. F. (2005). The construction of amino acid substitution matrices for
+    the comparison of proteins with non-standard compositions. Bioinformatics 21, 902-911.
+
+    Frith, M. C. (2011). A new repeat-masking method enables specific detection of homologous
+    sequences. Nucleic Acids Research 39, e23.
 
     Examples
     --------
     >>> from gpustat import align, datasets
     >>> alpha, beta = datasets.haemoglobin()
     >>> database = {"HBB": beta, "other": datasets.proteins(1)[0]}
-    >>> align.search([alpha], database, align.Scoring(), sensitivity="fast").target
+    >>> align.search([alpha], database, align.Scoring(), max_evalue=1e-3).target
     ['HBB']
     """
     options = SearchOptions(
@@ -262,7 +279,11 @@ class _Ranking:
                 "hits are ranked by score and have no E-value: that needs proteins or nucleotides, "
                 "a negative expected score, and gaps that cost enough to keep chance matches short"
             )
-        fields: dict[str, Any] = result_fields(queries, plan, pairs, paths) | {
+        fields: dict[str, Any] = {
+            "queries": queries,
+            "_plan": plan,
+            "_numbers": pairs,
+            "_aligned": paths,
             "_target_index": hits["target"].copy(),
             "bits": hits["bits"].copy(),
             "evalue": hits["rate"] * selector.letters,

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat.align._pairwise.alignments import Alignments
@@ -14,12 +14,29 @@ from gpustat.align._sequences.translation import FRAMES
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Hits(Alignments):
-    """The hits of each query in turn, best first. Those in one target stand together.
+    """The hits of a search, with all the fields of `Alignments`.
 
-    Attributes:
-        bits: The score in bits, after any correction for composition.
-        evalue: The hits this good that chance alone would give the query in the whole database.
-        statistics: Where both come from: "tabulated", "simulated", or "none" if they are NaN.
+    The hits of each query come in turn, best first, and those in one target stand together.
+    `target_index` counts through the whole database.
+
+    Attributes
+    ----------
+    bits : ndarray of float
+        The score in bits, after any correction for composition.
+    evalue : ndarray of float
+        The number of hits this good that chance would give the query in the whole database.
+    statistics : {"tabulated", "simulated", "none"}
+        Where `bits` and `evalue` come from. With "none" they are NaN.
+    database_size, database_letters : int
+        The number of sequences, and of letters, that were searched.
+
+    Examples
+    --------
+    >>> from gpustat import align, datasets
+    >>> alpha, beta = datasets.haemoglobin()
+    >>> hits = align.search({"HBA": alpha}, {"HBB": beta}, align.Scoring())
+    >>> hits.target, hits.score.tolist(), hits.statistics
+    (['HBB'], [285], 'tabulated')
     """
 
     bits: Floats
@@ -44,14 +61,8 @@ class Hits(Alignments):
     def description(self) -> list[str]:
         """What follows each target's name in its header, or "" if nothing does."""
         targets, numbers = self._given_targets
-        return list(
-            map((targets.descriptions or [""] * len(targets)).__getitem__, numbers.tolist())
-        )
-
-    @property
-    def _given_targets(self) -> tuple[Sequences, Integers]:
-        """The targets that were hit, and the number of each hit's among them."""
-        return self._plan.targets, self._numbers[1]
+        texts = targets.descriptions
+        return [texts[number] if texts else "" for number in numbers.tolist()]
 
     def _score_columns(self) -> tuple[str, ...]:
         return "score", "bits", "evalue"
@@ -70,11 +81,6 @@ class TranslatedHits(Hits):
     Starts and ends count the letters as they were given, along the plus strand. The CIGAR, the
     length and the positions in `view` count amino acids.
 
-    Attributes:
-        query_frame: 1, 2 or 3 on the plus strand, -1, -2 or -3 on the minus strand, and 0 for a
-            protein. So is `target_frame`.
-        strand: "-" where just one of the two frames is on the minus strand.
-
     Examples
     --------
     >>> from gpustat import align
@@ -88,44 +94,68 @@ class TranslatedHits(Hits):
 
     @cached_property
     def query_index(self) -> Integers:
+        """The number of each query among those that were given."""
         return self._numbers[0] // self._frames[0]
 
     @cached_property
     def query_frame(self) -> Integers:
+        """The query's frame: 1 to 3 on the plus strand, -1 to -3 on the minus, 0 for a protein."""
         return self._frame(0)
 
     @cached_property
     def target_frame(self) -> Integers:
+        """The target's frame, numbered as `query_frame` is."""
         return self._frame(1)
 
     @cached_property
-    def strand(self) -> Any:
+    def strand(self) -> NDArray[np.str_]:
+        """A "-" where just one of the two frames is on the minus strand, and otherwise a "+"."""
         return np.where((self.query_frame < 0) != (self.target_frame < 0), "-", "+")
 
     @cached_property
     def query_start(self) -> Integers:
+        """Where each alignment starts in the query's letters as given, counted from 0."""
         return self._position(0, "row", "end_row")
 
     @cached_property
     def query_end(self) -> Integers:
+        """The position just after each alignment in the query's letters as given."""
         return self._position(0, "end_row", "row")
 
     @cached_property
     def target_start(self) -> Integers:
+        """Where each alignment starts in the target's letters as given, counted from 0."""
         return self._position(1, "column", "end_column")
 
     @cached_property
     def target_end(self) -> Integers:
+        """The position just after each alignment in the target's letters as given."""
         return self._position(1, "end_column", "column")
 
-    @property
-    def target(self) -> list[Any]:
-        """The name of each target, or its number if they have no names."""
-        (targets, numbers), unnamed = self._given_targets, self.target_index.tolist()
-        return list(map(targets.names.__getitem__, numbers.tolist()) if targets.names else unnamed)
-
     def view(self, index: int = 0, width: int = 60) -> str:
-        """One alignment in blocks of three lines, with positions that count amino acids."""
+        """Show one alignment of the translated sequences in blocks of three lines.
+
+        Parameters
+        ----------
+        index : int, default 0
+            The number of the alignment.
+        width : int, default 60
+            The most columns in a block.
+
+        Returns
+        -------
+        str
+            As from `Alignments.view`, with positions that count amino acids.
+
+        Examples
+        --------
+        >>> from gpustat import align
+        >>> hits = align.search(["CATGTGGTGCCACTGG"], ["MWCHW"], align.Scoring(), translate=True)
+        >>> print(hits.view())
+        query  1 MWCHW 5
+                 |||||
+        target 1 MWCHW 5
+        """
         shared = {field.name: getattr(self, field.name) for field in fields(Hits)}
         shared["queries"] = self._plan.queries
         return Hits(**shared).view(index, width)

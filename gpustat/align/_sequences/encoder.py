@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,17 +41,11 @@ class Encoder:
     ) -> None:
         self.alphabet, self.name, self._remedy = alphabet, name, remedy
         self.is_letters = isinstance(alphabet, str)
-        self.is_nucleotide = self.is_letters and is_nucleotide(alphabet)
+        self.is_nucleotide = _wildcard(alphabet) == "N"
         self._check_alphabet = check_alphabet and self.is_letters
-        self.wildcard = "N" if self.is_nucleotide else "X"
+        self.wildcard = _wildcard(alphabet)
         self._wildcard_counts: Counter[Hashable] = Counter()
-        self._indices = {symbol: index for index, symbol in enumerate(alphabet)}
-        if self.is_nucleotide:
-            thymine = self._indices.get("T", self._indices.get("U", -1))
-            self._indices = {"T": thymine, "U": thymine} | self._indices
-        has_wildcard = self.is_letters and self.wildcard in self._indices
-        ambiguous = AMBIGUOUS_BASES if self.is_nucleotide else LETTERS[:-1]
-        self._ambiguous = set(ambiguous if has_wildcard else "") - set(self._indices)
+        self._ambiguous = _ambiguous(alphabet)
 
     @classmethod
     def of(cls, scoring: Scoring) -> "Encoder":
@@ -88,24 +83,15 @@ class Encoder:
             refuse_nucleotides(sequences, self.name, self._remedy or _FOR_NUCLEOTIDES, each=each)
 
     def fold(self, symbol: Hashable) -> Hashable:
-        return symbol.upper() if self.is_letters and isinstance(symbol, str) else symbol
+        return _fold(self.alphabet, symbol)
 
     def indices(self, symbols: Alphabet) -> Integers:
         """The index in the alphabet of each symbol or of its wildcard, and -1 if it has none."""
-        resolved = (self.wildcard if s in self._ambiguous else s for s in map(self.fold, symbols))
-        return np.array([self._indices.get(symbol, -1) for symbol in resolved], np.int64)
+        return _indices(self.alphabet, tuple(symbols)).copy()
 
     def kinds(self, symbols: Alphabet, unknown: int) -> Integers:
         """Numbers that are equal for identical symbols. An unknown base gets `unknown`."""
-        if not self.is_letters:
-            return self.indices(symbols)
-        letters = [LETTERS.find(str(self.fold(symbol))) for symbol in symbols]
-        kinds = np.array(letters, np.int64)
-        if self.is_nucleotide:
-            kinds[kinds == LETTERS.find("U")] = LETTERS.find("T")
-            kinds[self.indices(symbols) == self._indices.get("N")] = unknown
-            kinds[kinds == LETTERS.find("N")] = unknown
-        return kinds
+        return _kinds(self.alphabet, tuple(symbols), unknown).copy()
 
     def warn(self) -> None:
         if self._wildcard_counts:
@@ -113,3 +99,39 @@ class Encoder:
                 f"{self._wildcard_counts[s]:,} {s}" for s in sorted(map(str, self._wildcard_counts))
             )
             warn(f"letters that {self.name} lacks were scored as {self.wildcard}: {counts}")
+
+
+def _fold(alphabet: Alphabet, symbol: Hashable) -> Hashable:
+    return symbol.upper() if isinstance(alphabet, str) and isinstance(symbol, str) else symbol
+
+
+def _wildcard(alphabet: Alphabet) -> str:
+    return "N" if isinstance(alphabet, str) and is_nucleotide(alphabet) else "X"
+
+
+def _ambiguous(alphabet: Alphabet) -> set[str]:
+    """The letters that an alphabet lacks, and reads as its wildcard."""
+    if not isinstance(alphabet, str) or (wildcard := _wildcard(alphabet)) not in alphabet:
+        return set()
+    return set(AMBIGUOUS_BASES if wildcard == "N" else LETTERS[:-1]) - set(alphabet)
+
+
+@lru_cache(maxsize=32)  # These tables would otherwise take a quarter of a small call.
+def _indices(alphabet: Alphabet, symbols: tuple[Hashable, ...]) -> Integers:
+    index = {symbol: number for number, symbol in enumerate(alphabet)}
+    if (wildcard := _wildcard(alphabet)) == "N":
+        index = dict.fromkeys("TU", index.get("T", index.get("U", -1))) | index
+    index |= dict.fromkeys(_ambiguous(alphabet), index.get(wildcard, -1))
+    return np.array([index.get(_fold(alphabet, symbol), -1) for symbol in symbols], np.int64)
+
+
+@lru_cache(maxsize=32)
+def _kinds(alphabet: Alphabet, symbols: tuple[Hashable, ...], unknown: int) -> Integers:
+    if not isinstance(alphabet, str):
+        return _indices(alphabet, symbols)
+    kinds = np.array([LETTERS.find(str(_fold(alphabet, symbol))) for symbol in symbols], np.int64)
+    if _wildcard(alphabet) == "N":
+        is_unknown = (_indices(alphabet, symbols) == alphabet.find("N")) & ("N" in alphabet)
+        kinds[kinds == LETTERS.find("U")] = LETTERS.find("T")
+        kinds[is_unknown | (kinds == LETTERS.find("N"))] = unknown
+    return kinds

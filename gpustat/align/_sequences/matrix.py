@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gpustat._core.checks import choice, finite_array
 from gpustat._errors import InputError
@@ -18,15 +18,32 @@ NAMES = ("BLOSUM45", "BLOSUM50", "BLOSUM62", "BLOSUM80", "BLOSUM90", "PAM30", "P
 
 
 class Matrix:
-    """`scores[i, j]` is for `letters[i]` in the query against `letters[j]` in the target.
+    """A substitution matrix for any symbols.
 
-    Args:
-        letters: A text of characters, or a list of any symbols, such as `range(8)`. The letters A
-            to Z and "*" match in either case, if they are all that there is.
+    Matrices of up to 31 symbols, with scores from -63 to 63, are the fastest.
+
+    Parameters
+    ----------
+    letters : str or iterable
+        A text of characters, or a list of any symbols, such as `range(8)`. The letters A to Z and
+        "*" match in either case, if they are the only symbols.
+    scores : array_like of int
+        `scores[i, j]` is for `letters[i]` in the query against `letters[j]` in the target. Scores
+        are whole numbers of at most a million either way.
+    name : str, optional
+        What summaries and messages call the matrix.
+
+    Examples
+    --------
+    >>> from gpustat import align
+    >>> moods = align.Matrix(["calm", "busy"], [[2, -1], [-1, 3]])
+    >>> scoring = align.Scoring(moods, gap_open=0, gap_extend=2)
+    >>> align.pairs([["calm", "busy"]], [["busy", "busy"]], scoring).score.tolist()
+    [2]
     """
 
     def __init__(
-        self, letters: Iterable[Hashable], scores: Any, name: str = "custom matrix"
+        self, letters: Iterable[Hashable], scores: ArrayLike, name: str = "custom matrix"
     ) -> None:
         self.letters, self.name = as_alphabet(letters, name), name
         self.scores = whole_scores(scores, self.letters, self.letters, name)

@@ -4,6 +4,8 @@ Every base and every ambiguity code is also the letter of an amino acid, so only
 of the letters tell the two apart.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -49,6 +51,7 @@ def refuse_proteins(sequences: Sequences, scheme: str, remedy: str) -> None:
         )
 
 
+@lru_cache(maxsize=64)
 def _is_among(alphabet: Alphabet, letters: str) -> NDArray[np.bool_]:
     return np.array([str(symbol).upper() in set(letters) for symbol in alphabet], bool)
 

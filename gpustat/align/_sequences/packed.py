@@ -1,10 +1,10 @@
 """Sequences packed into one array of codes."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU
 from gpustat._backend.jit import kernel
 from gpustat._backend.resident import Resident
+from gpustat._core.types import Data
 from gpustat._errors import InputError
 from gpustat.align._sequences import letters
 from gpustat.align._sequences.letters import INVALID, LETTERS, Alphabet
@@ -25,21 +26,47 @@ _LETTER_COST = 0.3  # Rough nanoseconds to pack one.
 # Each has a text for every sequence, or is None.
 _ANNOTATIONS = "names", "descriptions", "qualities"
 
+# Texts, or lists of any symbols, with or without names; or the rows of an array or frame.
+Unpacked: TypeAlias = Iterable[Sequence[Hashable]] | Mapping[Any, Sequence[Hashable]] | Data
+
 
 class Sequences:
-    """Sequences, packed once for any number of calls.
+    """Sequences that are packed once, for any number of calls.
 
-    Args:
-        texts: Texts of the letters A to Z and "*", in either case; or lists of any symbols, such
-            as integers, or the rows of an array or frame. A dict or frame gives the names too.
-        literal: Take each character of a text as a symbol, whatever it is and in its own case.
-        qualities: A FASTQ quality text for each sequence, which SAM output carries on.
-        descriptions: A text for each sequence, such as what follows its name in a FASTA header.
+    Every function that takes `Sequences` also takes what they are made from, but then packs it on
+    each call. Packed sequences also stay on a GPU once they have been used there. Indexing gives
+    one sequence back, as a text in capitals or as a list of symbols.
 
-    Attributes:
-        names: The given names, or None.
-        lengths: The number of letters in each.
-        alphabet: The symbols that the sequences may hold.
+    Parameters
+    ----------
+    texts : list, dict, array or DataFrame
+        Texts of the letters A to Z and "*", in either case. A sequence may also be a list of any
+        symbols, or a row of an array or frame, with up to 4,096 distinct symbols in all. Missing
+        values at the end of a frame's row shorten that sequence.
+    names : iterable, optional
+        A name for each sequence. By default they are a dict's keys or a frame's index.
+    literal : bool, default False
+        Take each character of a text as a symbol, whatever it is and in its own case.
+    qualities : iterable of str, optional
+        A FASTQ quality text for each sequence, which SAM output carries on.
+    descriptions : iterable of str, optional
+        A text for each sequence, such as what follows its name in a FASTA header.
+
+    Attributes
+    ----------
+    names, qualities, descriptions : tuple of str or None
+        As they were given.
+    lengths : ndarray of int
+        The number of letters in each sequence.
+    alphabet : str or tuple
+        The symbols that the sequences may hold.
+
+    Examples
+    --------
+    >>> from gpustat import align
+    >>> reads = align.Sequences({"first": "gattaca", "second": "ACGT"})
+    >>> reads.names, reads.lengths.tolist(), reads[0]
+    (('first', 'second'), [7, 4], 'GATTACA')
     """
 
     alphabet: Alphabet
@@ -47,8 +74,8 @@ class Sequences:
 
     def __init__(
         self,
-        texts: Any,
-        names: Iterable[Any] | None = None,
+        texts: Unpacked,
+        names: Iterable[Hashable] | None = None,
         *,
         literal: bool = False,
         qualities: Iterable[str] | None = None,
@@ -247,6 +274,9 @@ class Sequences:
             "order",
             lambda: np.argsort(-self.lengths, kind="stable")[: np.count_nonzero(self.lengths)],
         )
+
+
+SequenceData: TypeAlias = Sequences | Unpacked
 
 
 @dataclass(frozen=True)

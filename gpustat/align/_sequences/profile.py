@@ -1,9 +1,7 @@
 """Position-specific scoring matrices."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._errors import InputError
@@ -12,28 +10,45 @@ from gpustat.align._sequences.encoder import Encoder
 from gpustat.align._sequences.letters import LETTERS, background, is_nucleotide
 from gpustat.align._sequences.matrix import as_alphabet, whole_scores
 from gpustat.align._sequences.packed import Sequences
+from gpustat.align._sequences.rows import GAP, Rows, encode_rows
 from gpustat.align._sequences.scoring import Scoring, check_scoring
 
 PSEUDOCOUNTS = 10  # The weight of the matrix's prior, counted in sequences.
-_GAPS = "-.~"
 
 
 class Profile:
-    """A query that scores `scores[i, j]` for `letters[j]` at its position i (a PSSM).
+    """A position-specific scoring matrix, which can be a query of `pairs`, `scores` and `search`.
 
-    Args:
-        consensus: The letter that stands for each position in views and identities. By default
-            it is the one with the highest score.
+    Parameters
+    ----------
+    letters : str
+        The letters that it scores, from A to Z and "*".
+    scores : array_like of int, shape (positions, letters)
+        `scores[i, j]` is for `letters[j]` at position i.
+    name : str, optional
+        What results call this query.
+    consensus : str, optional
+        The letter that stands for each position in views and identities. By default it is the one
+        with the highest score.
+
+    Examples
+    --------
+    >>> from gpustat import align
+    >>> box = align.Profile("ACGT", [[-3, -3, -3, 2], [2, -3, 1, -3], [-3, -3, -3, 2]])
+    >>> box.consensus
+    'TAT'
+    >>> align.pairs(box, ["CCTGTCC"], align.Scoring.dna(), mode="local").score.tolist()
+    [5]
     """
 
     def __init__(
-        self, letters: str, scores: Any, name: str = "profile", consensus: str = ""
+        self, letters: str, scores: ArrayLike, name: str = "profile", consensus: str = ""
     ) -> None:
         alphabet = as_alphabet(letters, name)
         if not isinstance(alphabet, str):
             raise InputError(f"{name}: a profile's letters must be of A to Z and '*'")
         self.letters, self.name = alphabet, name
-        positions = [f"position {i}" for i in range(len(scores) if np.ndim(scores) else 0)]
+        positions = [f"position {i}" for i in range(np.shape(scores)[0] if np.ndim(scores) else 0)]
         self.scores = whole_scores(scores, positions, alphabet, name)
         self.consensus = consensus.upper() or "".join(alphabet[j] for j in self.scores.argmax(1))
         if len(self.consensus) != len(self) or not set(self.consensus) <= set(LETTERS):
@@ -42,15 +57,42 @@ class Profile:
     @classmethod
     def from_msa(
         cls,
-        rows: Iterable[str] | Mapping[str, str],
+        rows: Rows,
         scoring: Scoring | None = None,
         name: str = "profile",
     ) -> "Profile":
-        """The profile of a multiple alignment, whose gaps are "-" or ".".
+        """Make the profile of a multiple alignment, as PSI-BLAST does.
 
-        It has a position for each column that at least half of the rows fill. Rows get Henikoff
-        weights, and the matrix of `scoring` (by default BLOSUM62) gives pseudocounts and the
-        scale, as in PSI-BLAST (Altschul et al. 1997).
+        The profile has a position for each column that at least half of the rows fill. Rows get
+        Henikoff weights, so that near copies count as one.
+
+        Parameters
+        ----------
+        rows : list or dict of str
+            Aligned texts whose gaps are "-" or ".", such as `io.read_msa` gives.
+        scoring : Scoring, optional
+            Its matrix, by default BLOSUM62, gives the pseudocounts and the scale of the scores.
+        name : str, optional
+            What results call this query.
+
+        Returns
+        -------
+        Profile
+            Its consensus is the most frequent letter of each column, by weight.
+
+        References
+        ----------
+        Altschul, S. F. et al. (1997). Gapped BLAST and PSI-BLAST: a new generation of protein
+        database search programs. Nucleic Acids Research 25, 3389-3402.
+
+        Henikoff, S. and Henikoff, J. G. (1994). Position-based sequence weights. Journal of
+        Molecular Biology 243, 574-578.
+
+        Examples
+        --------
+        >>> from gpustat import align
+        >>> align.Profile.from_msa(["MKW-F", "MRW-F", "MKWVF"]).consensus
+        'MKWF'
         """
         scoring = check_scoring(scoring or Scoring())
         matrix, encoder = scoring.matrix, Encoder.of(scoring)
@@ -90,29 +132,19 @@ class Profile:
         return self.letters + "".join(added), np.column_stack([self.scores, *added.values()])
 
 
-def _columns(rows: Iterable[str] | Mapping[str, str], encoder: Encoder) -> Integers:
+def _columns(rows: Rows, encoder: Encoder) -> Integers:
     """The letters of the columns to keep, by their index in the alphabet; -1 for a gap."""
-    named = dict(rows.items() if isinstance(rows, Mapping) else enumerate(rows))
-    if isinstance(rows, str) or not named or not all(isinstance(t, str) for t in named.values()):
-        raise InputError("a multiple alignment must be a list or dict of aligned texts")
-    width = len(next(iter(named.values())))
-    for label, text in named.items():
-        if len(text) != width:
-            raise InputError(
-                f"row {label} of the alignment has {len(text)} columns, but the first has {width}; "
-                "align the sequences first"
-            )
-    characters = np.frombuffer("".join(named.values()).encode("ascii", "replace"), np.uint8)
-    characters = characters.reshape(len(named), width)
-    letters = encoder.indices([chr(byte) for byte in range(128)]).astype(np.int8)[characters]
-    if (is_invalid := (letters < 0) & ~np.isin(characters, list(_GAPS.encode()))).any():
+    labels, codes = encode_rows(rows)
+    letters = np.append(encoder.indices(LETTERS), [-1, -1]).astype(np.int8)[codes]
+    if (is_invalid := (letters < 0) & (codes != GAP)).any():
         row, column = np.argwhere(is_invalid)[0]
-        label = list(named)[row]
         raise InputError(
-            f"column {column} of row {label} is {named[label][column]!r}, which is neither a gap "
-            f"nor a letter of {encoder.name}"
+            f"column {column} of row {labels[row]} is {LETTERS[codes[row, column]]!r}, which is "
+            f"neither a gap nor a letter of {encoder.name}"
         )
-    encoder.check_molecule(Sequences(characters[letters >= 0].tobytes().decode()), each=False)
+    ungapped = codes[letters >= 0]
+    joined = Sequences._of_codes(ungapped, np.array([len(ungapped)]), LETTERS, None)
+    encoder.check_molecule(joined, each=False)
     if not (is_position := (letters >= 0).mean(axis=0) >= 0.5).any():
         raise InputError("no column of the alignment has letters in half of its rows")
     return letters[:, is_position]

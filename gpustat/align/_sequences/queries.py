@@ -1,6 +1,7 @@
 """Queries under a scoring scheme, ready to be aligned with any targets."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -8,11 +9,13 @@ from gpustat._core.checks import choice
 from gpustat._errors import InputError
 from gpustat.align._sequences.encoder import Encoder
 from gpustat.align._sequences.letters import COMPLEMENT
-from gpustat.align._sequences.packed import Sequences
+from gpustat.align._sequences.packed import SequenceData, Sequences
 from gpustat.align._sequences.profile import Profile
 from gpustat.align._sequences.scoring import Scoring, check_scoring
 
 STRANDS = ("plus", "minus", "both")
+Strand: TypeAlias = Literal["plus", "minus", "both"]
+QueryData: TypeAlias = SequenceData | Profile | Sequence[Profile]
 
 
 class Queries:

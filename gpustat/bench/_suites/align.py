@@ -4,12 +4,13 @@ import re
 import zlib
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from gpustat import align, datasets
 from gpustat._backend.settings import config
+from gpustat.align._pairwise.pairs import Mode
 from gpustat.bench._trial import Case, Demand, Trial, Workload
 
 FAMILY = "Alignment"
@@ -81,7 +82,7 @@ def _rescore(query: str, target: str, cigar: str) -> int | None:
     return score if (i, j) == (len(query), len(target)) else None
 
 
-def _dna(mode: str, flank: int, shape: tuple[int, int], is_packed: bool = False) -> Trial:
+def _dna(mode: Mode, flank: int, shape: tuple[int, int], is_packed: bool = False) -> Trial:
     count, length = shape
     queries, targets = similar_dna(count, length, flank)
     scoring = align.Scoring.dna()
@@ -143,7 +144,7 @@ def _paths(result: Any) -> list[Any]:
     return [result.score, result.query_start, result.target_start, np.array(checksums)]
 
 
-def _protein_case(mode: str, gap_extend: int) -> list[Any]:
+def _protein_case(mode: Mode, gap_extend: int) -> list[Any]:
     text = "".join(datasets.proteins(8))
     queries = [text[:length] for length in (0, 1, 64, 65, 129, 257, 600)]
     targets = [
@@ -162,14 +163,14 @@ def _protein_case(mode: str, gap_extend: int) -> list[Any]:
     ]
 
 
-def _dna_case(mode: str) -> list[Any]:
+def _dna_case(mode: Mode) -> list[Any]:
     run = partial(align.pairs, scoring=align.Scoring.dna(), mode=mode, traceback=True)
     short = run(*similar_dna(35, 40, flank=2), band=5)
     with config(memory="300kB"):  # So little that the pair counts as long.
         return [*_paths(short), *_paths(run(*similar_dna(1, 600), band=40))]
 
 
-def _short_pairs_case(mode: str) -> list[Any]:
+def _short_pairs_case(mode: Mode) -> list[Any]:
     """Shifts that the narrow band, the wide band and only the whole matrix can prove."""
     queries, sources = similar_dna(35, 60)
     targets = [text[k:] + text[:k] for k, text in enumerate(sources)]
@@ -180,12 +181,13 @@ def _edits_case() -> list[Any]:
     unit, (queries, targets) = align.Scoring.dna(0, -1, 0, 1), similar_dna(2, 2100)
     texts = [queries[0][:length] for length in (0, 64, 65, 256)] + [targets[1][:200]]
     shifted = [targets[0], targets[1][100:] + targets[1][:100]]
-    long = (align.pairs(queries, shifted, unit, mode=mode).score for mode in ("global", "infix"))
+    modes: tuple[Mode, ...] = "global", "infix"
+    long = (align.pairs(queries, shifted, unit, mode=mode).score for mode in modes)
     return [align.distances(texts), *long]
 
 
 def cases() -> Iterator[Case]:
-    for mode in ("global", "local", "infix", "overlap"):
+    for mode in get_args(Mode):
         yield f"{mode} alignment of proteins", partial(_protein_case, mode, 1)
         yield f"{mode} alignment in a band", partial(_dna_case, mode)
         yield f"{mode} alignment of short DNA", partial(_short_pairs_case, mode)
