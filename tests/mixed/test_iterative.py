@@ -163,3 +163,11 @@ def test_single_step_takes_under_twice_the_iterations_of_the_pedigree(monkeypatc
         for relation in (herd.pedigree, single_step)
     )
     assert genomic.iterations < 2 * plain.iterations
+
+
+def test_single_step_with_many_contemporary_groups_needs_few_iterations():
+    """A preconditioner that links the groups to the pedigree's unknowns takes 130."""
+    herd = datasets.dairy(10_000)
+    young = datasets.genotypes(herd.pedigree, herd.pedigree.ids[-1500::2], markers=500)
+    model = Model(herd.formula, herd.data, relations={"A": SingleStep(herd.pedigree, young)})
+    assert model.blup(herd.variances).iterations < 120
