@@ -1,7 +1,7 @@
 import click
 
 import gpustat
-from gpustat._backend.settings import default_device
+from gpustat._backend.settings import default_device, thread_count
 from gpustat._cli import _options
 
 
@@ -15,6 +15,8 @@ def check() -> int:
     names = [gpu.name for gpu in gpus if gpu.usable] if asked == "auto" else [asked]
     if not names:
         click.echo(f"There is no GPU to check: {gpus[0].description}")
+    elif thread_count() > 1:
+        _compile_ahead(names[0])
     different = 0
     for name in names:
         for comparison in gpustat.bench.check(name):
@@ -25,3 +27,12 @@ def check() -> int:
             f"{different} case(s) differ." if different else "Every case agrees with the CPU."
         )
     return int(different > 0)
+
+
+def _compile_ahead(gpu: str) -> None:
+    """One process compiles on one core. A case that fails here fails again in the comparison."""
+    from gpustat._cli import _warming
+
+    jobs = [_warming.cases(part) for part in _warming.FAMILY_OF_PART]
+    for device in ("cpu", gpu):
+        _warming.run(jobs, device)

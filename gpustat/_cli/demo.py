@@ -13,11 +13,12 @@ _WORKLOADS = "blup", "kalman-2x1", "bootstrap-mean", "protein-scores"
 def demo(quick: bool) -> int:
     """Run a real job and a large one from each family."""
     click.echo("Kernels are compiled on first use, and then cached.", err=True)
+    # The jobs that compile soonest come first.
     for title, job in {
+        "Alignment: human haemoglobin alpha against beta": _haemoglobin,
+        "Bootstrap: correlation of CD4 counts before and after a year": _cd4,
         "Mixed model: tarsus length of cross-fostered blue tits": _blue_tits,
         "Kalman filter: fit and forecast the level of the Nile, 1871-1970": _nile,
-        "Bootstrap: correlation of CD4 counts before and after a year": _cd4,
-        "Alignment: human haemoglobin alpha against beta": _haemoglobin,
     }.items():
         click.secho(f"\n{title}", bold=True)
         click.echo(job())

@@ -74,7 +74,7 @@ def test_check_launches_every_kernel_and_finds_no_difference(run, cuda, monkeypa
         "start",
         lambda k, *args: launched.add((k._kernel.file, k._kernel.name)) or start(k, *args),
     )
-    status, out, _ = run("check", "--device", "auto")
+    status, out, _ = run("check", "--device", "auto", "--threads", 1)
     assert status == 0, out
     assert launched == declared_kernels()
 
@@ -87,7 +87,7 @@ def test_check_notices_a_faulty_kernel(run, cuda, monkeypatch):
     monkeypatch.setattr(launcher, "_load", launcher._Loaded)
     first = next(_suites.resample.cases())
     monkeypatch.setattr(_check, "cases", lambda: [first])
-    status, out, _ = run("check", "--device", "cuda")
+    status, out, _ = run("check", "--device", "cuda", "--threads", 1)
     assert status == 1
     assert "DIFFERENT" in out
 

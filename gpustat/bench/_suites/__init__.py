@@ -24,7 +24,7 @@ from gpustat.bench._suites import (
 )
 from gpustat.bench._trial import Case, Workload
 
-_SUITES = (
+SUITES = (
     mixed,
     many,
     glmm,
@@ -45,11 +45,11 @@ _SUITES = (
 )
 
 WORKLOADS: dict[str, Workload] = {
-    name: workload for suite in _SUITES for name, workload in suite.WORKLOADS.items()
+    name: workload for suite in SUITES for name, workload in suite.WORKLOADS.items()
 }
-FAMILIES: dict[str, str] = {name: suite.FAMILY for suite in _SUITES for name in suite.WORKLOADS}
+FAMILIES: dict[str, str] = {name: suite.FAMILY for suite in SUITES for name in suite.WORKLOADS}
 
 
 def cases() -> Iterator[Case]:
-    for suite in (*_SUITES, probes):
+    for suite in (*SUITES, probes):
         yield from suite.cases()
