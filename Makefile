@@ -56,7 +56,7 @@ lowest: $(LOWEST)/installed
 	NUMBA_CACHE_DIR=$(LOWEST)/kernels $(LOWEST)/bin/pytest -q -n auto --maxprocesses 4 \
 	  -W ignore::DeprecationWarning -k "not simulated" tests/io \
 	  "tests/test_docs.py::test_python_examples_run[README.md]" \
-	  "tests/test_docs.py::test_commands_run[README.md]"
+	  "tests/test_docs.py::test_commands_run[start.md]"
 
 clean:
 	rm -rf .venv .*_cache build docs/reference

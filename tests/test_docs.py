@@ -88,6 +88,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings]
 
 
+def test_the_readme_and_the_contents_lead_to_every_page():
+    pages = {page.stem for page in PAGES[1:]} - {"index"}
+    assert set(re.findall(r"docs/(\S+)\.md", text_of(PAGES[0]))) == pages - {"reference"}
+    assert set(re.findall(r"^[a-z-]+$", text_of(ROOT / "docs/index.md"), re.MULTILINE)) == pages
+
+
 @every_page
 def test_options_exist(page):
     named = set(re.findall(r"`(--[A-Za-z][\w-]+)", text_of(page)))

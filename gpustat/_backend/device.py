@@ -180,7 +180,21 @@ class DeviceInfo:
 
 
 def devices() -> list[DeviceInfo]:
-    """The CPU and every GPU, each with whether it is usable, and if not, why."""
+    """List the CPU and every GPU.
+
+    Returns
+    -------
+    list
+        An entry for each device. It has the `name` to pass as `device=`, whether the device is
+        `usable`, and a `description`, which is its model or the reason that it cannot be used.
+
+    Examples
+    --------
+    >>> import gpustat
+    >>> cpu = gpustat.devices()[0]
+    >>> cpu.name, cpu.usable
+    ('cpu', True)
+    """
     listed = [DeviceInfo("cpu", True, f"{_cpu_model()}, {settings.thread_count()} thread(s)")]
     for index in range(max(gpu.count(), 1)):
         probe = gpu.probe(index)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numba
 from numba.core import types
 
 from gpustat._backend import jit
@@ -16,7 +15,7 @@ _linked: dict[Any, tuple[int, Any]] = {}  # Each address, and the owner of the m
 def address_of(function: Callable[[Any], int], argument: Any) -> int:
     """Compile a function of one argument of this type, for `call_at`."""
     kinds = jit._kind((argument,))
-    return link(function, kinds, lambda: (function, (numba.typeof(argument),)))
+    return link(function, kinds, lambda: (function, (jit.type_of(argument),)))
 
 
 def link(function: Any, kinds: Any, describe: Callable[[], tuple[Any, tuple[Any, ...]]]) -> int:

@@ -13,7 +13,6 @@ from itertools import pairwise
 from types import FunctionType
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import types
@@ -141,7 +140,7 @@ def _address_of(step: Step) -> int:
         scope = {"__name__": __name__, "step_function": jit.inline(function)}
         entry = FunctionType(_entry.__code__, scope, function.__name__)
         entry.__qualname__ = f"{function.__module__}.{function.__qualname__}"
-        return entry, (types.int64, types.int64, types.CPointer(numba.typeof(step.arguments)))
+        return entry, (types.int64, types.int64, types.CPointer(jit.type_of(step.arguments)))
 
     constants = tuple(cell.cell_contents for cell in function.__closure__ or ())
     return link(function, (constants, jit._kind(step.arguments)), describe)

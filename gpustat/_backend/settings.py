@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from gpustat._errors import InputError
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @dataclass
@@ -43,16 +46,35 @@ def config(
     threads: int | None = None,
     memory: int | str | None = None,
     progress: bool | None = None,
-    cluster: Any = None,
+    cluster: "Client | Literal[False] | None" = None,
 ) -> Iterator[None]:
     """Change settings inside a `with` block, for the calling thread only.
 
-    Args:
-        device: "auto", "cpu", "cuda" or "cuda:N". The default is GPUSTAT_DEVICE, else "auto".
-        threads: CPU threads. The default is GPUSTAT_THREADS, else every core the process may use.
-        memory: The most that one call may allocate on its device, in bytes or as in "8GB".
-        progress: Show bars for long jobs. The default is to show them on a terminal.
-        cluster: A `dask.distributed.Client` for studies and batch calls, or False for none.
+    A setting that you leave out keeps the value that it has outside the block.
+
+    Parameters
+    ----------
+    device : str, optional
+        "auto", "cpu", "cuda" or "cuda:N". The default is GPUSTAT_DEVICE, or else "auto".
+    threads : int, optional
+        CPU threads. The default is GPUSTAT_THREADS, or else every core that the process may use.
+    memory : int or str, optional
+        The most that one call may allocate on its device, in bytes or as in "8GB".
+    progress : bool, optional
+        Whether long jobs show a bar. By default they do on a terminal.
+    cluster : dask.distributed.Client or False, optional
+        A cluster over which studies and batch calls spread, or False for none.
+
+    Returns
+    -------
+    context manager
+
+    Examples
+    --------
+    >>> import gpustat
+    >>> with gpustat.config(device="cpu", threads=2, memory="1GB"):
+    ...     gpustat.resample.bootstrap(([3, 1, 4, 1, 5, 9, 2, 6],), "mean", rng=1).device
+    'cpu'
     """
     chosen: dict[str, Any] = {
         "device": None if device is None else parse_device(device),

@@ -19,7 +19,7 @@ from gpustat._backend.jit.digests import digest, source_digest
 from gpustat._backend.jit.pipeline import HelperCompiler, KernelCompiler
 from gpustat._backend.simd import target
 
-_LAYOUT_FLAGS = 0x501  # NumPy's C_CONTIGUOUS, ALIGNED and WRITEABLE.
+_LAYOUT_FLAGS = 0x101  # NumPy's C_CONTIGUOUS and ALIGNED.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 ENTRY_POINTS: dict[Any, Callable[..., Any]] = {}  # By function and kinds of arguments.
@@ -39,13 +39,21 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         kinds = _kind(args)
         if (entry_point := ENTRY_POINTS.get((function, kinds))) is None:
             # The bare entry point skips Numba's dispatch, which is slow for tuples.
-            signature = tuple(map(numba.typeof, args))
+            signature = tuple(map(type_of, args))
             _dispatchers.append(dispatcher := _specialise(function, kinds))
             with waiting.explained(_family(function), _is_cached(dispatcher)):
                 entry_point = ENTRY_POINTS[function, kinds] = dispatcher.compile(signature)
         return entry_point(*args)
 
     return call
+
+
+def type_of(value: Any) -> Any:
+    """Numba's type, except that read-only arrays, such as pandas gives, need no second kernel."""
+    if isinstance(value, tuple):
+        return numba.types.BaseTuple.from_types(tuple(map(type_of, value)), type(value))
+    kind = numba.typeof(value)
+    return kind.copy(readonly=False) if isinstance(value, np.ndarray) else kind
 
 
 def _kind(values: tuple[Any, ...]) -> tuple[Any, ...]:
