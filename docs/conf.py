@@ -18,3 +18,15 @@ numpydoc_show_class_members = False
 html_theme = "furo"
 html_title = "gpustat"
 html_show_copyright = html_copy_source = False
+smartquotes = False  # Quoted values must stay as they are typed.
+
+
+def setup(app):
+    app.connect("autodoc-process-signature", _without_signatures_of_results)
+
+
+def _without_signatures_of_results(app, kind, name, value, *_):
+    """Only the library makes a result, so the arguments of its class would be noise."""
+    if kind == "class" and "Parameters\n" not in (value.__doc__ or ""):
+        return "", None
+    return None
