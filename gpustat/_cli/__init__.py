@@ -1,5 +1,6 @@
 """The `gpustat-engine` command. Commands import the engine when they run, so help is quick."""
 
+import gc
 import pkgutil
 import sys
 import warnings
@@ -27,6 +28,7 @@ def engine() -> None:
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Bad input gives one line and exit status 2."""
+    gc.set_threshold(100_000)  # Collecting during the imports is a sixth of a short command's time.
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: click.echo(f"warning: {message}", err=True)

@@ -13,6 +13,8 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from gpustat._backend.jit import waiting
 from gpustat._backend.jit.digests import digest, source_digest
@@ -42,7 +44,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
             signature = tuple(map(type_of, args))
             _dispatchers.append(dispatcher := _specialise(function, kinds))
             with waiting.explained(_family(function), _is_cached(dispatcher)):
-                entry_point = ENTRY_POINTS[function, kinds] = dispatcher.compile(signature)
+                entry_point = _loaded(dispatcher, signature) or dispatcher.compile(signature)
+            ENTRY_POINTS[function, kinds] = entry_point
         return entry_point(*args)
 
     return call
@@ -86,6 +89,21 @@ def _specialise(function: Any, kinds: Any) -> Any:
         sources,
     )
     return dispatcher
+
+
+def _loaded(dispatcher: Any, signature: tuple[Any, ...]) -> Any:
+    """A cached entry point, or None.
+
+    Numba's own way first imports all that it could compile, which is half a short command's time.
+    """
+    with global_compiler_lock, suppress(OSError):
+        rtsys.initialize(dispatcher.targetctx)
+        if _is_cached(dispatcher) and (
+            compiled := dispatcher._cache._load_overload(signature, dispatcher.targetctx)
+        ):
+            dispatcher.add_overload(compiled)
+            return compiled.entry_point
+    return None
 
 
 def _family(function: Any) -> str:
