@@ -65,6 +65,8 @@ def warn(message: str, category: type[Warning] = DataWarning) -> None:
     """Warn at the user's line, however deep in the package the cause was found."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame and frame.f_globals.get("__name__", "").startswith(("gpustat.", "functools")):
+    while frame and frame.f_globals.get("__name__", "").startswith(
+        ("gpustat.", "functools", "contextlib")
+    ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
