@@ -94,6 +94,10 @@ class LeanLower(lowering.Lower):  # type: ignore[misc]
 
     def setup_function(self, descriptor: Any) -> None:
         super().setup_function(descriptor)
+        if not descriptor.inline and any(isinstance(t, Vec) for t in descriptor.typemap.values()):
+            # With a frame pointer LLVM aligns the stack, so that no spilled vector straddles two
+            # cache lines. llvmlite checks for the attributes that it knows, and this is not one.
+            set.add(self.function.attributes, '"frame-pointer"="all"')
         self.builder = _FoldingBuilder(self.entry_block)
         self.call_helper = self.call_conv.init_call_helper(self.builder)
 

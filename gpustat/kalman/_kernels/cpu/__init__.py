@@ -84,7 +84,7 @@ def _run(
         _NO_TOTALS if earlier is None else earlier,
     )
     run = filter_kernel(build_for(structure), mode)
-    run(read_only(complete), totals, end, out, backward, arena_for(structure), chunk.cancelled)
+    run(complete, totals, end, out, backward, arena_for(structure), chunk.cancelled)
 
 
 def _tape(size: int) -> Array:
@@ -111,8 +111,8 @@ def segment_elements(
     elements: Moments,
     chunk: Chunk,
 ) -> None:
-    run, arrays = elements_kernel(build_for(structure)), read_only((system, y, references))
-    run(*arrays, elements, arena_for(structure), chunk.cancelled)
+    run = elements_kernel(build_for(structure))
+    run(system, y, references, elements, arena_for(structure), chunk.cancelled)
 
 
 def simulate_series(
@@ -120,9 +120,7 @@ def simulate_series(
 ) -> None:
     """The noise and the starting covariance are square roots."""
     memory = _arena_of(start.cov.shape[3] + y.shape[2])
-    simulate_lanes(
-        *read_only((system, start)), chunk.start, key, states, y, memory, chunk.cancelled
-    )
+    simulate_lanes(system, start, chunk.start, key, states, y, memory, chunk.cancelled)
 
 
 def shrink_series(
@@ -135,25 +133,14 @@ def shrink_series(
 ) -> None:
     """`shrink_lanes` names the `arrays`."""
     shrink_lanes(
-        *read_only((arrays, y)),
+        arrays,
+        y,
         means,
         least_squares,
         weights,
         _arena_of(y.shape[2]),
         chunk.cancelled,
     )
-
-
-def read_only(arrays: Any) -> Any:
-    """Numba would compile again for each mix of writable and read-only arrays."""
-    views = []
-    for array in arrays:
-        if isinstance(array, tuple):
-            views.append(read_only(array))
-        else:
-            views.append(array.view())
-            views[-1].setflags(write=False)
-    return tuple.__new__(type(arrays), views)
 
 
 def _arena_of(size: int) -> Any:

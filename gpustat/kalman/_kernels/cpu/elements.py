@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any
 
 from gpustat._backend.arrays import Floats
-from gpustat._backend.hot_loops import align_spills
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import (
     add_scaled,
@@ -48,7 +47,6 @@ def elements_kernel(build: Build) -> Any:
         system: System, y: Floats, references: Floats, elements: Moments, arena: Any, stop: Any
     ) -> None:
         unroll_sparingly()
-        align_spills()
         count, steps = y.shape[:2]
         m, p = constant_or(states, references.shape[3]), constant_or(observed, y.shape[2])
         is_varying, zero = varies and recursions.varies(system), splat(0.0, lanes)

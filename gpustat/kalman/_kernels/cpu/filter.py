@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from gpustat._backend.hot_loops import align_spills
 from gpustat._backend.jit import kernel
 from gpustat._backend.simd import (
     any_lane,
@@ -61,7 +60,6 @@ def filter_kernel(build: Build, mode: Mode) -> Any:
         stop: Any,
     ) -> None:
         unroll_sparingly()
-        align_spills()
         system, initial, y, _, _, earlier = inputs
         count, steps, horizon = len(totals), y.shape[1], out.mean.shape[1] if forecasts else 0
         m, p = constant_or(states, initial.cov.shape[3]), constant_or(observed, y.shape[2])

@@ -13,7 +13,6 @@ from gpustat._backend.hot_loops import borrowed
 from gpustat._backend.jit import inline
 from gpustat._backend.linking import address_of, call_at, keep_loops_plain
 from gpustat._backend.simd import aligned, iota, load, select, splat, store
-from gpustat.kalman._kernels.cpu import read_only
 from gpustat.kalman._kernels.ensemble import algebra
 from gpustat.kalman._kernels.ensemble.algebra import add_scaled, dot, multiply, scale_into
 from gpustat.kalman._kernels.ensemble.model import (
@@ -47,7 +46,6 @@ def job_for(ensembles: Ensembles, taper: Taper, inflation: float) -> Job:
     at, width = offsets_of(ensembles), padded(ensembles.members.shape[1])
     memory = aligned(at.end + TILE, np.float64)
     memory[:] = 0
-    ensembles = Ensembles._make([*read_only(ensembles[:4]), *ensembles[4:]])
     job = Job(ensembles, taper, inflation, memory, at, width, algebra.multiplier(memory))
     return job._replace(address=address_of(_analyse, (job, 0, 0)))
 

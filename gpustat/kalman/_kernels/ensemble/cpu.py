@@ -5,7 +5,7 @@ from typing import Any
 
 from gpustat._backend.arrays import Array, Floats, Integers
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.hot_loops import align_spills, borrowed
+from gpustat._backend.hot_loops import borrowed
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.linking import keep_loops_plain
 from gpustat._backend.simd import (
@@ -22,7 +22,6 @@ from gpustat._backend.simd import (
 )
 from gpustat._backend.trace import evaluate
 from gpustat._core.normals import normal_pair
-from gpustat.kalman._kernels.cpu import read_only
 from gpustat.kalman._kernels.ensemble.analysis import Job, analyse, job_for
 from gpustat.kalman._kernels.ensemble.model import (
     STATUS,
@@ -48,7 +47,7 @@ def draw(draws: Draws, first_blocks: Array, normals: Array) -> None:
 def analyse_given(
     ensembles: Ensembles, taper: Taper, inflation: float, predicted: Array, t: int
 ) -> None:
-    _analyse_given(job_for(ensembles, taper, inflation), *read_only((predicted,)), t)
+    _analyse_given(job_for(ensembles, taper, inflation), predicted, t)
 
 
 def filter_series(
@@ -65,7 +64,7 @@ def filter_series(
     memory = arena(8 * TILE * (states + noises + 1 + named + ensembles.y.shape[2]))
     run = _filter_kernel(dynamics.transition.text, dynamics.observe.text, noises)
     job = job_for(ensembles, taper, inflation)
-    run(job, *read_only((params, inputs)), draws, memory, chunk.cancelled)
+    run(job, params, inputs, draws, memory, chunk.cancelled)
 
 
 @kernel
@@ -129,7 +128,6 @@ def _filter_kernel(transition: str, observe: str, noises: int) -> Any:
         job: Job, params: Floats, inputs: Floats, draws: Draws, arena: Any, cancelled: Any
     ) -> None:
         unroll_sparingly()
-        align_spills()
         job = borrowed(job)
         ensembles, zero, count = job.ensembles, splat(0.0, TILE), params.shape[1]
         x = carve(arena, zero, ensembles.members.shape[2])

@@ -34,7 +34,7 @@ from gpustat._backend.simd import (
 )
 from gpustat._backend.trace import evaluate
 from gpustat._core import optimize
-from gpustat.kalman._kernels.cpu import likelihood, read_only
+from gpustat.kalman._kernels.cpu import likelihood
 from gpustat.kalman._kernels.cpu.arrays import write_moments, write_where
 from gpustat.kalman._kernels.cpu.filtered import write_innovation
 from gpustat.kalman._kernels.gaussian import steps
@@ -69,7 +69,7 @@ def filter_series(
     chunk: Chunk,
 ) -> None:
     tape = aligned(LANES * series.y.shape[1] * model.record_length * (mode == Mode.SMOOTH), float)
-    arrays = read_only(series), totals, out, end, tape
+    arrays = series, totals, out, end, tape
     _filter_kernel(model)(int(mode), _sizes(model), *arrays, _arena(model), chunk.cancelled)
 
 
@@ -77,7 +77,7 @@ def maximize(fitted: FittedModel, search: optimize.Search, series: Series, facts
     model = fitted.model
     run = _fit_kernel(model, fitted.build.text, fitted.conclude.text)
     memory = arena(_arena(model).nbytes + 8 * LANES * (5 * facts.shape[1] + FIELDS))
-    arrays = read_only(series), facts, np.empty((LANES, FIELDS))
+    arrays = series, facts, np.empty((LANES, FIELDS))
     run(search.arguments, _sizes(model), *arrays, memory)
 
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpustat._backend.arrays import Array, Floats
-from gpustat._backend.hot_loops import align_spills
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import (
     any_lane,
@@ -29,7 +28,7 @@ from gpustat._backend.simd import (
 )
 from gpustat._backend.trace import interpret
 from gpustat._core import optimize
-from gpustat.kalman._kernels.cpu import algebra, diffuse, likelihood, read_only, recursions
+from gpustat.kalman._kernels.cpu import algebra, diffuse, likelihood, recursions
 from gpustat.kalman._kernels.cpu.build import Build, arena_for, build_for
 from gpustat.kalman._kernels.cpu.recursions import ModelLanes, StateLanes
 from gpustat.kalman._kernels.system import MAX_SPECIALISED
@@ -52,10 +51,6 @@ class Programs(NamedTuple):
     is_stationary: bool
 
 
-def survey(y: Array, facts: Array) -> None:
-    _survey(*read_only((y,)), facts)
-
-
 def maximize(
     model: TracedModel,
     search: optimize.Search,
@@ -69,12 +64,12 @@ def maximize(
     programs = Programs(*code, size, *sizes, model.parameters, model.is_stationary)
     memory = arena(arena_for(structure).nbytes + 8 * build.lanes * (size + structure.observed * 3))
     run = _kernel(build, model.is_stationary or build.states is None)
-    data = *read_only((y, design_entries)), facts
+    data = y, design_entries, facts
     run(search.arguments, programs, *data, np.empty((build.lanes, FIELDS)), memory)
 
 
 @kernel
-def _survey(y: Floats, facts: Floats) -> None:
+def survey(y: Floats, facts: Floats) -> None:
     for series in range(len(y)):
         first, begin, end, largest = 0.0, 0, 0, 0.0
         for t in range(y.shape[1]):
@@ -155,7 +150,6 @@ def _kernel(build: Build, may_be_stationary: bool) -> Any:
         arena: Any,
     ) -> None:
         unroll_sparingly()
-        align_spills()
         m, p = constant_or(states, programs.states), constant_or(observed, y.shape[2])
         q, zero = constant_or(diffuse_states, programs.diffuse_states), splat(0.0, lanes)
         is_varying, (width, capacity) = varies and design_entries.size > 0, search.points.shape

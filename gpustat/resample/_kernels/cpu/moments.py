@@ -10,7 +10,7 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.hot_loops import align_spills, borrowed
+from gpustat._backend.hot_loops import borrowed
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.linking import pointer
 from gpustat._backend.simd import (
@@ -135,7 +135,6 @@ def _drawn_moments(width: int, terms: int) -> Any:
         chunk: Chunk,
         target: Target,
     ) -> None:
-        align_spills()
         blocks, formula, target = borrowed((blocks, formula, target))
         values, size, zero = data.deviations, data.deviations.shape[1], splat(0.0, WIDE)
         memory = carve(formula.arena, zero, formula.size)
@@ -168,7 +167,6 @@ def _moments_by_pairs(
     blocks: BlockDraws, formula: Formula, data: Centred, draws: Draws, chunk: Chunk, target: Target
 ) -> None:
     """The sums of a small sample, from a table of pair sums that one combined draw indexes."""
-    align_spills()
     blocks, formula, target = borrowed((blocks, formula, target))
     values, size, zero = data.deviations, data.deviations.shape[1], splat(0.0, WIDE)
     memory = carve(formula.arena, zero, formula.size)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.hot_loops import align_spills, borrowed
+from gpustat._backend.hot_loops import borrowed
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.linking import pointer
 from gpustat._backend.simd import (
@@ -129,7 +129,6 @@ def _drawn_quantiles(
     run: Integers,
     target: Target,
 ) -> None:
-    align_spills()
     blocks, data, cells, run = borrowed((blocks, data, cells, run))
     (data_sets, size), next_rank = data.values.shape, rank + (weight > 0)
     flat, byte = pointer(cells, 0), splat(np.int8(0), WIDE)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpustat._backend.arrays import Integers
 from gpustat._backend.chunks import Chunk
-from gpustat._backend.hot_loops import align_spills, borrowed
+from gpustat._backend.hot_loops import borrowed
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.simd import (
     any_lane,
@@ -98,7 +98,6 @@ def _split_moments(both: bool) -> Any:
         labels: Integers,
         target: Target,
     ) -> None:
-        align_spills()
         formula, table, labels, target = borrowed((formula, table, labels, target))
         (data_sets, origins, units), zero = table.values.shape, splat(0.0, WIDE)
         memory = carve(formula.arena, zero, formula.size)

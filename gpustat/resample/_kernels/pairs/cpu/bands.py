@@ -4,7 +4,6 @@ import math
 
 from gpustat._backend.jit import inline
 from gpustat._backend.simd import BYTES
-from gpustat.resample._kernels.pairs.arguments import Symmetric
 
 LANES = BYTES // 8
 SAMPLES_PER_BAND, MAX_BANDS = 24, 128
@@ -18,13 +17,6 @@ def count_bands(samples: int) -> int:
 
 def padded(count: int, multiple: int) -> int:
     return count + -count % multiple
-
-
-def read_only(matrix: Symmetric) -> Symmetric:
-    """Numba would compile again for the arrays of pandas, which cannot be written."""
-    table = matrix.table.view()
-    table.flags.writeable = False
-    return matrix._replace(table=table)
 
 
 @inline

@@ -19,7 +19,6 @@ from gpustat.resample._kernels.pairs.cpu.bands import (
     band_start,
     count_bands,
     padded,
-    read_only,
 )
 
 LINE = 8  # The values in a cache line.
@@ -39,7 +38,7 @@ def inner_products(
     shape = padded(height, TILE_ROWS), padded(columns, TILE_COLUMNS)
     # An odd number of cache lines, so that the buffer's rows do not compete for one cache set.
     capacity = padded(max(samples, RUN), 2 * LINE) + LINE
-    sides = (read_only(left), left_orders), (read_only(right), right_orders)
+    sides = (left, left_orders), (right, right_orders)
 
     def work(chunk: Chunk) -> None:
         buffer = aligned(sum(shape) * capacity, np.float64).reshape(-1, capacity)

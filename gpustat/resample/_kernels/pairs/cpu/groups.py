@@ -18,7 +18,6 @@ from gpustat.resample._kernels.pairs.cpu.bands import (
     band_start,
     count_bands,
     padded,
-    read_only,
 )
 
 PANEL = 4 * LANES  # The right orders that are summed at once.
@@ -36,7 +35,7 @@ def inner_products(
     weights = left.linear * left.table.diagonal()
     groups = left_orders, members, np.cumsum(sizes) - sizes, weights, left.constant
     panels = right_orders[np.arange(width) % columns].reshape(-1, PANEL, samples)
-    side = read_only(right), np.ascontiguousarray(panels.transpose(0, 2, 1))
+    side = right, np.ascontiguousarray(panels.transpose(0, 2, 1))
     bands = count_bands(samples)
     sums = np.zeros((len(panels), bands, rows, PANEL))
 
