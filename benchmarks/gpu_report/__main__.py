@@ -39,8 +39,9 @@ def main(out, **options):
     from benchmarks.gpu_report.stages import Report  # It takes seconds to import.
 
     record = Report(start, **options).run()
+    click.echo(f"\n{record}\n")
     record.save(out)
-    click.echo(f"\n{record}\n\nWrote {out} after {time.monotonic() - start:.0f} s.")
+    click.echo(f"Wrote {out} after {time.monotonic() - start:.0f} s.")
     is_cut_short = any(stage.status == "cut short" for stage in record.outcomes)
     sys.exit(1 if not record.is_right else 3 if is_cut_short else 0)
 
