@@ -78,22 +78,22 @@ class Alignments(Result):
     @cached_property
     def query_start(self) -> Integers | None:
         """Where each alignment starts in the query, counted from 0."""
-        return self._on_query("row", "end_row")
+        return self._position(0, "row", "end_row")
 
     @cached_property
     def query_end(self) -> Integers | None:
         """The position just after each alignment in the query."""
-        return self._on_query("end_row", "row")
+        return self._position(0, "end_row", "row")
 
     @cached_property
     def target_start(self) -> Integers | None:
         """Where each alignment starts in the target, counted from 0."""
-        return self._traced("column")
+        return self._position(1, "column", "end_column")
 
     @cached_property
     def target_end(self) -> Integers | None:
         """The position just after each alignment in the target."""
-        return self._traced("end_column")
+        return self._position(1, "end_column", "column")
 
     @cached_property
     def cigar(self) -> list[str] | None:
@@ -211,9 +211,9 @@ class Alignments(Result):
     def _traced(self, field: str) -> Integers | None:
         return self._aligned.records[field].astype(np.int64) if self._is_traced else None
 
-    def _on_query(self, field: str, opposite: str) -> Integers | None:
-        """The minus strand counts from the query's other end."""
-        if not (self._is_traced and self._is_stranded):
+    def _position(self, side: int, field: str, opposite: str) -> Integers | None:
+        """Side 0 is the query, whose minus strand counts from its other end."""
+        if side or not (self._is_traced and self._is_stranded):
             return self._traced(field)
         records = self._aligned.records
         rows = self._plan.queries.lengths[self._numbers[0]] * (records["op_count"] > 0)

@@ -112,26 +112,6 @@ class TranslatedHits(Hits):
         """A "-" where just one of the two frames is on the minus strand, and otherwise a "+"."""
         return np.where((self.query_frame < 0) != (self.target_frame < 0), "-", "+")
 
-    @cached_property
-    def query_start(self) -> Integers:
-        """Where each alignment starts in the query's letters as given, counted from 0."""
-        return self._position(0, "row", "end_row")
-
-    @cached_property
-    def query_end(self) -> Integers:
-        """The position just after each alignment in the query's letters as given."""
-        return self._position(0, "end_row", "row")
-
-    @cached_property
-    def target_start(self) -> Integers:
-        """Where each alignment starts in the target's letters as given, counted from 0."""
-        return self._position(1, "column", "end_column")
-
-    @cached_property
-    def target_end(self) -> Integers:
-        """The position just after each alignment in the target's letters as given."""
-        return self._position(1, "end_column", "column")
-
     def view(self, index: int = 0, width: int = 60) -> str:
         """Show one alignment of the translated sequences in blocks of three lines.
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import CPU, Device
-from gpustat._backend.jit import kernel
 from gpustat.align._kernels.plan import LOCAL, AlignmentPlan, Rules
 from gpustat.align._pairwise import solve
 from gpustat.align._search.adjustment import adjusted_scores
@@ -73,7 +72,7 @@ class Rescorer:
             scores[is_masked] = _local_scores(plan, texts[is_masked], targets[is_masked], device)
             return scores
 
-        cumulative_bytes = np.cumsum(_BYTES_PER_PAIR + 4 * self.texts.lengths[texts])
+        cumulative_bytes = np.cumsum(_BYTES_PER_PAIR + 24 * self.texts.lengths[texts])
         batches = cumulative_bytes // min(_BATCH_BYTES, device.budget(), CPU.budget())
         for batch in np.split(np.arange(len(texts)), np.flatnonzero(np.diff(batches)) + 1):
             adjusted = self._adjusted(plan, texts[batch], targets[batch], background)
@@ -105,10 +104,9 @@ class Rescorer:
         (rows, i), (columns, j) = np.nonzero(query_letters), np.nonzero(target_letters)
         tables[:, rows[:, None], columns] = np.rint(SCALE * matrices)[:, i[:, None], j]
 
-        lengths = plan.queries.lengths[texts]
-        codes = np.empty(lengths.sum(), np.int32)
-        _renumber(plan.queries._codes, plan.queries._starts, texts, height, codes)
-        queries = Sequences._of_codes(codes, lengths, range(len(table) - 1), None)
+        picked = plan.queries._picked(texts)
+        codes = picked._codes + np.repeat(height * np.arange(len(texts)), picked.lengths)
+        queries = Sequences._of_codes(codes, picked.lengths, range(len(table) - 1), None)
         kinds = np.tile(plan.query_kinds, len(texts))
         return plan._replace(queries=queries, table=table, query_kinds=kinds)
 
@@ -117,15 +115,3 @@ def _local_scores(
     plan: AlignmentPlan, queries: Integers, targets: Integers, device: Device
 ) -> Floats:
     return solve.score_pairs(plan, plan.pairs(queries, targets), device) / SCALE
-
-
-@kernel
-def _renumber(
-    codes: Integers, starts: Integers, numbers: Integers, height: int, copies: Integers
-) -> None:
-    """Copy the numbered sequences, each with codes that are `height` above those of the last."""
-    size = 0
-    for rank, number in enumerate(numbers):
-        for code in codes[starts[number] : starts[number + 1]]:
-            copies[size] = rank * height + code
-            size += 1
