@@ -5,6 +5,7 @@
 #include "align/multiple.cuh"
 
 constexpr int kMaxThreads = 512, kNever = -(1 << 30), kLogShift = 15, kLogOfEvenOdds = (127 + 20) * 256;
+constexpr int kFreeExcess = kWhole / 4;
 enum Move { kGapUp = 1, kSkipUp = 2, kGapLeft = 4, kSkipLeft = 8, kOpensUp = 16, kOpensLeft = 32 };
 
 struct Side {
@@ -28,30 +29,34 @@ struct Groups {
   }
 };
 
-// Rows by column: each code's share of the letters, then the occupancy and the cover.
+// Rows by column: each code's share of the letters, the occupancy, and whether a gap after it is inside.
 struct Profile {
-  int *shares, *occupancy, *cover, *places, size;
+  int *shares, *occupancy, *inside, *places, size;
 
   __device__ Profile(int* memory, const Side& side, int codes) : shares(memory), size(side.width + 1) {
-    occupancy = shares + codes * size, cover = occupancy + size, places = cover + size;
+    occupancy = shares + codes * size, inside = occupancy + size, places = inside + size;
   }
 
   __device__ void fill(const Groups& groups, const Side& side, int codes) const {
     groups.each_letter(side, [&](i64 sequence, i64 letter) {
       const int weight = groups.weights[sequence], j = groups.columns[letter];
       atomicAdd(shares + groups.codes[letter] * size + j, weight);
-      if (letter == groups.starts[sequence]) atomicAdd(cover + j, weight);
-      if (letter == groups.starts[sequence + 1] - 1) atomicAdd(cover + j, -weight);
+      if (letter == groups.starts[sequence]) atomicAdd(occupancy + j, weight);
+      if (letter == groups.starts[sequence + 1] - 1) atomicAdd(inside + j, weight);
     });
+    __syncthreads();
+    // From the weights that start and end at each column, find the weight that spans it.
+    running_sums(
+        size, [&](int j) { return occupancy[j] - inside[j]; },
+        [&](int j, int going_on) { occupancy[j] = going_on + inside[j], inside[j] = going_on > 0; });
     __syncthreads();
     for (int j = 1 + threadIdx.x; j < size; j += blockDim.x) {
       i64 total = 0;
       for (int code = 0; code < codes; ++code) total += shares[code * size + j];
       for (int code = 0; code < codes; ++code)
         if (const i64 count = shares[code * size + j]) shares[code * size + j] = count * kWhole / total;
-      occupancy[j] = total * kWhole / side.weight;
+      occupancy[j] = total * kWhole / occupancy[j];
     }
-    running_sums(size, [&](int j) { return cover[j]; }, [&](int j, i64 sum) { cover[j] = sum * kWhole / side.weight; });
     __syncthreads();
   }
 
@@ -114,7 +119,7 @@ __device__ inline int moved(int link, const int* places, int width, int share) {
 // Join b owns `scratch` from `offsets[b]`.
 __global__ void __launch_bounds__(kMaxThreads)
 join_groups(const u8* letter_codes, const i64* starts, const i64* order, const int* weights, int* columns, int* links,
-            i64 letters, const i64* sides, const i64* offsets, int codes, const int* pair_odds, int bonus, int gap_open,
+            i64 letters, const i64* sides, const i64* offsets, int codes, const int* pair_odds, int gap_open,
             int gap_extend, int gap_column, int full_support, int* scratch, i64* widths) {
   const Groups groups{letter_codes, starts, order, weights, columns};
   const Side* both_sides = reinterpret_cast<const Side*>(sides) + 2 * i64(blockIdx.x);
@@ -154,7 +159,7 @@ join_groups(const u8* letter_codes, const i64* starts, const i64* order, const i
   for (int i = 0, turn = 0; i < first.size; ++i) {
     __syncthreads();
     const int* above = rows + i % 2 * stride;
-    const int share = first.occupancy[i], covering = first.cover[i], stop = min(i + ahead + 1, stride);
+    const int share = first.occupancy[i], is_inside = first.inside[i], stop = min(i + ahead + 1, stride);
     int2 carried = {kNever, kNever};
     for (int j = max(i - behind, 0) + threadIdx.x; j - int(threadIdx.x) < stop; j += blockDim.x, turn ^= 1) {
       int best = kNever, move = 0, extensions = 0, skips = 0;
@@ -165,22 +170,21 @@ join_groups(const u8* letter_codes, const i64* starts, const i64* order, const i
         int sum = 0;
         for (int code = 0; code < codes; ++code)
           if (const int of_code = first.shares[code * first.size + i]) sum += of_code * odds[code * stride + j];
-        const int shares = second.occupancy[j], covered = second.cover[j], both = shares * share >> kShareBits;
-        const int either = max(covered, shares) * share + shares * max(covering, share) >> kShareBits;
-        int match = (int(__float_as_uint(sum) >> kLogShift) + bonus - kLogOfEvenOdds) * both;
-        match -= (either - 2 * both) * gap_column;
+        const int shares = second.occupancy[j], both = shares * share >> kShareBits;
+        int match = (int(__float_as_uint(sum) >> kLogShift) - kLogOfEvenOdds) * both;
+        match -= max(max(shares - share, share - shares) - kFreeExcess, 0) * gap_column;
         if (letters) match += support[i64(i) * stride + j] * full_support;
         best = (match >> kShareBits) + (j ? above[j - 1] : kNever);
-        const int opened = above[j] - (covered * gap_open >> kShareBits);
+        const int opened = above[j] - second.inside[j] * gap_open;
         if (opened > gaps[j]) move = kOpensUp;
-        gaps[j] = max(opened, gaps[j]) - (covered ? gap_extend * share >> kShareBits : 0);
+        gaps[j] = max(opened, gaps[j]) - second.inside[j] * (gap_extend * share >> kShareBits);
         consider(gaps[j], kGapUp), consider(above[j] - (skip * share >> kShareBits), kSkipUp);
-        extensions = covering ? extended[j] : 0, skips = skipped[j];
+        extensions = is_inside * extended[j], skips = skipped[j];
       }
       const int2 left = running_max({best + extensions, best + skips}, carried, turn);
       if (j >= stop) continue;
       if (left.x == best + extensions) move |= kOpensLeft;
-      consider(left.x - extensions - (gap_open * covering >> kShareBits), kGapLeft), consider(left.y - skips, kSkipLeft);
+      consider(left.x - extensions - is_inside * gap_open, kGapLeft), consider(left.y - skips, kSkipLeft);
       rows[(i + 1) % 2 * stride + j] = best, moves[i * pitch + j] = move;
     }
   }

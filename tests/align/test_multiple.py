@@ -127,13 +127,35 @@ def test_long_sequences_need_no_anchors_and_little_memory():
         assert sum_of_pairs(truth, aligned(texts, device="cpu")) > 0.99
 
 
-def test_fragments_and_extra_domains_find_their_places(real_device):
-    texts, tail = family(8, 200, 0.3)[0], family(2, 900, 0, seed=1)[0][0]
+@pytest.mark.parametrize("extra", [900, 6000])
+def test_fragments_and_extra_domains_find_their_places(real_device, extra):
+    texts, tail = family(8, 200, 0.3)[0], family(2, extra, 0, seed=1)[0][0]
     pieces = {0: slice(0, 40), 1: slice(80, 110), 2: slice(160, None)}
     rows = aligned([*texts, *(texts[k][part] for k, part in pieces.items()), tail + texts[3]])
     for k, part in pieces.items():
         assert (columns_of([rows[8 + k]]) == columns_of([rows[k]])[part]).mean() > 0.95
     assert (columns_of(rows[-1:])[len(tail) :] == columns_of([rows[3]])).mean() > 0.95
+
+
+def test_a_sequence_too_long_for_the_pair_hmm_is_joined_by_its_letters(device, monkeypatch):
+    monkeypatch.setattr(progressive, "MAX_PAIR_CELLS", 24**2)
+    texts = [ALBUMIN[:20], ALBUMIN[4:22], ALBUMIN[2:24], ALBUMIN]
+    assert [row.index(text) for row, text in zip(aligned(texts), texts, strict=True)] == [
+        0,
+        4,
+        2,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("length", "size", "step"), [(600, 90, 100), (600, 90, 20), (600, 60, 4), (8000, 400, 700)]
+)
+def test_reads_lie_where_they_were_cut_from_a_reference(real_device, length, size, step):
+    reference = "".join(np.random.default_rng(step).choice(list("ACGT"), length))
+    starts = range(0, length - size, step)
+    rows = aligned([reference, *(reference[k : k + size] for k in starts)])
+    assert rows[1:] == [("-" * k + reference[k : k + size]).ljust(length, "-") for k in starts]
 
 
 @pytest.mark.parametrize(

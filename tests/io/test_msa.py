@@ -59,3 +59,9 @@ def test_phylip(tmp_path, text):
     path.write_text(text[:-3])
     with pytest.raises(InputError, match="2 rows of 8 columns"):
         io.read_msa(path)
+
+
+def test_a_missing_score_of_a_pssm_is_not_filled_by_the_position(tmp_path):
+    (path := tmp_path / "site.csv").write_text("pos,A,C,G,T\n1,1,-2,3,\n")
+    with pytest.raises(InputError, match="line 2"):
+        io.read_pssm(path)

@@ -10,6 +10,8 @@ from gpustat._backend.device import Device
 from gpustat.align._kernels.multiple import KERNELS
 
 MAX_LEAVES = 2048  # Of a tree from the distances of all pairs.
+# Joining the nearest neighbours first aligns best, but would make a larger tree too deep.
+MAX_SINGLE_LINKAGE = 128
 _MAX_DISTANCES = 2**25  # In one table.
 _MAX_TOTAL_WEIGHT = 2**30
 
@@ -50,11 +52,11 @@ class GuideTree:
 
 
 def guide_tree(signatures: Array, device: Device) -> GuideTree:
-    """UPGMA. A large family is first cut into parts, along the tree of a sample of it."""
+    """A large family is first cut into parts, along the tree of a sample of it."""
     everyone = np.arange(len(signatures))
     if len(everyone) <= MAX_LEAVES:
-        return _upgma(signatures, everyone, device)
-    sample = _upgma(signatures, everyone[:: -(-2 * len(everyone) // MAX_LEAVES)], device)
+        return _cluster(signatures, everyone, device)
+    sample = _cluster(signatures, everyone[:: -(-2 * len(everyone) // MAX_LEAVES)], device)
     blocks = np.array_split(everyone, -(-len(everyone) * len(sample.order) // _MAX_DISTANCES))
     compare = KERNELS.on(device).compare
     nearest = np.concatenate(
@@ -71,18 +73,23 @@ def guide_tree(signatures: Array, device: Device) -> GuideTree:
             earliest = start + MAX_LEAVES // 8
             stop = earliest + 1 + int(between[earliest : start + MAX_LEAVES].argmax())
             heights[stop - 1] = 1 + between[stop - 1]
-        part = _upgma(signatures, order[start:stop], device)
+        part = _cluster(signatures, order[start:stop], device)
         order[start:stop], heights[start : stop - 1], start = part.order, part.heights, stop
     return GuideTree(order, heights)
 
 
-def _upgma(signatures: Array, members: Integers, device: Device) -> GuideTree:
+def _cluster(signatures: Array, members: Integers, device: Device) -> GuideTree:
     from scipy.cluster import hierarchy
     from scipy.spatial.distance import squareform
 
     if len(members) == 1:
         return GuideTree(members, np.empty(0))
     distances = to_host(KERNELS.on(device).compare(signatures, members, members, device))
-    merges = hierarchy.linkage(squareform(distances, checks=False), "average")
+    is_small = len(members) <= MAX_SINGLE_LINKAGE
+    merges = hierarchy.linkage(
+        squareform(distances, checks=False), "single" if is_small else "average"
+    )
+    if is_small:  # Fragments that are equally near one sequence must join it, and not each other.
+        merges[:, 2] += 1e-9 * np.arange(len(merges))
     order = hierarchy.leaves_list(merges)
     return GuideTree(members[order], squareform(hierarchy.cophenet(merges))[order[:-1], order[1:]])

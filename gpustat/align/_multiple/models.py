@@ -41,7 +41,7 @@ class Model:
         They blend the letter's own odds, the mean of its column's, and the column's frequencies.
         """
         occupancy = weights.sum(axis=1, keepdims=True)
-        shares, trust = weights / occupancy, 0.3 * occupancy
+        shares, trust = weights / occupancy, 0.2 * occupancy
         odds = (1 - trust) * (shares @ self.odds) + trust * shares / np.append(self.background, 1)
         odds = odds**0.85 * self.odds[codes] ** 0.25
         by_chance = self.background @ self.odds[:-1, :-1] @ self.background
@@ -58,14 +58,9 @@ class Model:
 
     def scores(self, anchors: int, sequences: int) -> Scores:
         """The more of the sequences are anchors, the more their support outweighs the profiles."""
-        support = (32 + 256 * anchors / sequences) / max(anchors, 1)
-        bits = {
-            "bonus": 1,
-            "gap_open": 4,
-            "gap_extend": 0.25,
-            "gap_column": 1.25,
-            "support": support,
-        }
+        share = anchors / sequences
+        bits = {"gap_open": 4 + 2 * share, "gap_extend": 0.5, "gap_column": 1.75}
+        bits["support"] = (32 + 112 * share) / max(anchors, 1)
         whole = {name: round(BIT * value) for name, value in bits.items()}
         return Scores(np.rint(BIT * self.odds).astype(np.int32), **whole)
 
@@ -73,15 +68,15 @@ class Model:
 @cache
 def model_of(molecule: str) -> Model:
     if molecule == "dna":
-        letters, background, long_open = "ACGT", np.full(4, 0.25), 0.0005
+        letters, background, opens = "ACGT", np.full(4, 0.25), (0.0072, 0.0005)
         steps = np.subtract.outer(range(4), range(4)) % 4
         odds = np.array([_SAME_BASE, _TRANSVERSION, _TRANSITION, _TRANSVERSION])[steps]
     else:
         letters, background = "".join(AMINO_ACIDS), np.array([*AMINO_ACIDS.values()])
-        bits, long_open = np.zeros((len(letters), len(letters))), 0.0008
+        bits, opens = np.zeros((len(letters), len(letters))), (0.011, 0.0014)
         for name, units in _MATRICES.items():
             rows = [named(name).letters.index(letter) for letter in letters]
             bits += named(name).scores[np.ix_(rows, rows)] / units / len(_MATRICES)
         odds = 2**bits / (background @ 2**bits @ background)
     odds = np.pad(odds, (0, 1), constant_values=1)
-    return Model(letters, background, odds, ((0.0072, 0.4), (long_open, 0.85), (4e-6, 0.998)))
+    return Model(letters, background, odds, ((opens[0], 0.4), (opens[1], 0.85), (4e-6, 0.998)))

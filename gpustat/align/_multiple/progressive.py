@@ -39,17 +39,16 @@ from gpustat.align._multiple.guide import GuideTree, guide_tree
 from gpustat.align._multiple.models import Model
 from gpustat.align._multiple.signatures import Sketches, aligned_signatures
 
-MIN_ANCHORS, MAX_ANCHORS, FIRST_ANCHORS = 6, 32, 12
-_AFFORDABLE_CELLS = 1e9  # Of the pair HMMs of a round. Beyond it, there are fewer anchors.
+MIN_ANCHORS, MAX_ANCHORS, FIRST_ANCHORS = 5, 20, 8
+_AFFORDABLE_CELLS = 7e8  # Of the pair HMMs of a round. Beyond it, there are fewer anchors.
 MAX_PAIR_CELLS = 1e7  # Of one pair HMM, whose Forward matrix is kept.
-ROUNDS = 1
 MIN_SHARED_WORDS, BAND_MARGIN = 16, 256
 
 
 def choose_anchors(lengths: Integers, is_first: bool) -> Integers:
     """Sequences of all lengths but the shortest, which may be fragments. `lengths` is sorted."""
-    usable = lengths[lengths * lengths[-1] <= MAX_PAIR_CELLS]
-    if 2 * len(usable) < len(lengths):
+    usable = lengths[lengths**2 <= MAX_PAIR_CELLS]
+    if 2 * usable.sum() < lengths.sum():
         return np.empty(0, np.int64)
     affordable = _AFFORDABLE_CELLS / (usable.mean() * lengths.sum())
     count = int(np.clip(affordable, MIN_ANCHORS, MAX_ANCHORS))
@@ -96,9 +95,7 @@ class Aligner:
         anchors = choose_anchors(self.lengths, is_first=True)
         tree = guide_tree(self.device.put(self.sketches.signatures()), self.device)
         columns = self._round(tree, anchors, odds[codes[self._letters(anchors)]])
-        for _ in range(ROUNDS if len(anchors) and len(self.lengths) > 2 else 0):
-            columns = self._realign(columns)
-        return columns
+        return self._realign(columns) if len(anchors) and len(self.lengths) > 2 else columns
 
     def _realign(self, columns: Integers) -> Integers:
         codes, count = self.family.codes, len(self.model.odds)
@@ -119,8 +116,11 @@ class Aligner:
         )
         links = device.xp.zeros(shape, np.int32)
         if len(anchors):
-            model = PairHMM(*device.put_all(self.model.pair_hmm(odds, self.lengths[-1])))
-            KERNELS.on(device).link(self.placed, self.lengths, anchors, model, links, device)
+            # A sequence that is too long for the pair HMM gets no links, and goes by its letters.
+            lengths = self.lengths[self.lengths * self.lengths[anchors[-1]] <= MAX_PAIR_CELLS]
+            family = self.placed._replace(starts=self.placed.starts[: len(lengths) + 1])
+            model = PairHMM(*device.put_all(self.model.pair_hmm(odds, lengths[-1])))
+            KERNELS.on(device).link(family, lengths, anchors, model, links, device)
         return links
 
     def _round(self, tree: GuideTree, anchors: Integers, odds: Floats) -> Integers:

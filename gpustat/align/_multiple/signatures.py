@@ -55,10 +55,13 @@ class Sketches(NamedTuple):
 
 
 def aligned_signatures(family: Family, columns: Integers) -> Integers:
-    """The codes in the fullest columns of an alignment."""
-    lengths, counts = np.diff(family.starts), np.bincount(columns)
-    size = min(-(-2 * int(np.median(lengths)) // PADDING) * PADDING, MAX_ENTRIES)
-    entries = np.minimum(np.argsort(np.argsort(-counts, kind="stable")), size)
+    """The codes in columns from all along an alignment. A fuller column is likelier to be taken."""
+    lengths, ends = np.diff(family.starts), np.bincount(columns).cumsum()
+    size = min(
+        -(-max(2 * int(np.median(lengths)), lengths.max()) // PADDING) * PADDING, MAX_ENTRIES
+    )
+    entries = np.full(len(ends), size)
+    entries[np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size)] = np.arange(size)
     signatures = np.full((len(lengths), size + 1), BLANK, np.uint8)
     signatures[np.repeat(np.arange(len(lengths)), lengths), entries[columns]] = family.codes
     return signatures[:, :size]

@@ -254,7 +254,7 @@ def _clustal(rows: dict[str, str]) -> Iterator[str]:
 
     codes, margin = encode_rows(rows)[1], max(map(len, rows)) + 3
     stars = "".join(np.where((codes == codes[0]).all(axis=0) & (codes[0] != GAP), "*", " "))
-    yield "CLUSTAL format alignment by gpustat\n"
+    yield "CLUSTAL format multiple sequence alignment by gpustat\n"
     for k in range(0, len(stars), _LINE_WIDTH):
         yield ""
         for name, text in (*rows.items(), ("", stars)):

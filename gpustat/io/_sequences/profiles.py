@@ -45,7 +45,7 @@ def read_pssm(path: File) -> "Profile":
     rows = (
         [(number, line.split()) for number, line in lines if line]
         if is_psiblast
-        else [(number, list(filter(None, cells))) for number, cells in Rows(path, limits=SCORES)]
+        else _without_margins(list(Rows(path, limits=SCORES)))
     )
     header = next((k for k, row in enumerate(rows) if len(_letters(row[1])) >= _MIN_LETTERS), None)
     if header is None:
@@ -73,6 +73,16 @@ def read_pssm(path: File) -> "Profile":
         consensus += "".join(cell for cell in cells[:labels] if cell.isalpha())
     with naming(path):
         return Profile("".join(letters), scores, stem(path), consensus)
+
+
+def _without_margins(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    """Empty cells go, but not from under a letter, where the positions would pass for scores."""
+    scored: set[int] = set()
+    for index, (number, cells) in enumerate(rows):
+        rows[index] = number, [cell for k, cell in enumerate(cells) if cell or k in scored]
+        if not scored and len(_letters(rows[index][1])) >= _MIN_LETTERS:
+            scored = {k for k, cell in enumerate(cells) if _letters([cell])}
+    return rows
 
 
 def _letters(cells: list[str]) -> list[str]:

@@ -16,6 +16,9 @@ COLUMN_BITS, SHARE_BITS = 18, 12
 MAX_COLUMNS = 2**COLUMN_BITS - 1  # Also the mask of a link's column.
 WHOLE = 2**SHARE_BITS  # A probability or a share of 1.
 BIT = 256  # The score of odds of 2 to 1.
+# Matching a column with an emptier one costs nothing up to this difference in their occupancy.
+# Otherwise rare insertions would each keep columns of their own, and the alignment grow very wide.
+FREE_EXCESS = WHOLE // 4
 MIN_POSTERIOR = 0.01  # Less probable links are dropped.
 CEILING = 2.0**44  # Forward's and Backward's rows are scaled to stay below it.
 CODES = 32  # In a row of a pair HMM's odds.
@@ -62,14 +65,12 @@ class Scores(NamedTuple):
 
     Attributes:
         odds: For two codes, their odds times `BIT`.
-        bonus: For two full columns that are matched, besides the logarithm of their mean odds.
         gap_open, gap_extend: The costs of a gap against full columns.
-        gap_column: The cost of matching a full column with one of gaps.
+        gap_column: The cost of matching columns, for each whole difference in their occupancy.
         support: The score of a match that one anchor is sure of.
     """
 
     odds: Array
-    bonus: int
     gap_open: int
     gap_extend: int
     gap_column: int

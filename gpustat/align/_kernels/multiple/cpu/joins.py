@@ -33,6 +33,7 @@ from gpustat.align._kernels.multiple.layout import (
     BIT,
     COLUMN_BITS,
     FIRST,
+    FREE_EXCESS,
     LEAD,
     LINKS,
     MAX_COLUMNS,
@@ -75,8 +76,11 @@ def join(
 
 @inline
 def _profile(family: Any, groups: Any, side: Any, codes: int, size: int) -> Any:
-    """By column, a row for each code's share of the letters; one for the share of the sequences
-    that have a letter; and one for those that have letters both up to the column and after it."""
+    """By column, a row for each code's share of the letters; one for the occupancy; and one that is
+    -1 where a sequence goes on after the column, so that a gap there is not at the group's end.
+
+    The occupancy is the share that have a letter of the sequences that span the column.
+    """
     profile = np.zeros((codes + 2, size), np.int32)
     for leaf in range(side[FIRST], side[STOP]):
         sequence = groups.order[leaf]
@@ -85,9 +89,9 @@ def _profile(family: Any, groups: Any, side: Any, codes: int, size: int) -> Any:
         for letter in range(start, stop):
             keep_loop_rolled()
             profile[family.codes[letter], groups.columns[letter]] += weight
-        profile[codes + 1, groups.columns[start]] += weight
-        profile[codes + 1, groups.columns[stop - 1]] -= weight
-    covering = 0
+        profile[codes, groups.columns[start]] += weight
+        profile[codes + 1, groups.columns[stop - 1]] += weight
+    spanning = 0
     for j in range(1, side[WIDTH] + 1):
         total = 0
         for code in range(codes):
@@ -97,9 +101,10 @@ def _profile(family: Any, groups: Any, side: Any, codes: int, size: int) -> Any:
             keep_loop_rolled()
             if profile[code, j]:
                 profile[code, j] = profile[code, j] * WHOLE // total
-        covering += profile[codes + 1, j]
-        profile[codes, j] = total * WHOLE // side[WEIGHT]
-        profile[codes + 1, j] = covering * WHOLE // side[WEIGHT]
+        spanning += profile[codes, j]
+        profile[codes, j] = total * WHOLE // spanning
+        spanning -= profile[codes + 1, j]
+        profile[codes + 1, j] = -(spanning > 0)
     return profile
 
 
@@ -148,7 +153,7 @@ def _sweep(
 ) -> None:
     codes, stride, never = len(scores.odds), second.shape[1], splat(np.int32(_NEVER), LANES)
     skip, zero = scores.gap_open + scores.gap_extend, never & 0
-    occupancy, cover = second[codes], second[codes + 1]
+    occupancy, inside = second[codes], second[codes + 1]
     odds, work = np.zeros((codes, stride), np.int32), np.zeros((5, stride), np.int32)
     sums, extended, skipped, gaps, above = work[0], work[1], work[2], work[3], work[4]
     for code in range(codes):
@@ -168,24 +173,23 @@ def _sweep(
             return
         start, stop = max(i - behind, 0) // LANES * LANES, min(i + ahead + 1, stride)
         _mix(first[:, i], odds, start, stop, sums)
-        share, covering = first[codes, i], first[codes + 1, i]
+        share, is_inside = first[codes, i], first[codes + 1, i]
         extend_up, skip_up = scores.gap_extend * share >> SHARE_BITS, skip * share >> SHARE_BITS
-        open_left, is_inside = scores.gap_open * covering >> SHARE_BITS, -(covering > 0)
         gap_left = skip_left = earlier = never
         for j in range(start, stop, LANES):
-            shares, covered = load(occupancy, j, LANES), load(cover, j, LANES)
+            shares, are_inside = load(occupancy, j, LANES), load(inside, j, LANES)
             logarithm = view(convert(load(sums, j, LANES), np.float32), np.int32) >> _LOG_SHIFT
             both = shares * share >> SHARE_BITS
-            either = vmax(covered, shares) * share + shares * max(covering, share) >> SHARE_BITS
-            match = (logarithm + (scores.bonus - _LOG_OF_EVEN_ODDS)) * both
-            match -= (either - 2 * both) * scores.gap_column
+            excess = vmax(shares - share, share - shares) - FREE_EXCESS
+            match = (logarithm - _LOG_OF_EVEN_ODDS) * both
+            match -= vmax(excess, 0) * scores.gap_column
             if support.size:
                 match += load(support, i * stride + j, LANES) * scores.support
             up, gap_up = load(above, j, LANES), load(gaps, j, LANES)
             match = (match >> SHARE_BITS) + shift_up(up, 1, lane_at(earlier, LANES - 1))
-            earlier, opened = up, up - (covered * scores.gap_open >> SHARE_BITS)
+            earlier, opened = up, up - (are_inside & scores.gap_open)
             move = select(opened > gap_up, _OPENS_UP, zero)
-            gap_up = vmax(opened, gap_up) - select(covered > 0, extend_up, zero)
+            gap_up = vmax(opened, gap_up) - (are_inside & extend_up)
             store(gaps, j, gap_up)
             best, move = _better(match, move, gap_up, _GAP_UP)
             best, move = _better(best, move, up - skip_up, _SKIP_UP)
@@ -193,7 +197,9 @@ def _sweep(
             gap_left = _running_max(best + extensions, gap_left)
             skip_left = _running_max(best + skips, skip_left)
             move = select(gap_left == best + extensions, move | _OPENS_LEFT, move)
-            best, move = _better(best, move, gap_left - extensions - open_left, _GAP_LEFT)
+            best, move = _better(
+                best, move, gap_left - extensions - (scores.gap_open & is_inside), _GAP_LEFT
+            )
             best, move = _better(best, move, skip_left - skips, _SKIP_LEFT)
             store(above, j, best)
             store(moves, i * pitch + j, convert(move, np.uint8))
