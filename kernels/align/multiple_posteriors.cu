@@ -44,7 +44,8 @@ __device__ inline void store_best(BestLinks best, int* links, i64 letters) {
 __global__ void __launch_bounds__(kThreads, 4)
 link_anchors(const u8* __restrict__ codes, const i64* starts, const i64* anchors, const i64* offsets,
              i64 anchor_count, const u8* __restrict__ odds, const float* __restrict__ gaps, const float* __restrict__ overhangs,
-             i64 first_task, i64 stop_task, i64 warps, float* scratch, i64 size, int* links, i64 letters) {
+             const float* unaligned, i64 first_task, i64 stop_task, i64 warps,
+             float* scratch, i64 size, int* links, i64 letters) {
   const i64 warp = global_thread() / kWarp;
   const int lane = threadIdx.x % kWarp;
   if (warp >= warps) return;
@@ -103,7 +104,8 @@ link_anchors(const u8* __restrict__ codes, const i64* starts, const i64* anchors
           store_best(best, links + sequence * kLinks * letters + offset + i, letters);
         }
       }
-      normaliser = 1 / (double(team_sum<kWarp>(total)) * kCeiling);
+      total = team_sum<kWarp>(total) + unit / scale * unaligned[task % anchor_count];
+      normaliser = 1 / (double(total) * kCeiling);
     }
   }
 }

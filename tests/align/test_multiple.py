@@ -67,16 +67,18 @@ def test_links_are_the_posteriors_of_all_alignments(device):
         np.float32([[0.2, 0.4], [0.05, 0.8], [0.01, 1]]),
         np.float32([1, 0.3, 0.2, 0.1, 0.1, 0.1]),
     )
+    unaligned = np.float32([0, 2])
     with use(None) as chosen:
         links = chosen.xp.zeros((len(lengths), layout.LINKS, 64), np.int32)
         sequences = layout.Family(*chosen.put_all([codes, starts]))
-        model = layout.PairHMM(*chosen.put_all([layout.pack_odds(odds), gaps, overhangs]))
+        model = layout.PairHMM(
+            *chosen.put_all([layout.pack_odds(odds), gaps, overhangs, unaligned])
+        )
         KERNELS.on(chosen).link(sequences, lengths, anchors, model, links, chosen)
         shares, columns = np.divmod(to_host(links)[:, :, :6], 2**layout.COLUMN_BITS)
     for k, text in enumerate(np.split(codes, starts[1:-1])):
-        exact = np.vstack(
-            [posteriors(part[:, text], gaps, overhangs) for part in np.split(odds, [1])]
-        )
+        parts = zip(np.split(odds[:, text], [1]), unaligned, strict=True)
+        exact = np.vstack([posteriors(part, gaps, overhangs, weight) for part, weight in parts])
         exact = np.pad(exact * (exact > layout.MIN_POSTERIOR), [(0, 0), (1, layout.LINKS)])
         largest = -np.sort(-exact)[:, : layout.LINKS]
         assert pytest.approx(largest, abs=2e-4) == shares[k].T / layout.WHOLE

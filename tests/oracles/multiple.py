@@ -5,7 +5,7 @@ from itertools import combinations, pairwise
 import numpy as np
 
 
-def posteriors(odds, gaps, overhangs):
+def posteriors(odds, gaps, overhangs, unaligned):
     """`odds` is by letter of the first sequence and of the second. An alignment is its matches.
 
     Between two matches, only one of the sequences may have a gap.
@@ -15,7 +15,7 @@ def posteriors(odds, gaps, overhangs):
     def gap(k):
         return sum(opening * extension ** (k - 1) for opening, extension in gaps) if k else 1
 
-    sums, total = np.zeros(odds.shape), 0
+    sums, total = np.zeros(odds.shape), unaligned
     for size in range(1, min(height, width) + 1):
         for rows in combinations(range(height), size):
             for columns in combinations(range(width), size):

@@ -49,12 +49,16 @@ class Model:
         odds[:, -1] = 1
         return odds
 
-    def pair_hmm(self, odds: Floats, longest: int) -> PairHMM:
-        """An overhang's weight has a floor, so that a fragment can lie anywhere."""
-        overhangs = np.append(1, 0.02 * 0.9 ** np.arange(1, longest) + 1e-4)
-        return PairHMM(
-            pack_odds(odds), np.array(self.gaps, np.float32), overhangs.astype(np.float32)
-        )
+    def pair_hmm(self, odds: Floats, lengths: Integers, anchors: Integers) -> PairHMM:
+        """An overhang's weight has a floor, so that a fragment can lie anywhere.
+
+        An anchor may have nothing in common with a sequence if the two fit side by side in another
+        anchor. That outweighs the chance alignments of unrelated sequences.
+        """
+        overhangs = np.append(1, 0.02 * 0.9 ** np.arange(1, lengths[-1]) + 1e-4)
+        unaligned = 16.0 * (lengths[anchors] + lengths[0] <= lengths[anchors[-1]])
+        weights = (np.array(values, np.float32) for values in (self.gaps, overhangs, unaligned))
+        return PairHMM(pack_odds(odds), *weights)
 
     def scores(self, anchors: int, sequences: int) -> Scores:
         """The more of the sequences are anchors, the more their support outweighs the profiles."""

@@ -119,7 +119,7 @@ class Aligner:
             # A sequence that is too long for the pair HMM gets no links, and goes by its letters.
             lengths = self.lengths[self.lengths * self.lengths[anchors[-1]] <= MAX_PAIR_CELLS]
             family = self.placed._replace(starts=self.placed.starts[: len(lengths) + 1])
-            model = PairHMM(*device.put_all(self.model.pair_hmm(odds, lengths[-1])))
+            model = PairHMM(*device.put_all(self.model.pair_hmm(odds, lengths, anchors)))
             KERNELS.on(device).link(family, lengths, anchors, model, links, device)
         return links
 

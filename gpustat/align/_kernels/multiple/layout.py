@@ -53,11 +53,13 @@ class PairHMM(NamedTuple):
             from `pack_odds`.
         gaps: For each kind of gap, the weights of its first letter and of each further one.
         overhangs: The weight of k unaligned letters at one end of one sequence, by k.
+        unaligned: For each anchor, the weight of having no match at all with a sequence.
     """
 
     odds: Array
     gaps: Array
     overhangs: Array
+    unaligned: Array
 
 
 class Scores(NamedTuple):

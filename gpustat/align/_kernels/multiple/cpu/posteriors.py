@@ -177,5 +177,6 @@ def _link(
                         keep_loop_rolled()
                         for rank in range(LINKS):
                             links[first + lane, rank, letter] = lane_at(best[rank], lane)
+            total += unit / scale * model.unaligned[anchor]
             normaliser = 1 / (convert(total, np.float64) * CEILING)
     restore(mode)
