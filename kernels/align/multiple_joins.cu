@@ -82,7 +82,8 @@ __device__ inline int2 running_max(int2 value, int2& carried, int turn) {
   __shared__ int2 of_warp[2][kMaxThreads / kWarp];
 #pragma unroll
   for (int by = 1; by < kWarp; by *= 2)
-    value = {max(value.x, __shfl_up_sync(kWholeWarp, value.x, by)), max(value.y, __shfl_up_sync(kWholeWarp, value.y, by))};
+    value = {max(value.x, __shfl_up_sync(kWholeWarp, value.x, by)),
+             max(value.y, __shfl_up_sync(kWholeWarp, value.y, by))};
   if (threadIdx.x % kWarp == kWarp - 1) of_warp[turn][threadIdx.x / kWarp] = value;
   __syncthreads();
   for (int warp = 0; warp < blockDim.x / kWarp; ++warp) {

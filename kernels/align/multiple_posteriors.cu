@@ -43,8 +43,8 @@ __device__ inline void store_best(BestLinks best, int* links, i64 letters) {
 // `links` starts as zeros. Each of the `warps` owns `size` floats of `scratch`.
 __global__ void __launch_bounds__(kThreads, 4)
 link_anchors(const u8* __restrict__ codes, const i64* starts, const i64* anchors, const i64* offsets,
-             i64 anchor_count, const u8* __restrict__ odds, const float* __restrict__ gaps, const float* __restrict__ overhangs,
-             const float* unaligned, i64 first_task, i64 stop_task, i64 warps,
+             i64 anchor_count, const u8* __restrict__ odds, const float* __restrict__ gaps,
+             const float* __restrict__ overhangs, const float* unaligned, i64 first_task, i64 stop_task, i64 warps,
              float* scratch, i64 size, int* links, i64 letters) {
   const i64 warp = global_thread() / kWarp;
   const int lane = threadIdx.x % kWarp;
@@ -54,7 +54,8 @@ link_anchors(const u8* __restrict__ codes, const i64* starts, const i64* anchors
     const i64 offset = offsets[task % anchor_count];
     const int height = starts[anchor + 1] - starts[anchor], width = starts[sequence + 1] - starts[sequence];
     const u8* text = codes + starts[sequence];
-    float *cells = scratch + warp * size, *ups = cells + width, *scales = ups + kGaps * width, *forward = scales + height;
+    float *cells = scratch + warp * size, *ups = cells + width;
+    float *scales = ups + kGaps * width, *forward = scales + height;
     double normaliser = 0;  // It turns the product of the two passes' scaled cells into a probability.
     for (int is_backward = 0; is_backward < 2; ++is_backward) {
       __syncwarp();
