@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 from gpustat import InputError, align, io
 from gpustat._cli import main
+from gpustat.align._hmm.alphabets import background
 from tests.support import case, fasta
 
 FOLDER, TARGETS = case("align/hmmbuild"), case("align/hmmsearch_repeats") / "targets.fasta.gz"
@@ -43,6 +44,18 @@ def test_the_model_is_hmmbuilds(name):
     assert differing.tolist() == ([31] if name == "dna" else [])
     assert_allclose(ours.transitions, theirs.transitions, atol=2e-3)
     assert_allclose(astuple(ours.statistics), astuple(theirs.statistics), atol=0.6)
+
+
+@pytest.mark.parametrize(("name", "nodes"), [("fn3", 30), ("fn3", 700), ("dna", 30), ("dna", 700)])
+def test_random_sequences_get_as_many_hits_as_the_evalues_promise(name, nodes):
+    rng, rows = np.random.default_rng(1), np.array([list(row) for row in seed(name).values()])
+    columns = rng.choice(np.flatnonzero(np.char.isalpha(rows).mean(axis=0) > 0.7), nodes)
+    model = from_msa(map("".join, rows[:, columns]))
+    shares = background(model.letters)
+    letters = rng.choice(list(model.letters), (4000, 250), p=shares / shares.sum())
+    location, slope = model.statistics.forward
+    bits = align.forward(model, letters.view("U250").ravel().tolist())
+    assert 50 < (len(bits) * np.exp(-slope * (bits - location)) <= 80).sum() < 125
 
 
 def test_a_built_model_and_a_single_protein_find_what_hmmer_does():
@@ -84,13 +97,19 @@ def test_case_gaps_and_empty_rows_do_not_matter():
     assert (plain.letters, other.letters, other.sequences) == ("ACGT", "ACGU", 3)
     assert_allclose(other.emissions, plain.emissions)
     assert from_msa(["GATTACA"], alphabet="protein").consensus == "GATTACA"
-    assert len(from_msa(["MKX*", "XXXX"])) == 4
+    assert len(from_msa(["MKX*", "XXXX"])) == 3
+
+
+def test_a_stop_is_no_node_and_a_query_keeps_its_positions():
+    assert len(from_msa(["MKWVTF*", "MKWITF*"])) == 6
+    hits = align.iterated_search(f"{query()[:40]}*{query()[41:]}*", [query()])
+    assert (len(hits.model), hits.model.sequences) == (len(query()), 2)
 
 
 def test_a_saved_model_is_read_back_whole_and_laid_out_as_hmmers(tmp_path):
     model = from_msa(seed(), "type 3")
     model.accession, model.cutoffs = "PF00041.20", {"gathering": (8, 7.25)}
-    bare = align.ProfileHMM("ACGU", np.eye(4), [[1, 0, 0, 1, 0, 1, 0]] * 5)
+    bare = align.ProfileHMM("ACGU", np.eye(4), [[1, 0, 0, 1, 0, 1, 0]] * 5, name=7)
     io.write_hmm([model, bare], path := tmp_path / "two.hmm")
     first, second = io.read_hmms(path)
     assert (first.name, first.accession, first.cutoffs) == ("type_3", "PF00041.20", model.cutoffs)

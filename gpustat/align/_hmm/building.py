@@ -67,6 +67,7 @@ def estimate(
 
 def _with_fragments(codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """The rows that have letters. One that fills at most half of the columns is a fragment."""
+    codes = np.where(codes == LETTERS.index("*"), np.uint8(GAP), codes)  # A stop is no residue.
     sizes = np.count_nonzero(codes != GAP, axis=1)
     codes = codes[sizes > 0]
     if not codes.size:

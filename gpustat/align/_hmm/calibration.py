@@ -17,8 +17,10 @@ from gpustat.align._sequences.packed import Sequences
 FILTER_SEQUENCES, FILTER_LENGTH = 100, 200
 FORWARD_SEQUENCES, FORWARD_LENGTH, TAIL = 400, 100, 0.04
 EDGE_CORRECTION = 1.44  # Short models of little information have a slope above log 2.
-# The fit overstates the tail of a model that is longer than the sequences. This many bits for each
-# doubling bring the number of chance hits in sequences of usual lengths nearer to the E-value.
+# The fit overstates the tail of a model that is longer than the sequences. In random proteins of
+# usual lengths, models of 260 to 1,140 nodes get about 0.8 chance hits for each that their E-values
+# promise. This many bits for each doubling of the nodes bring that to about 1. Models of
+# nucleotides need no correction.
 LONG_MODEL_CORRECTION = 0.1
 _SCALE_STEPS = 8
 
@@ -39,7 +41,8 @@ def calibrate(letters: str, emissions: Floats, profile: Profile) -> list[tuple[f
     stages, never = Stages(profile, targets, CPU), np.full(len(targets), np.inf)
     nats = stages.decode(stages.tasks(targets._numbers()), never)[0] - null_nats(targets.lengths)
     forward = _upper_quantile(_bits(nats)) + float(np.log(TAIL)) / slope
-    forward -= LONG_MODEL_CORRECTION * float(np.log2(max(len(emissions) / FORWARD_LENGTH, 1)))
+    if letters == alphabets.PROTEIN and len(emissions) > FORWARD_LENGTH:
+        forward -= LONG_MODEL_CORRECTION * float(np.log2(len(emissions) / FORWARD_LENGTH))
     return [(msv, slope), (viterbi, slope), (forward, slope)]
 
 

@@ -164,6 +164,6 @@ def _start(query: Iterable[str] | Sequences | ProfileHMM) -> tuple[ProfileHMM, n
             f"query must be one sequence, not {len(packed):,}; search with each in turn, or align "
             "them and pass ProfileHMM.from_msa(rows)"
         )
-    if not (text := "".join(packed[0]).rstrip("*")):
+    if not (text := "".join(packed[0]).rstrip("*").replace("*", "X")):
         raise InputError("query is empty")
     return ProfileHMM.from_msa([text], (packed.names or ["query"])[0]), Sequences(text)._codes

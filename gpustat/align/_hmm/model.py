@@ -110,7 +110,7 @@ class ProfileHMM:
     ) -> None:
         if letters not in ALPHABETS.values():
             raise InputError(f"{name}: letters must be {PROTEIN}, ACGT or ACGU, not {letters!r}")
-        self.letters, self.name, self.accession = letters, name, accession
+        self.letters, self.name, self.accession = letters, str(name), accession
         self.emissions = finite_array(emissions, "emissions").copy()
         self.transitions = finite_array(transitions, "transitions").copy()
         nodes = max(self.emissions.size // len(letters), 1)
@@ -158,7 +158,7 @@ class ProfileHMM:
         ----------
         rows : dict or list of str
             Aligned texts in either case, with "-" or "." for gaps, such as `io.read_msa` gives.
-            Rows that hold only gaps are ignored.
+            A stop, "*", counts as a gap, and rows that hold only gaps are ignored.
         name : str
             What results and files call the model.
         alphabet : {"protein", "dna", "rna"}, optional

@@ -144,14 +144,14 @@ class Motif(Result):
         }
         return pd.DataFrame(columns)
 
-    def plot(self, axes: "Axes | None" = None) -> Axes:
+    def plot(self, ax: "Axes | None" = None) -> Axes:
         """Draw the motif's sequence logo.
 
         Each stack is as high as its position's `information`, and each letter takes its share.
 
         Parameters
         ----------
-        axes : matplotlib.axes.Axes, optional
+        ax : matplotlib.axes.Axes, optional
             Where to draw. By default it is a new figure.
 
         Returns
@@ -170,7 +170,7 @@ class Motif(Result):
         >>> axes = align.motif(["MKWHCMYFAL", "WHCMYFDEKR"], 6, rng=1).plot()
         """
         heights = self.counts / len(self._codes) * self.information[:, None]
-        return draw_logo(self.letters, heights, axes)
+        return draw_logo(self.letters, heights, ax)
 
     def _heading(self) -> str:
         test = f", p = {self.pvalue:.2g}" if len(self.null_scores) else ""
