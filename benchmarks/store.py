@@ -22,6 +22,7 @@ PEERS = (
     "edlib",
     "mne",
     "parasail",
+    "pyfamsa",
     "pyhmmer",
     "pyopal",
     "pywfa",

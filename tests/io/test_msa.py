@@ -65,3 +65,22 @@ def test_a_missing_score_of_a_pssm_is_not_filled_by_the_position(tmp_path):
     (path := tmp_path / "site.csv").write_text("pos,A,C,G,T\n1,1,-2,3,\n")
     with pytest.raises(InputError, match="line 2"):
         io.read_pssm(path)
+
+
+def test_clustal_in_groups_of_ten(tmp_path):
+    (path := tmp_path / "a.aln").write_text("CLUSTAL W\n\na    MKWVTFISLL FL\nb    MKWV-FISLL -L\n")
+    assert io.read_msa(path) == {"a": "MKWVTFISLLFL", "b": "MKWV-FISLL-L"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("#nexus\nbegin data;\n", "is NEXUS"),
+        ("!!AA_MULTIPLE_ALIGNMENT 1.0\n", "is MSF"),
+        ("1 2\na MK\n" * 2, "several alignments"),
+    ],
+)
+def test_what_is_not_read_is_named(tmp_path, text, message):
+    (path := tmp_path / "a.txt").write_text(text)
+    with pytest.raises(InputError, match=message):
+        io.read_msa(path)

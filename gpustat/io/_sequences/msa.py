@@ -34,13 +34,20 @@ _CLUSTAL_TITLE = re.compile(r"[^>@;#]*?(clustal|muscle|kalign|alignment)", re.IG
 _PHYLIP_TITLE = re.compile(r"([1-9]\d{0,8})\s+(\d{1,9})(\s+[ISis])?")
 # Kalign writes a description one space after the name, and pads it. Clustal can count the letters.
 _ROW = re.compile(r"(?P<name>\S+)(\s+| \S.*(\s\s|\t))(?P<letters>[^\s\d]+)(\s+\d+)?")
+_GROUPED_ROW = re.compile(r"(?P<name>\S+)\s+(?P<letters>([^\s\d]{10} )+[^\s\d]{1,10})")  # EMBOSS's.
+_UNREAD_TITLES = {
+    "#NEXUS": "NEXUS",
+    "!!AA_MULTIPLE": "MSF",
+    "!!NA_MULTIPLE": "MSF",
+    "PILEUP": "MSF",
+}
 
 
 def read_msa(path: File) -> dict[str, str]:
     """Read a multiple alignment from aligned FASTA, Stockholm, Clustal or PHYLIP.
 
-    The format is told from the text. Clustal's layout is read as Clustal, MAFFT, MUSCLE, Kalign and
-    ProbCons write it, and PHYLIP may be sequential or interleaved.
+    The format is told from the text. Clustal's layout is read as Clustal, MAFFT, MUSCLE, Kalign,
+    ProbCons and EMBOSS write it, and PHYLIP may be sequential or interleaved.
 
     Parameters
     ----------
@@ -69,6 +76,9 @@ def msa_rows(
 ) -> dict[str, str]:
     """The rows in a file's lines. What follows the names in FASTA is added to `descriptions`."""
     first = next((row for row in lines if row[1]), (1, ""))
+    for title, name in _UNREAD_TITLES.items():
+        if first[1].upper().startswith(title):
+            raise InputError(f"{describe(path)} is {name}; save the alignment as FASTA instead")
     is_stockholm = first[1].upper().startswith("# STOCKHOLM")
     if is_stockholm or _CLUSTAL_TITLE.match(first[1]):
         return _interleaved(path, lines, needs_end=is_stockholm)
@@ -99,12 +109,12 @@ def _interleaved(path: File, lines: Lines, needs_end: bool) -> dict[str, str]:
         block, previous = block if number == previous + 1 else set(), number
         if line[0] == "#":
             continue
-        if not (row := _ROW.fullmatch(line)):
+        if not (row := _ROW.fullmatch(line) or _GROUPED_ROW.fullmatch(line)):
             raise InputError(f"{describe(path)}, line {number}: expected a name and its letters")
         if row["name"] in block:
             raise _repeated(path, number, row["name"])
         block.add(row["name"])
-        pieces[row["name"]].append(row["letters"])
+        pieces[row["name"]].append(row["letters"].replace(" ", ""))
     else:
         if needs_end:
             raise InputError(f"{describe(path)} does not end with '//'; is the file cut short?")
@@ -129,6 +139,8 @@ def _phylip(path: File, lines: list[tuple[int, str]], count: int, width: int) ->
 
     A name is the first word, or in the strict form the first ten characters.
     """
+    if any(_PHYLIP_TITLE.fullmatch(line) for _, line in lines):
+        raise InputError(f"{describe(path)} holds several alignments; split it before each of them")
     for is_strict, is_interleaved in product([False, True], [True, False]):
         names, pieces, length = list[tuple[int, str]](), list[list[str]](), width
         for position, (number, line) in enumerate(lines):

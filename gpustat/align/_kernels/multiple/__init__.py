@@ -26,7 +26,10 @@ class Kernels(Protocol):
     def compare(
         self, signatures: Array, rows: Integers, columns: Integers, device: Device
     ) -> Array:
-        """For each two numbered signatures, the share that differ of the entries that both have."""
+        """For each two numbered signatures, the share that differ of the entries that both have.
+
+        If `rows` is `columns`, only the distances above the diagonal are sure to be set.
+        """
 
     def join(
         self, family: Family, groups: Groups, sides: Integers, scores: Scores, device: Device

@@ -4,6 +4,7 @@ import numpy as np
 
 from gpustat._backend import batch
 from gpustat._backend.arrays import Array, Integers
+from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat._backend.jit import kernel
 from gpustat._backend.simd import BYTES, convert, load, select, splat
@@ -12,9 +13,13 @@ from gpustat.align._kernels.multiple.layout import BLANK, ENTRY_COST, PRIOR_ENTR
 
 
 def compare(signatures: Array, rows: Integers, columns: Integers, device: Device) -> Array:
-    distances = np.empty((len(rows), len(columns)), np.float32)
+    distances = np.zeros((len(rows), len(columns)), np.float32)
+
+    def work(chunk: Chunk, some: Integers, filled: Array) -> None:
+        _compare(signatures, some, columns, -chunk.start if rows is columns else len(some), filled)
+
     batch.run(
-        lambda _, some, filled: _compare(signatures, some, columns, filled),
+        work,
         len(rows),
         device,
         cost=ENTRY_COST * signatures.shape[1] * len(columns),
@@ -26,10 +31,13 @@ def compare(signatures: Array, rows: Integers, columns: Integers, device: Device
 
 
 @kernel
-def _compare(signatures: Array, rows: Integers, columns: Integers, distances: Array) -> None:
+def _compare(
+    signatures: Array, rows: Integers, columns: Integers, height: int, distances: Array
+) -> None:
+    """Column j is filled in its first `height + j` rows."""
     size = signatures.shape[1]
     for j in range(len(columns)):
-        for i in range(len(rows)):
+        for i in range(min(height + j, len(rows))):
             shared = equal = splat(np.uint8(0), BYTES)
             for at in range(0, size, BYTES):
                 first = load(signatures, rows[i] * size + at, BYTES)
