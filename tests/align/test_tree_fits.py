@@ -81,7 +81,7 @@ def test_moves_are_scored_as_the_trees_that_they_make(device, is_simulated):
     trees = [random_tree(6 if is_simulated else 14, rng, 0.2) for _ in range(2)]
     patterns = Patterns(rows := evolve(trees[0], model, 7, rng), model.states)
     forest = resolved(trees, patterns.names).forest
-    listed, programs = moves.regrafts(forest)
+    listed, programs = moves.regrafts(forest, moves.MAX_RADIUS)
     lengths = moves.first_lengths(forest, listed)
     made = forest.take(listed.trees)
     changes = lengths - forest.lengths[listed.trees[:, None], listed.chains >> 1]

@@ -51,10 +51,10 @@ def fit_tree(
 ) -> TreeFit:
     """Estimate a tree, its branch lengths and the model's parameters by maximum likelihood.
 
-    Without `tree`, the search starts from neighbour joining, and moves subtrees by up to five nodes
-    until no move helps. It then disturbs the tree at random and climbs again, for as long as that
-    finds better trees. Like any such search it can miss the best tree, so try a second seed where
-    there are many sequences and few columns.
+    Without `tree`, the search starts from neighbour joining, and moves subtrees by up to ten nodes
+    (fewer beyond 500 sequences) until no move helps. It then disturbs the tree at random and climbs
+    again, for as long as that finds better trees. Like any such search it can miss the best tree,
+    so try a second seed where there are many sequences and few columns.
 
     Parameters
     ----------
@@ -71,7 +71,7 @@ def fit_tree(
         nearest to the tree's midpoint.
     n_resamples : int
         The number of bootstrap samples of the columns. Each gets a search of its own from neighbour
-        joining, under the fitted model, without a clock and without the random disturbances.
+        joining, under the fitted model, with moves of up to five nodes and no clock or disturbance.
     rng : int or numpy.random.Generator, optional
         The seed of the search and of the bootstrap.
     fixed : str or collection of str
@@ -172,7 +172,7 @@ class _Fitter:
         is_branch = np.ones(tree.lengths.shape[1], bool)
         if tree.taxa > 3:
             self._fit_freely(tree, is_branch, ROUGH)
-            search.climb(self.likelihood, tree)
+            search.climb(self.likelihood, tree, search.far(tree))
             self._fit_freely(tree, is_branch, ROUGH)
             search.explore(self.likelihood, tree, patience, rng)
         self._fit_freely(tree, is_branch, FINE)

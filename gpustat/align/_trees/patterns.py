@@ -21,7 +21,8 @@ _AMBIGUOUS = {
 
 
 class Patterns:
-    """
+    """The distinct columns of an alignment.
+
     Attributes:
         letters: By taxon and pattern, a bit for each state that the letter allows.
         weights: How many columns have each pattern.

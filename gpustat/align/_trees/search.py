@@ -15,7 +15,8 @@ from gpustat.align._trees.parameters import MAX_LENGTH, FreeLengths, fit_lengths
 MIN_GAIN = 0.02  # Of a move, in log-likelihood.
 TOLERANCE, MAX_STEPS, LOCAL_STEPS = 0.02, 30, 5
 MAX_ROUNDS = 500
-MAX_ROUGH_LOSS = 10
+MAX_ROUGH_LOSS = 10  # A regraft whose rough score is lower by more is not optimised.
+NEAR = 5  # The nodes by which a subtree is moved, at most, in a bootstrap's tree or a copy.
 HEATS = 1.0, 2.0, 3.0, 5.0  # The scale of the noise for each copy of a tree.
 SAME_HEIGHT = 0.2
 
@@ -26,10 +27,12 @@ def refit(likelihood: Likelihood, forest: Forest) -> Floats:
     return fit_lengths(likelihood, forest, lengths, TOLERANCE, MAX_STEPS).values
 
 
-def climb(
-    likelihood: Likelihood,
-    forest: Forest,
-) -> Floats:
+def far(tree: Forest) -> int:
+    """The radius for the best tree. Each further node can double the moves and their memory."""
+    return kernels.MAX_RADIUS if tree.taxa <= 500 else 7 if tree.taxa <= 2000 else NEAR
+
+
+def climb(likelihood: Likelihood, forest: Forest, radius: int = NEAR) -> Floats:
     """Rearrange the trees in place until no move helps, and return their log-likelihoods.
 
     A round makes all the good moves that do not overlap. It tries the interchanges near the last
@@ -41,7 +44,7 @@ def climb(
         if not len(rows):
             break
         trees = forest.take(rows)
-        moves = _candidates(likelihood, trees, values[rows], is_open[rows], is_wide[rows])
+        moves = _candidates(likelihood, trees, values[rows], is_open[rows], is_wide[rows], radius)
         moves, gains, changes = _improving(likelihood, trees, values[rows][moves.trees], moves)
         gained = _make(likelihood, trees, values[rows], moves, gains, changes)
         forest.put(rows, trees)
@@ -59,18 +62,20 @@ def explore(likelihood: Likelihood, tree: Forest, patience: int, rng: np.random.
 
     It ends when all the copies come back to the same height, or after `patience` tries in vain.
     """
-    value, failures = likelihood.values(tree)[0], 0
+    value = highest = likelihood.values(tree)[0]
+    failures = 0
     while failures < patience:
         copies, values = tree.take(np.zeros(len(HEATS), int)), np.full(len(HEATS), value)
         for is_wide in False, True, False:
             values = _disturb(likelihood, copies, values, is_wide, rng)
         values = climb(likelihood, copies)
-        failures = 0 if values.max() > value + SAME_HEIGHT else failures + 1
         if np.abs(values - value).max() < SAME_HEIGHT:
             break
         if values.max() > value:
             tree.put(np.zeros(1, int), copies.take(values.argmax(0, keepdims=True)))
-            value = values.max()
+            value = climb(likelihood, tree, far(tree))[0]
+        failures = 0 if value > highest + SAME_HEIGHT else failures + 1
+        highest = max(highest, value)
 
 
 def _disturb(
@@ -78,7 +83,7 @@ def _disturb(
 ) -> Floats:
     """Make the moves that gain once noise is added, so that the doubtful parts of a tree change."""
     is_open = np.ones(forest.lengths.shape, bool)
-    moves = _candidates(likelihood, forest, values, is_open, np.full(len(values), is_wide))
+    moves = _candidates(likelihood, forest, values, is_open, np.full(len(values), is_wide), NEAR)
     noise = np.take(HEATS, moves.trees) * rng.logistic(size=len(moves.trees))
     moves, _, changes = _improving(likelihood, forest, values[moves.trees] - noise, moves)
     kernels.make_moves(forest, moves, changes, np.full(len(values), len(changes)), ~is_open)
@@ -91,21 +96,22 @@ def _candidates(
     values: Floats,
     is_open: NDArray[np.bool_],
     is_wide: NDArray[np.bool_],
+    radius: int,
 ) -> Moves:
     trees, branches = np.nonzero(is_open[:, forest.taxa :])
     moves = kernels.interchanges(forest, trees, branches + forest.taxa)
     if forest.taxa < 5 or not len(wide := np.flatnonzero(is_wide)):
         return moves
-    far, programs = kernels.regrafts(forest.take(wide))
-    scores = likelihood.run(programs, forest.samples[wide])[:, 0] - values[wide[far.trees]]
+    regrafts, programs = kernels.regrafts(forest.take(wide), radius)
+    scores = likelihood.run(programs, forest.samples[wide])[:, 0] - values[wide[regrafts.trees]]
     good = np.flatnonzero(scores > -MAX_ROUGH_LOSS)
     good = good[np.argsort(-scores[good], kind="stable")]
-    subtrees = far.chains[good, (far.chains[good] != NONE).sum(axis=1) - 2]
-    best = good[
-        np.unique(far.trees[good] * forest.inputs.shape[1] + subtrees, return_index=True)[1]
-    ]
+    subtrees = regrafts.chains[good, (regrafts.chains[good] != NONE).sum(axis=1) - 2]
+    subtrees = subtrees + regrafts.trees[good] * forest.inputs.shape[1]
+    best = good[np.unique(subtrees, return_index=True)[1]]  # The best place for each subtree.
     moves = Moves(
-        np.append(moves.trees, wide[far.trees[best]]), np.vstack([moves.chains, far.chains[best]])
+        np.append(moves.trees, wide[regrafts.trees[best]]),
+        np.vstack([moves.chains, regrafts.chains[best]]),
     )
     return moves.take(np.argsort(moves.trees, kind="stable"))
 

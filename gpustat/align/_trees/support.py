@@ -59,7 +59,7 @@ def with_support(
 
     if splits:
         taxa, device = len(patterns.names), likelihood.device
-        size = taxa * (24 * taxa + 8 * len(patterns.weights) + 30_000) + 8 * len(patterns.columns)
+        size = taxa * (24 * taxa + 8 * len(patterns.weights) + 40_000) + 8 * len(patterns.columns)
         # The searches of a batch advance together, and share their steps among threads themselves.
         most = max(min(_BATCH_BYTES, device.budget() // 2) // size, 1)
         batch.run(

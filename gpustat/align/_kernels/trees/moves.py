@@ -23,8 +23,8 @@ from gpustat.align._kernels.trees.programs import (
 )
 from gpustat.align._kernels.trees.shapes import ROOT, Forest, preorder
 
-RADIUS = 5
-WIDTH = 2 * RADIUS + 3
+MAX_RADIUS = 10
+WIDTH = 2 * MAX_RADIUS + 3
 
 
 class Moves(NamedTuple):
@@ -44,8 +44,8 @@ def interchanges(forest: Forest, trees: Integers, branches: Integers) -> Moves:
     return Moves(np.repeat(trees, 2), chains.reshape(-1, WIDTH))
 
 
-def regrafts(forest: Forest) -> tuple[Moves, Programs]:
-    """Every move of 2 to RADIUS nodes, with programs whose outputs are rough scores for them.
+def regrafts(forest: Forest, max_radius: int) -> tuple[Moves, Programs]:
+    """Every move of 2 to `max_radius` nodes, with programs whose outputs are rough scores for them.
 
     They keep the branch lengths, and put the subtree in the middle of its new branch.
     """
@@ -61,11 +61,11 @@ def regrafts(forest: Forest) -> tuple[Moves, Programs]:
         steps = np.empty((step_count, 5), np.int32)
         moves = Moves(np.empty(move_count, np.int64), np.empty((move_count, WIDTH), np.int32))
         step_count, move_count = _list_regrafts(
-            forest.inputs, steps, segments, starts, moves, *scratch
+            forest.inputs, max_radius, steps, segments, starts, moves, *scratch
         )
     lengths = with_rate_matrix(np.hstack([forest.lengths, forest.lengths / 2]))
     length_starts, shared = np.arange(count + 1) * lengths.shape[1], 4 * branches
-    sizes = shared, shared + RADIUS + 1, move_count
+    sizes = shared, shared + max_radius + 1, move_count
     return moves, Programs(
         steps, segments[: starts[-1] + 1], starts, lengths.ravel(), length_starts, *sizes
     )
@@ -168,6 +168,7 @@ def _list_local(
 @kernel
 def _list_regrafts(
     forest: Integers,
+    max_radius: int,
     steps: Integers,
     segments: Integers,
     starts: Integers,
@@ -215,7 +216,7 @@ def _list_regrafts(
                             moves.chains[move, k] = chain[k] if k < 2 * radius + 3 else NONE
                         moves.trees[move], moves.chains[move, 2 * radius + 1] = tree, subtree
                     move += 1
-                if radius < RADIUS and inputs[ahead, 0] >= 0:
+                if radius < max_radius and inputs[ahead, 0] >= 0:
                     at = emit(steps, at, PROPAGATE, behind, 1 + (ahead >> 1), path + radius + 1)
                 else:
                     ahead = NONE
