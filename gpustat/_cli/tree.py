@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -23,6 +24,9 @@ from gpustat.io._files.write import write_figure
 )
 @click.option("--clock", is_flag=True, help="Put all leaves at one distance from the root.")
 @click.option(
+    "--outgroup", metavar="NAME", multiple=True, help="Put the root above these sequences."
+)
+@click.option(
     "--resamples",
     "--bootstrap",
     type=click.IntRange(0),
@@ -38,6 +42,7 @@ def tree(
     models: tuple[str, ...],
     trees: str | None,
     clock: bool,
+    outgroup: tuple[str, ...],
     resamples: int,
     out: Path | None,
     plot: Path | None,
@@ -53,7 +58,11 @@ def tree(
 
     if alignment == trees == "-":
         raise gpustat.InputError("only one of the two files can be standard input")
+    if clock and outgroup:
+        raise gpustat.InputError("--clock places the root itself; root the --tree instead")
     align, rows = gpustat.align, gpustat.io.read_msa(alignment)
+    if unknown := [name for name in outgroup if name not in rows]:
+        raise gpustat.InputError(f"--outgroup {unknown[0]} is not a row of the alignment")
     candidates = [align.Substitution(name) for name in models or [usual_model(rows)]]
     shapes = gpustat.io.read_trees(trees) if trees else []
     model, shape = candidates[0], shapes[0] if shapes else None
@@ -71,6 +80,11 @@ def tree(
         shape = shapes[result.loglik.argmax()]
     fit = align.fit_tree(rows, model, shape, clock, resamples, seed)
     click.echo(f"{fit._heading()}\n{fit.model!r}", err=True)
+    if outgroup:
+        try:
+            fit = replace(fit, tree=fit.tree.rooted(outgroup))
+        except gpustat.InputError as error:  # The search is too costly to throw away.
+            click.echo(f"The tree is left unrooted: {error}", err=True)
     if plot:
         write_figure(fit.plot().figure, plot)
     if out:

@@ -27,3 +27,11 @@ def test_it_chooses_among_models_and_among_trees(run, tmp_path):
         "under HKY+G4 with a clock"
         in run("tree", FOLDER / "dna.fa", "-m", "JC", "-m", "HKY+G", "--clock")[2]
     )
+
+
+def test_an_outgroup_roots_the_tree(run):
+    rows, path = io.read_msa(FOLDER / "dna.fa"), FOLDER / "dna.fa"
+    tree = align.Tree.from_newick(run("tree", path, "-m", "JC", "--outgroup", last := max(rows))[1])
+    assert tree.labels[-2] == last
+    assert (tree.parents == tree.parents[-2]).sum() == 2
+    assert "not a row" in run("tree", path, "--outgroup", "nobody")[2]

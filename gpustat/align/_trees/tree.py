@@ -1,7 +1,7 @@
 """A tree with named leaves."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -144,6 +144,36 @@ class Tree:
         """
         return list(self._splits())
 
+    def rooted(self, outgroup: str | Iterable[str] | None = None) -> "Tree":
+        """Put the root on the branch to an outgroup, or in the middle of the longest path.
+
+        The splits, the distances between leaves and the likelihood stay the same. An inner label is
+        taken as the support of the branch above it, and stays with that branch.
+
+        Parameters
+        ----------
+        outgroup : str or iterable of str, optional
+            The leaves on one side of the new root, which halves their branch. Without them the root
+            is the midpoint, which is a fair guess only if lineages change at similar rates.
+
+        Returns
+        -------
+        Tree
+
+        Examples
+        --------
+        >>> from gpustat import align
+        >>> tree = align.Tree.from_newick("(rat:1,mouse:1,(cow:2,frog:8)95:2);")
+        >>> print(tree.rooted("frog"))
+        (((rat:1,mouse:1)95:2,cow:2):4,frog:4);
+        >>> print(tree.rooted())
+        (((rat:1,mouse:1)95:2,cow:2):2.5,frog:5.5);
+        """
+        if len(self.names) < 2:
+            raise InputError("a tree of one leaf has no branch to put a root on")
+        node, share = self._midpoint() if outgroup is None else (self._branch_to(outgroup), 0.5)
+        return self._rooted_above(node, share)
+
     def plot(self, ax: "Axes | None" = None) -> Axes:
         """Draw the tree from left to right, with the labels of its inner nodes.
 
@@ -198,7 +228,68 @@ class Tree:
         return np.bincount(self.parents[:-1], minlength=len(self.parents)) == 0
 
     def _leaf_counts(self) -> Integers:
-        return subtree_sums(self.parents[None], self._is_leaf()[None].astype(float))[0].astype(int)
+        return self._marked(self._is_leaf()).astype(int)
+
+    def _marked(self, is_marked: NDArray[np.bool_]) -> Floats:
+        """How many nodes of each subtree are marked."""
+        return subtree_sums(self.parents[None], is_marked[None].astype(float))[0]
+
+    def _branch_to(self, outgroup: str | Iterable[str]) -> int:
+        """The node below the branch that has just these leaves on one side."""
+        wanted = {outgroup} if isinstance(outgroup, str) else set(outgroup)
+        if unknown := wanted - set(self.names):
+            raise InputError(f"the outgroup's {min(map(repr, unknown))} is not a leaf of the tree")
+        if not 0 < len(wanted) < len(self.names):
+            raise InputError("an outgroup must have some of the leaves, but not all")
+        inside = self._marked(self._is_leaf() & [label in wanted for label in self.labels])
+        mismatches = len(wanted) + self._leaf_counts() - 2 * inside
+        if not (is_match := np.isin(mismatches, (0, len(self.names)))).any():
+            raise InputError("no branch has just the outgroup on one side; name only one of them")
+        return int(is_match.argmax())
+
+    def _midpoint(self) -> tuple[int, float]:
+        """The node below it, and the share of that node's branch which lies below it."""
+        lengths, is_leaf = np.append(self.lengths[:-1], 0), self._is_leaf()
+        if not (np.isfinite(lengths) & (lengths >= 0)).all():
+            raise InputError("a midpoint needs lengths of at least 0; name an outgroup instead")
+        # The deepest leaf ends a longest path, whose middle lies on the way from there to the root.
+        depths = path_sums(self.parents[None], lengths[None])[0]
+        deepest = np.where(is_leaf, depths, -1).argmax()
+        is_on_way = self._marked(np.arange(len(depths)) == deepest) > 0
+        shared = path_sums(self.parents[None], (lengths * is_on_way)[None])[0]
+        half = (depths[deepest] + depths - 2 * shared)[is_leaf].max() / 2
+        way = np.flatnonzero(is_on_way & (self._leaf_counts() < len(self.names)))
+        left = half - (depths[deepest] - depths[way])
+        step = max(np.count_nonzero(left > 0) - 1, 0)
+        return int(way[step]), min(float(left[step] / (lengths[way[step]] or 1)), 1)
+
+    def _rooted_above(self, node: int, share: float) -> "Tree":
+        """The branches on the way to the old root turn round, with their lengths and labels."""
+        root, top = len(self.parents), int(self._leaf_counts().argmax())
+        parents, lengths = [*self.parents.tolist(), -1], [*self.lengths.tolist(), np.nan]
+        labels, children = [*self.labels, ""], [list[int]() for _ in parents]
+        turning = root, (1 - share) * lengths[node], "" if self._is_leaf()[node] else labels[node]
+        above, parents[node], lengths[node] = parents[node], root, share * lengths[node]
+        while node != top:
+            node, above = above, parents[above]
+            displaced = node, lengths[node], labels[node]
+            (parents[node], lengths[node], labels[node]), turning = turning, displaced
+        # Turned branches come first, so that the outgroup is drawn last.
+        for child in sorted(range(top + 1), key=lambda k: parents[k] == self.parents[k]):
+            children[parents[child]].append(child)
+        children[root].sort(reverse=True)
+        if len(children[top]) == 1:  # The old root lay within a branch.
+            (only,), siblings = children[top], children[parents[top]]
+            siblings[siblings.index(top)], parents[only] = only, parents[top]
+            lengths[only], labels[only] = lengths[only] + lengths[top], labels[only] or labels[top]
+        order, waiting = list[int](), [root]
+        while waiting:
+            order.append(waiting.pop())
+            waiting += children[order[-1]]
+        order.reverse()
+        numbers = {old: new for new, old in enumerate(order)} | {-1: -1}
+        renumbered = np.array([numbers[parents[k]] for k in order])
+        return Tree(renumbered, np.take(lengths, order), tuple(labels[k] for k in order))
 
     def _splits(self) -> dict[frozenset[str], int]:
         """With the node below each."""

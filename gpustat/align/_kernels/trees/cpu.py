@@ -10,7 +10,7 @@ import numpy as np
 from gpustat._backend.arrays import Array, Floats
 from gpustat._backend.chunks import Chunk
 from gpustat._backend.elementary import any_log
-from gpustat._backend.hot_loops import align_spills, borrowed, keep_loop_rolled
+from gpustat._backend.hot_loops import borrowed, keep_loop_rolled
 from gpustat._backend.jit import inline, kernel
 from gpustat._backend.linking import pointer
 from gpustat._backend.simd import (
@@ -192,7 +192,6 @@ def _interpreter(states: int) -> Callable[..., None]:
         matrices: Floats,
         slots: Floats,
     ) -> None:
-        align_spills()
         programs, spectra, sites = borrowed(programs), borrowed(spectra), borrowed(sites)
         results, matrices, slots = borrowed(results), borrowed(matrices), borrowed(slots)
         (tiles, taxa, _), groups = sites.letters.shape, len(results.sums)
