@@ -241,3 +241,14 @@ def test_launches_grow_only_with_the_depth_of_the_trees(monkeypatch):
         counts = counts_of(lambda texts=family(count, 12, 2)[0]: align.multiple(texts))  # noqa: B008
         assert counts["launches"] == sum(depths[-2:]) + 6
         assert counts["waits"] <= sum(depths[-2:]) + 5
+
+
+def test_a_sequence_on_the_other_strand_is_pointed_out():
+    rng = np.random.default_rng(1)
+    bases = np.where(
+        rng.random((4, 200)) < 0.1, rng.integers(4, size=(4, 200)), rng.integers(4, size=200)
+    )
+    texts = ["".join("ACGT"[base] for base in row) for row in bases]
+    texts[2] = texts[2][:150][::-1].translate(str.maketrans("ACGT", "TGCA"))
+    with pytest.warns(gpustat.DataWarning, match=r"sequence 2 .* other strand .*\(1 in all"):
+        aligned(texts)

@@ -12,11 +12,12 @@ from gpustat._backend.device import CPU, use
 from gpustat._backend.prediction import Effort
 from gpustat._core.checks import choice
 from gpustat._core.types import DeviceChoice
-from gpustat._errors import InputError
+from gpustat._errors import InputError, warn
 from gpustat.align._kernels.multiple.layout import Family
 from gpustat.align._multiple.alignment import MultipleAlignment
 from gpustat.align._multiple.models import model_of
 from gpustat.align._multiple.progressive import Aligner, effort_of, require_width
+from gpustat.align._multiple.signatures import other_strand
 from gpustat.align._sequences.letters import LETTERS
 from gpustat.align._sequences.molecules import MIN_BASE_SHARE, MIN_RECORD_LETTERS
 from gpustat.align._sequences.packed import Sequences, _items_and_labels
@@ -82,6 +83,16 @@ def multiple(
     family = Family(
         np.frombuffer(bytearray().join(distinct), np.uint8), np.append(0, lengths.cumsum())
     )
+    if is_dna and len(distinct) > 1:
+        typical, others = other_strand(family)
+        if len(others):
+            first, second = (
+                packed._describe(coded.index(distinct[k])) for k in (others[0], typical)
+            )
+            warn(
+                f"{first} seems to be on the other strand from {second}, so their rows will not "
+                f"match; take the reverse complement of each such sequence ({len(others):,} in all)"
+            )
     with use(device, effort=effort_of(lengths) if len(distinct) > 1 else Effort(0, 1)) as chosen:
         if len(distinct) > 1:
             columns = Aligner(family, model, chosen).columns() - 1

@@ -9,6 +9,7 @@ from gpustat.align._kernels.multiple.layout import BLANK, MAX_ENTRIES, PADDING, 
 
 _BUCKET_BITS = 9
 _EMPTY = 2**64 - 1
+_MIN_REVERSED_WORDS = 20
 _RARITY = 20  # A word occurs by chance in about one sequence of this many.
 
 
@@ -52,6 +53,19 @@ class Sketches(NamedTuple):
         )
         starts = np.where(is_shared, self.letters[[first, second]].astype(np.int64), -1)
         return starts[0], starts[1]
+
+
+def other_strand(family: Family) -> tuple[int, Integers]:
+    """A typical nucleotide sequence, and those that are far more like its reverse complement."""
+    typical = (len(family.starts) - 1) // 2  # They are sorted by length.
+    bases = family.codes[family.starts[typical] : family.starts[typical + 1]][::-1]
+    codes = np.append(family.codes, np.where(bases < 4, 3 - bases, bases))
+    hashes = Sketches.of(Family(codes, np.append(family.starts, len(codes))), 4).hashes
+    forward, reverse = (
+        np.count_nonzero((hashes[:-1] == words) & (words != _EMPTY >> 32), axis=1)
+        for words in hashes[[typical, -1]]
+    )
+    return typical, np.flatnonzero(reverse > 2 * forward + _MIN_REVERSED_WORDS)
 
 
 def aligned_signatures(family: Family, columns: Integers) -> Integers:
