@@ -33,7 +33,8 @@ def test_clustal_marks_identical_columns():
         ({"#1": "M"}, "a.sto", None, "by the name '#1'"),
         ({"a": ""}, "a.aln", None, "without columns"),
         ({"a": "MK", "b": "M"}, "a.fa", None, "has 1 columns"),
-        (ROWS, "a.sto", "fasta", "cannot be written as fasta"),
+        (ROWS, "a.sto", "fasta", "cannot be written as .sto"),
+        (ROWS, "a.hmm", None, "cannot be written as .hmm"),
         (ROWS, "a.phy", None, "cannot be written as fasta"),
         (ROWS, "a.csv", None, "cannot be written as .csv"),
     ],
@@ -65,6 +66,11 @@ def test_a_missing_score_of_a_pssm_is_not_filled_by_the_position(tmp_path):
     (path := tmp_path / "site.csv").write_text("pos,A,C,G,T\n1,1,-2,3,\n")
     with pytest.raises(InputError, match="line 2"):
         io.read_pssm(path)
+
+
+def test_a_word_ahead_of_a_pssms_scores_is_not_its_consensus(tmp_path):
+    (path := tmp_path / "site.csv").write_text("pos,A,C,G,T\nNA,0,2,0,0\n2,0,0,2,0\n")
+    assert io.read_pssm(path).consensus == "CG"
 
 
 def test_clustal_in_groups_of_ten(tmp_path):

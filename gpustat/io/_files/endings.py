@@ -21,6 +21,7 @@ _FORMATS = {
     *(".eps", ".gif", ".jpeg", ".jpg", ".pdf", ".png", ".svg", ".tif", ".tiff"),
     *(".bam", ".cram", ".gff", ".gff3", ".maf", ".paf", ".psl", ".sam"),
     *(".fa", ".faa", ".fasta", ".fastq", ".fna", ".fq"),
+    *(".hmm", ".meme", ".msf", ".newick", ".nex", ".nexus", ".nwk", ".sto"),
     *(".bcf", ".bed", ".bim", ".fam", ".pgen", ".vcf"),
     *(".ipynb", ".py", ".r"),
 }

@@ -27,7 +27,7 @@ ENDINGS: dict[Format, tuple[str, ...]] = {
     "clustal": (".aln", ".clustal", ".clw"),
     "stockholm": (".sto", ".stk", ".sth", ".stockholm"),
 }
-_UNWRITTEN = ".phy", ".phylip", ".nex", ".nexus", ".msf"
+_UNWRITTEN = ".phy", ".phylip"
 _LINE_WIDTH = 60
 # Each aligner that writes Clustal's layout has a title of its own.
 _CLUSTAL_TITLE = re.compile(r"[^>@;#]*?(clustal|muscle|kalign|alignment)", re.IGNORECASE)

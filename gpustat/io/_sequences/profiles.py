@@ -70,7 +70,7 @@ def read_pssm(path: File) -> "Profile":
             scores.append([float(cell.replace("\N{MINUS SIGN}", "-")) for cell in cells[labels:]])
         except ValueError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
-        consensus += "".join(cell for cell in cells[:labels] if cell.isalpha())
+        consensus += "".join(cell for cell in cells[:labels] if cell.isalpha() and len(cell) == 1)
     with naming(path):
         return Profile("".join(letters), scores, stem(path), consensus)
 
