@@ -77,8 +77,8 @@ def fit_tree(
     fixed : str or collection of str
         Which of "gamma", "kappa" and "rates" keep the model's values.
     patience : int
-        The search ends once this many disturbances in a row have led to no better tree. With 0 it
-        climbs only once, which is several times faster.
+        The search ends once this many disturbances in a row have led to no better tree, or sooner
+        if they all lead back to the same one. With 0 it climbs only once, which is much faster.
     device : str, optional
         "auto", "cpu", "cuda" or "cuda:N".
 

@@ -17,7 +17,7 @@ TOLERANCE, MAX_STEPS, LOCAL_STEPS = 0.02, 30, 5
 MAX_ROUNDS = 500
 MAX_ROUGH_LOSS = 10  # A regraft whose rough score is lower by more is not optimised.
 NEAR = 5  # The nodes by which a subtree is moved, at most, in a bootstrap's tree or a copy.
-HEATS = 1.0, 2.0, 3.0, 5.0  # The scale of the noise for each copy of a tree.
+HEATS = 1.0, 2.0, 4.0, 10.0  # The scale of the noise for each copy of a tree.
 SAME_HEIGHT = 0.2
 
 
@@ -60,7 +60,8 @@ def climb(likelihood: Likelihood, forest: Forest, radius: int = NEAR) -> Floats:
 def explore(likelihood: Likelihood, tree: Forest, patience: int, rng: np.random.Generator) -> None:
     """Replace a tree that no move improves by a better one, if disturbed copies climb to any.
 
-    It ends when all the copies come back to the same height, or after `patience` tries in vain.
+    It ends after `patience` tries in vain. One whose copies all come back to the same height counts
+    as two, since the tree then seems to have no rivals.
     """
     value = highest = likelihood.values(tree)[0]
     failures = 0
@@ -69,9 +70,8 @@ def explore(likelihood: Likelihood, tree: Forest, patience: int, rng: np.random.
         for is_wide in False, True, False:
             values = _disturb(likelihood, copies, values, is_wide, rng)
         values = climb(likelihood, copies)
-        if np.abs(values - value).max() < SAME_HEIGHT:
-            break
-        if values.max() > value:
+        failures += np.abs(values - value).max() < SAME_HEIGHT
+        if values.max() > value + MIN_GAIN:
             tree.put(np.zeros(1, int), copies.take(values.argmax(0, keepdims=True)))
             value = climb(likelihood, tree, far(tree))[0]
         failures = 0 if value > highest + SAME_HEIGHT else failures + 1
