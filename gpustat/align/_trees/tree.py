@@ -260,7 +260,7 @@ class Tree:
         half = (depths[deepest] + depths - 2 * shared)[is_leaf].max() / 2
         way = np.flatnonzero(is_on_way & (self._leaf_counts() < len(self.names)))
         left = half - (depths[deepest] - depths[way])
-        step = max(np.count_nonzero(left > 0) - 1, 0)
+        step = max(int((left > 0).sum()) - 1, 0)
         return int(way[step]), min(float(left[step] / (lengths[way[step]] or 1)), 1)
 
     def _rooted_above(self, node: int, share: float) -> "Tree":
