@@ -32,17 +32,6 @@ def borrowed(_: Any, arguments: Any) -> Any:
 
 
 @primitive
-def align_spills(_: Any) -> Any:
-    """In this kernel, vectors that do not fit the registers never straddle two cache lines."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        # LLVM aligns the stack only if it has a frame pointer. llvmlite does not know this name.
-        set.add(builder.function.attributes, '"frame-pointer"="all"')
-
-    return types.none(), lower
-
-
-@primitive
 def keep_loop_rolled(_: Any) -> Any:
     """Call it in a loop's body, and that loop is neither unrolled nor vectorised. It emits no code.
 
