@@ -71,7 +71,9 @@ def tree(
         table = align.compare_models(
             [align.fit_tree(rows, each, common, clock) for each in candidates]
         )
-        click.echo(table.to_string(float_format="{:.8g}".format, na_rep=""), err=True)
+        click.echo(
+            table.astype(object).fillna("").to_string(float_format="{:.8g}".format), err=True
+        )
         model = candidates[table["aic"].argmin()]
     if len(shapes) > 1:
         fits = [align.fit_tree(rows, model, each, clock) for each in shapes]

@@ -165,3 +165,10 @@ def test_the_ledger_does_not_grow_with_trees_taxa_or_sites():
     few, many = (counts_of(WORKLOADS["tree-loglik"].prepare(size).run) for size in sizes)
     assert few["launches"] == many["launches"] <= 4
     assert few["waits"] == many["waits"] <= 2
+
+
+def test_the_name_of_a_file_is_not_taken_for_a_tree_or_for_another_format(tmp_path):
+    with pytest.raises(InputError, match=r"read a file with io\.read_tree"):
+        align.tree_loglik(THREE, "tree.nwk", "JC")
+    with pytest.raises(InputError, match=r"cannot be written as \.nex"):
+        io.write_trees(STAR, tmp_path / "tree.nex")

@@ -316,6 +316,8 @@ def _is_postorder(parents: Integers) -> bool:
 def as_trees(trees: Tree | str | Sequence[Tree | str], name: str) -> list[Tree]:
     """Trees from objects or Newick text. All the texts of a list are parsed together."""
     items = [trees] if isinstance(trees, Tree | str) else list(trees) if np.iterable(trees) else []
+    if isinstance(trees, str) and "." in trees and not set(trees) & set("(;"):
+        raise InputError(f"{trees!r:.80} is not Newick text; read a file with io.read_tree")
     if items and all(isinstance(item, str) for item in items):
         items = list(Tree._parsed(";".join(map(str, items))))
     if not items or not all(isinstance(item, Tree | str) for item in items):

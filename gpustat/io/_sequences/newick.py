@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpustat._core.types import FilePath
 from gpustat._errors import InputError
+from gpustat.io._files.endings import require_ending
 from gpustat.io._files.limits import Limits
 from gpustat.io._files.lines import describe, naming, read_text
 from gpustat.io._files.write import write_text
@@ -98,6 +99,7 @@ def write_trees(trees: "Tree | str | Sequence[Tree | str]", path: FilePath) -> N
     """
     from gpustat.align._trees.tree import as_trees
 
+    require_ending(Path(path), [".nwk", ".newick"])
     write_text("".join(f"{tree}\n" for tree in as_trees(trees, "trees")), Path(path))
 
 
