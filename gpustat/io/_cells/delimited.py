@@ -15,10 +15,11 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._cells.texts import SAMPLE_ROWS, TEXT, Batch, Part, Row, batched, usual_width
 from gpustat.io._files.limits import Limits
-from gpustat.io._files.lines import PIECE, File, Lines, read_text, reading, size_of
+from gpustat.io._files.lines import PIECE, Lines, read_text, reading, size_of
 
 _SEPARATORS = "\t", ";", ",", "|", " "
 _COMMENT = re.compile(r"^(#+ |##\w|#+$).*", re.MULTILINE)
@@ -27,7 +28,7 @@ _MIN_LINES, _CHARACTERS_PER_COLUMN, _MAX_CHARACTERS = 64, 2**12, 2**25
 
 
 def read_parts(
-    path: File, limits: Limits, is_ragged: bool, by_columns: bool
+    path: FilePath, limits: Limits, is_ragged: bool, by_columns: bool
 ) -> tuple[str, Iterator[Part]]:
     """The file's separator, and its rows. Only those to be read `by_columns` come in batches."""
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_CHARACTERS))
@@ -44,7 +45,7 @@ def read_parts(
     return separator, _parts(path, chain(head, runs), separator, by_columns * scores[separator][1])
 
 
-def _parts(path: File, runs: Lines, separator: str, width: int) -> Iterator[Part]:
+def _parts(path: FilePath, runs: Lines, separator: str, width: int) -> Iterator[Part]:
     size, read, wanted = size_of(path), 0, min(_CHARACTERS_PER_COLUMN * width, _MAX_CHARACTERS)
     for first, text in runs:
         while len(text) < wanted and (run := next(runs, None)):
@@ -56,7 +57,7 @@ def _parts(path: File, runs: Lines, separator: str, width: int) -> Iterator[Part
             yield from batched(_rows(path, first, deque(text.split("\n")), runs, separator))
 
 
-def _without_comments(path: File, limits: Limits) -> Lines:
+def _without_comments(path: FilePath, limits: Limits) -> Lines:
     for first, text in read_text(path, limits):
         text = _COMMENT.sub("", text) if "#" in text else text
         if (position := text.find("\ufffd")) >= 0:
@@ -83,7 +84,9 @@ def _is_common(sample: list[str], separator: str) -> tuple[float, int]:
     return sum(separator in line for line in sample) > max(len(sample) / 2 - 2, 1), 0
 
 
-def _rows(path: File, first: int, lines: deque[str], runs: Lines, separator: str) -> Iterator[Row]:
+def _rows(
+    path: FilePath, first: int, lines: deque[str], runs: Lines, separator: str
+) -> Iterator[Row]:
     """The rows of these lines, and of the next run too if a quoted cell reaches into it."""
 
     def each_line() -> Iterator[str]:

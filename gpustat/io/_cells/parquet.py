@@ -8,13 +8,14 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from gpustat._backend.device import CPU
+from gpustat._core.types import FilePath
 from gpustat.io._cells.texts import CELLS, Batch, Part
-from gpustat.io._files.lines import File, reading
+from gpustat.io._files.lines import reading
 
 _MIN_ROWS = 2048  # In a batch. Each of its columns takes several calls.
 
 
-def read_parts(path: File) -> Iterator[Part]:
+def read_parts(path: FilePath) -> Iterator[Part]:
     """An index that pandas saved comes first. Columns of lists or bytes are left out."""
     with reading(path), Path(path).open("rb") as stream, parquet.ParquetFile(stream) as file:
         schema, metadata = file.schema_arrow, file.metadata

@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 
 from gpustat._backend.arrays import Integers
 from gpustat._backend.device import CPU
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._cells import delimited, workbook
 from gpustat.io._cells.texts import SAMPLE_ROWS, TEXT, Batch, Part, Row, joined, rows_of
 from gpustat.io._files.limits import TABLE, Limits
-from gpustat.io._files.lines import File
 
 PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
@@ -35,7 +35,7 @@ class Rows:
 
     def __init__(
         self,
-        path: File,
+        path: FilePath,
         sheet: str | None = None,
         limits: Limits = TABLE,
         is_ragged: bool = False,

@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 
 from gpustat._core.checks import choice
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._cells import values
 from gpustat.io._cells.numerals import NUMBER, Notation, evidence
 from gpustat.io._cells.rows import Rows
 from gpustat.io._cells.texts import Row, joined, usual_width
 from gpustat.io._cells.values import MISSING, is_text
-from gpustat.io._files.lines import File
 
 _RULE = re.compile(r"[-=:+]+")
 _NOTE = re.compile(r"\(\D.*\)|\[\D.*\]|units?:?", re.IGNORECASE)
@@ -34,7 +34,9 @@ class Table:
         descriptions: The row of units or types under the header, or an empty list.
     """
 
-    def __init__(self, path: File, sheet: str | None = None, decimal: str | None = None) -> None:
+    def __init__(
+        self, path: FilePath, sheet: str | None = None, decimal: str | None = None
+    ) -> None:
         self._decimal = None if decimal is None else choice(decimal, "decimal", (".", ","))
         self.path, self._rows = path, Rows(path, sheet, by_columns=True)
         sample = self._rows.sample
@@ -115,7 +117,7 @@ def describes_columns(row: list[str], later: list[list[str]]) -> bool:
     return any(not (words and _HEADING.fullmatch(unit)) for unit in units)
 
 
-def _header(path: File, sample: list[Row]) -> tuple[int, list[str]]:
+def _header(path: FilePath, sample: list[Row]) -> tuple[int, list[str]]:
     """How many rows precede the data, and the header: the first row that names most columns."""
     width = usual_width(sample)[0]
     used = max((sum(map(bool, cells)) for _, cells in sample if len(cells) == width), default=0)
@@ -135,7 +137,7 @@ def _header(path: File, sample: list[Row]) -> tuple[int, list[str]]:
     raise InputError(f"{path} needs a header that names its columns")
 
 
-def _positions(path: File, header: list[str], names: Collection[str]) -> dict[str, int]:
+def _positions(path: FilePath, header: list[str], names: Collection[str]) -> dict[str, int]:
     positions, alike = {}, defaultdict(list)
     for position, heading in enumerate(header):
         if heading or not position:

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpustat._backend.arrays import Floats, Integers
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._cells import numerals
 from gpustat.io._cells.numerals import NUMBER, Notation
 from gpustat.io._cells.texts import NULL, TEXT, Texts, joined, matches, matches_among
 from gpustat.io._cells.workbook import UNCALCULATED
-from gpustat.io._files.lines import File
 
 MISSING = {"", ".", "*", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
 _NARROW = {pa.float32().id: np.float32, pa.float16().id: np.float16}
@@ -53,7 +53,7 @@ def _starts(texts: Texts, prefix: str) -> Any:
     return np.asarray(pc.starts_with(texts, prefix))
 
 
-def labels(path: File, name: str, texts: Texts, lines: Integers, verbatim: bool) -> Any:
+def labels(path: FilePath, name: str, texts: Texts, lines: Integers, verbatim: bool) -> Any:
     """Integers where that loses nothing, so that they sort as numbers, and otherwise text.
 
     If `verbatim`, only an empty cell is missing.
@@ -63,13 +63,12 @@ def labels(path: File, name: str, texts: Texts, lines: Integers, verbatim: bool)
         return numbers
     refuse_mangled_ids(path, texts, lines)
     if verbatim:
-        return (
-            pc.if_else(pc.is_in(texts, pa.array(["", NULL], TEXT)), None, texts).to_pandas().array
-        )
+        is_empty = np.asarray(pc.is_in(texts, pa.array(["", NULL], TEXT)))
+        return _with_nulls(texts, is_empty).to_pandas().array
     return _text_column(name, texts, missing_cells(texts))
 
 
-def refuse_mangled_ids(path: File, ids: Texts, lines: Any) -> None:
+def refuse_mangled_ids(path: FilePath, ids: Texts, lines: Any) -> None:
     """A spreadsheet rounds long ids to the form 8.4E+14, which merges animals."""
     may_be = _starts(ids, "#") | np.asarray(pc.match_substring(ids, "+"))
     if (is_mangled := matches_among(may_be, ids, f"{_ROUNDED}|{_FAILURE}")).any():
@@ -97,7 +96,7 @@ def refuse_grouped_twins(ids: Texts, columns: list[Texts], lines: Integers) -> N
 
 
 def values(
-    path: File, columns: dict[str, list[Any]], lines: Integers, notation: Notation
+    path: FilePath, columns: dict[str, list[Any]], lines: Integers, notation: Notation
 ) -> pd.DataFrame:
     """Each column as numbers, or else as text."""
     names, arrays = list(columns), list(chain.from_iterable(columns.values()))
@@ -119,13 +118,11 @@ def values(
 
 
 def plain_numbers(cells: Texts, notation: Notation) -> Floats | None:
-    if (is_missing := missing_cells(cells)).any():
-        cells = pc.if_else(is_missing, None, cells)
-    return numerals.parse_plain(cells, notation)
+    return numerals.parse_plain(_with_nulls(cells, missing_cells(cells)), notation)
 
 
 def _parsed(
-    path: File, cells: Texts, lines: Integers, names: Sequence[str], notation: Notation
+    path: FilePath, cells: Texts, lines: Integers, names: Sequence[str], notation: Notation
 ) -> dict[str, Any]:
     """`cells` holds one column after another."""
     encoded = cells.dictionary_encode()
@@ -163,7 +160,14 @@ def _text_column(name: str, texts: Texts, is_missing: Any) -> Any:
     """In a column of two-letter codes for places, NA is Namibia or North America."""
     if _COUNTRY.search(name) and matches(texts.filter(~is_missing), "[A-Z]{2}").all():
         is_missing = is_missing & ~matches(texts, "NA")
-    return (pc.if_else(is_missing, None, texts) if is_missing.any() else texts).to_pandas().array
+    return _with_nulls(texts, is_missing).to_pandas().array
+
+
+def _with_nulls(texts: Texts, is_missing: Any) -> Texts:
+    """`if_else` would do, but in Arrow 17 it garbles a slice of an array."""
+    if not is_missing.any():
+        return texts
+    return texts.take(pa.array(np.arange(len(texts)), mask=is_missing))
 
 
 def missing_cells(texts: Texts) -> Any:

@@ -13,17 +13,18 @@ from zipfile import ZipFile
 import numpy as np
 
 from gpustat._backend.device import CPU
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._cells.texts import SAMPLE_ROWS, Part, Row, batched
 from gpustat.io._files.limits import WORKBOOK
-from gpustat.io._files.lines import File, reading, size_of
+from gpustat.io._files.lines import reading, size_of
 
 UNCALCULATED = "#FORMULA!"  # Stands for a formula without a saved value, like #REF! and its kin.
 MAX_ROWS, MAX_CELLS = 2**20, 2**27
 _EXACT = 1e15  # Spreadsheets keep 15 digits.
 
 
-def read_parts(path: File, sheet: str | None) -> Iterator[Part]:
+def read_parts(path: FilePath, sheet: str | None) -> Iterator[Part]:
     batches = batched(_padded(path, _rows(path, sheet)))
     while True:
         # openpyxl warns of the styles and extensions that it would lose in saving.
@@ -34,7 +35,7 @@ def read_parts(path: File, sheet: str | None) -> Iterator[Part]:
         yield rows
 
 
-def _padded(path: File, rows: Iterator[Row]) -> Iterator[Row]:
+def _padded(path: FilePath, rows: Iterator[Row]) -> Iterator[Row]:
     """A sheet leaves out the empty cells at the end of a row."""
     head = list(islice(rows, SAMPLE_ROWS))
     width = max((len(cells) for _, cells in head), default=0)
@@ -44,7 +45,7 @@ def _padded(path: File, rows: Iterator[Row]) -> Iterator[Row]:
         yield line, cells + [""] * (width - len(cells))
 
 
-def _rows(path: File, name: str | None) -> Iterator[Row]:
+def _rows(path: FilePath, name: str | None) -> Iterator[Row]:
     """openpyxl gives formulas or their values, so a sheet with formulas is read twice over."""
     zero_is_unknown = _inspect(path)
     with closing(_cells(path, name, values=True)) as saved:
@@ -66,7 +67,7 @@ def _rows(path: File, name: str | None) -> Iterator[Row]:
                 yield line, cells
 
 
-def _inspect(path: File) -> bool:
+def _inspect(path: FilePath) -> bool:
     """Check the size. Programs that cannot calculate save 0, and ask for a full calculation."""
     with ZipFile(path) as archive:
         sizes = {part.filename: part.file_size for part in archive.infolist()}
@@ -77,7 +78,7 @@ def _inspect(path: File) -> bool:
         return bool(re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml")))
 
 
-def _cells(path: File, name: str | None, values: bool) -> Generator[Any, None, None]:
+def _cells(path: FilePath, name: str | None, values: bool) -> Generator[Any, None, None]:
     from openpyxl import load_workbook
 
     with Path(path).open("rb") as file:
@@ -87,7 +88,7 @@ def _cells(path: File, name: str | None, values: bool) -> Generator[Any, None, N
         yield from _choose(path, book.worksheets, name).iter_rows()
 
 
-def _choose(path: File, sheets: list[Any], name: str | None) -> Any:
+def _choose(path: FilePath, sheets: list[Any], name: str | None) -> Any:
     if name is None:
         shown = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
         candidates = [sheet for sheet in shown if not _is_empty(sheet)] or shown[:1]

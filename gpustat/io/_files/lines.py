@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from gpustat._backend.device import CPU
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._files.limits import Limits
 
-File: TypeAlias = str | os.PathLike[str]
 Lines: TypeAlias = Iterator[tuple[int, str]]
 
 STANDARD_INPUT = "-"
@@ -20,14 +20,14 @@ PIECE = 2**20  # Characters.
 _MAX_READ_BYTES = 2**16
 
 
-def read_lines(path: File, limits: Limits) -> Lines:
+def read_lines(path: FilePath, limits: Limits) -> Lines:
     """The lines with their numbers, trimmed. Empty ones may be left out."""
     for first, text in read_text(path, limits):
         if not text.isspace():
             yield from enumerate(map(str.strip, text.split("\n")), first)
 
 
-def read_text(path: File, limits: Limits) -> Lines:
+def read_text(path: FilePath, limits: Limits) -> Lines:
     """Runs of whole lines, each with the number of its first line and without its last line end."""
     name, size = describe(path), size_of(path)
     line, read, unended, length = 1, 0, list[str](), 0
@@ -51,7 +51,7 @@ def read_text(path: File, limits: Limits) -> Lines:
         yield line, "".join(unended)
 
 
-def _pieces(path: File) -> Iterator[tuple[str, float]]:
+def _pieces(path: FilePath) -> Iterator[tuple[str, float]]:
     """Text, and the bytes that it has taken so far. Bytes that are not UTF-8 become U+FFFD."""
     from xopen import xopen
 
@@ -74,7 +74,7 @@ class _SmallReads(io.FileIO):
 
 
 @contextmanager
-def reading(path: File) -> Iterator[None]:
+def reading(path: FilePath) -> Iterator[None]:
     """Each library that decodes a file has errors of its own. They all become InputError."""
     try:
         yield
@@ -86,7 +86,7 @@ def reading(path: File) -> Iterator[None]:
 
 
 @contextmanager
-def naming(path: File) -> Iterator[None]:
+def naming(path: FilePath) -> Iterator[None]:
     """Make errors say which file they are about."""
     try:
         yield
@@ -96,16 +96,16 @@ def naming(path: File) -> Iterator[None]:
         raise InputError(f"{describe(path)}: {error}") from None
 
 
-def size_of(path: File) -> int:
+def size_of(path: FilePath) -> int:
     """In bytes, or 0 for a pipe."""
     with reading(path):
         return 0 if path == STANDARD_INPUT else Path(path).stat().st_size
 
 
-def describe(path: File) -> str:
+def describe(path: FilePath) -> str:
     return "standard input" if path == STANDARD_INPUT else os.fspath(path)
 
 
-def stem(path: File) -> str:
+def stem(path: FilePath) -> str:
     """A name for the one thing that a file holds."""
     return "stdin" if path == STANDARD_INPUT else Path(path).name.partition(".")[0] or "query"

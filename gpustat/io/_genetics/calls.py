@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._cells.rows import Rows
 from gpustat.io._cells.table import describes_columns
 from gpustat.io._cells.texts import Row, usual_width
 from gpustat.io._cells.values import MISSING, refuse_mangled_ids
 from gpustat.io._files.limits import TABLE
-from gpustat.io._files.lines import File, read_lines
+from gpustat.io._files.lines import read_lines
 from gpustat.io._genetics.packed import Calls, Read, pack_rows
 from gpustat.mixed._kernels import packing
 
@@ -30,7 +31,7 @@ _Animal = tuple[int, list[str], Calls]  # Its line, its id after any family, and
 _RULE = "but a call must be 0, 1 or 2, or for a missing one 5, 9 or NA"
 
 
-def read(path: File, sample: list[str]) -> Read:
+def read(path: FilePath, sample: list[str]) -> Read:
     """`sample` is the first lines."""
     if any(map(_ID_AND_DIGITS.fullmatch, sample[-2:])):
         markers, rows = None, _digit_strings(path)
@@ -57,7 +58,7 @@ def read(path: File, sample: list[str]) -> Read:
     return Read(packing.transposed(by_animal, widths[0]), ids, markers, next(iter(families), None))
 
 
-def _digit_strings(path: File) -> Iterator[_Animal]:
+def _digit_strings(path: FilePath) -> Iterator[_Animal]:
     has_begun = False
     for line, text in read_lines(path, TABLE):
         if match := _ID_AND_DIGITS.fullmatch(text):
@@ -69,7 +70,7 @@ def _digit_strings(path: File) -> Iterator[_Animal]:
             raise InputError(f"{path}: line {line} is not an id followed by a string of digits")
 
 
-def _table(path: File) -> tuple[Any, Iterator[_Animal]]:
+def _table(path: FilePath) -> tuple[Any, Iterator[_Animal]]:
     """The markers' names, if there is a header, and the rows."""
     source = Rows(path)
     sample, rows = source.sample[:20], iter(source)
@@ -100,7 +101,7 @@ def _table(path: File) -> tuple[Any, Iterator[_Animal]]:
     return markers, _cells(path, islice(rows, skip, None), header, 1, range(1, len(markers) + 1))
 
 
-def _plink_markers(path: File, header: list[str], first: int) -> tuple[Any, range]:
+def _plink_markers(path: FilePath, header: list[str], first: int) -> tuple[Any, range]:
     """The markers of a .raw file, and their columns. --recode AD follows each with a _HET one."""
     names = pd.Series(header[first:], dtype=str)
     names = names[names != ""]
@@ -113,7 +114,7 @@ def _plink_markers(path: File, header: list[str], first: int) -> tuple[Any, rang
 
 
 def _cells(
-    path: File, rows: Iterator[Row], header: list[str], id_columns: int, columns: range
+    path: FilePath, rows: Iterator[Row], header: list[str], id_columns: int, columns: range
 ) -> Iterator[_Animal]:
     for line, cells in rows:
         if len(cells) < columns.stop or any(cells[columns.stop :]) or not columns:

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustat._backend.device import CPU
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
-from gpustat.io._files.lines import File
 from gpustat.mixed._kernels import packing
 from gpustat.mixed._kernels.packing import Words
 from gpustat.mixed._relations.dosages import nearest_calls
@@ -25,7 +25,7 @@ def library(name: str, what: str) -> Any:
     return import_module(name)
 
 
-def collect(rows: Iterable[Row], path: File) -> tuple[Words, Row | None]:
+def collect(rows: Iterable[Row], path: FilePath) -> tuple[Words, Row | None]:
     """The nearest calls of each marker's row, and the dosages themselves unless all are whole."""
     rows, parts, fractional, size = iter(rows), list[Words](), dict[int, Row](), 0
     while batch := list(islice(rows, 32)):

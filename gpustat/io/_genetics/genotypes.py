@@ -4,9 +4,10 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._files.limits import VCF
-from gpustat.io._files.lines import File, naming, read_lines
+from gpustat.io._files.lines import naming, read_lines
 
 if TYPE_CHECKING:
     from gpustat.io._genetics.packed import Read
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def read_genotypes(
-    path: File,
+    path: FilePath,
     *,
     maf: float = 0,
     call_rate: float = 0,
@@ -89,7 +90,7 @@ def read_genotypes(
     )
 
 
-def _read(path: File, dosages: bool | None) -> "Read":
+def _read(path: FilePath, dosages: bool | None) -> "Read":
     from gpustat.io._cells.rows import PARQUET, WORKBOOKS
     from gpustat.io._genetics import calls, htslib, pgen, plink, vcf
 

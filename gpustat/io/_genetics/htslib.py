@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
-from gpustat.io._files.lines import File, naming, reading
+from gpustat.io._files.lines import naming, reading
 from gpustat.io._genetics.dosages import Row, collect, library
 from gpustat.io._genetics.packed import Read, marker_map
 from gpustat.mixed._relations.dosages import is_no_dosage
@@ -17,7 +18,7 @@ from gpustat.mixed._relations.dosages import is_no_dosage
 _MISSING, _NO_SUCH_COPY = -1, -2
 
 
-def read(path: File, dosages: bool | None) -> Read:
+def read(path: FilePath, dosages: bool | None) -> Read:
     """With `dosages` None they are read only if the file has no GT."""
     cyvcf2, sites = library("cyvcf2", "reading BCF or a VCF's dosages"), list[tuple[str, ...]]()
     # An absolute path is never taken for an address on the network.

@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpustat._backend.device import CPU
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
-from gpustat.io._files.lines import File
 from gpustat.mixed._kernels import packing
 from gpustat.mixed._kernels.packing import Words
 
@@ -32,7 +32,7 @@ class Read(NamedTuple):
     dosages: NDArray[np.float32] | None = None
 
 
-def pack_rows(blocks: Iterable[Calls], path: File) -> Words:
+def pack_rows(blocks: Iterable[Calls], path: FilePath) -> Words:
     """Pack blocks of rows as they come, so that few calls are ever held unpacked."""
     parts, size = list[Words](), 0
     for block in blocks:

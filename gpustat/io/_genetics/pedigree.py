@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
-from gpustat.io._files.lines import File, naming
+from gpustat.io._files.lines import naming
 
 if TYPE_CHECKING:
     from gpustat.io._cells.texts import Row, Texts
@@ -22,7 +23,7 @@ _FAMILY = re.compile(r"#?fid|(fam|family|ped|pedigree|kindred)[ _.]?(id)?", re.I
 
 
 def read_pedigree(
-    path: File,
+    path: FilePath,
     *,
     columns: Sequence[str | int] | None = None,
     groups: Iterable[str | int] = (),
@@ -110,7 +111,7 @@ def read_pedigree(
         return Pedigree(ids, animals[1], animals[2], groups, use_inbreeding, unknown=unknown)
 
 
-def _is_plink(path: File, sample: list[list[str]]) -> bool:
+def _is_plink(path: FilePath, sample: list[list[str]]) -> bool:
     """Family, animal, sire, dam and sex, without a header. Other programs also use .ped."""
     from gpustat.mixed._design.ids import means_unknown
 
@@ -162,7 +163,9 @@ def _within_families(
     ]
 
 
-def _ids(path: File, texts: "Texts", columns: "list[Texts]", lines: Any, groups: list[Any]) -> Any:
+def _ids(
+    path: FilePath, texts: "Texts", columns: "list[Texts]", lines: Any, groups: list[Any]
+) -> Any:
     """Integers if all the known ones are, which is much faster."""
     from gpustat.io._cells.values import integers, refuse_grouped_twins, refuse_mangled_ids
     from gpustat.mixed._design.ids import means_unknown

@@ -6,9 +6,10 @@ from itertools import islice, takewhile
 import numpy as np
 from numpy.typing import NDArray
 
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._files.limits import VCF
-from gpustat.io._files.lines import File, naming, read_lines
+from gpustat.io._files.lines import naming, read_lines
 from gpustat.io._genetics.packed import Calls, Read, marker_map, pack_rows
 from gpustat.mixed._kernels.packing import NO_CALL
 
@@ -20,13 +21,13 @@ _FIELD = re.compile("##FORMAT=<ID=(GT|DS),")
 _GENOTYPE = re.compile(r"[/|]?([0-9]{1,4}|\.)(?:[/|]([0-9]{1,4}|\.))?")
 
 
-def has_only_dosages(path: File) -> bool:
+def has_only_dosages(path: FilePath) -> bool:
     """Whether the header declares the field DS, and not GT."""
     lines = takewhile(lambda text: text[:2] in ("##", ""), (t for _, t in read_lines(path, VCF)))
     return {match[1] for text in lines if (match := _FIELD.match(text))} == {"DS"}
 
 
-def read(path: File) -> Read:
+def read(path: FilePath) -> Read:
     """Each alternative allele of a site is a marker. A haploid call counts twice."""
     lines = ((line, text) for line, text in read_lines(path, VCF) if text and text[:2] != "##")
     header = next(lines, (0, ""))[1].split("\t")
@@ -42,7 +43,7 @@ def read(path: File) -> Read:
 
 
 def _calls(
-    path: File, batch: list[tuple[int, str]], ids: list[str], sites: list[list[str]]
+    path: FilePath, batch: list[tuple[int, str]], ids: list[str], sites: list[list[str]]
 ) -> Calls:
     """A row for each marker of these lines. Their first five fields are added to `sites`."""
     for line, text in batch:

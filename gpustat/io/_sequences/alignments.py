@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpustat._core.checks import choice
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._files.endings import ending_of, require_ending
-from gpustat.io._files.lines import File
 from gpustat.io._files.write import write_text
 from gpustat.io._sequences.columns import Table, checked_columns, paf, tabular
 from gpustat.io._sequences.sam import sam
@@ -81,7 +81,7 @@ def format_alignments(
 
 def write_alignments(
     alignments: "Alignments",
-    path: File,
+    path: FilePath,
     format: str | None = None,
     *,
     max_evalue: float | None = None,
@@ -123,7 +123,7 @@ def write_alignments(
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-def format_for(path: File, format: str | None) -> str | None:
+def format_for(path: FilePath, format: str | None) -> str | None:
     """The format that is asked for or that the name promises, which must not disagree."""
     require_ending(Path(path), list(FORMAT_OF_ENDING))
     promised = FORMAT_OF_ENDING.get(ending_of(Path(path)))

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpustat._backend.device import CPU
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._files.limits import SEQUENCES, STREAM, Limits
-from gpustat.io._files.lines import STANDARD_INPUT, File, describe, naming, read_text
+from gpustat.io._files.lines import STANDARD_INPUT, describe, naming, read_text
 from gpustat.io._sequences import packed
 from gpustat.io._sequences.records import Records, read_records
 
@@ -22,7 +23,7 @@ _MAX_CHARACTERS = 2**24  # That are parsed at once. More would be no faster.
 _BYTES_PER_LETTER, _BYTES_PER_RECORD = 4, 500  # At the peak of reading a whole file.
 
 
-def read_sequences(path: File = STANDARD_INPUT) -> "Sequences":
+def read_sequences(path: FilePath = STANDARD_INPUT) -> "Sequences":
     r"""Read all the records of a FASTA or FASTQ file, or of a packed database.
 
     A record's name is the first word of its header, and the rest is its description. Letters may
@@ -57,7 +58,7 @@ def read_sequences(path: File = STANDARD_INPUT) -> "Sequences":
     return Sequences._joined(parts)
 
 
-def stream_sequences(path: File = STANDARD_INPUT) -> "SequenceStream":
+def stream_sequences(path: FilePath = STANDARD_INPUT) -> "SequenceStream":
     r"""Read sequences as `read_sequences` does, in parts that fit the memory budget.
 
     Pass the result to `align.search` or `align.hmm_search` to search a database of any size.
@@ -84,7 +85,7 @@ def stream_sequences(path: File = STANDARD_INPUT) -> "SequenceStream":
     return SequenceStream(path)
 
 
-def pack_sequences(sequences: "File | Sequences | Iterable[Sequences]", path: File) -> None:
+def pack_sequences(sequences: "FilePath | Sequences | Iterable[Sequences]", path: FilePath) -> None:
     """Save a database in a form that is mapped into memory, with nothing left to parse.
 
     `read_sequences`, `stream_sequences` and the commands take the file wherever they take FASTA.
@@ -117,7 +118,7 @@ def pack_sequences(sequences: "File | Sequences | Iterable[Sequences]", path: Fi
 class SequenceStream:
     """Each loop over it reads the file afresh."""
 
-    path: File
+    path: FilePath
 
     def __iter__(self) -> Iterator["Sequences"]:
         from gpustat.align._sequences import databases
@@ -125,7 +126,7 @@ class SequenceStream:
         return (part for whole in _parts(self.path, STREAM) for part in databases.split(whole, CPU))
 
 
-def _parts(path: File, limits: Limits) -> Iterator["Sequences"]:
+def _parts(path: FilePath, limits: Limits) -> Iterator["Sequences"]:
     from gpustat.align._sequences import databases
 
     if packed.is_packed(path):
@@ -136,7 +137,7 @@ def _parts(path: File, limits: Limits) -> Iterator["Sequences"]:
     )
 
 
-def _encoded(path: File, records: Records) -> "Sequences":
+def _encoded(path: FilePath, records: Records) -> "Sequences":
     from gpustat.align import Sequences
     from gpustat.align._sequences.letters import INVALID, LETTERS
 

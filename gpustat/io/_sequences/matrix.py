@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpustat._core.types import FilePath
 from gpustat.io._files.limits import SCORES
-from gpustat.io._files.lines import File, naming
+from gpustat.io._files.lines import naming
 
 if TYPE_CHECKING:
     from gpustat.align import Matrix
 
 
-def read_matrix(path: File) -> "Matrix":
+def read_matrix(path: FilePath) -> "Matrix":
     r"""Read a substitution matrix in NCBI's layout: a line of letters, and then a row for each.
 
     Parameters

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, cast
 import numpy as np
 
 from gpustat._core.checks import choice
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._files.endings import ending_of, require_ending
 from gpustat.io._files.limits import SEQUENCES
-from gpustat.io._files.lines import PIECE, File, Lines, describe, read_lines
+from gpustat.io._files.lines import PIECE, Lines, describe, read_lines
 from gpustat.io._files.write import write_text
 from gpustat.io._sequences.records import read_records
 
@@ -43,7 +44,7 @@ _UNREAD_TITLES = {
 }
 
 
-def read_msa(path: File) -> dict[str, str]:
+def read_msa(path: FilePath) -> dict[str, str]:
     """Read a multiple alignment from aligned FASTA, Stockholm, Clustal or PHYLIP.
 
     The format is told from the text. Clustal's layout is read as Clustal, MAFFT, MUSCLE, Kalign,
@@ -72,7 +73,7 @@ def read_msa(path: File) -> dict[str, str]:
 
 
 def msa_rows(
-    path: File, lines: Lines, descriptions: dict[str, str] | None = None
+    path: FilePath, lines: Lines, descriptions: dict[str, str] | None = None
 ) -> dict[str, str]:
     """The rows in a file's lines. What follows the names in FASTA is added to `descriptions`."""
     first = next((row for row in lines if row[1]), (1, ""))
@@ -96,7 +97,7 @@ def msa_rows(
     return rows
 
 
-def _interleaved(path: File, lines: Lines, needs_end: bool) -> dict[str, str]:
+def _interleaved(path: FilePath, lines: Lines, needs_end: bool) -> dict[str, str]:
     """Blocks of lines that each hold a name and a piece of its row."""
     pieces, block, previous = defaultdict[str, list[str]](list), set[str](), 0
     for number, line in lines:
@@ -130,11 +131,11 @@ def _interleaved(path: File, lines: Lines, needs_end: bool) -> dict[str, str]:
     return rows
 
 
-def _repeated(path: File, line: int, name: str) -> InputError:
+def _repeated(path: FilePath, line: int, name: str) -> InputError:
     return InputError(f"{describe(path)}, line {line}: {name} occurs twice; rename one of the rows")
 
 
-def _phylip(path: File, lines: list[tuple[int, str]], count: int, width: int) -> dict[str, str]:
+def _phylip(path: FilePath, lines: list[tuple[int, str]], count: int, width: int) -> dict[str, str]:
     """The file does not say its layout, so take the one that gives rows of the stated length.
 
     A name is the first word, or in the strict form the first ten characters.
@@ -215,7 +216,7 @@ def format_msa(msa: "MultipleAlignment | Mapping[str, str]", format: Format = "f
 
 
 def write_msa(
-    msa: "MultipleAlignment | Mapping[str, str]", path: File, format: Format | None = None
+    msa: "MultipleAlignment | Mapping[str, str]", path: FilePath, format: Format | None = None
 ) -> None:
     """Save a multiple alignment.
 

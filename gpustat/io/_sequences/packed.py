@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._files.endings import require_ending
-from gpustat.io._files.lines import STANDARD_INPUT, File, describe, reading
+from gpustat.io._files.lines import STANDARD_INPUT, describe, reading
 from gpustat.io._files.write import draft
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ VERSION, ENDING = 1, ".seqdb"
 _MAGIC, _VERSION_KEY = b"ARROW1\0\0", b"gpustat.sequences.version"
 
 
-def is_packed(path: File) -> bool:
+def is_packed(path: FilePath) -> bool:
     """A pipe cannot be mapped, and must not lose its first bytes to this test."""
     if path == STANDARD_INPUT or not Path(path).is_file():
         return False
@@ -53,7 +54,7 @@ def write(parts: Iterable["Sequences"], path: Path) -> None:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
 
 
-def read(path: File) -> Iterator["Sequences"]:
+def read(path: FilePath) -> Iterator["Sequences"]:
     """Each part is mapped by itself, so that its pages are released with it."""
     import pyarrow as pa
 
@@ -79,7 +80,7 @@ def read(path: File) -> Iterator["Sequences"]:
         yield part
 
 
-def _mapped(path: File, batch: Any, base: int) -> "Sequences":
+def _mapped(path: FilePath, batch: Any, base: int) -> "Sequences":
     """The mapping is copy-on-write, since kernels would be compiled again for a read-only array."""
     from gpustat.align import Sequences
     from gpustat.align._sequences.letters import INVALID, LETTERS

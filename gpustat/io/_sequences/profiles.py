@@ -4,9 +4,10 @@ from collections import Counter
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._files.limits import SCORES
-from gpustat.io._files.lines import File, naming, read_lines, stem
+from gpustat.io._files.lines import naming, read_lines, stem
 
 if TYPE_CHECKING:
     from gpustat.align import Profile
@@ -15,7 +16,7 @@ _MIN_LETTERS = 4
 _PSIBLAST_TITLE = ["Last", "position-specific"]
 
 
-def read_pssm(path: File) -> "Profile":
+def read_pssm(path: FilePath) -> "Profile":
     """Read a position-specific scoring matrix.
 
     Parameters

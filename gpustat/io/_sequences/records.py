@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpustat._backend.arrays import Integers
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
 from gpustat.io._files.limits import SEQUENCES
-from gpustat.io._files.lines import File, Lines, describe
+from gpustat.io._files.lines import Lines, describe
 
 _FIRST_LINE = re.compile(r"^[^\S\n]*([^\s;#].*)", re.MULTILINE)  # Neither empty nor a comment.
 _WIDE_SPACE = re.compile(r"[^\S\x00-\x7f]")
@@ -32,7 +33,9 @@ class Records(NamedTuple):
         ]
 
 
-def read_records(path: File, runs: Lines, size: int, keeps_stop: bool = False) -> Iterator[Records]:
+def read_records(
+    path: FilePath, runs: Lines, size: int, keeps_stop: bool = False
+) -> Iterator[Records]:
     """The records of about `size` characters at a time. `runs` hold one or more whole lines each.
 
     A FASTA record loses its final "*", unless it `keeps_stop`.
@@ -54,7 +57,7 @@ def read_records(path: File, runs: Lines, size: int, keeps_stop: bool = False) -
         yield _parse(path, text, line, (is_fastq, keeps_stop, True))[0]
 
 
-def _from_first_header(path: File, runs: Lines) -> tuple[int, str]:
+def _from_first_header(path: FilePath, runs: Lines) -> tuple[int, str]:
     for number, run in runs:
         if match := _FIRST_LINE.search(run):
             line = number + run.count("\n", 0, match.start(1))
@@ -73,7 +76,7 @@ def _from_first_header(path: File, runs: Lines) -> tuple[int, str]:
     raise InputError(f"{describe(path)} holds no sequences")
 
 
-def _too_long(path: File, line: int) -> InputError:
+def _too_long(path: FilePath, line: int) -> InputError:
     return InputError(
         f"{describe(path)}: the sequence at line {line} is longer than the limit of "
         f"{SEQUENCES.line:,} letters"
@@ -81,7 +84,7 @@ def _too_long(path: File, line: int) -> InputError:
 
 
 def _parse(
-    path: File, text: bytearray, line: int, mode: tuple[bool, bool, bool]
+    path: FilePath, text: bytearray, line: int, mode: tuple[bool, bool, bool]
 ) -> tuple[Records, int, int]:
     """The complete records, and the offset and line at which the rest begins."""
     from gpustat.io._sequences import scanner

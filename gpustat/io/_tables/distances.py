@@ -9,8 +9,8 @@ import numpy as np
 from gpustat._backend.arrays import Floats
 from gpustat._backend.device import CPU
 from gpustat._core.checks import choice
+from gpustat._core.types import FilePath
 from gpustat._errors import InputError
-from gpustat.io._files.lines import File
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +37,7 @@ class _Row(NamedTuple):
 
 
 def read_distances(
-    path: File, *, sheet: str | None = None, decimal: str | None = None
+    path: FilePath, *, sheet: str | None = None, decimal: str | None = None
 ) -> "pd.DataFrame":
     """Read a square matrix of distances, or its lower triangle with or without the diagonal.
 
@@ -85,7 +85,7 @@ def read_distances(
 
 
 def _read_rows(
-    path: File, sheet: str | None, decimal: str | None
+    path: FilePath, sheet: str | None, decimal: str | None
 ) -> tuple[list[_Row], dict[int, list[str]]]:
     """All the rows as numbers, and the first ones as text by their line."""
     from gpustat.io._cells.numerals import Notation, evidence
@@ -133,7 +133,7 @@ def _as_numbers(batch: "list[Row]", notation: "Notation") -> Iterator[_Row]:
         start += len(row) - 1
 
 
-def _above(path: File, rows: list[_Row], size: int, heading: dict[int, list[str]]) -> list[str]:
+def _above(path: FilePath, rows: list[_Row], size: int, heading: dict[int, list[str]]) -> list[str]:
     """The cells of the row above the last `size`, which are checked to be rows of numbers."""
     for row in sorted(rows[-size:], key=lambda row: row is rows[0]):  # That may be a header.
         if row.problem and len(rows) >= size:
@@ -146,12 +146,12 @@ def _above(path: File, rows: list[_Row], size: int, heading: dict[int, list[str]
     return heading.get(rows[-size - 1].line, []) if len(rows) > size else []
 
 
-def _require_count(path: File, above: list[str], size: int) -> None:
+def _require_count(path: FilePath, above: list[str], size: int) -> None:
     if len(above) == 1 and above[0].isdecimal() and int(above[0]) != size:
         raise InputError(f"{path} announces {above[0]} samples, but has {size:,}")
 
 
-def _square(path: File, rows: list[_Row], heading: dict[int, list[str]]) -> tuple[Any, Floats]:
+def _square(path: FilePath, rows: list[_Row], heading: dict[int, list[str]]) -> tuple[Any, Floats]:
     size = max(rows[-1].width, rows[-2].width)
     corner = rows[-size - 1] if len(rows) > size else None
     is_bare = bool(
@@ -193,7 +193,9 @@ def _are_column_names(header: list[str], labels: list[str]) -> bool:
     )
 
 
-def _triangle(path: File, rows: list[_Row], heading: dict[int, list[str]]) -> tuple[Any, Floats]:
+def _triangle(
+    path: FilePath, rows: list[_Row], heading: dict[int, list[str]]
+) -> tuple[Any, Floats]:
     count = rows[-1].width
     above, body = _above(path, rows, count, heading), rows[-count:]
     labels = [row.label for row in body]
@@ -223,7 +225,7 @@ def _triangle(path: File, rows: list[_Row], heading: dict[int, list[str]]) -> tu
     return labels, _completed(path, matrix, [body[0]] * (not has_diagonal) + body)
 
 
-def _completed(path: File, matrix: Floats, rows: list[_Row]) -> Floats:
+def _completed(path: FilePath, matrix: Floats, rows: list[_Row]) -> Floats:
     """Mirror a triangle if the other one is all empty or all 0. An empty diagonal is 0."""
     for side in matrix, matrix.T:
         if not any(np.nan_to_num(row[i + 1 :]).any() for i, row in enumerate(side)):

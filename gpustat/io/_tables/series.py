@@ -3,14 +3,15 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from gpustat.io._files.lines import File, naming
+from gpustat._core.types import FilePath
+from gpustat.io._files.lines import naming
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def read_series(
-    path: File,
+    path: FilePath,
     *,
     date: str | None = None,
     series: str | None = None,

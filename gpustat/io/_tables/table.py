@@ -3,15 +3,15 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from gpustat._core.types import FilePath
 from gpustat._errors import warn
-from gpustat.io._files.lines import File
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def read_table(
-    path: File,
+    path: FilePath,
     *,
     columns: Collection[str] | None = None,
     labels: Collection[str] = (),
@@ -67,7 +67,7 @@ def read_table(
     return frame
 
 
-def _warn_of_lookalikes(path: File, column: "pd.Series") -> None:
+def _warn_of_lookalikes(path: FilePath, column: "pd.Series") -> None:
     """East, EAST and "East." are most likely one level. AA and Aa are not."""
     import pandas as pd
 
