@@ -1,10 +1,14 @@
-"""The fast search against blastp, DIAMOND and MMseqs2, on the data of Debian's mmseqs2-examples."""
+"""The fast search against blastn, blastp, DIAMOND and MMseqs2.
+
+The proteins are those of Debian's mmseqs2-examples, and the DNA is simulated.
+"""
 
 import shutil
 import subprocess
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from benchmarks.conftest import seconds
@@ -14,10 +18,7 @@ EXAMPLES = Path("/usr/share/doc/mmseqs2/example-data")
 MAX_EVALUE, MIN_RECALL = 1e-3, 0.97
 ALL = "20000"  # The peers' limit on the targets of a query.
 
-pytestmark = [
-    pytest.mark.skipif(not EXAMPLES.is_dir(), reason="mmseqs2-examples is not installed"),
-    pytest.mark.filterwarnings("ignore:letters that BLOSUM62 lacks"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:letters that BLOSUM62 lacks")
 
 
 def run(*command):
@@ -75,6 +76,8 @@ def search(queries, path, sensitivity):
 
 @pytest.fixture(scope="module")
 def database(tmp_path_factory):
+    if not EXAMPLES.is_dir():
+        pytest.skip("mmseqs2-examples is not installed")
     folder = tmp_path_factory.mktemp("proteins")
     path = save(io.read_sequences(EXAMPLES / "DB.fasta.gz"), folder / "proteins.fa")
     io.pack_sequences(path, folder / "proteins.seqdb")
@@ -126,3 +129,68 @@ def test_other_searches(record, job, database, tmp_path, name):
     elapsed = seconds(lambda: theirs.update(peer()))
     figure = f"{elapsed:.4g} s, {len(theirs & exact) / len(exact):.1%} of the exact hits"
     record(f"  {name}, {count} queries", figure, "none", True)
+
+
+def mutated(rng, text, rate):
+    """About `rate` of the bases are replaced, and a tenth as many are doubled or lost."""
+    letters = np.frombuffer(text.encode(), np.uint8).copy()
+    is_drawn = rng.random(len(letters)) < rate * 4 / 3
+    letters[is_drawn] = rng.choice(list(b"ACGT"), is_drawn.sum())
+    copies = rng.choice(3, len(letters), p=[rate / 20, 1 - rate / 10, rate / 20])
+    return np.repeat(letters, copies).tobytes().decode()
+
+
+def genome(rng, size):
+    """A tenth is copies of one repeat with a tail of A. It has microsatellites and runs of N."""
+    repeat, pieces = mutated(rng, "A" * 280, 0.75) + "A" * 20, []
+    for k in range(size // 3000):
+        simple = "N" * 200 if k % 20 == 0 else mutated(rng, "CA" * 25, 0.03) * (k % 5 == 0)
+        pieces += [mutated(rng, "A" * 2700, 0.75), mutated(rng, repeat, 0.1), simple]
+    return "".join(pieces)
+
+
+def reads_of(rng, text, count, length):
+    """From both strands, and from identical to 30% apart."""
+    starts, complement = rng.integers(0, len(text) - length, count), str.maketrans("ACGT", "TGCA")
+    reads = [mutated(rng, text[start : start + length], rng.uniform(0, 0.3)) for start in starts]
+    return [read[::-1].translate(complement) if k % 2 else read for k, read in enumerate(reads)]
+
+
+@pytest.mark.parametrize(
+    ("count", "length", "target_length"),
+    [(50, 150, 10**6), (2000, 150, 10**5), (10, 10_000, 10**5), (200, 300, 300)],
+)
+def test_fast_search_of_dna(race, record, tmp_path, count, length, target_length):
+    """blastn counts one strand in its E-values, so it gets half the limit. It does not correct them
+    for composition, so the shares are of hits without that correction."""
+    if not shutil.which("blastn"):
+        pytest.skip("blastn is not installed")
+    rng, theirs = np.random.default_rng(0), set()
+    text = genome(rng, 10**6)[: 10**6]
+    targets = [text[start : start + target_length] for start in range(0, 10**6, target_length)]
+    reads, path = reads_of(rng, text, count, length), save(targets, tmp_path / "genome.fa")
+    io.pack_sequences(path, tmp_path / "genome.seqdb")
+    run("makeblastdb", "-in", path, "-dbtype", "nucl", "-out", tmp_path / "blast")
+    command = "blastn", "-task", "blastn", "-query", save(reads, tmp_path / "reads.fa")
+    command += "-db", tmp_path / "blast", "-outfmt", "6", "-evalue", str(MAX_EVALUE / 2)
+
+    def ours(queries=reads, sensitivity="fast", **options):
+        database = io.stream_sequences(tmp_path / "genome.seqdb")
+        options |= {"top": None, "max_evalue": MAX_EVALUE, "sensitivity": sensitivity}
+        hits = align.search(queries, database, align.Scoring.dna(), **options)
+        return pairs_of(io.format_alignments(hits))
+
+    race(
+        f"Fast search, {count:,} x {length:,} bases in {len(targets):,} x {target_length:,}",
+        ours,
+        "blastn",
+        lambda: theirs.update(pairs_of(run(*command, "-max_hsps", "1", "-max_target_seqs", ALL))),
+        2,
+        simd_bound=False,
+        peer_runs=1,
+    )
+    some = reads[: 30_000 // length]  # The exact search of all would take minutes.
+    exact, fast = (ours(some, sensitivity, composition=False) for sensitivity in ("exact", "fast"))
+    recall, their_recall = (len(found & exact) / len(exact) for found in (fast, theirs))
+    figure = f"{recall:.1%} of {len(exact):,}; blastn {their_recall:.1%}"
+    record("  exact hits found", figure, "blastn's, less 1%", recall >= their_recall - 0.01)

@@ -11,7 +11,7 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import Device
 from gpustat.align._kernels import KERNELS
 from gpustat.align._kernels.paths import DELETION, INSERTION, MOVE_BITS, PATH, OpLog, Paths
-from gpustat.align._kernels.plan import UNSCORED, AlignmentPlan, PairList, Tasks
+from gpustat.align._kernels.plan import UNSCORED, AlignmentPlan, PairList, Tasks, is_banded
 from gpustat.align._pairwise import stretches
 from gpustat.align._pairwise.band import can_narrow, set_band, sufficient_slack
 from gpustat.align._pairwise.long_pairs import LongPair, scratch_bytes
@@ -50,7 +50,7 @@ def align_pairs(
 def align_tasks(
     plan: AlignmentPlan, tasks: Tasks, device: Device, *, traceback: bool = False
 ) -> Paths:
-    """Tasks may be pieces of sequences. A path's coordinates count from the start of each piece."""
+    """Tasks may be pieces of sequences, and have bands. A path counts from its piece's start."""
     log = OpLog() if traceback else None
     records = _solve(plan, tasks, None, log, device).astype(PATH)
     return Paths(records, None if log is None else log.joined())
@@ -106,9 +106,12 @@ def _solve(
     plan: AlignmentPlan, tasks: Tasks, band: int | None, log: OpLog | None, device: Device
 ) -> NDArray[Any]:
     """Returns the fields of the tasks that a path has too."""
-    may_narrow = band is None and not device.is_gpu
-    skipped = stretches.narrow(plan, tasks, score_table) if may_narrow else 0
-    pending = _choose_bands(plan, tasks, band, device, then_traces=log is not None)
+    skipped: Integers | int = 0
+    pending = np.minimum(tasks["rows"], tasks["columns"]) > 0
+    if not is_banded(tasks).any():
+        if band is None and not device.is_gpu:
+            skipped = stretches.narrow(plan, tasks, score_table)
+        pending = _choose_bands(plan, tasks, band, device, then_traces=log is not None)
     if log is None:
         KERNELS.on(device).sweep_pairs(plan, tasks, np.flatnonzero(pending), None, device)
     else:

@@ -15,8 +15,8 @@ from gpustat._core.checks import choice, whole_number
 from gpustat._core.types import DeviceChoice
 from gpustat._errors import InputError, warn
 from gpustat.align._kernels.plan import CELL_COST, targets_grain
-from gpustat.align._pairwise import solve
 from gpustat.align._pairwise.effort import table_effort
+from gpustat.align._pairwise.regions import align_regions
 from gpustat.align._search.further import with_further_hits
 from gpustat.align._search.hits import Hits, TranslatedHits
 from gpustat.align._search.rescoring import Rescorer
@@ -31,7 +31,7 @@ from gpustat.align._sequences.queries import Queries, QueryData, Strand
 from gpustat.align._sequences.scoring import Scoring, check_scoring
 
 MIN_EVALUE = 1e-180  # Anything less is reported as 0, as BLAST does.
-FAST_SHARE = 0.2  # Of an exact search's time.
+FAST_SHARE, SEEDED_SHARE = 0.2, 0.005  # Of an exact search's time.
 SIDES = "queries", "database", "both"
 
 
@@ -70,7 +70,9 @@ def search(
         Hits with a larger E-value are left out. None keeps them.
     sensitivity : {"exact", "fast"}, default "exact"
         "fast" aligns only the pairs that share a good segment without gaps, and so misses a few
-        weak hits. Those that it finds have the same scores, paths and E-values.
+        weak hits. Those that it finds have the same scores, paths and E-values. Sequences of
+        nucleotides are aligned only around the words of 11 bases that they share, as in blastn.
+        That is far quicker, but can also give a shorter or a lesser alignment than a pair's best.
     hits_per_target : int or None, default 1
         The most alignments of one query with one target, or None for all.
     translate : bool or {"queries", "database", "both"}, default False
@@ -100,6 +102,9 @@ def search(
     molecular sequence features by using general scoring schemes. Proceedings of the National
     Academy of Sciences 87, 2264-2268.
 
+    Altschul, S. F., Gish, W., Miller, W., Myers, E. W. and Lipman, D. J. (1990). Basic local
+    alignment search tool. Journal of Molecular Biology 215, 403-410.
+
     Yu, Y.-K. and Altschul, S. F. (2005). The construction of amino acid substitution matrices for
     the comparison of proteins with non-standard compositions. Bioinformatics 21, 902-911.
 
@@ -125,6 +130,7 @@ def search(
         ),
         composition=bool(composition),
         is_fast=choice(sensitivity, "sensitivity", ("exact", "fast")) == "fast",
+        has_words=False,
         query_code=None,
         target_code=None,
     )
@@ -140,6 +146,8 @@ def search(
     else:
         query_set = Queries(queries, scoring, strand)
         given, (first, packed) = query_set.given, pieces(database, query_set.encoder)
+        has_words = query_set.encoder.is_nucleotide and not query_set.are_profiles
+        options = options._replace(has_words=options.is_fast and has_words)
     effort = table_effort(query_set.packed, first)
     effort = effort._replace(cost=effort.cost * _relative_cost(options))
     del first  # A stream holds one piece at a time.
@@ -164,7 +172,8 @@ def _share(value: Any, name: str) -> float:
 
 def _relative_cost(options: SearchOptions) -> float:
     """The six frames of a target have twice its letters."""
-    return (FAST_SHARE if options.is_fast else 1) * (2 if options.target_code else 1)
+    share = SEEDED_SHARE if options.has_words else FAST_SHARE if options.is_fast else 1
+    return share * (2 if options.target_code else 1)
 
 
 def _translation(
@@ -272,7 +281,8 @@ class _Ranking:
             options.target_frames * targets() + hits["target_frame"],
         )
         if paths is None:
-            paths = solve.align_pairs(plan, plan.pairs(*pairs), selector.device, traceback=True)
+            regions = hits["region"] if selector.is_seeded else None
+            paths = align_regions(plan, pairs, regions, selector.device, traceback=True)
         known = [group.statistics for group in selector.groups if group.statistics]
         if len(known) < len(selector.groups):
             warn(

@@ -8,15 +8,20 @@ from numpy.typing import NDArray
 from gpustat._backend.arrays import Integers
 from gpustat._backend.device import Device
 from gpustat.align._kernels.paths import Paths
-from gpustat.align._kernels.plan import AlignmentPlan
-from gpustat.align._pairwise import solve
+from gpustat.align._kernels.plan import UNSCORED, AlignmentPlan
+from gpustat.align._pairwise.regions import LEFT, RIGHT, WHOLE, align_regions, corners
+from gpustat.align._search.seeding import seeded_regions
 from gpustat.align._search.selection import Selector, ranks
 from gpustat.align._search.significance import Evaluation
 
 MARGIN = 200  # Letters on either side of a further hit, whose composition counts as the target's.
 
-# A stretch of a target of the plan, for one strand or frame of the query of hit number `leader`.
-_PIECE = np.dtype([(name, np.int64) for name in ("leader", "query", "target", "start", "stop")])
+# A region for one strand or frame of the query of hit number `leader`. The regions of a `stretch`
+# of the target have the same left and right. Only a search by seeds gives a stretch several.
+_PIECE = np.dtype(
+    [(name, np.int64) for name in ("leader", "query", "target", "stretch", "score")]
+    + [("region", np.int64, len(WHOLE))]
+)
 
 
 def with_further_hits(
@@ -28,15 +33,20 @@ def with_further_hits(
     """
     options, device = selector.options, selector.device
     pieces, is_whole = _whole_pieces(selector, plan, leaders, targets), True
+    if selector.is_seeded:
+        pieces = _seeded_pieces(selector, plan, pieces)
     hits, owners = leaders[:0], np.empty(0, np.int64)
-    paths = _trace(plan, pieces[:0], device)
+    paths = _align(plan, pieces[:0], device, traceback=True)
     while len(pieces):
-        scores = solve.align_tasks(plan, _tasks(plan, pieces), device).records["score"]
-        is_open = _may_count(selector, plan, pieces, scores, (hits, owners))
-        pieces = pieces[is_open]
-        traced = _trace(plan, pieces, device)
+        is_new = pieces["score"] == UNSCORED
+        pieces["score"][is_new] = _align(plan, pieces[is_new], device).records["score"]
+        waiting = pieces[_may_count(selector, plan, pieces, (hits, owners))]
+        waiting = waiting[np.lexsort((-waiting["score"], waiting["stretch"]))]
+        is_best = ranks(waiting["stretch"]) == 0
+        pieces, waiting["stretch"] = waiting[is_best], np.cumsum(is_best) - 1
+        traced = _align(plan, pieces, device, traceback=True)
         fresh = leaders[pieces["leader"]]
-        fresh["packed_query"], fresh["score"] = pieces["query"], scores[is_open]
+        fresh["packed_query"], fresh["score"] = pieces["query"], pieces["score"]
         fresh["target_frame"] = pieces["target"] % options.target_frames
         fresh["bits"], fresh["rate"] = _evaluate(selector, plan, pieces, traced, is_whole)
         counts = selector.is_significant(fresh["rate"])
@@ -47,11 +57,7 @@ def with_further_hits(
         order = np.lexsort((-hits["score"], hits["rate"], owners))
         order = order[ranks(owners[order]) < options.hits_per_target]
         hits, owners, paths = hits[order], owners[order], paths.picked(order)
-
-        before, after = pieces.copy(), pieces.copy()
-        before["stop"], after["start"] = traced.records["column"], traced.records["end_column"]
-        pieces, is_whole = np.append(before, after), False
-        pieces = pieces[pieces["start"] < pieces["stop"]]
+        pieces, is_whole = _on_either_side(plan, waiting, traced), False
     return hits, paths
 
 
@@ -64,23 +70,46 @@ def _whole_pieces(
     pieces = np.zeros((*queries.shape, target_frames), _PIECE)
     pieces["leader"], pieces["query"] = np.arange(len(leaders))[:, None, None], queries[..., None]
     pieces["target"] = target_frames * targets[:, None, None] + np.arange(target_frames)
-    pieces["stop"] = plan.targets.lengths[pieces["target"]]
-    return pieces.ravel()
+    pieces = pieces.ravel()
+    pieces["stretch"], pieces["score"], pieces["region"] = np.arange(len(pieces)), UNSCORED, WHOLE
+    pieces["region"][:, RIGHT] = plan.targets.lengths[pieces["target"]]
+    return pieces
 
 
-def _tasks(plan: AlignmentPlan, pieces: NDArray[Any]) -> NDArray[Any]:
-    tasks = plan.tasks(pieces["query"], pieces["target"])
-    tasks["target"] += pieces["start"]
-    tasks["columns"] = tasks["high"] = pieces["stop"] - pieces["start"]
-    return tasks
+def _seeded_pieces(selector: Selector, plan: AlignmentPlan, whole: NDArray[Any]) -> NDArray[Any]:
+    """In place of each whole pair, the regions around its seeds."""
+    if not len(whole):
+        return whole
+    numbers, found = whole["query"] * len(plan.targets) + whole["target"], []
+    for seeded in seeded_regions(plan, selector.groups[0], selector.device, numbers):
+        seeded_numbers = seeded.queries * len(plan.targets) + seeded.targets
+        order = np.argsort(numbers)
+        pieces = whole[order[np.searchsorted(numbers[order], seeded_numbers)]]
+        seeded.regions[:, RIGHT] = pieces["region"][:, RIGHT]
+        pieces["score"], pieces["region"] = seeded.scores, seeded.regions
+        found.append(pieces)
+    return np.concatenate(found)
 
 
-def _trace(plan: AlignmentPlan, pieces: NDArray[Any], device: Device) -> Paths:
-    """The paths count from the start of the whole target."""
-    paths = solve.align_tasks(plan, _tasks(plan, pieces), device, traceback=True)
-    for field in ("column", "end_column"):
-        paths.records[field] += pieces["start"]
-    return paths
+def _on_either_side(plan: AlignmentPlan, pieces: NDArray[Any], paths: Paths) -> NDArray[Any]:
+    """What each stretch's path leaves of its pieces. Those that are not cut keep their score."""
+    records, sides = paths.records[pieces["stretch"]], np.stack([pieces, pieces])
+    sides["region"][0, :, RIGHT] = records["column"]
+    sides["region"][1, :, LEFT] = records["end_column"]
+    sides["stretch"][1] += len(paths.records)
+    pairs, left_over = (pieces["query"], pieces["target"]), []
+    for side in sides:
+        top, bottom, left, right = cut = corners(plan, pairs, side["region"])
+        side["score"][(cut != corners(plan, pairs, pieces["region"])).any(axis=0)] = UNSCORED
+        left_over.append(side[(top < bottom) & (left < right)])
+    return np.concatenate(left_over)
+
+
+def _align(
+    plan: AlignmentPlan, pieces: NDArray[Any], device: Device, *, traceback: bool = False
+) -> Paths:
+    pairs = pieces["query"], pieces["target"]
+    return align_regions(plan, pairs, pieces["region"], device, traceback=traceback)
 
 
 def _by_group(selector: Selector, pieces: NDArray[Any]) -> list[tuple[Any, Any]]:
@@ -95,10 +124,10 @@ def _may_count(
     selector: Selector,
     plan: AlignmentPlan,
     pieces: NDArray[Any],
-    scores: Integers,
     so_far: tuple[NDArray[Any], Integers],
 ) -> NDArray[np.bool_]:
     """Whether a piece may hold a hit. None in it scores more than the piece's best alignment."""
+    scores = pieces["score"]
     bounds, columns = np.empty(len(pieces)), plan.targets.lengths[pieces["target"]]
     for group, some in _by_group(selector, pieces):
         bounds[some] = group.best_rates(scores[some], pieces["query"][some], columns[some])
@@ -116,13 +145,16 @@ def _evaluate(
 ) -> Evaluation:
     targets, records = pieces["target"], paths.records
     columns, evaluation = plan.targets.lengths[targets], np.empty((2, len(pieces)))
+    regions = pieces["region"]
     if not is_whole:
-        starts = np.maximum(records["column"] - MARGIN, pieces["start"])
-        stops = np.minimum(records["end_column"] + MARGIN, pieces["stop"])
+        starts = np.maximum(records["column"] - MARGIN, regions[:, LEFT])
+        stops = np.minimum(records["end_column"] + MARGIN, regions[:, RIGHT])
         plan = plan._replace(targets=plan.targets._pieces(targets, starts, stops))
-        targets = np.arange(len(pieces))
+        targets, regions = np.arange(len(pieces)), regions - np.outer(starts, [0, 0, 1, 1, 1, 1])
     for group, some in _by_group(selector, pieces):
         pairs = pieces["query"][some].copy(), targets[some].copy()
-        scores = records["score"][some]
-        evaluation[:, some] = group.evaluate(scores, pairs, columns[some], plan, selector.device)
+        scores, bounds = records["score"][some], regions[some] if selector.is_seeded else None
+        evaluation[:, some] = group.evaluate(
+            scores, pairs, columns[some], plan, selector.device, bounds
+        )
     return Evaluation(*evaluation)

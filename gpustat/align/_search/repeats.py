@@ -16,6 +16,7 @@ from gpustat._backend.jit import kernel
 from gpustat.align._sequences.letters import AMINO_ACIDS
 from gpustat.align._sequences.matrix import named
 from gpustat.align._sequences.packed import Sequences
+from gpustat.align._sequences.queries import Queries
 
 MAX_PERIOD = 20  # Longer units, such as zinc fingers, are domains whose matches mean homology.
 START, END = 0.005, 0.05  # The chances, at each letter, that a repeat does so.
@@ -23,6 +24,15 @@ DECAY = 0.9  # Each period is this much rarer than the one before.
 _BLOSUM62_LAMBDA = 0.3176
 _BASE_MATCH_ODDS = 3  # With 1/3 for a mismatch, these are the odds of the scores +1 and -1.
 _LETTER_COST = 100  # Rough nanoseconds.
+
+
+def repeat_marks(queries: Queries) -> NDArray[np.bool_]:
+    """`is_repeat` for the packed queries. The minus strand has the marks of the plus strand."""
+    given, is_nucleotide = queries.given, queries.encoder.is_nucleotide
+    marks = given._resident.get(
+        CPU, ("repeats", is_nucleotide), lambda: is_repeat(given, is_nucleotide=is_nucleotide)
+    )
+    return marks if queries.packed is given else np.append(marks, marks[::-1])
 
 
 def is_repeat(sequences: Sequences, *, is_nucleotide: bool = False) -> NDArray[np.bool_]:

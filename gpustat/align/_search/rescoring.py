@@ -7,9 +7,9 @@ import numpy as np
 from gpustat._backend.arrays import Floats, Integers
 from gpustat._backend.device import CPU, Device
 from gpustat.align._kernels.plan import LOCAL, AlignmentPlan, Rules
-from gpustat.align._pairwise import solve
+from gpustat.align._pairwise.regions import align_regions
 from gpustat.align._search.adjustment import adjusted_scores
-from gpustat.align._search.repeats import is_repeat
+from gpustat.align._search.repeats import repeat_marks
 from gpustat.align._sequences.packed import Sequences, code_type
 from gpustat.align._sequences.queries import Queries
 
@@ -40,10 +40,7 @@ class Rescorer:
     def __init__(self, queries: Queries) -> None:
         self.queries, packed, is_nucleotide = queries, queries.packed, queries.encoder.is_nucleotide
         self.adjusts = not (queries.are_profiles or is_nucleotide)
-        marks = is_repeat(queries.given, is_nucleotide=is_nucleotide)
-        if packed is not queries.given:
-            marks = np.append(marks, marks[::-1])
-        mask = len(packed.alphabet)
+        marks, mask = repeat_marks(queries), len(packed.alphabet)
         codes = np.tile(packed._codes.astype(code_type(mask + 1), copy=False), 2)
         codes[len(marks) :][marks] = mask
         self.texts = Sequences._of_codes(codes, np.tile(packed.lengths, 2), range(mask + 1), None)
@@ -54,11 +51,15 @@ class Rescorer:
         self,
         plan: AlignmentPlan,
         pairs: tuple[Integers, Integers],
+        regions: Integers | None,
         raw: Integers,
         background: Background,
         device: Device,
     ) -> Floats:
-        """The local scores of these queries and targets of the plan, which score `raw` in it."""
+        """The local scores of these queries and targets of the plan, which score `raw` in it.
+
+        Only nucleotides may have `regions`.
+        """
         queries, targets = pairs
         is_masked = self.has_repeat[queries] & (raw < NEAR_COPY * self.best_scores[queries])
         texts, scores = queries + is_masked * len(self.best_scores), raw.astype(float)
@@ -69,14 +70,17 @@ class Rescorer:
         kinds = np.append(plan.query_kinds, -1)
         plan = plan._replace(queries=self.texts, table=table, rules=rules, query_kinds=kinds)
         if not self.adjusts:
-            scores[is_masked] = _local_scores(plan, texts[is_masked], targets[is_masked], device)
+            masked = texts[is_masked], targets[is_masked]
+            regions = None if regions is None else regions[is_masked]
+            scores[is_masked] = _local_scores(plan, masked, regions, device)
             return scores
 
         cumulative_bytes = np.cumsum(_BYTES_PER_PAIR + 24 * self.texts.lengths[texts])
         batches = cumulative_bytes // min(_BATCH_BYTES, device.budget(), CPU.budget())
         for batch in np.split(np.arange(len(texts)), np.flatnonzero(np.diff(batches)) + 1):
             adjusted = self._adjusted(plan, texts[batch], targets[batch], background)
-            scores[batch] = _local_scores(adjusted, np.arange(len(batch)), targets[batch], device)
+            listed = np.arange(len(batch)), targets[batch]
+            scores[batch] = _local_scores(adjusted, listed, None, device)
         return scores
 
     def _adjusted(
@@ -112,6 +116,6 @@ class Rescorer:
 
 
 def _local_scores(
-    plan: AlignmentPlan, queries: Integers, targets: Integers, device: Device
+    plan: AlignmentPlan, pairs: tuple[Integers, Integers], regions: Integers | None, device: Device
 ) -> Floats:
-    return solve.score_pairs(plan, plan.pairs(queries, targets), device) / SCALE
+    return align_regions(plan, pairs, regions, device).records["score"] / SCALE

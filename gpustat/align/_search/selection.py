@@ -1,7 +1,8 @@
 """Chooses each query's best targets in one part of a database."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from gpustat._backend.chunks import Chunk
 from gpustat._backend.device import CPU, Device
 from gpustat.align._kernels.paths import Paths
 from gpustat.align._kernels.plan import AlignmentPlan
-from gpustat.align._pairwise import solve
+from gpustat.align._pairwise.regions import WHOLE, align_regions
+from gpustat.align._search.seeding import Seeded, seeded_regions
 from gpustat.align._search.shortlist import Shortlist
 from gpustat.align._search.significance import Significance
 from gpustat.align._sequences.packed import Sequences, Shards
@@ -25,7 +27,7 @@ UNLIMITED = 2**59
 # A query and a target are as they were given. A packed query is one of its strands or frames.
 HIT = np.dtype(
     [(name, np.int64) for name in ("query", "packed_query", "target", "target_frame", "score")]
-    + [("bits", float), ("rate", float)]
+    + [("bits", float), ("rate", float), ("region", np.int64, len(WHOLE))]
 )
 
 
@@ -57,6 +59,7 @@ class SearchOptions(NamedTuple):
     minima: Minima
     composition: bool
     is_fast: bool
+    has_words: bool  # Whether the search is fast, and the queries are sequences of nucleotides.
     query_code: int | None
     target_code: int | None
 
@@ -90,6 +93,10 @@ class Selector:
         """A little above the limit, so that rounding loses no hit."""
         return self.options.max_evalue / max(self.letters, 1) * (1 + 1e-9)
 
+    @property
+    def is_seeded(self) -> bool:
+        return self.options.has_words and self.groups[0].statistics is not None
+
     def plan(self, targets: Sequences) -> AlignmentPlan:
         if code := self.options.target_code:
             frames = six_frames(targets, code, "database")
@@ -99,15 +106,9 @@ class Selector:
     def hits(self, first: int, chunk: Chunk, shard: Shards) -> Iterator[NDArray[Any]]:
         """`shard` is this chunk of a part, and the part starts at target number `first`."""
         plan = self.plan(shard.sequences)
-        pairs = min(MAX_PAIRS, min(CPU.budget(), self.device.budget()) // BYTES_PER_PAIR)
-        size = max(pairs // len(plan.targets), 1)
-        for group in self.groups:
-            for start in group.members[::size]:
-                members = slice(start, min(start + size, group.members.stop))
-                for strand in self.query_set.strands:
-                    hits = self._of_block(plan, group, np.sort(strand[members]))
-                    hits["target"] += first + chunk.start
-                    yield hits
+        for hits in self._by_seeds(plan) if self.is_seeded else self._by_pairs(plan):
+            hits["target"] += first + chunk.start
+            yield hits
 
     def best(self, hits: NDArray[Any]) -> NDArray[Any]:
         """Each query's top targets, each with its best strand or frame.
@@ -132,44 +133,80 @@ class Selector:
         mirrored = 2 * len(self.query_set.given) - 1 - packed
         return np.minimum(packed, mirrored) // self.options.query_frames
 
+    def _by_pairs(self, plan: AlignmentPlan) -> Iterator[NDArray[Any]]:
+        pairs = min(MAX_PAIRS, min(CPU.budget(), self.device.budget()) // BYTES_PER_PAIR)
+        size = max(pairs // len(plan.targets), 1)
+        for group in self.groups:
+            for start in group.members[::size]:
+                members = slice(start, min(start + size, group.members.stop))
+                for strand in self.query_set.strands:
+                    yield self._of_block(plan, group, np.sort(strand[members]))
+
     def _of_block(self, plan: AlignmentPlan, group: Significance, packed: Integers) -> NDArray[Any]:
-        """Correcting a score costs much and can only lower it from its ceiling. So each query's
-        highest scores are corrected first, and another only if it could beat one of the top."""
         block = plan._replace(queries=plan.queries._part(packed[0], packed[-1] + 1))
         shortlist = Shortlist(block, group, self.max_rate, self.options.is_fast, self.device)
-        owners, leaders = self.owners(packed), self.options.top * self.options.target_frames
+
+        def take(limits: Floats, places: range) -> NDArray[Any]:
+            rows, columns, scores = shortlist.take(limits[self.owners(packed)], places)
+            return self._evaluated(plan, group, limits, (packed[rows], columns), scores, None)
+
+        return self._best_first(take, len(shortlist))
+
+    def _by_seeds(self, plan: AlignmentPlan) -> Iterator[NDArray[Any]]:
+        def take(found: Seeded, limits: Floats, places: range) -> NDArray[Any]:
+            rank = ranks(found.queries)
+            some = found.picked((places.start <= rank) & (rank < places.stop))
+            return self._evaluated(plan, self.groups[0], limits, some[:2], *some[2:])
+
+        for found in seeded_regions(plan, self.groups[0], self.device):
+            by_score = found.picked(np.lexsort((-found.scores, found.queries)))
+            yield self._best_first(partial(take, by_score), len(found.scores))
+
+    def _best_first(
+        self, take: Callable[[Floats, range], NDArray[Any]], count: int
+    ) -> NDArray[Any]:
+        """Correcting a score costs much and can only lower it from its ceiling. So each query's
+        highest scores are corrected first, and another only if it could beat one of the top.
+
+        Of `count` pairs, `take` evaluates those that have these ranks by score for their query.
+        """
+        leaders = self.options.top * self.options.target_frames
         limits = np.fmin(self.rates_to_beat, self.max_rate)
-
-        def evaluated(places: range) -> NDArray[Any]:
-            rows, columns, scores = shortlist.take(limits[owners], places)
-            bounds = group.best_rates(scores, packed[rows], plan.targets.lengths[columns])
-            may_count = ~(bounds > limits[owners[rows]])
-            pairs = packed[rows[may_count]], columns[may_count]
-            return self._evaluated(plan, group, pairs, scores[may_count])
-
-        hits = self.best(evaluated(range(leaders)))
-        if len(shortlist) <= leaders:
+        hits = self.best(take(limits, range(leaders)))
+        if count <= leaders:
             return hits
         last = self.last_of_top(hits)
         # Without statistics this gives NaN, within which no further pair lies.
         limits[last["query"]] = np.minimum(limits[last["query"]], last["rate"])
-        return self.best(np.append(hits, evaluated(range(leaders, UNLIMITED))))
+        return self.best(np.append(hits, take(limits, range(leaders, UNLIMITED))))
 
     def _evaluated(
         self,
         plan: AlignmentPlan,
         group: Significance,
+        limits: Floats,
         pairs: tuple[Integers, Integers],
         scores: Integers,
+        regions: Integers | None,
     ) -> NDArray[Any]:
+        """The hits of the pairs whose rates may be within their query's limit."""
+        columns = plan.targets.lengths[pairs[1]]
+        bounds = group.best_rates(scores, pairs[0], columns)
+        kept = np.flatnonzero(~(bounds > limits[self.owners(pairs[0])]))
+
+        def those_kept() -> tuple[tuple[Integers, Integers], Integers | None]:
+            return (pairs[0][kept], pairs[1][kept]), None if regions is None else regions[kept]
+
         if any(minima := self.options.minima):
-            paths = solve.align_pairs(plan, plan.pairs(*pairs), self.device, traceback=True)
-            is_met = minima.are_met(paths, plan, pairs)
-            pairs, scores = (pairs[0][is_met], pairs[1][is_met]), scores[is_met]
-        hits, columns = np.empty(len(scores), HIT), plan.targets.lengths[pairs[1]]
+            paths = align_regions(plan, *those_kept(), self.device, traceback=True)
+            kept = kept[minima.are_met(paths, plan, those_kept()[0])]
+        (pairs, regions), scores, hits = those_kept(), scores[kept], np.empty(len(kept), HIT)
         hits["query"], hits["packed_query"], hits["score"] = self.owners(pairs[0]), pairs[0], scores
         hits["target"], hits["target_frame"] = np.divmod(pairs[1], self.options.target_frames)
-        hits["bits"], hits["rate"] = group.evaluate(scores, pairs, columns, plan, self.device)
+        hits["region"] = WHOLE if regions is None else regions
+        hits["bits"], hits["rate"] = group.evaluate(
+            scores, pairs, columns[kept], plan, self.device, regions
+        )
         return hits
 
 

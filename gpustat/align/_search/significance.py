@@ -96,14 +96,15 @@ class Significance:
         columns: Integers,
         plan: AlignmentPlan,
         device: Device,
+        regions: Integers | None = None,
     ) -> Evaluation:
         """`pairs` holds the numbers of the plan's queries and targets. Those targets may be pieces
-        of longer ones, whose lengths are `columns`."""
+        of longer ones, whose lengths are `columns`. The hits may keep to `regions`."""
         if self.statistics is None or not len(scores):
             return Evaluation(*np.full((2, len(scores)), np.nan))
         effective, best = self.ceiling(scores), self.best_rates(scores, pairs[0], columns)
         if self.rescorer:
-            rescored = self.rescorer.scores(plan, pairs, scores, self.background, device)
+            rescored = self.rescorer.scores(plan, pairs, regions, scores, self.background, device)
             effective = np.minimum(effective, rescored)
             if not self.rescorer.adjusts:
                 effective *= self._ratios(pairs, plan.targets)

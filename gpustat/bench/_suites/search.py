@@ -1,8 +1,10 @@
-"""The workload of a fast search, and the case that compares a GPU with the CPU."""
+"""The workload of a fast search, and the cases that compare a GPU with the CPU."""
 
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from gpustat import align, datasets
 from gpustat.bench._trial import Case, Trial, Workload
@@ -50,5 +52,14 @@ def _search_case() -> list[Any]:
     return [hits.query_index, hits.target_index, hits.score, hits.target_start, hits.evalue]
 
 
+def _seeded_case() -> list[Any]:
+    first, second = ("".join(row) for row in np.random.default_rng(0).choice([*"ACGT"], (2, 90)))
+    queries = [first[:40] + first[42:], "", second[20:50] + "N" + second[51:]]
+    targets = [second, "", "NN" + first + second[:45]]
+    hits = align.search(queries, targets, align.Scoring.dna(), max_evalue=0.01, sensitivity="fast")
+    return [hits.query_index, hits.target_index, hits.score, hits.target_start, hits.evalue]
+
+
 def cases() -> Iterator[Case]:
     yield "fast search", _search_case
+    yield "fast search of DNA", _seeded_case

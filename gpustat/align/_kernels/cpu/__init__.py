@@ -102,6 +102,10 @@ def sweep_pairs(
     device.require(8 * columns.max(initial=0), "the longest target", "align it as the query")
     alike = paired.order_by_shape(rows[short], columns[short], diagonals[short])
     run(side_by_side, short[alike], paired.LANES)
+    shapes = rows[rest], columns[rest], diagonals[rest]
+    is_narrow = paired.is_narrow(plan, *shapes, _thread_budget(device))
+    narrow, rest = rest[is_narrow], rest[~is_narrow]
+    run(side_by_side, narrow[np.argsort(rows[narrow])], paired.LANES)
     costs[rest] += 15 * columns[rest] + 10 * rows[rest]
     rest = rest[np.argsort(-costs[rest])]
     widths = plan.bits(tasks[order[rest]])

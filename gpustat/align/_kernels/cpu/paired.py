@@ -1,4 +1,4 @@
-"""Short pairs, a pair to a lane, where all that counts is whether two letters are identical."""
+"""Short or narrow pairs, a pair to a lane, if all that counts is whether letters are identical."""
 
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from gpustat.align._kernels.plan import (
 
 LANES = BYTES // 2
 MAX_ROWS, MAX_COLUMNS = 511, 1023
+MAX_BANDED_ROWS, MAX_DIAGONALS = 2047, 255  # Of a longer pair.
 _MINUS_INFINITY, _NO_LIMIT = minus_infinity(16), 2**15 - 1
 _ROWS, _COLUMNS, _LOW, _HIGH, _BEST, _END = range(0, 6 * LANES, LANES)  # Vectors of `by_lane`.
 
@@ -41,12 +42,27 @@ class Scratch(NamedTuple):
 def is_suitable(
     plan: AlignmentPlan, rows: Integers, columns: Integers, max_bytes: int
 ) -> NDArray[np.bool_]:
-    """The pairs to align here, if there are enough of them to fill half the lanes."""
+    """The short pairs to align here, if there are enough of them to fill half the lanes."""
     is_short = (rows <= MAX_ROWS) & (columns <= MAX_COLUMNS)
-    if 2 * np.count_nonzero(is_short) < LANES or plan.match_and_mismatch() is None:
-        return np.zeros_like(is_short)
-    shape = rows[is_short].max(), columns[is_short].max()
-    return is_short & plan.fits(16, *shape, True) & (shape[0] * shape[1] * BYTES <= max_bytes)
+    return _if_they_fit(is_short, plan, (rows, columns, rows), max_bytes)
+
+
+def is_narrow(
+    plan: AlignmentPlan, rows: Integers, columns: Integers, diagonals: Integers, max_bytes: int
+) -> NDArray[np.bool_]:
+    """The same for longer pairs in a band. The bands of a block may lie side by side."""
+    is_chosen = (rows <= MAX_BANDED_ROWS) & (diagonals <= MAX_DIAGONALS)
+    return _if_they_fit(is_chosen, plan, (rows, columns, 2 * diagonals), max_bytes)
+
+
+def _if_they_fit(
+    is_chosen: NDArray[np.bool_], plan: AlignmentPlan, sizes: tuple[Integers, ...], max_bytes: int
+) -> NDArray[np.bool_]:
+    if 2 * np.count_nonzero(is_chosen) < LANES or plan.match_and_mismatch() is None:
+        return np.zeros_like(is_chosen)
+    rows, columns, stored_rows = (size[is_chosen].max() for size in sizes)
+    has_room = stored_rows * columns * BYTES <= max_bytes
+    return is_chosen & plan.fits(16, rows, columns, True) & has_room
 
 
 def order_by_shape(rows: Integers, columns: Integers, diagonals: Integers) -> Integers:
@@ -58,7 +74,8 @@ def order_by_shape(rows: Integers, columns: Integers, diagonals: Integers) -> In
 def sweep(plan: AlignmentPlan, tasks: Tasks, order: Integers, ops: Integers | None) -> int:
     """Score these tasks, and trace them into `ops`. Returns the number of operations."""
     rows, columns = tasks["rows"][order].max() + 1, tasks["columns"][order].max() + 1
-    vectors = rows if ops is None else rows * columns, rows, rows, columns, rows + columns, 6
+    stride = min(rows, tasks["high"][order].max() - tasks["low"][order].min() + 2)
+    vectors = rows + (ops is not None) * stride * columns, rows, rows, columns, rows + columns, 6
     scratch = Scratch._make(
         [*(aligned(count * LANES, np.int16) for count in vectors), np.arange(rows) * LANES]
     )
