@@ -23,6 +23,7 @@ TEMPLATES = {
     ("arrangements", "split"): [()],
     ("arrangements", "shuffle"): [("u8",), ("int",)],
     ("arrangements", "enumerate_labels"): [()],
+    ("tables", "table_chi_squares"): [()],
     ("scans", "scan"): [(kind,) for kind in range(7)],
     ("concordance", "concordance"): [(False,), (True,)],
 }

@@ -83,3 +83,24 @@ def test_replicates_come_down_once_when_they_are_read_or_pickled(procedure, fiel
     for copy in pickle.loads(pickled), dataclasses.replace(result, seed=2):
         assert type(vars(copy)[field]) is np.ndarray
         assert_array_equal(getattr(copy, field), getattr(result, field))
+
+
+def _with_gaps(count):
+    values = np.where(np.arange(40)[:, None] == np.arange(count), np.nan, X[:, None])
+    return resample.bootstrap((values,), "mean", nan_policy="omit", n_resamples=40, rng=1)
+
+
+def _in_strata(count):
+    scheme = resample.Strata(np.arange(40) % (count // 2))
+    return resample.bootstrap((X,), "mean", method="studentized", scheme=scheme, n_resamples=40)
+
+
+def _of_samples(count):
+    return resample.permutation_test(np.resize(X, (count, 3)), "f_oneway", n_resamples=40)
+
+
+@pytest.mark.usefixtures("simulator")
+@pytest.mark.parametrize("job", [_with_gaps, _in_strata, _of_samples])
+def test_counts_do_not_grow_with_the_columns_strata_or_samples(job):
+    few, many = (counts_of(lambda count=count: job(count)) for count in (17, 34))
+    assert (few["launches"], few["waits"]) == (many["launches"], many["waits"])

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from gpustat import DataWarning, InputError
+from gpustat import DataWarning, InputError, config
 from gpustat._core.streams import seed_and_key
 from gpustat.resample import Blocks, Clusters, Strata, permutation_test
 from tests.oracles import draws
@@ -281,3 +281,60 @@ def test_a_constant_feature_is_reported_and_leaves_the_others_alone():
 def test_bad_input(data, options, message):
     with pytest.raises(InputError, match=message):
         permutation_test(data, "mean_difference", **options)
+
+
+def _columns_of(table):
+    return np.indices(table.shape).reshape(2, -1).repeat(table.ravel(), axis=1)
+
+
+@pytest.mark.parametrize("kind", ["pairings", "independent"])
+@pytest.mark.parametrize(
+    "table", [[[1, 2, 3], [150, 90, 9]], [[197, 1], [1, 1]], [[900, 1400], [1000, 1500]]]
+)
+def test_random_tables_have_the_exact_distribution(kind, table):
+    table = np.array(table)
+    labels, values = _columns_of(table)
+    data = (labels, values) if kind == "pairings" else (values[labels == 0], values[labels == 1])
+    test = permutation_test(data, "chi_square", permutation_type=kind, n_resamples=99_999, rng=1)
+
+    totals, size, expected = (
+        table.sum(axis=0),
+        table[0].sum(),
+        stats.contingency.expected_freq(table),
+    )
+    free = np.indices([size + 1] * (len(totals) - 1)).reshape(len(totals) - 1, -1).T
+    first = np.column_stack([free, size - free.sum(axis=1)])
+    chances = stats.multivariate_hypergeom.pmf(first, totals, size)
+    exact = ((np.stack([first, totals - first], axis=1) - expected) ** 2 / expected).sum(
+        axis=(1, 2)
+    )
+    cuts = np.unique(test.null_distribution) + 1e-7
+    shares = np.sort(test.null_distribution).searchsorted(cuts) / test.n_resamples
+    assert_allclose(shares, (exact < cuts[:, None]) @ chances, atol=0.005)
+    assert test.pvalue == pytest.approx(chances[exact > test.statistic - 1e-7].sum(), abs=0.005)
+
+
+def test_a_seed_gives_the_same_tables_everywhere(device):
+    data = _columns_of(np.array([[50, 3, 20, 9], [0, 1, 1, 0], [70, 30, 10, 40]]))
+    options = {"permutation_type": "pairings", "rng": 1}
+    many = permutation_test(data, "chi_square", n_resamples=40_000, device="cpu", **options)
+    with config(threads=2, memory="4MB"):
+        few = permutation_test(data, "chi_square", n_resamples=300, **options)
+    assert_allclose(few.null_distribution, many.null_distribution[:300], 1e-13)
+    # Under independence, the mean is the degrees of freedom times n / (n - 1).
+    assert many.null_distribution.mean() == pytest.approx(6 * 234 / 233, abs=0.06)
+
+
+@pytest.mark.parametrize("name", ["welch_t", "rank_sum"])
+def test_columns_with_as_many_gaps_are_tested_together_as_if_alone(device, name):
+    x, y = np.random.default_rng(1).normal(size=(2, 6, 12))
+    x[np.arange(9) % 6, np.arange(9)] = y[1:4, 3] = y[0, 10] = np.nan
+    options = {"n_resamples": 99, "rng": 1}
+    together = permutation_test((x, y), name, nan_policy="omit", **options)
+    for column in 0, 3, 7, 10, 11:
+        data = [sample[~np.isnan(sample)] for sample in (x[:, column], y[:, column])]
+        alone = permutation_test(data, name, device="cpu", **options)
+        assert together.pvalue[column] == alone.pvalue
+        assert_allclose(
+            together.null_distribution[: alone.n_resamples, column], alone.null_distribution
+        )

@@ -192,6 +192,14 @@ def _permutation_case(statistic: Any, sizes: tuple[int, ...]) -> list[Any]:
     return [result.null_distribution, result.pvalue]
 
 
+def _table_case() -> list[Any]:
+    data = np.random.default_rng(1).integers(3, size=(2, 201))
+    test = resample.permutation_test(
+        data, "chi_square", permutation_type="pairings", n_resamples=41, rng=1
+    )
+    return [test.null_distribution, test.pvalue]
+
+
 def _max_t_case(groups: Any, covariates: int) -> list[Any]:
     values = np.random.default_rng(1).normal(size=(29, 41))
     others = values[:, :covariates] ** 2 if covariates else None
@@ -233,6 +241,7 @@ def cases() -> Iterator[Case]:
         yield f"permutation of {statistic}, {sizes}", partial(_permutation_case, statistic, sizes)
     for statistic, count in ("mean", 999), ("mean", 3000), ("median", 9999):
         yield f"BCa of {statistic}, B = {count}", partial(_interval_case, statistic, count)
+    yield "random contingency tables", _table_case
     yield "two models' precision", partial(_models_case, "average_precision_difference")
     yield "studentized bootstrap of pearson", _studentized_case
     yield "max-T of Welch's t", partial(_max_t_case, np.arange(29) < 11, 0)

@@ -37,12 +37,12 @@ _MAX_THREADED_DRAWS = 2e7  # With more draws than this, threads share a data set
 
 
 class Part(NamedTuple):
-    """A run of data sets. Their statistic has `rows` values, at `position` in the results."""
+    """Some data sets. Their statistic has `rows` values, at `position` in the results."""
 
     samples: Samples
     first_set: int
     rows: int
-    position: tuple[slice, slice]
+    position: tuple[slice, slice | Integers]
     label: str | None  # For a progress bar, if it is the only part.
 
 
@@ -120,7 +120,9 @@ class ResamplePlan:
         The outputs are the part's slices of the `results`, whose first axes are `grid`.
         """
         samples, (set_rows, data_sets) = self.samples, self.grid
-        one_by_one |= samples.has_missing
+        # Without their gaps, data sets of equal sizes share their draws, as complete ones do.
+        can_share = isinstance(self.statistic, BuiltIn) and samples.units[0].are_plain
+        one_by_one |= samples.has_missing and (independent or calls_user or not can_share)
         set_size = max(set_rows * count, sum(samples.sizes))
         must_split = one_by_one or independent
         if samples.data_sets == 1 or self._stays_whole(must_split, set_size * data_sets):
@@ -170,16 +172,35 @@ class ResamplePlan:
     def _work_on_part(
         self, work: Callable[..., None], sets: Chunk, outputs: Sequence[Array | None]
     ) -> None:
-        part = self.samples.part(sets.rows)
-        if self.samples.has_missing:
-            part = part.drop_missing()
-            for out in outputs:
-                if out is not None:
-                    out[...] = np.nan if out.dtype.kind == "f" else UNDEFINED
-        if min(part.sizes) >= self.min_size:
-            position = slice(None), sets.rows
+        part, rows = self.samples.part(sets.rows), self.grid[0]
+        if not part.has_missing:
             with np.errstate(all="ignore"):
-                work(Part(part, sets.start, self.grid[0] * sets.size, position, None), *outputs)
+                work(
+                    Part(part, sets.start, rows * sets.size, (slice(None), sets.rows), None),
+                    *outputs,
+                )
+            return
+        for numbers, complete in part.by_sizes():
+            results = [
+                out if out is None else self._undefined(out, len(numbers)) for out in outputs
+            ]
+            if min(complete.sizes) >= self.min_size:
+                position = slice(None), sets.start + numbers
+                with np.errstate(all="ignore"):
+                    work(Part(complete, sets.start, rows * len(numbers), position, None), *results)
+            for out, result in zip(outputs, results, strict=True):
+                if out is not None:
+                    out[:, self._holder(out).put(numbers)] = result
+
+    def _holder(self, array: Array) -> Device:
+        return CPU if gpu_of(array) is None else self.device
+
+    def _undefined(self, like: Array, data_sets: int) -> Array:
+        shape, value = (
+            (len(like), data_sets, *like.shape[2:]),
+            np.nan if like.dtype.kind == "f" else UNDEFINED,
+        )
+        return self._holder(like).xp.full(shape, value, like.dtype)
 
     def _stays_whole(self, must_split: bool, values: int) -> bool:
         """Whether the statistic must see the whole batch at once.

@@ -120,6 +120,13 @@ def enumerate_labels(rest: Array, steps: Array, total: int, chunk: Chunk) -> Til
     return Tile(cells, chunk.size)
 
 
+def table_chi_squares(rows: Array, columns: Array, draws: Draws, chunk: Chunk) -> Array:
+    unplaced, statistics = map(gpu.cupy().empty, [(len(columns), chunk.size), chunk.size])
+    args = rows, len(rows), columns, len(columns), draws.key, draws.stream, chunk.start, chunk.size
+    _launch("tables", "table_chi_squares", (), chunk.size, *args, unplaced, statistics)
+    return statistics
+
+
 def centre(values: Array, products: bool) -> Centred:
     xp, (data_sets, size, width) = gpu.cupy(), values.shape
     constants = xp.empty((data_sets, width + 2 * term_count(width, products)))

@@ -1,6 +1,7 @@
 """The user's data, checked and laid out for resampling."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -108,14 +109,32 @@ class Samples:
         positions = np.unravel_index(np.arange(*data_sets.indices(self.data_sets)), batch)
         return replace(self, arrays=tuple(a.reshape(*batch, -1)[positions] for a in self.arrays))
 
+    def by_sizes(self) -> Iterator[tuple[Integers, "Samples"]]:
+        """The data sets of a `part` without their NaN: those of equal sizes, and their numbers."""
+        sizes = np.column_stack([mask.sum(axis=1) for mask in self._present()])
+        kinds = (
+            np.unique(sizes, axis=0, return_inverse=True)[1] if len(sizes) > 1 else np.zeros(1, int)
+        )
+        for kind in range(kinds.max() + 1):
+            numbers = np.flatnonzero(kinds == kind)
+            yield (
+                numbers,
+                replace(self, arrays=tuple(a[numbers] for a in self.arrays)).drop_missing(),
+            )
+
     def drop_missing(self) -> "Samples":
-        """Drop the NaN from a single data set. Paired samples lose the whole row."""
-        present = [(array == array).ravel() for array in self.arrays]
-        if self.paired:
-            present = [np.logical_and.reduce(present)] * len(present)
-        arrays = tuple(array[..., mask] for array, mask in zip(self.arrays, present, strict=True))
-        strata, clusters = self._codes_at(present[0] if self.paired else np.concatenate(present))
+        """Drop the NaN from one data set or, without codes, from several that have as many."""
+        present = self._present()
+        pairs = zip(self.arrays, present, strict=True)
+        arrays = tuple(array[mask].reshape(*self.batch, -1) for array, mask in pairs)
+        rows = np.concatenate(present[:1] if self.paired else present, axis=None)
+        strata, clusters = self._codes_at(rows)
         return replace(self, arrays=arrays, strata=strata, clusters=clusters, has_missing=False)
+
+    def _present(self) -> list[Array]:
+        """A mask for each sample. Paired samples lose the whole row."""
+        present = [array == array for array in self.arrays]
+        return [np.logical_and.reduce(present)] * len(present) if self.paired else present
 
     def _codes_at(self, index: Any) -> tuple[Integers | None, Integers | None]:
         strata, clusters = (c if c is None else c[index] for c in (self.strata, self.clusters))

@@ -75,6 +75,7 @@ class Shuffles(Arrangements):
     ) -> None:
         total, rest, steps = _enumeration(labels, bounds, min(n_resamples, MAX_REPLICATES))
         super().__init__(len(labels), total, n_resamples, device)
+        self.draws = Draws(key, SHUFFLE_STREAM)
         if self.exact:
             self.scratch *= 5
             self._rest = device.put(rest, np.int32)
@@ -89,7 +90,7 @@ class Shuffles(Arrangements):
             self.scratch *= 2
             lows = np.repeat(bounds[:-1].astype(np.int32), np.diff(bounds))
             sizes = np.arange(1, self.units + 1, dtype=np.int32) - lows
-            self._urn, self._draws = tabled_urn(lows, sizes, device), Draws(key, SHUFFLE_STREAM)
+            self._urn = tabled_urn(lows, sizes, device)
             self._labels = device.put(labels, np.uint8 if labels.max() < 256 else np.int32)
 
     def tile(self, chunk: Chunk) -> Tile:
@@ -104,7 +105,7 @@ class Shuffles(Arrangements):
             return self._enumerated(chunk).table()[0]
         if self.split:
             return super().table(chunk)
-        return self._kernels.shuffle(self._labels, self._urn, self._draws, chunk)
+        return self._kernels.shuffle(self._labels, self._urn, self.draws, chunk)
 
     def _enumerated(self, chunk: Chunk) -> Tile:
         return self._kernels.enumerate_labels(self._rest, self._steps, self.count, chunk)

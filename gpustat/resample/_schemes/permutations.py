@@ -57,6 +57,8 @@ class _Relabelling(Permuter, CountingResampler):
 class Regrouping(_Relabelling):
     """Observations or clusters change samples. Each sample keeps its number of units."""
 
+    arrangements: Shuffles
+
     def __init__(self, samples: Samples, device: Device, key: int, n_resamples: float) -> None:
         super().__init__(samples, device)
         self._units = units = Units(samples.observations, samples.strata, samples.clusters)
@@ -184,6 +186,8 @@ class Pairings(Permuter):
     Shuffling the first sample too repeats every pairing many times, but SciPy does so. We hold the
     first fixed only if that makes enumeration feasible and the statistic ignores the order of rows.
     """
+
+    arrangements: Shuffles
 
     def __init__(
         self, samples: Samples, device: Device, key: int, n_resamples: float, ignores_order: bool

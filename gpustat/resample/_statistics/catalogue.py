@@ -12,7 +12,7 @@ from gpustat.resample._kernels.arguments import Scan
 from gpustat.resample._statistics import comparisons, moments
 from gpustat.resample._statistics.base import BuiltIn, Statistic
 from gpustat.resample._statistics.classifiers import AccuracyDifference, RankingDifference
-from gpustat.resample._statistics.comparisons import Comparison
+from gpustat.resample._statistics.comparisons import ChiSquare, Comparison
 from gpustat.resample._statistics.correlations import RankCorrelation
 from gpustat.resample._statistics.function import Function
 from gpustat.resample._statistics.moments import MomentStatistic
@@ -84,7 +84,7 @@ _BUILT_IN = (
         name="ks", kind=Scan.LARGEST_GAP, formula=comparisons.kolmogorov_smirnov, omnibus=True
     ),
     Comparison(name="log_rank", kind=Scan.LOG_RANK, formula=comparisons.log_rank),
-    Comparison(
+    ChiSquare(
         name="chi_square",
         kind=Scan.CHI_SQUARE,
         formula=comparisons.chi_square,

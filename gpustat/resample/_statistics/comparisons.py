@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -18,13 +19,16 @@ from gpustat.resample._kernels.arguments import Scan, Tile
 from gpustat.resample._samples.labels import align
 from gpustat.resample._samples.samples import Samples
 from gpustat.resample._schemes.base import Pool, Resampler, tile_of
-from gpustat.resample._schemes.permutations import MAX_SAMPLES, Pairings
+from gpustat.resample._schemes.permutations import MAX_SAMPLES, Pairings, Regrouping
 from gpustat.resample._statistics.base import BuiltIn, Reducer
 from gpustat.resample._statistics.ordering import levels, order_pool, order_rows
 from gpustat.resample._statistics.replicates import Replicates
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# A table is drawn in place of an arrangement if it has this many observations, in all and a cell.
+_MIN_TABLE_SIZE, _MIN_CELL_SIZE = 200, 5
 
 
 class ScanTotals(NamedTuple):
@@ -130,6 +134,43 @@ class Comparison(BuiltIn):
         return Reducer(
             reduce, data.values.size * len(scanned), 64 * len(data.values) * len(scanned)
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChiSquare(Comparison):
+    """It depends only on the contingency table, so a test can draw tables with the data's margins.
+
+    Attributes:
+        is_alone: Whether the call has one data set. Several must share their arrangements.
+    """
+
+    is_alone: bool = False
+
+    def for_samples(self, samples: Samples, by_rows: bool) -> BuiltIn:
+        return Comparison.for_samples(
+            replace(self, is_alone=samples.data_sets == 1), samples, by_rows
+        )
+
+    def replicates(self, resampler: Resampler) -> Replicates:
+        samples, device = resampler.samples, resampler.device
+        is_free = self.is_alone and samples.units[0].are_plain
+        if (
+            not (is_free and isinstance(resampler, Pairings | Regrouping))
+            or resampler.arrangements.exact
+        ):
+            return super().replicates(resampler)
+        variables = samples.flat if self.is_rowwise else [np.concatenate(samples.flat, axis=1)]
+        *rows, columns = (np.unique(x, return_counts=True)[1].astype(float) for x in variables)
+        margins = *(rows or [np.array(samples.sizes, float)]), columns
+        size, cells = samples.observations, len(margins[0]) * len(columns)
+        if size < max(_MIN_TABLE_SIZE, _MIN_CELL_SIZE * cells):
+            return super().replicates(resampler)
+        draw = partial(
+            kernels(device).table_chi_squares,
+            *device.put_all(margins),
+            resampler.arrangements.draws,
+        )
+        return Replicates(draw, device, cells * (60 + (size / cells) ** 0.5), 8 * len(columns))
 
 
 def survival(times: Data, events: Data) -> "ResultArray | pd.Series | pd.DataFrame":

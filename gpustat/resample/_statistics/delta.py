@@ -1,7 +1,6 @@
 """The delta method's standard error of a moment statistic, as a statistic in its own right."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,9 +13,9 @@ from gpustat.resample._statistics.base import BuiltIn, Reducer
 from gpustat.resample._statistics.moments import MomentStatistic
 from gpustat.resample._statistics.regression import LeastSquares, factors_of_terms
 from gpustat.resample._statistics.replicates import WORKSPACE
-from gpustat.resample._statistics.sums import Sums, UnitTerms
+from gpustat.resample._statistics.sums import Sums, UnitTerms, sums_of_runs
 
-_AT_ONCE = 512  # Replicates, since a chunk loops over the terms and the strata in Python.
+_AT_ONCE = 512  # Replicates, since a chunk loops over the terms in Python.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,13 +43,14 @@ class DeltaError(BuiltIn):
                     (self.statistic.gradient(sums, groups, g, device), groups[g])
                     for g in pool.samples.sharing(group)
                 ]
-                variance += _variance(sources, tile, first_row, xp)
+                variance += _variance(sources, tile, first_row, device)
                 first_row += units.count
             return xp.sqrt(xp.maximum(variance, 0))
 
         rows = int(np.prod(self.shape(pool.samples)))
         units = sum(terms.units.count for terms in groups)
         scratch = 16 * rows * sum(min(t.units.count, t.at_once) + 8 * t.shape[1] for t in groups)
+        scratch += 16 * rows * sum(len(terms.units.bounds) for terms in groups)
         min_chunk = min(int(WORKSPACE / 4 / (scratch + units)), _AT_ONCE)
         return Reducer(reduce, 5.0 * rows * units + scratch, scratch, min_chunk)
 
@@ -98,20 +98,22 @@ def _error_of_means(*samples: Sums) -> Array:
     return samples[0].xp.sqrt(sum(x.variance() / x.size for x in samples))
 
 
-def _variance(sources: list[tuple[Array, UnitTerms]], tile: Tile, first_row: int, xp: Any) -> Array:
+def _variance(
+    sources: list[tuple[Array, UnitTerms]], tile: Tile, first_row: int, device: Device
+) -> Array:
     """`sources` are the gradient and the terms of each group that has these units."""
-    variance, terms = 0, sources[0][1]
-    for stratum in terms.units.spans:
-        total = squares = 0
-        for piece in terms.pieces(stratum):
-            influence = sum(gradient @ source[piece] for gradient, source in sources)
-            weighted = influence * tile.table(
-                slice(first_row + piece.start, first_row + piece.stop)
-            )
-            ones = xp.ones(piece.stop - piece.start)  # A product is faster than a sum of few terms.
-            total += weighted @ ones
-            influence *= weighted
-            squares += influence @ ones
-        size = stratum.stop - stratum.start
-        variance += (size * squares - total * total) / max(size - 1, 1)
-    return variance
+    gradient, terms = sources[0]
+    bounds, sizes = terms.units.bounds, np.diff(terms.units.bounds)
+    weights = 1 / np.maximum(sizes - 1, 1)
+    squares, totals = 0, device.xp.zeros((*gradient.shape[:-1], len(sizes)))
+    for piece in terms.pieces():
+        strata = slice(
+            bounds.searchsorted(piece.start, "right") - 1, bounds.searchsorted(piece.stop)
+        )
+        edges = bounds[strata.start : strata.stop + 1].clip(piece.start, piece.stop) - piece.start
+        influence = sum(gradient @ source[piece] for gradient, source in sources)
+        weighted = influence * tile.table(slice(first_row + piece.start, first_row + piece.stop))
+        totals[..., strata] += sums_of_runs(weighted, edges[:-1], device)
+        influence *= weighted
+        squares += influence @ device.put((sizes * weights)[strata].repeat(np.diff(edges)))
+    return squares - (totals * totals) @ device.put(weights)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -36,7 +35,14 @@ from gpustat.resample._statistics.base import (
     in_order_of_units,
 )
 from gpustat.resample._statistics.replicates import WORKSPACE, Replicates
-from gpustat.resample._statistics.sums import Sums, UnitTerms, centres_of, deviations_of, evaluate
+from gpustat.resample._statistics.sums import (
+    Sums,
+    UnitTerms,
+    centres_of,
+    deviations_of,
+    evaluate,
+    sums_of_runs,
+)
 
 _STEP = 1e-20  # Relative to the term. A complex step has no cancellation, so it may be tiny.
 _MAX_MASKED_SAMPLES = 16  # Up to this many, a pass over all observations for each sample is faster.
@@ -77,6 +83,14 @@ def f_oneway(*groups: Sums) -> Array:
     return (
         between / (len(groups) - 1) / (sum(g.sum_of_squares for g in groups) / (size - len(groups)))
     )
+
+
+def _f_of_samples(x: Sums) -> Array:
+    """`f_oneway` for samples that share a centre, and lie along a further axis of the sums."""
+    count, size = x.size.shape[-1], x.size.sum(axis=-1)
+    deviations = x.shift - (x.terms[:, 1].sum(axis=-1) / size)[..., None]
+    between = (x.size * deviations * deviations).sum(axis=-1)
+    return between / (count - 1) / (x.sum_of_squares.sum(axis=-1) / (size - count))
 
 
 def _min_chunk(scratch: float) -> int:
@@ -148,9 +162,9 @@ class MomentStatistic(BuiltIn):
         samples = resampler.samples
         if isinstance(resampler, WildResiduals) and self.is_linear:
             return self._from_weights(resampler)
-        has_many_samples = len(samples.arrays) > _MAX_MASKED_SAMPLES
+        has_many_samples = self.formula is f_oneway and len(samples.arrays) > _MAX_MASKED_SAMPLES
         if isinstance(resampler, Regrouping) and has_many_samples and samples.clusters is None:
-            return self._sorted_by_label(resampler)
+            return self._f_by_label(resampler)
         has_few_sets = samples.data_sets < MIN_SHARING_SETS
         if isinstance(resampler, Cases):
             is_unshared = has_few_sets or resampler.draws[0].stream_step
@@ -218,26 +232,23 @@ class MomentStatistic(BuiltIn):
         scratch = self._scratch(samples, len(groups))
         return Replicates(compute, device, cost + scratch / 4, scratch, grain=32)
 
-    def _sorted_by_label(self, resampler: Regrouping) -> Replicates:
+    @staticmethod
+    def _f_by_label(resampler: Regrouping) -> Replicates:
         """Sort the observations by their new samples, which then are runs of the old sizes."""
         pool, device, xp = resampler.pool(), resampler.device, resampler.device.xp
         centre = centres_of(pool.samples.flat, device)
         deviations = deviations_of(pool.samples.flat, centre, device)[..., 0]
         by_unit = deviations.take(device.put(np.argsort(pool.rows[0])), axis=1)
-        spans = list(pairwise(accumulate(pool.sizes, initial=0)))
+        starts, sizes = np.cumsum([0, *pool.sizes[:-1]]), device.put(pool.sizes, float)
 
         def compute(chunk: Chunk) -> Array:
             order = resampler.arrangements.table(chunk).astype(np.uint8).argsort(1, kind="stable")
-            values = by_unit.take(order.T, axis=1)
-            sums = xp.empty((len(spans), len(values), 3, chunk.size))
-            for sample, (start, stop) in enumerate(spans):
-                run = values[:, start:stop]
-                sums[sample, :, 0], sums[sample, :, 1] = stop - start, run.sum(axis=1)
-                sums[sample, :, 2] = (run * run).sum(axis=1)
-            return self.evaluate(list(sums), [centre] * len(spans), device)
+            values = by_unit.take(order, axis=1)
+            totals, squares = (sums_of_runs(x, starts, device) for x in (values, values * values))
+            terms = xp.stack(xp.broadcast_arrays(sizes, totals, squares), axis=1)
+            return _f_of_samples(Sums(terms, centre[..., None], 0, xp))
 
-        scratch = 32 * by_unit.size
-        return Replicates(compute, device, 8.0 * by_unit.size, scratch, _min_chunk(scratch))
+        return Replicates(compute, device, 8.0 * by_unit.size, 32 * by_unit.size, grain=32)
 
     def _as_split(self, pool: Pool, rule: Split, device: Device) -> Replicates:
         """One sample's sum may be the total less the other's only if the statistic is linear."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gpustat._backend.arrays import Array, to_host
+from gpustat._backend.arrays import Array, Integers, to_host
 from gpustat._backend.device import Device
 from gpustat.resample._kernels.arguments import centre_step, term_count
 from gpustat.resample._samples.ties import EPS
@@ -122,9 +122,9 @@ class UnitTerms:
             return self._whole[..., units]
         return self._of_observations(units if self.units.are_plain else self.units.members[units])
 
-    def pieces(self, span: slice | None = None) -> Iterator[slice]:
-        span, step = span or slice(0, self.units.count), self.at_once
-        return (slice(i, min(i + step, span.stop)) for i in range(span.start, span.stop, step))
+    def pieces(self, count: int | None = None) -> Iterator[slice]:
+        count, step = count or self.units.count, self.at_once
+        return (slice(i, min(i + step, count)) for i in range(0, count, step))
 
     def totals(self) -> Array:
         """As (data sets, terms, 1)."""
@@ -165,13 +165,24 @@ class UnitTerms:
 
     def _cluster_totals(self) -> Array:
         totals = np.zeros((self.shape[0] * self.shape[1], self.units.count))
-        for piece in self.pieces(slice(0, self.units.observations)):
+        for piece in self.pieces(self.units.observations):
             of = self.units.of[piece]
             membership = sparse.csr_array(
                 (np.ones(len(of)), of, np.arange(len(of) + 1)), (len(of), self.units.count)
             )
             totals += to_host(self._of_observations(piece)).reshape(len(totals), -1) @ membership
         return totals.reshape(*self.shape, -1)
+
+
+def sums_of_runs(terms: Array, starts: Integers, device: Device) -> Array:
+    """Along the last axis, the sum from each of the `starts` to the next."""
+    if not device.is_gpu:
+        return np.add.reduceat(terms, starts, axis=-1)
+    lasts = device.put(np.append(starts[1:], terms.shape[-1]) - 1)
+    running = terms.cumsum(axis=-1).take(lasts, axis=-1)
+    sums = running.copy()
+    sums[..., 1:] -= running[..., :-1]
+    return sums
 
 
 def _sums_of_others(terms: Array, xp: Any) -> Array:

@@ -8,6 +8,7 @@ from gpustat.resample._kernels.cpu.moments import centre, drawn_moments, weighte
 from gpustat.resample._kernels.cpu.quantiles import drawn_quantiles, sort
 from gpustat.resample._kernels.cpu.scans import scan
 from gpustat.resample._kernels.cpu.splits import split_moments
+from gpustat.resample._kernels.cpu.tables import table_chi_squares
 from gpustat.resample._kernels.cpu.tiles import LANES
 
 __all__ = [
@@ -26,5 +27,6 @@ __all__ = [
     "sort",
     "split",
     "split_moments",
+    "table_chi_squares",
     "weighted_sums",
 ]
