@@ -12,6 +12,8 @@ from scipy.linalg import block_diag, solve_discrete_lyapunov
 import gpustat
 from gpustat import DataWarning, InputError, datasets, kalman
 from gpustat.kalman._linear import segments
+from gpustat.kalman._linear.arguments import begin
+from gpustat.kalman._linear.whitening import whitened
 from gpustat.kalman._series import copying
 from tests.kalman.cases import LEVEL, NAMES, TREND, RandomBatch, reference
 from tests.oracles import gaussian
@@ -51,6 +53,41 @@ def test_random_batches_against_the_joint_distribution(
 @pytest.mark.parametrize("shape", [(2, 1, 0, False, False), (4, 3, 4, True, True)])
 def test_specialised_kernels_against_the_joint_distribution(specialised, shape):
     assert_batch_is_right(RandomBatch(*shape))
+
+
+@pytest.mark.parametrize(
+    ("diffuse", "varies", "gaps"), [(0, False, False), (2, False, True), (3, True, True)]
+)
+def test_many_correlated_errors_with_one_covariance(diffuse, varies, gaps):
+    batch = RandomBatch(3, 9, diffuse, varies, True, series=3, steps=8)
+    batch.system["H"][:] = obs_cov = batch.system["H"][0, 0]
+    arrays = {NAMES[key]: a if varies else a[:, 0] for key, a in batch.system.items()}
+    start = {"initial_mean": batch.mean, "initial_cov": batch.cov, "diffuse": batch.mask}
+    batch.model = kalman.StateSpace(**arrays | {"obs_cov": obs_cov}, **start)
+    batch.y = batch.y if gaps else np.nan_to_num(batch.y)
+    batch.y[0, 2] = batch.y[1, 0] = np.nan
+    with begin(batch.model, batch.y, "cpu") as (plan, _):
+        assert whitened(plan)[0].structure.states == 3
+    assert_batch_is_right(batch, device="cpu")
+    logliks = [batch.condition(s, y)[0] for s, y in enumerate(batch.y)]
+    assert_allclose(kalman.loglik(batch.model, batch.y, device="cpu"), logliks)
+
+
+@pytest.mark.filterwarnings("ignore::gpustat.DataWarning")
+@pytest.mark.parametrize("nugget", [1, 1e-9])
+def test_many_correlated_errors_keep_the_statuses(nugget):
+    design, y = np.eye(2)[np.arange(10) % 2], np.random.default_rng(1).normal(size=(3, 6, 10))
+    y = 1 + y * nugget**0.5
+    y[1, :, ::2] = np.nan  # Nothing then tells of the first state.
+    errors = nugget * np.eye(10) + 0.5
+    model = kalman.StateSpace(
+        transition=np.eye(2), design=design, state_cov=np.eye(2), obs_cov=errors
+    )
+    for value, status in (1, "ok"), (np.inf, "not finite"):
+        y[2, 3, 4] = value
+        smoothed, filtered = kalman.smooth(model, y), kalman.filter(model, y)
+        assert list(smoothed.status) == ["ok", "undetermined", status]
+        assert_allclose(smoothed.loglik, filtered.loglik, 1e-5)
 
 
 def test_a_large_model(device, is_simulated):

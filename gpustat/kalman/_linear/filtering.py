@@ -17,6 +17,7 @@ from gpustat.kalman._kernels.totals import SINGULAR, STATUS_MESSAGES
 from gpustat.kalman._linear import scan
 from gpustat.kalman._linear.arguments import begin
 from gpustat.kalman._linear.plan import FilterPlan
+from gpustat.kalman._linear.whitening import whitened
 from gpustat.kalman._models.model import Model
 from gpustat.kalman._models.nonlinear.model import Nonlinear
 from gpustat.kalman._results.delivery import deliver, state_fields, var_width
@@ -105,9 +106,10 @@ def loglik(
     if isinstance(model, Nonlinear | Matched):
         return gaussian.loglik(model, y, device, columns, **options)
     with begin(model, y, device, columns, **options) as (plan, batch):
+        plan, correction = whitened(plan)
         totals = scan.filter(plan, None) or plan.likelihood("Kalman likelihood", fields=2)
         warn_of(totals.status, STATUS_MESSAGES, "series")
-        return batch.layout.restore(plan.device.deliver(totals.loglik.copy()))
+        return batch.layout.restore(plan.device.deliver(totals.loglik + correction))
 
 
 def filter(

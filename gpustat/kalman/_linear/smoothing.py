@@ -18,6 +18,7 @@ from gpustat.kalman._kernels.totals import CANCELLATION, SINGULAR, Totals
 from gpustat.kalman._linear import scan, segments
 from gpustat.kalman._linear.arguments import begin
 from gpustat.kalman._linear.plan import FilterPlan
+from gpustat.kalman._linear.whitening import whitened
 from gpustat.kalman._models.model import Model
 from gpustat.kalman._models.nonlinear.model import Nonlinear
 from gpustat.kalman._results.delivery import deliver, state_fields, var_width
@@ -103,6 +104,7 @@ def smooth_states(
 def _run(
     plan: FilterPlan, batch: Batch, out: Outputs, cov: str, columns: list[int] | None
 ) -> SmoothResult:
+    plan, correction = whitened(plan)
     states, layout = plan.structure.reported, batch.layout
     widths = states, var_width(states, cov)
     if not scan.is_faster(plan) or (sums := _scan(plan, out, widths, columns)) is None:
@@ -121,7 +123,7 @@ def _run(
     status = plan.finish(totals, out)
     return SmoothResult(
         **state_fields(plan.device, layout, out, cov)
-        | deliver(plan.device, layout, loglik=totals.loglik.copy()),
+        | deliver(plan.device, layout, loglik=totals.loglik + correction),
         _names=plan.source.names,
         status=layout.restore(status),
     )

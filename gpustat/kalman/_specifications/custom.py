@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from gpustat.kalman._models.state_space import StateSpace
 from gpustat.kalman._series.regressors import Regressors
 from gpustat.kalman._specifications import custom_tracing
 from gpustat.kalman._specifications.custom_search import CustomObjective, Parameters
+
+_STATE_SPACE = inspect.signature(StateSpace)
 
 
 class Custom(Specification):
@@ -88,6 +91,10 @@ class Custom(Specification):
     def __repr__(self) -> str:
         return f"Custom({getattr(self.build, '__name__', 'model')})"
 
+    @cached_property
+    def _takes_series(self) -> bool:
+        return "series" in inspect.signature(self.build).parameters
+
     def _searched_names(self, regressors: tuple[str, ...]) -> list[str]:
         if regressors:
             raise InputError("a Custom model takes no regressors: put them in its design")
@@ -95,12 +102,11 @@ class Custom(Specification):
 
     def _arguments(self, params: Floats, series: Integers) -> Mapping[str, Any]:
         values: dict[str, Any] = dict(zip(self.start, params.T.copy(), strict=True))
-        if "series" in inspect.signature(self.build).parameters:
+        if self._takes_series:
             values["series"] = series
         arguments = self.build(**values)
-        signature = inspect.signature(StateSpace)
         try:
-            signature.bind(**arguments)
+            _STATE_SPACE.bind(**arguments)
         except TypeError as error:
             raise InputError(
                 f"build must return a dict of StateSpace's arguments: {error}"
@@ -135,7 +141,7 @@ class Custom(Specification):
         return trials._source(len(params) + 1, range(steps))
 
     def _symbolic_model(self, params: Any) -> SymbolicModel:
-        if "series" in inspect.signature(self.build).parameters:
+        if self._takes_series:
             raise TraceError("the model depends on the series")
         typical = self._trials(*self._first_start())
         custom_tracing.require_constant(typical)
