@@ -1,22 +1,22 @@
 // Random contingency tables with fixed margins, one to a thread. cpu/tables.py explains the method.
 #include "common/variates.cuh"
 
-__device__ inline double hypergeometric(Source source, double marked, double size, double total) {
+__device__ inline double hypergeometric(double marked, double size, double total, Stream draws) {
   const double excess = total - marked - size, low = max(-excess, 0.0), high = min(marked, size);
   if (low == high) return low;
   const double mean = size * marked / total, mode = floor((size + 1) * (marked + 1) / (total + 2));
   const double variance = mean * (total - marked) * (total - size) / (total * (total - 1));
   const double width = 1.7156 * (sqrt(variance + 0.5) + 0.524);
-  while (true) {
-    const double2 pair = source.uniform_pair();
+  for (u32 attempt = 0;; ++attempt) {
+    const double2 pair = Source{draws, attempt}.uniform_pair();
     const double count = floor(mean + 0.5 + width * (pair.y - 0.5) / pair.x);
     if (count < low || count > high) continue;
     const double level = pair.x * pair.x;
-    double chance = 1, k = mode;
-    for (; k < count && chance >= level; ++k)
-      chance *= (marked - k) * (size - k) / ((k + 1) * (excess + k + 1));
-    for (; k > count && chance >= level; --k)
-      chance *= k * (excess + k) / ((marked - k + 1) * (size - k + 1));
+    double chance = 1;
+    for (double k = min(count, mode); k < max(count, mode) && chance >= level; ++k) {
+      const double up = (marked - k) * (size - k), down = (k + 1) * (excess + k + 1);
+      chance *= count > mode ? up / down : down / up;
+    }
     if (chance >= level) return count;
   }
 }
@@ -28,7 +28,6 @@ __global__ void table_chi_squares(const double* __restrict__ rows, i64 n_rows,
                                   double* __restrict__ unplaced, double* __restrict__ statistics) {
   const i64 r = global_thread();
   if (r >= replicates) return;
-  const Stream draws{key, u32(first + r), stream};
   double total = 0, statistic = 0;
   for (i64 j = 0; j < n_columns; ++j) total += unplaced[j * replicates + r] = columns[j];
   double remaining = total;
@@ -36,8 +35,7 @@ __global__ void table_chi_squares(const double* __restrict__ rows, i64 n_rows,
     double wanted = rows[i], available = remaining;
     for (i64 j = 0; j < n_columns; ++j) {
       const double marked = unplaced[j * replicates + r], expected = rows[i] * columns[j] / total;
-      const Source cell{draws, u32(i * n_columns + j)};
-      const double count = hypergeometric(cell, marked, wanted, available);
+      const double count = hypergeometric(marked, wanted, available, {key, u32(first + r), stream--});
       wanted -= count, available -= marked;
       unplaced[j * replicates + r] = marked - count;
       statistic += (count - expected) * (count - expected) / expected;

@@ -27,8 +27,9 @@ from gpustat.resample._statistics.replicates import Replicates
 if TYPE_CHECKING:
     import pandas as pd
 
-# A table is drawn in place of an arrangement if it has this many observations, in all and a cell.
-_MIN_TABLE_SIZE, _MIN_CELL_SIZE = 200, 5
+# Drawing a cell of a table takes as long as pairing, or regrouping, this many observations.
+_PAIRED_PER_CELL, _REGROUPED_PER_CELL = 2, 15
+_MIN_TABLE_SIZE = 200  # With fewer observations, a test is quick either way.
 
 
 class ScanTotals(NamedTuple):
@@ -163,14 +164,15 @@ class ChiSquare(Comparison):
         *rows, columns = (np.unique(x, return_counts=True)[1].astype(float) for x in variables)
         margins = *(rows or [np.array(samples.sizes, float)]), columns
         size, cells = samples.observations, len(margins[0]) * len(columns)
-        if size < max(_MIN_TABLE_SIZE, _MIN_CELL_SIZE * cells):
+        per_cell = _PAIRED_PER_CELL if self.is_rowwise else _REGROUPED_PER_CELL
+        if size < max(_MIN_TABLE_SIZE, per_cell * cells):
             return super().replicates(resampler)
         draw = partial(
             kernels(device).table_chi_squares,
             *device.put_all(margins),
             resampler.arrangements.draws,
         )
-        return Replicates(draw, device, cells * (60 + (size / cells) ** 0.5), 8 * len(columns))
+        return Replicates(draw, device, cells * (40 + 2 * (size / cells) ** 0.5), 8 * len(columns))
 
 
 def survival(times: Data, events: Data) -> "ResultArray | pd.Series | pd.DataFrame":
