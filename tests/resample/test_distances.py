@@ -15,7 +15,7 @@ import gpustat
 from benchmarks import ledger
 from gpustat import InputError, resample
 from gpustat._backend.arrays import to_host
-from gpustat._backend.device import use
+from gpustat._backend.device import Device, use
 from gpustat.bench._suites import WORKLOADS
 from gpustat.resample._kernels.pairs import pair_kernels
 from gpustat.resample._kernels.pairs.arguments import Symmetric
@@ -377,3 +377,15 @@ def test_launches_and_waits_do_not_grow_with_the_permutations(name):
 
     few, many = counts(299), counts(19_999)
     assert few == many
+
+
+@pytest.mark.usefixtures("simulator")
+def test_auto_leaves_small_pairs_of_groups_on_the_cpu():
+    def launches(**more):
+        groups, options = PLOTS["soil"], {"n_resamples": 99, "rng": 1, "device": "auto"}
+        with ledger.simulated_h100():
+            bray = Device(0).put(BRAY)
+            counts, _ = ledger.record(lambda: resample.permanova(bray, groups, **options, **more))
+        return counts.totals()["launches"]
+
+    assert launches(pairwise=True) == launches() > 0

@@ -161,16 +161,15 @@ class ChiSquare(Comparison):
         ):
             return super().replicates(resampler)
         variables = samples.flat if self.is_rowwise else [np.concatenate(samples.flat, axis=1)]
-        *rows, columns = (np.unique(x, return_counts=True)[1].astype(float) for x in variables)
-        margins = *(rows or [np.array(samples.sizes, float)]), columns
-        size, cells = samples.observations, len(margins[0]) * len(columns)
+        counts = [np.unique(x, return_counts=True)[1] for x in variables]
+        rows, columns = counts if self.is_rowwise else (np.array(samples.sizes), *counts)
+        size, cells = samples.observations, len(rows) * len(columns)
         per_cell = _PAIRED_PER_CELL if self.is_rowwise else _REGROUPED_PER_CELL
         if size < max(_MIN_TABLE_SIZE, per_cell * cells):
             return super().replicates(resampler)
+        rows, columns = device.put_all([rows.astype(float), columns.astype(float)])
         draw = partial(
-            kernels(device).table_chi_squares,
-            *device.put_all(margins),
-            resampler.arrangements.draws,
+            kernels(device).table_chi_squares, rows, columns, resampler.arrangements.draws
         )
         return Replicates(draw, device, cells * (40 + 2 * (size / cells) ** 0.5), 8 * len(columns))
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gpustat._backend import settings
 from gpustat._backend.arrays import Array, Floats, Integers, to_host
 from gpustat._backend.device import CPU, Device, use
 from gpustat._core.checks import choice
@@ -382,10 +383,16 @@ class _Plan:
         """Fit the whole formula to the samples of each two groups, and take that term's row."""
         import pandas as pd
 
-        (codes, levels), plan, rows = design.factors[term], replace(self, keep=False), []
+        (codes, levels), rows, threads = design.factors[term], [], settings.thread_count()
         for pair in combinations(range(len(levels)), 2):
             chosen = np.flatnonzero(np.isin(codes, pair))
             scheme = (None if x is None else x[chosen] for x in (units.strata, units.clusters))
+            effort = inference.distance_effort(len(chosen), len(design.terms), self.n_resamples)
+            # A small pair is done on the CPU before a GPU would have been given its work.
+            is_small = self.device.asked == "auto" and effort.on_cpu(threads) <= effort.on_gpu(
+                threads
+            )
+            plan = replace(self, keep=False, device=CPU if is_small else self.device)
             try:
                 table = plan.test(
                     distances.take(chosen), design.take(chosen), Units(len(chosen), *scheme)
