@@ -30,6 +30,7 @@ from gpustat.resample._schemes.permutations import Permuter, permuter
 from gpustat.resample._statistics.base import MIN_SHARING_SETS, BuiltIn, Statistic
 from gpustat.resample._statistics.catalogue import StatisticChoice, find_statistic
 from gpustat.resample._statistics.classifiers import ModelDifference, RankingDifference
+from gpustat.resample._statistics.comparisons import ChiSquare
 from gpustat.resample._statistics.moments import MomentStatistic
 from gpustat.resample._statistics.replicates import Replicates
 
@@ -270,7 +271,9 @@ def _test(
     """The statistic, p-value and status of each of the part's rows."""
     statistic, samples = plan.statistic, part.samples
     # One pass over a few data sets takes the host less time than launches and a wait for them.
-    is_one_pass = isinstance(statistic, MomentStatistic) and samples.data_sets < MIN_SHARING_SETS
+    is_one_pass = (
+        isinstance(statistic, MomentStatistic | ChiSquare) and samples.data_sets < MIN_SHARING_SETS
+    )
     observed = to_host(
         statistic.value(replace(samples), CPU if is_one_pass else plan.device)
     ).ravel()
