@@ -33,6 +33,7 @@ PART_VALUES = 4_000_000  # The data, or the replicates, that are worked on at on
 GPU_PART_GAIN = 32  # How many times as many a GPU takes for a built-in statistic.
 MAX_STORED_BYTES = 1e9  # Bytes of replicates in a result, unless the user asks for them.
 UNDEFINED = 1  # The status of a data set that gives no result.
+_MIN_GROUPED_SETS = 8  # Fewer data sets with gaps stay apart, so that a cluster can share them.
 _MAX_THREADED_DRAWS = 2e7  # With more draws than this, threads share a data set's replicates.
 
 
@@ -122,6 +123,7 @@ class ResamplePlan:
         samples, (set_rows, data_sets) = self.samples, self.grid
         # Without their gaps, data sets of equal sizes share their draws, as complete ones do.
         can_share = isinstance(self.statistic, BuiltIn) and samples.units[0].are_plain
+        can_share &= data_sets >= _MIN_GROUPED_SETS
         one_by_one |= samples.has_missing and (independent or calls_user or not can_share)
         set_size = max(set_rows * count, sum(samples.sizes))
         must_split = one_by_one or independent
