@@ -94,8 +94,8 @@ class AlignmentPlan(NamedTuple):
         packed, encoder, scoring = queries.packed, queries.encoder, queries.scoring
         shape = len(packed.alphabet) + 1, max(len(targets.alphabet) + 1, SHUFFLE_CODES)
         table, indices = np.zeros(shape, np.int32), encoder.indices(targets.alphabet)
-        rows, columns = np.flatnonzero(packed._used), np.flatnonzero(targets._used)
-        table[np.ix_(rows, columns)] = queries.scores[np.ix_(rows, indices[columns])]
+        table[:-1, : len(indices)] = queries.scores[:, indices] * targets._used
+        table[:-1] *= packed._used[:, None]
         rules = Rules(MODES[mode], scoring.gap_open, scoring.gap_extend)
         kinds = encoder.kinds(packed.alphabet, -1), encoder.kinds(targets.alphabet, -2)
         return cls(packed, targets, table, rules, *kinds)
@@ -147,16 +147,18 @@ class AlignmentPlan(NamedTuple):
     def bits(self, tasks: Tasks) -> Integers:
         """The narrowest integers that hold each task."""
         shape = tasks["rows"], tasks["columns"], is_banded(tasks)
-        return np.select([self.fits(bits, *shape) for bits in (16, 32)], [16, 32], 64)
+        if (is_narrow := self.fits(16, *shape)).all():
+            return np.full(len(tasks), 16)
+        return np.where(is_narrow, 16, np.where(self.fits(32, *shape), 32, 64))
 
     def match_and_mismatch(self) -> tuple[int, int] | None:
         """The two scores, if all that counts is whether two letters are identical."""
-        rows, columns = np.flatnonzero(self.queries._used), np.flatnonzero(self.targets._used)
-        scores = self.table[np.ix_(rows, columns)]
-        identical = self.query_kinds[rows, None] == self.target_kinds[columns]
-        match, mismatch = scores[identical].max(initial=0), scores[~identical].min(initial=0)
-        is_simple = (scores == np.where(identical, match, mismatch)).all()
-        return (int(match), int(mismatch)) if is_simple else None
+        kinds, used = (
+            (self.query_kinds, self.target_kinds),
+            (self.queries._used, self.targets._used),
+        )
+        is_simple, match, mismatch = _two_scores(self.table, kinds, used)
+        return (match, mismatch) if is_simple else None
 
     def has_unit_costs(self) -> bool:
         """Whether a score is a multiple of the edit distance to the target, or to a part of it."""
@@ -191,3 +193,23 @@ def _measure(
         cells, letters = cells + rows * columns, letters + rows + columns
         max_rows, max_columns = max(max_rows, rows), max(max_columns, columns)
     return cells, letters, max_rows, max_columns
+
+
+@kernel
+def _two_scores(
+    table: Integers, kinds: tuple[Integers, Integers], used: tuple[Any, Any]
+) -> tuple[bool, int, int]:
+    """Whether the used letters have one match >= 0 and one mismatch <= 0, and those two."""
+    match, mismatch = -1, 1
+    for row in range(len(used[0])):
+        for column in range(len(used[1]) * used[0][row]):
+            if not used[1][column]:
+                continue
+            score = np.int64(table[row, column])
+            if kinds[0][row] == kinds[1][column]:
+                match = wanted = max(score, 0) if match < 0 else match
+            else:
+                mismatch = wanted = min(score, 0) if mismatch > 0 else mismatch
+            if score != wanted:
+                return False, 0, 0
+    return True, max(match, 0), min(mismatch, 0)

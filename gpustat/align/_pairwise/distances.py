@@ -81,7 +81,7 @@ def distances(
     if len(gaps) != 2 or every_cost.min() < 0:
         raise InputError("indel and gap_open must be single numbers, and no cost may be negative")
     is_square = costs.shape == (len(symbols), len(symbols))
-    if not (is_square and np.allclose(costs, costs.T)) or costs.diagonal().any():
+    if not (is_square and _are_close(costs, costs.T, 1e-5, 1e-8)) or costs.diagonal().any():
         raise InputError("substitution must be symmetric, with a diagonal of 0")
 
     scale, step = _scale(every_cost)
@@ -96,11 +96,16 @@ def distances(
         return chosen.deliver(table / scale)
 
 
+def _are_close(values: Floats, others: Floats, relative: float, absolute: float) -> bool:
+    """`np.allclose` for finite costs, which would take a tenth of a small call."""
+    return bool((abs(values - others) <= absolute + relative * others).all())
+
+
 def _scale(costs: Floats) -> tuple[float, int]:
     """The costs are whole multiples of step / scale, and as small multiples as can be."""
     for scale in 10.0 ** np.arange(7):
         whole = np.rint(costs * scale)
-        if whole.max() < 2**53 and np.allclose(whole, costs * scale, rtol=1e-12, atol=0):
+        if whole.max() < 2**53 and _are_close(whole, costs * scale, 1e-12, 0):
             step = max(int(np.gcd.reduce(whole.astype(np.int64))), 1)
             if whole.max() / step <= MAX_SCORE:
                 return scale, step

@@ -45,13 +45,12 @@ class Encoder:
         self._check_alphabet = check_alphabet and self.is_letters
         self.wildcard = _wildcard(alphabet)
         self._wildcard_counts: Counter[Hashable] = Counter()
-        self._ambiguous = _ambiguous(alphabet)
 
     @classmethod
     def of(cls, scoring: Scoring) -> "Encoder":
         """A matrix that scores a match of any base alike suits DNA, whatever else it covers."""
         matrix = scoring.matrix
-        matches = dict(zip(matrix.letters, matrix.scores.diagonal(), strict=True))
+        matches = dict(zip(matrix.letters, matrix.scores.diagonal().tolist(), strict=True))
         is_general = is_protein(matrix.letters) and len({matches[base] for base in "ACGT"}) == 1
         return cls(matrix.letters, matrix.name, scoring.check_alphabet and not is_general)
 
@@ -70,8 +69,8 @@ class Encoder:
             self.check_molecule(texts, each=not is_database)
         except InputError as error:
             raise InputError(f"{argument}: {error}") from None
-        for code in np.flatnonzero(texts._used).tolist():
-            if (symbol := self.fold(texts.alphabet[code])) in self._ambiguous:
+        for code, symbol in _wildcards(self.alphabet, texts.alphabet):
+            if texts._used[code]:
                 self._wildcard_counts[symbol] += int(np.count_nonzero(texts._codes == code))
         return texts
 
@@ -105,6 +104,7 @@ def _fold(alphabet: Alphabet, symbol: Hashable) -> Hashable:
     return symbol.upper() if isinstance(alphabet, str) and isinstance(symbol, str) else symbol
 
 
+@lru_cache(maxsize=32)
 def _wildcard(alphabet: Alphabet) -> str:
     return "N" if isinstance(alphabet, str) and is_nucleotide(alphabet) else "X"
 
@@ -123,6 +123,13 @@ def _indices(alphabet: Alphabet, symbols: tuple[Hashable, ...]) -> Integers:
         index = dict.fromkeys("TU", index.get("T", index.get("U", -1))) | index
     index |= dict.fromkeys(_ambiguous(alphabet), index.get(wildcard, -1))
     return np.array([index.get(_fold(alphabet, symbol), -1) for symbol in symbols], np.int64)
+
+
+@lru_cache(maxsize=32)
+def _wildcards(alphabet: Alphabet, symbols: Alphabet) -> list[tuple[int, Hashable]]:
+    """The codes and the symbols of those that are read as the wildcard."""
+    folded, ambiguous = (_fold(alphabet, symbol) for symbol in symbols), _ambiguous(alphabet)
+    return [(code, symbol) for code, symbol in enumerate(folded) if symbol in ambiguous]
 
 
 @lru_cache(maxsize=32)

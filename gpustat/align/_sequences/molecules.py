@@ -25,11 +25,13 @@ def refuse_nucleotides(sequences: Sequences, scheme: str, remedy: str, *, each: 
     """Judge the sequences together and, with `each`, the longer ones by themselves too."""
     alphabet, subject = sequences.alphabet, ""
     bases = sequences._tally(_is_among(alphabet, "ACGTUN"))
-    letters = sequences._tally(~_is_among(alphabet, "X"))  # Masking puts X in either kind.
-    if letters.sum() >= MIN_LETTERS and bases.sum() >= MIN_BASE_SHARE * letters.sum():
+    letters, is_mask = sequences.lengths, _is_among(alphabet, "X")  # Either kind may be masked.
+    if is_mask @ sequences._used:
+        letters = letters - sequences._tally(is_mask)
+    if (total := letters.sum()) >= MIN_LETTERS and bases.sum() >= MIN_BASE_SHARE * total:
         subject = "the letters look" if _has_every_base(sequences._used, alphabet) else ""
-    elif each:
-        suspects = np.flatnonzero((letters >= MIN_RECORD_LETTERS) & (bases == letters))
+    elif each and (is_suspect := (letters >= MIN_RECORD_LETTERS) & (bases == letters)).any():
+        suspects = np.flatnonzero(is_suspect)
         suspects = suspects[_has_every_base(sequences._counts(suspects) > 0, alphabet)]
         subject = f"{sequences._describe(suspects[0])} looks" if len(suspects) else ""
     if subject:
@@ -42,7 +44,7 @@ def refuse_proteins(sequences: Sequences, scheme: str, remedy: str) -> None:
     """For sequences that hold only bases and ambiguity codes. Any other letter is an error."""
     is_ambiguous = _is_among(sequences.alphabet, AMBIGUOUS_BASES.replace("N", ""))
     letters = len(sequences._codes)
-    if letters < MIN_LETTERS // 2 or not (is_ambiguous & sequences._used).any():
+    if letters < MIN_LETTERS // 2 or not is_ambiguous @ sequences._used:
         return
     if (share := sequences._tally(is_ambiguous).sum() / letters) > MAX_AMBIGUOUS_SHARE:
         raise InputError(

@@ -162,7 +162,7 @@ class Sequences:
             which = self._describe(int(lengths.argmax()))
             raise InputError(f"{which} is longer than the limit of {MAX_LETTERS:,} letters")
         self.lengths, self._starts = lengths, np.zeros(len(lengths) + 1, np.int64)
-        np.cumsum(lengths, out=self._starts[1:])
+        lengths.cumsum(out=self._starts[1:])
         self.lengths.flags.writeable = False
         self._resident = Resident()  # The codes are a private copy, so it cannot go stale.
 

@@ -49,11 +49,15 @@ def align_listed(
     plan: AlignmentPlan, pairs: PairList, records: NDArray[Any], log: OpLog | None, device: Device
 ) -> Integers:
     budget = _thread_budget(device)
+    if plan.match_and_mismatch() is None:
+        return np.arange(pairs.size)
     if plan.has_unit_costs() and not _has_short_probes(plan, pairs):
         return edits.align(plan, pairs, records, log, budget)
     rest = similar.align(plan, pairs, records, log, device, budget)
     if plan.rules.mode != GLOBAL or not len(rest):
         return rest
+    if len(rest) == pairs.size < paired.MIN_PAIRS:
+        return wavefronts.align(plan, pairs, records, log, budget)
     shapes = plan.queries.lengths[pairs.queries[rest]], plan.targets.lengths[pairs.targets[rest]]
     is_short = paired.is_suitable(plan, *shapes, budget)
     if not len(long := rest[~is_short]):
@@ -74,6 +78,8 @@ def _has_short_probes(plan: AlignmentPlan, pairs: PairList) -> bool:
 def sweep_pairs(
     plan: AlignmentPlan, tasks: Tasks, order: Integers, log: OpLog | None, device: Device
 ) -> None:
+    if not len(order):
+        return
     rows, columns = tasks["rows"][order], tasks["columns"][order]
     diagonals = tasks["high"][order] - tasks["low"][order] + 1
     costs = (np.minimum(rows, diagonals) * (4 / BYTES) + 2) * columns + rows
@@ -97,19 +103,21 @@ def sweep_pairs(
         edge = np.empty((tasks["columns"][part].max() + 1, 2), f"int{bits}")
         return striped.sweep(plan, tasks, part, Window(), edge, ops, cancelled)
 
-    is_paired = paired.is_suitable(plan, rows, columns, _thread_budget(device))
-    short, rest = np.flatnonzero(is_paired), np.flatnonzero(~is_paired)
-    device.require(8 * columns.max(initial=0), "the longest target", "align it as the query")
-    alike = paired.order_by_shape(rows[short], columns[short], diagonals[short])
-    run(side_by_side, short[alike], paired.LANES)
-    shapes = rows[rest], columns[rest], diagonals[rest]
-    is_narrow = paired.is_narrow(plan, *shapes, _thread_budget(device))
-    narrow, rest = rest[is_narrow], rest[~is_narrow]
-    run(side_by_side, narrow[np.argsort(rows[narrow])], paired.LANES)
-    costs[rest] += 15 * columns[rest] + 10 * rows[rest]
-    rest = rest[np.argsort(-costs[rest])]
+    device.require(8 * columns.max(), "the longest target", "align it as the query")
+    rest = np.arange(len(order))
+    if len(order) >= paired.MIN_PAIRS:
+        budget = _thread_budget(device)
+        is_short = paired.is_suitable(plan, rows, columns, budget)
+        short, rest = rest[is_short], rest[~is_short]
+        alike = paired.order_by_shape(rows[short], columns[short], diagonals[short])
+        run(side_by_side, short[alike], paired.LANES)
+        is_narrow = paired.is_narrow(plan, rows[rest], columns[rest], diagonals[rest], budget)
+        narrow, rest = rest[is_narrow], rest[~is_narrow]
+        run(side_by_side, narrow[rows[narrow].argsort()], paired.LANES)
+    costs += 15 * columns + 10 * rows
+    rest = rest[(-costs[rest]).argsort()]
     widths = plan.bits(tasks[order[rest]])
-    for bits in np.unique(widths).tolist():
+    for bits in set(widths.tolist()):
         run(partial(one_by_one, bits), rest[widths == bits])
 
 

@@ -23,6 +23,7 @@ from gpustat.align._kernels.plan import (
 )
 
 LANES = BYTES // 2
+MIN_PAIRS = LANES // 2
 MAX_ROWS, MAX_COLUMNS = 511, 1023
 MAX_BANDED_ROWS, MAX_DIAGONALS = 2047, 255  # Of a longer pair.
 _MINUS_INFINITY, _NO_LIMIT = minus_infinity(16), 2**15 - 1
@@ -58,7 +59,7 @@ def is_narrow(
 def _if_they_fit(
     is_chosen: NDArray[np.bool_], plan: AlignmentPlan, sizes: tuple[Integers, ...], max_bytes: int
 ) -> NDArray[np.bool_]:
-    if 2 * np.count_nonzero(is_chosen) < LANES or plan.match_and_mismatch() is None:
+    if np.count_nonzero(is_chosen) < MIN_PAIRS or plan.match_and_mismatch() is None:
         return np.zeros_like(is_chosen)
     rows, columns, stored_rows = (size[is_chosen].max() for size in sizes)
     has_room = stored_rows * columns * BYTES <= max_bytes

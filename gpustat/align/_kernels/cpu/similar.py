@@ -81,9 +81,9 @@ def align(
     max_bytes: int,
 ) -> Integers:
     """Returns the pairs that no band proved."""
-    costs, rows = _costs(plan), min(pairs.max_rows, MAX_ROWS)
+    rows = min(pairs.max_rows, MAX_ROWS)
     cell_bytes, length = (rows + 1) * MAX_WIDTH * LANES, rows + MAX_WIDTH + 2 * _MARGIN
-    if costs is None or pairs.size < MIN_PAIRS or cell_bytes > max_bytes:
+    if pairs.size < MIN_PAIRS or cell_bytes > max_bytes or (costs := _costs(plan)) is None:
         return np.arange(pairs.size)
     kinds = [_as_bytes(side) for side in (plan.query_kinds, plan.target_kinds)]
     unproven, pair_ops = [], 0 if log is None else int(max_ops(rows, rows))
