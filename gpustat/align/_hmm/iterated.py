@@ -12,9 +12,9 @@ from gpustat._errors import InputError
 from gpustat.align._hmm.building import estimate
 from gpustat.align._hmm.hits import INCLUSION_EVALUE, HMMHits
 from gpustat.align._hmm.model import ProfileHMM
-from gpustat.align._hmm.search import Database, Filters, hmm_search
+from gpustat.align._hmm.search import Filters, hmm_search
 from gpustat.align._sequences.databases import ANY_LETTERS, evalue_limit, pieces
-from gpustat.align._sequences.packed import Sequences
+from gpustat.align._sequences.packed import SequenceData, Sequences
 from gpustat.align._sequences.rows import GAP
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class IteratedHits(HMMHits):
 
 def iterated_search(
     query: str | Mapping[str, str] | Sequences | ProfileHMM,
-    database: Database,
+    database: SequenceData | Iterable[Sequences],
     max_evalue: float | None = 10,
     *,
     iterations: int = 5,

@@ -1,8 +1,6 @@
 """A profile HMM's plain Forward and Viterbi scores."""
 
-from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,15 +14,17 @@ from gpustat._errors import InputError
 from gpustat.align._hmm.model import ProfileHMM
 from gpustat.align._hmm.stages import Stages, as_letters, null_nats
 from gpustat.align._kernels.hmm.tables import Profile
-from gpustat.align._sequences.packed import Sequences, Shards
-
-Targets: TypeAlias = Sequences | Mapping[str, str] | Iterable[str]
+from gpustat.align._sequences.packed import SequenceData, Shards
 
 FULL_GPU = 5000  # The targets that keep all of a GPU's warps busy.
 
 
 def forward(
-    model: ProfileHMM, targets: Targets, *, check_alphabet: bool = True, device: DeviceChoice = None
+    model: ProfileHMM,
+    targets: SequenceData,
+    *,
+    check_alphabet: bool = True,
+    device: DeviceChoice = None,
 ) -> Floats:
     """The Forward score of each target: the sum over all its local paths through the model.
 
@@ -59,7 +59,11 @@ def forward(
 
 
 def viterbi(
-    model: ProfileHMM, targets: Targets, *, check_alphabet: bool = True, device: DeviceChoice = None
+    model: ProfileHMM,
+    targets: SequenceData,
+    *,
+    check_alphabet: bool = True,
+    device: DeviceChoice = None,
 ) -> Floats:
     """The Viterbi score of each target: that of its best path through the model.
 
@@ -84,7 +88,11 @@ def viterbi(
 
 
 def _bits(
-    model: ProfileHMM, texts: Targets, is_viterbi: bool, check_alphabet: bool, device: DeviceChoice
+    model: ProfileHMM,
+    texts: SequenceData,
+    is_viterbi: bool,
+    check_alphabet: bool,
+    device: DeviceChoice,
 ) -> Floats:
     if not isinstance(model, ProfileHMM):
         raise InputError(f"model must be a ProfileHMM, as from io.read_hmm, not {model!r}")

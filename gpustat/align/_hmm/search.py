@@ -20,12 +20,11 @@ from gpustat.align._hmm import pipeline
 from gpustat.align._hmm.hits import HMMHits
 from gpustat.align._hmm.model import CUTOFFS, HMMStatistics, ProfileHMM, as_models
 from gpustat.align._hmm.pipeline import STAGES, Matches, Options
-from gpustat.align._hmm.scores import FULL_GPU, Targets
+from gpustat.align._hmm.scores import FULL_GPU
 from gpustat.align._hmm.stages import FILTER_COST, FORWARD_COST, Stages, as_letters
 from gpustat.align._sequences.databases import evalue_limit, parts, pieces
-from gpustat.align._sequences.packed import Sequences, Shards
+from gpustat.align._sequences.packed import SequenceData, Sequences, Shards
 
-Database: TypeAlias = Targets | Iterable[Sequences]
 Filters: TypeAlias = bool | Mapping[str, float | bool]
 
 FILTERS = {"msv": 0.02, "bias": True, "viterbi": 1e-3, "forward": 1e-5}
@@ -34,7 +33,7 @@ _LAUNCHES = 20  # For one model, with the copies and waits between them.
 
 def hmm_search(
     models: ProfileHMM | Iterable[ProfileHMM],
-    database: Database,
+    database: SequenceData | Iterable[Sequences],
     max_evalue: float | None = 10,
     *,
     max_domain_evalue: float | None = 10,
