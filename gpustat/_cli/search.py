@@ -18,7 +18,7 @@ _SHARE = click.FloatRange(0, 1)
     "--sensitivity",
     type=click.Choice(["exact", "fast"]),
     default="exact",
-    help="fast misses a few weak hits.",
+    help="fast misses some weak hits, and searches DNA as blastn does.",
 )
 @click.option("--hits-per-target", type=int, default=1, help="The most alignments with a target.")
 @click.option("--translate", is_flag=True, help="Read DNA or RNA in six frames, as protein.")

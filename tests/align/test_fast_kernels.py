@@ -196,3 +196,15 @@ def test_the_best_stretch_of_a_long_target_gives_the_whole_targets_path(monkeypa
     targets, scoring = ["", genome, genome[:999] + repeats], align.Scoring.dna(*scheme)
     with gpustat.config(device="cpu"):
         check_against_the_whole_matrix(queries, targets, scoring, mode=mode, which=which)
+
+
+@pytest.mark.parametrize("mode", ["global", "local", "infix", "overlap"])
+def test_long_pairs_in_a_band_take_a_lane_each_and_align_as_they_do_alone(mode):
+    rng = np.random.default_rng(0)
+    targets = [random_text(rng, size) for size in rng.integers(600, 1200, 35)]
+    queries = [mutated(rng, text[k:], 0.1) for k, text in enumerate(targets)]
+    options = {"mode": mode, "band": 12, "traceback": True, "device": "cpu"}
+    together = align.pairs(queries, targets, DNA, **options)
+    for k in range(0, 35, 3):
+        alone = align.pairs(queries[k], targets[k], DNA, **options)
+        assert (alone.score[0], alone.cigar[0]) == (together.score[k], together.cigar[k])

@@ -205,7 +205,7 @@ def _two_scores(
         for column in range(len(used[1]) * used[0][row]):
             if not used[1][column]:
                 continue
-            score = np.int64(table[row, column])
+            score = int(table[row, column])
             if kinds[0][row] == kinds[1][column]:
                 match = wanted = max(score, 0) if match < 0 else match
             else:
