@@ -19,6 +19,7 @@ from gpustat.align._sequences.packed import MAX_LETTERS
 
 MAX_TASKS = 2**18  # At once, where a table's cells become pairs.
 MIN_BIT_VECTOR_ROWS = 64  # Against shorter queries, a lane to each target beats bit vectors.
+MIN_BAND_CELLS = 2**18  # Fewer are swept sooner than a band is tried.
 MIN_GPU_BAND_CELLS = 2**31  # Fewer leave a GPU idle in part, so that a band would save no time.
 MIN_GPU_BAND_LENGTH = 1024  # A GPU's strips of lanes are wider than the band of a shorter pair.
 
@@ -162,7 +163,8 @@ def _choose_bands(
     is_narrow = 3 * (np.abs(rows - columns) + 2 * guess) < np.maximum(rows, columns)
     if device.is_gpu:
         is_narrow &= shorter >= MIN_GPU_BAND_LENGTH
-        is_narrow &= (rows * columns).sum(where=is_narrow, dtype=float) >= MIN_GPU_BAND_CELLS
+    cells = (rows * columns).sum(where=is_narrow, dtype=float)
+    is_narrow &= cells >= (MIN_GPU_BAND_CELLS if device.is_gpu else MIN_BAND_CELLS)
     tried = np.flatnonzero(pending & is_narrow & (2 * guess < allowed))
     if not (len(tried) and can_narrow(plan)):
         if band is not None:
