@@ -108,6 +108,7 @@ def test_ten_thousand_proteins(record):
         our_seconds <= peer_seconds,
         seconds=our_seconds,
         peer="FAMSA",
+        headline="Multiple alignment, 10,000 proteins",
         peer_seconds=peer_seconds,
     )
     record("  peak memory", f"{gigabytes:.2f} GB", "2 GB", gigabytes <= 2)

@@ -108,6 +108,7 @@ def test_search(race, record, tmp_path, model, load):
         2,
         simd_bound=False,
         peer_runs=1,
+        headline="Tree search, 100 sequences x 1,000" if len(rows) == 100 else "",
     )
     report = Path(f"{alignment}.iqtree").read_text()
     lead = fit.loglik - float(re.search(r"Log-likelihood of the tree: (\S+)", report)[1])

@@ -98,7 +98,7 @@ def test_the_readme_and_the_contents_lead_to_every_page():
 def test_options_exist(page):
     named = set(re.findall(r"`(--[A-Za-z][\w-]+)", text_of(page)))
     if page.name != "architecture.md":  # Its options are pytest's.
-        assert named <= options_of(engine)
+        assert named <= options_of(engine) | {"--help"}
 
 
 def test_published_figures_are_the_stored_ones():

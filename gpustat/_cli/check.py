@@ -1,6 +1,7 @@
 import click
 
 import gpustat
+from gpustat._backend.device import use
 from gpustat._backend.settings import default_device, thread_count
 from gpustat._cli import _options
 
@@ -33,6 +34,8 @@ def _compile_ahead(gpu: str) -> None:
     """One process compiles on one core. A case that fails here fails again in the comparison."""
     from gpustat._cli import _warming
 
+    with use(gpu):  # It refuses a GPU that is not usable, before any wait.
+        pass
     jobs = [_warming.cases(part) for part in _warming.FAMILY_OF_PART]
     for device in ("cpu", gpu):
         _warming.run(jobs, device)
