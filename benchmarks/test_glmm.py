@@ -55,7 +55,7 @@ def test_many_responses(race, r, name):
     r.put("data", data)
     r.run(f"fit <- glmer({answer['formula']}, data, {answer['family']}); y <- simulate(fit, 10)")
     peer, job = r.job("lapply(y, refit, object = fit)"), f"GLMM of {name}, 1,000 responses"
-    race(job, lambda: model.ml_many(y), "lme4's refit of 10", peer, 0.5, False, 3)
+    race(job, lambda: model.ml_many(y), "lme4's refit", peer, 50, False, 3, peer_share=0.01)
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])

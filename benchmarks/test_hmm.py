@@ -116,9 +116,10 @@ def test_hmm_build(race, record, database, tmp_path, name):
         }
         for file in ("ours.hmm", "theirs.hmm")
     )
-    shared = len(found & wanted)
-    figure = f"{shared} of {len(wanted)}"
-    record("  hmmbuild's hits at E <= 0.001", figure, "97%", shared >= 0.97 * len(wanted))
+    if wanted:
+        shared = len(found & wanted)
+        figure = f"{shared} of {len(wanted)}"
+        record("  hmmbuild's hits at E <= 0.001", figure, "97%", shared >= 0.97 * len(wanted))
 
 
 @pytest.mark.parametrize("name", ["fn3", "Pkinase"])

@@ -24,6 +24,7 @@ print(kalman.fit(kalman.Auto(12), datasets.airline()).forecast(12))
 def _empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("GPUSTAT_DEVICE", "cpu")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # It would slow the later runs.
 
 
 @pytest.mark.parametrize(
