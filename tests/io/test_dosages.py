@@ -118,6 +118,14 @@ def test_a_pgen_gives_its_dosages_or_its_calls(tmp_path):
     assert (type(whole), list(whole.ids)) == (Genotypes, ["x_1", "y_1", "y_2"])
 
 
+def test_a_pvar_may_have_empty_lines_and_a_header_in_lower_case(tmp_path):
+    path = pgen(tmp_path, np.ones((2, 3)))
+    wanted = io.read_genotypes(path).markers
+    text = (pvar := tmp_path / "g.pvar").read_text().replace("#CHROM\tPOS", "#chrom\tpos")
+    pvar.write_text(text.replace("\n", "\r\n\r\n"))
+    assert io.read_genotypes(path).markers.equals(wanted)
+
+
 def test_each_alternative_allele_of_a_pgen_is_a_marker(tmp_path):
     path = pgen(tmp_path, np.zeros((1, 3)))
     (tmp_path / "g.pvar").write_text("#CHROM\tPOS\tID\tREF\tALT\n1\t5\trs\tA\tG,T\n")
@@ -134,6 +142,10 @@ def test_each_alternative_allele_of_a_pgen_is_a_marker(tmp_path):
         ("g.psam", "#IID\na\nb\n", "does not have the 2 animals"),
         ("g.pvar", "#CHROM\tPOS\tID\tREF\tALT\n1\t5\trs\tA\tG\n", "the markers of g.pvar"),
         ("g.pvar", "no markers\n", "cannot read .*g.pvar"),
+        ("g.pvar", "#CHROM\tPOS\tID\tREF\tALT\n1\t1,500\trs\tA\tG\n", "line 2 .* '1,500'"),
+        ("g.pvar", "1 rs 0 1.500 G A\n", "line 1 .* '1.500'"),
+        ("g.pvar", "#CHROM\tPOS\tID\tREF\tALT\n1\t5\tmy snp\tA\tG\n", "line 2 .* a space"),
+        ("g.psam", "#IID\tSEX\nmy cow\t1\nb\t2\nc\t1\n", "line 2 has 3 field"),
         ("g.pgen", "l\x1b\x10", "it is damaged"),
         ("g.psam", None, "needs the file g.psam"),
         ("g.pgen", None, "No such file"),

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -33,12 +34,14 @@ def read(pgen: Path, dosages: bool) -> Read:
         pgen.open("rb").close()
     pvar, psam = _beside(pgen, ".pvar", ".pvar.zst", ".bim"), _beside(pgen, ".psam", ".fam")
     ids, families = _samples(psam)
-    try:
-        variants = pgenlib.PvarReader(os.fsencode(pvar))
-    except RuntimeError as error:
-        raise InputError(
-            f"cannot read {pvar}: {_reason(error) or 'a line is empty or cut short'}"
-        ) from None
+    with TemporaryDirectory() as folder:
+        with (tidied := Path(folder, "markers")).open("w", encoding="utf-8") as file:
+            file.writelines(_checked_sites(pvar))
+        try:
+            variants = pgenlib.PvarReader(os.fsencode(tidied))
+        except RuntimeError as error:
+            reason = _reason(error).replace(str(tidied), pvar.name) or "a line is cut short"
+            raise InputError(f"cannot read {pvar}: {reason}") from None
     try:
         with variants, pgenlib.PgenReader(os.fsencode(pgen), len(ids), pvar=variants) as reader:
             words, values = collect(_rows(reader, variants, dosages, sites), pgen)
@@ -49,6 +52,30 @@ def read(pgen: Path, dosages: bool) -> Read:
         ) from None
     with naming(pvar):
         return Read(words, ids, marker_map(*zip(*sites, strict=True)), families, values)
+
+
+def _checked_sites(pvar: Path) -> Iterator[str]:
+    """The lines that are not empty. pgenlib would read 1,500 as 1, and split a name at a space."""
+    header: list[str] = []
+    for line, text in read_lines(pvar, MARKERS):
+        if not text or text.startswith("##"):
+            continue
+        text = text.replace('"', "")
+        cells = [cell.strip() for cell in text.split("\t")] if "\t" in text else text.split()
+        if text.upper().startswith("#CHROM"):
+            header = (text := text.upper()).split()
+        else:
+            # Without a header the columns are a .bim file's, which end with the two alleles.
+            position = header.index("POS") if "POS" in header else None if header else -3
+            if len(cells) < max(len(header), 4) or any(" " in cell for cell in cells[:5]):
+                problem = "has too few fields, or a space within one"
+                raise InputError(f"cannot read {pvar}: line {line} {problem}")
+            if position is not None and not cells[position].removesuffix(".0").isdigit():
+                raise InputError(
+                    f"cannot read {pvar}: line {line} has the position {cells[position]!r}; "
+                    "write it as a whole number without separators"
+                )
+        yield text + "\n"
 
 
 def _reason(error: RuntimeError) -> str:
@@ -65,13 +92,13 @@ def _beside(pgen: Path, *endings: str) -> Path:
 
 def _samples(psam: Path) -> tuple[list[str], list[str] | None]:
     """The IIDs, and any FIDs. Without a header the columns are those of a .fam file."""
-    header, rows = ["FID", "IID"], list[list[str]]()
+    header, rows, has_header = ["FID", "IID"], list[list[str]](), False
     for line, text in read_lines(psam, MARKERS):
         cells = text.replace('"', "").split()
         if cells and not rows and cells[0].lstrip("#").upper() in ("FID", "IID"):
-            header = [cell.lstrip("#").upper() for cell in cells]
+            header, has_header = [cell.lstrip("#").upper() for cell in cells], True
         elif cells and not cells[0].startswith("#"):
-            if len(cells) < len(header):
+            if len(cells) < len(header) or (has_header and len(cells) > len(header)):
                 raise InputError(
                     f"{psam}: line {line} has {len(cells)} field(s), not {len(header)}"
                 )
